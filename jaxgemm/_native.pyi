@@ -1,0 +1,88 @@
+"""The compiled extension (ffi/module.cc): FFI handlers and the planner.
+
+The `jaxgemm_gemm` target computes `d = alpha * a . b + beta * c` on dense row-major buffers.
+
+Operands: `a`, `b`, then those of `c`, `alpha`, `beta` that are present, in that order.
+Result: `d`. `alpha` and `beta` buffers are f32; the rest are f16, bf16 or f32.
+
+Attributes, all required:
+    a_axes, b_axes, c_axes, alpha_axes, beta_axes (int64 arrays): one label for each dimension of
+        that buffer, empty if it is absent. A label below `d`'s rank names that axis of `d`; a
+        larger one names a contracted axis. A buffer is broadcast along each axis of `d` that it
+        lacks or holds with size 1.
+    has_c, has_alpha, has_beta (bool): which optional buffers follow `a` and `b`.
+    alpha, beta (f32): the values used when the buffer is absent.
+    kernel (str): a glob that restricts the planner, or "" for its own choice.
+"""
+
+from collections.abc import Sequence
+
+class Operand:
+    def __init__(
+        self, dtype: str, shape: Sequence[int], axes: Sequence[int], address: int = 0
+    ) -> None:
+        """`dtype` is "float16", "bfloat16" or "float32"; `axes` holds the labels."""
+
+class Device:
+    name: str
+    compute_capability: int  # 90 for Hopper
+    sm_count: int
+    shared_memory_bytes: int
+    l2_bytes: int
+    memory_bytes_per_second: float  # the data sheet's peak
+
+class Kernel:
+    name: str
+    family: str  # "wgmma" or "simt"
+    dtype: str  # of a and b; "" if it takes any
+    layout: str  # the unit-stride axes of a and b: "kk", "kn", "mk" or "mn"; "" if it takes any
+    tile: tuple[int, int, int]
+    cluster: tuple[int, int]
+    stages: int
+    alignment_bytes: int
+
+class Plan:
+    kernel: str  # "" if no kernel that matches the glob can run the problem
+    reason: str  # why that kernel; without one, the whole error message
+    rejected: dict[str, str]  # every other kernel that matches the glob, and why not
+    estimates: dict[str, float]  # microseconds, for each matching kernel that can run it
+    m: int
+    n: int
+    k: int
+    batch: int
+
+REFERENCE_KERNEL: str
+CUDA_VERSION: str  # of the toolkit that built the extension
+ARCHITECTURES: list[str]
+
+def plan(
+    *,
+    a: Operand,
+    b: Operand,
+    d: Operand,
+    c: Operand | None = None,
+    alpha: Operand | None = None,
+    beta: Operand | None = None,
+    device: Device,
+    kernel: str = "",
+) -> Plan:
+    """What the handler would run. `d`'s labels count up from 0. Raises ValueError if malformed."""
+
+def kernels() -> list[Kernel]: ...
+def known_devices() -> list[Device]:
+    """Cards that can be planned for without being present: "H100", "H200" and "A100"."""
+
+def query_device(ordinal: int) -> Device:
+    """The facts that the handler plans with on that GPU. Raises RuntimeError on a CUDA error."""
+
+def driver_version() -> str:
+    """The newest CUDA version that the driver runs, such as "13.0"; "" without a driver."""
+
+def cuda_handlers() -> dict[str, object]:
+    """FFI target name to capsule."""
+
+def cpu_test_handlers() -> dict[str, object]:
+    """The same targets for tests without a GPU: they plan for an H100, then run the reference."""
+
+def kernel_counts() -> dict[str, int]:
+    """How often a handler has chosen each kernel. Replays of a CUDA graph do not count."""
