@@ -1,0 +1,10 @@
+"""Fast matrix multiplication for JAX on NVIDIA GPUs."""
+
+from jaxgemm._dot_general import dot_general
+from jaxgemm._explain import explain
+from jaxgemm._explanation import Explanation
+from jaxgemm._gemm import gemm
+from jaxgemm._options import options
+
+__version__ = "0.1.0"
+__all__ = ["Explanation", "__version__", "dot_general", "explain", "gemm", "options"]

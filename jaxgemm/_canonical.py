@@ -1,0 +1,34 @@
+"""Lets JAX itself check and normalise the arguments that we share with `lax.dot_general`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+
+def traced_dot_general(lhs: jax.Array, rhs: jax.Array, *args: Any, **kwargs: Any) -> JaxprEqn:
+    """The equation that `lax.dot_general` would bind, or the error that it would raise.
+
+    Its parameters have the default matmul precision resolved and `out_sharding` on its mesh.
+    """
+    traced = jax.make_jaxpr(lambda lhs, rhs: lax.dot_general(lhs, rhs, *args, **kwargs))(lhs, rhs)
+    return next(eqn for eqn in traced.eqns if eqn.primitive is lax.dot_general_p)
+
+
+def hashable(value: Any) -> Any:
+    """`value` with its lists and arrays as tuples, so that it can be a static argument."""
+    if isinstance(value, lax.DotAlgorithm):  # a named tuple, which must keep its type
+        return value
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple | range):
+        return tuple(hashable(item) for item in value)
+    return value
+
+
+def cached_trace(*, static_argnums: Sequence[int]) -> Callable[[Callable[..., Any]], Any]:
+    """A `jax.jit` that leaves no mark in an enclosing trace. Repeated eager calls skip tracing."""
+    inline: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+    return lambda fn: jax.jit(fn, static_argnums=static_argnums, inline=inline)

@@ -1,0 +1,43 @@
+"""Finds the GPU that lowering and `explain` plan for."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+import jax
+
+from jaxgemm._extension import native
+
+if TYPE_CHECKING:
+    from jaxgemm._native import Device
+
+DEFAULT_DEVICE = "H100"
+HOPPER = 90  # compute capability
+
+
+def known_device(name: str) -> Device:
+    devices = native().known_devices()
+    for device in devices:
+        if device.name.lower() == name.lower():
+            return device
+    raise ValueError(
+        f"device={name!r} is not a card that jaxgemm can plan for. Use one of "
+        f"{', '.join(repr(device.name) for device in devices)}, or None for this machine's GPU."
+    )
+
+
+@functools.cache
+def first_gpu() -> Device | None:
+    try:
+        gpu = jax.local_devices(backend="cuda")[0]
+    except RuntimeError:  # JAX has no CUDA backend here
+        return None
+    return native().query_device(gpu.local_hardware_id)
+
+
+def planning_device(name: str | None) -> Device:
+    """The named card, else the backend's first GPU, else an H100."""
+    if name is not None:
+        return known_device(name)
+    return first_gpu() or known_device(DEFAULT_DEVICE)

@@ -1,0 +1,71 @@
+"""`dot_general`: the drop-in for `jax.lax.dot_general`."""
+
+from typing import Any
+
+import jax
+from jax import lax
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxgemm._canonical import cached_trace, hashable, traced_dot_general
+from jaxgemm._options import current_options
+from jaxgemm._primitives import Product, multiply
+
+
+def dot_general(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    dimension_numbers: lax.DotDimensionNumbers,
+    precision: lax.PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    *,
+    out_sharding: Any = None,
+    reduction_order: Any = None,
+) -> jax.Array:
+    """`jax.lax.dot_general` on jaxgemm's kernels, with the same arguments, result type and errors.
+
+    The result's axes are the batch axes, then the free axes of `lhs`, then those of `rhs`. Products
+    of f16 or bf16 operands accumulate in f32 and round once. Other types run on XLA's dot, as does
+    a call with `reduction_order` (jax 0.12.2 and later); `explain` says so.
+    """
+    if reduction_order is not None:
+        only_in_new_jax: dict[str, Any] = {"reduction_order": reduction_order}
+        return lax.dot_general(
+            lhs,
+            rhs,
+            dimension_numbers,
+            precision,
+            preferred_element_type,
+            out_sharding=out_sharding,
+            **only_in_new_jax,
+        )
+    return _dot_general(
+        lhs,
+        rhs,
+        hashable(dimension_numbers),
+        hashable(precision),
+        preferred_element_type,
+        out_sharding,
+    )
+
+
+@cached_trace(static_argnums=(2, 3, 4, 5))
+def _dot_general(
+    lhs: jax.Array,
+    rhs: jax.Array,
+    dimension_numbers: Any,
+    precision: Any,
+    preferred_element_type: Any,
+    out_sharding: Any,
+) -> jax.Array:
+    eqn = traced_dot_general(
+        lhs, rhs, dimension_numbers, precision, preferred_element_type, out_sharding=out_sharding
+    )
+    product = Product.from_dimension_numbers(
+        lhs.ndim,
+        rhs.ndim,
+        eqn.params["dimension_numbers"],
+        dtype=eqn.outvars[0].aval.dtype,  # type: ignore[attr-defined]
+        precision=eqn.params["precision"],
+        options=current_options(),
+    )
+    return multiply(product, {"a": lhs, "b": rhs}, eqn.params["out_sharding"])

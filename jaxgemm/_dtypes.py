@@ -1,0 +1,54 @@
+"""Which types a product accumulates in, scales in and returns."""
+
+import jax.numpy as jnp
+import numpy as np
+
+FLOAT16 = np.dtype(jnp.float16)
+BFLOAT16 = np.dtype(jnp.bfloat16)
+FLOAT32 = np.dtype(jnp.float32)
+INT32 = np.dtype(jnp.int32)
+
+KERNEL_INPUTS = (FLOAT16, BFLOAT16)
+KERNEL_RESULTS = (FLOAT16, BFLOAT16, FLOAT32)
+
+
+def is_integer(dtype: np.dtype) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.integer))
+
+
+def is_inexact(dtype: np.dtype) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.inexact))
+
+
+def is_complex(dtype: np.dtype) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.complexfloating))
+
+
+def is_narrow(dtype: np.dtype) -> bool:
+    return dtype.itemsize == 1
+
+
+def default_result_type(a: np.dtype, b: np.dtype) -> np.dtype | None:
+    """`gemm`'s result type for narrow operands; None where it follows `jnp.matmul`."""
+    if is_narrow(a) and is_narrow(b):
+        if is_integer(a) and is_integer(b):
+            return INT32
+        return BFLOAT16 if is_inexact(a) and is_inexact(b) else None
+    narrow, wide = sorted((a, b), key=lambda dtype: dtype.itemsize)
+    return wide if is_narrow(narrow) and wide in KERNEL_INPUTS else None
+
+
+def epilogue_type(a: np.dtype, b: np.dtype, result: np.dtype) -> np.dtype:
+    """The type of `alpha * product + beta * c` before its one rounding."""
+    if is_inexact(result):
+        wide = [dtype for dtype in (a, b, result) if is_inexact(dtype) and dtype.itemsize >= 4]
+        return np.result_type(FLOAT32, *wide)
+    return INT32 if is_integer(result) and result.itemsize < 4 else result
+
+
+def accumulator_type(a: np.dtype, b: np.dtype, result: np.dtype) -> np.dtype:
+    if not (is_integer(a) and is_integer(b)):
+        return epilogue_type(a, b, result) if is_inexact(result) else result
+    if is_narrow(a) and is_narrow(b) and is_inexact(result):
+        return INT32  # exact, where f32 would round past 2^24
+    return epilogue_type(a, b, result)

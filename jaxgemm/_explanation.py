@@ -1,0 +1,54 @@
+"""What `explain` returns, and how it prints."""
+
+import dataclasses
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import overload
+
+XLA = "xla"
+REASON_WIDTH = 96
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One product, and what runs it."""
+
+    product: str  # its types and shapes, on one device where that is known
+    kernel: str  # a kernel's name, or "xla"
+    reason: str
+    rejected: Mapping[str, str] = dataclasses.field(default_factory=dict)  # why not each other one
+    inside: tuple[str, ...] = ()  # the enclosing jit, scan and so on, outermost first
+
+
+class Explanation(Sequence[Entry]):
+    """A function's products in program order. It prints as a table."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._entries = tuple(entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @overload
+    def __getitem__(self, index: int) -> Entry: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Explanation": ...
+    def __getitem__(self, index: int | slice) -> "Entry | Explanation":
+        if isinstance(index, slice):
+            return Explanation(self._entries[index])
+        return self._entries[index]
+
+    def __repr__(self) -> str:
+        if not self:
+            return "No products."
+        rows = [("#", "product", "kernel", "inside")]
+        rows += [(str(i), x.product, x.kernel, " > ".join(x.inside)) for i, x in enumerate(self)]
+        columns = list(zip(*rows, strict=True))[: 4 if any(x.inside for x in self) else 3]
+        widths = [max(map(len, column)) for column in columns]
+        header, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        indent = " " * (widths[0] + 4)
+        table = [header]
+        for line, entry in zip(lines, self, strict=True):
+            reason = textwrap.fill(entry.reason, REASON_WIDTH, break_on_hyphens=False)
+            table += [line, textwrap.indent(reason, indent)]
+        return "\n".join(table)

@@ -1,0 +1,107 @@
+"""The two primitives that users' programs hold. Their operands are whole arrays, not shards.
+
+`dot_p` is the bilinear `a . b`. `fused_p` adds the epilogue. Both take the parameters `product`
+and `out_sharding`; bind them through `multiply`.
+"""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import xla
+from jax.sharding import NamedSharding
+
+from jaxgemm._primitives.product import Product, partitions, permuted_sharding
+
+MAX_DIMENSION = 2**31 - 1
+
+dot_p = Primitive("jaxgemm_dot")
+fused_p = Primitive("jaxgemm_fused")
+
+
+def multiply(
+    product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
+) -> jax.Array:
+    """Binds `product` over those of its operands that are given."""
+    product = product.restricted(operands)
+    if out_sharding is not None and out_sharding.spec.unreduced:
+        return _multiply_unreduced(product, operands, out_sharding)
+    primitive = fused_p if product.has_epilogue else dot_p
+    values = varying_alike(*product.ordered(operands))
+    return primitive.bind(*values, product=product, out_sharding=out_sharding)
+
+
+def varying_alike(*values: Any) -> list[jax.Array]:
+    """Under `shard_map`, a primitive's operands must all vary over the same mesh axes."""
+    varying = [jax.typeof(value).manual_axis_type.varying for value in values]
+    missing = [frozenset().union(*varying) - own for own in varying]
+    return [
+        lax.pcast(value, tuple(sorted(axes, key=str)), to="varying") if axes else value
+        for value, axes in zip(values, missing, strict=True)
+    ]
+
+
+def _multiply_unreduced(
+    product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding
+) -> jax.Array:
+    """Leaves each device with the sum over its own part of K.
+
+    JAX expands unreduced values before lowering, so no primitive of ours may return one.
+    """
+    if "c" in operands:
+        raise ValueError(
+            f"out_sharding={out_sharding.spec} is unreduced, so each device would add c to its "
+            "partial sum. Add c after the reduction."
+        )
+    unreduced = out_sharding.spec.unreduced
+    rest = jax.P(*partitions(out_sharding.spec, product.rank))
+
+    def on_each_device(operands: dict[str, jax.Array]) -> jax.Array:
+        mesh = jax.sharding.get_abstract_mesh()
+        partial = multiply(product, operands, NamedSharding(mesh, rest))
+        return lax.pcast(partial, tuple(sorted(unreduced, key=str)), to="unreduced")
+
+    return jax.shard_map(
+        on_each_device,
+        mesh=out_sharding.mesh,
+        axis_names=unreduced,
+        out_specs=jax.P(unreduced=unreduced),
+    )(dict(operands))
+
+
+def _abstract_eval(
+    *avals: ShapedArray, product: Product, out_sharding: NamedSharding | None
+) -> ShapedArray:
+    operands = product.named(avals)
+    for role, aval in operands.items():
+        if any(isinstance(size, int) and size > MAX_DIMENSION for size in aval.shape):
+            raise ValueError(
+                f"{role} has shape {aval.shape}, but no dimension may exceed 2^31 - 1 = "
+                f"{MAX_DIMENSION}. Split that axis in two with a reshape."
+            )
+    # JAX's own rule gives the sharding, varying axes and weak type, and their errors.
+    dimension_numbers, order = product.dimension_numbers()
+    result, _ = lax.dot_general_p.abstract_eval(
+        operands["a"],
+        operands["b"],
+        dimension_numbers=dimension_numbers,
+        precision=product.precision,
+        preferred_element_type=None,
+        out_sharding=permuted_sharding(out_sharding, order),
+    )
+    return result.update(
+        shape=product.result_shape(operands),
+        dtype=product.dtype,
+        weak_type=result.weak_type,
+        sharding=permuted_sharding(result.sharding, np.argsort(order)),
+    )
+
+
+for _primitive in (dot_p, fused_p):
+    _primitive.def_abstract_eval(_abstract_eval)
+    _primitive.def_impl(functools.partial(xla.apply_primitive, _primitive))

@@ -1,0 +1,86 @@
+"""The product of one device's shards: the FFI call on CUDA, XLA's ops elsewhere."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+from jaxgemm._primitives import routing, xla_ops
+from jaxgemm._primitives.outer import varying_alike
+from jaxgemm._primitives.product import ROLES, Product
+from jaxgemm._primitives.rearrangement import RESULT, rearranged
+
+FFI_TARGET = "jaxgemm_gemm"
+
+per_device_p = Primitive("jaxgemm_per_device")
+
+
+def multiply_on_device(product: Product, operands: Mapping[str, jax.Array]) -> jax.Array:
+    return per_device_p.bind(*varying_alike(*product.ordered(operands)), product=product)
+
+
+def _abstract_eval(*avals: ShapedArray, product: Product) -> ShapedArray:
+    return avals[0].update(
+        shape=product.result_shape(product.named(avals)),
+        dtype=product.dtype,
+        weak_type=False,
+        sharding=avals[0].sharding.update(spec=jax.P()),
+    )
+
+
+def _ffi_attributes(product: Product) -> dict[str, Any]:
+    axes = product.axes
+    return {
+        **{f"{role}_axes": np.array(axes.get(role, ()), np.int64) for role in ROLES},
+        **{f"has_{role}": role in axes for role in ("c", "alpha", "beta")},
+        "alpha": np.float32(product.alpha.real),
+        "beta": np.float32(product.beta.real if "c" in axes else 0),
+        "kernel": product.options.kernel or "",
+    }
+
+
+def _transpose_around(
+    *values: jax.Array, product: Product, transposes: Mapping[str, tuple[int, ...]]
+) -> jax.Array:
+    operands = product.named(values)
+    moved, _ = rearranged(product, transposes, product.sizes(operands))
+    for role, labels in product.axes.items():
+        operands[role] = xla_ops.transposed(operands[role], labels, transposes.get(role, labels))
+    result = multiply_on_device(moved, operands)
+    return xla_ops.transposed(result, transposes.get(RESULT, product.result), product.result)
+
+
+def lower_on_device(
+    platform: str, ctx: mlir.LoweringRuleContext, *values: Any, product: Product
+) -> Any:
+    device = routing.target_device(product, platform)
+    if device is None:
+        on_xla = functools.partial(
+            xla_ops.multiply_on_xla, product=product, out_sharding=None, partitioned=False
+        )
+        return mlir.lower_fun(on_xla, multiple_results=False)(ctx, *values)
+
+    avals = product.named(ctx.avals_in)
+    # An export with symbolic sizes leaves all planning to the handler.
+    if all(isinstance(size, int) for size in product.sizes(avals).values()):
+        transposes = routing.choose_route(product, avals, device).transposes
+        if transposes:
+            around = functools.partial(_transpose_around, product=product, transposes=transposes)
+            return mlir.lower_fun(around, multiple_results=False)(ctx, *values)
+    return jax.ffi.ffi_lowering(FFI_TARGET)(ctx, *values, **_ffi_attributes(product))
+
+
+def register_lowering(primitive: Primitive, rule: Any) -> None:
+    """Registers `rule(platform, ctx, ...)`: a module may be lowered for several platforms."""
+    mlir.register_lowering(primitive, functools.partial(rule, "other"))
+    for platform in ("cuda", "cpu"):
+        mlir.register_lowering(primitive, functools.partial(rule, platform), platform=platform)
+
+
+per_device_p.def_abstract_eval(_abstract_eval)
+register_lowering(per_device_p, lower_on_device)

@@ -1,0 +1,157 @@
+"""What a product computes, apart from its operands' values and sizes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import lax
+
+from jaxgemm._options import Options
+
+T = TypeVar("T")
+Labels = tuple[int, ...]
+Shape = tuple[int, ...]
+
+ROLES = ("a", "b", "c", "alpha", "beta")  # in the order of a primitive's operands
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Product:
+    """`alpha * a . b + beta * c`, in the manner of an einsum.
+
+    Each axis of each operand has a label. A label below `rank` names that axis of the result, and
+    is on `a`, on `b` or on both. A larger one is contracted, and is on both `a` and `b` only. An
+    operand is broadcast along the result axes that it lacks, so transposes, broadcasts, vmap and
+    backward products all change labels and move no data.
+    """
+
+    labels: tuple[tuple[str, Labels], ...]  # for each operand that is present
+    rank: int
+    dtype: np.dtype
+    precision: Any
+    options: Options
+    alpha: complex = 1  # used if there is no such operand
+    beta: complex = 1
+
+    @classmethod
+    def from_dimension_numbers(
+        cls, a_rank: int, b_rank: int, dimension_numbers: lax.DotDimensionNumbers, **fields: Any
+    ) -> Product:
+        (a_contracted, b_contracted), (a_batch, b_batch) = dimension_numbers
+        a, b = list(range(a_rank)), list(range(a_rank, a_rank + b_rank))
+        for a_axis, b_axis in zip(
+            (*a_batch, *a_contracted), (*b_batch, *b_contracted), strict=True
+        ):
+            b[b_axis] = a[a_axis]
+        result = [*a_batch, *(x for x in a if x not in b), *(x for x in b if x not in a)]
+        return cls(labels=(), rank=0, **fields).relabelled({"a": a, "b": b}, result)
+
+    @property
+    def axes(self) -> dict[str, Labels]:
+        return dict(self.labels)
+
+    @property
+    def result(self) -> Labels:
+        return tuple(range(self.rank))
+
+    @property
+    def contracted(self) -> Labels:
+        return tuple(label for label in self.axes["a"] if label >= self.rank)
+
+    @property
+    def has_epilogue(self) -> bool:
+        return len(self.labels) > 2 or self.alpha != 1
+
+    def named(self, operands: Iterable[T]) -> dict[str, T]:
+        """A primitive's operands, by role."""
+        return dict(zip(self.axes, operands, strict=True))
+
+    def ordered(self, operands: Mapping[str, T]) -> list[T]:
+        return [operands[role] for role in self.axes]
+
+    def sizes(self, operands: Mapping[str, Any]) -> dict[int, int]:
+        """The size of each label, from anything with a `.shape`."""
+        return {
+            label: size
+            for role in ("a", "b")
+            for label, size in zip(self.axes[role], operands[role].shape, strict=True)
+        }
+
+    def result_shape(self, operands: Mapping[str, Any]) -> Shape:
+        sizes = self.sizes(operands)
+        return tuple(sizes[label] for label in self.result)
+
+    def relabelled(
+        self, axes: Mapping[str, Sequence[int]], result: Sequence[int] | None = None
+    ) -> Product:
+        """The same settings over other axes, labelled with any integers."""
+        result = self.result if result is None else result
+        contracted = [label for label in axes["a"] if label not in result]
+        number = {label: index for index, label in enumerate([*result, *contracted])}
+        labels = tuple(
+            (role, tuple(number[label] for label in axes[role])) for role in ROLES if role in axes
+        )
+        return dataclasses.replace(self, labels=labels, rank=len(result))
+
+    def restricted(self, roles: Iterable[str]) -> Product:
+        """With only these operands."""
+        kept = set(roles)
+        return dataclasses.replace(self, labels=tuple(x for x in self.labels if x[0] in kept))
+
+    def bare(self, dtype: np.dtype) -> Product:
+        """`a . b` alone, as `dtype`."""
+        return dataclasses.replace(self.restricted(("a", "b")), dtype=dtype, alpha=1, beta=1)
+
+    def groups(self) -> tuple[Labels, Labels, Labels]:
+        """The result's labels on both operands (batch), on `a` alone (M) and on `b` alone (N)."""
+        a, b = self.axes["a"], self.axes["b"]
+        return (
+            tuple(label for label in self.result if label in a and label in b),
+            tuple(label for label in a if label not in b),
+            tuple(label for label in b if label not in a),
+        )
+
+    def dimension_numbers(self) -> tuple[lax.DotDimensionNumbers, Labels]:
+        """The arguments of the matching `lax.dot_general`, and the labels of its result."""
+        batch, m, n = self.groups()
+
+        def positions(labels: Labels) -> tuple[Labels, Labels]:
+            a, b = (tuple(map(self.axes[role].index, labels)) for role in ("a", "b"))
+            return a, b
+
+        return (positions(self.contracted), positions(batch)), (*batch, *m, *n)
+
+    def subscripts(self) -> str:
+        """In `einsum`'s notation, such as "mk,kn->mn"."""
+        letters = {}
+        for letter, group in zip("bmnk", (*self.groups(), self.contracted), strict=True):
+            for index, label in enumerate(group):
+                letters[label] = letter if len(group) == 1 else f"{letter}{index}"
+        spelled = ["".join(map(letters.__getitem__, x)) for x in (*self.axes.values(), self.result)]
+        return f"{','.join(spelled[:-1])}->{spelled[-1]}"
+
+    def __repr__(self) -> str:
+        settings = {"precision": self.precision, **dataclasses.asdict(self.options)}
+        shown = [f"{name}={value}" for name, value in settings.items() if value]
+        shown += [f"{x}={getattr(self, x)}" for x in ("alpha", "beta") if getattr(self, x) != 1]
+        return " ".join([self.subscripts(), f"of {','.join(self.axes)}", *shown])
+
+
+def partitions(spec: jax.P, rank: int) -> tuple[Any, ...]:
+    """The spec's entry for each of `rank` axes."""
+    return (*spec.partitions, *[None] * (rank - len(spec.partitions)))
+
+
+def permuted_sharding(sharding: Any, order: Iterable[int]) -> Any:
+    """The NamedSharding, PartitionSpec or None that an array has after `transpose(order)`."""
+    if sharding is None:
+        return None
+    if not isinstance(sharding, jax.P):
+        return sharding.update(spec=permuted_sharding(sharding.spec, order))
+    order = list(order)
+    entries = partitions(sharding, len(order))
+    return sharding.update(partitions=tuple(entries[axis] for axis in order))

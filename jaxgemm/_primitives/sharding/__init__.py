@@ -1,0 +1,6 @@
+"""Runs a product on each device's shards.
+
+placement   which mesh axes split which label, and the program that each device then runs
+explicit    placement read from the operands' types, under shard_map
+auto        placement chosen by XLA's propagation, under custom_partitioning
+"""

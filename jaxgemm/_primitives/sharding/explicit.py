@@ -1,0 +1,48 @@
+"""Explicit mesh axes: the types say where everything is, so a `shard_map` does the work."""
+
+from collections.abc import Mapping
+
+import jax
+from jax.core import ShapedArray
+from jax.sharding import NamedSharding
+
+from jaxgemm._primitives.product import Product
+from jaxgemm._primitives.sharding.placement import Placement, place, splits_of
+
+
+def decides_placement(result: ShapedArray) -> bool:
+    """Whether the types alone say how the product is split."""
+    mesh = result.sharding.mesh
+    return bool(mesh.explicit_axes) and all(mesh.shape[axis] == 1 for axis in mesh.auto_axes)
+
+
+def placement_of(
+    product: Product, operands: Mapping[str, ShapedArray], result: ShapedArray
+) -> Placement:
+    return place(
+        product,
+        product.sizes(operands),
+        result.sharding.mesh.shape,
+        a=splits_of(operands["a"].sharding.spec, product.axes["a"]),
+        b=splits_of(operands["b"].sharding.spec, product.axes["b"]),
+        result=splits_of(result.sharding.spec, product.result),
+    )
+
+
+def multiply_shards(*values: jax.Array, product: Product, result: ShapedArray) -> jax.Array:
+    mesh = result.sharding.mesh
+    placement = placement_of(product, product.named(map(jax.typeof, values)), result)
+    specs = placement.operand_specs()
+    with jax.sharding.use_abstract_mesh(mesh):
+        placed = [
+            jax.reshard(value, NamedSharding(mesh, spec))
+            for value, spec in zip(values, specs, strict=True)
+        ]
+        total = jax.shard_map(
+            placement.multiply,
+            in_specs=specs,
+            out_specs=placement.result_spec(),
+            axis_names={*mesh.explicit_axes, *mesh.auto_axes},
+            check_vma=False,
+        )(*placed)
+        return jax.reshard(total, result.sharding)

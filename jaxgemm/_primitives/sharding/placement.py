@@ -1,0 +1,136 @@
+"""Which mesh axes split each label of a product, and what each device then computes."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Hashable, Mapping
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxgemm._dtypes import FLOAT32
+from jaxgemm._primitives import xla_ops
+from jaxgemm._primitives.per_device import multiply_on_device
+from jaxgemm._primitives.product import Labels, Product, partitions
+
+MeshAxes = tuple[Hashable, ...]  # major to minor
+Splits = Mapping[int, MeshAxes]  # by label
+
+
+def splits_of(spec: jax.P, labels: Labels) -> dict[int, MeshAxes]:
+    entries = partitions(spec, len(labels))
+    return {
+        label: () if entry is None else entry if isinstance(entry, tuple) else (entry,)
+        for label, entry in zip(labels, entries, strict=True)
+    }
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    product: Product
+    mesh_shape: Mapping[Hashable, int]
+    sizes: Mapping[int, int]  # of the whole arrays
+    splits: Splits  # during the multiplication
+    scattered: Splits  # the axes of a split K that split the result once it is summed
+
+    def shards(self, label: int) -> int:
+        return math.prod(self.mesh_shape[axis] for axis in self.splits[label])
+
+    @property
+    def summed_over(self) -> MeshAxes:
+        return tuple(axis for label in self.product.contracted for axis in self.splits[label])
+
+    @property
+    def device_product(self) -> Product:
+        """What the kernel computes. Partial sums stay in f32, and the epilogue waits for them."""
+        return self.product.bare(FLOAT32) if self.summed_over else self.product
+
+    def _final_spec(self, labels: Labels) -> jax.P:
+        return jax.P(*(self.splits[x] + self.scattered.get(x, ()) or None for x in labels))
+
+    def operand_specs(self) -> tuple[jax.P, ...]:
+        return tuple(
+            jax.P(*(self.splits[x] or None for x in labels))
+            if role in ("a", "b")
+            else self._final_spec(labels)
+            for role, labels in self.product.axes.items()
+        )
+
+    def result_spec(self) -> jax.P:
+        return self._final_spec(self.product.result)
+
+    def multiply(self, *shards: jax.Array) -> jax.Array:
+        """One device's share of the product."""
+        operands = self.product.named(shards)
+        if not self.summed_over:
+            return multiply_on_device(self.product, operands)
+        masked = {role: self._zero_padding(role, operands[role]) for role in ("a", "b")}
+        total = multiply_on_device(self.device_product, masked)
+        remaining = self.summed_over
+        for label, axes in self.scattered.items():
+            total = lax.psum_scatter(total, axes, scatter_dimension=label, tiled=True)
+            remaining = tuple(axis for axis in remaining if axis not in axes)
+        if remaining:
+            total = lax.psum(total, remaining)
+        return xla_ops.epilogue(self.product, total, operands)
+
+    def _zero_padding(self, role: str, shard: jax.Array) -> jax.Array:
+        """XLA pads uneven shards with arbitrary values, which must stay out of the sum."""
+        for axis, label in enumerate(self.product.axes[role]):
+            if label in self.product.contracted and self.sizes[label] % self.shards(label):
+                start = lax.axis_index(self.splits[label]) * shard.shape[axis]
+                index = start + lax.broadcasted_iota(jnp.int32, shard.shape, axis)
+                shard = jnp.where(index < self.sizes[label], shard, jnp.zeros_like(shard))
+        return shard
+
+
+def place(
+    product: Product,
+    sizes: Mapping[int, int],
+    mesh_shape: Mapping[Hashable, int],
+    a: Splits,
+    b: Splits,
+    result: Splits,
+) -> Placement:
+    """Picks a placement near the one that the arrays have. Any is right; the rest is resharding."""
+    splits: dict[int, MeshAxes] = dict.fromkeys(sizes, ())
+
+    def claim(label: int, axes: MeshAxes) -> None:
+        """Extends the label's split towards `axes`, as far as those are free."""
+        axes = tuple(axis for axis in axes if mesh_shape[axis] > 1)
+        if axes[: len(splits[label])] != splits[label]:
+            return
+        for axis in axes[len(splits[label]) :]:
+            if any(axis in taken for taken in splits.values()):
+                return
+            splits[label] += (axis,)
+
+    # Where both operands are split alike, they stay where they are.
+    for label in (*product.contracted, *product.groups()[0]):
+        claim(label, _common_prefix(a[label], b[label]))
+    for label in product.result:
+        claim(label, result[label])
+    # With the axes left over, slicing one operand is free where gathering the other is not.
+    for label in product.contracted:
+        for operand in (a, b):
+            claim(label, operand[label])
+
+    placement = Placement(product, mesh_shape, sizes, splits, scattered={})
+    scattered = {}
+    for label in product.result:
+        wanted = tuple(axis for axis in result[label] if mesh_shape[axis] > 1)
+        rest = wanted[len(splits[label]) :]
+        divides = sizes[label] % math.prod(mesh_shape[axis] for axis in wanted) == 0
+        continues = splits[label] + rest == wanted
+        if rest and divides and continues and set(rest) <= set(placement.summed_over):
+            scattered[label] = rest
+    return dataclasses.replace(placement, scattered=scattered)
+
+
+def _common_prefix(first: MeshAxes, second: MeshAxes) -> MeshAxes:
+    length = 0
+    while length < min(len(first), len(second)) and first[length] == second[length]:
+        length += 1
+    return first[:length]

@@ -1,0 +1,99 @@
+"""A product on XLA's own ops, with the kernels' meaning: a wide sum, then one rounding."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import ShapedArray
+from jax.sharding import NamedSharding
+
+from jaxgemm import _dtypes
+from jaxgemm._primitives.outer import varying_alike
+from jaxgemm._primitives.product import Labels, Product, partitions, permuted_sharding
+from jaxgemm._primitives.scale import scale_p
+
+
+def explicit_sharding(aval: ShapedArray) -> NamedSharding | None:
+    """The sharding to ask for, if it is part of the type."""
+    return aval.sharding if aval.sharding.mesh.explicit_axes else None
+
+
+def convert(value: jax.Array, dtype: np.dtype) -> jax.Array:
+    if _dtypes.is_complex(value.dtype) and not _dtypes.is_complex(dtype):
+        value = lax.real(value)  # the cotangent of a real operand
+    return lax.convert_element_type(value, dtype)
+
+
+def transposed(value: jax.Array, labels: Labels, wanted: Labels) -> jax.Array:
+    return lax.transpose(value, [labels.index(label) for label in wanted])
+
+
+def spread(value: Any, labels: Labels, result: ShapedArray) -> jax.Array:
+    """An epilogue operand, converted and broadcast to `result`."""
+    order = tuple(sorted(labels))
+    value = transposed(jnp.asarray(value, result.dtype), labels, order)
+    sharding = explicit_sharding(result)
+    if sharding is not None:
+        entries = partitions(sharding.spec, result.ndim)
+        value = jax.reshard(value, sharding.update(spec=jax.P(*(entries[x] for x in order))))
+    return lax.broadcast_in_dim(value, result.shape, order, out_sharding=sharding)
+
+
+def collapse(value: jax.Array, labels: Labels, operand: ShapedArray) -> jax.Array:
+    """The transpose of `spread`: sums a result-shaped value down to an epilogue operand."""
+    total = lax.reduce_sum(value, [axis for axis in range(value.ndim) if axis not in labels])
+    total = convert(transposed(total, tuple(sorted(labels)), labels), operand.dtype)
+    sharding = explicit_sharding(operand)
+    return total if sharding is None else jax.reshard(total, sharding)
+
+
+def scalar(product: Product, operands: Mapping[str, Any], role: str, result: ShapedArray) -> Any:
+    """`alpha` or `beta`, operand or constant, broadcast to `result`."""
+    if role in operands:
+        return spread(operands[role], product.axes[role], result)
+    return spread(getattr(product, role), (), result)
+
+
+def scaled_c(product: Product, operands: Mapping[str, Any], result: ShapedArray) -> jax.Array:
+    c = spread(operands["c"], product.axes["c"], result)
+    if "beta" not in operands and product.beta == 1:
+        return c
+    return scale_p.bind(*varying_alike(scalar(product, operands, "beta", result), c))
+
+
+def epilogue(product: Product, total: jax.Array, operands: Mapping[str, Any]) -> jax.Array:
+    """`alpha * total + beta * c`, rounded once."""
+    if product.has_epilogue:
+        a, b = operands["a"], operands["b"]
+        total = convert(total, _dtypes.epilogue_type(a.dtype, b.dtype, product.dtype))
+        if "alpha" in operands or product.alpha != 1:
+            total = total * scalar(product, operands, "alpha", jax.typeof(total))
+        if "c" in operands:
+            total = total + scaled_c(product, operands, jax.typeof(total))
+    return convert(total, product.dtype)
+
+
+def multiply_on_xla(
+    *values: jax.Array, product: Product, out_sharding: NamedSharding | None, partitioned: bool
+) -> jax.Array:
+    """`partitioned` says that XLA may split K over devices, and add up what the dot returns."""
+    operands = product.named(values)
+    a, b = operands["a"], operands["b"]
+    dimension_numbers, order = product.dimension_numbers()
+    dot = functools.partial(
+        lax.dot_general,
+        a,
+        b,
+        dimension_numbers,
+        product.precision,
+        out_sharding=permuted_sharding(out_sharding, order),
+    )
+    if a.dtype == b.dtype == product.dtype and not (product.has_epilogue or partitioned):
+        total = dot(product.dtype)  # XLA's fastest form, which still sums in f32
+    else:
+        total = dot(_dtypes.accumulator_type(a.dtype, b.dtype, product.dtype))
+    return epilogue(product, transposed(total, order, product.result), operands)

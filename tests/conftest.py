@@ -1,0 +1,77 @@
+"""Eight CPU devices, the `gpu` marker, and fixtures that choose and watch what runs a product."""
+
+import contextlib
+import os
+
+import hypothesis
+import jax
+import pytest
+from support.launches import Launches
+
+from jaxgemm import _devices, _extension
+from jaxgemm._options import cpu_test_handlers
+
+jax.config.update("jax_num_cpu_devices", 8)
+jax.config.update("jax_cpu_enable_async_dispatch", False)  # so that discarded calls are counted
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def _has_hopper():
+    gpu = _devices.first_gpu()
+    return gpu is not None and gpu.compute_capability == _devices.HOPPER
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not _has_hopper():
+        if os.environ.get("JAXGEMM_REQUIRE_GPU") == "1":
+            pytest.fail("JAXGEMM_REQUIRE_GPU=1, but JAX sees no Hopper GPU", pytrace=False)
+        pytest.skip("needs a Hopper GPU")
+
+
+@pytest.fixture
+def native():
+    """The compiled extension. Only Linux builds it, so its absence there is a failure."""
+    if not _extension.is_built() and os.uname().sysname != "Linux":
+        pytest.skip("needs the compiled extension")
+    return _extension.native()
+
+
+@pytest.fixture
+def launched(native):
+    """The kernels that handlers have chosen since the test began."""
+    return Launches(native)
+
+
+@pytest.fixture
+def on_kernels(native):
+    """Products take the FFI path: to the kernels on a Hopper GPU, to the C++ reference on a CPU."""
+    device = contextlib.nullcontext() if _has_hopper() else _on_cpu()
+    with device, cpu_test_handlers():
+        yield
+
+
+@pytest.fixture
+def on_xla():
+    """Products run on XLA's own ops, as they do for a user without a GPU."""
+    with _on_cpu():
+        yield
+
+
+@pytest.fixture(params=["kernels", "xla"])
+def path(request):
+    """Runs a test both ways."""
+    request.getfixturevalue(f"on_{request.param}")
+    return request.param
+
+
+def _on_cpu():
+    return jax.default_device(jax.devices("cpu")[0])
