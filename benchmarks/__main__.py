@@ -1,0 +1,144 @@
+"""`python -m benchmarks run` measures; `python -m benchmarks report` writes the page and chart."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from time import perf_counter
+
+import click
+
+from benchmarks import page, peers, results, scores, studies, suites, tables
+from benchmarks.suites import STUDIES, SUITES
+from jaxgemm._cli import flags, preflight
+from jaxgemm._cli.invoke import invoke
+from jaxgemm._profiler import hardware
+from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.measure import Settings
+
+_SECTIONS = [*SUITES, *STUDIES]
+_DIMENSION = click.IntRange(1, flags.MAX_DIMENSION)
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.group(context_settings={"show_default": True})
+def benchmarks() -> None:
+    """Measure jaxgemm against its targets, and publish the results."""
+
+
+@benchmarks.command(epilog=f"Names: {', '.join(_SECTIONS)}.")
+@click.argument("names", nargs=-1, type=click.Choice(_SECTIONS), metavar="[NAME]...")
+@click.option("--output", type=_FILE, default=results.DEFAULT_PATH, help="Results to merge into.")
+@click.option("--commit", help="The commit to record, for a copy without .git.")
+@click.option("--torch/--no-torch", default=True, help="Time cuBLAS through PyTorch, if present.")
+@click.option("--regret-count", type=click.IntRange(1, 10_000), default=16, help="Random shapes.")
+@click.option("--regret-seed", type=int, default=0, help="Seed of those shapes.")
+@click.option("--regret-min", type=_DIMENSION, default=256, help="Smallest M, N and K.")
+@click.option("--regret-max", type=_DIMENSION, default=8192, help="Largest M, N and K.")
+@click.option("--regret-aligned/--regret-any", default=True, help="Only multiples of 8.")
+def run(
+    names: tuple[str, ...],
+    output: Path,
+    commit: str | None,
+    torch: bool,
+    regret_count: int,
+    regret_seed: int,
+    regret_min: int,
+    regret_max: int,
+    regret_aligned: bool,
+) -> int:
+    """Measure the named suites and studies, or all of them.
+
+    The exit status is 1 if a result was wrong. A missed target is only reported.
+    """
+    try:
+        saved = results.ResultsFile(output)
+        shapes = studies.random_problems(
+            regret_count, regret_seed, regret_min, regret_max, regret_aligned
+        )
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    preflight.require_writable("--output", output)
+    preflight.require_backend()
+    if not hardware.on_gpu():
+        raise click.UsageError("JAX sees no GPU, which the benchmarks need; run `jaxgemm doctor`")
+    problems = {name: suite.problems for name, suite in SUITES.items()} | {
+        "self-agreement": suites.SELF_AGREEMENT_PROBLEMS,
+        "first-call": suites.FIRST_CALL_PROBLEMS,
+        "regret": tuple(shapes),
+    }
+    names = tuple(dict.fromkeys(names or _SECTIONS))
+    preflight.require_memory([problem for name in names for problem in problems[name]], Settings())
+
+    wants_cublas = any("cublas" in SUITES[name].peers for name in names if name in SUITES)
+    why_no_torch = wants_cublas and (peers.why_no_torch() if torch else "--no-torch was given")
+    if why_no_torch:
+        click.echo(f"Not timing cuBLAS: {why_no_torch}.")
+    environment = results.describe_environment(commit)
+    click.echo(page.describe(environment))
+    rerun_flags = {
+        "regret": f"--regret-count={regret_count} --regret-seed={regret_seed} "
+        f"--regret-min={regret_min} --regret-max={regret_max} "
+        f"--regret-{'aligned' if regret_aligned else 'any'}"
+    }
+
+    any_wrong = False
+    for name in names:
+        start = perf_counter()
+        click.echo(f"\n{name}")
+        rows = _measure(name, problems[name], with_torch=not why_no_torch)
+        _echo_rows(name, saved.record(name, environment, rerun_flags.get(name, ""), rows))
+        for check in scores.checks(name, saved.sections):
+            target = f" (target {check.target}: {check.verdict})" if check.target else ""
+            click.echo(f"  {check.what}: {check.measured}{target}")
+        click.echo(f"  took {perf_counter() - start:.0f} s")
+        any_wrong |= any(row["errors"] for row in saved.sections[name]["rows"])
+    click.echo(f"\nSaved in {output}")
+    return int(any_wrong)
+
+
+@benchmarks.command()
+@click.option("--results", "path", type=_FILE, default=results.DEFAULT_PATH, help="What to read.")
+@click.option(
+    "--docs",
+    type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
+    default=results.ROOT / "docs",
+    help="Where to write.",
+)
+def report(path: Path, docs: Path) -> None:
+    """Write performance.md and performance.svg from a results file."""
+    try:
+        sections = results.ResultsFile(path).sections
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    sections = {name: sections[name] for name in _SECTIONS if name in sections}
+    if not sections:
+        raise click.UsageError(f"{path} holds no results; `python -m benchmarks run` makes them")
+    preflight.require_matplotlib("report")
+    from benchmarks import chart
+
+    has_chart = chart.draw(sections, docs / page.CHART)
+    (docs / "performance.md").write_text(page.render(sections, has_chart))
+    click.echo(f"Wrote {docs / 'performance.md'}" + (f" and {page.CHART}" if has_chart else ""))
+
+
+def _measure(name: str, problems: Iterable[GemmProblem], with_torch: bool) -> Iterator[results.Row]:
+    if name in SUITES:
+        wanted = SUITES[name].peers + SUITES[name].must_beat
+        available = {peer: peers.PEERS[peer] for peer in wanted if with_torch or peer != "cublas"}
+        return studies.against_peers(problems, available)
+    return {
+        "self-agreement": studies.against_itself,
+        "first-call": studies.first_calls,
+        "regret": studies.regret,
+    }[name](problems)
+
+
+def _echo_rows(name: str, rows: Iterable[results.Row]) -> None:
+    for index, row in enumerate(rows):
+        cells = tables.cells(name, row)
+        for size, *rest in ([cells.keys()] if index == 0 else []) + [cells.values()]:
+            click.echo(f"  {size:<19}" + " ".join(f"{text:>11}" for text in rest))
+
+
+if __name__ == "__main__":
+    sys.exit(invoke(benchmarks, None, "python -m benchmarks"))

@@ -1,0 +1,59 @@
+"""docs/performance.md, from the results file."""
+
+from collections.abc import Mapping
+
+from benchmarks import scores, tables
+from benchmarks.results import Section
+from benchmarks.suites import STUDIES, SUITES
+
+CHART = "performance.svg"
+
+_INTRODUCTION = """\
+<!-- Written by `python -m benchmarks report` from benchmarks/results.json. Do not edit. -->
+
+# Performance
+
+A ratio is the fastest peer's time over jaxgemm's, on the same card in the same run: above 1,
+jaxgemm is faster. The peers are XLA's own product, cuBLAS through PyTorch and, for odd shapes,
+padding by hand before cuBLAS. Shapes are `a[M,K] @ b[K,N]` in bf16 unless stated.
+[The profiler's page](profiler.md) explains the timing, the verification and the floor."""
+
+
+def describe(environment: Mapping[str, str]) -> str:
+    bare = ("device", "date")
+    return ", ".join(text if key in bare else f"{key} {text}" for key, text in environment.items())
+
+
+def render(sections: Mapping[str, Section], has_chart: bool) -> str:
+    summary = [
+        {
+            "suite": f"[{name}](#{name})",
+            "figure": check.what,
+            "measured": check.measured,
+            "target": check.target,
+            "verdict": check.verdict,
+        }
+        for name in sections
+        for check in scores.checks(name, sections)
+    ]
+    parts = [_INTRODUCTION]
+    if has_chart:
+        parts.append(f"![Speed against the fastest peer, for each shape]({CHART})")
+    if summary:
+        parts += ["## Targets", _table(summary)]
+    for name, section in sections.items():
+        command = f"python -m benchmarks run {name} {section['flags']}".strip()
+        parts += [
+            f"## {name}",
+            SUITES[name].description if name in SUITES else STUDIES[name],
+            _table([tables.cells(name, row) for row in section["rows"]]),
+            f"`{command}` on {describe(section['environment'])}.",
+        ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _table(rows: list[dict[str, str]]) -> str:
+    lines = [list(rows[0]), ["---"] * len(rows[0])] + [list(row.values()) for row in rows]
+    return "\n".join(
+        "| " + " | ".join(text.replace("|", r"\|") for text in line) + " |" for line in lines
+    )

@@ -1,0 +1,82 @@
+"""The results file: a section for each suite or study, with what it was measured on."""
+
+import datetime
+import json
+import os
+import subprocess
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypedDict
+
+from jaxgemm._profiler import hardware
+from jaxgemm._profiler.versions import installed_version
+
+ROOT = Path(__file__).parent.parent
+DEFAULT_PATH = ROOT / "benchmarks" / "results.json"
+
+Row = dict[str, Any]
+
+
+class Section(TypedDict):
+    environment: dict[str, str]
+    flags: str  # those that a rerun needs
+    rows: list[Row]
+
+
+class ResultsFile:
+    """A section replaces its earlier self only once it is whole; until then it is "unfinished"."""
+
+    def __init__(self, path: Path) -> None:
+        """Raises ValueError if the path holds something else, which saving would destroy."""
+        self.path = path
+        self.sections: dict[str, Section] = {}
+        self.unfinished: dict[str, Section] = {}
+        if path.exists():
+            try:
+                content = json.loads(path.read_text())
+                self.sections, self.unfinished = content["sections"], content["unfinished"]
+            except (ValueError, KeyError, TypeError):
+                raise ValueError(f"{path} is not a results file; name another path") from None
+
+    def record(
+        self, name: str, environment: dict[str, str], flags: str, rows: Iterable[Row]
+    ) -> Iterator[Row]:
+        """Saves each row as it comes, and passes it on."""
+        section = self.unfinished[name] = Section(environment=environment, flags=flags, rows=[])
+        for row in rows:
+            section["rows"].append(row)
+            self.save()
+            yield row
+        self.sections[name] = self.unfinished.pop(name)
+        self.save()
+
+    def save(self) -> None:
+        content = {"sections": self.sections, "unfinished": self.unfinished}
+        draft = self.path.with_name(f".{self.path.name}.{os.getpid()}")
+        try:
+            draft.write_text(json.dumps(content, indent=1) + "\n")
+            draft.replace(self.path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def describe_environment(commit: str | None) -> dict[str, str]:
+    facts = {
+        "device": hardware.device_name(),
+        "driver": hardware.ask_driver("driver_version"),
+        "jax": installed_version("jax"),
+        "torch": installed_version("torch"),
+        "commit": commit or _checked_out_commit(),
+        "date": datetime.date.today().isoformat(),
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def _checked_out_commit() -> str:
+    if not (ROOT / ".git").exists():
+        return ""
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    try:
+        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip()
+    except OSError:
+        return ""

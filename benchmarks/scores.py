@@ -1,0 +1,116 @@
+"""Turns rows of times into ratios, and holds those against the targets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from benchmarks import suites
+from benchmarks.results import Row, Section
+from benchmarks.suites import SUITES, Suite
+
+
+@dataclass(frozen=True)
+class Check:
+    what: str
+    measured: str
+    target: str = ""
+    met: bool | None = None  # None if there is no target, or a part of the measurement is missing
+
+    @property
+    def verdict(self) -> str:
+        if self.met is None:
+            return "not judged" if self.target else ""
+        return "met" if self.met else "missed"
+
+
+def ratio(row: Row, peers: tuple[str, ...]) -> float | None:
+    """The fastest measured peer's time over ours."""
+    times = row["microseconds"]
+    theirs = [times[peer] for peer in peers if peer in times]
+    return min(theirs) / times["jaxgemm"] if theirs and "jaxgemm" in times else None
+
+
+def disagreement(row: Row) -> float | None:
+    times = row["microseconds"].values()
+    return max(times) / min(times) - 1 if len(times) == 2 else None
+
+
+def regret(row: Row) -> float | None:
+    """How much longer the planner's pick takes than the best kernel."""
+    times = row["microseconds"]
+    return times[row["kernel"]] / min(times.values()) - 1 if row["kernel"] in times else None
+
+
+def checks(name: str, sections: Mapping[str, Section]) -> list[Check]:
+    rows = sections[name]["rows"]
+    failures = [
+        Check(f"{row['size']}, {contender}", error, "Passed", met=False)
+        for row in rows
+        for contender, error in row["errors"].items()
+    ]
+    if name in SUITES:
+        return failures + _suite_checks(SUITES[name], sections)
+    study_checks = {
+        "self-agreement": _self_agreement_checks,
+        "first-call": _first_call_checks,
+        "regret": _regret_checks,
+    }
+    return failures + study_checks[name](rows)
+
+
+def _suite_checks(suite: Suite, sections: Mapping[str, Section]) -> list[Check]:
+    rows = sections[suite.name]["rows"]
+
+    def ratios(peers: tuple[str, ...]) -> list[float]:
+        return [value for row in rows if (value := ratio(row, peers))]
+
+    def at_least(what: str, value: float, target: float, peers: tuple[str, ...]) -> Check:
+        # A missing peer or row could only have lowered the figure.
+        is_whole = all({"jaxgemm", *peers} <= row["microseconds"].keys() for row in rows)
+        met = value >= target if is_whole else None
+        return Check(what, f"{value:.3f}x", f"{target:.2f}x", met)
+
+    found = []
+    if values := ratios(suite.peers):
+        found.append(at_least("geomean", geometric_mean(values), suite.geomean, suite.peers))
+        found.append(at_least("worst", min(values), suite.worst, suite.peers))
+    for peer in suite.must_beat:
+        if values := ratios((peer,)):
+            found.append(at_least(f"worst against {peer}", min(values), 1.0, (peer,)))
+    if suite.same_speed_as in sections:
+        found += _layout_checks(sections[suite.name], sections[suite.same_speed_as])
+    return found
+
+
+def _layout_checks(transposed: Section, plain: Section) -> list[Check]:
+    ours, base = (
+        {row["size"]: row["microseconds"].get("jaxgemm") for row in section["rows"]}
+        for section in (transposed, plain)
+    )
+    slowdowns = [time / base[size] for size, time in ours.items() if time and base.get(size)]
+    if not slowdowns or transposed["environment"]["device"] != plain["environment"]["device"]:
+        return []
+    cost, limit = geometric_mean(slowdowns) - 1, suites.LAYOUT_TOLERANCE
+    return [Check("time over untransposed", f"{cost:+.1%}", f"{limit:+.0%}", cost <= limit)]
+
+
+def _self_agreement_checks(rows: list[Row]) -> list[Check]:
+    gaps = [gap for row in rows if (gap := disagreement(row)) is not None]
+    if not gaps:
+        return []
+    limit = suites.SELF_AGREEMENT_TOLERANCE
+    return [Check("largest difference", f"{max(gaps):.1%}", f"{limit:.0%}", max(gaps) <= limit)]
+
+
+def _first_call_checks(rows: list[Row]) -> list[Check]:
+    slowest = max(row["microseconds"]["jaxgemm"] for row in rows) / 1e6
+    limit = suites.FIRST_CALL_SECONDS
+    return [Check("slowest", f"{slowest:.3f} s", f"{limit} s", slowest <= limit)]
+
+
+def _regret_checks(rows: list[Row]) -> list[Check]:
+    regrets = [value for row in rows if (value := regret(row)) is not None]
+    if not regrets:
+        return []
+    typical = geometric_mean(1 + value for value in regrets) - 1
+    return [Check("geomean", f"{typical:.1%}"), Check("worst", f"{max(regrets):.1%}")]

@@ -1,0 +1,122 @@
+"""The suites and their targets. A ratio is the fastest peer's time over ours."""
+
+from dataclasses import dataclass, replace
+
+from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.tensors import TYPES, Tensor
+
+LAYOUT_TOLERANCE = 0.03  # what a transposed operand may cost
+SELF_AGREEMENT_TOLERANCE = 0.02
+FIRST_CALL_SECONDS = 0.15
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    description: str
+    problems: tuple[GemmProblem, ...]
+    geomean: float
+    worst: float
+    peers: tuple[str, ...] = ("xla", "cublas")
+    must_beat: tuple[str, ...] = ()  # further peers, to be slower on every shape
+    same_speed_as: str = ""  # a suite of the same sizes
+
+
+def problems(sizes: str, dtype: str = "bf16") -> tuple[GemmProblem, ...]:
+    """Row-major problems from sizes written as "MxNxK MxNxK"."""
+    tensor = Tensor(TYPES[dtype])
+    shapes = [map(int, size.split("x")) for size in sizes.split()]
+    return tuple(GemmProblem(m, n, k, tensor, tensor, tensor) for m, n, k in shapes)
+
+
+def _transposed(suite: Suite, letters: str) -> Suite:
+    """`letters` has a "t" for each of a and b that is stored transposed."""
+    a, b = ("column" if letter == "t" else "row" for letter in letters)
+    a_text, b_text = (".T" if letter == "t" else "" for letter in letters)
+    return Suite(
+        f"{suite.name}-{letters}",
+        f"The {suite.name} shapes as `a{a_text} @ b{b_text}`.",
+        tuple(
+            replace(problem, a=replace(problem.a, layout=a), b=replace(problem.b, layout=b))
+            for problem in suite.problems
+        ),
+        geomean=suite.geomean * (1 - LAYOUT_TOLERANCE),
+        worst=suite.worst * (1 - LAYOUT_TOLERANCE),
+        same_speed_as=suite.name,
+    )
+
+
+_DENSE = Suite(
+    "dense",
+    "Large aligned products.",
+    problems(
+        "2048x2048x2048 4096x4096x4096 8192x8192x8192 8192x14336x4096 4096x4096x14336 8192x2304x768"
+    ),
+    geomean=1.00,
+    worst=0.95,
+)
+
+SUITES = {
+    suite.name: suite
+    for suite in [
+        _DENSE,
+        *(_transposed(_DENSE, letters) for letters in ("nt", "tn", "tt")),
+        Suite(
+            "dense-neighbours",
+            "Further large aligned products, held to the dense suite's targets.",
+            problems(
+                "2560x2560x2560 3072x3072x3072 5120x5120x5120 6144x6144x2048 16384x1024x4096 "
+                "4096x11008x4096 8192x3072x768 8192x768x3072 12288x4096x1024"
+            )
+            + problems("4096x6144x4096", "f16"),
+            geomean=_DENSE.geomean,
+            worst=_DENSE.worst,
+        ),
+        Suite(
+            "mid",
+            "Products with too few large tiles to fill the GPU.",
+            problems("1024x1024x1024 256x4096x4096 512x4096x14336 128x128x65536"),
+            geomean=1.00,
+            worst=0.92,
+        ),
+        Suite(
+            "decode",
+            "A few rows against large weights, limited by memory bandwidth.",
+            problems(
+                "1x4096x4096 16x4096x4096 16x14336x4096 16x4096x14336 64x14336x4096 16x28672x8192"
+            ),
+            geomean=1.03,
+            worst=0.97,
+        ),
+        Suite(
+            "odd",
+            "Large products whose rows are not multiples of 16 bytes.",
+            problems("4095x4095x4095 4096x4096x4092 8192x50257x768 8192x768x50257"),
+            geomean=2.3,
+            worst=1.8,
+            peers=("xla",),
+            must_beat=("padded",),
+        ),
+        Suite(
+            "odd-small",
+            "Small products whose rows are not multiples of 16 bytes.",
+            problems("16x50257x768 1001x1003x1005"),
+            geomean=1.4,
+            worst=1.2,
+        ),
+    ]
+}
+
+STUDIES = {
+    "self-agreement": "Two copies of the same code, timed against each other: the timer's noise.",
+    "first-call": "Tracing, compiling and running a new shape, after the first of the process.",
+    "regret": "The planner's pick against the best kernel, on seeded random shapes.",
+}
+
+# Two for each clock: the trace, then the wall.
+SELF_AGREEMENT_PROBLEMS = problems("1024x1024x1024 16x14336x4096 8192x2304x768 4096x4096x4096")
+
+# In no suite, so that nothing has compiled them. The first pays for what a process does once.
+FIRST_CALL_PROBLEMS = problems(
+    "520x520x520 1544x2056x1032 24x5128x4104 4104x3080x2056 777x1555x999 6152x776x3080"
+)

@@ -1,0 +1,54 @@
+"""The cells that show a row of results, in the terminal and on the page."""
+
+from benchmarks import scores
+from benchmarks.results import Row
+from benchmarks.suites import SUITES
+
+PEER_NAMES = {"xla": "XLA", "cublas": "cuBLAS", "padded": "padded"}
+_MISSING = "-"
+
+
+def cells(section: str, row: Row) -> dict[str, str]:
+    """Heading to text. Every row of a section has the same headings."""
+    times = row["microseconds"]
+
+    def time(name: str, unit: float = 1.0) -> str:
+        if name not in times:
+            return _MISSING
+        value = times[name] / unit
+        return f"{value:.0f}" if value >= 1000 else f"{value:.{1 if value >= 100 else 2}f}"
+
+    shown = {"MxNxK": label(row)}
+    if section == "self-agreement":
+        shown |= {"first, us": time("first"), "second, us": time("second")}
+        return shown | {"difference": _optional(scores.disagreement(row), "{:.1%}")}
+    if section == "first-call":
+        return shown | {"jaxgemm, ms": time("jaxgemm", 1e3), "XLA, ms": time("xla", 1e3)}
+    if section == "regret":
+        best = min(times, key=times.get, default=_MISSING)
+        shown |= {"pick, us": time(row["kernel"]), "best, us": time(best)}
+        shown |= {"regret": _optional(scores.regret(row), "{:.1%}")}
+        return shown | {
+            "pick": row["kernel"],
+            "best": "the pick" if best == row["kernel"] else best,
+        }
+
+    suite, ours, floor = SUITES[section], times.get("jaxgemm"), row["floor_microseconds"]
+    shown["jaxgemm, us"] = time("jaxgemm")
+    shown |= {f"{PEER_NAMES[peer]}, us": time(peer) for peer in suite.peers + suite.must_beat}
+    return shown | {
+        "ratio": _optional(scores.ratio(row, suite.peers), "{:.3f}x"),
+        "TFLOP/s": _optional(ours and row["flops"] / ours / 1e6, "{:.0f}"),
+        "of floor": _optional(ours and floor and floor / ours, "{:.0%}"),
+        "kernel": row["kernel"],
+    }
+
+
+def label(row: Row) -> str:
+    """The size, and the type if it is not bf16."""
+    element = row["problem"]["A"].partition(":")[0]
+    return row["size"] + ("" if element == "bf16" else f" {element}")
+
+
+def _optional(value: float | None, template: str) -> str:
+    return _MISSING if value is None else template.format(value)

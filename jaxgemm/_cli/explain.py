@@ -1,0 +1,78 @@
+"""`jaxgemm explain`: which kernel the planner picks, and why not the others."""
+
+from collections.abc import Iterator
+
+import click
+
+from jaxgemm import _devices, _extension
+from jaxgemm._cli import flags, preflight
+from jaxgemm._explanation import XLA
+from jaxgemm._profiler import hardware, kernels
+from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.problem_space import ProblemSpace
+
+_RUNNERS_UP = 3
+
+
+@click.command()
+@flags.problem_options
+@click.option("--device", help="A card to plan for, such as H100. It need not be present.")
+@flags.switch("--verbose", False, "Give the reason for every kernel.")
+def explain(space: ProblemSpace, device: str | None, verbose: bool) -> None:
+    """Say which kernel would run a problem, and why. Nothing is run."""
+    preflight.require_extension()
+    preflight.require_backend()
+    cards = [card.name for card in _extension.native().known_devices()]
+    if device is not None and device.upper() not in cards:
+        raise click.UsageError(f"--device={device!r} is not known; use one of {', '.join(cards)}")
+    if device is None and not hardware.on_gpu():
+        device = _devices.DEFAULT_DEVICE
+        click.echo("No GPU: here every product runs on XLA's own ops. --device names another card.")
+    click.echo(f"Planning for the {_devices.planning_device(device).name}")
+    for case in space.cases(kernels=None):
+        click.echo(f"\n{case.problem.size} {case.problem.variant}")
+        for line in _describe(case.problem, device, verbose):
+            click.echo(f"  {line}")
+
+
+def _describe(problem: GemmProblem, device: str | None, verbose: bool) -> Iterator[str]:
+    if reason := problem.why_unsupported():
+        yield f"not supported: {reason}"
+        return
+    plan = kernels.plan(problem, device)
+    yield f"kernel: {plan.pick}"
+    yield f"reason: {plan.reason}"
+    families: dict[str, list[kernels.KernelInfo]] = {}
+    for kernel in kernels.table():
+        if kernel.name != plan.pick:
+            families.setdefault(kernel.family, []).append(kernel)
+    for family, members in families.items():
+        yield f"rejected, {family}:"
+        members.sort(key=lambda kernel: plan.estimates.get(kernel.name, float("inf")))
+        if verbose:
+            yield from (f"  {kernel.name}: {_why_not(kernel, plan)}" for kernel in members)
+        else:
+            yield from (f"  {line}" for line in _summarize(members, problem, plan))
+
+
+def _summarize(
+    members: list[kernels.KernelInfo], problem: GemmProblem, plan: kernels.Plan
+) -> Iterator[str]:
+    able = [kernel for kernel in members if kernel.name in plan.estimates]
+    for kernel in able[:_RUNNERS_UP]:
+        yield f"{kernel.name}: {_why_not(kernel, plan)}"
+    names_by_reason = {"estimated to be slower still": [k.name for k in able[_RUNNERS_UP:]]}
+    unable = [kernel for kernel in members if kernel not in able]
+    for kernel in sorted(unable, key=lambda kernel: not kernel.is_built_for(problem)):
+        is_near = kernel.is_built_for(problem) or not plan.rejected
+        reason = _why_not(kernel, plan) if is_near else "built for another type or layout"
+        names_by_reason.setdefault(reason, []).append(kernel.name)
+    for reason, names in names_by_reason.items():
+        if names:
+            yield f"{names[0] if len(names) == 1 else f'{len(names)} kernels'}: {reason}"
+
+
+def _why_not(kernel: kernels.KernelInfo, plan: kernels.Plan) -> str:
+    if kernel.name in plan.estimates and plan.pick == XLA:
+        return "can run it, if forced with options(kernel=...)"
+    return plan.why_not(kernel.name)

@@ -1,0 +1,149 @@
+"""The flags that describe problems, in CUTLASS's spelling."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+import numpy as np
+
+from jaxgemm._profiler import tensors
+from jaxgemm._profiler.problem_space import DEFAULT_DIMENSION, ProblemSpace, TensorChoice
+
+MAX_DIMENSION = 2**31 - 1
+MAX_PROBLEMS = 100_000
+
+
+class ListOf(click.ParamType):
+    """Comma-separated items. `parse` gives an item's values, or raises ValueError."""
+
+    def __init__(self, name: str, parse: Callable[[str], Sequence[Any]]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not isinstance(value, str):
+            return value
+        values: list[Any] = []
+        for item in value.split(","):
+            try:
+                parsed = self._parse(item.strip())
+            except ValueError as error:
+                self.fail(f"{item!r} {error}", param, ctx)
+            if len(values) + len(parsed) > MAX_PROBLEMS:
+                self.fail(
+                    f"{item!r} makes over {MAX_PROBLEMS:,} values; use a larger step", param, ctx
+                )
+            values += parsed
+        return tuple(dict.fromkeys(values))
+
+
+def _parse_counts(item: str) -> range:
+    try:
+        numbers = [int(part) for part in item.split(":")]
+    except ValueError:
+        numbers = []
+    if not 1 <= len(numbers) <= 3:
+        raise ValueError("is neither a whole number nor a range; try 512, 512,1024 or 512:4096:512")
+    if not all(1 <= number <= MAX_DIMENSION for number in numbers):
+        raise ValueError(f"is out of range; numbers go from 1 to {MAX_DIMENSION}")
+    start, end = numbers[0], numbers[:2][-1]
+    if end < start:
+        raise ValueError("ends before it starts; a range is start:end:step")
+    return range(start, end + 1, numbers[2] if len(numbers) == 3 else 1)
+
+
+def _parse_scalar(item: str) -> list[float]:
+    try:
+        value = float(item)
+    except ValueError:
+        raise ValueError("is not a number; try 1 or 0,1,2.5") from None
+    if not abs(value) <= float(np.finfo(np.float32).max):
+        raise ValueError("is not a finite f32 number; try 1 or 0,1,2.5")
+    return [value]
+
+
+def _parse_tensor(allowed: Sequence[str], item: str) -> list[TensorChoice]:
+    type_name, _, layout_name = item.lower().partition(":")
+    element, layout = tensors.find_type(type_name), tensors.LAYOUTS.get(layout_name)
+    if type_name != "*" and (element is None or element.name not in allowed):
+        raise ValueError(f"names no type for this tensor; use {', '.join(allowed)} or *")
+    if layout is None and layout_name not in ("", "*"):
+        raise ValueError(f"names no layout; use {type_name}:row or {type_name}:column")
+    return [TensorChoice(element, layout)]
+
+
+_COUNTS = ListOf("ints", _parse_counts)
+_SCALARS = ListOf("floats", _parse_scalar)
+_OPERAND = ListOf("type:layout", functools.partial(_parse_tensor, tensors.OPERAND_TYPES))
+_RESULT = ListOf("type:layout", functools.partial(_parse_tensor, tensors.RESULT_TYPES))
+
+_SIZE_HELP = f"A value, a list or start:end:step. [default: {DEFAULT_DIMENSION}]"
+_PROBLEM_OPTIONS = [
+    click.option(
+        "--operation",
+        type=click.Choice(["Gemm"], case_sensitive=False),
+        expose_value=False,
+        help="D = alpha * A @ B + beta * C.",
+    ),
+    click.option("--m", type=_COUNTS, help=f"Rows of A and D. {_SIZE_HELP}"),
+    click.option("--n", type=_COUNTS, help="Columns of B and D, likewise."),
+    click.option("--k", type=_COUNTS, help="The contracted size, likewise."),
+    click.option(
+        "--A",
+        "a",
+        type=_OPERAND,
+        default="*",
+        help=f"Such as f16:column. Types: {', '.join(tensors.OPERAND_TYPES)}, or JAX's names. "
+        "[default: bf16:row]",
+    ),
+    click.option("--B", "b", type=_OPERAND, default="*", help="Likewise. [default: A's type, row]"),
+    click.option(
+        "--C",
+        "c",
+        type=_RESULT,
+        default="*",
+        help=f"Of C and D. Types: {', '.join(tensors.RESULT_TYPES)}. [default: gemm's own, row]",
+    ),
+    click.option("--alpha", type=_SCALARS, default="1", help="A value or a list. [default: 1]"),
+    click.option("--beta", type=_SCALARS, default="0", help="C is read unless 0. [default: 0]"),
+    click.option(
+        "--batch_count", "--batch-count", type=_COUNTS, default="1", help="Products in one launch."
+    ),
+    click.option(
+        "--split_k_slices", "--split-k-slices", type=_COUNTS, default="1", help="Parts of K."
+    ),
+]
+
+
+def problem_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the problem flags, and hands them to the command as one argument, `space`."""
+
+    @functools.wraps(command)
+    def with_space(**options: Any) -> Any:
+        values = {name: options.pop(name) or () for name in ProblemSpace.__dataclass_fields__}
+        space = ProblemSpace(**values)
+        if space.combinations > MAX_PROBLEMS:
+            counts = " x ".join(f"{len(v)} of {name}" for name, v in values.items() if len(v) > 1)
+            raise click.UsageError(
+                f"{counts} make {space.combinations:,} problems, and the limit is "
+                f"{MAX_PROBLEMS:,}; use shorter lists or larger steps"
+            )
+        return command(space=space, **options)
+
+    decorated: Callable[..., Any] = with_space
+    for option in reversed(_PROBLEM_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def switch(name: str, default: bool, help: str) -> Callable[[Any], Any]:
+    """A boolean given as `--name` or, as CUTLASS has it, `--name=false`."""
+    return click.option(
+        name,
+        type=click.BOOL,
+        is_flag=False,
+        flag_value="true",
+        default=default,
+        metavar="[BOOL]",
+        help=f"{help} [default: {str(default).lower()}]",
+    )

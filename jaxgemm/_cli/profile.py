@@ -1,0 +1,219 @@
+"""`jaxgemm profile`: runs, verifies and times kernels."""
+
+import itertools
+from pathlib import Path
+
+import click
+
+from jaxgemm._cli import flags, preflight
+from jaxgemm._cli.row_table import RowTable
+from jaxgemm._profiler import csv_report, hardware, kernels
+from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.measure import Settings
+from jaxgemm._profiler.problem_space import Case, ProblemSpace
+from jaxgemm._profiler.sweep import Row, profile_case
+
+# Large, short in K, small, a few rows, and odd.
+_TELLING_GPU_SIZES = [
+    (4096, 4096, 4096),
+    (8192, 2304, 768),
+    (1024, 1024, 1024),
+    (16, 14336, 4096),
+    (1001, 1003, 1005),
+]
+_TELLING_CPU_SIZES = [(512, 512, 512), (16, 1024, 1024), (101, 103, 105)]
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def _parse_glob(item: str) -> list[str]:
+    if not item:
+        raise ValueError("is empty; try '*wgmma*align8', or '*' for every kernel")
+    return [item]
+
+
+def _parse_tag(item: str) -> list[tuple[str, str]]:
+    column, colon, text = item.partition(":")
+    if not (column and colon and item.isprintable()):
+        raise ValueError("is not column:text on one line; try run:baseline")
+    return [(column, text)]
+
+
+_GLOBS = flags.ListOf("globs", _parse_glob)
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@click.command()
+@flags.problem_options
+@click.option(
+    "--mode",
+    type=click.Choice(["profile", "enumerate"], case_sensitive=False),
+    default="profile",
+    help="enumerate only lists the kernels that match.",
+)
+@click.option("--kernels", "wanted", type=_GLOBS, help="Run every kernel that matches.")
+@click.option("--ignore-kernels", "ignored", type=_GLOBS, help="Leave these out.")
+@flags.switch("--verification-enabled", True, "Check each result against f64.")
+@flags.switch("--compare-xla", True, "Time XLA's own product too; it autotunes each shape.")
+@click.option(
+    "--warmup-iterations",
+    type=click.IntRange(0, 10_000),
+    default=Settings.warmup_iterations,
+    help=f"Products run before the timing. [default: {Settings.warmup_iterations}]",
+)
+@click.option(
+    "--profiling-iterations",
+    type=click.IntRange(0, 10_000),
+    default=0,
+    help="Products timed for each kernel. [default: 0, enough for a steady figure]",
+)
+@click.option(
+    "--workspace-count",
+    type=click.IntRange(0, 1000),
+    default=0,
+    help="Input sets to rotate through. [default: 0, enough to leave the cache]",
+)
+@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Of the random inputs.")
+@click.option("--output", type=_PATH, help="A CSV file, written as the sweep goes.")
+@flags.switch("--append", False, "Add to an existing CSV file.")
+@flags.switch("--overwrite", False, "Replace an existing CSV file or plot.")
+@click.option(
+    "--tags",
+    type=flags.ListOf("column:text", _parse_tag),
+    help="Leading CSV columns, to tell runs apart.",
+)
+@click.option(
+    "--plot",
+    type=_PATH,
+    is_flag=False,
+    flag_value="profile.png",
+    help="Draw the sweep, as .png, .svg or .pdf. [without a path: profile.png]",
+)
+def profile(
+    space: ProblemSpace,
+    mode: str,
+    wanted: tuple[str, ...] | None,
+    ignored: tuple[str, ...] | None,
+    verification_enabled: bool,
+    compare_xla: bool,
+    warmup_iterations: int,
+    profiling_iterations: int,
+    workspace_count: int,
+    seed: int,
+    output: Path | None,
+    append: bool,
+    overwrite: bool,
+    tags: tuple[tuple[str, str], ...] | None,
+    plot: Path | None,
+) -> int:
+    """Run, verify and time kernels.
+
+    Without --kernels it runs the planner's choice, and without sizes a few telling problems.
+    The exit status is 1 if a row is Incorrect or Failed, or if nothing could run.
+    """
+    matches = _select(wanted, ignored) if wanted or ignored or mode == "enumerate" else None
+    if matches and mode == "enumerate":
+        if output or plot:
+            raise click.UsageError("--mode=enumerate only prints names; drop --output and --plot")
+        click.echo("\n".join(kernel.name for kernel in matches))
+        return 0
+
+    if output:
+        _check_output(output, [column for column, _ in tags or ()], append, overwrite)
+    elif tags or append:
+        raise click.UsageError(f"{'--tags' if tags else '--append'} needs --output=FILE.csv")
+    if plot:
+        _check_plot(plot, output, overwrite)
+    preflight.require_backend()
+    cases = _cases(space, matches)
+    settings = Settings(
+        verification_enabled, warmup_iterations, profiling_iterations, workspace_count, seed
+    )
+    preflight.require_memory((case.problem for case in cases), settings)
+    if hardware.on_gpu():
+        preflight.require_extension()
+
+    device = hardware.device_name()
+    report = output and csv_report.CsvReport(output, dict(tags or ()), device, append)
+    rows: list[Row] = []
+    try:
+        with RowTable(len(cases)) as table:
+            for number, case in enumerate(cases, 1):
+                table.begin(case.problem)
+                new_rows = profile_case(case, settings, compare_xla)
+                if report:
+                    report.write(number, new_rows)
+                rows += new_rows
+                table.add(new_rows)
+    finally:
+        if output and rows:
+            click.echo(f"Wrote {output}")
+        if plot:
+            _draw([row for row in rows if row.seconds], device, plot)
+    return int(any(row.disposition.is_error for row in rows) or not any(r.seconds for r in rows))
+
+
+def _select(
+    wanted: tuple[str, ...] | None, ignored: tuple[str, ...] | None
+) -> list[kernels.KernelInfo]:
+    preflight.require_extension()
+    for glob in wanted or ():
+        if not kernels.matching([glob], []):
+            raise click.UsageError(
+                f"--kernels={glob!r} matches no kernel; try '*wgmma*align8', "
+                "or list the names with --mode=enumerate"
+            )
+    matches = kernels.matching(wanted or ["*"], ignored or [])
+    if not matches:
+        raise click.UsageError(
+            f"--ignore-kernels={','.join(ignored or ())!r} leaves no kernel; use a narrower glob"
+        )
+    return matches
+
+
+def _cases(space: ProblemSpace, matches: list[kernels.KernelInfo] | None) -> list[Case]:
+    telling = _TELLING_GPU_SIZES if hardware.on_gpu() else _TELLING_CPU_SIZES
+    every_case = space.cases(matches, default_sizes=() if matches else telling)
+    cases = list(itertools.islice(every_case, flags.MAX_PROBLEMS + 1))
+    if len(cases) > flags.MAX_PROBLEMS:
+        raise click.UsageError(
+            f"these flags make over {flags.MAX_PROBLEMS:,} problems; "
+            "use shorter lists, or fix the types and layouts with --A and --B"
+        )
+    return cases
+
+
+def _check_output(path: Path, tag_columns: list[str], append: bool, overwrite: bool) -> None:
+    preflight.require_writable("--output", path)
+    header = csv_report.header(GemmProblem(1, 1, 1), tag_columns)
+    if repeated := [column for column in header if header.count(column) > 1]:
+        raise click.UsageError(f"--tags repeats the column {repeated[0]!r}; give it another name")
+    existing = csv_report.existing_header(path)
+    if existing is None:
+        return
+    if append and existing != header:
+        raise click.UsageError(
+            f"--output={path} has other columns than this run; match its --tags or name a new file"
+        )
+    if not (append or overwrite):
+        raise click.UsageError(f"--output={path} exists; add --append or --overwrite, or rename it")
+
+
+def _check_plot(path: Path, output: Path | None, overwrite: bool) -> None:
+    if path.suffix.lower() not in _PLOT_SUFFIXES:
+        raise click.UsageError(f"--plot={path} must end in one of {', '.join(_PLOT_SUFFIXES)}")
+    preflight.require_writable("--plot", path)
+    if output and path.resolve() == output.resolve():
+        raise click.UsageError(f"--plot={path} is also --output; name two files")
+    if path.is_file() and path.stat().st_size and not overwrite:
+        raise click.UsageError(f"--plot={path} exists; add --overwrite, or rename it")
+    preflight.require_matplotlib("--plot")
+
+
+def _draw(timed_rows: list[Row], device: str, path: Path) -> None:
+    if not timed_rows:
+        click.echo(f"Nothing was timed, so {path} was not drawn")
+        return
+    from jaxgemm._profiler import plot
+
+    plot.draw(timed_rows, device, path)
+    click.echo(f"Wrote {path}")

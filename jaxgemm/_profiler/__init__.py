@@ -1,0 +1,1 @@
+"""Verifies and times products, for `jaxgemm profile` and for benchmarks/."""

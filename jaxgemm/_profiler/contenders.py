@@ -1,0 +1,87 @@
+"""A contender is one way to compute a workload's products, compiled and ready to be timed."""
+
+import os
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+
+import jaxgemm
+from jaxgemm._profiler.workload import Workload, untimed_jit
+
+_GRAPHS_WHILE_TRACING = "xla_enable_command_buffers_during_profiling"
+
+
+class Fence(Protocol):
+    def is_ready(self) -> bool: ...
+
+    def block_until_ready(self) -> object: ...
+
+
+class Contender(Protocol):
+    def launch(self) -> None:
+        """Enqueues one call: a product for each input set."""
+
+    def wait(self) -> None:
+        """Returns when every call has finished. Adds no work of its own to the device."""
+
+    def fence(self) -> Fence:
+        """Ready once the calls enqueued so far have finished, whatever is enqueued later."""
+
+    def last_result(self) -> jax.Array:
+        """The result of the last input set."""
+
+
+class JaxContender:
+    """One jitted call that holds every input set.
+
+    The sets are separate arguments and every product is a result, so XLA can neither merge nor
+    drop any. Results overwrite the previous call's, by donation: memory stays bounded however far
+    the host runs ahead, and fixed addresses let XLA replay its CUDA graph unchanged.
+    """
+
+    def __init__(
+        self, workload: Workload, product: Callable[..., jax.Array], **compiler_options: Any
+    ) -> None:
+        traced_once = jax.jit(lambda inputs: product(*inputs))
+
+        def call(input_sets: list[list[jax.Array]], _results: list[jax.Array]) -> list[jax.Array]:
+            return [traced_once(inputs) for inputs in input_sets]
+
+        # XLA drops its CUDA graphs under a profiler, and the gaps would then time the host.
+        if _GRAPHS_WHILE_TRACING not in os.environ.get("XLA_FLAGS", ""):
+            compiler_options[_GRAPHS_WHILE_TRACING] = True
+        self._workload = workload
+        self._call = (
+            jax.jit(call, donate_argnums=1, keep_unused=True)
+            .lower(workload.inputs, workload.results)
+            .compile(compiler_options)
+        )
+
+    def launch(self) -> None:
+        self._workload.results = self._call(self._workload.inputs, self._workload.results)
+
+    def wait(self) -> None:
+        self.last_result().block_until_ready()
+
+    def fence(self) -> Fence:
+        # The next call takes the results away, so wait for something computed from them.
+        return _first_element(self.last_result())
+
+    def last_result(self) -> jax.Array:
+        return self._workload.results[-1]
+
+
+@untimed_jit
+def _first_element(array: jax.Array) -> jax.Array:
+    return -array[(0,) * array.ndim]
+
+
+def jaxgemm_contender(workload: Workload, kernel: str | None = None) -> Contender:
+    """The named kernel, or the planner's choice."""
+    with jaxgemm.options(kernel=kernel):
+        return JaxContender(workload, workload.problem.with_jaxgemm)
+
+
+def xla_contender(workload: Workload) -> Contender:
+    return JaxContender(workload, workload.problem.with_xla)

@@ -1,0 +1,245 @@
+"""One problem `D = alpha * A @ B + beta * C`: its size, its inputs and three ways to compute it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+import jaxgemm
+from jaxgemm._profiler import verification
+from jaxgemm._profiler.tensors import TYPES, Tensor
+
+_BF16 = Tensor(TYPES["bf16"])
+
+
+@dataclass(frozen=True)
+class GemmProblem:
+    """JAX's arrays are row-major, so a column-major matrix is held as its transpose.
+
+    `c` describes the result too. It is an input only when `beta` is not 0.
+    """
+
+    kind: ClassVar[str] = "gemm"
+
+    m: int
+    n: int
+    k: int
+    a: Tensor = _BF16
+    b: Tensor = _BF16
+    c: Tensor = _BF16
+    alpha: float = 1.0
+    beta: float = 0.0
+    batch_count: int = 1
+    split_k_slices: int = 1
+
+    @property
+    def size(self) -> str:
+        batch = f"{self.batch_count} x " if self.batch_count > 1 else ""
+        return f"{batch}{self.m}x{self.n}x{self.k}"
+
+    @property
+    def variant(self) -> str:
+        """Everything but the size."""
+        extras = [
+            f" {name}={getattr(self, name):g}"
+            for name, default in [("alpha", 1), ("beta", 0), ("split_k_slices", 1)]
+            if getattr(self, name) != default
+        ]
+        return f"A={self.a} B={self.b} C={self.c}{''.join(extras)}"
+
+    def arguments(self) -> dict[str, int | float | str]:
+        """The flags that ask for this problem, which are also its CSV columns."""
+        return {
+            "m": self.m,
+            "n": self.n,
+            "k": self.k,
+            "A": str(self.a),
+            "B": str(self.b),
+            "C": str(self.c),
+            "alpha": self.alpha,
+            "beta": self.beta,
+            "split_k_slices": self.split_k_slices,
+            "batch_count": self.batch_count,
+        }
+
+    def why_unsupported(self) -> str:
+        """Why no kernel can be asked for this problem, or ""."""
+        if self.split_k_slices > 1:
+            return "no kernel splits K; use --split_k_slices=1"
+        whole_scalars = all(x % 1 == 0 and abs(x) < 2**31 for x in (self.alpha, self.beta))
+        if self.c.element.is_integer and not (self._is_integer and whole_scalars):
+            return "an s32 result needs integer operands, and s32 values for alpha and beta"
+        return ""
+
+    # Size
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch_count * self.m * self.n * self.k
+
+    @property
+    def math_rate(self) -> float:
+        """The tensor cores' rate on these operands, relative to 16-bit floats."""
+        return min(self.a.element.rate, self.b.element.rate)
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(self._bytes(tensor, axes) for tensor, axes in self._inputs)
+
+    @property
+    def result_bytes(self) -> int:
+        return self._bytes(self.c, "mn")
+
+    @property
+    def bytes(self) -> int:
+        """The least traffic: each input read once and the result written once."""
+        return self.input_bytes + self.result_bytes
+
+    @property
+    def reference_bytes(self) -> int:
+        """The memory that `bounds` takes: f64 copies of the three matrices, and the two bounds."""
+        elements = self.m * self.k + self.k * self.n + self.m * self.n
+        return 8 * self.batch_count * elements + 2 * self.result_bytes
+
+    # Arrays
+
+    @property
+    def input_shapes(self) -> list[jax.ShapeDtypeStruct]:
+        return [
+            jax.ShapeDtypeStruct(self._shape(tensor, axes), tensor.element.dtype)
+            for tensor, axes in self._inputs
+        ]
+
+    @property
+    def result_shape(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(self._shape(self.c, "mn"), self.c.element.dtype)
+
+    def buffers(self) -> dict[str, tuple[str, tuple[int, ...], list[int]]]:
+        """What `with_jaxgemm` hands the planner: each buffer's type, shape and axis labels."""
+        batch = "b" if self.batch_count > 1 else ""
+        labels = batch + _stored(self.c, "mn") + "k"
+        roles = ("b", "a", "c") if self.c.is_column_major else ("a", "b", "c")
+        return {
+            role: (
+                tensor.element.dtype.name,
+                self._shape(tensor, axes),
+                [labels.index(axis) for axis in batch + _stored(tensor, axes)],
+            )
+            for role, (tensor, axes) in [
+                *zip(roles, self._inputs, strict=False),
+                ("d", (self.c, "mn")),
+            ]
+        }
+
+    def draw_inputs(self, key: jax.Array) -> list[jax.Array]:
+        return [
+            tensor.element.draw(jax.random.fold_in(key, index), self._shape(tensor, axes))
+            for index, (tensor, axes) in enumerate(self._inputs)
+        ]
+
+    # Ways to compute it
+
+    def with_jaxgemm(self, a: jax.Array, b: jax.Array, c: jax.Array | None = None) -> jax.Array:
+        transpose_a, transpose_b = self.a.is_column_major, self.b.is_column_major
+        if self.c.is_column_major:  # D.T = B.T @ A.T
+            a, b, transpose_a, transpose_b = b, a, not transpose_b, not transpose_a
+        return jaxgemm.gemm(
+            a,
+            b,
+            c,
+            alpha=self._scalar(self.alpha),
+            beta=None if c is None else self._scalar(self.beta),
+            transpose_a=transpose_a,
+            transpose_b=transpose_b,
+            out_dtype=self.c.element.dtype,
+            precision=self._precision,
+        )
+
+    def with_xla(self, a: jax.Array, b: jax.Array, c: jax.Array | None = None) -> jax.Array:
+        operand_dtype, result_dtype = self._xla_operand_dtype, self.c.element.dtype
+        is_plain = self.alpha == 1 and c is None and operand_dtype == result_dtype
+        accumulator_dtype = jnp.int32 if self._is_integer else jnp.float32
+        d = jnp.einsum(
+            self._subscripts,
+            a.astype(operand_dtype),
+            b.astype(operand_dtype),
+            precision=self._precision,
+            preferred_element_type=result_dtype if is_plain else accumulator_dtype,
+        )
+        if is_plain:
+            return d
+        epilogue_dtype = jnp.int32 if self.c.element.is_integer else jnp.float32
+        d = self._scalar(self.alpha) * d.astype(epilogue_dtype)
+        if c is not None:
+            d += self._scalar(self.beta) * c.astype(epilogue_dtype)
+        return d.astype(result_dtype)
+
+    def bounds(
+        self, a: jax.Array, b: jax.Array, c: jax.Array | None = None, *, strict: jax.Array
+    ) -> verification.Bounds:
+        """The least and greatest correct value of each element, from f64. Needs 64-bit mode."""
+        a, b = a.astype(jnp.float64), b.astype(jnp.float64)
+        # Exact for integers: 8-bit products summed over any K stay below 2^53.
+        product = jnp.einsum(self._subscripts, a, b, precision="highest")
+        if self.c.element.is_integer:
+            exact = int(self.alpha) * product.astype(jnp.int64)
+            if c is not None:
+                exact += int(self.beta) * c.astype(jnp.int64)
+            return verification.Bounds(exact.astype(jnp.int32), exact.astype(jnp.int32))
+
+        row_norms = jnp.linalg.norm(a, axis=-2 if self.a.is_column_major else -1)
+        column_norms = jnp.linalg.norm(b, axis=-1 if self.b.is_column_major else -2)
+        typical = row_norms[..., :, None] * column_norms[..., None, :] / math.sqrt(self.k)
+        if self.c.is_column_major:
+            typical = typical.mT
+        drift = jnp.where(strict, 0, verification.partial_sum_error(self.c.element))
+        drift += verification.accumulation_error(self.a.element, self.b.element, self.k)
+        return verification.rounded_bounds(
+            terms=[self.alpha * product] + ([] if c is None else [self.beta * c.astype(a.dtype)]),
+            slack=abs(self.alpha) * drift * (2 * typical + jnp.abs(product)),
+            dtype=self.c.element.dtype,
+        )
+
+    @property
+    def _inputs(self) -> list[tuple[Tensor, str]]:
+        return [(self.a, "mk"), (self.b, "kn")] + ([(self.c, "mn")] if self.beta else [])
+
+    @property
+    def _is_integer(self) -> bool:
+        return self.a.element.is_integer and self.b.element.is_integer
+
+    @property
+    def _precision(self) -> str | None:
+        # JAX's default on a GPU is tf32, which has its own name here.
+        return "highest" if "f32" in (self.a.element.name, self.b.element.name) else None
+
+    @property
+    def _subscripts(self) -> str:
+        a, b, c = _stored(self.a, "mk"), _stored(self.b, "kn"), _stored(self.c, "mn")
+        return f"...{a},...{b}->...{c}"
+
+    @property
+    def _xla_operand_dtype(self) -> Any:
+        """The narrowest type that holds both operands and that XLA multiplies."""
+        narrow, wide = sorted([self.a.element, self.b.element], key=lambda element: element.bits)
+        if self._is_integer:
+            return jnp.int32 if "u8" in (narrow.name, wide.name) else jnp.int8
+        if narrow == wide or narrow.bits <= 8 < wide.bits:
+            return wide.dtype
+        return jnp.bfloat16 if wide.bits <= 8 else jnp.float32
+
+    def _scalar(self, value: float) -> int | float:
+        return int(value) if self.c.element.is_integer else value
+
+    def _shape(self, tensor: Tensor, axes: str) -> tuple[int, ...]:
+        batch = (self.batch_count,) if self.batch_count > 1 else ()
+        return batch + tuple(getattr(self, axis) for axis in _stored(tensor, axes))
+
+    def _bytes(self, tensor: Tensor, axes: str) -> int:
+        return (math.prod(self._shape(tensor, axes)) * tensor.element.bits + 7) // 8
+
+
+def _stored(tensor: Tensor, axes: str) -> str:
+    return axes[::-1] if tensor.is_column_major else axes

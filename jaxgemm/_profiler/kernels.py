@@ -1,0 +1,98 @@
+"""The table of kernels, and what the planner says about each for a problem."""
+
+import fnmatch
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import jaxgemm
+from jaxgemm import _devices, _extension
+from jaxgemm._explanation import XLA, Entry
+from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.tensors import ElementType, find_type
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    name: str
+    family: str
+    element: ElementType | None  # of both operands; None if it takes any
+    unit_strides: str  # the contiguous axis of each operand, such as "kn"; "" if it takes any
+
+    @property
+    def takes_anything(self) -> bool:
+        return self.element is None and not self.unit_strides
+
+    def operand_layouts(self, result_layout: str) -> tuple[str, str] | None:
+        """The layouts of A and B that it reads in place."""
+        if not self.unit_strides:
+            return None
+        a_axis, b_axis = self.unit_strides[0], self.unit_strides[1]
+        if result_layout == "column":  # the operands are swapped
+            a_axis, b_axis = b_axis, a_axis
+        return "row" if a_axis == "k" else "column", "column" if b_axis == "k" else "row"
+
+    def is_built_for(self, problem: GemmProblem) -> bool:
+        """Whether it has the problem's types and layouts."""
+        a, b = problem.a, problem.b
+        has_types = self.element is None or self.element == a.element == b.element
+        return has_types and self.operand_layouts(problem.c.layout) in (None, (a.layout, b.layout))
+
+
+@dataclass(frozen=True)
+class Plan:
+    pick: str  # a kernel, or "xla"
+    reason: str
+    estimates: Mapping[str, float] = field(default_factory=dict)  # us, of each that can run it
+    rejected: Mapping[str, str] = field(default_factory=dict)
+
+    def why_not(self, kernel: str) -> str:
+        return self.rejected.get(kernel, self.reason)
+
+
+def table() -> list[KernelInfo]:
+    return [
+        KernelInfo(kernel.name, kernel.family, find_type(kernel.dtype), kernel.layout)
+        for kernel in _extension.native().kernels()
+    ]
+
+
+def matching(wanted: Sequence[str], ignored: Sequence[str]) -> list[KernelInfo]:
+    """As in CUTLASS, a glob may match any part of a name."""
+
+    def matches(name: str, globs: Sequence[str]) -> bool:
+        return any(fnmatch.fnmatchcase(name, f"*{glob.lower()}*") for glob in globs)
+
+    return [k for k in table() if matches(k.name, wanted) and not matches(k.name, ignored)]
+
+
+def is_reference(name: str) -> bool:
+    return bool(name == _extension.native().REFERENCE_KERNEL)
+
+
+def launch_counts() -> Counter[str]:
+    return Counter(_extension.native().kernel_counts() if _extension.is_built() else {})
+
+
+def plan(problem: GemmProblem, device: str | None = None) -> Plan:
+    """For the named card, or for where a call would run here.
+
+    Estimates are for the operands as they lie. A forced kernel of another layout could also run,
+    after a transposing copy, but its time would say little about the kernel.
+    """
+
+    def explain(kernel: str | None) -> Entry:
+        with jaxgemm.options(kernel=kernel):
+            return jaxgemm.explain(problem.with_jaxgemm, *problem.input_shapes, device=device)[0]
+
+    chosen = explain(None)
+    if chosen.kernel == XLA:
+        try:
+            if explain("*").kernel == XLA:
+                return Plan(XLA, "the kernels need an NVIDIA GPU")
+        except ValueError:  # no kernel takes these types
+            return Plan(XLA, chosen.reason)
+    native = _extension.native()
+    operands = {role: native.Operand(*buffer) for role, buffer in problem.buffers().items()}
+    as_given = native.plan(**operands, device=_devices.planning_device(device))
+    return Plan(chosen.kernel, chosen.reason, as_given.estimates, as_given.rejected)

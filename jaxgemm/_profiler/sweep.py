@@ -1,0 +1,101 @@
+"""Profiles one case, giving a row for each kernel."""
+
+import functools
+from dataclasses import dataclass
+
+from jaxgemm._explanation import XLA
+from jaxgemm._profiler import hardware, kernels
+from jaxgemm._profiler.contenders import jaxgemm_contender, xla_contender
+from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.measure import Builder, Disposition, Measurement, Settings, measure
+from jaxgemm._profiler.problem_space import Case
+
+_PEER = "XLA's own product"  # a key that no kernel has
+
+
+@dataclass(frozen=True)
+class Row:
+    problem: GemmProblem
+    kernel: str
+    disposition: Disposition
+    reason: str = ""
+    is_pick: bool = False
+    seconds: float | None = None
+    best_seconds: float | None = None  # among the kernels compared on this problem
+    xla_seconds: float | None = None
+    floor_seconds: float | None = None
+
+    @property
+    def flops_per_second(self) -> float | None:
+        return self._over_time(self.problem.flops)
+
+    @property
+    def bytes_per_second(self) -> float | None:
+        return self._over_time(self.problem.bytes)
+
+    @property
+    def floor_fraction(self) -> float | None:
+        return self._over_time(self.floor_seconds)
+
+    @property
+    def speedup_over_xla(self) -> float | None:
+        return self._over_time(self.xla_seconds)
+
+    @property
+    def loss_to_best(self) -> float | None:
+        """How much longer it takes than the best kernel, as a fraction."""
+        return self.seconds / self.best_seconds - 1 if self.seconds and self.best_seconds else None
+
+    def _over_time(self, amount: float | None) -> float | None:
+        return amount / self.seconds if amount and self.seconds else None
+
+
+def profile_case(case: Case, settings: Settings, compare_xla: bool) -> list[Row]:
+    """Fastest first, then the kernels that were wrong or cannot run."""
+    problem = case.problem
+    if reason := problem.why_unsupported():
+        return [
+            Row(problem, name, Disposition.NOT_SUPPORTED, reason) for name in case.kernels or [""]
+        ]
+
+    plan = kernels.plan(problem)
+    asked = case.kernels or ()
+    builders: dict[str, Builder] = {
+        name: functools.partial(jaxgemm_contender, kernel=name)
+        for name in asked
+        if name in plan.estimates
+    }
+    if case.kernels is None or plan.pick in (XLA, *asked):
+        builders[plan.pick] = jaxgemm_contender
+    refused = [
+        Row(problem, name, Disposition.NOT_SUPPORTED, plan.why_not(name))
+        for name in asked
+        if name not in builders
+    ]
+    if not builders:
+        return refused
+
+    measured = measure(problem, builders, {_PEER: xla_contender} if compare_xla else {}, settings)
+    xla_seconds = measured.pop(_PEER).seconds if compare_xla else None
+    times = [each.seconds for each in measured.values() if each.seconds]
+    rows = [
+        Row(
+            problem,
+            kernel=_kernel_that_ran(name, each),
+            disposition=each.disposition,
+            reason=each.reason or (plan.reason if name == XLA and hardware.on_gpu() else ""),
+            is_pick=name == plan.pick,
+            seconds=each.seconds,
+            best_seconds=min(times) if len(times) > 1 else None,
+            xla_seconds=xla_seconds,
+            floor_seconds=hardware.floor_seconds(problem, hardware.device_name()),
+        )
+        for name, each in measured.items()
+    ]
+    return sorted(rows, key=lambda row: row.seconds or float("inf")) + refused
+
+
+def _kernel_that_ran(asked: str, measurement: Measurement) -> str:
+    if measurement.disposition == Disposition.FAILED:
+        return asked
+    return measurement.kernel or XLA

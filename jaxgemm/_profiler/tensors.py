@@ -1,0 +1,76 @@
+"""Element types and layouts, under CUTLASS's names, and random arrays of them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+@dataclass(frozen=True)
+class ElementType:
+    name: str
+    dtype: np.dtype[Any]
+    bits: int
+    rate: float  # of Hopper's tensor cores on this type, relative to 16-bit floats
+
+    @property
+    def is_integer(self) -> bool:
+        return bool(jnp.issubdtype(self.dtype, jnp.integer))
+
+    def draw(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        """Standard normal floats, or uniform integers that reach every value of a narrow type."""
+        if self.is_integer:
+            limits = jnp.iinfo(self.dtype if self.bits <= 16 else jnp.int16)
+            values = jax.random.randint(key, shape, int(limits.min), int(limits.max) + 1, jnp.int32)
+        else:
+            values = jax.random.normal(key, shape, jnp.float32)
+        if self.name == "tf32":
+            # Values that tf32 holds exactly, so that the bound need not allow for their rounding.
+            values = jax.lax.reduce_precision(values, exponent_bits=8, mantissa_bits=10)
+        return values.astype(self.dtype)
+
+
+TYPES = {
+    name: ElementType(name, np.dtype(dtype), bits, rate)
+    for name, dtype, bits, rate in [
+        ("f16", jnp.float16, 16, 1.0),
+        ("bf16", jnp.bfloat16, 16, 1.0),
+        ("f32", jnp.float32, 32, 1 / 6),  # as three tf32 products
+        ("tf32", jnp.float32, 32, 1 / 2),
+        ("e4m3", jnp.float8_e4m3fn, 8, 2.0),
+        ("e5m2", jnp.float8_e5m2, 8, 2.0),
+        ("s8", jnp.int8, 8, 2.0),
+        ("u8", jnp.uint8, 8, 2.0),
+        ("s4", jnp.int4, 4, 2.0),
+        ("u4", jnp.uint4, 4, 2.0),
+        ("s32", jnp.int32, 32, 0.0),
+    ]
+}
+OPERAND_TYPES = tuple(name for name in TYPES if name != "s32")
+RESULT_TYPES = ("f16", "bf16", "f32", "s32")
+
+_TYPE_ALIASES = {"fe4m3": "e4m3", "fe5m2": "e5m2", "half": "f16", "tensorfloat32": "tf32"} | {
+    element.dtype.name: name for name, element in TYPES.items() if name != "tf32"
+}
+LAYOUTS = {"row": "row", "t": "row", "column": "column", "col": "column", "n": "column"}
+
+
+def find_type(name: str) -> ElementType | None:
+    """The type with this CUTLASS or JAX name, in any letter case."""
+    name = name.lower()
+    return TYPES.get(_TYPE_ALIASES.get(name, name))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    element: ElementType
+    layout: str = "row"
+
+    @property
+    def is_column_major(self) -> bool:
+        return self.layout == "column"
+
+    def __str__(self) -> str:
+        return f"{self.element.name}:{self.layout}"
