@@ -1,0 +1,22 @@
+// What host and device code share: plain C++ that both compilers accept.
+#pragma once
+
+#ifdef __CUDACC__
+#define JAXGEMM_HOST_DEVICE __host__ __device__ __forceinline__
+#else
+#define JAXGEMM_HOST_DEVICE inline
+#endif
+
+namespace jaxgemm {
+
+template <class T>
+JAXGEMM_HOST_DEVICE constexpr T ceil_div(T x, T y) {
+  return (x + y - 1) / y;
+}
+
+template <class T>
+JAXGEMM_HOST_DEVICE constexpr T min_of(T x, T y) {
+  return x < y ? x : y;
+}
+
+}  // namespace jaxgemm

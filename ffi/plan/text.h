@@ -1,0 +1,18 @@
+#pragma once
+
+#include <sstream>
+#include <string>
+
+namespace jaxgemm {
+
+// Joins its arguments into a message. Floats get one decimal.
+template <class... Parts>
+std::string text(const Parts&... parts) {
+  std::ostringstream out;
+  out << std::fixed;
+  out.precision(1);
+  (out << ... << parts);
+  return out.str();
+}
+
+}  // namespace jaxgemm
