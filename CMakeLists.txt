@@ -1,0 +1,59 @@
+cmake_minimum_required(VERSION 3.26)
+project(jaxgemm LANGUAGES CXX)
+
+option(JAXGEMM_BOUNDED_WAITS "Make a kernel that is stuck on a barrier fault, not hang" OFF)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+             ${SKBUILD_SABI_COMPONENT})
+find_package(nanobind CONFIG REQUIRED)
+include(cmake/Toolchain.cmake)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+
+# Host-only and pure: no CUDA header is within its reach.
+add_library(planner STATIC
+  ffi/kernels/instances.cc
+  ffi/plan/cost_model.cc
+  ffi/plan/kernel_spec.cc
+  ffi/plan/matrix_view.cc
+  ffi/plan/planner.cc
+  ffi/plan/problem.cc
+  ffi/plan/tile_order.cc)
+target_include_directories(planner PUBLIC ffi)
+target_compile_options(planner PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>)
+
+set(PORTABLE_KERNELS ffi/kernels/reference.cu)
+set(HOPPER_KERNELS ffi/kernels/sm90_dense_bf16.cu ffi/kernels/sm90_dense_f16.cu)
+set_source_files_properties(${PORTABLE_KERNELS} PROPERTIES COMPILE_OPTIONS
+  "-gencode=arch=compute_75,code=sm_75;-gencode=arch=compute_75,code=compute_75;-gencode=arch=compute_90a,code=sm_90a")
+set_source_files_properties(${HOPPER_KERNELS} PROPERTIES COMPILE_OPTIONS
+  "-gencode=arch=compute_90a,code=sm_90a")
+
+add_library(kernels STATIC
+  ${HOPPER_KERNELS}
+  ${PORTABLE_KERNELS}
+  ffi/kernels/sm90_dense_launch.cc
+  ffi/runtime/device_query.cc
+  ffi/runtime/launch_kernel.cc
+  ffi/runtime/tensor_map.cc)
+target_link_libraries(kernels PUBLIC planner)
+target_include_directories(kernels SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_compile_options(kernels PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=-warn-spills$<COMMA>-warn-lmem-usage$<COMMA>-Werror>")
+target_compile_definitions(kernels PRIVATE $<$<BOOL:${JAXGEMM_BOUNDED_WAITS}>:JAXGEMM_BOUNDED_WAITS>)
+
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN jaxgemm
+  ffi/handlers/gemm.cc
+  ffi/handlers/kernel_counts.cc
+  ffi/module.cc)
+target_link_libraries(_native PRIVATE kernels)
+target_include_directories(_native SYSTEM PRIVATE "${JAXLIB_FOLDER}/include")
+target_compile_definitions(_native PRIVATE "JAXGEMM_ARCHITECTURES=\"sm_75\",\"compute_75\",\"sm_90a\"")
+# The static CUDA runtime stays private, apart from the one that XLA loads.
+target_link_options(_native PRIVATE "LINKER:--exclude-libs,ALL")
+install(TARGETS _native LIBRARY DESTINATION jaxgemm)

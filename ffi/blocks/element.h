@@ -1,0 +1,27 @@
+// Reading and writing one element whose type is known at run time, on the host or the device.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "plan/dtype.h"
+
+namespace jaxgemm {
+
+JAXGEMM_HOST_DEVICE float load_element(uintptr_t base, DType dtype, int64_t index) {
+  if (dtype == DType::kF32) return reinterpret_cast<const float*>(base)[index];
+  if (dtype == DType::kF16) return __half2float(reinterpret_cast<const __half*>(base)[index]);
+  return __bfloat162float(reinterpret_cast<const __nv_bfloat16*>(base)[index]);
+}
+
+JAXGEMM_HOST_DEVICE void store_element(uintptr_t base, DType dtype, int64_t index, float value) {
+  if (dtype == DType::kF32) {
+    reinterpret_cast<float*>(base)[index] = value;
+  } else if (dtype == DType::kF16) {
+    reinterpret_cast<__half*>(base)[index] = __float2half_rn(value);
+  } else {
+    reinterpret_cast<__nv_bfloat16*>(base)[index] = __float2bfloat16_rn(value);
+  }
+}
+
+}  // namespace jaxgemm

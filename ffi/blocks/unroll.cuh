@@ -1,0 +1,23 @@
+// Register arrays need compile-time indices. These supply them.
+#pragma once
+
+namespace jaxgemm {
+
+template <int kValue>
+struct Constant {
+  __device__ constexpr operator int() const { return kValue; }
+};
+
+// Calls body(constant) with the constant equal to `index`, which is in [kFirst, kEnd).
+template <int kFirst, int kEnd, class Body>
+__device__ __forceinline__ void with_constant(int index, Body body) {
+  if constexpr (kFirst + 1 == kEnd) {
+    body(Constant<kFirst>{});
+  } else if (index == kEnd - 1) {
+    body(Constant<kEnd - 1>{});
+  } else {
+    with_constant<kFirst, kEnd - 1>(index, body);
+  }
+}
+
+}  // namespace jaxgemm

@@ -1,0 +1,122 @@
+#include "handlers/gemm.h"
+
+#include <stdexcept>
+
+#include "handlers/kernel_counts.h"
+#include "kernels/instances.h"
+#include "kernels/launch.h"
+#include "kernels/reference.h"
+#include "plan/text.h"
+#include "runtime/device_query.h"
+#include "xla/ffi/api/ffi.h"
+
+// A handler built on newer headers stops an older jaxlib's whole backend from starting.
+static_assert(XLA_FFI_API_MAJOR == 0 && XLA_FFI_API_MINOR <= 3,
+              "build against jaxlib 0.10.2, as pyproject.toml's [build-system] says");
+
+namespace jaxgemm {
+namespace {
+
+namespace ffi = xla::ffi;
+
+template <class T>
+T value_or_throw(ffi::ErrorOr<T> result) {
+  if (result.has_error()) throw std::invalid_argument(result.error().message());
+  return *result;
+}
+
+DType decode_dtype(ffi::DataType dtype, Role role) {
+  if (dtype == ffi::F16) return DType::kF16;
+  if (dtype == ffi::BF16) return DType::kBF16;
+  if (dtype == ffi::F32) return DType::kF32;
+  throw std::invalid_argument(
+      text(kRoleNames[role], " is ", dtype, ", but must be float16, bfloat16 or float32"));
+}
+
+LabelledBuffer decode_buffer(const ffi::AnyBuffer& buffer, Role role,
+                             std::span<const int64_t> labels) {
+  return {decode_dtype(buffer.element_type(), role),
+          reinterpret_cast<uintptr_t>(buffer.untyped_data()),
+          {buffer.dimensions().begin(), buffer.dimensions().size()},
+          labels};
+}
+
+Problem decode_problem(ffi::RemainingArgs operands, const ffi::AnyBuffer& result,
+                       ffi::Dictionary attributes) {
+  LabelledBuffers buffers;
+  buffers[kD] = decode_buffer(result, kD, {});
+  size_t next = 0;
+  for (Role role : {kA, kB, kC, kAlpha, kBeta}) {
+    const std::string name(kRoleNames[role]);
+    if (role != kA && role != kB && !value_or_throw(attributes.get<bool>("has_" + name))) continue;
+    const auto labels = value_or_throw(attributes.get<ffi::Span<const int64_t>>(name + "_axes"));
+    buffers[role] = decode_buffer(value_or_throw(operands.get<ffi::AnyBuffer>(next++)), role,
+                                  {labels.begin(), labels.size()});
+  }
+  return make_problem(buffers, value_or_throw(attributes.get<float>("alpha")),
+                      value_or_throw(attributes.get<float>("beta")));
+}
+
+template <class Run>
+void plan_and_run(ffi::RemainingArgs operands, const ffi::AnyBuffer& result,
+                  ffi::Dictionary attributes, const Device& device, Run run) {
+  const Problem problem = decode_problem(operands, result, attributes);
+  if (result_elements(problem) == 0) return;
+  const MatrixView view = view_as_matrices(problem);
+  const std::string glob(value_or_throw(attributes.get<std::string_view>("kernel")));
+  const Plan plan = make_plan(view, device, all_kernels(), glob);
+  if (!plan.kernel) {
+    throw std::invalid_argument(explain_plan(view, device, all_kernels(), glob).reason);
+  }
+  run(plan, view);
+  count_choice(*plan.kernel);
+}
+
+// An exception that reached XLA would abort the process.
+template <class Body>
+ffi::Error report_errors(Body body) {
+  try {
+    body();
+    return ffi::Error::Success();
+  } catch (const std::invalid_argument& error) {
+    return ffi::Error::InvalidArgument(text("jaxgemm: ", error.what()));
+  } catch (const std::exception& error) {
+    return ffi::Error::Internal(text("jaxgemm: ", error.what()));
+  }
+}
+
+ffi::Error gemm_on_cuda(cudaStream_t stream, ffi::RemainingArgs operands,
+                        ffi::Result<ffi::AnyBuffer> result, ffi::Dictionary attributes) {
+  return report_errors([&] {
+    plan_and_run(operands, *result, attributes, current_device(),
+                 [&](const Plan& plan, const MatrixView& view) { launch(plan, view, stream); });
+  });
+}
+
+ffi::Error gemm_on_cpu(ffi::RemainingArgs operands, ffi::Result<ffi::AnyBuffer> result,
+                       ffi::Dictionary attributes) {
+  return report_errors([&] {
+    plan_and_run(operands, *result, attributes, kH100, [](const Plan&, const MatrixView& view) {
+      const ReferenceProduct product(view);
+      for (int64_t i = 0; i < product.elements(); ++i) product.compute(i);
+    });
+  });
+}
+
+XLA_FFI_DEFINE_HANDLER(kCudaHandler, gemm_on_cuda,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::PlatformStream<cudaStream_t>>()
+                           .RemainingArgs()
+                           .Ret<ffi::AnyBuffer>()
+                           .Attrs(),
+                       {ffi::Traits::kCmdBufferCompatible});
+
+XLA_FFI_DEFINE_HANDLER(kCpuHandler, gemm_on_cpu,
+                       ffi::Ffi::Bind().RemainingArgs().Ret<ffi::AnyBuffer>().Attrs());
+
+}  // namespace
+
+XLA_FFI_Handler* cuda_gemm_handler() { return kCudaHandler; }
+XLA_FFI_Handler* cpu_test_gemm_handler() { return kCpuHandler; }
+
+}  // namespace jaxgemm

@@ -1,0 +1,145 @@
+// The Python extension. jaxgemm/_native.pyi documents it.
+#include <cuda_runtime_api.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "handlers/gemm.h"
+#include "handlers/kernel_counts.h"
+#include "kernels/instances.h"
+#include "plan/planner.h"
+#include "plan/text.h"
+#include "runtime/device_query.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace jaxgemm {
+namespace {
+
+struct Operand {
+  std::string dtype;
+  std::vector<int64_t> shape, axes;
+  uintptr_t address;
+};
+
+struct PlanReport {
+  std::string kernel, reason;
+  std::map<std::string, std::string> rejected;
+  std::map<std::string, double> estimates;
+  int64_t m, n, k, batch;
+};
+
+DType parse_dtype(const std::string& name) {
+  for (DType dtype : kDTypes) {
+    if (jax_name(dtype) == name) return dtype;
+  }
+  throw std::invalid_argument(
+      text("dtype is ", name, ", but must be float16, bfloat16 or float32"));
+}
+
+std::optional<LabelledBuffer> as_buffer(const Operand* operand) {
+  if (!operand) return std::nullopt;
+  return LabelledBuffer{parse_dtype(operand->dtype), operand->address, operand->shape,
+                        operand->axes};
+}
+
+PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
+                       const Operand* alpha, const Operand* beta, const Device& device,
+                       const std::string& glob) {
+  const Problem problem = make_problem({as_buffer(&a), as_buffer(&b), as_buffer(c), as_buffer(&d),
+                                        as_buffer(alpha), as_buffer(beta)},
+                                       /*alpha=*/1, /*beta=*/1);
+  const auto [plan, reason, verdicts] =
+      explain_plan(view_as_matrices(problem), device, all_kernels(), glob);
+  PlanReport report{plan.kernel ? plan.kernel->name : "",
+                    reason,
+                    {},
+                    {},
+                    extent(problem.m),
+                    extent(problem.n),
+                    extent(problem.k),
+                    extent(problem.batch)};
+  for (const Verdict& verdict : verdicts) {
+    if (verdict.kernel != plan.kernel) report.rejected[verdict.kernel->name] = verdict.why_not;
+    if (verdict.microseconds) report.estimates[verdict.kernel->name] = *verdict.microseconds;
+  }
+  return report;
+}
+
+std::string version_text(int version) { return text(version / 1000, ".", version % 1000 / 10); }
+
+nb::dict gemm_target(XLA_FFI_Handler* handler) {
+  nb::dict targets;
+  targets["jaxgemm_gemm"] = nb::capsule(reinterpret_cast<void*>(handler));
+  return targets;
+}
+
+void export_devices(nb::module_& m) {
+  nb::class_<Device>(m, "Device")
+      .def_ro("name", &Device::name)
+      .def_ro("compute_capability", &Device::compute_capability)
+      .def_ro("sm_count", &Device::sm_count)
+      .def_ro("shared_memory_bytes", &Device::shared_memory_bytes)
+      .def_ro("l2_bytes", &Device::l2_bytes)
+      .def_ro("memory_bytes_per_second", &Device::memory_bytes_per_second);
+  m.def("known_devices", [] { return kKnownDevices; });
+  m.def("query_device", [](int ordinal) { return query_device(ordinal); }, "ordinal"_a);
+  m.def("driver_version", [] { return driver_version() ? version_text(driver_version()) : ""; });
+}
+
+void export_kernels(nb::module_& m) {
+  using Spec = const KernelSpec&;
+  static constexpr auto tiled = [](Spec k) { return k.family != Family::kReference; };
+  nb::class_<KernelSpec>(m, "Kernel")
+      .def_ro("name", &KernelSpec::name)
+      .def_prop_ro("family", [](Spec k) { return tiled(k) ? "wgmma" : "simt"; })
+      .def_prop_ro("dtype", [](Spec k) { return tiled(k) ? jax_name(k.dtype) : ""; })
+      .def_prop_ro("layout",
+                   [](Spec k) { return tiled(k) ? layout_name(k.a_major, k.b_major) : ""; })
+      .def_prop_ro("tile",
+                   [](Spec k) {
+                     return tiled(k) ? nb::make_tuple(k.tile.m, k.tile.n, kTileK)
+                                     : nb::make_tuple(1, 1, 1);
+                   })
+      .def_prop_ro("cluster", [](Spec k) { return nb::make_tuple(k.cluster.m, k.cluster.n); })
+      .def_prop_ro("stages", [](Spec k) { return k.tile.stages; })
+      .def_ro("alignment_bytes", &KernelSpec::alignment_bytes);
+  m.def("kernels", [] { return std::vector(all_kernels().begin(), all_kernels().end()); });
+  m.attr("REFERENCE_KERNEL") = kReferenceKernel;
+  m.attr("CUDA_VERSION") = version_text(CUDART_VERSION);
+  m.attr("ARCHITECTURES") = std::vector<std::string>{JAXGEMM_ARCHITECTURES};
+}
+
+void export_planner(nb::module_& m) {
+  nb::class_<Operand>(m, "Operand")
+      .def(nb::init<std::string, std::vector<int64_t>, std::vector<int64_t>, uintptr_t>(),
+           "dtype"_a, "shape"_a, "axes"_a, "address"_a = 0);
+  nb::class_<PlanReport>(m, "Plan")
+      .def_ro("kernel", &PlanReport::kernel)
+      .def_ro("reason", &PlanReport::reason)
+      .def_ro("rejected", &PlanReport::rejected)
+      .def_ro("estimates", &PlanReport::estimates)
+      .def_ro("m", &PlanReport::m)
+      .def_ro("n", &PlanReport::n)
+      .def_ro("k", &PlanReport::k)
+      .def_ro("batch", &PlanReport::batch);
+  m.def("plan", &report_plan, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
+        "alpha"_a = nb::none(), "beta"_a = nb::none(), "device"_a, "kernel"_a = "");
+}
+
+}  // namespace
+}  // namespace jaxgemm
+
+NB_MODULE(_native, m) {
+  using namespace jaxgemm;
+  export_devices(m);
+  export_kernels(m);
+  export_planner(m);
+  m.def("cuda_handlers", [] { return gemm_target(cuda_gemm_handler()); });
+  m.def("cpu_test_handlers", [] { return gemm_target(cpu_test_gemm_handler()); });
+  m.def("kernel_counts", &kernel_counts);
+}

@@ -1,0 +1,72 @@
+// The tensor memory accelerator, on five-dimensional maps.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+
+namespace jaxgemm::ptx {
+
+struct TmaCoordinates {
+  uint32_t inner, row, outer[3];
+};
+
+#define JAXGEMM_COORDINATES(at) \
+  "r"(at.inner), "r"(at.row), "r"(at.outer[0]), "r"(at.outer[1]), "r"(at.outer[2])
+
+__device__ __forceinline__ void prefetch_tensor_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+__device__ __forceinline__ void tma_load(uint32_t to, const CUtensorMap& map, TmaCoordinates at,
+                                         uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(to),
+      "l"(&map), JAXGEMM_COORDINATES(at), "r"(barrier)
+      : "memory");
+}
+
+// Writes the box, and signals the barrier, at the same addresses in each block of `ranks`.
+__device__ __forceinline__ void tma_load_multicast(uint32_t to, const CUtensorMap& map,
+                                                   TmaCoordinates at, uint32_t barrier,
+                                                   uint16_t ranks) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(to),
+      "l"(&map), JAXGEMM_COORDINATES(at), "r"(barrier), "h"(ranks)
+      : "memory");
+}
+
+__device__ __forceinline__ void tma_prefetch(const CUtensorMap& map, TmaCoordinates at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map),
+               JAXGEMM_COORDINATES(at));
+}
+
+__device__ __forceinline__ void tma_store(const CUtensorMap& map, TmaCoordinates at,
+                                          uint32_t from) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group"
+      " [%0, {%1, %2, %3, %4, %5}], [%6];" ::"l"(&map),
+      JAXGEMM_COORDINATES(at), "r"(from)
+      : "memory");
+}
+
+#undef JAXGEMM_COORDINATES
+
+__device__ __forceinline__ void tma_store_commit() {
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+// Returns once all but the newest stores of this thread have read their shared memory.
+template <int kStillReading>
+__device__ __forceinline__ void tma_store_wait_read() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kStillReading) : "memory");
+}
+
+// Makes this thread's writes to shared memory visible to TMA and wgmma.
+__device__ __forceinline__ void fence_async_proxy() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+}  // namespace jaxgemm::ptx

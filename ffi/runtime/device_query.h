@@ -1,0 +1,14 @@
+#pragma once
+
+#include "plan/device.h"
+
+namespace jaxgemm {
+
+// Read once for each GPU. Both throw CudaError.
+const Device& query_device(int ordinal);
+const Device& current_device();
+
+// As 1000 * major + 10 * minor; 0 without a driver.
+int driver_version();
+
+}  // namespace jaxgemm

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+namespace jaxgemm {
+
+struct LaunchShape {
+  int blocks, threads;
+  int cluster_blocks = 1;
+  int shared_bytes = 0;
+  // Lets the kernel start while the one before it drains. It must then call
+  // ptx::wait_for_previous_kernel before it touches global memory.
+  bool starts_early = false;
+};
+
+// Launches a kernel that takes `*params` as its one argument. Throws CudaError.
+void launch_kernel(const void* kernel, const void* params, const LaunchShape& shape,
+                   cudaStream_t stream);
+
+}  // namespace jaxgemm

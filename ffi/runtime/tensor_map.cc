@@ -1,0 +1,60 @@
+#include "runtime/tensor_map.h"
+
+#include <cudaTypedefs.h>
+
+#include "runtime/cuda_error.h"
+#include "runtime/device_query.h"
+
+namespace jaxgemm {
+namespace {
+
+constexpr int kRank = 2 + kOuterAxes;
+
+// Looked up at run time, so that the module loads where there is no driver.
+PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
+  void* function = nullptr;
+  check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
+                                              cudaEnableDefault, nullptr),
+             "look up cuTensorMapEncodeTiled");
+  if (!function) throw CudaError("the CUDA driver has no cuTensorMapEncodeTiled");
+  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+}
+
+// Drivers up to 13.1 set a bit in the maps of small tensors that NVIDIA's own CUTLASS clears.
+void mend_small_tensor(CUtensorMap& map, uint64_t span_bytes) {
+  static const bool affected = driver_version() <= 13010;
+  if (affected && span_bytes < (128 << 10)) map.opaque[1] &= ~(uint64_t{1} << 21);
+}
+
+}  // namespace
+
+CUtensorMap make_tensor_map(const Tensor& tensor, Role role, const Axis& inner, const Axis& rows,
+                            const OuterAxes& outer, int box_rows) {
+  static const auto encode = find_encoder();
+  const int element_bytes = bytes_of(tensor.dtype);
+  cuuint64_t sizes[kRank] = {static_cast<cuuint64_t>(inner.size)};
+  cuuint64_t stride_bytes[kRank - 1];
+  uint64_t span_bytes = inner.size * element_bytes;
+  for (int dim = 1; dim < kRank; ++dim) {
+    const Axis& axis = dim == 1 ? rows : outer[dim - 2];
+    sizes[dim] = axis.stride[role] == 0 ? 1 : axis.size;
+    stride_bytes[dim - 1] = axis.stride[role] * element_bytes;
+    span_bytes += (sizes[dim] - 1) * stride_bytes[dim - 1];
+  }
+  const cuuint32_t box[kRank] = {static_cast<cuuint32_t>(kSwizzleBytes / element_bytes),
+                                 static_cast<cuuint32_t>(box_rows), 1, 1, 1};
+  const cuuint32_t steps[kRank] = {1, 1, 1, 1, 1};
+  CUtensorMap map;
+  const CUresult status = encode(
+      &map, element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+      kRank, reinterpret_cast<void*>(tensor.address), sizes, stride_bytes, box, steps,
+      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS) {
+    throw CudaError(text("CUDA failed to encode a tensor map (CUresult ", status, ")"));
+  }
+  mend_small_tensor(map, span_bytes);
+  return map;
+}
+
+}  // namespace jaxgemm

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+
+#include "plan/problem.h"
+#include "plan/tile_config.h"
+
+namespace jaxgemm {
+
+using OuterAxes = std::array<Axis, kOuterAxes>;
+
+// A five-dimensional TMA map over (inner, rows, outer...) of the tensor in `role`, whose boxes are
+// `box_rows` swizzled rows of 128 bytes. An axis along which the tensor is broadcast gets size 1.
+// Throws CudaError.
+CUtensorMap make_tensor_map(const Tensor& tensor, Role role, const Axis& inner, const Axis& rows,
+                            const OuterAxes& outer, int box_rows);
+
+}  // namespace jaxgemm
