@@ -104,7 +104,8 @@ def run(
     default=results.ROOT / "docs",
     help="Where to write.",
 )
-def report(path: Path, docs: Path) -> None:
+@click.option("--png", is_flag=True, help="Also write the chart as performance.png.")
+def report(path: Path, docs: Path, png: bool) -> None:
     """Write performance.md and performance.svg from a results file."""
     try:
         sections = results.ResultsFile(path).sections
@@ -117,6 +118,8 @@ def report(path: Path, docs: Path) -> None:
     from benchmarks import chart
 
     has_chart = chart.draw(sections, docs / page.CHART)
+    if png:
+        chart.draw(sections, (docs / page.CHART).with_suffix(".png"))
     (docs / "performance.md").write_text(page.render(sections, has_chart))
     click.echo(f"Wrote {docs / 'performance.md'}" + (f" and {page.CHART}" if has_chart else ""))
 

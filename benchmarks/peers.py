@@ -16,12 +16,13 @@ _PADDED_MULTIPLE = 64
 
 def padded_contender(workload: Workload) -> Contender:
     """Pads both operands, calls cuBLAS and cuts the result back, all of it timed."""
+    problem = workload.problem
 
     def product(a: jax.Array, b: jax.Array) -> jax.Array:
         padded = [jnp.pad(x, [(0, -size % _PADDED_MULTIPLE) for size in x.shape]) for x in (a, b)]
         # Without the barriers XLA may fold the padding back into the product.
-        d = workload.problem.with_xla(*jax.lax.optimization_barrier(padded))
-        rows, columns = workload.problem.result_shape.shape
+        d = problem.with_xla(*jax.lax.optimization_barrier(padded))
+        rows, columns = problem.result_shape.shape
         return jax.lax.optimization_barrier(d)[:rows, :columns]
 
     return JaxContender(workload, product, xla_gpu_enable_triton_gemm=False)

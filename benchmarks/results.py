@@ -28,7 +28,7 @@ class ResultsFile:
 
     def __init__(self, path: Path) -> None:
         """Raises ValueError if the path holds something else, which saving would destroy."""
-        self.path = path
+        self.path = path.resolve()
         self.sections: dict[str, Section] = {}
         self.unfinished: dict[str, Section] = {}
         if path.exists():

@@ -1,5 +1,6 @@
 """Turns rows of times into ratios, and holds those against the targets."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import geometric_mean
@@ -68,7 +69,8 @@ def _suite_checks(suite: Suite, sections: Mapping[str, Section]) -> list[Check]:
         # A missing peer or row could only have lowered the figure.
         is_whole = all({"jaxgemm", *peers} <= row["microseconds"].keys() for row in rows)
         met = value >= target if is_whole else None
-        return Check(what, f"{value:.3f}x", f"{target:.2f}x", met)
+        shown = math.floor(value * 1000 + 1e-9) / 1000  # so that a near miss does not read as a hit
+        return Check(what, f"{shown:.3f}x", f"{target:.2f}x", met)
 
     found = []
     if values := ratios(suite.peers):

@@ -56,7 +56,8 @@ def random_problems(
     low, high = math.ceil(smallest / step), largest // step
     if low > high:
         raise ValueError(
-            f"no {'multiple of 8' if aligned else 'size'} lies in {smallest}:{largest}"
+            f"no {'multiple of 8' if aligned else 'size'} lies between --regret-min={smallest} "
+            f"and --regret-max={largest}; widen the range"
         )
     generator = random.Random(seed)
 

@@ -3,6 +3,7 @@
 from benchmarks import scores
 from benchmarks.results import Row
 from benchmarks.suites import SUITES
+from jaxgemm._cli.row_table import format_figure
 
 PEER_NAMES = {"xla": "XLA", "cublas": "cuBLAS", "padded": "padded"}
 _MISSING = "-"
@@ -12,18 +13,15 @@ def cells(section: str, row: Row) -> dict[str, str]:
     """Heading to text. Every row of a section has the same headings."""
     times = row["microseconds"]
 
-    def time(name: str, unit: float = 1.0) -> str:
-        if name not in times:
-            return _MISSING
-        value = times[name] / unit
-        return f"{value:.0f}" if value >= 1000 else f"{value:.{1 if value >= 100 else 2}f}"
+    def time(name: str, scale: float = 1.0) -> str:
+        return format_figure(times.get(name), scale)
 
     shown = {"MxNxK": label(row)}
     if section == "self-agreement":
         shown |= {"first, us": time("first"), "second, us": time("second")}
         return shown | {"difference": _optional(scores.disagreement(row), "{:.1%}")}
     if section == "first-call":
-        return shown | {"jaxgemm, ms": time("jaxgemm", 1e3), "XLA, ms": time("xla", 1e3)}
+        return shown | {"jaxgemm, ms": time("jaxgemm", 1e-3), "XLA, ms": time("xla", 1e-3)}
     if section == "regret":
         best = min(times, key=times.get, default=_MISSING)
         shown |= {"pick, us": time(row["kernel"]), "best, us": time(best)}

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 import click
 
 from jaxgemm import __version__
-from jaxgemm._cli.doctor import doctor
-from jaxgemm._cli.explain import explain
+from jaxgemm._cli import doctor, explain, profile
 from jaxgemm._cli.invoke import invoke
-from jaxgemm._cli.profile import profile
 
 
 @click.group(
-    commands=[profile, explain, doctor],
+    commands=[profile.profile, explain.explain, doctor.doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__)

@@ -64,7 +64,7 @@ def gather() -> Facts:
     if backend == "gpu":
         device = jax.local_devices()[0]
         gpu, capability = device.device_kind, getattr(device, "compute_capability", capability)
-    digits = capability.replace(".", "")
+    digits = str(capability).replace(".", "")
     return Facts(
         versions,
         is_linux=sys.platform == "linux",

@@ -143,7 +143,8 @@ def switch(name: str, default: bool, help: str) -> Callable[[Any], Any]:
         type=click.BOOL,
         is_flag=False,
         flag_value="true",
-        default=default,
+        # With `default=`, some releases of click demand a value.
+        callback=lambda _context, _option, value: default if value is None else value,
         metavar="[BOOL]",
         help=f"{help} [default: {str(default).lower()}]",
     )

@@ -41,7 +41,7 @@ def require_writable(flag: str, path: Path) -> None:
 def require_memory(problems: Iterable[GemmProblem], settings: Settings) -> None:
     for problem in problems:
         if reason := settings.why_too_large(problem):
-            raise click.UsageError(f"{reason}; use smaller sizes or fewer input sets")
+            raise click.UsageError(f"{reason}; use smaller sizes")
 
 
 def require_matplotlib(wanted_by: str) -> None:

@@ -61,7 +61,7 @@ class RowTable:
         problem = rows[0].problem
         if problem.variant != self._heading:
             self._heading = problem.variant
-            self._console.print(f"\n{self._heading}\n{_HEADER}", style="bold")
+            self._console.print(Text(f"\n{self._heading}\n{_HEADER}", style="bold"))
         refused: dict[str, list[Row]] = {}
         for row in rows:
             if row.disposition == Disposition.NOT_SUPPORTED:
@@ -77,9 +77,9 @@ class RowTable:
         line = Text(
             _LINE.format(
                 row.problem.size,
-                _figure(row.seconds, 1e6),
-                _figure(row.flops_per_second, 1e-12),
-                _figure(row.bytes_per_second, 1e-9),
+                format_figure(row.seconds, 1e6),
+                format_figure(row.flops_per_second, 1e-12),
+                format_figure(row.bytes_per_second, 1e-9),
                 f"{row.floor_fraction:.0%}" if row.floor_fraction else "-",
                 f"{row.speedup_over_xla:.2f}x" if row.speedup_over_xla else "-",
                 row.disposition,
@@ -98,7 +98,8 @@ def _remark(row: Row) -> str:
     return remark
 
 
-def _figure(value: float | None, scale: float) -> str:
+def format_figure(value: float | None, scale: float) -> str:
+    """About four significant digits, without an exponent."""
     if value is None:
         return "-"
     value *= scale

@@ -64,6 +64,7 @@ def _fields(row: Row, problem_number: int, device: str) -> dict[str, object]:
         "XlaRuntime": row.xla_seconds and row.xla_seconds * 1e3,
         "SpeedupOverXla": row.speedup_over_xla,
         "PlannerPick": int(row.is_pick),
+        "PlannerEstimate": row.estimated_seconds and row.estimated_seconds * 1e3,
         "LossToBest": row.loss_to_best,
         "Device": device,
         "Reason": row.reason,

@@ -71,6 +71,7 @@ def measure(
     measurements, contenders = {}, {}
     for name, build in {**ours, **peers}.items():
         try:
+            arrays.poison_results()
             contender = build(arrays)
             measurements[name] = _first_call(contender, arrays, settings.verify, name in ours)
         except jax.errors.JaxRuntimeError as error:
@@ -97,13 +98,12 @@ def measure(
 
 
 def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0]
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def _first_call(
     contender: Contender, arrays: workload.Workload, verify: bool, strict: bool
 ) -> Measurement:
-    arrays.poison_results()
     before = kernels.launch_counts()
     contender.launch()
     contender.wait()

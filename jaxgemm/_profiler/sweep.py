@@ -24,6 +24,7 @@ class Row:
     best_seconds: float | None = None  # among the kernels compared on this problem
     xla_seconds: float | None = None
     floor_seconds: float | None = None
+    estimated_seconds: float | None = None  # by the planner's cost model
 
     @property
     def flops_per_second(self) -> float | None:
@@ -89,6 +90,7 @@ def profile_case(case: Case, settings: Settings, compare_xla: bool) -> list[Row]
             best_seconds=min(times) if len(times) > 1 else None,
             xla_seconds=xla_seconds,
             floor_seconds=hardware.floor_seconds(problem, hardware.device_name()),
+            estimated_seconds=plan.estimates[name] / 1e6 if name in plan.estimates else None,
         )
         for name, each in measured.items()
     ]
