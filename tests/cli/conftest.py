@@ -1,0 +1,53 @@
+import csv
+import dataclasses
+
+import jax
+import pytest
+
+from jaxgemm._cli import main
+from jaxgemm._options import cpu_test_handlers
+
+
+@dataclasses.dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    def is_one_line_error(self, *parts):
+        lines = self.err.splitlines()
+        return self.status != 0 and len(lines) == 1 and all(part in lines[0] for part in parts)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs a command line in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, entry=main):
+        status = entry(line.split() if isinstance(line, str) else line)
+        return Outcome(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def read_csv(tmp_path):
+    def read(name="report.csv"):
+        with open(tmp_path / name, newline="") as file:
+            return list(csv.DictReader(file))
+
+    return read
+
+
+@pytest.fixture
+def without_gpu():
+    if jax.default_backend() != "cpu":
+        pytest.skip("describes a machine without a GPU")
+
+
+@pytest.fixture
+def handlers(native):
+    """Products reach the FFI handler and its planner, on a CPU too."""
+    with cpu_test_handlers():
+        yield

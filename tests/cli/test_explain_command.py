@@ -1,0 +1,36 @@
+import jax
+import jax.numpy as jnp
+
+import jaxgemm
+
+
+def test_it_names_the_kernel_that_the_api_picks(cli, native):
+    outcome = cli("explain --m=512 --n=768 --k=256 --A=f16 --B=f16:column --device=h200")
+    a, b = (jax.ShapeDtypeStruct((rows, 256), jnp.float16) for rows in (512, 768))
+    (entry,) = jaxgemm.explain(
+        lambda a, b: jaxgemm.gemm(a, b, transpose_b=True), a, b, device="H200"
+    )
+    assert outcome.status == 0
+    assert f"kernel: {entry.kernel}\n" in outcome.out
+    assert f"rejected, simt:\n    {native.REFERENCE_KERNEL}: " in outcome.out
+
+
+def test_it_gives_the_obstacle_that_a_family_met(cli, native):
+    outcome = cli("explain --k=1001 --device=H100")
+    assert "2002 bytes" in outcome.out.partition("rejected, wgmma:")[2]
+
+
+def test_verbose_accounts_for_every_kernel(cli, native):
+    outcome = cli("explain --verbose --device=H100")
+    assert all(kernel.name in outcome.out for kernel in native.kernels())
+
+
+def test_without_a_gpu_it_says_so_and_plans_for_an_h100(cli, native, without_gpu):
+    outcome = cli("explain --A=s8")
+    assert outcome.out.startswith("No GPU")
+    assert "Planning for the H100" in outcome.out
+    assert "kernel: xla\n  reason: no kernel multiplies int8" in outcome.out
+
+
+def test_an_unknown_device_lists_the_known_ones(cli, native):
+    assert cli("explain --device=Z9").is_one_line_error("--device", "Z9", "H100")

@@ -1,0 +1,170 @@
+"""The timer, against a simulated device and clock."""
+
+import pytest
+from jax.profiler import ProfileData
+
+from jaxgemm._profiler import hardware, timing, trace, workload
+from jaxgemm._profiler.contenders import xla_contender
+from jaxgemm._profiler.gemm_problem import GemmProblem
+
+DISPATCH_SECONDS = 300e-6
+
+
+class Device:
+    def __init__(self):
+        self.now = self.busy_until = 0.0
+        self.synchronous = False
+        self.log = []
+
+
+class Contender:
+    def __init__(self, device, seconds):
+        self.device, self.seconds = device, seconds
+
+    def launch(self):
+        device = self.device
+        device.log.append(self)
+        device.now += DISPATCH_SECONDS
+        device.busy_until = max(device.busy_until, device.now) + self.seconds
+        if device.synchronous:
+            self.wait()
+
+    def wait(self):
+        self.fence().block_until_ready()
+
+    def fence(self):
+        return Fence(self.device, self.device.busy_until)
+
+
+class Fence:
+    def __init__(self, device, time):
+        self.device, self.time = device, time
+
+    def is_ready(self):
+        return self.device.now >= self.time
+
+    def block_until_ready(self):
+        self.device.now = max(self.device.now, self.time)
+
+
+@pytest.fixture
+def device(monkeypatch):
+    simulated = Device()
+    monkeypatch.setattr(timing, "perf_counter", lambda: simulated.now)
+    return simulated
+
+
+def test_the_wall_clock_leaves_out_dispatch(device):
+    contenders = {"quick": Contender(device, 1e-3), "slow": Contender(device, 3e-3)}
+    seconds = timing.time_calls(contenders, use_trace=False, warmup_calls=1)
+    assert seconds == pytest.approx({"quick": 1e-3, "slow": 3e-3})
+    handovers = sum(a is not b for a, b in zip(device.log, device.log[1:], strict=False))
+    assert handovers >= 7
+
+
+def test_a_launch_that_blocks_is_never_timed_short(device):
+    device.synchronous = True
+    seconds = timing.time_calls({"x": Contender(device, 8e-3)}, use_trace=False, warmup_calls=1)
+    assert seconds["x"] == pytest.approx(8e-3 + DISPATCH_SECONDS)
+
+
+def test_a_straggler_gets_few_turns_after_the_others(device):
+    quick, straggler = Contender(device, 1e-3), Contender(device, 0.1)
+    seconds = timing.time_calls({"a": quick, "b": straggler}, use_trace=False, warmup_calls=1)
+    assert seconds["b"] == pytest.approx(0.1, rel=0.01)
+    assert device.log.count(straggler) == 5
+    assert device.log[-3:] == [straggler] * 3
+
+
+def test_all_turns_share_one_trace_and_the_first_round_is_dropped(device, monkeypatch):
+    traces = []
+
+    def device_seconds(calls):
+        traces.append(calls)
+        spans = [(call(), device.log[-1].seconds)[1] for call in calls]
+        return [9.0, 9.0, *spans[2:]]
+
+    monkeypatch.setattr(trace, "device_seconds", device_seconds)
+    contenders = {"a": Contender(device, 1e-4), "b": Contender(device, 2e-4)}
+    seconds = timing.time_calls(contenders, use_trace=True, warmup_calls=1, timed_calls=1)
+    assert (seconds, len(traces)) == ({"a": 1e-4, "b": 2e-4}, 1)
+
+
+def profile_of(planes):
+    """A real `ProfileData` from {plane: {line: [(name, start, end)]}}, in microseconds."""
+    text = ""
+    for plane, lines in planes.items():
+        names = sorted({name for events in lines.values() for name, _, _ in events})
+        text += f'planes {{ name: "{plane}" '
+        for line, events in lines.items():
+            text += f'lines {{ name: "{line}" '
+            for name, start, end in events:
+                text += f"events {{ metadata_id: {names.index(name) + 1} "
+                text += f"offset_ps: {start * 10**6} duration_ps: {(end - start) * 10**6} }} "
+            text += "} "
+        for key, name in enumerate(names, 1):
+            text += f'event_metadata {{ key: {key} value {{ id: {key} name: "{name}" }} }} '
+        text += "} "
+    return ProfileData.from_text_proto(text)
+
+
+TWO_CALLS = {
+    "/host:CPU": {"python": [("dispatch", 0, 999)]},
+    "/device:GPU:0": {
+        "Stream #13(Compute)": [
+            ("popcnt", 0, 2),
+            ("pad", 100, 110),
+            ("gemm", 115, 140),
+            ("popcnt", 200, 202),
+            ("popcnt", 400, 402),
+        ],
+        "Stream #7(Memset,Compute)": [("Memset", 300, 301), ("long", 302, 350), ("x", 310, 320)],
+        "CUPTI overhead": [("flush", 50, 390)],
+    },
+}
+
+
+def test_a_span_runs_from_first_start_to_last_end_gaps_included():
+    assert trace.spans_between_separators(profile_of(TWO_CALLS), 2) == pytest.approx([40e-6, 50e-6])
+
+
+def test_a_trace_that_lost_a_call_is_an_error():
+    with pytest.raises(trace.TraceError, match=r"2 calls .* not 3.*gemm"):
+        trace.spans_between_separators(profile_of(TWO_CALLS), 3)
+
+
+def test_a_real_trace_without_kernels_names_what_it_holds(without_gpu):
+    with pytest.raises(trace.TraceError, match=r"no GPU kernels.*/host:CPU"):
+        trace.device_seconds([lambda: None])
+
+
+@pytest.mark.parametrize(
+    ("size", "count"),
+    [
+        ((8192, 8192, 8192), 2),
+        ((1024, 1024, 1024), 40),
+        ((16, 4096, 4096), 16),
+        ((32768, 32768, 8), 2),
+    ],
+)
+def test_input_sets_outgrow_the_cache_but_not_the_memory(monkeypatch, size, count):
+    monkeypatch.setattr(hardware, "on_gpu", lambda: True)
+    monkeypatch.setattr(hardware, "memory_bytes", lambda: 60 << 30)
+    assert workload.choose_set_count(GemmProblem(*size)) == count
+
+
+def test_a_call_computes_every_set_into_the_same_buffers():
+    arrays = workload.Workload(GemmProblem(16, 24, 32), set_count=3, seed=0)
+    addresses = [result.unsafe_buffer_pointer() for result in arrays.results]
+    xla_contender(arrays).launch()
+    assert [result.unsafe_buffer_pointer() for result in arrays.results] == addresses
+    corners = [float(result[0, 0]) for result in arrays.results]
+    assert corners == pytest.approx([float((a @ b)[0, 0]) for a, b in arrays.inputs], rel=0.01)
+    assert len(set(corners)) == 3
+
+
+def test_the_floor_is_the_larger_of_arithmetic_and_traffic():
+    square, thin = GemmProblem(4096, 4096, 4096), GemmProblem(1, 4096, 4096)
+    assert hardware.floor_seconds(square, "NVIDIA H200") == pytest.approx(199.2e-6, rel=1e-3)
+    assert hardware.floor_seconds(thin, "NVIDIA H200") == pytest.approx(7.81e-6, rel=1e-3)
+    assert hardware.floor_seconds(square, "NVIDIA H100 PCIe") is None
