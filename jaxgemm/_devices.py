@@ -1,9 +1,10 @@
-"""Finds the GPU that lowering and `explain` plan for."""
+"""Finds where a call runs, and the GPU that lowering and `explain` plan for."""
 
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import jax
 
@@ -41,3 +42,21 @@ def planning_device(name: str | None) -> Device:
     if name is not None:
         return known_device(name)
     return first_gpu() or known_device(DEFAULT_DEVICE)
+
+
+def platform_of_call(arrays: Iterable[Any]) -> str:
+    """Where JAX would run a call: with its committed arguments, else on the default device."""
+    device = next(filter(None, map(_committed_device, arrays)), jax.config.jax_default_device)
+    if device is None or isinstance(device, str):
+        device = jax.local_devices(backend=device)[0]
+    return "cuda" if device.platform == "gpu" and first_gpu() else device.platform
+
+
+def _committed_device(array: Any) -> Any:
+    concrete = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
+    if not (isinstance(array, jax.ShapeDtypeStruct) or (concrete and array.committed)):
+        return None
+    sharding = array.sharding
+    if sharding is None or isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
+        return None
+    return next(iter(sharding.device_set))

@@ -1,13 +1,14 @@
 """`explain`: walks a traced function, and asks the questions that lowering would ask."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
+from jaxgemm._devices import platform_of_call
 from jaxgemm._explanation import XLA, Entry, Explanation
 from jaxgemm._options import options
 from jaxgemm._primitives import Product, routing
@@ -52,24 +53,7 @@ def explain(fn: Callable[..., Any], *args: Any, device: str | None = None) -> Ex
 
     with options(device=device):
         jaxpr = jax.make_jaxpr(of_arrays)(arrays).jaxpr
-    return Explanation(_entries(jaxpr, _platform(list(arrays.values())), device, inside=()))
-
-
-def _platform(arrays: Sequence[Any]) -> str:
-    """Where JAX would run a call: with its committed arguments, else on the default device."""
-    placed = [
-        array.sharding
-        for array in arrays
-        if isinstance(array, jax.ShapeDtypeStruct) or getattr(array, "_committed", False)
-    ]
-    device = jax.config.jax_default_device
-    for sharding in placed:
-        abstract = isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh)
-        if sharding is not None and not abstract:
-            device = next(iter(sharding.device_set))
-    if device is None or isinstance(device, str):
-        device = jax.devices(device)[0]
-    return "cuda" if "cuda" in device.client.platform_version.lower() else device.platform
+    return Explanation(_entries(jaxpr, platform_of_call(arrays.values()), device, inside=()))
 
 
 def _entries(

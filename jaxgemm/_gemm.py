@@ -54,10 +54,10 @@ def gemm(
         raise ValueError(f"beta={beta} scales c, but c is None. Pass c, or leave beta out.")
     operands = {"a": a, "b": b} if c is None else {"a": a, "b": b, "c": c}
     constants = {"alpha": 1.0, "beta": 1.0}
-    for name, scalar in (("alpha", alpha), ("beta", beta)):
+    for name, scalar in (("alpha", alpha), ("beta", 1.0 if beta is None else beta)):
         if isinstance(scalar, int | float | complex | np.number):
             constants[name] = hashable(scalar)
-        elif scalar is not None:
+        else:
             operands[name] = scalar
     for name, operand in operands.items():
         if not isinstance(operand, jax.Array):
@@ -142,7 +142,9 @@ def _gemm(
     product = dataclasses.replace(product, precision=params["precision"])
     if product.beta == 0:
         operands.pop("c", None)
-    return multiply(product, operands, permuted_sharding(params["out_sharding"], np.argsort(order)))
+    sharding = permuted_sharding(params["out_sharding"], np.argsort(order))
+    result = multiply(product, operands, sharding)
+    return result if out_dtype is None else result.astype(dtype)  # a type asked for is not weak
 
 
 def _check_out_sharding(out_sharding: Any, shape: Shape) -> Any:

@@ -8,6 +8,7 @@ import jax
 import pytest
 from support.launches import Launches
 
+import jaxgemm
 from jaxgemm import _devices, _extension
 from jaxgemm._options import cpu_test_handlers
 
@@ -63,6 +64,13 @@ def on_kernels(native):
 def on_xla():
     """Products run on XLA's own ops, as they do for a user without a GPU."""
     with _on_cpu():
+        yield
+
+
+@pytest.fixture
+def for_h100(native):
+    """Lowering for CUDA plans for an H100, whichever GPU this machine has."""
+    with jaxgemm.options(device="H100"):
         yield
 
 

@@ -6,7 +6,8 @@ autodiff     their JVP and transpose rules
 batching     their vmap rule
 lowering     XLA's ops, or the per-device primitive on each shard (see sharding/)
 per_device   the FFI call
-routing      which kernel runs a product, or why XLA does
+routing      which kernel runs a product, or why XLA does (with precision and rearrangement)
+xla_ops      the same product on XLA's own ops (with scale)
 """
 
 from jaxgemm._primitives import autodiff, batching, lowering  # noqa: F401 (they register rules)

@@ -37,6 +37,7 @@ def _lower(
         on_xla = functools.partial(
             xla_ops.multiply_on_xla,
             product=product,
+            platform=platform,
             out_sharding=out_sharding,
             partitioned=devices > 1,
         )

@@ -58,20 +58,22 @@ def _multiply_unreduced(
             f"out_sharding={out_sharding.spec} is unreduced, so each device would add c to its "
             "partial sum. Add c after the reduction."
         )
-    unreduced = out_sharding.spec.unreduced
-    rest = jax.P(*partitions(out_sharding.spec, product.rank))
+    avals = [jax.typeof(value) for value in product.ordered(operands)]
+    result = _abstract_eval(*avals, product=product, out_sharding=out_sharding).sharding
+    entries = {
+        **dict(zip(product.axes["a"], avals[0].sharding.spec.partitions, strict=True)),
+        **dict(zip(product.result, partitions(result.spec, product.rank), strict=True)),
+    }
+    specs = {role: jax.P(*(entries[x] for x in labels)) for role, labels in product.labels}
 
-    def on_each_device(operands: dict[str, jax.Array]) -> jax.Array:
-        mesh = jax.sharding.get_abstract_mesh()
-        partial = multiply(product, operands, NamedSharding(mesh, rest))
-        return lax.pcast(partial, tuple(sorted(unreduced, key=str)), to="unreduced")
+    @jax.shard_map(mesh=result.mesh, in_specs=(specs,), out_specs=result.spec)
+    def on_each_device(shards: dict[str, jax.Array]) -> jax.Array:
+        axes = tuple(sorted(result.spec.unreduced, key=str))
+        return lax.pcast(multiply(product, shards, None), axes, to="unreduced")
 
-    return jax.shard_map(
-        on_each_device,
-        mesh=out_sharding.mesh,
-        axis_names=unreduced,
-        out_specs=jax.P(unreduced=unreduced),
-    )(dict(operands))
+    return on_each_device(
+        {role: jax.reshard(operands[role], result.update(spec=specs[role])) for role in specs}
+    )
 
 
 def _abstract_eval(
@@ -97,7 +99,6 @@ def _abstract_eval(
     return result.update(
         shape=product.result_shape(operands),
         dtype=product.dtype,
-        weak_type=result.weak_type,
         sharding=permuted_sharding(result.sharding, np.argsort(order)),
     )
 

@@ -60,9 +60,7 @@ def lower_on_device(
 ) -> Any:
     device = routing.target_device(product, platform)
     if device is None:
-        on_xla = functools.partial(
-            xla_ops.multiply_on_xla, product=product, out_sharding=None, partitioned=False
-        )
+        on_xla = functools.partial(xla_ops.multiply_on_xla, product=product, platform=platform)
         return mlir.lower_fun(on_xla, multiple_results=False)(ctx, *values)
 
     avals = product.named(ctx.avals_in)

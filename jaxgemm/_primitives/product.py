@@ -100,11 +100,12 @@ class Product:
     def restricted(self, roles: Iterable[str]) -> Product:
         """With only these operands."""
         kept = set(roles)
-        return dataclasses.replace(self, labels=tuple(x for x in self.labels if x[0] in kept))
+        labels = tuple((role, axes) for role, axes in self.labels if role in kept)
+        return dataclasses.replace(self, labels=labels, beta=self.beta if "c" in kept else 1)
 
     def bare(self, dtype: np.dtype) -> Product:
         """`a . b` alone, as `dtype`."""
-        return dataclasses.replace(self.restricted(("a", "b")), dtype=dtype, alpha=1, beta=1)
+        return dataclasses.replace(self.restricted(("a", "b")), dtype=dtype, alpha=1)
 
     def groups(self) -> tuple[Labels, Labels, Labels]:
         """The result's labels on both operands (batch), on `a` alone (M) and on `b` alone (N)."""

@@ -1,6 +1,5 @@
 """A product on XLA's own ops, with the kernels' meaning: a wide sum, then one rounding."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ from jax.sharding import NamedSharding
 
 from jaxgemm import _dtypes
 from jaxgemm._primitives.outer import varying_alike
+from jaxgemm._primitives.precision import kernels_honour
 from jaxgemm._primitives.product import Labels, Product, partitions, permuted_sharding
 from jaxgemm._primitives.scale import scale_p
 
@@ -77,23 +77,34 @@ def epilogue(product: Product, total: jax.Array, operands: Mapping[str, Any]) ->
     return convert(total, product.dtype)
 
 
+def _as_whole_bytes(operand: jax.Array) -> jax.Array:
+    packed = _dtypes.is_integer(operand.dtype) and jnp.iinfo(operand.dtype).bits < 8
+    return operand.astype(jnp.int8) if packed else operand
+
+
 def multiply_on_xla(
-    *values: jax.Array, product: Product, out_sharding: NamedSharding | None, partitioned: bool
+    *values: jax.Array,
+    product: Product,
+    platform: str,
+    out_sharding: NamedSharding | None = None,
+    partitioned: bool = False,
 ) -> jax.Array:
     """`partitioned` says that XLA may split K over devices, and add up what the dot returns."""
     operands = product.named(values)
-    a, b = operands["a"], operands["b"]
-    dimension_numbers, order = product.dimension_numbers()
-    dot = functools.partial(
-        lax.dot_general,
-        a,
-        b,
-        dimension_numbers,
-        product.precision,
-        out_sharding=permuted_sharding(out_sharding, order),
-    )
+    a, b, precision = operands["a"], operands["b"], product.precision
+    dtype = _dtypes.accumulator_type(a.dtype, b.dtype, product.dtype)
     if a.dtype == b.dtype == product.dtype and not (product.has_epilogue or partitioned):
-        total = dot(product.dtype)  # XLA's fastest form, which still sums in f32
-    else:
-        total = dot(_dtypes.accumulator_type(a.dtype, b.dtype, product.dtype))
+        dtype = product.dtype  # XLA's fastest form, which still sums in f32
+    elif (
+        platform == "cpu"
+        and a.dtype == b.dtype == _dtypes.BFLOAT16
+        and kernels_honour(precision, a.dtype)
+    ):
+        # XLA's CPU backend cannot run bf16 x bf16 -> f32 in every layout. Widening is exact.
+        a, b, precision = convert(a, dtype), convert(b, dtype), lax.Precision.HIGHEST
+    if dtype.itemsize > 1:  # XLA fails to widen 4-bit integers inside a dot
+        a, b = (_as_whole_bytes(operand) for operand in (a, b))
+    dimension_numbers, order = product.dimension_numbers()
+    sharding = permuted_sharding(out_sharding, order)
+    total = lax.dot_general(a, b, dimension_numbers, precision, dtype, out_sharding=sharding)
     return epilogue(product, transposed(total, order, product.result), operands)

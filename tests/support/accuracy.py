@@ -1,4 +1,4 @@
-"""The two ways in which tests compare a result with the truth."""
+"""How tests compare a result with the truth."""
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +7,16 @@ import numpy as np
 from support.arrays import f64
 
 TENSOR_CORE_STEP = 16  # products that one wgmma adds before it truncates the sum
+
+
+def in_float64(fn, *args):
+    """The truth: `fn`, written with `jax.numpy`, of pytrees of floats. It runs on the CPU."""
+    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        return jax.tree.map(np.asarray, jax.jit(fn)(*jax.tree.map(f64, args)))
+
+
+def assert_all_exact(results, expected):
+    jax.tree.map(assert_exact, results, expected)
 
 
 def assert_exact(result, expected):

@@ -1,114 +1,173 @@
-"""Auto mesh axes: XLA propagates shardings through the product, then calls back to split it."""
+"""Auto mesh axes: XLA propagates shardings through the product, then calls back to split it.
+
+Inside a partly manual `shard_map`, the callback sees one manual group, whose devices XLA numbers
+afresh for each operation, while collectives need the true numbers. So there the product gets an
+extra operand, the compass: a tiny array split over every other mesh axis in order, whose tiling
+shows how XLA has numbered them. Nothing reads its values.
+"""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
+from jax import lax
+from jax.core import ShapedArray
 from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
-from jaxgemm._jax_private import tile_of_each_device
 from jaxgemm._primitives import xla_ops
 from jaxgemm._primitives.per_device import multiply_on_device
 from jaxgemm._primitives.product import Labels, Product
 from jaxgemm._primitives.sharding.placement import MeshAxes, place
+from jaxgemm._primitives.sharding.tilings import auto_mesh, mesh_axes, mesh_that_fits
 
 
 def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices: int) -> Any:
-    context = ctx.module_context.axis_context
-    mesh = _finest_mesh(getattr(context, "abstract_mesh", None), devices)
+    """`devices` counts those that XLA may split over: all of them, or one manual group."""
+    partly_manual = _partly_manual_mesh(ctx)
+    avals, compass_rank = list(ctx.avals_in), 0
+    if partly_manual is not None:
+        compass = functools.partial(_compass, partly_manual)
+        aval = ShapedArray(_compass_shape(partly_manual), jnp.float32)
+        values += tuple(_emit(compass, ctx.replace(avals_in=[], avals_out=[aval])))
+        avals.append(aval)
+        compass_rank = aval.ndim
 
-    partitioned = custom_partitioning(
-        lambda values: multiply_on_device(product, product.named(values))
-    )
+    @custom_partitioning
+    def partitioned(arrays: Sequence[jax.Array]) -> jax.Array:
+        return multiply_on_device(product, product.named(arrays[: len(product.labels)]))
+
     partitioned.def_partition(
-        functools.partial(_partition, product, mesh),
-        sharding_rule=_sharding_rule(product),
+        functools.partial(_partition, product, devices, partly_manual),
+        infer_sharding_from_operands=functools.partial(_infer_for_gspmd, product, devices),
+        sharding_rule=_sharding_rule(product, compass_rank),
         decode_shardings=False,
     )
-    # custom_partitioning insists on concrete devices, but only counts them. Stand-ins keep the
-    # lowered program independent of its devices, and let an AbstractMesh lower.
-    stand_ins = mlir.ShardingContext(devices, (jax.devices()[0],) * devices)
-    unplaced = ctx.replace(module_context=ctx.module_context.replace(axis_context=stand_ins))
-    outputs = mlir.lower_fun(lambda *values: partitioned(values), multiple_results=False)(
-        unplaced, *values
-    )
+    # custom_partitioning insists on concrete devices, but only counts them. With stand-ins, the
+    # lowered program does not depend on its devices, and an AbstractMesh is enough.
+    stand_ins = mlir.ShardingContext(devices, (jax.local_devices()[0],) * devices)
+    module = ctx.module_context.replace(axis_context=stand_ins)
+    unplaced = ctx.replace(module_context=module, avals_in=avals)
+    outputs = _emit(lambda *arrays: partitioned(arrays), unplaced, *values)
 
     sharding = xla_ops.explicit_sharding(ctx.avals_out[0])
     if sharding is None:
         return outputs
-    constrain = mlir.lower_fun(lambda x: jax.reshard(x, sharding), multiple_results=False)
-    return constrain(ctx.replace(avals_in=ctx.avals_out), *outputs)
+    return _emit(lambda x: jax.reshard(x, sharding), ctx.replace(avals_in=ctx.avals_out), *outputs)
 
 
-def _sharding_rule(product: Product) -> SdyShardingRule:
+def _emit(fn: Any, ctx: mlir.LoweringRuleContext, *values: Any) -> Any:
+    return mlir.lower_fun(fn, multiple_results=False)(ctx, *values)
+
+
+def _partly_manual_mesh(ctx: mlir.LoweringRuleContext) -> AbstractMesh | None:
+    """The enclosing `shard_map`'s mesh, with every axis that is not Manual as Auto."""
+    context = ctx.module_context.axis_context
+    if not isinstance(context, mlir.SPMDAxisContext):
+        return None
+    names = context.mesh.axis_names
+    types = tuple(AxisType.Manual if x in context.manual_axes else AxisType.Auto for x in names)
+    return AbstractMesh(context.mesh.axis_sizes, names, types)
+
+
+def _compass_shape(mesh: AbstractMesh) -> tuple[int, ...]:
+    return tuple(mesh.shape[axis] for axis in mesh.auto_axes)
+
+
+def _compass(mesh: AbstractMesh) -> jax.Array:
+    with jax.sharding.use_abstract_mesh(mesh):
+        zeros = jnp.zeros(_compass_shape(mesh), jnp.float32)
+        return lax.with_sharding_constraint(zeros, jax.P(*mesh.auto_axes))
+
+
+def _whole_mesh(
+    user_mesh: AbstractMesh, compass: jax.ShapeDtypeStruct, group: AbstractMesh
+) -> AbstractMesh | None:
+    """All devices in their true order, with the group's axes in place of the user's Auto ones."""
+    factors = dict(zip(user_mesh.auto_axes, mesh_axes(compass, group), strict=True))
+    sizes: dict[Any, int] = {}
+    for index, (axis, size) in enumerate(user_mesh.shape.items()):
+        if axis in factors:
+            sizes |= {factor: group.shape[factor] for factor in factors[axis] or ()}
+        else:
+            sizes[f"manual{index}"] = size
+    return auto_mesh(sizes) if set(group.axis_names) <= set(sizes) else None
+
+
+def _sharding_rule(product: Product, compass_rank: int) -> SdyShardingRule:
     def factors(labels: Labels) -> tuple[str, ...]:
         return tuple(f"axis{label}" for label in labels)
 
+    operands = [factors(labels) for labels in product.axes.values()]
+    if compass_rank:
+        operands.append(tuple(f"compass{axis}" for axis in range(compass_rank)))
     return SdyShardingRule(
-        tuple(ArrayMapping(*factors(labels)) for labels in product.axes.values()),
+        tuple(ArrayMapping(*names) for names in operands),
         (ArrayMapping(*factors(product.result)),),
         reduction_factors=factors(product.contracted),
     )
 
 
-def _finest_mesh(mesh: AbstractMesh | None, devices: int) -> AbstractMesh:
-    """The devices as a mesh of prime-sized axes, since XLA may split by part of a user's axis."""
-    sizes = []
-    for size in (devices,) if mesh is None or mesh.size != devices else mesh.axis_sizes:
-        for factor in range(2, size + 1):
-            while size % factor == 0:
-                sizes.append(factor)
-                size //= factor
-    names = tuple(f"part{index}" for index in range(len(sizes)))
-    return AbstractMesh(tuple(sizes), names, (AxisType.Auto,) * len(sizes))
-
-
-def _decode(array: jax.ShapeDtypeStruct, labels: Labels, mesh: AbstractMesh) -> dict[int, MeshAxes]:
-    """The mesh axes that split each label; none where the mesh cannot express XLA's tiling."""
-    tiles = tile_of_each_device(array.sharding, array.ndim, mesh.size)
-    position = np.indices(mesh.axis_sizes).reshape(len(mesh.axis_sizes), -1)
-    splits: dict[int, MeshAxes] = {}
-    for label, tile in zip(labels, tiles.T, strict=True):
-        # How far one step along each mesh axis moves through the tiles.
-        steps = [tile[math.prod(mesh.axis_sizes[axis + 1 :])] for axis in range(len(position))]
-        axes = [axis for axis in np.argsort(steps)[::-1] if steps[axis] > 0]
-        expected = np.zeros_like(tile)
-        for axis in axes:
-            expected = expected * mesh.axis_sizes[axis] + position[axis]
-        fits = np.array_equal(tile, expected)
-        splits[label] = tuple(mesh.axis_names[axis] for axis in axes) if fits else ()
-    return splits
+def _infer_for_gspmd(
+    product: Product,
+    devices: int,
+    _: Any,
+    arguments: Sequence[Sequence[jax.ShapeDtypeStruct]],
+    result: jax.ShapeDtypeStruct,
+) -> NamedSharding:
+    """With Shardy turned off, XLA asks for the result's sharding, and aborts without an answer."""
+    a, b = arguments[0][:2]
+    mesh = mesh_that_fits([a, b], devices)
+    splits: dict[int, MeshAxes] = dict.fromkeys(product.result, ())
+    for array, role in ((a, "a"), (b, "b")):
+        for label, axes in zip(product.axes[role], mesh_axes(array, mesh), strict=True):
+            taken = {axis for split in splits.values() for axis in split}
+            if axes and splits.get(label) == () and taken.isdisjoint(axes):
+                splits[label] = axes
+    return NamedSharding(mesh, jax.P(*(axes or None for axes in splits.values())))
 
 
 def _partition(
     product: Product,
-    mesh: AbstractMesh,
+    devices: int,
+    partly_manual: AbstractMesh | None,
     _: Any,
     arguments: Sequence[Sequence[jax.ShapeDtypeStruct]],
     result: jax.ShapeDtypeStruct,
 ) -> tuple[Any, ...]:
-    operands = product.named(arguments[0])
+    (arrays,) = arguments
+    count = len(product.labels)
+    operands, compass = product.named(arrays[:count]), arrays[count:]
+    group = mesh_that_fits([*arrays, result], devices)
+    whole = group if partly_manual is None else _whole_mesh(partly_manual, compass[0], group)
+
+    def splits(array: jax.ShapeDtypeStruct, labels: Labels) -> dict[int, MeshAxes]:
+        # What cannot be read is gathered, and so is K if there is no mesh to sum it over.
+        return {
+            label: (axes or ()) if whole is not None or label < product.rank else ()
+            for label, axes in zip(labels, mesh_axes(array, group), strict=True)
+        }
+
     placement = place(
         product,
         product.sizes(operands),
-        mesh.shape,
-        a=_decode(operands["a"], product.axes["a"], mesh),
-        b=_decode(operands["b"], product.axes["b"], mesh),
-        result=_decode(result, product.result, mesh),
+        group.shape,
+        a=splits(operands["a"], product.axes["a"]),
+        b=splits(operands["b"], product.axes["b"]),
+        result=splits(result, product.result),
     )
 
     def on_each_device(shards: Sequence[jax.Array]) -> jax.Array:
-        with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
-            return placement.multiply(*shards)
+        with jax.sharding.use_abstract_mesh(auto_mesh({})):  # the user's has other axes
+            return placement.multiply(*shards[:count])
 
+    shardings = [NamedSharding(group, spec) for spec in placement.operand_specs()]
     return (
-        mesh,
+        whole or group,
         on_each_device,
-        NamedSharding(mesh, placement.result_spec()),
-        (tuple(NamedSharding(mesh, spec) for spec in placement.operand_specs()),),
+        NamedSharding(group, placement.result_spec()),
+        ((*shardings, *(array.sharding for array in compass)),),
     )

@@ -19,10 +19,11 @@ def decides_placement(result: ShapedArray) -> bool:
 def placement_of(
     product: Product, operands: Mapping[str, ShapedArray], result: ShapedArray
 ) -> Placement:
+    mesh = result.sharding.mesh
     return place(
         product,
         product.sizes(operands),
-        result.sharding.mesh.shape,
+        {axis: mesh.shape[axis] for axis in mesh.explicit_axes},
         a=splits_of(operands["a"].sharding.spec, product.axes["a"]),
         b=splits_of(operands["b"].sharding.spec, product.axes["b"]),
         result=splits_of(result.sharding.spec, product.result),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -112,10 +112,21 @@ def place(
         claim(label, _common_prefix(a[label], b[label]))
     for label in product.result:
         claim(label, result[label])
-    # With the axes left over, slicing one operand is free where gathering the other is not.
-    for label in product.contracted:
-        for operand in (a, b):
-            claim(label, operand[label])
+
+    def count(axes_by_label: Splits, labels: Iterable[int]) -> int:
+        return math.prod(mesh_shape[axis] for label in labels for axis in axes_by_label[label])
+
+    def shard_size(labels: Collection[int]) -> int:
+        return math.prod(sizes[label] for label in labels) // count(splits, labels)
+
+    # If one operand alone splits K, XLA gathers it, unless it uses all the remaining devices and
+    # outweighs the result, which is then cheaper to sum.
+    for operand in (a, b):
+        spare = math.prod(mesh_shape.values()) // count(splits, sizes)
+        uses_them = 1 < count(operand, product.contracted) == spare
+        if uses_them and shard_size(operand) > shard_size(product.result):
+            for label in product.contracted:
+                claim(label, operand[label])
 
     placement = Placement(product, mesh_shape, sizes, splits, scattered={})
     scattered = {}

@@ -1,0 +1,32 @@
+"""Reads lowered and compiled programs."""
+
+import collections
+import re
+
+import jax
+import jax.numpy as jnp
+
+COLLECTIVES = "all-reduce|reduce-scatter|all-gather|all-to-all|collective-permute"
+
+
+def spec(shape, dtype="bfloat16"):
+    return jax.ShapeDtypeStruct(shape, jnp.dtype(dtype))
+
+
+def cuda_text(fn, *args):
+    """The StableHLO that a GPU would be given. It takes no GPU."""
+    return jax.jit(fn).trace(*args).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def cuda_ops(fn, *args):
+    """How often each op appears in `cuda_text`. A custom call counts under its target's name."""
+    names = re.findall(r"(?:stablehlo|sdy)\.(?:custom_call @)?(\w+)", cuda_text(fn, *args))
+    return collections.Counter(names)
+
+
+def collectives(compiled):
+    """How often each collective runs. XLA merges some, so a tuple counts once an element."""
+    counts = collections.Counter()
+    for types, op in re.findall(rf"= (.*?) ({COLLECTIVES})(?:-start)?\(", compiled.as_text()):
+        counts[op] += 1 if op == "all-to-all" else types.count("[")
+    return counts

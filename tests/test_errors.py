@@ -1,0 +1,67 @@
+"""Bad arguments fail while tracing, with a message that names the argument and what would do."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+from support.programs import spec
+
+import jaxgemm
+
+A, B = spec((4, 8)), spec((8, 6))
+INT8 = {"a": spec((4, 8), "int8"), "b": spec((8, 6), "int8")}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"b": spec((7, 6))}, ValueError, r"a has shape \(4, 8\).*K=8.*\(7, 6\).*K=7"),
+        ({"transpose_a": True}, ValueError, r"transpose_a=True, so K=4.*K=8"),
+        ({"b": spec((1, 6))}, ValueError, r"K=8.*K=1"),
+        ({"a": spec((2, 4, 8)), "b": spec((3, 8, 6))}, ValueError, r"\(2,\) and \(3,\) must agree"),
+        ({"a": spec(())}, ValueError, "a is a scalar.*use alpha"),
+        ({"c": spec((6, 4))}, ValueError, r"c has shape \(6, 4\).*result's \(4, 6\)"),
+        ({"c": spec((2, 4, 6))}, ValueError, r"c has shape \(2, 4, 6\)"),
+        ({"beta": 0.5}, ValueError, "beta=0.5 scales c, but c is None"),
+        ({"beta": spec(())}, ValueError, "but c is None"),
+        ({"alpha": spec((6,))}, ValueError, r"alpha must be a scalar, got shape \(6,\).*vmap"),
+        ({"c": spec((6,)), "beta": spec((1,))}, ValueError, "beta must be a scalar"),
+        ({"alpha": "2"}, TypeError, "alpha must be .* got str"),
+        ({"alpha": None}, TypeError, "alpha must be .* got NoneType"),
+        ({"alpha": 1j}, TypeError, "alpha is 1j.*out_dtype=jnp.complex64"),
+        ({**INT8, "alpha": 0.5}, TypeError, "alpha is 0.5.*int32.*out_dtype=jnp.float32"),
+        ({**INT8, "c": spec((6,))}, TypeError, "c has dtype bfloat16.*int32"),
+        ({"c": spec((6,), "complex64")}, TypeError, "c has dtype complex64"),
+        ({"a": [[1.0] * 8]}, TypeError, "a must be .* got list.*jnp.asarray"),
+        ({"b": spec((8, 6), "bool")}, TypeError, "b has dtype bool.*astype"),
+        ({"out_dtype": "int32"}, TypeError, "out_dtype=int32 cannot hold .* bfloat16"),
+        ({"out_dtype": "bf16"}, TypeError, "out_dtype must be a type .* got 'bf16'"),
+        ({"transpose_b": "T"}, TypeError, "transpose_b must be True or False, got 'T'"),
+        ({"transpose_b": spec((), "bool")}, TypeError, "transpose_b .* static_argnames"),
+        ({"precision": "sloppy"}, ValueError, "Precision argument must be one of"),
+        ({"out_sharding": "x"}, TypeError, "out_sharding must be .* got 'x'"),
+        ({"out_sharding": jax.P(None, None, None)}, ValueError, "3 entries.*at most 2"),
+        ({"a": spec((2**31, 8))}, ValueError, r"a has shape \(2147483648, 8\).*2\^31 - 1"),
+    ],
+)
+def test_gemm_refuses(arguments, error, message):
+    arguments = {"a": A, "b": B, **arguments}
+    arrays = {name: x for name, x in arguments.items() if isinstance(x, jax.ShapeDtypeStruct)}
+    with pytest.raises(error, match=message):
+        jax.eval_shape(lambda arrays: jaxgemm.gemm(**{**arguments, **arrays}), arrays)
+
+
+def test_the_largest_dimension_is_accepted():
+    assert jax.eval_shape(jaxgemm.gemm, spec((2**31 - 1, 8)), B).shape == (2**31 - 1, 6)
+
+
+def test_a_dimension_past_the_limit_is_refused_under_vmap_and_by_dot_general():
+    with pytest.raises(ValueError, match=r"2\^31 - 1"):
+        jax.eval_shape(jax.vmap(jaxgemm.gemm, (0, None)), spec((2**31, 8)), B)
+    with pytest.raises(ValueError, match=r"2\^31 - 1"):
+        long = spec((2**31,))
+        jax.eval_shape(lambda x: jaxgemm.dot_general(x, x, (((0,), (0,)), ((), ()))), long)
+
+
+def test_explain_wants_the_function_uncalled():
+    with pytest.raises(TypeError, match="fn must be a function"):
+        jaxgemm.explain(jnp.ones(3))

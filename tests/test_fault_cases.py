@@ -1,0 +1,88 @@
+"""Faults that users of matrix libraries have met. The sharded ones are in test_sharding.py."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import assert_exact
+
+import jaxgemm
+
+pytestmark = pytest.mark.usefixtures("path")
+
+
+def gemm(*operands, **keywords):
+    return jaxgemm.gemm(*operands, out_dtype="float32", **keywords)
+
+
+def full(shape, value=1, dtype="bfloat16"):
+    return np.broadcast_to(np.asarray(value).astype(jnp.dtype(dtype)), shape)
+
+
+ONES = full((64, 64))
+
+
+@pytest.mark.parametrize("beta", [0, 0.0, -0.0, np.array(0.0), np.array(-0.0)], ids=repr)
+def test_a_zero_beta_does_not_read_c(beta):
+    assert_exact(gemm(ONES, ONES, full((64, 64), np.nan), beta=beta), 64)
+
+
+def test_partial_sums_are_not_held_in_16_bits():
+    a = np.where(np.arange(16384) < 8192, 64, -64).astype(np.float16)[None]
+    a[0, 0] = 65
+    assert_exact(jaxgemm.gemm(a, full((16384, 64), 1, "float16")), 1)
+
+
+def test_alpha_scales_the_product_alone():
+    assert_exact(gemm(ONES, ONES, full((64, 64), 3), alpha=0.5, beta=2), 38)
+    assert_exact(jax.jit(lambda x: 0.25 * gemm(x, x, full((64,), 8)))(ONES), 18)
+
+
+def test_a_batch_past_the_grid_limit():
+    values = (np.arange(70000) % 251)[:, None, None]
+    result = gemm(full((70000, 2, 8), values), full((70000, 8, 2)))
+    assert_exact(result, np.broadcast_to(8 * values, (70000, 2, 2)))
+
+
+def test_an_empty_contraction_overwrites_dirty_memory():
+    a, b = full((4, 0)), full((0, 8))
+    for c, beta, expected in [(None, None, 0), (full((4, 8), 3), 2, 6)]:
+        jnp.full((4, 8), jnp.nan, "float32").block_until_ready().delete()
+        assert_exact(gemm(a, b, c, beta=beta), np.full((4, 8), expected))
+
+
+@pytest.mark.parametrize("transpose_a", [False, True])
+@pytest.mark.parametrize("transpose_b", [False, True])
+def test_unaligned_rows(transpose_a, transpose_b):
+    rows, columns = np.arange(1, 4)[:, None], np.arange(1, 6)
+    a, b = full((3, 67), rows, "float16"), full((67, 5), columns, "float16")
+    a, b = a.T if transpose_a else a, b.T if transpose_b else b
+    assert_exact(gemm(a, b, transpose_a=transpose_a, transpose_b=transpose_b), 67 * rows * columns)
+
+
+def test_unaligned_base_pointers():
+    sliced = jax.jit(lambda v: gemm(v[1:].reshape(64, 64), ONES, v[1:65]))
+    offsets = np.arange(1, 65) % 7
+    assert_exact(sliced(full((4097,), np.arange(4097) % 7)), 189 + offsets[:, None] + offsets)
+
+
+@pytest.mark.parametrize("mapped", list(itertools.product([0, None], repeat=4))[:-1], ids=str)
+def test_vmap_over_each_subset_of_operands(mapped):
+    fills = np.array([1, 2, 3])
+    shapes = [(8, 64), (64, 8), (), (8,)]
+    operands = [
+        full(shape) if axis is None else np.stack([full(shape, fill) for fill in fills])
+        for shape, axis in zip(shapes, mapped, strict=True)
+    ]
+    result = jax.jit(jax.vmap(lambda a, b, alpha, c: gemm(a, b, c, alpha=alpha), mapped))(*operands)
+    a, b, alpha, c = (1 if axis is None else fills for axis in mapped)
+    assert_exact(result, np.broadcast_to((64 * a * b * alpha + c)[:, None, None], (3, 8, 8)))
+
+
+def test_full_precision_is_not_ignored():
+    a, b = np.float32(1 + 2.0**-20) * np.eye(64, dtype="f4"), full((64, 64), 1, "float32")
+    assert_exact(gemm(a, b, precision="highest"), 1 + 2.0**-20)
+    with jax.default_matmul_precision("float32"):
+        assert_exact(gemm(a, b), 1 + 2.0**-20)
