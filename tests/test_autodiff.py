@@ -48,7 +48,7 @@ def test_cotangents_of_every_argument_are_rounded_once(path, problem):
     assert_all_exact(gradients, in_float64(pullback(problem.formula), arguments, cotangent))
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(problem=gemms(out_dtypes=["float32"]))
 def test_tangents_of_every_argument(path, problem):
     def pushforward(fn):

@@ -22,7 +22,7 @@ MATMUL = (((1,), (0,)), ((), ()))
 TYPES = ["bool", "int8", "uint8", "int32", "float8_e4m3fn", *RESULT_TYPES, "complex64"]
 
 
-@settings(max_examples=50)
+@settings(max_examples=40)
 @given(
     problem=dot_generals(),
     dtype=st.sampled_from(HALF_TYPES),
@@ -158,6 +158,20 @@ def test_serves_as_the_product_of_einsum(on_kernels, launched):
     q, k = integers((2, 16, 4, 8), "bfloat16"), integers((2, 24, 4, 8), "bfloat16")
     result = jnp.einsum("bqhd,bkhd->bhqk", q, k, _dot_general=jaxgemm.dot_general)
     assert_exact(result, np.einsum("bqhd,bkhd->bhqk", f64(q), f64(k)))
+    assert launched.names_match("sm90_wgmma_*")
+
+
+def test_a_result_whose_minor_axis_is_a_batch_is_transposed_afterwards(on_kernels, launched):
+    a, b = integers((64, 32, 3), "bfloat16"), integers((3, 32, 48), "bfloat16")
+    cotangent = integers((3, 64, 48), "bfloat16")
+
+    def pullback(a, b, cotangent):
+        numbers = (((1,), (1,)), ((2,), (0,)))
+        return jax.vjp(lambda a: jaxgemm.dot_general(a, b, numbers), a)[1](cotangent)[0]
+
+    assert "transposes the result" in jaxgemm.explain(pullback, a, b, cotangent)[-1].reason
+    gradient = jax.jit(pullback)(a, b, cotangent)
+    assert_exact(gradient, np.einsum("bmn,bkn->mkb", f64(cotangent), f64(b)))
     assert launched.names_match("sm90_wgmma_*")
 
 

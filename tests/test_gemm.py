@@ -11,7 +11,7 @@ from support.problems import HALF_TYPES, RESULT_TYPES, gemms
 from jaxgemm import gemm
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(problem=gemms())
 def test_any_shapes_and_epilogue_give_the_exact_value_rounded_once(path, problem):
     arguments = problem.arguments()

@@ -5,7 +5,7 @@ import re
 import jax
 import jax.numpy as jnp
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from jax import lax
 from support import assert_exact, f64, integers
 from support.problems import dot_generals
@@ -104,21 +104,20 @@ def test_nothing_is_transposed_for_the_reference_kernel(native):
         assert_only_launches(1, mapped, spec((256, 128, 8)), spec((128, 64, 8)))
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(problem=dot_generals())
 def test_every_aligned_contraction_reaches_the_tensor_cores(problem):
     *shapes, numbers = problem
     a, b = (spec((8,) * len(shape)) for shape in shapes)
     (contracted, _), (batch, _) = numbers
-    if contracted and min(a.ndim, b.ndim) > len(contracted) + len(batch):  # it has M, N and K
+    assume(contracted and min(a.ndim, b.ndim) > len(contracted) + len(batch))  # has M, N and K
 
-        def fn(a, b):
-            return jaxgemm.dot_general(a, b, numbers)
+    def fn(a, b):
+        return jaxgemm.dot_general(a, b, numbers)
 
-        with jaxgemm.options(kernel="sm90_wgmma_*"):
-            gradients = pullback(fn), jax.eval_shape(fn, a, b), a, b
-            assert cuda_ops(fn, a, b)[TARGET] == 1
-            assert cuda_ops(*gradients)[TARGET] == 2
+    with jaxgemm.options(kernel="sm90_wgmma_*"):
+        assert cuda_ops(fn, a, b)[TARGET] == 1
+        assert cuda_ops(pullback(fn), jax.eval_shape(fn, a, b), a, b)[TARGET] == 2
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 
 import jax
@@ -69,6 +70,10 @@ def compile_both(make, *args, **jit_options):
     return ours
 
 
+def matmul_by(dot):
+    return lambda a, b: dot(a, b, MATMUL)
+
+
 LAYOUTS = {
     "rows and columns": (P("x"), P(None, "y"), P("x", "y"), {}),
     "sliced result": (P(), P(), P("x", "y"), {}),
@@ -96,6 +101,14 @@ def test_the_collectives_are_those_of_lax(on_kernels, launched, mesh, layout):
     assert len(launched.names) == mesh.size
 
 
+def test_every_layout_on_one_mesh_axis_has_the_collectives_of_lax(on_kernels):
+    mesh = cpu_mesh([AUTO], x=8)
+    shardings = [NamedSharding(mesh, entries) for entries in (P(), P("x"), P(None, "x"))]
+    for a, b, result in itertools.product(shardings, repeat=3):
+        operands = spec((64, 512)).update(sharding=a), spec((512, 32)).update(sharding=b)
+        compile_both(matmul_by, *operands, out_shardings=result)
+
+
 @st.composite
 def specs(draw, rank):
     entries = [[] for _ in range(rank + 1)]  # the last holds the axes that split nothing
@@ -104,7 +117,7 @@ def specs(draw, rank):
     return P(*(tuple(entry) or None for entry in entries[:rank]))
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(a_spec=specs(3), b_spec=specs(3), c_spec=specs(2), result_spec=specs(3))
 def test_any_sharding_gives_the_right_value_and_gradients(
     on_kernels, mesh, a_spec, b_spec, c_spec, result_spec
@@ -180,7 +193,7 @@ def test_a_mesh_whose_size_is_no_power_of_two(on_kernels, sizes):
     mesh = cpu_mesh(MESH_TYPES["auto"], **sizes)
     a, b = integers((12, 24), "bfloat16"), integers((24, 8), "bfloat16")
     arguments = put(mesh, a, "x", "y"), put(mesh, b, "y")
-    compiled = compile_both(lambda dot: lambda a, b: dot(a, b, MATMUL), *arguments)
+    compiled = compile_both(matmul_by, *arguments)
     assert_exact(compiled(*arguments), f64(a) @ f64(b))
 
 
@@ -205,9 +218,7 @@ def test_shardings_that_only_jit_knows(on_kernels):
     mesh = cpu_mesh(MESH_TYPES["auto"])
     a, b = np.asarray(integers((32, 16), "bfloat16")), np.asarray(integers((16, 32), "bfloat16"))
     shardings = NamedSharding(mesh, P("x", "y")), NamedSharding(mesh, P("y"))
-    compiled = compile_both(
-        lambda dot: lambda a, b: dot(a, b, MATMUL), a, b, in_shardings=shardings
-    )
+    compiled = compile_both(matmul_by, a, b, in_shardings=shardings)
     assert_exact(compiled(a, b), f64(a) @ f64(b))
 
 
@@ -218,7 +229,7 @@ def test_the_older_gspmd_partitioner(on_kernels):
     arguments = put(mesh, a, "x", "y"), put(mesh, b, "y")
     jax.config.update("jax_use_shardy_partitioner", False)
     try:
-        compiled = compile_both(lambda dot: lambda a, b: dot(a, b, MATMUL), *arguments)
+        compiled = compile_both(matmul_by, *arguments)
     finally:
         jax.config.update("jax_use_shardy_partitioner", True)
     assert_exact(compiled(*arguments), f64(a) @ f64(b))

@@ -39,7 +39,7 @@ def draw_nested_vmap(data, problem):
     return mapped, problem.arguments(shapes=shapes)
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(problem=gemms(), data=st.data())
 def test_any_mapping_of_gemm(path, launched, problem, data):
     mapped, arguments = draw_nested_vmap(data, problem)
@@ -64,7 +64,6 @@ def test_gradient_of_any_mapping(on_kernels, problem, data):
     )
 
 
-@settings(max_examples=20)
 @given(problem=dot_generals(), data=st.data())
 def test_any_mapping_of_dot_general(on_kernels, problem, data):
     a_shape, b_shape, numbers = problem

@@ -49,7 +49,7 @@ def reason_for_xla(product: Product, operands: Mapping[str, Any], device: Device
 def _unsupported(product: Product, operands: Mapping[str, Any]) -> str | None:
     a, b = operands["a"].dtype, operands["b"].dtype
     if a != b or a not in _dtypes.KERNEL_INPUTS:
-        return f"no kernel multiplies {a} by {b}; they take two float16 or two bfloat16 operands"
+        return f"no kernel multiplies {a} by {b}; both must be float16, or both bfloat16"
     if product.dtype not in _dtypes.KERNEL_RESULTS:
         return f"no kernel writes {product.dtype}; they write float16, bfloat16 or float32"
     if not kernels_honour(product.precision, a):

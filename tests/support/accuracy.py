@@ -9,10 +9,14 @@ from support.arrays import f64
 TENSOR_CORE_STEP = 16  # products that one wgmma adds before it truncates the sum
 
 
+def _compile_quickly(fn):
+    return jax.jit(fn, compiler_options={"xla_backend_optimization_level": 0})
+
+
 def in_float64(fn, *args):
     """The truth: `fn`, written with `jax.numpy`, of pytrees of floats. It runs on the CPU."""
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        return jax.tree.map(np.asarray, jax.jit(fn)(*jax.tree.map(f64, args)))
+        return jax.tree.map(np.asarray, _compile_quickly(fn)(*jax.tree.map(f64, args)))
 
 
 def assert_all_exact(results, expected):
