@@ -18,17 +18,27 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 # Host-only and pure: no CUDA header is within its reach.
 add_library(planner STATIC
   ffi/kernels/instances.cc
+  ffi/plan/alignment.cc
+  ffi/plan/candidates.cc
   ffi/plan/cost_model.cc
+  ffi/plan/explanation.cc
   ffi/plan/kernel_spec.cc
   ffi/plan/matrix_view.cc
   ffi/plan/planner.cc
   ffi/plan/problem.cc
-  ffi/plan/tile_order.cc)
+  ffi/plan/stage_layout.cc
+  ffi/plan/tile_order.cc
+  ffi/plan/workspace.cc)
 target_include_directories(planner PUBLIC ffi)
 target_compile_options(planner PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>)
 
 set(PORTABLE_KERNELS ffi/kernels/reference.cu)
-set(HOPPER_KERNELS ffi/kernels/sm90_dense_bf16.cu ffi/kernels/sm90_dense_f16.cu)
+set(HOPPER_KERNELS
+  ffi/kernels/direct.cu
+  ffi/kernels/padding.cu
+  ffi/kernels/slice_sum.cu
+  ffi/kernels/sm90_dense_bf16.cu
+  ffi/kernels/sm90_dense_f16.cu)
 set_source_files_properties(${PORTABLE_KERNELS} PROPERTIES COMPILE_OPTIONS
   "-gencode=arch=compute_75,code=sm_75;-gencode=arch=compute_75,code=compute_75;-gencode=arch=compute_90a,code=sm_90a")
 set_source_files_properties(${HOPPER_KERNELS} PROPERTIES COMPILE_OPTIONS
@@ -37,7 +47,8 @@ set_source_files_properties(${HOPPER_KERNELS} PROPERTIES COMPILE_OPTIONS
 add_library(kernels STATIC
   ${HOPPER_KERNELS}
   ${PORTABLE_KERNELS}
-  ffi/kernels/sm90_dense_launch.cc
+  ffi/kernels/launch.cc
+  ffi/kernels/params_builder.cc
   ffi/runtime/device_query.cc
   ffi/runtime/launch_kernel.cc
   ffi/runtime/tensor_map.cc)
@@ -50,6 +61,7 @@ target_compile_definitions(kernels PRIVATE $<$<BOOL:${JAXGEMM_BOUNDED_WAITS}>:JA
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN jaxgemm
   ffi/handlers/gemm.cc
   ffi/handlers/kernel_counts.cc
+  ffi/handlers/plan_cache.cc
   ffi/module.cc)
 target_link_libraries(_native PRIVATE kernels)
 target_include_directories(_native SYSTEM PRIVATE "${JAXLIB_FOLDER}/include")

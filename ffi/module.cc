@@ -9,9 +9,12 @@
 
 #include "handlers/gemm.h"
 #include "handlers/kernel_counts.h"
+#include "handlers/plan_cache.h"
 #include "kernels/instances.h"
-#include "plan/planner.h"
+#include "kernels/launch.h"
+#include "plan/explanation.h"
 #include "plan/text.h"
+#include "runtime/cuda_error.h"
 #include "runtime/device_query.h"
 
 namespace nb = nanobind;
@@ -31,6 +34,8 @@ struct PlanReport {
   std::map<std::string, std::string> rejected;
   std::map<std::string, double> estimates;
   int64_t m, n, k, batch;
+  int64_t workspace_bytes, split_k;
+  std::string_view reduction;
 };
 
 DType parse_dtype(const std::string& name) {
@@ -47,14 +52,34 @@ std::optional<LabelledBuffer> as_buffer(const Operand* operand) {
                         operand->axes};
 }
 
+Problem as_problem(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
+                   const Operand* alpha, const Operand* beta) {
+  return make_problem({as_buffer(&a), as_buffer(&b), as_buffer(c), as_buffer(&d), as_buffer(alpha),
+                       as_buffer(beta)},
+                      /*alpha=*/1, /*beta=*/1);
+}
+
+// XLA decides where a result lies, so tests of its alignment and its surroundings come this way.
+std::string launch_at(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
+                      const std::string& glob, int64_t split_k, uintptr_t workspace,
+                      int64_t workspace_bytes) {
+  const MatrixView view = view_as_matrices(as_problem(a, b, d, c, nullptr, nullptr));
+  const Plan plan = cached_plan(view, current_device(), {glob, split_k, false, workspace_bytes});
+  launch(plan, view, workspace, nullptr);
+  check_cuda(cudaStreamSynchronize(nullptr), "run the kernel");
+  return plan.kernel->name;
+}
+
 PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
                        const Operand* alpha, const Operand* beta, const Device& device,
-                       const std::string& glob) {
-  const Problem problem = make_problem({as_buffer(&a), as_buffer(&b), as_buffer(c), as_buffer(&d),
-                                        as_buffer(alpha), as_buffer(beta)},
-                                       /*alpha=*/1, /*beta=*/1);
+                       const std::string& glob, int64_t split_k, bool batch_invariant,
+                       std::optional<int64_t> workspace_bytes) {
+  const Problem problem = as_problem(a, b, d, c, alpha, beta);
+  Request request{glob, split_k, batch_invariant};
+  if (workspace_bytes) request.workspace_bytes = *workspace_bytes;
+  constexpr std::string_view kReductions[] = {"none", "serial", "block", "cluster", "workspace"};
   const auto [plan, reason, verdicts] =
-      explain_plan(view_as_matrices(problem), device, all_kernels(), glob);
+      explain_plan(view_as_matrices(problem), device, all_kernels(), request);
   PlanReport report{plan.kernel ? plan.kernel->name : "",
                     reason,
                     {},
@@ -62,10 +87,13 @@ PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, con
                     extent(problem.m),
                     extent(problem.n),
                     extent(problem.k),
-                    extent(problem.batch)};
+                    extent(problem.batch),
+                    plan.workspace.bytes(),
+                    plan.order.split.slices(),
+                    kReductions[static_cast<int>(plan.order.split.reduction)]};
   for (const Verdict& verdict : verdicts) {
     if (verdict.kernel != plan.kernel) report.rejected[verdict.kernel->name] = verdict.why_not;
-    if (verdict.microseconds) report.estimates[verdict.kernel->name] = *verdict.microseconds;
+    if (verdict.plan.kernel) report.estimates[verdict.kernel->name] = verdict.plan.microseconds;
   }
   return report;
 }
@@ -96,17 +124,22 @@ void export_kernels(nb::module_& m) {
   static constexpr auto tiled = [](Spec k) { return k.family != Family::kReference; };
   nb::class_<KernelSpec>(m, "Kernel")
       .def_ro("name", &KernelSpec::name)
-      .def_prop_ro("family", [](Spec k) { return tiled(k) ? "wgmma" : "simt"; })
+      .def_prop_ro("family",
+                   [](Spec k) {
+                     constexpr const char* kNames[] = {"simt", "mma", "wgmma"};
+                     return kNames[static_cast<int>(k.family)];
+                   })
       .def_prop_ro("dtype", [](Spec k) { return tiled(k) ? jax_name(k.dtype) : ""; })
       .def_prop_ro("layout",
-                   [](Spec k) { return tiled(k) ? layout_name(k.a_major, k.b_major) : ""; })
+                   [](Spec k) {
+                     return k.family == Family::kWgmma ? layout_name(k.a_major, k.b_major) : "";
+                   })
       .def_prop_ro("tile",
                    [](Spec k) {
-                     return tiled(k) ? nb::make_tuple(k.tile.m, k.tile.n, kTileK)
+                     return tiled(k) ? nb::make_tuple(k.tile.m, k.tile_n, kTileK)
                                      : nb::make_tuple(1, 1, 1);
                    })
       .def_prop_ro("cluster", [](Spec k) { return nb::make_tuple(k.cluster.m, k.cluster.n); })
-      .def_prop_ro("stages", [](Spec k) { return k.tile.stages; })
       .def_ro("alignment_bytes", &KernelSpec::alignment_bytes);
   m.def("kernels", [] { return std::vector(all_kernels().begin(), all_kernels().end()); });
   m.attr("REFERENCE_KERNEL") = kReferenceKernel;
@@ -126,9 +159,13 @@ void export_planner(nb::module_& m) {
       .def_ro("m", &PlanReport::m)
       .def_ro("n", &PlanReport::n)
       .def_ro("k", &PlanReport::k)
-      .def_ro("batch", &PlanReport::batch);
+      .def_ro("batch", &PlanReport::batch)
+      .def_ro("workspace_bytes", &PlanReport::workspace_bytes)
+      .def_ro("split_k", &PlanReport::split_k)
+      .def_ro("reduction", &PlanReport::reduction);
   m.def("plan", &report_plan, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
-        "alpha"_a = nb::none(), "beta"_a = nb::none(), "device"_a, "kernel"_a = "");
+        "alpha"_a = nb::none(), "beta"_a = nb::none(), "device"_a, "kernel"_a = "", "split_k"_a = 0,
+        "batch_invariant"_a = false, "workspace_bytes"_a = nb::none());
 }
 
 }  // namespace
@@ -141,5 +178,7 @@ NB_MODULE(_native, m) {
   export_planner(m);
   m.def("cuda_handlers", [] { return gemm_target(cuda_gemm_handler()); });
   m.def("cpu_test_handlers", [] { return gemm_target(cpu_test_gemm_handler()); });
+  m.def("launch_for_test", &launch_at, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
+        "kernel"_a = "", "split_k"_a = 0, "workspace"_a = 0, "workspace_bytes"_a = 0);
   m.def("kernel_counts", &kernel_counts);
 }

@@ -3,7 +3,8 @@
 The `jaxgemm_gemm` target computes `d = alpha * a . b + beta * c` on dense row-major buffers.
 
 Operands: `a`, `b`, then those of `c`, `alpha`, `beta` that are present, in that order.
-Result: `d`. `alpha` and `beta` buffers are f32; the rest are f16, bf16 or f32.
+Results: `d`, then a uint8 workspace of `Plan.workspace_bytes` unless that is 0.
+`alpha` and `beta` buffers are f32; the rest are f16, bf16 or f32.
 
 Attributes, all required:
     a_axes, b_axes, c_axes, alpha_axes, beta_axes (int64 arrays): one label for each dimension of
@@ -13,6 +14,8 @@ Attributes, all required:
     has_c, has_alpha, has_beta (bool): which optional buffers follow `a` and `b`.
     alpha, beta (f32): the values used when the buffer is absent.
     kernel (str): a glob that restricts the planner, or "" for its own choice.
+    split_k (int64): the slices in which K is summed, or 0 for the planner's choice.
+    batch_invariant (bool): makes that choice depend on K alone.
 """
 
 from collections.abc import Sequence
@@ -33,13 +36,12 @@ class Device:
 
 class Kernel:
     name: str
-    family: str  # "wgmma" or "simt"
+    family: str  # "wgmma", "mma" or "simt"
     dtype: str  # of a and b; "" if it takes any
     layout: str  # the unit-stride axes of a and b: "kk", "kn", "mk" or "mn"; "" if it takes any
     tile: tuple[int, int, int]
     cluster: tuple[int, int]
-    stages: int
-    alignment_bytes: int
+    alignment_bytes: int  # that it needs of a and b
 
 class Plan:
     kernel: str  # "" if no kernel that matches the glob can run the problem
@@ -50,6 +52,9 @@ class Plan:
     n: int
     k: int
     batch: int
+    workspace_bytes: int
+    split_k: int  # the slices of K; fewer than asked for if K has too few steps of 64
+    reduction: str  # where they are added: "none", "serial", "block", "cluster" or "workspace"
 
 REFERENCE_KERNEL: str
 CUDA_VERSION: str  # of the toolkit that built the extension
@@ -65,6 +70,9 @@ def plan(
     beta: Operand | None = None,
     device: Device,
     kernel: str = "",
+    split_k: int = 0,
+    batch_invariant: bool = False,
+    workspace_bytes: int | None = None,  # on hand; None for as much as the budget allows
 ) -> Plan:
     """What the handler would run. `d`'s labels count up from 0. Raises ValueError if malformed."""
 
@@ -83,6 +91,19 @@ def cuda_handlers() -> dict[str, object]:
 
 def cpu_test_handlers() -> dict[str, object]:
     """The same targets for tests without a GPU: they plan for an H100, then run the reference."""
+
+def launch_for_test(
+    *,
+    a: Operand,
+    b: Operand,
+    d: Operand,
+    c: Operand | None = None,
+    kernel: str = "",
+    split_k: int = 0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> str:
+    """Computes `d = a . b + c` at raw addresses on the first GPU, waits, and names the kernel."""
 
 def kernel_counts() -> dict[str, int]:
     """How often a handler has chosen each kernel. Replays of a CUDA graph do not count."""

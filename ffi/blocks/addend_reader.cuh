@@ -8,7 +8,7 @@ namespace jaxgemm {
 
 class AddendReader {
  public:
-  __device__ AddendReader(const EpilogueParams& params, const OuterIndexer::Index& outer)
+  __device__ AddendReader(const EpilogueParams& params, const OuterIndex& outer)
       : params_(params),
         shift_(params.c.tensor.dtype == DType::kF32 ? 2 : 1),
         matrix_(params.c.tensor.address + (params.c.outer.offset(outer) << shift_)) {}
@@ -18,8 +18,8 @@ class AddendReader {
   // Starts the 16 rows from `row` on their way from memory, well before they are fetched.
   __device__ void prefetch(uint32_t row, uint32_t column, uint32_t columns) const {
     row += lane_index() % kWarpRows;
-    if (row >= params_.m) return;
-    const uint32_t end = min_of(column + columns, params_.n), line = chunk_columns();
+    if (row >= params_.m()) return;
+    const uint32_t end = min_of(column + columns, params_.n()), line = chunk_columns();
 #pragma unroll 1
     for (column += lane_index() / kWarpRows * line; column < end; column += 2 * line) {
       ptx::prefetch_to_l2(address(row, column));
@@ -44,10 +44,10 @@ class AddendReader {
     const uint32_t byte = lane_index() % 8 * 16;
     column += byte >> shift_;
     const uint32_t valid =
-        column < params_.n ? min_of(params_.n - column, 16u >> shift_) << shift_ : 0;
+        column < params_.n() ? min_of(params_.n() - column, 16u >> shift_) << shift_ : 0;
 #pragma unroll 1
     for (uint32_t r = lane_index() / 8; r < kWarpRows; r += 4) {
-      const bool inside = valid > 0 && row + r < params_.m;
+      const bool inside = valid > 0 && row + r < params_.m();
       ptx::copy_async_16(slot.address(r, byte), inside ? address(row + r, column) : matrix_,
                          inside ? valid : 0);
     }
@@ -66,8 +66,8 @@ class AddendReader {
 
   template <class Bits>
   __device__ uint32_t element(uint32_t row, uint32_t column) const {
-    if (row >= params_.m || column >= params_.n) return 0;
-    return *reinterpret_cast<const Bits*>(address(row, column));
+    if (row >= params_.m() || column >= params_.n()) return 0;
+    return *ptx::global_pointer<Bits>(address(row, column));
   }
 
   const EpilogueParams& params_;

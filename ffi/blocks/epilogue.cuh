@@ -1,5 +1,4 @@
-// Turns one warp's accumulators into alpha * sum + beta * c and stores them with TMA, which clips
-// at the edges.
+// Turns one warp's accumulators into alpha * sum + beta * c and stores them.
 //
 // Where registers allow, a 16-bit result is only rounded at the end of its tile. It waits in
 // registers and leaves chunk by chunk during the next tile's mainloop, so the tensor cores hardly
@@ -10,10 +9,9 @@
 
 #include "blocks/accumulators.cuh"
 #include "blocks/addend_reader.cuh"
+#include "blocks/chunk_writer.cuh"
 #include "blocks/unroll.cuh"
-#include "ptx/control.cuh"
 #include "ptx/convert.cuh"
-#include "ptx/tma.cuh"
 
 namespace jaxgemm {
 
@@ -21,19 +19,22 @@ template <TileConfig kTile>
 class Epilogue {
  public:
   // `first_row` is that of this warp within a tile.
-  __device__ Epilogue(const EpilogueParams& params, const OuterIndexer& outer, WarpSlots slots,
-                      uint32_t first_row)
-      : params_(params), outer_(outer), slots_(slots), first_row_(first_row) {}
+  __device__ Epilogue(const TileEpilogueParams& params, WarpSlots slots, uint32_t first_row)
+      : params_(params), slots_(slots), writer_(params, slots), first_row_(first_row) {}
 
-  // Called in each step of `tile`'s mainloop.
-  __device__ void overlap(const Tile& tile, uint32_t step) {
+  // Called in each step of the next tile's mainloop.
+  __device__ void continue_storing(uint32_t step) {
     if constexpr (kHoldsResult) {
       if (held_chunks_ > 0 && step % 2 == 0) store_held_chunk();
     }
-    if (step == params_.c.prefetch_step && combination(tile).reads(params_.c.tensor)) {
-      const AddendReader reader(params_, outer_(tile.batch));
+  }
+
+  // Sends for the tile's part of c, which has the mainloop's time to reach L2.
+  __device__ void prefetch(const Tile& tile) const {
+    if (params_.c.in_vectors && combination(tile).reads(params_.c.tensor)) {
+      const AddendReader reader(params_, params_.outer(tile.output_batch));
       for (int slab = 0; slab < kSlabs; ++slab) {
-        reader.prefetch(row(tile, slab), tile.column, tile.panels * kPanel);
+        reader.prefetch(row(tile, slab), tile.column, tile.columns);
       }
     }
   }
@@ -58,12 +59,13 @@ class Epilogue {
   // Shared memory must outlive the stores that read it.
   __device__ void finish() {
     store_all_held();
-    wait_for_slots<0>();
+    ChunkWriter::wait_for_slots<0>();
   }
 
  private:
   static constexpr int kSlabs = kTile.slabs(), kPanels = kTile.b_panels();
-  static constexpr bool kHoldsResult = kTile.schedule == Schedule::kCooperative && kSlabs == 1;
+  static constexpr bool kHoldsResult =
+      kTile.schedule == Schedule::kCooperative && kTile.loader == Loader::kTma;
   using Words = uint32_t[kChunkWords];
 
   __device__ uint32_t row(const Tile& tile, int slab) const {
@@ -71,9 +73,7 @@ class Epilogue {
   }
 
   __device__ LinearCombination combination(const Tile& tile) const {
-    const OuterIndexer::Index outer = outer_(tile.batch);
-    return {params_.alpha.at(params_.alpha_outer.offset(outer)),
-            params_.beta.at(params_.beta_outer.offset(outer))};
+    return params_.combination(params_.outer(tile.output_batch));
   }
 
   // Chunk i of a tile is in slab i % kSlabs, and is number i / kSlabs along its rows.
@@ -86,10 +86,10 @@ class Epilogue {
     if (linear.alpha != 1.0f) acc.for_each([&](float& sum) { sum = linear.scale(sum); });
     if (!linear.reads(params_.c.tensor)) return;
 
-    const AddendReader reader(params_, outer_(tile.batch));
+    const AddendReader reader(params_, params_.outer(tile.output_batch));
     const int columns = reader.chunk_columns();
-    const int chunks = kSlabs * tile.panels * (columns == kPanel ? 1 : 2);
-    wait_for_slots<0>();
+    const int chunks = kSlabs * tile.panels() * (columns == kPanel ? 1 : 2);
+    ChunkWriter::wait_for_slots<0>();
     // One chunk is in flight while the one before it is added.
 #pragma unroll 1
     for (int i = 0; i <= chunks; ++i) {
@@ -151,7 +151,7 @@ class Epilogue {
       }
     });
     held_tile_ = tile;
-    held_chunks_ = tile.panels;
+    held_chunks_ = tile.panels();
   }
 
   __device__ void store_held_chunk() {
@@ -170,7 +170,7 @@ class Epilogue {
 
   __device__ void store_rounded(Accumulators<kTile>& acc, const Tile& tile) {
 #pragma unroll 1
-    for (int chunk = 0; chunk < kSlabs * tile.panels; ++chunk) {
+    for (int chunk = 0; chunk < kSlabs * tile.panels(); ++chunk) {
       Words words;
       with_constant<0, kSlabs * kPanels>(chunk, [&](auto i) {
         with_constant<0, 2>(static_cast<int>(params_.d_type), [&](auto type) {
@@ -183,7 +183,7 @@ class Epilogue {
 
   __device__ void store_floats(Accumulators<kTile>& acc, const Tile& tile) {
 #pragma unroll 1
-    for (int chunk = 0; chunk < 2 * kSlabs * tile.panels; ++chunk) {
+    for (int chunk = 0; chunk < kSlabs * tile.columns / kColumnUnit; ++chunk) {
       send(tile, chunk % kSlabs, chunk / kSlabs * (kPanel / 2), [&](Slot slot) {
         with_constant<0, 2 * kSlabs * kPanels>(
             chunk, [&](auto i) { slot.write(chunk_sums<i, kChunkWords>(acc)); });
@@ -193,31 +193,14 @@ class Epilogue {
 
   template <class Fill>
   __device__ void send(const Tile& tile, int slab, uint32_t column, Fill fill) {
-    column += tile.column;
-    if (row(tile, slab) >= params_.m || column >= params_.n) return;
-    const Slot slot = slots_[turn_++];
-    wait_for_slots<kWarpSlots - 1>();
-    fill(slot);
-    ptx::fence_async_proxy();
-    __syncwarp();
-    if (ptx::elect_one()) {
-      const auto [at] = outer_(tile.batch);
-      ptx::tma_store(params_.d, {column, row(tile, slab), {at[0], at[1], at[2]}}, slot.base);
-      ptx::tma_store_commit();
-    }
+    writer_.send(tile.output_batch, row(tile, slab), tile.column + column,
+                 tile.column + tile.columns, fill);
   }
 
-  // Lanes other than the elected one have no stores, and pass at once.
-  template <int kStillInUse>
-  static __device__ void wait_for_slots() {
-    ptx::tma_store_wait_read<kStillInUse>();
-    __syncwarp();
-  }
-
-  const EpilogueParams& params_;
-  const OuterIndexer& outer_;
+  const TileEpilogueParams& params_;
   WarpSlots slots_;
-  uint32_t first_row_, turn_ = 0;
+  ChunkWriter writer_;
+  uint32_t first_row_;
   Words held_[kHoldsResult ? kPanels : 1];
   Tile held_tile_;
   int held_chunks_ = 0;

@@ -4,20 +4,21 @@
 #include <cuda.h>
 
 #include "blocks/linear_combination.h"
+#include "plan/stage_layout.h"
 #include "plan/tile_order.h"
 
 namespace jaxgemm {
 
-// Turns a tile's batch number into coordinates on the outer axes. A second contracted axis, if
-// there is one, is the last of them; its coordinate then comes out as 0.
-struct OuterIndexer {
-  struct Index {
-    uint32_t at[kOuterAxes];
-  };
+struct OuterIndex {
+  uint32_t at[kOuterAxes];
+};
 
+// Turns a batch number into coordinates on the outer axes. A second contracted axis, if there is
+// one, is the last of them; its coordinate then comes out as 0.
+struct OuterIndexer {
   FastDivmod first, second;
 
-  JAXGEMM_HOST_DEVICE Index operator()(uint32_t batch) const {
+  JAXGEMM_HOST_DEVICE OuterIndex operator()(uint32_t batch) const {
     const auto [rest, x] = first(batch);
     const auto [z, y] = second(rest);
     return {{x, y, z}};
@@ -27,46 +28,74 @@ struct OuterIndexer {
 struct OuterStrides {
   int64_t stride[kOuterAxes];
 
-  JAXGEMM_HOST_DEVICE int64_t offset(const OuterIndexer::Index& index) const {
+  JAXGEMM_HOST_DEVICE int64_t offset(const OuterIndex& index) const {
     return index.at[0] * stride[0] + index.at[1] * stride[1] + index.at[2] * stride[2];
   }
 };
 
-struct TmaOperand {
-  CUtensorMap map;
+// A batch of matrices whose rows are contiguous, at any alignment. Strides are in bytes.
+struct Rows {
+  uintptr_t address;
+  int64_t pitch;
+  OuterStrides outer;
+  uint32_t count, length;  // `length` is in elements
+
+  JAXGEMM_HOST_DEVICE uintptr_t row(const OuterIndex& index, uint32_t row) const {
+    return address + outer.offset(index) + row * pitch;
+  }
+};
+
+struct OperandParams {
+  CUtensorMap map;                  // unless it is realigned
   uint32_t outer_mask[kOuterAxes];  // 0 where it is broadcast, else all ones
+  uint32_t box_bytes;               // 0 if it is realigned
+  uint64_t cache_policy;
+  Rows rows;
+
+  JAXGEMM_HOST_DEVICE bool is_realigned() const { return box_bytes == 0; }
 };
 
 struct LoaderParams {
-  TmaOperand a, b;
-  uint32_t k_tiles;  // along the main contracted axis
-  uint32_t outer_k;  // the length of the second one
-  uint32_t steps;    // their product
+  OperandParams a, b;
+  OuterIndexer outer;
+  FastDivmod inner_steps;  // along the main contracted axis
+  uint32_t prefetch_steps;
 };
 
-// c, which may have any strides and alignment.
+// c, which may have any strides and alignment. Strides are in elements.
 struct AddendParams {
   Tensor tensor;
   int64_t row_stride, column_stride;
   OuterStrides outer;
-  bool in_vectors;         // its rows are contiguous and 16-byte aligned
-  uint32_t prefetch_step;  // of the mainloop; past its end for no prefetch
+  bool in_vectors;  // its rows are contiguous and 16-byte aligned
 };
 
 struct EpilogueParams {
-  CUtensorMap d;
+  Rows d;
   DType d_type;
-  uint32_t m, n;
+  int d_alignment;
+  OuterIndexer outer;
   Coefficient alpha, beta;
   OuterStrides alpha_outer, beta_outer;
   AddendParams c;
+
+  JAXGEMM_HOST_DEVICE uint32_t m() const { return d.count; }
+  JAXGEMM_HOST_DEVICE uint32_t n() const { return d.length; }
+  JAXGEMM_HOST_DEVICE LinearCombination combination(const OuterIndex& index) const {
+    return {alpha.at(alpha_outer.offset(index)), beta.at(beta_outer.offset(index))};
+  }
+};
+
+struct TileEpilogueParams : EpilogueParams {
+  CUtensorMap map;  // of d, if its alignment is 16 bytes
 };
 
 struct DenseParams {
   LoaderParams loader;
-  EpilogueParams epilogue;
+  TileEpilogueParams epilogue;
   TileOrder order;
-  OuterIndexer outer;
+  StageLayout stages;
+  bool admits_next_at_once;
 };
 
 }  // namespace jaxgemm

@@ -1,35 +1,46 @@
-// A ring of shared-memory stages between one producer thread and the consumer warps.
+// A ring of shared-memory stages between the producer and the consumer warps.
 // full[s]:  stage s has landed, the peers' multicast panels included.
-// empty[s]: every warp that reads stage s, in every block of the cluster, is done with it.
+// empty[s]: every warp that reads stage s, in every block that shares its panels, is done with it.
 #pragma once
 
-#include "plan/tile_config.h"
+#include "blocks/thread_index.cuh"
+#include "plan/stage_layout.h"
 #include "ptx/barrier.cuh"
+#include "ptx/control.cuh"
 
 namespace jaxgemm {
 
-template <TileConfig kTile>
 class Pipeline {
  public:
-  static constexpr int kBytes = kTile.stages * kTile.stage_bytes();
+  __device__ Pipeline(const StageLayout& layout, uint32_t ring)
+      : layout_(layout), ring_(ring), barriers_(ring + layout.shared_bytes - kBarrierBytes) {}
 
-  __device__ Pipeline(uint32_t stages, uint32_t barriers) : stages_(stages), barriers_(barriers) {}
-
-  // One thread calls this, and the cluster synchronizes before any other use.
-  __device__ void initialize(int cluster_size) const {
-    for (int s = 0; s < kTile.stages; ++s) {
-      ptx::mbarrier_init(full(s), 1);
-      ptx::mbarrier_init(empty(s), cluster_size * kTile.groups_per_tile() * kGroupWarps);
+  // Warps 0 and 1 call this, and every block that shares panels synchronizes before any other use.
+  __device__ void initialize(uint32_t warp, int full_arrivals, int empty_arrivals) const {
+    if (!ptx::elect_one()) return;
+#pragma unroll 2
+    for (uint32_t s = 0; s < stages(); ++s) {
+      ptx::mbarrier_init(warp == 0 ? full(s) : empty(s),
+                         warp == 0 ? full_arrivals : empty_arrivals);
     }
     ptx::fence_mbarrier_init();
   }
 
+  __device__ uint32_t stages() const { return layout_.stages.divisor(); }
+  __device__ uint32_t ring() const { return ring_; }
   __device__ uint32_t stage() const { return stage_; }
-  __device__ uint32_t a_address() const { return stages_ + stage_ * kTile.stage_bytes(); }
-  __device__ uint32_t b_address() const { return a_address() + kTile.a_panels() * kPanelBytes; }
+  __device__ uint32_t offset() const { return stage_ * layout_.stage_bytes; }
+  __device__ uint32_t a_address() const { return ring_ + offset(); }
+  __device__ uint32_t b_address() const { return a_address() + layout_.b_offset; }
+  __device__ uint32_t spill_address() const { return a_address() + layout_.spill_offset; }
+  __device__ uint32_t full_barrier() const { return full(stage_); }
+  __device__ uint32_t first_empty_barrier() const { return empty(0); }
+  // Eight bytes that the producer may fill before it arrives on the stage's barrier.
+  __device__ uint32_t note_address() const { return empty(kMaxStages + stage_); }
+  __device__ uint32_t inbox_barrier(uint32_t warp) const { return empty(2 * kMaxStages + warp); }
 
   __device__ void advance() {
-    if (++stage_ == kTile.stages) {
+    if (++stage_ == stages()) {
       stage_ = 0;
       parity_ ^= 1;
     }
@@ -37,40 +48,45 @@ class Pipeline {
 
   // Steps over the stages of a tile that the other consumer group takes.
   __device__ void skip(uint32_t count) {
-    parity_ ^= (stage_ + count) / kTile.stages & 1;
-    stage_ = (stage_ + count) % kTile.stages;
+    const auto [passes, rest] = layout_.stages(count);
+    stage_ += rest;
+    parity_ ^= (passes + (stage_ >= stages())) & 1;
+    if (stage_ >= stages()) stage_ -= stages();
   }
 
-  // Producer: waits for the stage to be free, and returns the barrier that its loads signal.
-  __device__ uint32_t acquire(uint32_t bytes) const {
-    ptx::mbarrier_wait(empty(stage_), parity_ ^ 1);
-    ptx::mbarrier_arrive_expect(full(stage_), bytes);
-    return full(stage_);
-  }
-
-  // Producer: a block must not exit while a peer can still arrive on its barriers.
-  __device__ void drain() {
-    for (int s = 0; s < kTile.stages; ++s, advance()) {
-      ptx::mbarrier_wait(empty(stage_), parity_ ^ 1);
-    }
-  }
-
+  __device__ void wait_until_empty() const { ptx::mbarrier_wait(empty(stage_), parity_ ^ 1); }
   __device__ void wait_until_full() const { ptx::mbarrier_wait(full(stage_), parity_); }
 
-  // Consumer warp: lane r tells block r.
-  __device__ void release(uint32_t stage, int cluster_size) const {
-    const int lane = threadIdx.x % kWarpThreads;
-    if (lane < cluster_size) {
-      ptx::mbarrier_arrive_in_cluster(ptx::cluster_address(empty(stage), lane));
-    }
+  // For the producer: a block must not exit while a peer can still arrive on its barriers.
+  __device__ void drain() {
+#pragma unroll 1
+    for (uint32_t s = 0; s < stages(); ++s, advance()) wait_until_empty();
   }
 
  private:
   __device__ uint32_t full(uint32_t stage) const { return barriers_ + 8 * stage; }
-  __device__ uint32_t empty(uint32_t stage) const { return full(kTile.stages + stage); }
+  __device__ uint32_t empty(uint32_t stage) const { return full(kMaxStages + stage); }
 
-  uint32_t stages_, barriers_;
+  const StageLayout& layout_;
+  uint32_t ring_, barriers_;
   uint32_t stage_ = 0, parity_ = 0;
+};
+
+// How a consumer warp hands a stage back: lane r tells the r-th block that shares panels.
+class StageReleaser {
+ public:
+  __device__ StageReleaser(const Pipeline& pipeline, uint32_t sharers, uint32_t rank)
+      : barriers_(ptx::cluster_address(pipeline.first_empty_barrier(),
+                                       sharers > 1 ? lane_index() % 2 : rank)),
+        signals_(lane_index() < sharers) {}
+
+  __device__ void release(uint32_t stage) const {
+    if (signals_) ptx::mbarrier_arrive_in_cluster(barriers_ + 8 * stage);
+  }
+
+ private:
+  uint32_t barriers_;
+  bool signals_;
 };
 
 }  // namespace jaxgemm

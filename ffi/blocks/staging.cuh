@@ -3,7 +3,7 @@
 // No other warp touches them, so the epilogue needs no barrier wider than a warp.
 #pragma once
 
-#include "plan/tile_config.h"
+#include "blocks/thread_index.cuh"
 #include "ptx/memory.cuh"
 
 namespace jaxgemm {
@@ -11,13 +11,16 @@ namespace jaxgemm {
 // A lane's share of a chunk: 16 words of two 16-bit elements, or 16 floats.
 inline constexpr int kChunkWords = kSlotBytes / 4 / kWarpThreads;
 
-__device__ __forceinline__ uint32_t lane_index() { return threadIdx.x % kWarpThreads; }
-
 struct Slot {
   uint32_t base;
 
   __device__ uint32_t address(uint32_t row, uint32_t byte) const {
     return base + row * kSwizzleBytes + (byte ^ (row % 8 * 16));
+  }
+
+  // The same, in a form that the compiler cannot hoist into scarce registers.
+  __device__ uint32_t address_late(uint32_t row, uint32_t byte) const {
+    return ((base + byte) ^ (row % 8 * 16)) + row * kSwizzleBytes;
   }
 
   __device__ void write(const uint32_t (&words)[kChunkWords]) const {
@@ -37,7 +40,7 @@ struct Slot {
     }
   }
 
-  __device__ float2 read_pair(int i) const { return ptx::load_shared_pair(float_pair(i)); }
+  __device__ float2 read_pair(int i) const { return ptx::load_shared<float2>(float_pair(i)); }
 
  private:
   __device__ uint32_t matrix_row(int word) const {

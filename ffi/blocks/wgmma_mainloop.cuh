@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blocks/accumulators.cuh"
+#include "blocks/panel_shifter.cuh"
 #include "blocks/pipeline.cuh"
 #include "blocks/unroll.cuh"
 
@@ -10,65 +11,83 @@ namespace jaxgemm {
 template <TileConfig kTile, DType kType, Major kAMajor, Major kBMajor>
 class WgmmaMainloop {
  public:
-  __device__ WgmmaMainloop(int first_slab, int cluster_size)
-      : a_offset_(first_slab * kPanelBytes), cluster_size_(cluster_size) {}
+  __device__ WgmmaMainloop(const Pipeline& first_stage, int first_slab, PanelShifter<kTile> shifter,
+                           StageReleaser releaser)
+      : a_(ptx::wgmma_descriptor(first_stage.a_address() + first_slab * kPanelBytes, kPanelBytes)),
+        b_(ptx::wgmma_descriptor(first_stage.b_address(), kPanelBytes)),
+        shifter_(shifter),
+        releaser_(releaser) {}
 
   // Returns with the last step still running. `meanwhile(step)` runs while the tensor cores work.
   // Nothing may touch the accumulators until `finish` returns.
   template <class Meanwhile>
-  __device__ void start(Accumulators<kTile>& acc, Pipeline<kTile>& pipeline, uint32_t steps,
-                        int panels, Meanwhile meanwhile) {
-    acc.pin();
-    // ptxas serializes wgmma if the loop might not run at all.
-    uint32_t step = 0;
+  __device__ void start(Accumulators<kTile>& acc, Pipeline& pipeline, uint32_t steps,
+                        uint32_t columns, Meanwhile meanwhile) {
+    const auto with_width = [&](auto body) {
+      with_constant<1, kTile.widest / kColumnUnit + 1>(columns / kColumnUnit, body);
+    };
+    const auto loop = [&](auto multiply) {
+      // ptxas serializes wgmma if the loop might not run at all.
+      uint32_t step = 0;
 #pragma unroll 1
-    do {
-      pipeline.wait_until_full();
-      with_constant<1, kTile.b_panels() + 1>(
-          panels, [&](auto width) { multiply_stage<width * kPanel>(acc, pipeline, step > 0); });
-      ptx::wgmma_wait<1>();
-      if (step > 0) pipeline.release(running_, cluster_size_);
-      running_ = pipeline.stage();
-      pipeline.advance();
-      meanwhile(step);
-    } while (++step < steps);
+      do {
+        pipeline.wait_until_full();
+        shifter_.prepare(pipeline, columns);
+        multiply(step > 0);
+        ptx::wgmma_wait<1>();
+        if (step > 0) releaser_.release(running_);
+        running_ = pipeline.stage();
+        pipeline.advance();
+        meanwhile(step);
+      } while (++step < steps);
+    };
+    acc.pin();
+    // A group that has the tensor cores to itself needs the shortest loop, so it gets one for each
+    // width. The others have long bodies, which are better not repeated.
+    if constexpr (kTile.schedule != Schedule::kCooperative && kTile.loader == Loader::kTma) {
+      with_width([&](auto units) {
+        loop([&](bool accumulate) { multiply_stage<units>(acc, pipeline, accumulate); });
+      });
+    } else {
+      loop([&](bool accumulate) {
+        with_width([&](auto units) { multiply_stage<units>(acc, pipeline, accumulate); });
+      });
+    }
   }
 
-  __device__ void finish(Accumulators<kTile>& acc, const Pipeline<kTile>& pipeline) const {
+  __device__ void finish(Accumulators<kTile>& acc) const {
     ptx::wgmma_wait<0>();
     acc.pin();
-    pipeline.release(running_, cluster_size_);
+    releaser_.release(running_);
   }
 
  private:
   static constexpr int kInstructionK = 16;
 
-  // In the descriptor's units of 16 bytes.
   template <Major kMajor>
-  static constexpr int kInstructionStride =
-      kInstructionK * (kMajor == Major::kK ? bytes_of(kType) : kSwizzleBytes) / 16;
+  static constexpr int kInstructionBytes =
+      kInstructionK * (kMajor == Major::kK ? bytes_of(kType) : kSwizzleBytes);
 
-  template <int kN>
-  __device__ void multiply_stage(Accumulators<kTile>& acc, const Pipeline<kTile>& pipeline,
+  template <int kUnits>
+  __device__ void multiply_stage(Accumulators<kTile>& acc, const Pipeline& pipeline,
                                  bool accumulate) const {
-    // One descriptor serves both majors: panels follow each other, in groups of 8 swizzled rows.
-    const auto a = ptx::wgmma_descriptor(pipeline.a_address() + a_offset_, kPanelBytes, 1024);
-    const auto b = ptx::wgmma_descriptor(pipeline.b_address(), kPanelBytes, 1024);
+    const auto a = a_.plus(pipeline.offset()), b = b_.plus(pipeline.offset());
     ptx::wgmma_fence();
 #pragma unroll
     for (int k = 0; k < kTileK / kInstructionK; ++k) {
 #pragma unroll
       for (int slab = 0; slab < kTile.slabs(); ++slab) {
-        ptx::wgmma<kN, kType, kAMajor == Major::kMN, kBMajor == Major::kMN>(
-            acc.sums[slab], a + slab * kPanelBytes / 16 + k * kInstructionStride<kAMajor>,
-            b + k * kInstructionStride<kBMajor>, accumulate || k > 0);
+        ptx::wgmma<kUnits * kColumnUnit, kType, kAMajor == Major::kMN, kBMajor == Major::kMN>(
+            acc.sums[slab], a.plus(slab * kPanelBytes + k * kInstructionBytes<kAMajor>).bits(),
+            b.plus(k * kInstructionBytes<kBMajor>).bits(), accumulate || k > 0);
       }
     }
     ptx::wgmma_commit();
   }
 
-  uint32_t a_offset_;
-  int cluster_size_;
+  ptx::WgmmaDescriptor a_, b_;
+  PanelShifter<kTile> shifter_;
+  StageReleaser releaser_;
   uint32_t running_ = 0;  // the stage whose products are in flight
 };
 

@@ -3,7 +3,7 @@
 #include <stdexcept>
 
 #include "handlers/kernel_counts.h"
-#include "kernels/instances.h"
+#include "handlers/plan_cache.h"
 #include "kernels/launch.h"
 #include "kernels/reference.h"
 #include "plan/text.h"
@@ -57,18 +57,31 @@ Problem decode_problem(ffi::RemainingArgs operands, const ffi::AnyBuffer& result
                       value_or_throw(attributes.get<float>("beta")));
 }
 
+std::span<uint8_t> decode_workspace(ffi::RemainingRets results) {
+  if (results.size() < 2) return {};
+  auto buffer = value_or_throw(results.get<ffi::BufferR1<ffi::U8>>(1));
+  if (reinterpret_cast<uintptr_t>(buffer->typed_data()) % kVectorBytes != 0) {
+    throw std::invalid_argument(text("the workspace is not aligned to ", kVectorBytes, " bytes"));
+  }
+  return {buffer->typed_data(), buffer->element_count()};
+}
+
 template <class Run>
-void plan_and_run(ffi::RemainingArgs operands, const ffi::AnyBuffer& result,
+void plan_and_run(ffi::RemainingArgs operands, ffi::RemainingRets results,
                   ffi::Dictionary attributes, const Device& device, Run run) {
-  const Problem problem = decode_problem(operands, result, attributes);
+  const Problem problem =
+      decode_problem(operands, *value_or_throw(results.get<ffi::AnyBuffer>(0)), attributes);
   if (result_elements(problem) == 0) return;
   const MatrixView view = view_as_matrices(problem);
-  const std::string glob(value_or_throw(attributes.get<std::string_view>("kernel")));
-  const Plan plan = make_plan(view, device, all_kernels(), glob);
-  if (!plan.kernel) {
-    throw std::invalid_argument(explain_plan(view, device, all_kernels(), glob).reason);
-  }
-  run(plan, view);
+  const std::span<uint8_t> workspace = decode_workspace(results);
+  const Request request{
+      .glob = std::string(value_or_throw(attributes.get<std::string_view>("kernel"))),
+      .split_k = value_or_throw(attributes.get<int64_t>("split_k")),
+      .batch_invariant = value_or_throw(attributes.get<bool>("batch_invariant")),
+      .workspace_bytes = std::ssize(workspace),
+  };
+  const Plan plan = cached_plan(view, device, request);
+  run(plan, view, reinterpret_cast<uintptr_t>(workspace.data()));
   count_choice(*plan.kernel);
 }
 
@@ -86,20 +99,23 @@ ffi::Error report_errors(Body body) {
 }
 
 ffi::Error gemm_on_cuda(cudaStream_t stream, ffi::RemainingArgs operands,
-                        ffi::Result<ffi::AnyBuffer> result, ffi::Dictionary attributes) {
+                        ffi::RemainingRets results, ffi::Dictionary attributes) {
   return report_errors([&] {
-    plan_and_run(operands, *result, attributes, current_device(),
-                 [&](const Plan& plan, const MatrixView& view) { launch(plan, view, stream); });
+    plan_and_run(operands, results, attributes, current_device(),
+                 [&](const Plan& plan, const MatrixView& view, uintptr_t workspace) {
+                   launch(plan, view, workspace, stream);
+                 });
   });
 }
 
-ffi::Error gemm_on_cpu(ffi::RemainingArgs operands, ffi::Result<ffi::AnyBuffer> result,
+ffi::Error gemm_on_cpu(ffi::RemainingArgs operands, ffi::RemainingRets results,
                        ffi::Dictionary attributes) {
   return report_errors([&] {
-    plan_and_run(operands, *result, attributes, kH100, [](const Plan&, const MatrixView& view) {
-      const ReferenceProduct product(view);
-      for (int64_t i = 0; i < product.elements(); ++i) product.compute(i);
-    });
+    plan_and_run(operands, results, attributes, kH100,
+                 [](const Plan&, const MatrixView& view, uintptr_t) {
+                   const ReferenceProduct product(view);
+                   for (int64_t i = 0; i < product.elements(); ++i) product.compute(i);
+                 });
   });
 }
 
@@ -107,12 +123,12 @@ XLA_FFI_DEFINE_HANDLER(kCudaHandler, gemm_on_cuda,
                        ffi::Ffi::Bind()
                            .Ctx<ffi::PlatformStream<cudaStream_t>>()
                            .RemainingArgs()
-                           .Ret<ffi::AnyBuffer>()
+                           .RemainingRets()
                            .Attrs(),
                        {ffi::Traits::kCmdBufferCompatible});
 
 XLA_FFI_DEFINE_HANDLER(kCpuHandler, gemm_on_cpu,
-                       ffi::Ffi::Bind().RemainingArgs().Ret<ffi::AnyBuffer>().Attrs());
+                       ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attrs());
 
 }  // namespace
 

@@ -3,45 +3,99 @@
 #include <limits>
 #include <vector>
 
+#include "plan/direct_grid.h"
 #include "plan/text.h"
 
 namespace jaxgemm {
 namespace {
 
-KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, int tile_index,
-                        ClusterShape cluster) {
-  const TileConfig& tile = kDenseTiles[tile_index];
+// A tile's width and its cluster are set at launch, so these multiply the names but not the code.
+struct Variant {
+  int instance, tile_n;
+  ClusterShape cluster;
+};
+
+std::vector<Variant> variants() {
+  std::vector<Variant> v;
+  for (auto [i, n] : std::initializer_list<std::pair<int, int>>{{0, 256},
+                                                                {0, 224},
+                                                                {0, 192},
+                                                                {0, 160},
+                                                                {1, 128},
+                                                                {1, 96},
+                                                                {1, 64},
+                                                                {2, 192},
+                                                                {2, 160},
+                                                                {3, 128},
+                                                                {3, 64},
+                                                                {4, 128},
+                                                                {4, 96},
+                                                                {4, 64},
+                                                                {4, 32}})
+    for (ClusterShape c : {ClusterShape{1, 1}, {2, 1}, {1, 2}}) v.push_back({i, n, c});
+  for (int i : {5, 6})
+    for (int n : {128, 64}) v.push_back({i, n, {1, 1}});
+  return v;
+}
+
+KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const Variant& variant,
+                        Remedy remedy) {
+  constexpr const char* kSchedules[] = {"cooperative", "pingpong", "solo"};
+  constexpr const char* kRemedies[] = {"", "_padded", "_realigned"};
+  const auto& [instance, tile_n, cluster] = variant;
+  const TileConfig& tile = kDenseInstances[instance];
+  const int alignment_bytes = remedy == Remedy::kNone ? kVectorBytes : bytes_of(dtype);
   return {
-      .name = text("sm90_wgmma_", short_name(dtype), "_", tile.m, "x", tile.n, "x", kTileK, "_",
-                   cluster.m, "x", cluster.n, "_",
-                   tile.schedule == Schedule::kCooperative ? "cooperative" : "pingpong", "_",
-                   layout_name(a_major, b_major), "_align", kTmaAlignmentBytes / bytes_of(dtype)),
+      .name = text("sm90_wgmma_", short_name(dtype), "_", tile.m, "x", tile_n, "x", kTileK, "_",
+                   cluster.m, "x", cluster.n, "_", kSchedules[static_cast<int>(tile.schedule)], "_",
+                   layout_name(a_major, b_major), kRemedies[static_cast<int>(remedy)], "_align",
+                   alignment_bytes / bytes_of(dtype)),
       .family = Family::kWgmma,
       .min_compute_capability = kHopper,
       .max_compute_capability = kHopper,
-      .alignment_bytes = kTmaAlignmentBytes,
+      .alignment_bytes = alignment_bytes,
       .dtype = dtype,
       .a_major = a_major,
       .b_major = b_major,
       .tile = tile,
+      .tile_n = tile_n,
       .cluster = cluster,
-      .tile_index = tile_index,
+      .remedy = remedy,
+      .instance = instance,
   };
 }
 
+KernelSpec direct_kernel(DType dtype) {
+  return {
+      .name = text("sm90_mma_", short_name(dtype), "_", kDirectTileM, "x", kDirectTileN, "x",
+                   kTileK, "_direct_align1"),
+      .family = Family::kDirect,
+      .min_compute_capability = kHopper,
+      .max_compute_capability = kHopper,
+      .alignment_bytes = bytes_of(dtype),
+      .dtype = dtype,
+      .tile = {kDirectTileM, kDirectTileN, Schedule::kSolo, Loader::kTma},
+      .tile_n = kDirectTileN,
+  };
+}
+
+// Of plans that cost the same the planner takes the first, so the plainest kernels lead.
 std::vector<KernelSpec> list_kernels() {
   std::vector<KernelSpec> kernels;
-  for (DType dtype : {DType::kBF16, DType::kF16}) {
-    for (Major a_major : {Major::kK, Major::kMN}) {
-      for (Major b_major : {Major::kMN, Major::kK}) {
-        for (int tile = 0; tile < std::ssize(kDenseTiles); ++tile) {
-          for (ClusterShape cluster : kDenseClusters) {
-            kernels.push_back(dense_kernel(dtype, a_major, b_major, tile, cluster));
+  for (Remedy remedy : {Remedy::kNone, Remedy::kPadded, Remedy::kRealigned}) {
+    const Loader loader = remedy == Remedy::kRealigned ? Loader::kRealigning : Loader::kTma;
+    for (DType dtype : {DType::kBF16, DType::kF16}) {
+      for (Major a_major : {Major::kK, Major::kMN}) {
+        for (Major b_major : {Major::kMN, Major::kK}) {
+          for (const Variant& variant : variants()) {
+            if (kDenseInstances[variant.instance].loader != loader) continue;
+            kernels.push_back(dense_kernel(dtype, a_major, b_major, variant, remedy));
           }
         }
       }
     }
   }
+  for (DType dtype : {DType::kBF16, DType::kF16}) kernels.push_back(direct_kernel(dtype));
   kernels.push_back({
       .name = kReferenceKernel,
       .family = Family::kReference,

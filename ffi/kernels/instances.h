@@ -8,15 +8,15 @@
 namespace jaxgemm {
 
 // Each is compiled for f16 and bf16 in all four operand layouts.
-inline constexpr TileConfig kDenseTiles[] = {
-    {128, 256, 4, Schedule::kCooperative}, {128, 192, 4, Schedule::kCooperative},
-    {128, 128, 6, Schedule::kCooperative}, {128, 192, 4, Schedule::kPingPong},
-    {128, 128, 6, Schedule::kPingPong},    {64, 256, 4, Schedule::kPingPong},
-    {64, 128, 8, Schedule::kPingPong},     {64, 64, 12, Schedule::kPingPong},
+inline constexpr TileConfig kDenseInstances[] = {
+    {128, 256, Schedule::kCooperative, Loader::kTma},
+    {128, 128, Schedule::kCooperative, Loader::kTma},
+    {128, 192, Schedule::kPingPong, Loader::kTma},
+    {128, 128, Schedule::kPingPong, Loader::kTma},
+    {64, 128, Schedule::kSolo, Loader::kTma},
+    {128, 128, Schedule::kCooperative, Loader::kRealigning},
+    {64, 128, Schedule::kSolo, Loader::kRealigning},
 };
-
-// The cluster is set at launch, so these multiply the names but not the code.
-inline constexpr ClusterShape kDenseClusters[] = {{1, 1}, {2, 1}, {1, 2}};
 
 inline constexpr char kReferenceKernel[] = "sm75_simt_reference_align1";
 

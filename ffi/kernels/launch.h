@@ -1,22 +1,21 @@
-// Starts a planned kernel. Everything here throws CudaError on failure.
+// Starts kernels. Everything here throws CudaError on failure.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
-#include "plan/planner.h"
+#include "plan/plan.h"
 
 namespace jaxgemm {
 
-void launch_reference(const MatrixView& view, cudaStream_t stream);
-void launch_sm90_dense(const Plan& plan, const MatrixView& view, cudaStream_t stream);
+// All the kernels of a plan. `workspace` holds plan.workspace.bytes(), aligned to 16.
+void launch(const Plan& plan, const MatrixView& view, uintptr_t workspace, cudaStream_t stream);
 
-inline void launch(const Plan& plan, const MatrixView& view, cudaStream_t stream) {
-  switch (plan.kernel->family) {
-    case Family::kReference:
-      return launch_reference(view, stream);
-    case Family::kWgmma:
-      return launch_sm90_dense(plan, view, stream);
-  }
-}
+void launch_reference(const MatrixView& view, cudaStream_t stream);
+void launch_direct(const Plan& plan, const MatrixView& view, cudaStream_t stream);
+// Copies each operand whose address differs between the two views.
+void launch_padding(const KernelSpec& kernel, const MatrixView& from, const MatrixView& to,
+                    cudaStream_t stream);
+// Adds up the slices that are the result of `partials`, and finishes `view`'s product with them.
+void launch_slice_sum(const MatrixView& partials, const MatrixView& view, cudaStream_t stream);
 
 }  // namespace jaxgemm

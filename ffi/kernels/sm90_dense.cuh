@@ -1,14 +1,19 @@
 // D = alpha * A B + beta * C for 16-bit A and B, accumulated in f32.
-// Grid:  persistent, one block an SM, in clusters that share one operand by multicast.
-// Roles: one thread of warpgroup 0 issues the TMA loads; warpgroups 1 and 2 multiply and store.
-// Needs: sm_90a; A, B and D with a unit stride and 16-byte alignment.
-// Edges: TMA zero-fills loads and clips stores, so the mainloop has no masks.
+// Grid:  persistent, in clusters that share one operand by multicast; or a cluster for each tile,
+//        whose blocks share its K.
+// Roles: warpgroup 0 loads; the one or two after it multiply and store.
+// Needs: sm_90a; A, B and D with a unit stride; the TMA loader, A and B aligned to 16 bytes.
+// Edges: loaders fill them with zeros and the epilogue clips, so the mainloop has no masks.
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
+#include "blocks/cluster_sum.cuh"
 #include "blocks/consumer_schedule.cuh"
 #include "blocks/epilogue.cuh"
+#include "blocks/realigning_loader.cuh"
+#include "blocks/serial_sum.cuh"
 #include "blocks/tma_loader.cuh"
 #include "blocks/wgmma_mainloop.cuh"
 #include "kernels/instances.h"
@@ -16,97 +21,116 @@
 
 namespace jaxgemm {
 
-inline constexpr int kProducerRegisters = 24, kConsumerRegisters = 240;
-
-// Tells the compiler that a value is the same across the warp, and is not to be computed again.
-__device__ __forceinline__ uint32_t uniform(uint32_t value) { return __shfl_sync(~0u, value, 0); }
-
-template <DType kType, Major kAMajor, Major kBMajor, int kM, int kN, int kStages,
-          Schedule kSchedule>
-__global__ void __launch_bounds__(kBlockThreads, 1)
-    sm90_wgmma(const __grid_constant__ DenseParams params) {
-  constexpr TileConfig kTile{kM, kN, kStages, kSchedule};
-  static_assert(kTile.shared_bytes() <= 227 << 10);
-  extern __shared__ __align__(1024) uint8_t shared[];
-  const uint32_t stages = uniform(ptx::shared_address(shared));
-  const uint32_t staging = stages + Pipeline<kTile>::kBytes;
-  Pipeline<kTile> pipeline(stages, staging + kStagingBytes);
-
+template <TileConfig kTile, DType kType, Major kAMajor, Major kBMajor>
+__device__ __forceinline__ void consume(const DenseParams& params, Pipeline& pipeline,
+                                        Place place) {
   const TileOrder& order = params.order;
-  const uint32_t rank = uniform(ptx::cluster_rank()), cluster = ptx::cluster_index();
-  const uint32_t warp = uniform(threadIdx.x / kWarpThreads);
-  const TmaLoader<kTile, kAMajor, kBMajor> loader(params.loader, order.cluster, rank);
-
-  if (warp == 0 && ptx::elect_one()) {
-    loader.prefetch_maps();
-    ptx::prefetch_tensor_map(params.epilogue.d);
-    pipeline.initialize(order.cluster.size());
-  }
-  __syncwarp();
-  ptx::cluster_arrive_relaxed();
-  ptx::cluster_wait();
-  ptx::let_next_kernel_start();
-
-  if (warp < kGroupWarps) {
-    ptx::shrink_registers<kProducerRegisters>();
-    if (warp == 0 && ptx::elect_one()) {
-      ptx::wait_for_previous_kernel();
+  const uint32_t warp = place.warp - kGroupWarps;
+  ConsumerSchedule<kTile> schedule(order, place.cluster, warp / kGroupWarps);
+  WgmmaMainloop<kTile, kType, kAMajor, kBMajor> mainloop(
+      pipeline, schedule.first_slab(), {params.loader, warp},
+      StageReleaser(pipeline, order.multicast.size(), place.rank));
+  Epilogue<kTile> epilogue(
+      params.epilogue,
+      {pipeline.ring() + params.stages.ring_bytes + warp * kWarpSlots * kSlotBytes},
+      schedule.first_slab() * kPanel + warp % kGroupWarps * kWarpRows);
+  Accumulators<kTile> acc;
+  SerialSum<kTile> serial;
+  Tile next = order.tile(schedule.item(), place.rank);
+  ptx::wait_for_previous_kernel();
 #pragma unroll 1
-      for (uint32_t item = cluster; item < order.items; item += order.clusters) {
-        const Tile tile = order.tile(item, rank);
-        loader.load(tile, params.outer(tile.batch), pipeline);
+  while (schedule.has_item()) {
+    Tile tile = next;
+    epilogue.prefetch(tile);
+    schedule.wait_for_turn(pipeline, tile.steps);
+    const uint32_t steps =
+        serial.sum_leading_slices(acc, tile.steps, order.split.slice_steps, [&](uint32_t slice) {
+          mainloop.start(acc, pipeline, slice, tile.columns, [](uint32_t) {});
+          mainloop.finish(acc);
+        });
+    mainloop.start(acc, pipeline, steps, tile.columns,
+                   [&](uint32_t step) { epilogue.continue_storing(step); });
+    schedule.pass_turn();
+    schedule.next_item();
+    if (schedule.has_item()) next = order.tile(schedule.item(), place.rank);
+    const LinearCombination linear = epilogue.prepare(tile);
+    mainloop.finish(acc);
+    if constexpr (kTile.shares_k_between_blocks()) {
+      if (order.split.reduction == Reduction::kCluster) {
+        const ClusterSum<kTile> sum(params.stages, pipeline, order.cluster_blocks, place.rank,
+                                    warp);
+        if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.epilogue.m())) return;
       }
-      pipeline.drain();
     }
+    serial.add_to_last_slice(acc);
+    epilogue.store(acc, tile, linear);
+  }
+  epilogue.finish();
+}
+
+template <DType kType, Major kAMajor, Major kBMajor, int kM, int kN, Schedule kSchedule,
+          Loader kLoader>
+__global__ void __launch_bounds__((TileConfig{kM, kN, kSchedule, kLoader}.threads()),
+                                  (TileConfig{kM, kN, kSchedule, kLoader}.most_blocks_per_sm()))
+    sm90_wgmma(const __grid_constant__ DenseParams params) {
+  constexpr TileConfig kTile{kM, kN, kSchedule, kLoader};
+  using Producer = std::conditional_t<kLoader == Loader::kTma, TmaLoader<kTile, kAMajor, kBMajor>,
+                                      RealigningLoader<kTile, kAMajor, kBMajor>>;
+  // Three warpgroups start with 168 registers a thread. The producer gives up what it can spare.
+  constexpr bool kMovesRegisters = kTile.consumer_groups() == 2;
+  constexpr int kConsumerRegisters = (3 * 168 - Producer::kRegisters) / 2;
+
+  extern __shared__ __align__(1024) uint8_t shared[];
+  const uint32_t ring = ptx::shared_address(shared);
+  const Place place{ptx::cluster_index(), uniform(ptx::cluster_rank()),
+                    uniform(threadIdx.x / kWarpThreads)};
+  const int sharers = params.order.multicast.size();
+  Pipeline pipeline(params.stages, ring);
+
+  if (params.admits_next_at_once) ptx::let_next_kernel_start();
+  if (place.warp < 2) {
+    pipeline.initialize(place.warp, Producer::kFullArrivals,
+                        sharers * kTile.groups_per_tile() * kGroupWarps);
+  } else if (place.warp == 2 && ptx::elect_one()) {
+    if (!params.loader.a.is_realigned()) ptx::prefetch_tensor_map(params.loader.a.map);
+    if (!params.loader.b.is_realigned()) ptx::prefetch_tensor_map(params.loader.b.map);
+    if (params.epilogue.d_alignment == kVectorBytes) ptx::prefetch_tensor_map(params.epilogue.map);
+  }
+  __syncthreads();
+  if (sharers > 1) {
+    ptx::cluster_arrive_relaxed();
+    ptx::cluster_wait();
+  }
+
+  if (place.warp < kGroupWarps) {
+    if constexpr (kMovesRegisters) ptx::shrink_registers<Producer::kRegisters>();
+    Producer::run(params.loader, params.order, pipeline, place);
   } else {
-    ptx::grow_registers<kConsumerRegisters>();
-    const uint32_t consumer_warp = warp - kGroupWarps;
-    const uint32_t steps = params.loader.steps;
-    ConsumerSchedule<kTile> schedule(order, cluster, consumer_warp / kGroupWarps);
-    WgmmaMainloop<kTile, kType, kAMajor, kBMajor> mainloop(schedule.first_slab(),
-                                                           order.cluster.size());
-    Epilogue<kTile> epilogue(params.epilogue, params.outer,
-                             {staging + consumer_warp * kWarpSlots * kSlotBytes},
-                             schedule.first_slab() * kPanel + warp % kGroupWarps * kWarpRows);
-    Accumulators<kTile> acc;
-    Tile next = order.tile(schedule.item(), rank);
-    ptx::wait_for_previous_kernel();
-#pragma unroll 1
-    while (schedule.has_item()) {
-      const Tile tile = next;
-      schedule.wait_for_turn(pipeline, steps);
-      mainloop.start(acc, pipeline, steps, tile.panels,
-                     [&](uint32_t step) { epilogue.overlap(tile, step); });
-      schedule.pass_turn();
-      schedule.next_item();
-      next = order.tile(schedule.item(), rank);
-      const LinearCombination linear = epilogue.prepare(tile);
-      mainloop.finish(acc, pipeline);
-      epilogue.store(acc, tile, linear);
-    }
-    epilogue.finish();
+    if constexpr (kMovesRegisters) ptx::grow_registers<kConsumerRegisters>();
+    consume<kTile, kType, kAMajor, kBMajor>(params, pipeline, place);
   }
 }
 
 template <DType kType, Major kAMajor, Major kBMajor, size_t... kIndex>
-const void* sm90_dense_tile_entry(int tile_index, std::index_sequence<kIndex...>) {
+const void* sm90_dense_instance(int instance, std::index_sequence<kIndex...>) {
   const void* const entries[] = {reinterpret_cast<const void*>(
-      &sm90_wgmma<kType, kAMajor, kBMajor, kDenseTiles[kIndex].m, kDenseTiles[kIndex].n,
-                  kDenseTiles[kIndex].stages, kDenseTiles[kIndex].schedule>)...};
-  return entries[tile_index];
+      &sm90_wgmma<kType, kAMajor, kBMajor, kDenseInstances[kIndex].m,
+                  kDenseInstances[kIndex].widest, kDenseInstances[kIndex].schedule,
+                  kDenseInstances[kIndex].loader>)...};
+  return entries[instance];
 }
 
 template <DType kType>
 const void* sm90_dense_entry(const KernelSpec& kernel) {
   using enum Major;
-  constexpr auto kTiles = std::make_index_sequence<std::size(kDenseTiles)>{};
-  const int tile = kernel.tile_index;
+  constexpr auto kAll = std::make_index_sequence<std::size(kDenseInstances)>{};
+  const int i = kernel.instance;
   if (kernel.a_major == kK) {
-    return kernel.b_major == kK ? sm90_dense_tile_entry<kType, kK, kK>(tile, kTiles)
-                                : sm90_dense_tile_entry<kType, kK, kMN>(tile, kTiles);
+    return kernel.b_major == kK ? sm90_dense_instance<kType, kK, kK>(i, kAll)
+                                : sm90_dense_instance<kType, kK, kMN>(i, kAll);
   }
-  return kernel.b_major == kK ? sm90_dense_tile_entry<kType, kMN, kK>(tile, kTiles)
-                              : sm90_dense_tile_entry<kType, kMN, kMN>(tile, kTiles);
+  return kernel.b_major == kK ? sm90_dense_instance<kType, kMN, kK>(i, kAll)
+                              : sm90_dense_instance<kType, kMN, kMN>(i, kAll);
 }
 
 }  // namespace jaxgemm

@@ -1,5 +1,6 @@
 #include "plan/kernel_spec.h"
 
+#include "plan/alignment.h"
 #include "plan/text.h"
 
 namespace jaxgemm {
@@ -7,7 +8,7 @@ namespace {
 
 constexpr int64_t kMaxTmaStrideBytes = (int64_t{1} << 40) - 1;
 
-// Handlers plan on every call and want no reasons, so a message is built only on request.
+// Handlers want no reasons, so a message is built only on request.
 struct Checks {
   const KernelSpec& kernel;
   const MatrixView& view;
@@ -32,60 +33,57 @@ struct Checks {
                    view.name(role), " is ", short_name(given));
   }
 
-  bool aligned(Role role, const char* what, int64_t elements) const {
-    const int64_t bytes = elements * bytes_of(view.tensors[role].dtype);
-    return require(bytes % kernel.alignment_bytes == 0, "the ", what, " of ", view.name(role),
-                   " is ", bytes, " bytes, not a multiple of ", kernel.alignment_bytes) &&
-           require(bytes <= kMaxTmaStrideBytes, "the ", what, " of ", view.name(role), " is ",
-                   bytes, " bytes, past the limit of 2^40");
+  bool strides(Role role, const Axis& inner, const Axis& rows) const {
+    int64_t longest = rows.stride[role];
+    for (const Axis& axis : view.outer_axes()) longest = std::max(longest, axis.stride[role]);
+    return require(inner.size == 1 || inner.stride[role] == 1, "needs unit stride along ",
+                   view.name(inner), " in ", view.name(role), ", whose stride there is ",
+                   inner.stride[role]) &&
+           require(rows.size == 1 || rows.stride[role] != 0, view.name(role),
+                   " is broadcast along K") &&
+           require(longest <= kMaxTmaStrideBytes / bytes_of(view.tensors[role].dtype),
+                   view.name(role), " has a stride past the limit of 2^40 bytes");
   }
 
-  bool unit_stride(Role role, const Axis& inner) const {
-    const char* axis = &inner == &view.k ? "K" : (&inner == &view.m) != view.swapped ? "M" : "N";
-    return require(inner.size == 1 || inner.stride[role] == 1, "needs unit stride along ", axis,
-                   " in ", view.name(role), ", whose stride there is ", inner.stride[role]);
+  bool operand_strides(Role role) const {
+    return strides(role, kernel.inner_axis(view, role), kernel.row_axis(view, role));
   }
 
-  bool alignment(Role role, const Axis& rows) const {
-    const uintptr_t excess = view.tensors[role].address % kernel.alignment_bytes;
-    if (!require(excess == 0, "the base address of ", view.name(role), " is ", excess,
-                 " bytes past a multiple of ", kernel.alignment_bytes) ||
-        !require(rows.size == 1 || rows.stride[role] != 0, view.name(role),
-                 " is broadcast along K") ||
-        !aligned(role, "row pitch", rows.stride[role])) {
-      return false;
-    }
-    for (const auto* group : {&view.batch, &view.outer_k}) {
-      for (const Axis& axis : *group) {
-        if (!aligned(role, "batch stride", axis.stride[role])) return false;
-      }
-    }
-    return true;
+  // It could read any strides, but a large operand without a unit one is better transposed first.
+  bool direct_strides(Role role) const {
+    const Axis& free = view.free_axis(role);
+    const bool k_major = view.k.stride[role] == 1 || (view.k.size == 1 && free.stride[role] != 1);
+    return (k_major ? strides(role, view.k, free) : strides(role, free, view.k)) &&
+           require(view.k.stride[role] <= kMaxDimension, view.name(role),
+                   " has a stride along K past 2^31");
   }
 
-  const Axis& inner_axis(Role role) const {
-    return kernel.major(role) == Major::kK ? view.k : view.free_axis(role);
-  }
-  const Axis& row_axis(Role role) const {
-    return kernel.major(role) == Major::kK ? view.free_axis(role) : view.k;
+  bool alignment(Role role) const {
+    const Axis& inner = kernel.inner_axis(view, role);
+    if (alignment_class(view, role, inner) >= kernel.alignment_bytes) return true;
+    return require(false, why_not ? describe_misalignment(view, role, inner) : "");
   }
 
   bool sizes() const {
     const size_t outer_axes = view.batch.size() + view.outer_k.size();
-    // Counted in panels, the smallest piece that a tile is ever cut into.
-    const int64_t pieces = extent(view.batch) * ceil_div<int64_t>(view.m.size, kPanel) *
-                           ceil_div<int64_t>(view.n.size, kTileNLimit) * (kTileNLimit / kPanel);
-    const int64_t k_tiles = extent(view.outer_k) * ceil_div<int64_t>(view.k.size, kTileK);
-    return require(pieces > 0, "the result is empty") && require(k_tiles > 0, "K is 0") &&
+    // Halved to leave room for clusters that overhang and for the last wave's pieces.
+    const int64_t most_tiles = kMaxDimension / 2 / kernel.cluster.size();
+    const int64_t tiles = extent(view.batch) * ceil_div<int64_t>(view.m.size, kernel.tile.m) *
+                          ceil_div<int64_t>(view.n.size, kernel.tile_n);
+    return require(tiles > 0, "the result is empty") && require(view.steps() > 0, "K is 0") &&
            require(outer_axes <= kOuterAxes, "takes ", kOuterAxes,
                    " axes beside M, N and K, but there are ", outer_axes) &&
            require(view.outer_k.size() <= 1, "takes 2 contracted axes, but there are ",
                    view.outer_k.size() + 1) &&
-           require(pieces <= kMaxDimension / 2 && k_tiles <= kMaxDimension, "too many tiles");
+           require(tiles <= most_tiles && view.steps() <= kMaxDimension, "too many tiles");
   }
 };
 
 }  // namespace
+
+bool KernelSpec::finds_aligned(const MatrixView& view, Role role) const {
+  return alignment_class(view, role, inner_axis(view, role)) == kVectorBytes;
+}
 
 std::string layout_name(Major a_major, Major b_major) {
   return {a_major == Major::kK ? 'k' : 'm', b_major == Major::kK ? 'k' : 'n'};
@@ -96,11 +94,12 @@ bool can_implement(const KernelSpec& kernel, const MatrixView& view, const Devic
   const Checks check{kernel, view, why_not};
   if (!check.runs_on(device)) return false;
   if (kernel.family == Family::kReference) return true;
-  return check.type(kA) && check.type(kB) && check.sizes() &&
-         check.unit_stride(kA, check.inner_axis(kA)) &&
-         check.unit_stride(kB, check.inner_axis(kB)) && check.unit_stride(kD, view.n) &&
-         check.alignment(kA, check.row_axis(kA)) && check.alignment(kB, check.row_axis(kB)) &&
-         check.alignment(kD, view.m) && check.aligned(kD, "row length", view.n.size);
+  if (!check.type(kA) || !check.type(kB) || !check.sizes()) return false;
+  const bool operands_fit = kernel.family == Family::kDirect
+                                ? check.direct_strides(kA) && check.direct_strides(kB)
+                                : check.operand_strides(kA) && check.operand_strides(kB);
+  return operands_fit && check.strides(kD, view.n, view.m) && check.alignment(kA) &&
+         check.alignment(kB);
 }
 
 }  // namespace jaxgemm

@@ -1,30 +1,46 @@
 // What a kernel instance needs, as data.
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "plan/device.h"
 #include "plan/matrix_view.h"
-#include "plan/tile_config.h"
 
 namespace jaxgemm {
 
-enum class Family { kReference, kWgmma };
+enum class Family { kReference, kDirect, kWgmma };
+
+// What a kernel does about an a or b that is not 16-byte aligned.
+enum class Remedy {
+  kNone,
+  kPadded,     // copies it into the workspace first, with aligned rows
+  kRealigned,  // reads it where it lies, through the realigning loader
+};
 
 struct KernelSpec {
   std::string name;
   Family family;
   int min_compute_capability, max_compute_capability;
-  int alignment_bytes;  // of each base address, row pitch and batch stride of a, b and the result
-  // The rest describes tiled kernels.
+  int alignment_bytes;  // of the base address, row pitch and batch strides of a and b
+  // Of a and b, for all but the reference kernel.
   DType dtype{};
+  // The rest describes wgmma kernels.
   Major a_major{}, b_major{};
   TileConfig tile{};
+  int tile_n = 0;
   ClusterShape cluster{};
-  int tile_index = 0;  // in the table of instances
+  Remedy remedy{};
+  int instance = 0;  // in the table of instances
 
   Major major(Role role) const { return role == kA ? a_major : b_major; }
+  const Axis& inner_axis(const MatrixView& view, Role role) const {
+    return major(role) == Major::kK ? view.k : view.free_axis(role);
+  }
+  const Axis& row_axis(const MatrixView& view, Role role) const {
+    return major(role) == Major::kK ? view.free_axis(role) : view.k;
+  }
+  // Whether TMA can read a or b where it lies.
+  bool finds_aligned(const MatrixView& view, Role role) const;
 };
 
 // "kn" for a K-major a and an N-major b.

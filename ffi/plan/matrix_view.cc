@@ -27,12 +27,42 @@ Axis take_main_axis(const std::vector<Axis>& group, Role first, Role second,
   return *main;
 }
 
+template <class Visit>
+void for_each_axis(const MatrixView& view, Visit visit) {
+  for (const Axis* axis : {&view.m, &view.n, &view.k}) visit(*axis);
+  std::ranges::for_each(view.batch, visit);
+  std::ranges::for_each(view.outer_k, visit);
+}
+
 }  // namespace
 
 std::string_view MatrixView::name(Role role) const {
   if (swapped && role == kA) return kRoleNames[kB];
   if (swapped && role == kB) return kRoleNames[kA];
   return kRoleNames[role];
+}
+
+std::string_view MatrixView::name(const Axis& axis) const {
+  return &axis == &k ? "K" : (&axis == &m) != swapped ? "M" : "N";
+}
+
+int64_t MatrixView::bytes(Role role) const {
+  int64_t elements = 1;
+  for_each_axis(*this, [&](const Axis& axis) { elements *= axis.stride[role] ? axis.size : 1; });
+  return elements * bytes_of(tensors[role].dtype);
+}
+
+int64_t MatrixView::span_bytes(Role role) const {
+  int64_t last = 0;
+  for_each_axis(*this, [&](const Axis& axis) { last += (axis.size - 1) * axis.stride[role]; });
+  return (last + 1) * bytes_of(tensors[role].dtype);
+}
+
+OuterAxes MatrixView::outer_axes() const {
+  OuterAxes outer;
+  std::ranges::copy(batch, outer.begin());
+  if (!outer_k.empty()) outer.back() = outer_k.front();
+  return outer;
 }
 
 MatrixView view_as_matrices(const Problem& given) {

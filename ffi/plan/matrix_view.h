@@ -2,8 +2,11 @@
 #pragma once
 
 #include "plan/problem.h"
+#include "plan/tile_config.h"
 
 namespace jaxgemm {
+
+using OuterAxes = std::array<Axis, kOuterAxes>;
 
 struct MatrixView {
   std::array<Tensor, kRoleCount> tensors;
@@ -16,8 +19,18 @@ struct MatrixView {
 
   // The caller's name for the tensor now in `role`.
   std::string_view name(Role role) const;
+  // And for `m`, `n` or `k` itself.
+  std::string_view name(const Axis& axis) const;
   // The axis of a or b that is not contracted.
   const Axis& free_axis(Role role) const { return role == kA ? m : n; }
+  // Of a mainloop over all of K.
+  int64_t steps() const { return extent(outer_k) * ceil_div<int64_t>(k.size, kTileK); }
+  // Of the tensor's own elements, however often they are broadcast.
+  int64_t bytes(Role role) const;
+  // From its first element to the end of its last.
+  int64_t span_bytes(Role role) const;
+  // The batch axes first and a second contracted axis last. They must fit.
+  OuterAxes outer_axes() const;
 };
 
 // Picks as m, n and k the axes with unit stride where there are any, else the longest.

@@ -3,27 +3,17 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <map>
 
-#include "plan/cost_model.h"
-#include "plan/text.h"
+#include "plan/candidates.h"
 
 namespace jaxgemm {
 namespace {
 
-bool matches(const KernelSpec& kernel, const std::string& glob) {
-  return glob.empty() || fnmatch(glob.c_str(), kernel.name.c_str(), 0) == 0;
-}
-
-Plan plan_kernel(const KernelSpec& kernel, const MatrixView& view, const Device& device) {
-  if (kernel.family == Family::kReference)
-    return {&kernel, {}, reference_microseconds(view, device)};
-  const TileGrid grid{view.m.size, view.n.size, extent(view.batch), kernel.tile, kernel.cluster};
-  const TileOrder order =
-      make_tile_order(grid, device.sm_count, choose_banding(grid, device.sm_count),
-                      choose_tail_pieces(grid, device.sm_count));
-  return {&kernel, order, wgmma_microseconds(kernel, order, view, device)};
-}
+// Under batch invariance the slices follow from K alone. Up to this depth there is one, which
+// every kernel can run; past it, a small result would leave most of the GPU idle for too long.
+constexpr int64_t kInvariantUnsplitSteps = 16384 / kTileK;
+constexpr int64_t kInvariantSliceSteps = 2048 / kTileK;
+constexpr int64_t kInvariantMaxSlices = 128;
 
 // The reference kernel sums in another order than the tensor cores. It is a last resort even where
 // it would be quicker, so that a tiny problem gets the same bits as its larger neighbours.
@@ -31,80 +21,56 @@ bool is_better(const Plan& plan, const Plan& best) {
   const auto rank = [](const Plan& p) {
     return std::pair(p.kernel->family == Family::kReference, p.microseconds);
   };
-  return !best.kernel || rank(plan) < rank(best);
-}
-
-std::string describe_failure(const std::vector<Verdict>& verdicts,
-                             std::span<const KernelSpec> kernels, const std::string& glob) {
-  if (verdicts.empty()) {
-    return text("kernel='", glob, "' matches no kernel. Give a name such as '",
-                kernels.front().name, "' or a glob such as '*wgmma*128x256*'.");
-  }
-  std::map<std::string, std::string> names_by_reason;
-  for (const Verdict& verdict : verdicts) {
-    names_by_reason[verdict.why_not] += "\n    " + verdict.kernel->name;
-  }
-  std::string message = text("no kernel that matches kernel='", glob, "' can run this product:");
-  for (const auto& [reason, names] : names_by_reason) message += "\n  " + reason + ":" + names;
-  return message;
-}
-
-// The obstacle met by a tensor-core kernel of the right type and layout, if there is such a one.
-std::string nearest_obstacle(const std::vector<Verdict>& verdicts, const MatrixView& view) {
-  const auto closeness = [&](const Verdict& verdict) {
-    const KernelSpec& kernel = *verdict.kernel;
-    const auto fits = [&](Role role) {
-      const Axis& inner = kernel.major(role) == Major::kK ? view.k : view.free_axis(role);
-      return int{inner.stride[role] == 1};
-    };
-    if (kernel.family == Family::kReference) return -1;
-    return 4 * (kernel.dtype == view.tensors[kA].dtype) + fits(kA) + fits(kB);
-  };
-  return std::ranges::max_element(verdicts, {}, closeness)->why_not;
-}
-
-std::string describe_choice(const Explanation& explanation, const MatrixView& view) {
-  const auto& [plan, reason, verdicts] = explanation;
-  if (verdicts.size() == 1) return "the only kernel that matches the kernel option";
-  if (plan.kernel->family == Family::kReference) {
-    return "no tensor-core kernel can run it: " + nearest_obstacle(verdicts, view);
-  }
-  const auto able = std::ranges::count_if(verdicts, [](auto& v) { return bool{v.microseconds}; });
-  return text("the fastest of ", able, " that can run it, at an estimated ", plan.microseconds,
-              " us", view.swapped ? "; a and b are swapped, as the result runs along M" : "");
+  return plan.kernel && (!best.kernel || rank(plan) < rank(best));
 }
 
 }  // namespace
 
-Plan make_plan(const MatrixView& view, const Device& device, std::span<const KernelSpec> kernels,
-               const std::string& glob) {
+Planner::Planner(const MatrixView& view, const Device& device, std::span<const KernelSpec> kernels,
+                 const Request& request)
+    : view_(view), device_(device), kernels_(kernels), request_(request) {
+  slice_steps_ = fixed_slice_steps();
+}
+
+int64_t Planner::fixed_slice_steps() const {
+  const int64_t steps = view_.steps();
+  if (request_.split_k > 0) return ceil_div(steps, std::min(request_.split_k, steps + 1));
+  if (request_.batch_invariant) {
+    if (steps <= kInvariantUnsplitSteps) return steps;
+    return std::max(kInvariantSliceSteps, ceil_div(steps, kInvariantMaxSlices));
+  }
+  // A base address must not change the bits, so K is sliced as it would be at aligned ones.
+  const auto misaligned = [](const Tensor& t) { return t.address % kVectorBytes != 0; };
+  if (std::ranges::none_of(view_.tensors, misaligned)) return 0;
+  MatrixView aligned = view_;
+  for (Tensor& tensor : aligned.tensors) tensor.address = 0;
+  const Plan plan = Planner(aligned, device_, kernels_, request_).best();
+  return plan.kernel && plan.kernel->family != Family::kReference ? plan.order.split.slice_steps
+                                                                  : 0;
+}
+
+bool Planner::allows(const KernelSpec& kernel) const {
+  return request_.glob.empty() || fnmatch(request_.glob.c_str(), kernel.name.c_str(), 0) == 0;
+}
+
+Plan Planner::best_of(const KernelSpec& kernel, std::string* why_not) const {
   Plan best;
-  for (const KernelSpec& kernel : kernels) {
-    if (!can_implement(kernel, view, device) || !matches(kernel, glob)) continue;
-    const Plan plan = plan_kernel(kernel, view, device);
+  if (!can_implement(kernel, view_, device_, why_not)) return best;
+  for (const Plan& plan :
+       candidate_plans(kernel, view_, device_, slice_steps_, request_.workspace_bytes, why_not)) {
     if (is_better(plan, best)) best = plan;
   }
   return best;
 }
 
-Explanation explain_plan(const MatrixView& view, const Device& device,
-                         std::span<const KernelSpec> kernels, const std::string& glob) {
-  Explanation explanation{make_plan(view, device, kernels, glob), {}, {}};
-  for (const KernelSpec& kernel : kernels) {
-    if (!matches(kernel, glob)) continue;
-    Verdict& verdict = explanation.verdicts.emplace_back(Verdict{&kernel, {}, {}});
-    if (!can_implement(kernel, view, device, &verdict.why_not)) continue;
-    verdict.microseconds = plan_kernel(kernel, view, device).microseconds;
-    if (&kernel == explanation.plan.kernel) continue;
-    verdict.why_not = kernel.family == Family::kReference
-                          ? "used only where no tensor-core kernel can run"
-                          : text("no faster: an estimated ", *verdict.microseconds, " us against ",
-                                 explanation.plan.microseconds);
+Plan Planner::best() const {
+  Plan best;
+  for (const KernelSpec& kernel : kernels_) {
+    if (!allows(kernel)) continue;
+    const Plan plan = best_of(kernel);
+    if (is_better(plan, best)) best = plan;
   }
-  explanation.reason = explanation.plan.kernel
-                           ? describe_choice(explanation, view)
-                           : describe_failure(explanation.verdicts, kernels, glob);
-  return explanation;
+  return best;
 }
 
 }  // namespace jaxgemm

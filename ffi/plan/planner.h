@@ -2,38 +2,31 @@
 #pragma once
 
 #include <span>
-#include <string>
-#include <vector>
 
-#include "plan/kernel_spec.h"
-#include "plan/tile_order.h"
+#include "plan/plan.h"
 
 namespace jaxgemm {
 
-struct Plan {
-  const KernelSpec* kernel = nullptr;  // none if nothing that matches can run the problem
-  TileOrder order{};                   // for tiled kernels
-  double microseconds = 0;             // the cost model's estimate
+class Planner {
+ public:
+  // Keeps references to its arguments.
+  Planner(const MatrixView& view, const Device& device, std::span<const KernelSpec> kernels,
+          const Request& request);
+
+  // The cheapest plan of any kernel that the request allows.
+  Plan best() const;
+  bool allows(const KernelSpec& kernel) const;
+  // The cheapest plan of one kernel. If it has none, `why_not` gets the reason.
+  Plan best_of(const KernelSpec& kernel, std::string* why_not = nullptr) const;
+
+ private:
+  int64_t fixed_slice_steps() const;
+
+  const MatrixView& view_;
+  const Device& device_;
+  std::span<const KernelSpec> kernels_;
+  const Request& request_;
+  int64_t slice_steps_;  // 0 if the plan may choose
 };
-
-// The cheapest of the kernels that match `glob` ("" matches all) and can run the problem.
-Plan make_plan(const MatrixView& view, const Device& device, std::span<const KernelSpec> kernels,
-               const std::string& glob);
-
-struct Verdict {
-  const KernelSpec* kernel;
-  std::optional<double> microseconds;  // if it can run the problem
-  std::string why_not;                 // empty for the chosen kernel
-};
-
-struct Explanation {
-  Plan plan;
-  std::string reason;             // for the choice or, if there is none, the whole error message
-  std::vector<Verdict> verdicts;  // one for each kernel that matches
-};
-
-// make_plan's choice, with the reasons that are too slow to build on every call.
-Explanation explain_plan(const MatrixView& view, const Device& device,
-                         std::span<const KernelSpec> kernels, const std::string& glob);
 
 }  // namespace jaxgemm

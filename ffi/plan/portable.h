@@ -15,6 +15,11 @@ JAXGEMM_HOST_DEVICE constexpr T ceil_div(T x, T y) {
 }
 
 template <class T>
+JAXGEMM_HOST_DEVICE constexpr T round_up(T x, T unit) {
+  return ceil_div(x, unit) * unit;
+}
+
+template <class T>
 JAXGEMM_HOST_DEVICE constexpr T min_of(T x, T y) {
   return x < y ? x : y;
 }

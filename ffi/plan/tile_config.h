@@ -5,54 +5,79 @@
 
 namespace jaxgemm {
 
-// Operands move and multiply in panels of 64 x 64 elements: one TMA box, 128 bytes a row.
+// Operands move in panels of 64 x 64 elements: one TMA box, 128 bytes a row.
 inline constexpr int kPanel = 64;
 inline constexpr int kSwizzleBytes = 128;
 inline constexpr int kPanelBytes = kPanel * kSwizzleBytes;
-inline constexpr int kTileK = kPanel;
-inline constexpr int kTileNLimit = 256;  // the widest wgmma
+inline constexpr int kTileK = kPanel;   // one step of a mainloop
+inline constexpr int kColumnUnit = 32;  // of a tile's width
 
-inline constexpr int kTmaAlignmentBytes = 16;
+// What TMA, cp.async and the widest loads need.
+inline constexpr int kVectorBytes = 16;
+inline constexpr int kRowPieces = kSwizzleBytes / kVectorBytes;
 // A tensor map has five dimensions, and the matrix takes two.
 inline constexpr int kOuterAxes = 3;
 
 inline constexpr int kWarpThreads = 32;
 inline constexpr int kGroupWarps = 4;
 inline constexpr int kGroupThreads = kGroupWarps * kWarpThreads;
-inline constexpr int kConsumerGroups = 2;
-inline constexpr int kBlockThreads = (1 + kConsumerGroups) * kGroupThreads;
 
 // Each consumer warp sends its 16 rows of the result through slots of its own.
 inline constexpr int kWarpRows = kPanel / kGroupWarps;
 inline constexpr int kSlotBytes = kWarpRows * kSwizzleBytes;
 inline constexpr int kWarpSlots = 2;
-inline constexpr int kStagingBytes = kConsumerGroups * kGroupWarps * kWarpSlots * kSlotBytes;
+
+// Where the 128-byte swizzle puts a row's 16-byte piece.
+JAXGEMM_HOST_DEVICE constexpr unsigned swizzled_piece(unsigned row, unsigned piece) {
+  return row * kSwizzleBytes + (piece ^ row % kRowPieces) * kVectorBytes;
+}
 
 // Which axis of an operand has unit stride: the contracted one, or its m or n.
 enum class Major { kK, kMN };
 
 enum class Schedule {
-  kCooperative,  // both consumer groups share each tile, half of its rows each
-  kPingPong,     // each has tiles of its own, and stores one while the other multiplies
+  kCooperative,  // two consumer groups share each tile, half of its rows each
+  kPingPong,     // two groups have tiles of their own, and one stores while the other multiplies
+  kSolo,         // one group, in a block small enough for an SM to hold two
 };
 
-struct TileConfig {
-  int m, n, stages;
-  Schedule schedule;
+enum class Loader {
+  kTma,
+  kRealigning,  // copies a misaligned operand in aligned pieces, and shifts it in shared memory
+};
 
+// What is compiled in. Tiles may be narrower than `widest`, which is settled at launch.
+struct TileConfig {
+  int m, widest;
+  Schedule schedule;
+  Loader loader;
+
+  JAXGEMM_HOST_DEVICE constexpr int consumer_groups() const {
+    return schedule == Schedule::kSolo ? 1 : 2;
+  }
   JAXGEMM_HOST_DEVICE constexpr int groups_per_tile() const {
-    return schedule == Schedule::kCooperative ? kConsumerGroups : 1;
+    return schedule == Schedule::kCooperative ? 2 : 1;
+  }
+  JAXGEMM_HOST_DEVICE constexpr int threads() const {
+    return (1 + consumer_groups()) * kGroupThreads;
+  }
+  JAXGEMM_HOST_DEVICE constexpr int most_blocks_per_sm() const {
+    return schedule == Schedule::kSolo ? 2 : 1;
   }
   JAXGEMM_HOST_DEVICE constexpr int a_panels() const { return m / kPanel; }
-  JAXGEMM_HOST_DEVICE constexpr int b_panels() const { return n / kPanel; }
+  JAXGEMM_HOST_DEVICE constexpr int b_panels() const { return widest / kPanel; }
   // The 64-row slabs of accumulators that one consumer group holds.
   JAXGEMM_HOST_DEVICE constexpr int slabs() const { return a_panels() / groups_per_tile(); }
-  JAXGEMM_HOST_DEVICE constexpr int stage_bytes() const {
-    return (a_panels() + b_panels()) * kPanelBytes;
+  JAXGEMM_HOST_DEVICE constexpr int staging_bytes() const {
+    return consumer_groups() * kGroupWarps * kWarpSlots * kSlotBytes;
   }
-  // Each stage also has two 8-byte barriers.
-  JAXGEMM_HOST_DEVICE constexpr int shared_bytes() const {
-    return stages * (stage_bytes() + 16) + kStagingBytes;
+  // Ping-pong groups step over each other's stages, so their tiles must be equally deep.
+  JAXGEMM_HOST_DEVICE constexpr bool shares_k_between_blocks() const {
+    return schedule != Schedule::kPingPong;
+  }
+  // Summing slices of K in one block takes a second set of accumulators.
+  JAXGEMM_HOST_DEVICE constexpr bool sums_slices_serially() const {
+    return schedule == Schedule::kCooperative && widest <= 128;
   }
 };
 

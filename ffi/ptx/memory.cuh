@@ -27,13 +27,53 @@ __device__ __forceinline__ void store_shared(uint32_t address, uint32_t word) {
   asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
 }
 
-__device__ __forceinline__ float2 load_shared_pair(uint32_t address) {
-  float2 pair;
-  asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];"
-               : "=f"(pair.x), "=f"(pair.y)
-               : "r"(address)
+__device__ __forceinline__ void store_shared(uint32_t address, uint4 v) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(v.x), "r"(v.y),
+               "r"(v.z), "r"(v.w)
                : "memory");
-  return pair;
+}
+
+template <class T>
+__device__ __forceinline__ T load_shared(uint32_t address) {
+  return *static_cast<const T*>(__cvta_shared_to_generic(address));
+}
+
+__device__ __forceinline__ void store_shared_4(uint32_t address, const float* v) {
+  asm volatile("st.shared.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(address), "f"(v[0]), "f"(v[1]),
+               "f"(v[2]), "f"(v[3])
+               : "memory");
+}
+
+// Into another block of the cluster, whose barrier counts the bytes.
+__device__ __forceinline__ void store_async_4(uint32_t address, const float* v, uint32_t barrier) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+      " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address),
+      "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]), "r"(barrier)
+      : "memory");
+}
+
+// Predicated, where an `if` might become a branch.
+__device__ __forceinline__ void store_global_if(bool live, uintptr_t address, uint32_t word) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b32 [%1], %2;}" ::"r"(int{live}),
+               "l"(address), "r"(word)
+               : "memory");
+}
+
+__device__ __forceinline__ void store_global_if(bool live, uintptr_t address, uint16_t half) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b16 [%1], %2;}" ::"r"(int{live}),
+               "l"(address), "h"(half)
+               : "memory");
+}
+
+// Spares accesses through it the check of which memory the address lies in.
+template <class T>
+__device__ __forceinline__ T* global_pointer(uintptr_t address) {
+  return static_cast<T*>(__cvta_global_to_generic(address));
+}
+
+__device__ __forceinline__ void copy_async_16(uint32_t to, uintptr_t from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
 
 // Copies 16 bytes, of which those past `valid_bytes` are zeros and are not read.

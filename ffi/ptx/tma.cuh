@@ -19,28 +19,32 @@ __device__ __forceinline__ void prefetch_tensor_map(const CUtensorMap& map) {
 }
 
 __device__ __forceinline__ void tma_load(uint32_t to, const CUtensorMap& map, TmaCoordinates at,
-                                         uint32_t barrier) {
+                                         uint32_t barrier, uint64_t cache_policy) {
   asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(to),
-      "l"(&map), JAXGEMM_COORDINATES(at), "r"(barrier)
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(to),
+      "l"(&map), JAXGEMM_COORDINATES(at), "r"(barrier), "l"(cache_policy)
       : "memory");
 }
 
 // Writes the box, and signals the barrier, at the same addresses in each block of `ranks`.
 __device__ __forceinline__ void tma_load_multicast(uint32_t to, const CUtensorMap& map,
                                                    TmaCoordinates at, uint32_t barrier,
-                                                   uint16_t ranks) {
+                                                   uint16_t ranks, uint64_t cache_policy) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(to),
-      "l"(&map), JAXGEMM_COORDINATES(at), "r"(barrier), "h"(ranks)
+      ".multicast::cluster.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8, %9;" ::"r"(to),
+      "l"(&map), JAXGEMM_COORDINATES(at), "r"(barrier), "h"(ranks), "l"(cache_policy)
       : "memory");
 }
 
-__device__ __forceinline__ void tma_prefetch(const CUtensorMap& map, TmaCoordinates at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map),
-               JAXGEMM_COORDINATES(at));
+__device__ __forceinline__ void tma_prefetch(const CUtensorMap& map, TmaCoordinates at,
+                                             uint64_t cache_policy) {
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.5d.L2.global.L2::cache_hint"
+      " [%0, {%1, %2, %3, %4, %5}], %6;" ::"l"(&map),
+      JAXGEMM_COORDINATES(at), "l"(cache_policy));
 }
 
 __device__ __forceinline__ void tma_store(const CUtensorMap& map, TmaCoordinates at,

@@ -2,14 +2,9 @@
 
 #include <cuda.h>
 
-#include <array>
-
-#include "plan/problem.h"
-#include "plan/tile_config.h"
+#include "plan/matrix_view.h"
 
 namespace jaxgemm {
-
-using OuterAxes = std::array<Axis, kOuterAxes>;
 
 // A five-dimensional TMA map over (inner, rows, outer...) of the tensor in `role`, whose boxes are
 // `box_rows` swizzled rows of 128 bytes. An axis along which the tensor is broadcast gets size 1.

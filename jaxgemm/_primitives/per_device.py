@@ -41,6 +41,8 @@ def _ffi_attributes(product: Product) -> dict[str, Any]:
         "alpha": np.float32(product.alpha.real),
         "beta": np.float32(product.beta.real if "c" in axes else 0),
         "kernel": product.options.kernel or "",
+        "split_k": np.int64(0),
+        "batch_invariant": False,
     }
 
 

@@ -1,0 +1,77 @@
+// Fetches one operand's panels with TMA, which zero-fills whatever lies past an edge.
+#pragma once
+
+#include "blocks/params.h"
+#include "ptx/tma.cuh"
+
+namespace jaxgemm {
+
+// Walks a tile's steps along the contracted axes.
+struct KCursor {
+  uint32_t k, k_end;
+  OuterIndex outer;
+
+  __device__ KCursor(const LoaderParams& params, const Tile& tile)
+      : k_end(params.inner_steps.divisor() * kTileK), outer(params.outer(tile.batch)) {
+    const auto [outer_k, step] = params.inner_steps(tile.first_step);
+    outer.at[kOuterAxes - 1] += outer_k;
+    k = step * kTileK;
+  }
+
+  __device__ void advance() {
+    k += kTileK;
+    if (k == k_end) {
+      k = 0;
+      ++outer.at[kOuterAxes - 1];
+    }
+  }
+};
+
+// The `kSharers` blocks that need these panels fetch them in turn, each for all.
+template <Major kMajor, int kMostPanels, int kSharers = 1>
+class PanelFetcher {
+ public:
+  __device__ PanelFetcher(const OperandParams& operand, uint32_t first, uint32_t panels,
+                          uint32_t rank = 0)
+      : operand_(operand), own_(kSharers > 1 ? rank : 0), first_(first), panels_(panels) {}
+
+  // That reach each of the blocks in a step.
+  __device__ uint32_t bytes() const { return panels_ * operand_.box_bytes; }
+
+  __device__ void load(uint32_t to, const KCursor& cursor, uint32_t barrier) const {
+    for_each_own(cursor, [&](uint32_t panel, ptx::TmaCoordinates at) {
+      if constexpr (kSharers > 1) {
+        ptx::tma_load_multicast(to + panel * kPanelBytes, operand_.map, at, barrier,
+                                (1 << kSharers) - 1, operand_.cache_policy);
+      } else {
+        ptx::tma_load(to + panel * kPanelBytes, operand_.map, at, barrier, operand_.cache_policy);
+      }
+    });
+  }
+
+  __device__ void prefetch(const KCursor& cursor) const {
+    for_each_own(cursor, [&](uint32_t, ptx::TmaCoordinates at) {
+      ptx::tma_prefetch(operand_.map, at, operand_.cache_policy);
+    });
+  }
+
+ private:
+  template <class Visit>
+  __device__ void for_each_own(const KCursor& cursor, Visit visit) const {
+    const auto& mask = operand_.outer_mask;
+    const auto& outer = cursor.outer.at;
+#pragma unroll
+    for (uint32_t i = 0; i < kMostPanels; i += kSharers) {
+      const uint32_t panel = own_ + i, mn = first_ + panel * kPanel;
+      if (panel >= panels_) break;
+      visit(panel, {kMajor == Major::kK ? cursor.k : mn,
+                    kMajor == Major::kK ? mn : cursor.k,
+                    {outer[0] & mask[0], outer[1] & mask[1], outer[2] & mask[2]}});
+    }
+  }
+
+  const OperandParams& operand_;
+  uint32_t own_, first_, panels_;
+};
+
+}  // namespace jaxgemm

@@ -1,0 +1,80 @@
+// The second move for a misaligned operand, made by the consumer warps while their last wgmma
+// runs: each row that PanelCopier left in a stage slides down by its distance from alignment.
+// Rows 8 apart slide equally far, so each warp takes whole classes of them.
+#pragma once
+
+#include "blocks/params.h"
+#include "blocks/pipeline.cuh"
+#include "blocks/shift_bytes.cuh"
+#include "blocks/unroll.cuh"
+#include "ptx/memory.cuh"
+#include "ptx/tma.cuh"
+
+namespace jaxgemm {
+
+template <TileConfig kTile>
+class PanelShifter {
+ public:
+  __device__ PanelShifter(const LoaderParams& params, uint32_t warp)
+      : params_(params), warp_(warp) {}
+
+  // Makes a full stage fit for wgmma. Every consumer warp of the block calls it.
+  __device__ void prepare(const Pipeline& pipeline, uint32_t columns) const {
+    if constexpr (kTile.loader == Loader::kRealigning) {
+      const auto excess = ptx::load_shared<uint2>(pipeline.note_address());
+      const uint32_t spill = pipeline.spill_address();
+      if (params_.a.is_realigned()) {
+        shift<kTile.a_panels()>(params_.a.rows, pipeline.a_address(), spill, excess.x);
+      }
+      if (params_.b.is_realigned()) {
+        with_constant<1, kTile.b_panels() + 1>(
+            ceil_div<uint32_t>(columns, kPanel), [&](auto panels) {
+              shift<panels>(params_.b.rows, pipeline.b_address(),
+                            spill + kTile.a_panels() * kSpillBytes, excess.y);
+            });
+      }
+      ptx::fence_async_proxy();
+      ptx::named_barrier_sync(1, kWarps * kWarpThreads);
+    }
+  }
+
+ private:
+  static constexpr int kWarps = kTile.consumer_groups() * kGroupWarps, kClasses = 8;
+
+  template <int kPanels>
+  __device__ void shift(const Rows& rows, uint32_t panels, uint32_t spill, uint32_t excess) const {
+    // A warp covers 4 rows of a class at once, and so half a panel.
+    constexpr int kPasses = 2 * kPanels;
+    const uint32_t piece = lane_index() % kRowPieces;
+    const bool is_last = piece + 1 == kRowPieces;
+#pragma unroll
+    for (int turn = 0; turn < kClasses / kWarps; ++turn) {
+      const uint32_t first = warp_ + turn * kWarps,
+                     row = first + lane_index() / kRowPieces * kClasses;
+      const uint32_t bytes = (excess + first * static_cast<uint32_t>(rows.pitch)) % kVectorBytes;
+      if (bytes == 0) continue;
+      const uint32_t own = panels + swizzled_piece(row, piece);
+      const uint32_t next =
+          is_last ? spill + row * kVectorBytes : panels + swizzled_piece(row, piece + 1);
+      uint4 low[kPasses], high[kPasses];
+#pragma unroll
+      for (int i = 0; i < kPasses; ++i) {
+        low[i] = ptx::load_shared<uint4>(own + i * kPanelBytes / 2);
+        high[i] = ptx::load_shared<uint4>(next + i * (is_last ? kSpillBytes : kPanelBytes) / 2);
+      }
+      __syncwarp();
+      with_constant<0, 4>(bytes / 4, [&](auto words) {
+#pragma unroll
+        for (int i = 0; i < kPasses; ++i) {
+          ptx::store_shared(own + i * kPanelBytes / 2,
+                            shift_bytes<words>(low[i], high[i], bytes % 4 * 8));
+        }
+      });
+    }
+  }
+
+  const LoaderParams& params_;
+  uint32_t warp_;
+};
+
+}  // namespace jaxgemm

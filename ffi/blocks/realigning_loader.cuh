@@ -1,0 +1,66 @@
+// The producer for operands at any alignment, run by a whole warpgroup. An aligned operand still
+// comes by TMA. A stage is full when its TMA bytes and every thread's copies are in, and its note
+// then tells PanelShifter how far a and b are from alignment.
+#pragma once
+
+#include "blocks/panel_copier.cuh"
+#include "blocks/pipeline.cuh"
+#include "ptx/control.cuh"
+
+namespace jaxgemm {
+
+template <TileConfig kTile, Major kAMajor, Major kBMajor>
+class RealigningLoader {
+ public:
+  static constexpr int kFullArrivals = 1 + kGroupThreads;
+  static constexpr int kRegisters = 88;
+
+  static __device__ void run(const LoaderParams& params, const TileOrder& order, Pipeline& pipeline,
+                             Place place) {
+    PanelCopier<kAMajor, kTile.a_panels()> a(params.a.rows, place.warp);
+    PanelCopier<kBMajor, kTile.b_panels()> b(params.b.rows, place.warp);
+#pragma unroll 1
+    for (uint32_t item = place.cluster; item < order.items; item += order.clusters) {
+      const Tile tile = order.tile(item, place.rank);
+      KCursor cursor(params, tile);
+#pragma unroll 1
+      for (uint32_t left = tile.steps; left > 0; --left, cursor.advance(), pipeline.advance()) {
+        if (left == tile.steps || cursor.k == 0) {
+          a.seek(tile.row, kTile.a_panels(), cursor);
+          b.seek(tile.column, tile.panels(), cursor);
+        }
+        pipeline.wait_until_empty();
+        if (item == place.cluster && left == tile.steps) ptx::wait_for_previous_kernel();
+        const uint32_t spill = pipeline.spill_address();
+        if (params.a.is_realigned()) a.copy(pipeline.a_address(), spill, cursor.k);
+        if (params.b.is_realigned()) {
+          b.copy(pipeline.b_address(), spill + kTile.a_panels() * kSpillBytes, cursor.k);
+        }
+        ptx::mbarrier_arrive_after_copies(pipeline.full_barrier());
+        // The warps take turns, so that none is much slower than the others.
+        if (place.warp == left % kGroupWarps && ptx::elect_one()) {
+          ptx::store_shared(pipeline.note_address(), a.excess());
+          ptx::store_shared(pipeline.note_address() + 4, b.excess());
+          fetch_aligned(params, tile, cursor, pipeline);
+        }
+        __syncwarp();
+      }
+    }
+    ptx::let_next_kernel_start();
+    ptx::copy_async_commit();
+    ptx::copy_async_wait<0>();
+  }
+
+ private:
+  static __device__ void fetch_aligned(const LoaderParams& params, const Tile& tile,
+                                       const KCursor& cursor, const Pipeline& pipeline) {
+    const PanelFetcher<kAMajor, kTile.a_panels()> a(params.a, tile.row, kTile.a_panels());
+    const PanelFetcher<kBMajor, kTile.b_panels()> b(params.b, tile.column, tile.panels());
+    const uint32_t barrier = pipeline.full_barrier();
+    ptx::mbarrier_arrive_expect(barrier, a.bytes() + b.bytes());
+    if (!params.a.is_realigned()) a.load(pipeline.a_address(), cursor, barrier);
+    if (!params.b.is_realigned()) b.load(pipeline.b_address(), cursor, barrier);
+  }
+};
+
+}  // namespace jaxgemm

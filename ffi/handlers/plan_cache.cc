@@ -1,0 +1,46 @@
+#include "handlers/plan_cache.h"
+
+#include <stdexcept>
+#include <unordered_map>
+
+#include "kernels/instances.h"
+#include "plan/explanation.h"
+
+namespace jaxgemm {
+namespace {
+
+constexpr size_t kMostPlans = 4096;
+
+// Everything that the planner reads. Of an address, that is only its distance from alignment.
+std::string key_of(const MatrixView& view, const Device& device, const Request& request) {
+  std::string key;
+  const auto add = [&](const auto&... values) {
+    (key.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
+  };
+  add(&device, request.split_k, request.batch_invariant, request.workspace_bytes);
+  add(view.m, view.n, view.k, view.batch.size(), view.outer_k.size());
+  for (const Axis& axis : view.batch) add(axis);
+  for (const Axis& axis : view.outer_k) add(axis);
+  for (const Tensor& tensor : view.tensors) {
+    add(tensor.address % kVectorBytes, tensor.dtype, tensor.present);
+  }
+  return key + request.glob;
+}
+
+}  // namespace
+
+Plan cached_plan(const MatrixView& view, const Device& device, const Request& request) {
+  thread_local std::unordered_map<std::string, Plan> plans;
+  std::string key = key_of(view, device, request);
+  if (const auto found = plans.find(key); found != plans.end()) return found->second;
+
+  const Plan plan = Planner(view, device, all_kernels(), request).best();
+  if (!plan.kernel) {
+    throw std::invalid_argument(explain_plan(view, device, all_kernels(), request).reason);
+  }
+  if (plans.size() == kMostPlans) plans.clear();
+  plans.emplace(std::move(key), plan);
+  return plan;
+}
+
+}  // namespace jaxgemm

@@ -1,0 +1,80 @@
+#include "kernels/params_builder.h"
+
+#include "plan/alignment.h"
+#include "runtime/tensor_map.h"
+
+namespace jaxgemm {
+namespace {
+
+// L2 policies, as `createpolicy.fractional` encodes them.
+constexpr uint64_t kEvictNormally = uint64_t{0x1000} << 48, kEvictFirst = uint64_t{0x12F0} << 48;
+
+OuterStrides outer_strides(const MatrixView& view, Role role, int unit = 1) {
+  const OuterAxes outer = view.outer_axes();
+  return {
+      {outer[0].stride[role] * unit, outer[1].stride[role] * unit, outer[2].stride[role] * unit}};
+}
+
+OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, uint32_t box_rows) {
+  const KernelSpec& kernel = *plan.kernel;
+  const Axis &inner = kernel.inner_axis(view, role), &rows = kernel.row_axis(view, role);
+  OperandParams operand{};
+  operand.rows = make_rows(view, role, inner, rows);
+  if (!kernel.finds_aligned(view, role)) return operand;
+  operand.map = make_tensor_map(view.tensors[role], role, inner, rows, view.outer_axes(), box_rows);
+  for (int i = 0; i < kOuterAxes; ++i)
+    operand.outer_mask[i] = operand.rows.outer.stride[i] ? ~0u : 0;
+  operand.box_bytes = box_rows * kSwizzleBytes;
+  operand.cache_policy = plan.evicts_first[role] ? kEvictFirst : kEvictNormally;
+  return operand;
+}
+
+AddendParams make_addend(const MatrixView& view) {
+  const bool in_vectors =
+      view.n.stride[kC] == 1 && alignment_class(view, kC, view.n) == kVectorBytes;
+  return {view.tensors[kC], view.m.stride[kC], view.n.stride[kC], outer_strides(view, kC),
+          in_vectors};
+}
+
+}  // namespace
+
+OuterIndexer make_indexer(const MatrixView& view) {
+  const OuterAxes outer = view.outer_axes();
+  return {FastDivmod(outer[0].size), FastDivmod(outer[1].size)};
+}
+
+Rows make_rows(const MatrixView& view, Role role, const Axis& inner, const Axis& rows) {
+  const int element = bytes_of(view.tensors[role].dtype);
+  return {view.tensors[role].address, rows.stride[role] * element,
+          outer_strides(view, role, element), static_cast<uint32_t>(rows.size),
+          static_cast<uint32_t>(inner.size)};
+}
+
+EpilogueParams make_epilogue_params(const MatrixView& view) {
+  return {
+      .d = make_rows(view, kD, view.n, view.m),
+      .d_type = view.tensors[kD].dtype,
+      .d_alignment = alignment_class(view, kD, view.n),
+      .outer = make_indexer(view),
+      .alpha = Coefficient::from(view.tensors[kAlpha], view.alpha),
+      .beta = Coefficient::from(view.tensors[kBeta], view.beta),
+      .alpha_outer = outer_strides(view, kAlpha),
+      .beta_outer = outer_strides(view, kBeta),
+      .c = make_addend(view),
+  };
+}
+
+CUtensorMap make_result_map(const MatrixView& view) {
+  if (alignment_class(view, kD, view.n) < kVectorBytes) return {};
+  return make_tensor_map(view.tensors[kD], kD, view.n, view.m, view.outer_axes(), kWarpRows);
+}
+
+LoaderParams make_loader_params(const Plan& plan, const MatrixView& view) {
+  return {.a = make_operand(plan, view, kA, plan.stages.a_rows),
+          .b = make_operand(plan, view, kB, plan.stages.b_rows),
+          .outer = make_indexer(view),
+          .inner_steps = FastDivmod(ceil_div<int64_t>(view.k.size, kTileK)),
+          .prefetch_steps = static_cast<uint32_t>(plan.prefetch_steps)};
+}
+
+}  // namespace jaxgemm

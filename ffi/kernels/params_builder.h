@@ -1,0 +1,19 @@
+// Turns the planner's view of a problem into what kernels take.
+#pragma once
+
+#include "blocks/params.h"
+#include "plan/plan.h"
+
+namespace jaxgemm {
+
+OuterIndexer make_indexer(const MatrixView& view);
+// The tensor in `role`, with `inner` along its rows and `rows` across them.
+Rows make_rows(const MatrixView& view, Role role, const Axis& inner, const Axis& rows);
+
+EpilogueParams make_epilogue_params(const MatrixView& view);
+
+// These encode tensor maps, and throw CudaError.
+CUtensorMap make_result_map(const MatrixView& view);
+LoaderParams make_loader_params(const Plan& plan, const MatrixView& view);
+
+}  // namespace jaxgemm

@@ -1,0 +1,73 @@
+// Split-K's second kernel: adds the partial sums in the order of their slices, then the epilogue.
+#include "blocks/add_slice.cuh"
+#include "blocks/element_epilogue.cuh"
+#include "blocks/touch_params.cuh"
+#include "kernels/launch.h"
+#include "kernels/params_builder.h"
+#include "ptx/control.cuh"
+#include "runtime/launch_kernel.h"
+
+namespace jaxgemm {
+namespace {
+
+constexpr int kThreads = 64;
+constexpr int kQuad = 4;  // neighbouring sums that a thread takes
+
+struct SliceSumParams {
+  EpilogueParams epilogue;
+  const float4* partials;  // [slices][quads]
+  uint32_t slices, quads;
+  FastDivmod row_quads, matrix_rows;
+};
+
+__global__ void __launch_bounds__(kThreads, 1)
+    sum_slices(const __grid_constant__ SliceSumParams params) {
+  const uint32_t quad = blockIdx.x * kThreads + threadIdx.x;
+  const auto [flat_row, in_row] = params.row_quads(quad);
+  const auto [batch, row] = params.matrix_rows(flat_row);
+  ptx::let_next_kernel_start();
+  touch_params(params);
+  if (quad >= params.quads) return;
+  ptx::wait_for_previous_kernel();
+  const ElementEpilogue epilogue(params.epilogue, batch);
+  float sums[kQuad] = {kEmptySum, kEmptySum, kEmptySum, kEmptySum};
+  const float4* next = params.partials + quad;
+  uint32_t left = params.slices;
+  // In runs whose loads are all under way together.
+  const auto add_runs = [&](auto length) {
+#pragma unroll 1
+    for (; left >= length; left -= length) {
+      float4 slices[length];
+#pragma unroll
+      for (float4& slice : slices) slice = __ldcg(next), next += params.quads;
+#pragma unroll
+      for (const float4& slice : slices) add_slice(sums, slice);
+    }
+  };
+  add_runs(Constant<32>{});
+  add_runs(Constant<8>{});
+  add_runs(Constant<3>{});
+  add_runs(Constant<1>{});
+  epilogue.store<kQuad>(row, in_row * kQuad, sums);
+}
+
+}  // namespace
+
+void launch_slice_sum(const MatrixView& partials, const MatrixView& view, cudaStream_t stream) {
+  const int64_t row_quads = partials.n.size / kQuad, matrices = extent(view.batch);
+  const SliceSumParams params{
+      .epilogue = make_epilogue_params(view),
+      .partials = reinterpret_cast<const float4*>(partials.tensors[kD].address),
+      .slices = static_cast<uint32_t>(extent(partials.batch) / matrices),
+      .quads = static_cast<uint32_t>(matrices * view.m.size * row_quads),
+      .row_quads = FastDivmod(row_quads),
+      .matrix_rows = FastDivmod(view.m.size),
+  };
+  launch_kernel(reinterpret_cast<const void*>(&sum_slices), &params,
+                {.blocks = static_cast<int>(ceil_div<uint32_t>(params.quads, kThreads)),
+                 .threads = kThreads,
+                 .starts_early = true},
+                stream);
+}
+
+}  // namespace jaxgemm

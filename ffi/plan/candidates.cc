@@ -1,0 +1,137 @@
+#include "plan/candidates.h"
+
+#include <algorithm>
+#include <set>
+
+#include "plan/cost_model.h"
+#include "plan/direct_grid.h"
+#include "plan/text.h"
+
+namespace jaxgemm {
+namespace {
+
+constexpr int kSharedBytesReservedPerBlock = 1024;
+
+// Lengths of slice worth pricing: the counts that a cluster holds, and those that fill the GPU.
+std::set<int64_t> slice_lengths(const TileGrid& grid, int64_t steps, const Device& device) {
+  std::set<int64_t> lengths{steps};
+  const int64_t blocks = grid.cluster_tiles() * grid.multicast.size();
+  const int64_t filling = device.sm_count / blocks;
+  for (int64_t slices :
+       std::initializer_list<int64_t>{2, 3, 4, 6, 8, filling / 4, filling / 2, filling}) {
+    if (slices > 1 && blocks * slices <= 3 * device.sm_count)
+      lengths.insert(ceil_div(steps, slices));
+  }
+  return lengths;
+}
+
+std::vector<Reduction> reductions(const KernelSpec& kernel, uint32_t slices, bool imposed) {
+  if (slices == 1) return {Reduction::kNone};
+  std::vector<Reduction> able;
+  if (kernel.tile.shares_k_between_blocks()) {
+    if (slices <= kMaxClusterSlices && kernel.cluster.size() == 1) {
+      able.push_back(Reduction::kCluster);
+    }
+    able.push_back(Reduction::kWorkspace);
+  }
+  // It gains no speed, and serves only to keep an order of summation.
+  if (imposed && kernel.tile.sums_slices_serially()) able.push_back(Reduction::kSerial);
+  return able;
+}
+
+int shared_room(const Device& device, Residency residency) {
+  if (residency == Residency::kWhole) return device.shared_memory_bytes;
+  return (device.shared_memory_bytes - kSharedBytesReservedPerBlock) / 2;
+}
+
+std::vector<Plan> direct_plans(const KernelSpec& kernel, const MatrixView& view,
+                               const Device& device, int64_t slice_steps) {
+  const int64_t steps = view.steps();
+  std::vector<Plan> plans;
+  for (int64_t length : slice_steps ? std::set{slice_steps}
+                                    : std::set{steps, ceil_div<int64_t>(steps, 4),
+                                               ceil_div<int64_t>(steps, kDirectMostWarps)}) {
+    Plan& plan = plans.emplace_back(Plan{.kernel = &kernel});
+    plan.order.split = {static_cast<uint32_t>(steps), static_cast<uint32_t>(length),
+                        length < steps ? Reduction::kBlock : Reduction::kNone};
+    plan.microseconds = direct_microseconds(plan.order.split, view, device);
+  }
+  return plans;
+}
+
+// For an operand that the product reads once and that outweighs the other, as weights in decoding.
+void set_streaming(Plan& plan, const TileGrid& grid, const MatrixView& view) {
+  constexpr int64_t kLeastStreamedBytes = 4 << 20;
+  constexpr int kPrefetchSteps = 2;
+  for (Role role : {kA, kB}) {
+    const int64_t readers = role == kA ? grid.cluster_columns() : grid.cluster_rows();
+    const auto is_shared = [&](const Axis& axis) { return axis.stride[role] == 0; };
+    if (readers > 1 || std::ranges::any_of(view.batch, is_shared) ||
+        view.bytes(role) < kLeastStreamedBytes)
+      continue;
+    plan.evicts_first[role] = true;
+    plan.prefetch_steps = kPrefetchSteps;
+    plan.admits_next_at_once = false;
+  }
+}
+
+Plan make_candidate(const KernelSpec& kernel, const MatrixView& view, const Device& device,
+                    const TileGrid& grid, const KSplit& split, Residency residency) {
+  Plan plan{.kernel = &kernel, .residency = residency};
+  plan.order =
+      make_tile_order(grid, split, device.sm_count * (residency == Residency::kPaired ? 2 : 1));
+  plan.stages = make_stage_layout(
+      kernel, view, shared_room(device, residency),
+      int64_t{plan.order.item_steps} * ceil_div(plan.order.items, plan.order.clusters),
+      split.reduction == Reduction::kCluster ? split.slices() : 1);
+  plan.workspace = make_workspace_layout(kernel, view, split);
+  set_streaming(plan, grid, view);
+  plan.microseconds = wgmma_microseconds(plan, view, device);
+  return plan;
+}
+
+}  // namespace
+
+std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& view,
+                                  const Device& device, int64_t slice_steps,
+                                  int64_t workspace_bytes, std::string* why_not) {
+  const int64_t steps = view.steps();
+  const bool imposed = slice_steps > 0;
+  if (kernel.family == Family::kReference) {
+    return {{.kernel = &kernel, .microseconds = reference_microseconds(view, device)}};
+  }
+  if (kernel.family == Family::kDirect) return direct_plans(kernel, view, device, slice_steps);
+  const TileGrid grid{view.m.size,   view.n.size,   extent(view.batch),
+                      kernel.tile.m, kernel.tile_n, kernel.cluster};
+  const int64_t room = std::min(workspace_bytes, workspace_budget(kernel, view, device));
+  int64_t least_refused = 0;
+  std::vector<Plan> plans;
+  for (int64_t length : imposed ? std::set{slice_steps} : slice_lengths(grid, steps, device)) {
+    KSplit split{static_cast<uint32_t>(steps), static_cast<uint32_t>(length)};
+    for (Reduction reduction : reductions(kernel, split.slices(), imposed)) {
+      split.reduction = reduction;
+      const int64_t needed = make_workspace_layout(kernel, view, split).bytes();
+      if (needed > room) {
+        least_refused = least_refused ? std::min(least_refused, needed) : needed;
+        continue;
+      }
+      plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kWhole));
+      if (kernel.tile.most_blocks_per_sm() == 1) continue;
+      const bool has_more_items = plans.back().order.items > plans.back().order.clusters;
+      plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kHalf));
+      if (!has_more_items) continue;
+      plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kPaired));
+    }
+  }
+  std::erase_if(plans, [&](const Plan& plan) {
+    return static_cast<int>(plan.stages.shared_bytes) > shared_room(device, plan.residency);
+  });
+  if (plans.empty() && why_not) {
+    *why_not = least_refused
+                   ? text("needs ", least_refused, " bytes of workspace, but may use ", room)
+                   : text("cannot sum K in ", ceil_div(steps, slice_steps), " slices");
+  }
+  return plans;
+}
+
+}  // namespace jaxgemm

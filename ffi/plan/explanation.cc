@@ -1,0 +1,118 @@
+#include "plan/explanation.h"
+
+#include <algorithm>
+#include <map>
+
+#include "plan/alignment.h"
+#include "plan/text.h"
+
+namespace jaxgemm {
+namespace {
+
+std::string describe_failure(const std::vector<Verdict>& verdicts,
+                             std::span<const KernelSpec> kernels, const std::string& glob) {
+  if (verdicts.empty()) {
+    return text("kernel='", glob, "' matches no kernel. Give a name such as '",
+                kernels.front().name, "' or a glob such as '*wgmma*128x256*'.");
+  }
+  std::map<std::string, std::string> names_by_reason;
+  for (const Verdict& verdict : verdicts) {
+    names_by_reason[verdict.why_not] += "\n    " + verdict.kernel->name;
+  }
+  std::string message = text("no kernel that matches kernel='", glob, "' can run this product:");
+  for (const auto& [reason, names] : names_by_reason) message += "\n  " + reason + ":" + names;
+  return message;
+}
+
+// The obstacle met by the tensor-core kernel that comes nearest to fitting.
+std::string nearest_obstacle(const std::vector<Verdict>& verdicts, const MatrixView& view) {
+  const auto nearness = [&](const Verdict& verdict) {
+    const KernelSpec& kernel = *verdict.kernel;
+    const auto fits = [&](Role role) { return kernel.inner_axis(view, role).stride[role] == 1; };
+    return std::tuple(kernel.family == Family::kWgmma, kernel.dtype == view.tensors[kA].dtype,
+                      fits(kA) + fits(kB), kernel.remedy == Remedy::kRealigned);
+  };
+  return std::ranges::max_element(verdicts, {}, nearness)->why_not;
+}
+
+std::string describe_split(const KSplit& split) {
+  constexpr const char* kWhere[] = {"", "one after another", "within a block", "within a cluster",
+                                    "through the workspace"};
+  if (split.reduction == Reduction::kNone) return "";
+  return text("; K is summed in ", split.slices(), " slices, ",
+              kWhere[static_cast<int>(split.reduction)]);
+}
+
+// The nearest problem in which a, b and the result are all aligned.
+MatrixView aligned_twin(MatrixView view, const KernelSpec& kernel) {
+  for (Role role : {kA, kB}) {
+    if (!kernel.finds_aligned(view, role)) view = with_padded_operand(view, kernel, role, 0);
+  }
+  view.tensors[kD].address = 0;
+  view.n.size = round_up<int64_t>(view.n.size, kVectorBytes / bytes_of(view.tensors[kD].dtype));
+  view.m.stride[kD] *= kVectorBytes;
+  for (Axis& axis : view.batch) axis.stride[kD] *= kVectorBytes;
+  return view;
+}
+
+std::string describe_alignment(const Plan& plan, const MatrixView& view, const Device& device,
+                               std::span<const KernelSpec> kernels, Request request) {
+  const KernelSpec& kernel = *plan.kernel;
+  std::string message;
+  if (kernel.family == Family::kDirect) return message;
+  const auto note = [&](Role role, const Axis& inner, const char* remedy) {
+    const std::string fault = describe_misalignment(view, role, inner);
+    if (!fault.empty()) message += text("; ", fault, ", so ", remedy);
+  };
+  for (Role role : {kA, kB}) {
+    note(role, kernel.inner_axis(view, role),
+         kernel.remedy == Remedy::kPadded ? "a padded copy is made" : "the kernel realigns it");
+  }
+  note(kD, view.n, "it is stored in narrower pieces");
+  if (message.empty()) return message;
+  request.glob.clear();
+  const MatrixView twin = aligned_twin(view, kernel);
+  const double aligned = Planner(twin, device, kernels, request).best().microseconds;
+  return message +
+         text("; misalignment costs about ", std::max(0.0, plan.microseconds - aligned), " us");
+}
+
+std::string describe_rank(const std::vector<Verdict>& verdicts) {
+  if (verdicts.size() == 1) return "the only kernel that matches the kernel option";
+  const auto able = std::ranges::count_if(verdicts, [](auto& v) { return v.plan.kernel; });
+  return text("the fastest of ", able, " that can run it");
+}
+
+}  // namespace
+
+Explanation explain_plan(const MatrixView& view, const Device& device,
+                         std::span<const KernelSpec> kernels, const Request& request) {
+  const Planner planner(view, device, kernels, request);
+  Explanation explanation{planner.best(), {}, {}};
+  auto& [plan, reason, verdicts] = explanation;
+  for (const KernelSpec& kernel : kernels) {
+    if (!planner.allows(kernel)) continue;
+    Verdict& verdict = verdicts.emplace_back(Verdict{&kernel, {}, {}});
+    verdict.plan = planner.best_of(kernel, &verdict.why_not);
+    if (!verdict.plan.kernel || &kernel == plan.kernel) continue;
+    verdict.why_not = kernel.family == Family::kReference
+                          ? "used only where no tensor-core kernel can run"
+                          : text("no faster: an estimated ", verdict.plan.microseconds,
+                                 " us against ", plan.microseconds);
+  }
+  if (!plan.kernel) {
+    reason = describe_failure(verdicts, kernels, request.glob);
+  } else if (plan.kernel->family == Family::kReference) {
+    reason = verdicts.size() == 1
+                 ? describe_rank(verdicts)
+                 : "no tensor-core kernel can run it: " + nearest_obstacle(verdicts, view);
+  } else {
+    reason = text(describe_rank(verdicts), ", at an estimated ", plan.microseconds, " us",
+                  view.swapped ? "; a and b are swapped, as the result runs along M" : "",
+                  describe_split(plan.order.split),
+                  describe_alignment(plan, view, device, kernels, request));
+  }
+  return explanation;
+}
+
+}  // namespace jaxgemm

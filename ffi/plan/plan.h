@@ -1,0 +1,43 @@
+#pragma once
+
+#include <limits>
+#include <string>
+
+#include "plan/stage_layout.h"
+#include "plan/tile_order.h"
+#include "plan/workspace.h"
+
+namespace jaxgemm {
+
+// What the caller asks of a plan.
+struct Request {
+  std::string glob;     // that the kernel's name must match; empty for any
+  int64_t split_k = 0;  // slices of K; 0 leaves it to the planner
+  bool batch_invariant = false;
+  int64_t workspace_bytes = std::numeric_limits<int64_t>::max();  // on hand
+};
+
+// How much of an SM a block takes.
+enum class Residency {
+  kWhole,
+  kHalf,    // the rest is left for the next kernel, which then starts early
+  kPaired,  // two blocks of this kernel share it
+};
+
+struct Plan {
+  const KernelSpec* kernel = nullptr;  // none if nothing that matches can run the problem
+  double microseconds = 0;             // the cost model's estimate
+  // The rest is for tiled kernels.
+  TileOrder order{};
+  StageLayout stages{};
+  WorkspaceLayout workspace{};
+  Residency residency = Residency::kWhole;
+  // For a and b: it passes through once, and should not push anything else out of L2.
+  bool evicts_first[2] = {};
+  // Steps of the first tile to fetch into L2 while the previous kernel drains.
+  int prefetch_steps = 0;
+  // Else the next kernel may start only when this one has issued its last loads.
+  bool admits_next_at_once = true;
+};
+
+}  // namespace jaxgemm

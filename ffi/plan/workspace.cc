@@ -1,0 +1,72 @@
+#include "plan/workspace.h"
+
+#include <algorithm>
+
+namespace jaxgemm {
+namespace {
+
+constexpr int64_t kSectionAlignment = 256;
+constexpr int64_t kSmallBudget = int64_t{64} << 20;
+// The kernels that pad and that add slices number its 16-byte pieces in 31 bits.
+constexpr int64_t kLargestBudget = kMaxDimension / 2 * kVectorBytes;
+
+}  // namespace
+
+int64_t padded_pitch(int64_t row_length) {
+  // Whole cache lines where that costs little, since a box's row then lies in one line.
+  return round_up<int64_t>(row_length, row_length >= 8 * kPanel ? kPanel : kVectorBytes / 2);
+}
+
+MatrixView partial_sums(const MatrixView& view, const KSplit& split, uintptr_t address) {
+  MatrixView partials{};
+  partials.alpha = 1;
+  partials.tensors[kD] = {address, DType::kF32, true};
+  Axis matrices{split.slices() * extent(view.batch)};
+  partials.m.size = view.m.size;
+  partials.n.size = round_up<int64_t>(view.n.size, kVectorBytes / sizeof(float));
+  partials.n.stride[kD] = 1;
+  partials.m.stride[kD] = partials.n.size;
+  matrices.stride[kD] = partials.m.size * partials.n.size;
+  partials.batch = {matrices};
+  return partials;
+}
+
+WorkspaceLayout make_workspace_layout(const KernelSpec& kernel, const MatrixView& view,
+                                      const KSplit& split) {
+  WorkspaceLayout layout;
+  for (Role role : {kA, kB}) {
+    if (kernel.remedy != Remedy::kPadded || kernel.finds_aligned(view, role)) continue;
+    const int64_t length = kernel.inner_axis(view, role).size;
+    const int64_t bytes = view.bytes(role) / length * padded_pitch(length);
+    layout.padded_bytes[role] = round_up(bytes, kSectionAlignment);
+  }
+  if (split.reduction == Reduction::kWorkspace) {
+    layout.partial_bytes = partial_sums(view, split, 0).bytes(kD);
+  }
+  return layout;
+}
+
+int64_t workspace_budget(const KernelSpec& kernel, const MatrixView& view, const Device& device) {
+  const int64_t tiles = extent(view.batch) * ceil_div<int64_t>(view.m.size, 2 * kPanel) *
+                        ceil_div<int64_t>(view.n.size, 2 * kPanel);
+  const bool aligned = kernel.finds_aligned(view, kA) && kernel.finds_aligned(view, kB);
+  if (aligned && tiles >= device.sm_count) return 0;
+  return std::clamp(view.bytes(kA) + view.bytes(kB) + view.bytes(kD), kSmallBudget, kLargestBudget);
+}
+
+MatrixView with_padded_operand(MatrixView view, const KernelSpec& kernel, Role role,
+                               uintptr_t address) {
+  int64_t stride = padded_pitch(kernel.inner_axis(view, role).size);
+  const auto pack = [&](Axis& axis) {
+    if (axis.stride[role] == 0) return;
+    axis.stride[role] = stride;
+    stride *= axis.size;
+  };
+  pack(kernel.major(role) == Major::kMN ? view.k : role == kA ? view.m : view.n);
+  std::ranges::for_each(view.batch, pack);
+  std::ranges::for_each(view.outer_k, pack);
+  view.tensors[role].address = address;
+  return view;
+}
+
+}  // namespace jaxgemm
