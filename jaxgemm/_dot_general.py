@@ -7,8 +7,10 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxgemm._canonical import cached_trace, hashable, traced_dot_general
+from jaxgemm._devices import platform_of_call
 from jaxgemm._options import current_options
 from jaxgemm._primitives import Product, multiply
+from jaxgemm._primitives.routing import refuse_if_kernels_are_demanded
 
 
 def dot_general(
@@ -28,6 +30,9 @@ def dot_general(
     a call with `reduction_order` (jax 0.12.2 and later); `explain` says so.
     """
     if reduction_order is not None:
+        settings = current_options()
+        if settings.cpu_handlers or platform_of_call((lhs, rhs)) == "cuda":
+            refuse_if_kernels_are_demanded(settings, "no kernel follows a given reduction_order")
         only_in_new_jax: dict[str, Any] = {"reduction_order": reduction_order}
         return lax.dot_general(
             lhs,

@@ -13,7 +13,7 @@ from jaxgemm._explanation import XLA, Entry, Explanation
 from jaxgemm._options import options
 from jaxgemm._primitives import Product, routing
 from jaxgemm._primitives.outer import dot_p, fused_p
-from jaxgemm._primitives.rearrangement import RESULT
+from jaxgemm._primitives.rearrangement import RESULT, keeps_k_whole
 from jaxgemm._primitives.sharding import explicit
 
 JAX_PRODUCTS = ("dot_general", "dot_general_ext", "ragged_dot_general", "conv_general_dilated")
@@ -29,8 +29,9 @@ def explain(fn: Callable[..., Any], *args: Any, device: str | None = None) -> Ex
         the answer is for where the call would run on this machine.
 
     Returns:
-      A sequence with one entry a product: `.kernel` (a name, or "xla"), `.reason`, and `.rejected`
-      (the other kernels' names, and why not). It prints as a table.
+      A sequence with one entry a product: `.kernel` (a name, or "xla"), `.reason`, `.rejected`
+      (the other kernels' names, and why not), `.workspace_bytes` and `.split_k`. It prints as a
+      table.
     """
     if not callable(fn):
         raise TypeError(
@@ -111,13 +112,20 @@ def _our_entry(eqn: JaxprEqn, platform: str, device_name: str | None) -> Entry:
     route = routing.choose_route(product, operands, device)
     if route.transposes:
         moved = " and ".join("the result" if x == RESULT else x for x in route.transposes)
-        notes.append(f"XLA transposes {moved}, whose axes suit no tensor-core kernel as they lie")
+        why = "whose axes suit no tensor-core kernel as they lie"
+        if product.options.batch_invariant and not keeps_k_whole(
+            product, {}, product.sizes(operands)
+        ):
+            why = "since batch invariance needs the contracted axes side by side"
+        notes.append(f"XLA transposes {moved}, {why}")
     shard = jax.ShapeDtypeStruct(product.result_shape(operands), product.dtype)
     return Entry(
         _describe(operands["a"], operands["b"], shard),
         route.plan.kernel,
         "; ".join([route.plan.reason, *notes]),
         dict(route.plan.rejected),
+        workspace_bytes=route.plan.workspace_bytes,
+        split_k=route.plan.split_k,
     )
 
 

@@ -18,6 +18,17 @@ class Entry:
     reason: str
     rejected: Mapping[str, str] = dataclasses.field(default_factory=dict)  # why not each other one
     inside: tuple[str, ...] = ()  # the enclosing jit, scan and so on, outermost first
+    workspace_bytes: int = 0  # for padded copies and partial sums
+    split_k: int = 1  # the slices in which our kernel sums K
+
+
+def reason_lines(reason: str, workspace_bytes: int) -> list[str]:
+    """A reason for printing: each of its clauses starts a line."""
+    clauses = reason.split("; ")
+    if workspace_bytes:
+        clauses.append(f"it takes {workspace_bytes:,} bytes of workspace")
+    wrapper = textwrap.TextWrapper(REASON_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+    return [line for clause in clauses for line in wrapper.wrap(clause)]
 
 
 class Explanation(Sequence[Entry]):
@@ -49,6 +60,6 @@ class Explanation(Sequence[Entry]):
         indent = " " * (widths[0] + 4)
         table = [header]
         for line, entry in zip(lines, self, strict=True):
-            reason = textwrap.fill(entry.reason, REASON_WIDTH, break_on_hyphens=False)
-            table += [line, textwrap.indent(reason, indent)]
+            reason = reason_lines(entry.reason, entry.workspace_bytes)
+            table += [line, *(indent + text for text in reason)]
         return "\n".join(table)

@@ -6,16 +6,29 @@ import functools
 from collections.abc import Iterator
 
 import jax
+import numpy as np
 
 from jaxgemm import _extension
 from jaxgemm._devices import known_device
+
+MAX_SPLIT_K = 2**31 - 1
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
     kernel: str | None = None
+    split_k: int | None = None
+    batch_invariant: bool = False
     device: str | None = None
     cpu_handlers: bool = False
+
+    def demand_for_kernels(self) -> str | None:
+        """The setting, as a user writes it, that XLA's own product could not follow."""
+        if self.kernel is not None:
+            return f"kernel={self.kernel!r}"
+        if self.batch_invariant:
+            return "batch_invariant=True"
+        return f"split_k={self.split_k}" if (self.split_k or 1) > 1 else None
 
 
 _context = jax.make_user_context(Options())
@@ -26,16 +39,26 @@ def current_options() -> Options:
 
 
 @contextlib.contextmanager
-def options(*, kernel: str | None = None, device: str | None = None) -> Iterator[None]:
+def options(
+    *,
+    kernel: str | None = None,
+    split_k: int | None = None,
+    batch_invariant: bool = False,
+    device: str | None = None,
+) -> Iterator[None]:
     """Sets how the products traced inside the `with` block choose their kernels.
 
     The settings are part of `jax.jit`'s cache key, reach the backward pass, and belong to the
-    current thread. One left at None keeps the enclosing block's value. Off the GPU they change
-    nothing.
+    current thread. One left at its default keeps the enclosing block's value. Off the GPU they
+    change nothing.
 
     Args:
       kernel: a kernel name, or a glob such as `"sm90_wgmma_*"`. If no match can run a product,
         lowering raises a ValueError that gives each one's reason.
+      split_k: sum K in this many slices, or fewer if K has too few steps of 64. 1 forbids a split.
+      batch_invariant: make a row's bits independent of M, its position, the batch and alignment,
+        and a column's of N. A product that no kernel takes raises a ValueError. An inner block
+        cannot turn it off.
       device: the card to plan for when lowering away from it: "H100", "H200" or "A100".
     """
     given = {"kernel": kernel, "device": device}
@@ -44,12 +67,34 @@ def options(*, kernel: str | None = None, device: str | None = None) -> Iterator
             raise TypeError(f"{name} must be a string or None, got {value!r}.")
     if kernel == "":
         raise ValueError("kernel='' matches no kernel. Pass a name, a glob, or None.")
+    if not isinstance(batch_invariant, bool | np.bool_):
+        raise TypeError(f"batch_invariant must be True or False, got {batch_invariant!r}.")
     if device is not None and _extension.is_built():
         known_device(device)
     outer = current_options()
-    inner = dataclasses.replace(outer, kernel=kernel or outer.kernel, device=device or outer.device)
+    inner = dataclasses.replace(
+        outer,
+        kernel=kernel or outer.kernel,
+        split_k=outer.split_k if split_k is None else _as_slice_count(split_k),
+        batch_invariant=bool(batch_invariant) or outer.batch_invariant,
+        device=device or outer.device,
+    )
     with _context(inner):
         yield
+
+
+def _as_slice_count(split_k: object) -> int:
+    if isinstance(split_k, bool) or not isinstance(split_k, int | np.integer):
+        raise TypeError(
+            f"split_k must be a Python integer or None, got {split_k!r}. Under jax.jit, name it "
+            "in static_argnames."
+        )
+    if not 1 <= int(split_k) <= MAX_SPLIT_K:
+        raise ValueError(
+            f"split_k must be from 1 to {MAX_SPLIT_K}, got {split_k}. Pass None to leave the "
+            "choice to the planner."
+        )
+    return int(split_k)
 
 
 @functools.cache

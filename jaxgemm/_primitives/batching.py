@@ -1,5 +1,6 @@
 """The vmap rule: the mapped axis is one more label, so any subset of operands is one launch."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,10 @@ from jaxgemm._primitives.product import Product
 MAPPED = -1  # a label that no product uses
 
 
+def _static_size(operand: jax.Array) -> float:
+    return operand.size if isinstance(operand.size, int) else math.inf
+
+
 def _batch(
     axis_data: Any,
     values: Sequence[jax.Array],
@@ -26,6 +31,14 @@ def _batch(
     operands, mapped = product.named(values), product.named(mapped_axes)
     if all(axis is None for axis in mapped_axes):
         return multiply(product, operands, out_sharding), None
+
+    if mapped["a"] is None and mapped["b"] is None and product.options.batch_invariant:
+        # XLA may round an epilogue differently, so each one gets a product in the kernel.
+        role = min(("a", "b"), key=lambda role: _static_size(operands[role]))
+        copies = batching.bdim_at_front(
+            operands[role], None, axis_data.size, mesh_axis=axis_data.explicit_mesh_axis
+        )
+        operands[role], mapped[role] = copies, 0
 
     if mapped["a"] is None and mapped["b"] is None:
         # Only the epilogue differs, so the product is computed once.

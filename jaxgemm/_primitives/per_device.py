@@ -41,8 +41,8 @@ def _ffi_attributes(product: Product) -> dict[str, Any]:
         "alpha": np.float32(product.alpha.real),
         "beta": np.float32(product.beta.real if "c" in axes else 0),
         "kernel": product.options.kernel or "",
-        "split_k": np.int64(0),
-        "batch_invariant": False,
+        "split_k": np.int64(product.options.split_k or 0),
+        "batch_invariant": product.options.batch_invariant,
     }
 
 
@@ -65,14 +65,15 @@ def lower_on_device(
         on_xla = functools.partial(xla_ops.multiply_on_xla, product=product, platform=platform)
         return mlir.lower_fun(on_xla, multiple_results=False)(ctx, *values)
 
-    avals = product.named(ctx.avals_in)
-    # An export with symbolic sizes leaves all planning to the handler.
-    if all(isinstance(size, int) for size in product.sizes(avals).values()):
-        transposes = routing.choose_route(product, avals, device).transposes
-        if transposes:
-            around = functools.partial(_transpose_around, product=product, transposes=transposes)
-            return mlir.lower_fun(around, multiple_results=False)(ctx, *values)
-    return jax.ffi.ffi_lowering(FFI_TARGET)(ctx, *values, **_ffi_attributes(product))
+    route = routing.choose_route(product, product.named(ctx.avals_in), device)
+    if route.transposes:
+        around = functools.partial(_transpose_around, product=product, transposes=route.transposes)
+        return mlir.lower_fun(around, multiple_results=False)(ctx, *values)
+    if route.plan.workspace_bytes:
+        workspace = ShapedArray((route.plan.workspace_bytes,), np.dtype(np.uint8))
+        ctx = ctx.replace(avals_out=[*ctx.avals_out, workspace])
+    results: Any = jax.ffi.ffi_lowering(FFI_TARGET)(ctx, *values, **_ffi_attributes(product))
+    return [results[0]]
 
 
 def register_lowering(primitive: Primitive, rule: Any) -> None:

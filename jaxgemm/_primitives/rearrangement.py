@@ -40,6 +40,23 @@ def rearrangements(product: Product, sizes: Mapping[int, int]) -> list[dict[str,
     return sorted(candidates, key=elements)
 
 
+def keeps_k_whole(
+    product: Product, transposes: Mapping[str, Labels], sizes: Mapping[int, int]
+) -> bool:
+    """Whether `a` and `b` would both hold the contracted axes side by side, in the order of `a`.
+
+    Then they merge into one K. Otherwise the order of summation depends on the axes between them.
+    """
+    wanted = [label for label in product.contracted if sizes[label] != 1]
+    if len(wanted) < 2 or 0 in sizes.values():
+        return True
+    for role in ("a", "b"):
+        order = [label for label in transposes.get(role, product.axes[role]) if sizes[label] != 1]
+        if order[order.index(wanted[0]) :][: len(wanted)] != wanted:
+            return False
+    return True
+
+
 def _grouped_orders(
     product: Product, labels: Labels, fixed: list[Labels], sizes: Mapping[int, int]
 ) -> Iterator[Labels]:

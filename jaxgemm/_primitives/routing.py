@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from jaxgemm import _dtypes
 from jaxgemm._devices import DEFAULT_DEVICE, HOPPER, planning_device
 from jaxgemm._extension import native
+from jaxgemm._options import Options
 from jaxgemm._primitives.precision import kernels_honour
 from jaxgemm._primitives.product import Labels, Product
-from jaxgemm._primitives.rearrangement import RESULT, rearranged, rearrangements
+from jaxgemm._primitives.rearrangement import RESULT, keeps_k_whole, rearranged, rearrangements
 
 if TYPE_CHECKING:
     from jaxgemm._native import Device, Plan
+
+_STAND_IN_SIZE = 128  # for a symbolic one
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,16 +37,21 @@ def target_device(product: Product, platform: str) -> Device | None:
 
 def reason_for_xla(product: Product, operands: Mapping[str, Any], device: Device) -> str | None:
     """Why XLA runs this product on `device`, or None if a kernel does."""
-    forced = product.options.kernel
-    reason = _unsupported(product, operands)
-    if reason is not None and forced is not None:
+    settings = product.options
+    if reason := _unsupported(product, operands):
+        refuse_if_kernels_are_demanded(settings, reason)
+        return reason
+    if device.compute_capability == HOPPER or settings.kernel or settings.batch_invariant:
+        return None
+    return f"the {device.name} is not a Hopper GPU, so XLA is kept unless a kernel is forced"
+
+
+def refuse_if_kernels_are_demanded(settings: Options, reason_for_xla: str) -> None:
+    if demand := settings.demand_for_kernels():
         raise ValueError(
-            f"options(kernel={forced!r}) asks for a kernel, but {reason}. Leave `kernel` out "
-            "to let XLA run this product."
+            f"options({demand}) needs one of jaxgemm's kernels, but {reason_for_xla}. Trace this "
+            "product outside that block to let XLA run it."
         )
-    if reason is None and forced is None and device.compute_capability != HOPPER:
-        return f"the {device.name} is not a Hopper GPU, so XLA is kept unless a kernel is forced"
-    return reason
 
 
 def _unsupported(product: Product, operands: Mapping[str, Any]) -> str | None:
@@ -58,27 +66,55 @@ def _unsupported(product: Product, operands: Mapping[str, Any]) -> str | None:
 
 
 def choose_route(product: Product, operands: Mapping[str, Any], device: Device) -> Route:
-    """The plan for aligned buffers. The handler plans again, on the real addresses."""
-    sizes = product.sizes(operands)
+    """The plan for aligned base addresses. The handler plans again, on the real buffers."""
+    settings, reference = product.options, native().REFERENCE_KERNEL
+    given = product.sizes(operands)
+    sizes = {x: size if isinstance(size, int) else _STAND_IN_SIZE for x, size in given.items()}
+    # Symbolic sizes still show what to transpose, but not how much workspace to set aside.
+    workspace_bytes = None if all(isinstance(size, int) for size in given.values()) else 0
+    dtypes = {RESULT: product.dtype, **{role: x.dtype for role, x in operands.items()}}
 
-    def plan(candidate: Product, sizes: Mapping[int, int]) -> Plan:
-        dtypes = {RESULT: product.dtype, **{role: x.dtype for role, x in operands.items()}}
+    def route(transposes: Mapping[str, Labels]) -> Route:
+        moved, moved_sizes = rearranged(product, transposes, sizes)
         buffers = {
-            role: native().Operand(dtypes[role].name, [sizes[x] for x in labels], labels)
-            for role, labels in {**candidate.axes, RESULT: candidate.result}.items()
+            role: native().Operand(dtypes[role].name, [moved_sizes[x] for x in labels], labels)
+            for role, labels in {**moved.axes, RESULT: moved.result}.items()
         }
-        return native().plan(**buffers, device=device, kernel=product.options.kernel or "")
+        plan = native().plan(
+            **buffers,
+            device=device,
+            kernel=settings.kernel or "",
+            split_k=settings.split_k or 0,
+            batch_invariant=settings.batch_invariant,
+            workspace_bytes=workspace_bytes,
+        )
+        return Route(plan, transposes)
 
-    def has_fast_kernel(plan: Plan) -> bool:
-        return any(name != native().REFERENCE_KERNEL for name in plan.estimates)
+    def arrangements() -> Iterator[Mapping[str, Labels]]:
+        yield {}
+        yield from rearrangements(product, sizes)
 
-    as_given = plan(product, sizes)
-    if not has_fast_kernel(as_given):
-        for transposes in rearrangements(product, sizes):
-            candidate, new_sizes = rearranged(product, transposes, sizes)
-            attempt = plan(candidate, new_sizes)
-            if attempt.kernel not in ("", native().REFERENCE_KERNEL):
-                return Route(attempt, transposes)
-    if not as_given.kernel:
-        raise ValueError(as_given.reason)
-    return Route(as_given, {})
+    routes = (
+        route(transposes)
+        for transposes in arrangements()
+        if not settings.batch_invariant or keeps_k_whole(product, transposes, sizes)
+    )
+    least_moved = next(routes)
+    if least_moved.plan.kernel not in ("", reference):
+        return least_moved
+    if fast := next((x for x in routes if x.plan.kernel not in ("", reference)), None):
+        return fast
+    if not least_moved.plan.kernel:
+        raise ValueError(least_moved.plan.reason)
+    if settings.batch_invariant and not settings.kernel and device.compute_capability == HOPPER:
+        _refuse_reference_kernel(least_moved.plan)
+    return least_moved
+
+
+def _refuse_reference_kernel(plan: Plan) -> None:
+    """It sums in another order than the tensor cores, which the same rows may reach elsewhere."""
+    if plan.k > 1 and plan.m * plan.n * plan.batch > 0:
+        raise ValueError(
+            f"options(batch_invariant=True) cannot be kept for this product, as {plan.reason}. "
+            "Broadcast the operands and c to the same leading axes, so that those merge."
+        )
