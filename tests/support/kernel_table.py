@@ -1,0 +1,40 @@
+"""Picks kernels from the extension's table, so that tests pin no tile size."""
+
+import collections
+import fnmatch
+
+from jaxgemm._extension import native
+
+LAYOUTS = ["kn", "kk", "mn", "mk"]
+SCHEDULES = ["cooperative", "pingpong", "solo", "direct"]
+REMEDIES = ["padded", "realigned"]
+TENSOR_CORES = "sm90_*mma_*"
+
+
+def on_tensor_cores(name):
+    return fnmatch.fnmatchcase(name, TENSOR_CORES)
+
+
+def kind(name):
+    """A kernel's schedule, then its remedy for misalignment if it has one."""
+    return tuple(word for word in name.split("_") if word in SCHEDULES + REMEDIES)
+
+
+def tensor_core_kernels(dtype, layout, alignment=""):
+    """Those for such operands. `alignment` is how their names end: "align8" or "align1"."""
+    kernels = [
+        kernel
+        for kernel in native().kernels()
+        if kernel.dtype == dtype and kernel.layout in (layout, "")
+        if kernel.name.endswith(alignment)
+    ]
+    assert kernels, f"no kernel for {dtype} {layout} {alignment}"
+    return kernels
+
+
+def representatives(dtype, layout, alignment=""):
+    """Of each kind, the names of the smallest and of the largest tile and cluster."""
+    by_kind = collections.defaultdict(list)
+    for kernel in tensor_core_kernels(dtype, layout, alignment):
+        by_kind[kind(kernel.name)].append((kernel.tile, kernel.cluster, kernel.name))
+    return sorted({pick(group)[-1] for group in by_kind.values() for pick in (min, max)})
