@@ -1,0 +1,24 @@
+"""Builds and runs the C++ checks of the index arithmetic that the planner and kernels share."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+FFI = HERE.parents[1] / "ffi"
+
+
+@pytest.mark.parametrize(
+    ("program", "sources"), [("fast_divmod_check", []), ("tile_order_check", ["tile_order.cc"])]
+)
+def test_the_program_finds_no_fault(tmp_path, program, sources):
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    files = [HERE / f"{program}.cc", *(FFI / "plan" / source for source in sources)]
+    binary = tmp_path / program
+    subprocess.run([*compiler, "-std=c++20", "-O1", "-I", FFI, *files, "-o", binary], check=True)
+    finished = subprocess.run([binary], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    assert finished.stdout.startswith("checked ")
