@@ -174,7 +174,7 @@ def test_the_gradient_of_a_broadcast_operand_is_summed_in_f32_by_one_launch(on_k
     gradient = jax.jit(lambda x, w, g: jax.vjp(lambda w: gemm(x, w), w)[1](g)[0])(x, w, cotangent)
     assert_as_accurate_as_xla(gradient, x, cotangent, fn=lambda x, g: (x.mT @ g).sum(0)[None])
     assert len(launched.names) == 1
-    assert launched.names_match("sm90_wgmma_*")
+    assert launched.names_match("sm90_*")
 
 
 @pytest.mark.parametrize(

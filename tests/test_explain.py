@@ -197,9 +197,29 @@ def test_it_can_be_called_on_tracers(on_xla):
 
 def test_it_prints_as_a_table():
     explanation = explain(lambda a, b: jax.jit(jnp.matmul)(gemm(a, b), b.T), A, B)
-    header, first, reason, second, _ = str(explanation).splitlines()
+    header, first, *reason, second, _ = str(explanation).splitlines()
     assert header.split() == ["#", "product", "kernel", "inside"]
     assert first.index(explanation[0].kernel) == second.index("xla") == header.index("kernel")
-    assert reason.strip() == explanation[0].reason
+    assert " ".join(map(str.strip, reason)).startswith(explanation[0].reason.replace("; ", " "))
     assert list(explanation[1:]) == [explanation[-1]]
     assert str(explain(jnp.sin, A)) == "No products."
+
+
+def test_each_misaligned_array_gets_its_own_line():
+    with jaxgemm.options(kernel="*_padded_*"):
+        explanation = explain(gemm, spec((4096, 4092)), spec((4092, 4090)))
+    lines = [line.strip() for line in str(explanation).splitlines()[2:]]
+    advice = [line for line in lines if line.startswith("the row pitch of")]
+    assert [line.split()[4] for line in advice] == ["a", "b", "the"]
+    assert "K = 4096" in advice[0]
+    assert "N = 4096" in advice[1]
+    assert any(line.startswith("misalignment costs") for line in lines)
+    assert f"{explanation[0].workspace_bytes:,} bytes of workspace" in lines[-1]
+    assert max(map(len, lines)) < 100
+
+
+def test_a_deep_product_is_split_unless_that_is_forbidden():
+    operands = spec((128, 65536)), spec((65536, 128))
+    assert explain(gemm, *operands)[0].split_k > 1
+    with jaxgemm.options(split_k=1):
+        assert explain(gemm, *operands)[0].split_k == 1

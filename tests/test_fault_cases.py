@@ -1,4 +1,4 @@
-"""Faults that users of matrix libraries have met. The sharded ones are in test_sharding.py."""
+"""Faults that users of matrix libraries have met. Sharding and batch invariance are elsewhere."""
 
 import itertools
 
@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import assert_exact
+from support import assert_exact, normal
 
 import jaxgemm
 
@@ -29,10 +29,25 @@ def test_a_zero_beta_does_not_read_c(beta):
     assert_exact(gemm(ONES, ONES, full((64, 64), np.nan), beta=beta), 64)
 
 
-def test_partial_sums_are_not_held_in_16_bits():
+@pytest.mark.parametrize("split_k", [None, 1, 2, 7, 64])
+def test_partial_sums_are_not_held_in_16_bits(split_k):
     a = np.where(np.arange(16384) < 8192, 64, -64).astype(np.float16)[None]
     a[0, 0] = 65
-    assert_exact(jaxgemm.gemm(a, full((16384, 64), 1, "float16")), 1)
+    with jaxgemm.options(split_k=split_k):
+        assert_exact(jaxgemm.gemm(a, full((16384, 64), 1, "float16")), 1)
+
+
+@pytest.mark.parametrize("split_k", [2, 5, 16])
+def test_a_split_applies_the_epilogue_once(split_k):
+    with jaxgemm.options(split_k=split_k):
+        result = gemm(full((70, 1001)), full((1001, 67)), full((67,), 3), alpha=0.5, beta=2)
+    assert_exact(result, 506.5)
+
+
+def test_every_run_gives_the_same_bits():
+    a, b = normal((4, 16384), "bfloat16"), normal((16384, 256), "bfloat16")
+    runs = 200 if a.device.platform == "gpu" else 3  # the CPU's handler is one slow thread
+    assert len({np.asarray(gemm(a, b)).tobytes() for _ in range(runs)}) == 1
 
 
 def test_alpha_scales_the_product_alone():
@@ -46,6 +61,13 @@ def test_a_batch_past_the_grid_limit():
     assert_exact(result, np.broadcast_to(8 * values, (70000, 2, 2)))
 
 
+def test_rows_past_the_grid_limit(path):
+    a = jnp.ones((2**24 + 1, 8), "bfloat16")
+    if a.device.platform == "cpu":
+        pytest.skip("a limit of CUDA's grids, and minutes of work for a CPU")
+    assert (gemm(a, full((8, 8))) == 8).all()
+
+
 def test_an_empty_contraction_overwrites_dirty_memory():
     a, b = full((4, 0)), full((0, 8))
     for c, beta, expected in [(None, None, 0), (full((4, 8), 3), 2, 6)]:
@@ -55,11 +77,14 @@ def test_an_empty_contraction_overwrites_dirty_memory():
 
 @pytest.mark.parametrize("transpose_a", [False, True])
 @pytest.mark.parametrize("transpose_b", [False, True])
-def test_unaligned_rows(transpose_a, transpose_b):
+@pytest.mark.parametrize("kernel", [None, "*_padded_*", "*_realigned_*", "*_direct_*"])
+def test_unaligned_rows(transpose_a, transpose_b, kernel):
     rows, columns = np.arange(1, 4)[:, None], np.arange(1, 6)
     a, b = full((3, 67), rows, "float16"), full((67, 5), columns, "float16")
     a, b = a.T if transpose_a else a, b.T if transpose_b else b
-    assert_exact(gemm(a, b, transpose_a=transpose_a, transpose_b=transpose_b), 67 * rows * columns)
+    with jaxgemm.options(kernel=kernel):
+        result = gemm(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+    assert_exact(result, 67 * rows * columns)
 
 
 def test_unaligned_base_pointers():

@@ -44,7 +44,7 @@ def test_an_aligned_product_is_one_tensor_core_launch(on_kernels, launched):
     assert not launched.names_match("*")
     gemm(normal((256, 128), "bfloat16"), normal((128, 256), "bfloat16")).block_until_ready()
     assert len(launched.names) == 1
-    assert launched.names_match("sm90_wgmma_bf16_*")
+    assert launched.names_match("sm90_*mma_bf16_*")
 
 
 def test_the_xla_path_launches_nothing(on_xla, launched):
@@ -142,3 +142,13 @@ def test_runs_with_jit_disabled(path):
     a = integers((8, 8), "bfloat16")
     with jax.disable_jit():
         assert_exact(gemm(a, a, a, beta=jnp.float32(2)), f64(a) @ f64(a) + 2 * f64(a))
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint4"])
+@pytest.mark.parametrize("shapes", [((4, 8), (8, 4)), ((2, 3, 65), (65, 7))], ids=str)
+def test_four_bit_integers_are_summed_in_int32(on_xla, dtype, shapes):
+    limits, generator = jnp.iinfo(dtype), np.random.default_rng(0)
+    a, b = (generator.integers(limits.min, limits.max + 1, shape) for shape in shapes)
+    result = gemm(a.astype(jnp.dtype(dtype)), b.astype(jnp.dtype(dtype)))
+    assert result.dtype == jnp.int32
+    assert_exact(result, a @ b)

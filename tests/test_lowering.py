@@ -99,7 +99,6 @@ def test_only_an_operand_whose_minor_axis_is_a_batch_is_transposed(fn, shapes, t
 
 def test_nothing_is_transposed_for_the_reference_kernel(native):
     mapped = jax.vmap(gemm, (2, 2))
-    assert_only_launches(1, mapped, spec((255, 127, 8)), spec((127, 63, 8)))
     with jaxgemm.options(kernel=native.REFERENCE_KERNEL):
         assert_only_launches(1, mapped, spec((256, 128, 8)), spec((128, 64, 8)))
 

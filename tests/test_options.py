@@ -1,6 +1,8 @@
-"""`options` forces kernels and names the card to plan for."""
+"""`options` forces kernels, fixes the order of summation and names the card to plan for."""
 
 import concurrent.futures
+import fnmatch
+import re
 
 import jax
 import pytest
@@ -34,10 +36,10 @@ def test_the_kernel_reaches_a_backward_pass_traced_outside_the_block(on_kernels,
 
 
 def test_a_forced_kernel_that_cannot_run_gives_the_reason_of_each_match(native):
-    glob = "sm90_wgmma_bf16_*_kn_*"
+    glob = "sm90_wgmma_bf16_*_kn_align8"
     with options(kernel=glob, device="H100"), pytest.raises(ValueError) as error:
         cuda_text(gemm, spec((128, 67)), spec((67, 128)))
-    matches = [x.name for x in native.kernels() if x.dtype == "bfloat16" and x.layout == "kn"]
+    matches = [x.name for x in native.kernels() if fnmatch.fnmatchcase(x.name, glob)]
     assert matches
     assert all(name in str(error.value) for name in matches)
 
@@ -47,15 +49,54 @@ def test_a_glob_that_matches_nothing_is_an_error_on_the_gpu(native):
         cuda_text(gemm, SQUARE, SQUARE)
 
 
-def test_forcing_a_kernel_on_a_type_that_has_none_is_an_error(native):
-    wide = spec((128, 128), "float32")
-    with options(kernel="*"), pytest.raises(ValueError, match=r"kernel='\*'.*float32 by float32"):
+@pytest.mark.parametrize("setting", [("kernel", "*"), ("split_k", 2), ("batch_invariant", True)])
+def test_a_setting_that_xla_cannot_follow_is_an_error_for_a_type_without_kernels(native, setting):
+    wide, message = spec((128, 128), "float32"), re.escape("{}={!r}".format(*setting))
+    with options(**dict([setting])), pytest.raises(ValueError, match=f"{message}.*float32 by"):
         cuda_text(gemm, wide, wide)
+
+
+def test_forbidding_a_split_leaves_other_types_to_xla(native):
+    wide = spec((128, 128), "float32")
+    with options(split_k=1):
+        assert cuda_ops(gemm, wide, wide) == {"dot_general": 1}
+
+
+def summation_settings(fn):
+    """`split_k` and `batch_invariant` of each call to the handler."""
+    calls = re.findall(r"batch_invariant = (\w+).*split_k = (\d+)", cuda_text(fn, SQUARE, SQUARE))
+    return [(int(split_k), invariant == "true") for invariant, split_k in calls]
+
+
+def test_summation_settings_nest_and_are_part_of_the_jit_cache_key(for_h100):
+    jitted = jax.jit(gemm)
+    assert summation_settings(jitted) == [(0, False)]
+    with options(split_k=2):
+        assert summation_settings(jitted) == [(2, False)]
+        with options(batch_invariant=True):
+            assert summation_settings(jitted) == [(2, True)]
+            with options(split_k=1):
+                assert summation_settings(jitted) == [(1, True)]
+    assert summation_settings(jitted) == [(0, False)]
+
+
+def test_summation_settings_reach_a_backward_pass_traced_outside_the_block(for_h100):
+    def loss(a, b):
+        with options(split_k=2, batch_invariant=True):
+            return gemm(a, b).sum()
+
+    assert summation_settings(jax.value_and_grad(loss, (0, 1))) == [(2, True)] * 3
+
+
+@pytest.mark.parametrize(("asked", "slices"), [(1, 1), (2, 2), (5, 5), (2**31 - 1, 10)])
+def test_split_k_gives_at_most_one_slice_a_step(for_h100, asked, slices):
+    with options(split_k=asked):
+        assert jaxgemm.explain(gemm, spec((256, 640)), spec((640, 256)))[0].split_k == slices
 
 
 def test_off_the_gpu_nothing_changes(on_xla):
     a = integers((8, 8), "float32")
-    with options(kernel="no_such_*", device="A100"):
+    with options(kernel="no_such_*", split_k=4, batch_invariant=True, device="A100"):
         assert_exact(gemm(a, a), f64(a) @ f64(a))
 
 
@@ -63,6 +104,8 @@ def test_other_gpus_keep_xla_unless_a_kernel_is_forced(native):
     with options(device="A100"):
         assert cuda_ops(gemm, SQUARE, SQUARE) == {"dot_general": 1}
         with options(kernel=native.REFERENCE_KERNEL):
+            assert cuda_ops(gemm, SQUARE, SQUARE) == {"jaxgemm_gemm": 1}
+        with options(batch_invariant=True):
             assert cuda_ops(gemm, SQUARE, SQUARE) == {"jaxgemm_gemm": 1}
         with options(kernel="sm90_*"), pytest.raises(ValueError, match="sm90_"):
             cuda_ops(gemm, SQUARE, SQUARE)
@@ -87,6 +130,11 @@ def test_a_block_ends_with_an_exception_and_stays_in_its_thread(native):
         ({"device": 0}, TypeError, "device must be a string or None, got 0"),
         ({"kernel": ["a", "b"]}, TypeError, "kernel must be a string"),
         ({"kernel": ""}, ValueError, "matches no kernel"),
+        ({"split_k": 0}, ValueError, "split_k must be from 1 to 2147483647, got 0"),
+        ({"split_k": 2**63}, ValueError, "split_k must be from 1"),
+        ({"split_k": 2.0}, TypeError, "split_k must be a Python integer or None, got 2.0"),
+        ({"split_k": True}, TypeError, "split_k must be a Python integer"),
+        ({"batch_invariant": "no"}, TypeError, "batch_invariant must be True or False, got 'no'"),
     ],
 )
 def test_bad_settings(native, settings, error, message):

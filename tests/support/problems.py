@@ -1,4 +1,4 @@
-"""Hypothesis strategies for products. Sizes that are multiples of 8 reach the tensor cores."""
+"""Hypothesis strategies for products. Sizes that are multiples of 8 are aligned."""
 
 import dataclasses
 
