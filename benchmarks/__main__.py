@@ -1,13 +1,13 @@
 """`python -m benchmarks run` measures; `python -m benchmarks report` writes the page and chart."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from time import perf_counter
 
 import click
 
-from benchmarks import page, peers, results, scores, studies, suites, tables
+from benchmarks import page, peers, regret_study, results, scores, studies, suites, tables
 from benchmarks.suites import STUDIES, SUITES
 from jaxgemm._cli import flags, preflight
 from jaxgemm._cli.invoke import invoke
@@ -16,7 +16,6 @@ from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.measure import Settings
 
 _SECTIONS = [*SUITES, *STUDIES]
-_DIMENSION = click.IntRange(1, flags.MAX_DIMENSION)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -30,21 +29,41 @@ def benchmarks() -> None:
 @click.option("--output", type=_FILE, default=results.DEFAULT_PATH, help="Results to merge into.")
 @click.option("--commit", help="The commit to record, for a copy without .git.")
 @click.option("--torch/--no-torch", default=True, help="Time cuBLAS through PyTorch, if present.")
-@click.option("--regret-count", type=click.IntRange(1, 10_000), default=16, help="Random shapes.")
-@click.option("--regret-seed", type=int, default=0, help="Seed of those shapes.")
-@click.option("--regret-min", type=_DIMENSION, default=256, help="Smallest M, N and K.")
-@click.option("--regret-max", type=_DIMENSION, default=8192, help="Largest M, N and K.")
-@click.option("--regret-aligned/--regret-any", default=True, help="Only multiples of 8.")
+@click.option(
+    "--compile-threads",
+    type=click.IntRange(0, 256),
+    default=0,
+    help="Programs compiled at once; 0 is one a core.",
+)
+@click.option(
+    "--regret-count",
+    type=click.IntRange(1, 10_000),
+    default=regret_study.PROBLEM_COUNT,
+    help="Random problems.",
+)
+@click.option("--regret-seed", type=int, default=0, help="Seed of those problems.")
+@click.option(
+    "--regret-max",
+    type=click.IntRange(regret_study.ALIGNMENT, flags.MAX_DIMENSION),
+    default=regret_study.LARGEST_DIMENSION,
+    help="Largest M, N and K.",
+)
+@click.option(
+    "--regret-rivals",
+    type=click.IntRange(1, 10_000),
+    default=regret_study.RIVAL_COUNT,
+    help="Kernels timed beside the pick.",
+)
 def run(
     names: tuple[str, ...],
     output: Path,
     commit: str | None,
     torch: bool,
+    compile_threads: int,
     regret_count: int,
     regret_seed: int,
-    regret_min: int,
     regret_max: int,
-    regret_aligned: bool,
+    regret_rivals: int,
 ) -> int:
     """Measure the named suites and studies, or all of them.
 
@@ -52,9 +71,6 @@ def run(
     """
     try:
         saved = results.ResultsFile(output)
-        shapes = studies.random_problems(
-            regret_count, regret_seed, regret_min, regret_max, regret_aligned
-        )
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     preflight.require_writable("--output", output)
@@ -64,10 +80,12 @@ def run(
     problems = {name: suite.problems for name, suite in SUITES.items()} | {
         "self-agreement": suites.SELF_AGREEMENT_PROBLEMS,
         "first-call": suites.FIRST_CALL_PROBLEMS,
-        "regret": tuple(shapes),
+        "batch-invariant": suites.BATCH_INVARIANCE_PROBLEMS,
+        "regret": tuple(regret_study.random_problems(regret_count, regret_seed, regret_max)),
     }
     names = tuple(dict.fromkeys(names or _SECTIONS))
-    preflight.require_memory([problem for name in names for problem in problems[name]], Settings())
+    settings = Settings(compile_threads=compile_threads)
+    preflight.require_memory([problem for name in names for problem in problems[name]], settings)
 
     wants_cublas = any("cublas" in SUITES[name].peers for name in names if name in SUITES)
     why_no_torch = wants_cublas and (peers.why_no_torch() if torch else "--no-torch was given")
@@ -77,15 +95,14 @@ def run(
     click.echo(page.describe(environment))
     rerun_flags = {
         "regret": f"--regret-count={regret_count} --regret-seed={regret_seed} "
-        f"--regret-min={regret_min} --regret-max={regret_max} "
-        f"--regret-{'aligned' if regret_aligned else 'any'}"
+        f"--regret-max={regret_max} --regret-rivals={regret_rivals}"
     }
 
     any_wrong = False
     for name in names:
         start = perf_counter()
         click.echo(f"\n{name}")
-        rows = _measure(name, problems[name], with_torch=not why_no_torch)
+        rows = _measure(name, problems[name], settings, regret_rivals, with_torch=not why_no_torch)
         _echo_rows(name, saved.record(name, environment, rerun_flags.get(name, ""), rows))
         for check in scores.checks(name, saved.sections):
             target = f" (target {check.target}: {check.verdict})" if check.target else ""
@@ -124,23 +141,26 @@ def report(path: Path, docs: Path, png: bool) -> None:
     click.echo(f"Wrote {docs / 'performance.md'}" + (f" and {page.CHART}" if has_chart else ""))
 
 
-def _measure(name: str, problems: Iterable[GemmProblem], with_torch: bool) -> Iterator[results.Row]:
+def _measure(
+    name: str, problems: Sequence[GemmProblem], settings: Settings, rivals: int, with_torch: bool
+) -> Iterator[results.Row]:
     if name in SUITES:
         wanted = SUITES[name].peers + SUITES[name].must_beat
         available = {peer: peers.PEERS[peer] for peer in wanted if with_torch or peer != "cublas"}
-        return studies.against_peers(problems, available)
-    return {
-        "self-agreement": studies.against_itself,
-        "first-call": studies.first_calls,
-        "regret": studies.regret,
-    }[name](problems)
+        return studies.against_peers(problems, available, settings)
+    return {  # generators, so only the one that is returned does any work
+        "self-agreement": studies.against_itself(problems, settings),
+        "first-call": studies.first_calls(problems),
+        "batch-invariant": studies.batch_invariance(problems, settings),
+        "regret": studies.regret(problems, rivals, settings),
+    }[name]
 
 
 def _echo_rows(name: str, rows: Iterable[results.Row]) -> None:
     for index, row in enumerate(rows):
         cells = tables.cells(name, row)
         for size, *rest in ([cells.keys()] if index == 0 else []) + [cells.values()]:
-            click.echo(f"  {size:<19}" + " ".join(f"{text:>11}" for text in rest))
+            click.echo(f"  {size:<19}" + " ".join(f"{text:>13}" for text in rest))
 
 
 if __name__ == "__main__":

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from benchmarks import scores, tables
-from benchmarks.results import Section
+from benchmarks.results import Row, Section
 from benchmarks.suites import STUDIES, SUITES
 
 CHART = "performance.svg"
+_WORST_SHOWN = 8
 
 _INTRODUCTION = """\
 <!-- Written by `python -m benchmarks report` from benchmarks/results.json. Do not edit. -->
@@ -46,10 +47,18 @@ def render(sections: Mapping[str, Section], has_chart: bool) -> str:
         parts += [
             f"## {name}",
             SUITES[name].description if name in SUITES else STUDIES[name],
-            _table([tables.cells(name, row) for row in section["rows"]]),
+            _table([tables.cells(name, row) for row in _shown_rows(name, section["rows"])]),
             f"`{command}` on {describe(section['environment'])}.",
         ]
     return "\n\n".join(parts) + "\n"
+
+
+def _shown_rows(name: str, rows: list[Row]) -> list[Row]:
+    if name != "regret":
+        return rows
+    most_regret = sorted(rows, key=lambda row: -(scores.regret(row) or 0))[:_WORST_SHOWN]
+    slowest = sorted(rows, key=lambda row: scores.pick_against_xla(row) or 0)[:_WORST_SHOWN]
+    return most_regret + [row for row in slowest if row not in most_regret]
 
 
 def _table(rows: list[dict[str, str]]) -> str:

@@ -7,25 +7,26 @@ import jax
 import jax.numpy as jnp
 
 from jaxgemm._profiler import hardware
-from jaxgemm._profiler.contenders import Contender, Fence, JaxContender, xla_contender
-from jaxgemm._profiler.measure import Builder
+from jaxgemm._profiler.compilation import Compile
+from jaxgemm._profiler.contenders import XLA_PROGRAM, Builder, Fence, JaxProgram, Program
+from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.workload import Workload
 
 _PADDED_MULTIPLE = 64
 
 
-def padded_contender(workload: Workload) -> Contender:
+def _padded_product(problem: GemmProblem, a: jax.Array, b: jax.Array) -> jax.Array:
     """Pads both operands, calls cuBLAS and cuts the result back, all of it timed."""
-    problem = workload.problem
+    padded = [jnp.pad(x, [(0, -size % _PADDED_MULTIPLE) for size in x.shape]) for x in (a, b)]
+    # Without the barriers XLA may fold the padding back into the product.
+    d = problem.with_xla(*jax.lax.optimization_barrier(padded))
+    rows, columns = problem.result_shape.shape
+    return jax.lax.optimization_barrier(d)[:rows, :columns]
 
-    def product(a: jax.Array, b: jax.Array) -> jax.Array:
-        padded = [jnp.pad(x, [(0, -size % _PADDED_MULTIPLE) for size in x.shape]) for x in (a, b)]
-        # Without the barriers XLA may fold the padding back into the product.
-        d = problem.with_xla(*jax.lax.optimization_barrier(padded))
-        rows, columns = problem.result_shape.shape
-        return jax.lax.optimization_barrier(d)[:rows, :columns]
 
-    return JaxContender(workload, product, xla_gpu_enable_triton_gemm=False)
+class TorchProgram:
+    def prepare(self, problem: GemmProblem, set_count: int, compile: Compile) -> Builder:
+        return TorchContender  # cuBLAS compiles nothing
 
 
 class TorchContender:
@@ -89,10 +90,10 @@ class _TorchFence:
         self._event.synchronize()
 
 
-PEERS: dict[str, Builder] = {
-    "xla": xla_contender,
-    "cublas": TorchContender,
-    "padded": padded_contender,
+PEERS: dict[str, Program] = {
+    "xla": XLA_PROGRAM,
+    "cublas": TorchProgram(),
+    "padded": JaxProgram(_padded_product, compiler_options={"xla_gpu_enable_triton_gemm": False}),
 }
 
 

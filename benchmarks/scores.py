@@ -38,8 +38,25 @@ def disagreement(row: Row) -> float | None:
 
 def regret(row: Row) -> float | None:
     """How much longer the planner's pick takes than the best kernel."""
-    times = row["microseconds"]
+    times = kernel_times(row)
     return times[row["kernel"]] / min(times.values()) - 1 if row["kernel"] in times else None
+
+
+def kernel_times(row: Row) -> dict[str, float]:
+    return {name: time for name, time in row["microseconds"].items() if name != "xla"}
+
+
+def pick_against_xla(row: Row) -> float | None:
+    return _quotient(row, "xla", row["kernel"])
+
+
+def invariance_slowdown(row: Row) -> float | None:
+    return _quotient(row, "invariant", "default")
+
+
+def _quotient(row: Row, above: str, below: str) -> float | None:
+    times = row["microseconds"]
+    return times[above] / times[below] if above in times and below in times else None
 
 
 def checks(name: str, sections: Mapping[str, Section]) -> list[Check]:
@@ -54,9 +71,17 @@ def checks(name: str, sections: Mapping[str, Section]) -> list[Check]:
     study_checks = {
         "self-agreement": _self_agreement_checks,
         "first-call": _first_call_checks,
+        "batch-invariant": _batch_invariance_checks,
         "regret": _regret_checks,
     }
     return failures + study_checks[name](rows)
+
+
+def _at_least(what: str, value: float, target: float | None, is_whole: bool) -> Check:
+    shown = math.floor(value * 1000 + 1e-9) / 1000  # so that a near miss does not read as a hit
+    if target is None:
+        return Check(what, f"{shown:.3f}x")
+    return Check(what, f"{shown:.3f}x", f"{target:.2f}x", value >= target if is_whole else None)
 
 
 def _suite_checks(suite: Suite, sections: Mapping[str, Section]) -> list[Check]:
@@ -65,12 +90,10 @@ def _suite_checks(suite: Suite, sections: Mapping[str, Section]) -> list[Check]:
     def ratios(peers: tuple[str, ...]) -> list[float]:
         return [value for row in rows if (value := ratio(row, peers))]
 
-    def at_least(what: str, value: float, target: float, peers: tuple[str, ...]) -> Check:
+    def at_least(what: str, value: float, target: float | None, peers: tuple[str, ...]) -> Check:
         # A missing peer or row could only have lowered the figure.
         is_whole = all({"jaxgemm", *peers} <= row["microseconds"].keys() for row in rows)
-        met = value >= target if is_whole else None
-        shown = math.floor(value * 1000 + 1e-9) / 1000  # so that a near miss does not read as a hit
-        return Check(what, f"{shown:.3f}x", f"{target:.2f}x", met)
+        return _at_least(what, value, target, is_whole)
 
     found = []
     if values := ratios(suite.peers):
@@ -110,9 +133,27 @@ def _first_call_checks(rows: list[Row]) -> list[Check]:
     return [Check("slowest", f"{slowest:.3f} s", f"{limit} s", slowest <= limit)]
 
 
-def _regret_checks(rows: list[Row]) -> list[Check]:
-    regrets = [value for row in rows if (value := regret(row)) is not None]
-    if not regrets:
+def _batch_invariance_checks(rows: list[Row]) -> list[Check]:
+    slowdowns = [value for row in rows if (value := invariance_slowdown(row))]
+    if not slowdowns:
         return []
-    typical = geometric_mean(1 + value for value in regrets) - 1
-    return [Check("geomean", f"{typical:.1%}"), Check("worst", f"{max(regrets):.1%}")]
+    cost, limit = geometric_mean(slowdowns) - 1, suites.BATCH_INVARIANCE_COST
+    met = cost <= limit if len(slowdowns) == len(rows) else None
+    return [
+        Check("geomean cost", f"{cost:+.1%}", f"{limit:+.0%}", met),
+        Check("worst cost", f"{max(slowdowns) - 1:+.1%}"),
+    ]
+
+
+def _regret_checks(rows: list[Row]) -> list[Check]:
+    found = []
+    if regrets := [value for row in rows if (value := regret(row)) is not None]:
+        typical, limit = geometric_mean(1 + x for x in regrets) - 1, suites.REGRET_TOLERANCE
+        met = typical <= limit if len(regrets) == len(rows) else None
+        found.append(Check("geomean", f"{typical:.1%}", f"{limit:.0%}", met))
+        found.append(Check("worst", f"{max(regrets):.1%}"))
+    if ratios := [value for row in rows if (value := pick_against_xla(row))]:
+        floor, is_whole = suites.REGRET_WORST_AGAINST_XLA, len(ratios) == len(rows)
+        found.append(_at_least("geomean against XLA", geometric_mean(ratios), None, is_whole))
+        found.append(_at_least("worst against XLA", min(ratios), floor, is_whole))
+    return found

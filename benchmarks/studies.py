@@ -1,26 +1,26 @@
 """The measurements. Each yields rows for the results file, as they come."""
 
-import functools
-import math
-import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from time import perf_counter
 
 import jax
 
+from benchmarks import regret_study
 from benchmarks.results import Row
 from jaxgemm._profiler import hardware, kernels
-from jaxgemm._profiler.contenders import jaxgemm_contender
+from jaxgemm._profiler.contenders import XLA_PROGRAM, Program, jaxgemm_program
 from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.measure import Builder, Measurement, Settings, measure
-from jaxgemm._profiler.workload import draw_inputs
+from jaxgemm._profiler.measure import Contest, Measurement, Settings, measure
+from jaxgemm._profiler.workload import Workload
 
-_ALIGNMENT = 8  # elements of 16 bits
+Measured = Mapping[str, Measurement]
 
 
-def against_peers(problems: Iterable[GemmProblem], peers: Mapping[str, Builder]) -> Iterator[Row]:
-    for problem in problems:
-        measured = measure(problem, {"jaxgemm": jaxgemm_contender}, peers, Settings())
+def against_peers(
+    problems: Sequence[GemmProblem], peers: Mapping[str, Program], settings: Settings
+) -> Iterator[Row]:
+    for problem, measured in _measure(problems, {"jaxgemm": jaxgemm_program()}, peers, settings):
         floor = hardware.floor_seconds(problem, hardware.device_name())
         yield _row(problem, measured) | {
             "kernel": measured["jaxgemm"].kernel or "xla",
@@ -28,17 +28,23 @@ def against_peers(problems: Iterable[GemmProblem], peers: Mapping[str, Builder])
         }
 
 
-def against_itself(problems: Iterable[GemmProblem]) -> Iterator[Row]:
+def against_itself(problems: Sequence[GemmProblem], settings: Settings) -> Iterator[Row]:
     """How far apart the timer puts two copies of the same code."""
-    twins: dict[str, Builder] = {"first": jaxgemm_contender, "second": jaxgemm_contender}
-    for problem in problems:
-        yield _row(problem, measure(problem, twins, {}, Settings()))
+    twins = {"first": jaxgemm_program(), "second": jaxgemm_program()}
+    for problem, measured in _measure(problems, twins, {}, settings):
+        yield _row(problem, measured)
+
+
+def batch_invariance(problems: Sequence[GemmProblem], settings: Settings) -> Iterator[Row]:
+    pair = {"default": jaxgemm_program(), "invariant": jaxgemm_program(batch_invariant=True)}
+    for problem, measured in _measure(problems, pair, {}, settings):
+        yield _row(problem, measured) | {"kernel": measured["invariant"].kernel}
 
 
 def first_calls(problems: Iterable[GemmProblem]) -> Iterator[Row]:
     """Tracing, compiling and running once. The first problem only warms up the process."""
     for index, problem in enumerate(problems):
-        inputs = jax.block_until_ready(draw_inputs(problem, 0, 0))
+        inputs = jax.block_until_ready(Workload(problem, set_count=1, seed=0).inputs[0])
         times = {}
         for name, product in [("jaxgemm", problem.with_jaxgemm), ("xla", problem.with_xla)]:
             start = perf_counter()
@@ -48,41 +54,32 @@ def first_calls(problems: Iterable[GemmProblem]) -> Iterator[Row]:
             yield _row(problem, {}) | {"microseconds": times}
 
 
-def random_problems(
-    count: int, seed: int, smallest: int, largest: int, aligned: bool
-) -> list[GemmProblem]:
-    """Sizes are uniform in their logarithm. Raises ValueError if the range holds none."""
-    step = _ALIGNMENT if aligned else 1
-    low, high = math.ceil(smallest / step), largest // step
-    if low > high:
-        raise ValueError(
-            f"no {'multiple of 8' if aligned else 'size'} lies between --regret-min={smallest} "
-            f"and --regret-max={largest}; widen the range"
-        )
-    generator = random.Random(seed)
-
-    def size() -> int:
-        return step * round(math.exp(generator.uniform(math.log(low), math.log(high))))
-
-    return [GemmProblem(size(), size(), size()) for _ in range(count)]
-
-
-def regret(problems: Iterable[GemmProblem]) -> Iterator[Row]:
-    """Every kernel that can run each problem, beside the planner's pick and its estimates."""
+def regret(problems: Sequence[GemmProblem], rival_count: int, settings: Settings) -> Iterator[Row]:
+    """The planner's pick beside its likeliest rivals, their estimates, and XLA."""
+    contests, notes = [], []
     for problem in problems:
         plan = kernels.plan(problem)
-        rivals = [name for name in plan.estimates if not kernels.is_reference(name)]
-        builders: dict[str, Builder] = {
-            name: functools.partial(jaxgemm_contender, kernel=name) for name in rivals
-        }
-        builders[plan.pick] = jaxgemm_contender
-        yield _row(problem, measure(problem, builders, {}, Settings())) | {
-            "kernel": plan.pick,
-            "estimates": {name: round(plan.estimates[name], 3) for name in rivals},
-        }
+        rivals = regret_study.choose_rivals(plan, rival_count)
+        ours = {plan.pick: jaxgemm_program()} | {x: jaxgemm_program(kernel=x) for x in rivals}
+        contests.append(Contest(problem, ours, {"xla": XLA_PROGRAM}))
+        estimates = {x: round(plan.estimates[x], 3) for x in ours if x in plan.estimates}
+        notes.append({"kernel": plan.pick, "estimates": estimates})
+    settings = replace(settings, most_sets=regret_study.MOST_SETS, trace_turns=regret_study.TURNS)
+    for problem, note, measured in zip(problems, notes, measure(contests, settings), strict=True):
+        yield _row(problem, measured) | note
 
 
-def _row(problem: GemmProblem, measured: Mapping[str, Measurement]) -> Row:
+def _measure(
+    problems: Sequence[GemmProblem],
+    ours: Mapping[str, Program],
+    peers: Mapping[str, Program],
+    settings: Settings,
+) -> Iterator[tuple[GemmProblem, Measured]]:
+    contests = [Contest(problem, ours, peers) for problem in problems]
+    return zip(problems, measure(contests, settings), strict=True)
+
+
+def _row(problem: GemmProblem, measured: Measured) -> Row:
     return {
         "size": problem.size,
         "problem": problem.arguments(),

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, replace
 
+from benchmarks import regret_study
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.tensors import TYPES, Tensor
 
 LAYOUT_TOLERANCE = 0.03  # what a transposed operand may cost
 SELF_AGREEMENT_TOLERANCE = 0.02
 FIRST_CALL_SECONDS = 0.15
+BATCH_INVARIANCE_COST = 0.10
+REGRET_TOLERANCE = 0.05
+REGRET_WORST_AGAINST_XLA = 0.85
 
 
 @dataclass(frozen=True)
@@ -15,18 +19,20 @@ class Suite:
     name: str
     description: str
     problems: tuple[GemmProblem, ...]
-    geomean: float
+    geomean: float | None
     worst: float
     peers: tuple[str, ...] = ("xla", "cublas")
     must_beat: tuple[str, ...] = ()  # further peers, to be slower on every shape
     same_speed_as: str = ""  # a suite of the same sizes
 
 
-def problems(sizes: str, dtype: str = "bf16") -> tuple[GemmProblem, ...]:
+def problems(sizes: str, dtype: str = "bf16", batch: int = 1) -> tuple[GemmProblem, ...]:
     """Row-major problems from sizes written as "MxNxK MxNxK"."""
     tensor = Tensor(TYPES[dtype])
     shapes = [map(int, size.split("x")) for size in sizes.split()]
-    return tuple(GemmProblem(m, n, k, tensor, tensor, tensor) for m, n, k in shapes)
+    return tuple(
+        GemmProblem(m, n, k, tensor, tensor, tensor, batch_count=batch) for m, n, k in shapes
+    )
 
 
 def _transposed(suite: Suite, letters: str) -> Suite:
@@ -40,7 +46,7 @@ def _transposed(suite: Suite, letters: str) -> Suite:
             replace(problem, a=replace(problem.a, layout=a), b=replace(problem.b, layout=b))
             for problem in suite.problems
         ),
-        geomean=suite.geomean * (1 - LAYOUT_TOLERANCE),
+        geomean=suite.geomean and suite.geomean * (1 - LAYOUT_TOLERANCE),
         worst=suite.worst * (1 - LAYOUT_TOLERANCE),
         same_speed_as=suite.name,
     )
@@ -104,14 +110,31 @@ SUITES = {
             geomean=1.4,
             worst=1.2,
         ),
+        Suite(
+            "batched",
+            "Many small products in one launch, each with its own operands.",
+            problems("64x64x64", batch=4096)
+            + problems("1024x1024x64", batch=96)
+            + problems("128x128x128", batch=1024)
+            + problems("1024x64x1024", batch=96),
+            geomean=None,
+            worst=0.95,
+            peers=("xla",),
+        ),
     ]
 }
 
 STUDIES = {
     "self-agreement": "Two copies of the same code, timed against each other: the timer's noise.",
     "first-call": "Tracing, compiling and running a new shape, after the first of the process.",
-    "regret": "The planner's pick against the best kernel, on seeded random shapes.",
+    "batch-invariant": "What `options(batch_invariant=True)` costs on the dense, mid and decode "
+    "shapes.",
+    "regret": regret_study.DESCRIPTION,
 }
+
+BATCH_INVARIANCE_PROBLEMS = tuple(
+    problem for name in ("dense", "mid", "decode") for problem in SUITES[name].problems
+)
 
 # Two for each clock: the trace, then the wall.
 SELF_AGREEMENT_PROBLEMS = problems("1024x1024x1024 16x14336x4096 8192x2304x768 4096x4096x4096")

@@ -22,11 +22,18 @@ def cells(section: str, row: Row) -> dict[str, str]:
         return shown | {"difference": _optional(scores.disagreement(row), "{:.1%}")}
     if section == "first-call":
         return shown | {"jaxgemm, ms": time("jaxgemm", 1e-3), "XLA, ms": time("xla", 1e-3)}
+    if section == "batch-invariant":
+        slowdown = scores.invariance_slowdown(row)
+        shown |= {"default, us": time("default"), "invariant, us": time("invariant")}
+        cost = _optional(slowdown and slowdown - 1, "{:+.1%}")
+        return shown | {"cost": cost, "kernel": row["kernel"]}
     if section == "regret":
-        best = min(times, key=times.get, default=_MISSING)
+        best = min(scores.kernel_times(row), key=times.get, default=_MISSING)
+        shown |= {"a, b": ", ".join(row["problem"][x].partition(":")[2][:3] for x in "AB")}
         shown |= {"pick, us": time(row["kernel"]), "best, us": time(best)}
         shown |= {"regret": _optional(scores.regret(row), "{:.1%}")}
         return shown | {
+            "vs XLA": _optional(scores.pick_against_xla(row), "{:.3f}x"),
             "pick": row["kernel"],
             "best": "the pick" if best == row["kernel"] else best,
         }

@@ -6,7 +6,7 @@ import click
 
 from jaxgemm import _devices, _extension
 from jaxgemm._cli import flags, preflight
-from jaxgemm._explanation import XLA
+from jaxgemm._explanation import XLA, reason_lines
 from jaxgemm._profiler import hardware, kernels
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.problem_space import ProblemSpace
@@ -17,8 +17,9 @@ _RUNNERS_UP = 3
 @click.command()
 @flags.problem_options
 @click.option("--device", help="A card to plan for, such as H100. It need not be present.")
+@flags.switch("--batch-invariant", False, "Plan as under options(batch_invariant=True).")
 @flags.switch("--verbose", False, "Give the reason for every kernel.")
-def explain(space: ProblemSpace, device: str | None, verbose: bool) -> None:
+def explain(space: ProblemSpace, device: str | None, batch_invariant: bool, verbose: bool) -> None:
     """Say which kernel would run a problem, and why. Nothing is run."""
     preflight.require_extension()
     preflight.require_backend()
@@ -31,17 +32,21 @@ def explain(space: ProblemSpace, device: str | None, verbose: bool) -> None:
     click.echo(f"Planning for the {_devices.planning_device(device).name}")
     for case in space.cases(kernels=None):
         click.echo(f"\n{case.problem.size} {case.problem.variant}")
-        for line in _describe(case.problem, device, verbose):
+        for line in _describe(case.problem, device, batch_invariant, verbose):
             click.echo(f"  {line}")
 
 
-def _describe(problem: GemmProblem, device: str | None, verbose: bool) -> Iterator[str]:
-    if reason := problem.why_unsupported():
-        yield f"not supported: {reason}"
+def _describe(
+    problem: GemmProblem, device: str | None, batch_invariant: bool, verbose: bool
+) -> Iterator[str]:
+    try:
+        plan = kernels.plan(problem, device, batch_invariant)
+    except kernels.Unsupported as error:
+        yield f"not supported: {error}"
         return
-    plan = kernels.plan(problem, device)
     yield f"kernel: {plan.pick}"
-    yield f"reason: {plan.reason}"
+    for index, line in enumerate(reason_lines(plan.reason, plan.workspace_bytes)):
+        yield f"{'' if index else 'reason:':<8}{line}"
     families: dict[str, list[kernels.KernelInfo]] = {}
     for kernel in kernels.table():
         if kernel.name != plan.pick:

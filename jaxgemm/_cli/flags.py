@@ -110,7 +110,11 @@ _PROBLEM_OPTIONS = [
         "--batch_count", "--batch-count", type=_COUNTS, default="1", help="Products in one launch."
     ),
     click.option(
-        "--split_k_slices", "--split-k-slices", type=_COUNTS, default="1", help="Parts of K."
+        "--split_k_slices",
+        "--split-k-slices",
+        type=ListOf("ints", lambda item: [0] if item == "0" else _parse_counts(item)),
+        default="0",
+        help="Slices of K; 1 forbids a split. [default: 0, the planner's choice]",
     ),
 ]
 

@@ -1,12 +1,16 @@
 """A contender is one way to compute a workload's products, compiled and ready to be timed."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import jax
+from jax.stages import Compiled
 
 import jaxgemm
+from jaxgemm._profiler.compilation import Compile
+from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.workload import Workload, untimed_jit
 
 _GRAPHS_WHILE_TRACING = "xla_enable_command_buffers_during_profiling"
@@ -32,31 +36,48 @@ class Contender(Protocol):
         """The result of the last input set."""
 
 
-class JaxContender:
-    """One jitted call that holds every input set.
+Builder = Callable[[Workload], Contender]
+
+
+class Program(Protocol):
+    def prepare(self, problem: GemmProblem, set_count: int, compile: Compile) -> Builder:
+        """Starts whatever compiling the contender needs."""
+
+
+@dataclass(frozen=True)
+class JaxProgram:
+    """One jitted call that holds every input set. It is compiled before any array exists.
 
     The sets are separate arguments and every product is a result, so XLA can neither merge nor
     drop any. Results overwrite the previous call's, by donation: memory stays bounded however far
     the host runs ahead, and fixed addresses let XLA replay its CUDA graph unchanged.
     """
 
-    def __init__(
-        self, workload: Workload, product: Callable[..., jax.Array], **compiler_options: Any
-    ) -> None:
-        traced_once = jax.jit(lambda inputs: product(*inputs))
+    product: Callable[..., jax.Array]  # of the problem, then one input set
+    options: Mapping[str, Any] = field(default_factory=dict)  # for `jaxgemm.options`
+    compiler_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def prepare(self, problem: GemmProblem, set_count: int, compile: Compile) -> Builder:
+        traced_once = jax.jit(lambda inputs: self.product(problem, *inputs))
 
         def call(input_sets: list[list[jax.Array]], _results: list[jax.Array]) -> list[jax.Array]:
             return [traced_once(inputs) for inputs in input_sets]
 
+        with jaxgemm.options(**self.options):
+            lowered = jax.jit(call, donate_argnums=1, keep_unused=True).lower(
+                [problem.input_shapes] * set_count, [problem.result_shape] * set_count
+            )
+        compiler_options = dict(self.compiler_options)
         # XLA drops its CUDA graphs under a profiler, and the gaps would then time the host.
         if _GRAPHS_WHILE_TRACING not in os.environ.get("XLA_FLAGS", ""):
             compiler_options[_GRAPHS_WHILE_TRACING] = True
-        self._workload = workload
-        self._call = (
-            jax.jit(call, donate_argnums=1, keep_unused=True)
-            .lower(workload.inputs, workload.results)
-            .compile(compiler_options)
-        )
+        compiled = compile(lowered, compiler_options)
+        return lambda workload: JaxContender(workload, compiled.result())
+
+
+class JaxContender:
+    def __init__(self, workload: Workload, call: Compiled) -> None:
+        self._workload, self._call = workload, call
 
     def launch(self) -> None:
         self._workload.results = self._call(self._workload.inputs, self._workload.results)
@@ -77,11 +98,9 @@ def _first_element(array: jax.Array) -> jax.Array:
     return -array[(0,) * array.ndim]
 
 
-def jaxgemm_contender(workload: Workload, kernel: str | None = None) -> Contender:
-    """The named kernel, or the planner's choice."""
-    with jaxgemm.options(kernel=kernel):
-        return JaxContender(workload, workload.problem.with_jaxgemm)
+def jaxgemm_program(**options: Any) -> JaxProgram:
+    """The planner's choice, under these `jaxgemm.options`."""
+    return JaxProgram(GemmProblem.with_jaxgemm, options)
 
 
-def xla_contender(workload: Workload) -> Contender:
-    return JaxContender(workload, workload.problem.with_xla)
+XLA_PROGRAM = JaxProgram(GemmProblem.with_xla)

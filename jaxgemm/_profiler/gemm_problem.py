@@ -32,7 +32,7 @@ class GemmProblem:
     alpha: float = 1.0
     beta: float = 0.0
     batch_count: int = 1
-    split_k_slices: int = 1
+    split_k_slices: int = 0  # 0 leaves it to the planner
 
     @property
     def size(self) -> str:
@@ -44,7 +44,7 @@ class GemmProblem:
         """Everything but the size."""
         extras = [
             f" {name}={getattr(self, name):g}"
-            for name, default in [("alpha", 1), ("beta", 0), ("split_k_slices", 1)]
+            for name, default in [("alpha", 1), ("beta", 0), ("split_k_slices", 0)]
             if getattr(self, name) != default
         ]
         return f"A={self.a} B={self.b} C={self.c}{''.join(extras)}"
@@ -66,8 +66,6 @@ class GemmProblem:
 
     def why_unsupported(self) -> str:
         """Why no kernel can be asked for this problem, or ""."""
-        if self.split_k_slices > 1:
-            return "no kernel splits K; use --split_k_slices=1"
         whole_scalars = all(x % 1 == 0 and abs(x) < 2**31 for x in (self.alpha, self.beta))
         if self.c.element.is_integer and not (self._is_integer and whole_scalars):
             return "an s32 result needs integer operands, and s32 values for alpha and beta"
@@ -145,17 +143,18 @@ class GemmProblem:
         transpose_a, transpose_b = self.a.is_column_major, self.b.is_column_major
         if self.c.is_column_major:  # D.T = B.T @ A.T
             a, b, transpose_a, transpose_b = b, a, not transpose_b, not transpose_a
-        return jaxgemm.gemm(
-            a,
-            b,
-            c,
-            alpha=self._scalar(self.alpha),
-            beta=None if c is None else self._scalar(self.beta),
-            transpose_a=transpose_a,
-            transpose_b=transpose_b,
-            out_dtype=self.c.element.dtype,
-            precision=self._precision,
-        )
+        with jaxgemm.options(split_k=self.split_k_slices or None):
+            return jaxgemm.gemm(
+                a,
+                b,
+                c,
+                alpha=self._scalar(self.alpha),
+                beta=None if c is None else self._scalar(self.beta),
+                transpose_a=transpose_a,
+                transpose_b=transpose_b,
+                out_dtype=self.c.element.dtype,
+                precision=self._precision,
+            )
 
     def with_xla(self, a: jax.Array, b: jax.Array, c: jax.Array | None = None) -> jax.Array:
         operand_dtype, result_dtype = self._xla_operand_dtype, self.c.element.dtype

@@ -12,6 +12,10 @@ from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.tensors import ElementType, find_type
 
 
+class Unsupported(ValueError):
+    """Neither a kernel nor XLA can run the problem as asked."""
+
+
 @dataclass(frozen=True)
 class KernelInfo:
     name: str
@@ -45,6 +49,7 @@ class Plan:
     reason: str
     estimates: Mapping[str, float] = field(default_factory=dict)  # us, of each that can run it
     rejected: Mapping[str, str] = field(default_factory=dict)
+    workspace_bytes: int = 0
 
     def why_not(self, kernel: str) -> str:
         return self.rejected.get(kernel, self.reason)
@@ -74,7 +79,7 @@ def launch_counts() -> Counter[str]:
     return Counter(_extension.native().kernel_counts() if _extension.is_built() else {})
 
 
-def plan(problem: GemmProblem, device: str | None = None) -> Plan:
+def plan(problem: GemmProblem, device: str | None = None, batch_invariant: bool = False) -> Plan:
     """For the named card, or for where a call would run here.
 
     Estimates are for the operands as they lie. A forced kernel of another layout could also run,
@@ -82,10 +87,15 @@ def plan(problem: GemmProblem, device: str | None = None) -> Plan:
     """
 
     def explain(kernel: str | None) -> Entry:
-        with jaxgemm.options(kernel=kernel):
+        with jaxgemm.options(kernel=kernel, batch_invariant=batch_invariant):
             return jaxgemm.explain(problem.with_jaxgemm, *problem.input_shapes, device=device)[0]
 
-    chosen = explain(None)
+    if reason := problem.why_unsupported():
+        raise Unsupported(reason)
+    try:
+        chosen = explain(None)
+    except ValueError as error:  # the options need a kernel, and none takes these types
+        raise Unsupported(str(error).partition(". ")[0]) from None
     if chosen.kernel == XLA:
         try:
             if explain("*").kernel == XLA:
@@ -94,5 +104,12 @@ def plan(problem: GemmProblem, device: str | None = None) -> Plan:
             return Plan(XLA, chosen.reason)
     native = _extension.native()
     operands = {role: native.Operand(*buffer) for role, buffer in problem.buffers().items()}
-    as_given = native.plan(**operands, device=_devices.planning_device(device))
-    return Plan(chosen.kernel, chosen.reason, as_given.estimates, as_given.rejected)
+    as_given = native.plan(
+        **operands,
+        device=_devices.planning_device(device),
+        split_k=problem.split_k_slices,
+        batch_invariant=batch_invariant,
+    )
+    return Plan(
+        chosen.kernel, chosen.reason, as_given.estimates, as_given.rejected, chosen.workspace_bytes
+    )

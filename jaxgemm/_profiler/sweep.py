@@ -1,13 +1,12 @@
 """Profiles one case, giving a row for each kernel."""
 
-import functools
 from dataclasses import dataclass
 
 from jaxgemm._explanation import XLA
 from jaxgemm._profiler import hardware, kernels
-from jaxgemm._profiler.contenders import jaxgemm_contender, xla_contender
+from jaxgemm._profiler.contenders import XLA_PROGRAM, jaxgemm_program
 from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.measure import Builder, Disposition, Measurement, Settings, measure
+from jaxgemm._profiler.measure import Contest, Disposition, Measurement, Settings, measure
 from jaxgemm._profiler.problem_space import Case
 
 _PEER = "XLA's own product"  # a key that no kernel has
@@ -54,29 +53,26 @@ class Row:
 def profile_case(case: Case, settings: Settings, compare_xla: bool) -> list[Row]:
     """Fastest first, then the kernels that were wrong or cannot run."""
     problem = case.problem
-    if reason := problem.why_unsupported():
-        return [
-            Row(problem, name, Disposition.NOT_SUPPORTED, reason) for name in case.kernels or [""]
-        ]
+    try:
+        plan = kernels.plan(problem)
+    except kernels.Unsupported as error:
+        names = case.kernels or [""]
+        return [Row(problem, name, Disposition.NOT_SUPPORTED, str(error)) for name in names]
 
-    plan = kernels.plan(problem)
     asked = case.kernels or ()
-    builders: dict[str, Builder] = {
-        name: functools.partial(jaxgemm_contender, kernel=name)
-        for name in asked
-        if name in plan.estimates
-    }
+    programs = {name: jaxgemm_program(kernel=name) for name in asked if name in plan.estimates}
     if case.kernels is None or plan.pick in (XLA, *asked):
-        builders[plan.pick] = jaxgemm_contender
+        programs[plan.pick] = jaxgemm_program()
     refused = [
         Row(problem, name, Disposition.NOT_SUPPORTED, plan.why_not(name))
         for name in asked
-        if name not in builders
+        if name not in programs
     ]
-    if not builders:
+    if not programs:
         return refused
 
-    measured = measure(problem, builders, {_PEER: xla_contender} if compare_xla else {}, settings)
+    contest = Contest(problem, programs, {_PEER: XLA_PROGRAM} if compare_xla else {})
+    (measured,) = measure([contest], settings)
     xla_seconds = measured.pop(_PEER).seconds if compare_xla else None
     times = [each.seconds for each in measured.values() if each.seconds]
     rows = [

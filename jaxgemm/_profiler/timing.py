@@ -7,7 +7,7 @@ import functools
 import math
 import random
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from time import perf_counter
 
 from jaxgemm._profiler import trace
@@ -22,35 +22,61 @@ _WALL_CLOCK_TURNS, _CROWDED_TURNS, _CROWD = 15, 7, 5  # a sweep of many kernels 
 _STRAGGLER_FACTOR = 10
 
 
-def time_calls(
-    contenders: Mapping[str, Contender], *, use_trace: bool, warmup_calls: int, timed_calls: int = 0
+def on_wall_clock(
+    contenders: Mapping[str, Contender], *, warmup_calls: int, timed_calls: int = 0
 ) -> dict[str, float]:
     """Seconds for one call of each contender. With `timed_calls` 0 the method sets the count."""
-    estimates = {name: _warm_up(each, warmup_calls) for name, each in contenders.items()}
-    # One such as the reference kernel would take most of the run, and let the card cool between
-    # the others' turns.
-    limit = max(_TURN_SECONDS / 2, _STRAGGLER_FACTOR * min(estimates.values(), default=0))
-    stragglers = [name for name in contenders if estimates[name] > limit]
-    rivals = [name for name in contenders if name not in stragglers]
+    for contender in contenders.values():
+        contender.fence().block_until_ready()  # compiles it
+    field = _Field(contenders, warmup_calls)
+    turn_count = _CROWDED_TURNS if len(field.rivals) >= _CROWD else _WALL_CLOCK_TURNS
+    turn_count = min(turn_count, timed_calls or turn_count)
+    turns = []
+    for name in _shuffled_turns(field.rivals, 1 + turn_count):
+        count = timed_calls / turn_count or _TURN_SECONDS / field.estimates[name]
+        turns.append((name, _wall_clock_turn(contenders[name], math.ceil(count))))
+    return field.medians(turns, timed_calls)
 
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
-    if use_trace:
-        order = _shuffled_turns(rivals, 1 + (timed_calls or _TRACE_TURNS))
-        calls = [functools.partial(_blocking_call, contenders[name]) for name in order]
-        turns = list(zip(order, trace.device_seconds(calls), strict=True)) if order else []
-    else:
-        turn_count = _CROWDED_TURNS if len(rivals) >= _CROWD else _WALL_CLOCK_TURNS
-        turn_count = min(turn_count, timed_calls or turn_count)
-        turns = []
-        for name in _shuffled_turns(rivals, 1 + turn_count):
-            count = timed_calls / turn_count or _TURN_SECONDS / estimates[name]
-            turns.append((name, _wall_clock_turn(contenders[name], math.ceil(count))))
-    # The first round only brings the card's clocks, and the tracer, to their working state.
-    for name, seconds in turns[len(rivals) :]:
-        samples[name].append(seconds)
-    for name in _shuffled_turns(stragglers, timed_calls or _STRAGGLER_TURNS):
-        samples[name].append(_blocking_call(contenders[name]))
-    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+
+def in_one_trace(
+    problems: Sequence[Mapping[str, Contender]], *, warmup_calls: int, timed_calls: int = 0
+) -> list[dict[str, float]]:
+    """The same on the GPU's clock, one problem after another, since a trace is slow to start."""
+    fields = [_Field(contenders, warmup_calls) for contenders in problems]
+    orders = [_shuffled_turns(x.rivals, 1 + (timed_calls or _TRACE_TURNS)) for x in fields]
+    calls = [
+        functools.partial(_blocking_call, contenders[name])
+        for contenders, order in zip(problems, orders, strict=True)
+        for name in order
+    ]
+    spans = iter(trace.device_seconds(calls) if calls else [])
+    return [
+        field.medians([(name, next(spans)) for name in order], timed_calls)
+        for field, order in zip(fields, orders, strict=True)
+    ]
+
+
+class _Field:
+    """One problem's contenders, warmed up and divided into rivals and stragglers."""
+
+    def __init__(self, contenders: Mapping[str, Contender], warmup_calls: int) -> None:
+        self._contenders = contenders
+        self.estimates = {name: _warm_up(each, warmup_calls) for name, each in contenders.items()}
+        # One such as the reference kernel would take most of the run, and let the card cool
+        # between the others' turns.
+        limit = max(_TURN_SECONDS / 2, _STRAGGLER_FACTOR * min(self.estimates.values(), default=0))
+        self._stragglers = [name for name in contenders if self.estimates[name] > limit]
+        self.rivals = [name for name in contenders if name not in self._stragglers]
+
+    def medians(self, turns: list[tuple[str, float]], timed_calls: int) -> dict[str, float]:
+        """Takes the rivals' turns, and gives the stragglers theirs."""
+        samples: dict[str, list[float]] = {name: [] for name in self._contenders}
+        # The first round only brings the card's clocks, and the tracer, to their working state.
+        for name, seconds in turns[len(self.rivals) :]:
+            samples[name].append(seconds)
+        for name in _shuffled_turns(self._stragglers, timed_calls or _STRAGGLER_TURNS):
+            samples[name].append(_blocking_call(self._contenders[name]))
+        return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
 def _shuffled_turns(names: list[str], rounds: int) -> list[str]:
@@ -59,7 +85,6 @@ def _shuffled_turns(names: list[str], rounds: int) -> list[str]:
 
 def _warm_up(contender: Contender, calls: int) -> float:
     """Returns a rough time for one call."""
-    contender.fence().block_until_ready()  # compiles it
     seconds = [_blocking_call(contender) for _ in range(max(calls, 1))]
     # The first call also records a CUDA graph, so it may be far slower than the rest.
     return min(*seconds, _blocking_call(contender))

@@ -1,15 +1,17 @@
 """A problem's arrays on the device: many input sets, their results, and the check of a result."""
 
-import functools
 import math
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.stages import Compiled
 
 from jaxgemm._profiler import hardware, verification
+from jaxgemm._profiler.compilation import UNTUNED, Compile, compiling
 from jaxgemm._profiler.gemm_problem import GemmProblem
 
 _COLD_INPUT_BYTES = 512 << 20  # about ten times Hopper's L2
@@ -31,29 +33,37 @@ def required_bytes(problem: GemmProblem, set_count: int, verify: bool) -> int:
     return (set_count + 1) * problem.bytes + (problem.reference_bytes if verify else 0)
 
 
-def untimed_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit` without XLA's autotuner, which would take seconds on each new shape."""
-    quick = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
-    return jax.jit(function, compiler_options=quick, **options)
+def untimed_jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(function, compiler_options=UNTUNED)
 
 
-@functools.partial(untimed_jit, static_argnums=0)
-def draw_inputs(problem: GemmProblem, seed: int, index: int) -> list[jax.Array]:
-    return problem.draw_inputs(jax.random.fold_in(jax.random.key(seed), index))
+class Helpers:
+    """The untimed programs that a workload needs. Compiling them takes no arrays."""
+
+    def __init__(self, problem: GemmProblem, compile: Compile, verify: bool = True) -> None:
+        def start(function: Callable[..., Any], *arguments: Any) -> Future[Compiled]:
+            return compile(jax.jit(function).lower(*arguments), UNTUNED)
+
+        def draw(seed: jax.Array, index: jax.Array) -> list[jax.Array]:
+            return problem.draw_inputs(jax.random.fold_in(jax.random.key(seed), index))
+
+        def bounds(inputs: list[jax.Array], strict: jax.Array) -> verification.Bounds:
+            return problem.bounds(*inputs, strict=strict)
+
+        result: Any = problem.result_shape
+        self.draw = start(draw, np.int32(0), np.int32(0))
+        self.poisoned = start(lambda: _poisoned(result))
+        if verify:
+            with jax.enable_x64(True):
+                self.bounds = start(bounds, problem.input_shapes, np.True_)
+            self.any_wrong = start(_any_wrong, result, verification.Bounds(result, result))
 
 
-@functools.partial(untimed_jit, static_argnums=0)
-def _bounds(problem: GemmProblem, inputs: list[jax.Array], strict: jax.Array) -> Any:
-    return problem.bounds(*inputs, strict=strict)
-
-
-@functools.partial(untimed_jit, static_argnums=0)
 def _poisoned(like: jax.ShapeDtypeStruct) -> jax.Array:
     is_integer = jnp.issubdtype(like.dtype, jnp.integer)
     return jnp.full(like.shape, jnp.iinfo(like.dtype).min if is_integer else jnp.nan, like.dtype)
 
 
-@untimed_jit
 def _any_wrong(result: jax.Array, bounds: verification.Bounds) -> jax.Array:
     return verification.find_wrong(result, bounds).any()
 
@@ -61,16 +71,23 @@ def _any_wrong(result: jax.Array, bounds: verification.Bounds) -> jax.Array:
 class Workload:
     """Every contender reads the same inputs. The last set is the one that is verified."""
 
-    def __init__(self, problem: GemmProblem, set_count: int, seed: int) -> None:
+    def __init__(
+        self, problem: GemmProblem, set_count: int, seed: int, helpers: Helpers | None = None
+    ) -> None:
+        if helpers is None:
+            with compiling() as compile:
+                helpers = Helpers(problem, compile)
         self.problem = problem
-        self.inputs = [draw_inputs(problem, seed, index) for index in range(set_count)]
-        self.results = [_poisoned(problem.result_shape) for _ in range(set_count)]
+        self._helpers = helpers
+        draw, poisoned = helpers.draw.result(), helpers.poisoned.result()
+        self.inputs = [draw(np.int32(seed), np.int32(index)) for index in range(set_count)]
+        self.results = [poisoned() for _ in range(set_count)]
         self._bounds: dict[bool, verification.Bounds] = {}
 
     def poison_results(self) -> None:
         """So that a kernel which skips an element cannot pass on the last kernel's answer."""
         for index in range(len(self.results)):
-            self.results[index] = _poisoned(self.problem.result_shape)
+            self.results[index] = self._helpers.poisoned.result()()
 
     def describe_errors(self, result: jax.Array, *, strict: bool) -> str:
         """What is wrong with this result of the last input set, or ""."""
@@ -79,10 +96,9 @@ class Workload:
             return f"the result is {jax.typeof(result)}, not {expected.dtype}{list(expected.shape)}"
         if strict not in self._bounds:
             self._bounds.clear()
-            with jax.enable_x64(True):
-                self._bounds[strict] = _bounds(self.problem, self.inputs[-1], strict)
+            self._bounds[strict] = self._helpers.bounds.result()(self.inputs[-1], np.bool_(strict))
         bounds = self._bounds[strict]
-        if not _any_wrong(result, bounds):
+        if not self._helpers.any_wrong.result()(result, bounds):
             return ""
         wrong = jax.device_get(verification.find_wrong(result, bounds))
         first = tuple(int(i) for i in np.unravel_index(wrong.argmax(), wrong.shape))

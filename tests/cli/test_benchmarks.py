@@ -7,12 +7,12 @@ import pytest
 
 import jaxgemm
 from jaxgemm._cli.invoke import invoke
-from jaxgemm._profiler import hardware, timing, workload
+from jaxgemm._profiler import hardware, kernels, timing, workload
 
 # Appended, so that an installed jaxgemm still comes before the checkout's.
 sys.path.append(str(Path(__file__).parents[2]))
 
-from benchmarks import scores, studies, suites
+from benchmarks import regret_study, scores, suites
 from benchmarks.__main__ import benchmarks
 from benchmarks.results import ResultsFile
 
@@ -27,10 +27,17 @@ def tiny(monkeypatch, handlers):
     """Small shapes on whatever device there is, with a timer that gives everyone 1 ms."""
     monkeypatch.setattr(hardware, "on_gpu", lambda: True)
     monkeypatch.setattr(workload, "choose_set_count", lambda problem: 1)
-    monkeypatch.setattr(timing, "time_calls", lambda names, **_: dict.fromkeys(names, 1e-3))
+    monkeypatch.setattr(
+        timing, "in_one_trace", lambda fields, **_: [dict.fromkeys(x, 1e-3) for x in fields]
+    )
     odd = dataclasses.replace(suites.SUITES["odd"], problems=suites.problems("9x11x13"))
     monkeypatch.setitem(suites.SUITES, "odd", odd)
     monkeypatch.setattr(suites, "SELF_AGREEMENT_PROBLEMS", odd.problems)
+    monkeypatch.setattr(suites, "BATCH_INVARIANCE_PROBLEMS", odd.problems)
+    batched = dataclasses.replace(
+        suites.SUITES["batched"], problems=suites.problems("8x8x8", batch=3)
+    )
+    monkeypatch.setitem(suites.SUITES, "batched", batched)
     monkeypatch.setattr(suites, "FIRST_CALL_PROBLEMS", suites.problems("9x11x13 16x24x32"))
 
 
@@ -43,19 +50,30 @@ def verdicts(name, sections):
     return {check.what: (check.measured, check.verdict) for check in scores.checks(name, sections)}
 
 
-def test_runs_merge_into_one_file_that_becomes_the_page(bench, tiny, native, tmp_path):
-    assert bench("run odd --output=results.json --commit=abc123").status == 0
-    regret = "regret --regret-count=1 --regret-min=9 --regret-max=9 --regret-any"
-    assert bench(f"run self-agreement first-call {regret} --output=results.json").status == 0
+def test_runs_merge_into_one_file_that_becomes_the_page(bench, tiny, tmp_path):
+    assert bench("run odd batched --output=results.json --commit=abc123").status == 0
+    regret = "regret --regret-count=2 --regret-max=9 --regret-rivals=2"
+    assert (
+        bench(
+            f"run self-agreement first-call batch-invariant {regret} --output=results.json"
+        ).status
+        == 0
+    )
     sections = json.loads((tmp_path / "results.json").read_text())["sections"]
     (row,) = sections["odd"]["rows"]
     assert row["microseconds"] == {"jaxgemm": 1000, "xla": 1000, "padded": 1000}
-    assert row["kernel"] == native.REFERENCE_KERNEL
+    assert row["kernel"].startswith("sm90_")
+    for row in sections["regret"]["rows"]:
+        assert len(row["estimates"]) == 3
+        assert set(row["microseconds"]) == {row["kernel"], *row["estimates"], "xla"}
     assert [row["size"] for row in sections["first-call"]["rows"]] == ["16x24x32"]
 
     assert bench("report --results=results.json --docs=.").status == 0
     page = (tmp_path / "performance.md").read_text()
     assert "| [odd](#odd) | geomean | 1.000x | 2.30x | missed |" in page
+    assert "| [batched](#batched) | worst | 1.000x | 0.95x | met |" in page
+    assert "| geomean cost | +0.0% | +10% | met |" in page
+    assert "| worst against XLA | 1.000x | 0.85x | met |" in page
     assert "commit abc123" in page
     assert "--regret-max=9" in page
     assert "## dense" not in page
@@ -108,19 +126,52 @@ def test_transposed_layouts_are_held_to_the_plain_one(time, expected):
     assert verdicts("dense-tn", sections)["time over untransposed"] == expected
 
 
-def test_regret_and_self_agreement():
-    assert scores.regret({"kernel": "a", "microseconds": {"a": 11, "b": 10}}) == pytest.approx(0.1)
+def test_regret_is_against_our_own_kernels_and_the_pick_is_held_to_xla():
+    study = section({"pick": 121, "rival": 100, "xla": 242}, {"pick": 10, "rival": 11, "xla": 8})
+    for row in study["rows"]:
+        row["kernel"] = "pick"
+    found = verdicts("regret", {"regret": study})
+    assert found["geomean"] == ("10.0%", "missed")
+    assert found["worst against XLA"] == ("0.800x", "missed")
+
+
+def test_the_cost_of_batch_invariance():
+    study = section({"default": 100, "invariant": 144}, {"default": 10, "invariant": 10})
+    found = verdicts("batch-invariant", {"batch-invariant": study})
+    assert found["geomean cost"] == ("+20.0%", "missed")
+
+
+def test_self_agreement():
     twins = {
         "self-agreement": section({"first": 100, "second": 101}, {"first": 103, "second": 100})
     }
     assert verdicts("self-agreement", twins) == {"largest difference": ("3.0%", "missed")}
 
 
-def test_random_shapes_are_seeded_aligned_and_in_range():
-    shapes = studies.random_problems(50, 7, 100, 1001, aligned=True)
-    assert shapes == studies.random_problems(50, 7, 100, 1001, aligned=True)
-    assert shapes != studies.random_problems(50, 8, 100, 1001, aligned=True)
-    assert all(size % 8 == 0 and 100 <= size <= 1001 for p in shapes for size in (p.m, p.n, p.k))
+def test_random_problems_are_seeded_half_unaligned_and_of_every_layout():
+    problems = regret_study.random_problems(200, 7, 1001)
+    assert problems[:50] == regret_study.random_problems(50, 7, 1001)
+    assert problems[:50] != regret_study.random_problems(50, 8, 1001)
+    sizes = [size for p in problems for size in (p.m, p.n, p.k)]
+    assert min(sizes) == 1
+    assert 500 < max(sizes) <= 1001
+    assert len({(p.a, p.b) for p in problems}) == 4
+    aligned = [all(x.shape[-1] % 8 == 0 for x in p.input_shapes) for p in problems]
+    assert aligned == [True, False] * 100
+
+
+def test_rivals_cover_each_plausible_kind_before_the_picks_twins(native):
+    pick, twin, solo, padded, direct = (
+        "sm90_wgmma_bf16_128x128x64_1x1_cooperative_kn_align8",
+        "sm90_wgmma_bf16_128x128x64_2x1_cooperative_kn_align8",
+        "sm90_wgmma_bf16_64x64x64_1x1_solo_kn_align8",
+        "sm90_wgmma_bf16_64x64x64_1x1_solo_kn_padded_align1",
+        "sm90_mma_bf16_16x8x64_direct_align1",
+    )
+    estimates = {pick: 10, padded: 10, twin: 11, solo: 19, direct: 50, native.REFERENCE_KERNEL: 1}
+    plan = kernels.Plan(pick, "", estimates)
+    assert regret_study.choose_rivals(plan, 1) == [solo]
+    assert regret_study.choose_rivals(plan, 9) == [solo, twin, direct]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +180,7 @@ def test_random_shapes_are_seeded_aligned_and_in_range():
         ("run dens", ["'dens'", "dense"]),
         ("run --output=notes.json", ["notes.json", "not a results file"]),
         ("run --output=missing/results.json", ["--output", "no folder"]),
-        ("run --regret-min=9 --regret-max=15", ["--regret-min", "multiple of 8"]),
+        ("run --regret-max=7", ["--regret-max", "7"]),
         ("report --results=absent.json", ["absent.json", "no results"]),
     ],
 )

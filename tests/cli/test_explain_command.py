@@ -34,3 +34,18 @@ def test_without_a_gpu_it_says_so_and_plans_for_an_h100(cli, native, without_gpu
 
 def test_an_unknown_device_lists_the_known_ones(cli, native):
     assert cli("explain --device=Z9").is_one_line_error("--device", "Z9", "H100")
+
+
+def test_it_gives_alignment_advice(cli, native):
+    chosen = cli("explain --m=4096 --n=4096 --k=4092 --device=H100").out.partition("rejected")[0]
+    assert "\n          the row pitch of a is 8184 bytes" in chosen
+    assert "K = 4096" in chosen
+    assert "misalignment costs" in chosen
+
+
+def test_it_takes_split_k_and_batch_invariance(cli, native):
+    deep = "explain --m=16 --n=64 --k=8192 --device=H100"
+    assert "K is summed in 4 slices" in cli(f"{deep} --split_k_slices=4").out
+    assert "K is summed in" in cli(deep).out
+    assert "K is summed in" not in cli(f"{deep} --batch-invariant").out
+    assert "not supported: options(batch_invariant" in cli(f"{deep} --A=s8 --batch-invariant").out

@@ -8,6 +8,7 @@ import pytest
 
 import jaxgemm
 from jaxgemm._cli import profile
+from jaxgemm._primitives import per_device
 from jaxgemm._profiler import hardware
 from jaxgemm._profiler.contenders import JaxContender
 
@@ -106,7 +107,7 @@ def test_the_planners_pick_is_marked_with_what_it_lost(cli, read_csv, handlers):
 
 
 def test_kernels_that_cannot_run_say_why(cli, read_csv, handlers):
-    outcome = cli(f"{SMALL} --k=33 --A=bf16:row --B=bf16:row --kernels=bf16*_kn_,simt")
+    outcome = cli(f"{SMALL} --k=33 --A=bf16:row --B=bf16:row --kernels=bf16*_kn_align8,simt")
     first, *refused = read_csv()
     assert outcome.status == 0
     assert (first["Operation"], first["Disposition"]) == (REFERENCE, "Passed")
@@ -125,7 +126,7 @@ def test_types_without_a_kernel_are_verified_on_xla(cli, read_csv, handlers):
 
 @pytest.mark.parametrize(
     ("flags", "reason"),
-    [("--split_k_slices=4", "splits K"), ("--C=s32", "s32"), ("--A=s8 --alpha=0.5", "s32")],
+    [("--C=s32", "s32"), ("--A=s8 --alpha=0.5", "s32")],
 )
 def test_a_problem_that_nothing_can_run_says_why(cli, read_csv, flags, reason):
     assert cli(f"{SMALL} {flags}").status == 1
@@ -134,11 +135,33 @@ def test_a_problem_that_nothing_can_run_says_why(cli, read_csv, flags, reason):
     assert reason in row["Reason"]
 
 
+def test_split_k_slices_reach_the_handler(cli, read_csv, handlers, monkeypatch):
+    asked, attributes = [], per_device._ffi_attributes
+
+    def record(product):
+        asked.append(attributes(product)["split_k"])
+        return attributes(product)
+
+    monkeypatch.setattr(per_device, "_ffi_attributes", record)
+    assert cli(f"{SMALL} --k=520 --split_k_slices=0,1,3 --compare-xla=false").status == 0
+    rows = [(row["split_k_slices"], row["Disposition"]) for row in read_csv()]
+    assert rows == [("0", "Passed"), ("1", "Passed"), ("3", "Passed")]
+    assert asked == [0, 1, 3]
+
+
+def test_a_split_of_a_type_without_kernels_is_not_supported(cli, read_csv, handlers):
+    assert cli(f"{SMALL} --A=f32 --split_k_slices=4").status == 1
+    (row,) = read_csv()
+    assert row["Disposition"] == "Not supported"
+    assert "split_k=4" in row["Reason"]
+
+
 def test_enumerate_lists_the_matches(cli, native):
     outcome = cli(
         "profile --mode=enumerate --kernels=*wgmma*align8 --ignore-kernels=_f16_,pingpong"
     )
-    names = [kernel.name for kernel in native.kernels() if kernel.dtype == "bfloat16"]
+    aligned = [kernel for kernel in native.kernels() if kernel.alignment_bytes == 16]
+    names = [kernel.name for kernel in aligned if kernel.dtype == "bfloat16"]
     assert outcome.out.split() == [name for name in names if "pingpong" not in name]
 
 
@@ -158,7 +181,7 @@ def test_an_interrupted_sweep_keeps_its_rows_and_plot(cli, read_csv, monkeypatch
 
 
 def test_an_existing_report_is_kept_unless_asked(cli, read_csv):
-    line = f"{SMALL} --split_k_slices=2"
+    line = f"{SMALL} --C=s32"
     cli(f"{line} --tags=run:first")
     assert cli(f"{line} --tags=run:second").is_one_line_error("report.csv", "--append")
     assert cli(f"{line} --append").is_one_line_error("other columns")
@@ -169,7 +192,7 @@ def test_an_existing_report_is_kept_unless_asked(cli, read_csv):
 
 
 def test_tags_stay_text_in_a_spreadsheet(cli, read_csv):
-    cli(f"{SMALL} --split_k_slices=2 --tags=@who:=1+1")
+    cli(f"{SMALL} --C=s32 --tags=@who:=1+1")
     assert read_csv()[0]["'@who"] == "'=1+1"
 
 
@@ -181,6 +204,7 @@ def test_tags_stay_text_in_a_spreadsheet(cli, read_csv):
         ("--m=big", ["--m", "'big'", "512:4096:512"]),
         ("--n=0", ["--n", "'0'", "from 1"]),
         ("--k=2147483648", ["--k", "2147483647"]),
+        ("--split_k_slices=-1", ["--split_k_slices", "'-1'"]),
         ("--m=8:4", ["--m", "start:end:step"]),
         ("--m=8:16:0", ["--m", "from 1"]),
         ("--m=1:2000000000", ["--m", "larger step"]),

@@ -1,10 +1,13 @@
 """The timer, against a simulated device and clock."""
 
+import threading
+
 import pytest
 from jax.profiler import ProfileData
 
-from jaxgemm._profiler import hardware, timing, trace, workload
-from jaxgemm._profiler.contenders import xla_contender
+from jaxgemm._profiler import hardware, measure, timing, trace, workload
+from jaxgemm._profiler.compilation import compiling
+from jaxgemm._profiler.contenders import XLA_PROGRAM
 from jaxgemm._profiler.gemm_problem import GemmProblem
 
 DISPATCH_SECONDS = 300e-6
@@ -56,7 +59,7 @@ def device(monkeypatch):
 
 def test_the_wall_clock_leaves_out_dispatch(device):
     contenders = {"quick": Contender(device, 1e-3), "slow": Contender(device, 3e-3)}
-    seconds = timing.time_calls(contenders, use_trace=False, warmup_calls=1)
+    seconds = timing.on_wall_clock(contenders, warmup_calls=1)
     assert seconds == pytest.approx({"quick": 1e-3, "slow": 3e-3})
     handovers = sum(a is not b for a, b in zip(device.log, device.log[1:], strict=False))
     assert handovers >= 7
@@ -64,30 +67,50 @@ def test_the_wall_clock_leaves_out_dispatch(device):
 
 def test_a_launch_that_blocks_is_never_timed_short(device):
     device.synchronous = True
-    seconds = timing.time_calls({"x": Contender(device, 8e-3)}, use_trace=False, warmup_calls=1)
+    seconds = timing.on_wall_clock({"x": Contender(device, 8e-3)}, warmup_calls=1)
     assert seconds["x"] == pytest.approx(8e-3 + DISPATCH_SECONDS)
 
 
 def test_a_straggler_gets_few_turns_after_the_others(device):
     quick, straggler = Contender(device, 1e-3), Contender(device, 0.1)
-    seconds = timing.time_calls({"a": quick, "b": straggler}, use_trace=False, warmup_calls=1)
+    seconds = timing.on_wall_clock({"a": quick, "b": straggler}, warmup_calls=1)
     assert seconds["b"] == pytest.approx(0.1, rel=0.01)
     assert device.log.count(straggler) == 5
     assert device.log[-3:] == [straggler] * 3
 
 
-def test_all_turns_share_one_trace_and_the_first_round_is_dropped(device, monkeypatch):
+def test_all_problems_share_one_trace_and_each_first_round_is_dropped(device, monkeypatch):
     traces = []
 
     def device_seconds(calls):
         traces.append(calls)
         spans = [(call(), device.log[-1].seconds)[1] for call in calls]
-        return [9.0, 9.0, *spans[2:]]
+        return [9.0, 9.0, *spans[2:4], 9.0, spans[5]]
 
     monkeypatch.setattr(trace, "device_seconds", device_seconds)
-    contenders = {"a": Contender(device, 1e-4), "b": Contender(device, 2e-4)}
-    seconds = timing.time_calls(contenders, use_trace=True, warmup_calls=1, timed_calls=1)
-    assert (seconds, len(traces)) == ({"a": 1e-4, "b": 2e-4}, 1)
+    times = [{"a": 1e-4, "b": 2e-4}, {}, {"a": 3e-4}]
+    problems = [{name: Contender(device, each[name]) for name in each} for each in times]
+    assert timing.in_one_trace(problems, warmup_calls=1, timed_calls=1) == times
+    assert len(traces) == 1
+
+
+def test_problems_are_compiled_first_then_traced_together_while_memory_lasts(monkeypatch):
+    problems = [GemmProblem(8, 8, k) for k in (8, 16, 24)]
+    settings = measure.Settings(set_count=2)
+    room = 2 * sum(map(settings.required_bytes, problems[:2]))
+    threads, traced = set(threading.enumerate()), []
+
+    def in_one_trace(fields, **_):
+        assert set(threading.enumerate()) <= threads
+        traced.append(len(fields))
+        return [{"xla": 2.0 * x["xla"]._workload.problem.k} for x in fields]
+
+    monkeypatch.setattr(hardware, "on_gpu", lambda: True)
+    monkeypatch.setattr(hardware, "memory_bytes", lambda: room)
+    monkeypatch.setattr(timing, "in_one_trace", in_one_trace)
+    contests = [measure.Contest(problem, {}, {"xla": XLA_PROGRAM}) for problem in problems]
+    assert [each["xla"].seconds for each in measure.measure(contests, settings)] == [8, 16, 24]
+    assert traced == [2, 1]
 
 
 def profile_of(planes):
@@ -156,7 +179,9 @@ def test_input_sets_outgrow_the_cache_but_not_the_memory(monkeypatch, size, coun
 def test_a_call_computes_every_set_into_the_same_buffers():
     arrays = workload.Workload(GemmProblem(16, 24, 32), set_count=3, seed=0)
     addresses = [result.unsafe_buffer_pointer() for result in arrays.results]
-    xla_contender(arrays).launch()
+    with compiling() as compile:
+        build = XLA_PROGRAM.prepare(arrays.problem, 3, compile)
+    build(arrays).launch()
     assert [result.unsafe_buffer_pointer() for result in arrays.results] == addresses
     corners = [float(result[0, 0]) for result in arrays.results]
     assert corners == pytest.approx([float((a @ b)[0, 0]) for a, b in arrays.inputs], rel=0.01)

@@ -4,7 +4,8 @@ import pytest
 
 from jaxgemm._cli import main
 from jaxgemm._profiler import trace
-from jaxgemm._profiler.contenders import jaxgemm_contender
+from jaxgemm._profiler.compilation import compiling
+from jaxgemm._profiler.contenders import XLA_PROGRAM, jaxgemm_program
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.workload import Workload
 
@@ -43,14 +44,17 @@ def test_the_bounds_hold_for_the_tensor_cores_other_types(tmp_path, types):
     assert row["Disposition"] == "Passed", row["Reason"]
 
 
-def test_a_timed_call_launches_one_kernel_a_set_and_nothing_else(monkeypatch):
-    def kernel_names(profile, call_count):
+def kernels_of_a_call(monkeypatch, program, problem):
+    """Start, end and name of each kernel in a call that holds 8 input sets."""
+
+    def events(profile, call_count):
         plane = profile.find_plane_with_name("/device:GPU:0")
         lines = [line for line in plane.lines if line.name.startswith("Stream #")]
-        events = sorted((e.start_ns, e.name) for line in lines for e in line.events)
-        return [name for _, name in events]
+        return sorted((e.start_ns, e.end_ns, e.name) for line in lines for e in line.events)
 
-    contender = jaxgemm_contender(Workload(GemmProblem(520, 776, 328), set_count=8, seed=0))
+    with compiling() as compile:
+        build = program.prepare(problem, 8, compile)
+    contender = build(Workload(problem, set_count=8, seed=0))
 
     def call():
         contender.launch()
@@ -58,8 +62,23 @@ def test_a_timed_call_launches_one_kernel_a_set_and_nothing_else(monkeypatch):
 
     call()
     call()
-    monkeypatch.setattr(trace, "spans_between_separators", kernel_names)
-    opening, *products, closing = trace.device_seconds([call])
+    monkeypatch.setattr(trace, "spans_between_separators", events)
+    (*_, opening), *kernels, (*_, closing) = trace.device_seconds([call])
     assert opening == closing
-    assert products == [products[0]] * 8
-    assert products[0] != closing
+    assert all(name != closing for *_, name in kernels)
+    return kernels
+
+
+def test_a_timed_call_launches_one_kernel_a_set_and_nothing_else(monkeypatch):
+    program = jaxgemm_program(split_k=1)
+    names = [x for *_, x in kernels_of_a_call(monkeypatch, program, GemmProblem(520, 776, 328))]
+    assert names == [names[0]] * 8
+
+
+@pytest.mark.parametrize("size", [(5, 7, 1), (1, 24, 40)], ids=str)
+def test_xla_neither_merges_the_sets_nor_runs_them_side_by_side(monkeypatch, size):
+    kernels = kernels_of_a_call(monkeypatch, XLA_PROGRAM, GemmProblem(*size))
+    assert len(kernels) >= 8
+    # A dependent launch may start early, but not all of them together.
+    overlapping = sum(start < kernels[0][1] for start, _, _ in kernels)
+    assert overlapping < len(kernels) // 2, kernels
