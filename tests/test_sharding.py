@@ -237,7 +237,7 @@ def test_the_older_gspmd_partitioner(on_kernels):
 
 def test_a_forced_kernel_that_cannot_run_on_a_shard_is_an_exception(on_kernels, mesh):
     a, b = put(mesh, ones((16, 16)), None, "y"), put(mesh, ones((16, 16)), "y")  # K is 4 on each
-    with jaxgemm.options(kernel="sm90_*"), pytest.raises(Exception, match="sm90_wgmma_bf16"):
+    with jaxgemm.options(kernel="*_align8"), pytest.raises(Exception, match="sm90_wgmma_bf16"):
         gemm(a, b, out_sharding=typed(mesh, P()))
 
 
