@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 WRAPPER = Path(__file__).parents[1] / "cmake" / "strict_nvcc.py"
-SERIALIZED = "ptxas info    : (C7510) Potential Performance Loss: wgmma.mma_async instructions are serialized"
+SERIALIZED = "ptxas info    : (C7510) Potential Performance Loss: wgmma is serialized"
 
 
 @pytest.mark.parametrize("stream", ["stdout", "stderr"])

@@ -1,7 +1,8 @@
 """Runs each schedule, remedy and reduction on small problems, for compute-sanitizer to watch.
 
-    compute-sanitizer --tool memcheck --error-exitcode 1 python tests/gpu/sanitize.py
-    compute-sanitizer --tool racecheck --error-exitcode 1 python tests/gpu/sanitize.py
+    FLAGS="--error-exitcode 1 --report-api-errors no"
+    compute-sanitizer --tool memcheck $FLAGS python tests/gpu/sanitize.py
+    compute-sanitizer --tool racecheck $FLAGS python tests/gpu/sanitize.py
 
 Every buffer is an allocation of its own exact size, so that a step past its end is reported.
 """

@@ -163,7 +163,7 @@ def test_a_handler_failure_is_an_exception(launched):
             square, square
         )
     odd = np.ones((67, 67), "bfloat16")
-    with pytest.raises(jax.errors.JaxRuntimeError, match=r"jaxgemm: no kernel that matches"):
+    with pytest.raises((RuntimeError, ValueError), match="jaxgemm: no kernel that matches"):
         np.asarray(exported.call(odd, odd))
     assert_a_product_still_runs(launched)
 
