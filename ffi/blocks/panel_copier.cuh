@@ -14,7 +14,8 @@ namespace jaxgemm {
 template <Major kMajor, int kMostPanels>
 class PanelCopier {
  public:
-  __device__ PanelCopier(const Rows& rows, uint32_t warp) : rows_(rows), warp_(warp) {}
+  __device__ PanelCopier(const OperandParams& operand, uint32_t warp)
+      : rows_(operand.rows), cache_policy_(operand.cache_policy), warp_(warp) {}
 
   // Moves to any step of the tile whose first row or column is `first`.
   __device__ void seek(uint32_t first, uint32_t panels, const KCursor& cursor) {
@@ -80,7 +81,7 @@ class PanelCopier {
         if constexpr (kExact) {
           ptx::copy_async_16(address, from, is_live ? max(0, min(bytes, kVectorBytes)) : 0);
         } else if (is_live && (kKMajor || bytes > 0)) {
-          ptx::copy_async_16(address, from);
+          ptx::copy_async_whole(address, from, cache_policy_);
         }
       };
 #pragma unroll
@@ -89,13 +90,16 @@ class PanelCopier {
                    to + panel * kPanelBytes + i / 2 * kPanelBytes / 2 +
                        swizzled_piece(row(i % 2), piece(0)));
       }
-      if (lane_index() < kWarpRows) {
+      // The ninth piece of an MN-major row is the first of the next panel's.
+      const bool runs_on = !kKMajor && reach > kPanel;
+      if (!runs_on && lane_index() < kWarpRows) {
         copy_piece(kSpill, 0, spill + panel * kSpillBytes + row(kSpill) * kVectorBytes);
       }
     }
   }
 
   const Rows& rows_;
+  uint64_t cache_policy_;
   uint32_t warp_, excess_;
   int reach_;  // the tile's rows or columns that lie inside the matrix
   uintptr_t from_[kDuties];

@@ -39,37 +39,25 @@ class PanelFetcher {
   __device__ uint32_t bytes() const { return panels_ * operand_.box_bytes; }
 
   __device__ void load(uint32_t to, const KCursor& cursor, uint32_t barrier) const {
-    for_each_own(cursor, [&](uint32_t panel, ptx::TmaCoordinates at) {
-      if constexpr (kSharers > 1) {
-        ptx::tma_load_multicast(to + panel * kPanelBytes, operand_.map, at, barrier,
-                                (1 << kSharers) - 1, operand_.cache_policy);
-      } else {
-        ptx::tma_load(to + panel * kPanelBytes, operand_.map, at, barrier, operand_.cache_policy);
-      }
-    });
-  }
-
-  __device__ void prefetch(const KCursor& cursor) const {
-    for_each_own(cursor, [&](uint32_t, ptx::TmaCoordinates at) {
-      ptx::tma_prefetch(operand_.map, at, operand_.cache_policy);
-    });
-  }
-
- private:
-  template <class Visit>
-  __device__ void for_each_own(const KCursor& cursor, Visit visit) const {
     const auto& mask = operand_.outer_mask;
     const auto& outer = cursor.outer.at;
 #pragma unroll
     for (uint32_t i = 0; i < kMostPanels; i += kSharers) {
       const uint32_t panel = own_ + i, mn = first_ + panel * kPanel;
       if (panel >= panels_) break;
-      visit(panel, {kMajor == Major::kK ? cursor.k : mn,
-                    kMajor == Major::kK ? mn : cursor.k,
-                    {outer[0] & mask[0], outer[1] & mask[1], outer[2] & mask[2]}});
+      const ptx::TmaCoordinates at{kMajor == Major::kK ? cursor.k : mn,
+                                   kMajor == Major::kK ? mn : cursor.k,
+                                   {outer[0] & mask[0], outer[1] & mask[1], outer[2] & mask[2]}};
+      if constexpr (kSharers > 1) {
+        ptx::tma_load_multicast(to + panel * kPanelBytes, operand_.map, at, barrier,
+                                (1 << kSharers) - 1, operand_.cache_policy);
+      } else {
+        ptx::tma_load(to + panel * kPanelBytes, operand_.map, at, barrier, operand_.cache_policy);
+      }
     }
   }
 
+ private:
   const OperandParams& operand_;
   uint32_t own_, first_, panels_;
 };

@@ -12,26 +12,30 @@
 
 namespace jaxgemm {
 
-template <TileConfig kTile>
+template <TileConfig kTile, Major kAMajor, Major kBMajor>
 class PanelShifter {
  public:
   __device__ PanelShifter(const LoaderParams& params, uint32_t warp)
       : params_(params), warp_(warp) {}
 
   // Makes a full stage fit for wgmma. Every consumer warp of the block calls it.
-  __device__ void prepare(const Pipeline& pipeline, uint32_t columns) const {
+  __device__ void prepare(const Pipeline& pipeline, const Tile& tile) const {
     if constexpr (kTile.loader == Loader::kRealigning) {
       const auto excess = ptx::load_shared<uint2>(pipeline.note_address());
       const uint32_t spill = pipeline.spill_address();
       if (params_.a.is_realigned()) {
-        shift<kTile.a_panels()>(params_.a.rows, pipeline.a_address(), spill, excess.x);
+        const uint32_t rows =
+            (kAMajor == Major::kK ? params_.a.rows.count : params_.a.rows.length) - tile.row;
+        with_constant<1, kTile.a_panels() + 1>(
+            rows > kPanel ? kTile.a_panels() : 1, [&](auto panels) {
+              shift<kAMajor, panels>(params_.a.rows, pipeline.a_address(), spill, excess.x);
+            });
       }
       if (params_.b.is_realigned()) {
-        with_constant<1, kTile.b_panels() + 1>(
-            ceil_div<uint32_t>(columns, kPanel), [&](auto panels) {
-              shift<panels>(params_.b.rows, pipeline.b_address(),
-                            spill + kTile.a_panels() * kSpillBytes, excess.y);
-            });
+        with_constant<1, kTile.b_panels() + 1>(tile.panels(), [&](auto panels) {
+          shift<kBMajor, panels>(params_.b.rows, pipeline.b_address(),
+                                 spill + kTile.a_panels() * kSpillBytes, excess.y);
+        });
       }
       ptx::fence_async_proxy();
       ptx::named_barrier_sync(1, kWarps * kWarpThreads);
@@ -41,7 +45,7 @@ class PanelShifter {
  private:
   static constexpr int kWarps = kTile.consumer_groups() * kGroupWarps, kClasses = 8;
 
-  template <int kPanels>
+  template <Major kMajor, int kPanels>
   __device__ void shift(const Rows& rows, uint32_t panels, uint32_t spill, uint32_t excess) const {
     // A warp covers 4 rows of a class at once, and so half a panel.
     constexpr int kPasses = 2 * kPanels;
@@ -55,12 +59,15 @@ class PanelShifter {
       if (bytes == 0) continue;
       const uint32_t own = panels + swizzled_piece(row, piece);
       const uint32_t next =
-          is_last ? spill + row * kVectorBytes : panels + swizzled_piece(row, piece + 1);
+          panels + (is_last ? kPanelBytes : 0) + swizzled_piece(row, (piece + 1) % kRowPieces);
       uint4 low[kPasses], high[kPasses];
 #pragma unroll
       for (int i = 0; i < kPasses; ++i) {
         low[i] = ptx::load_shared<uint4>(own + i * kPanelBytes / 2);
-        high[i] = ptx::load_shared<uint4>(next + i * (is_last ? kSpillBytes : kPanelBytes) / 2);
+        const bool runs_on = kMajor == Major::kMN && i + 2 < kPasses;
+        high[i] = ptx::load_shared<uint4>(runs_on || !is_last
+                                              ? next + i * kPanelBytes / 2
+                                              : spill + row * kVectorBytes + i * kSpillBytes / 2);
       }
       __syncwarp();
       with_constant<0, 4>(bytes / 4, [&](auto words) {

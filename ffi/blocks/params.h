@@ -59,7 +59,6 @@ struct LoaderParams {
   OperandParams a, b;
   OuterIndexer outer;
   FastDivmod inner_steps;  // along the main contracted axis
-  uint32_t prefetch_steps;
 };
 
 // c, which may have any strides and alignment. Strides are in elements.
@@ -95,7 +94,6 @@ struct DenseParams {
   TileEpilogueParams epilogue;
   TileOrder order;
   StageLayout stages;
-  bool admits_next_at_once;
 };
 
 }  // namespace jaxgemm

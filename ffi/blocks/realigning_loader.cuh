@@ -17,8 +17,8 @@ class RealigningLoader {
 
   static __device__ void run(const LoaderParams& params, const TileOrder& order, Pipeline& pipeline,
                              Place place) {
-    PanelCopier<kAMajor, kTile.a_panels()> a(params.a.rows, place.warp);
-    PanelCopier<kBMajor, kTile.b_panels()> b(params.b.rows, place.warp);
+    PanelCopier<kAMajor, kTile.a_panels()> a(params.a, place.warp);
+    PanelCopier<kBMajor, kTile.b_panels()> b(params.b, place.warp);
 #pragma unroll 1
     for (uint32_t item = place.cluster; item < order.items; item += order.clusters) {
       const Tile tile = order.tile(item, place.rank);
@@ -46,7 +46,6 @@ class RealigningLoader {
         __syncwarp();
       }
     }
-    ptx::let_next_kernel_start();
     ptx::copy_async_commit();
     ptx::copy_async_wait<0>();
   }

@@ -24,7 +24,6 @@ class TmaLoader {
     } else {
       load_tiles<1, 1>(params, order, pipeline, place);
     }
-    ptx::let_next_kernel_start();
     if (order.multicast.size() > 1) pipeline.drain();
   }
 
@@ -40,16 +39,6 @@ class TmaLoader {
       const PanelFetcher<kBMajor, kTile.b_panels(), kBSharers> b(params.b, tile.column,
                                                                  tile.panels(), place.rank);
       KCursor cursor(params, tile);
-      if (item == place.cluster) {
-        // Safe before the previous kernel ends, as L2 is coherent with that kernel's writes.
-        KCursor ahead = cursor;
-#pragma unroll 1
-        for (uint32_t left = min_of(params.prefetch_steps, tile.steps); left > 0; --left) {
-          a.prefetch(ahead);
-          b.prefetch(ahead);
-          ahead.advance();
-        }
-      }
 #pragma unroll 1
       for (uint32_t left = tile.steps; left > 0; --left, cursor.advance(), pipeline.advance()) {
         pipeline.wait_until_empty();

@@ -11,8 +11,8 @@ namespace jaxgemm {
 template <TileConfig kTile, DType kType, Major kAMajor, Major kBMajor>
 class WgmmaMainloop {
  public:
-  __device__ WgmmaMainloop(const Pipeline& first_stage, int first_slab, PanelShifter<kTile> shifter,
-                           StageReleaser releaser)
+  __device__ WgmmaMainloop(const Pipeline& first_stage, int first_slab,
+                           PanelShifter<kTile, kAMajor, kBMajor> shifter, StageReleaser releaser)
       : a_(ptx::wgmma_descriptor(first_stage.a_address() + first_slab * kPanelBytes, kPanelBytes)),
         b_(ptx::wgmma_descriptor(first_stage.b_address(), kPanelBytes)),
         shifter_(shifter),
@@ -22,9 +22,9 @@ class WgmmaMainloop {
   // Nothing may touch the accumulators until `finish` returns.
   template <class Meanwhile>
   __device__ void start(Accumulators<kTile>& acc, Pipeline& pipeline, uint32_t steps,
-                        uint32_t columns, Meanwhile meanwhile) {
+                        const Tile& tile, Meanwhile meanwhile) {
     const auto with_width = [&](auto body) {
-      with_constant<1, kTile.widest / kColumnUnit + 1>(columns / kColumnUnit, body);
+      with_constant<1, kTile.widest / kColumnUnit + 1>(tile.columns / kColumnUnit, body);
     };
     const auto loop = [&](auto multiply) {
       // ptxas serializes wgmma if the loop might not run at all.
@@ -32,7 +32,7 @@ class WgmmaMainloop {
 #pragma unroll 1
       do {
         pipeline.wait_until_full();
-        shifter_.prepare(pipeline, columns);
+        shifter_.prepare(pipeline, tile);
         multiply(step > 0);
         ptx::wgmma_wait<1>();
         if (step > 0) releaser_.release(running_);
@@ -86,7 +86,7 @@ class WgmmaMainloop {
   }
 
   ptx::WgmmaDescriptor a_, b_;
-  PanelShifter<kTile> shifter_;
+  PanelShifter<kTile, kAMajor, kBMajor> shifter_;
   StageReleaser releaser_;
   uint32_t running_ = 0;  // the stage whose products are in flight
 };

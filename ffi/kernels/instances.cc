@@ -9,40 +9,17 @@
 namespace jaxgemm {
 namespace {
 
-// A tile's width and its cluster are set at launch, so these multiply the names but not the code.
-struct Variant {
-  int instance, tile_n;
-  ClusterShape cluster;
-};
-
-std::vector<Variant> variants() {
-  std::vector<Variant> v;
-  for (auto [i, n] : std::initializer_list<std::pair<int, int>>{{0, 256},
-                                                                {0, 224},
-                                                                {0, 192},
-                                                                {0, 160},
-                                                                {1, 128},
-                                                                {1, 96},
-                                                                {1, 64},
-                                                                {2, 192},
-                                                                {2, 160},
-                                                                {3, 128},
-                                                                {3, 64},
-                                                                {4, 128},
-                                                                {4, 96},
-                                                                {4, 64},
-                                                                {4, 32}})
-    for (ClusterShape c : {ClusterShape{1, 1}, {2, 1}, {1, 2}}) v.push_back({i, n, c});
-  for (int i : {5, 6})
-    for (int n : {128, 64}) v.push_back({i, n, {1, 1}});
-  return v;
+bool offers(const Variant& variant, Remedy remedy) {
+  if (kDenseInstances[variant.instance].loader == Loader::kRealigning)
+    return remedy == Remedy::kRealigned;
+  return remedy == Remedy::kNone || (remedy == Remedy::kPadded && variant.also_padded);
 }
 
 KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const Variant& variant,
                         Remedy remedy) {
   constexpr const char* kSchedules[] = {"cooperative", "pingpong", "solo"};
   constexpr const char* kRemedies[] = {"", "_padded", "_realigned"};
-  const auto& [instance, tile_n, cluster] = variant;
+  const auto& [instance, tile_n, cluster, also_padded] = variant;
   const TileConfig& tile = kDenseInstances[instance];
   const int alignment_bytes = remedy == Remedy::kNone ? kVectorBytes : bytes_of(dtype);
   return {
@@ -83,12 +60,11 @@ KernelSpec direct_kernel(DType dtype) {
 std::vector<KernelSpec> list_kernels() {
   std::vector<KernelSpec> kernels;
   for (Remedy remedy : {Remedy::kNone, Remedy::kPadded, Remedy::kRealigned}) {
-    const Loader loader = remedy == Remedy::kRealigned ? Loader::kRealigning : Loader::kTma;
     for (DType dtype : {DType::kBF16, DType::kF16}) {
       for (Major a_major : {Major::kK, Major::kMN}) {
         for (Major b_major : {Major::kMN, Major::kK}) {
-          for (const Variant& variant : variants()) {
-            if (kDenseInstances[variant.instance].loader != loader) continue;
+          for (const Variant& variant : kDenseVariants) {
+            if (!offers(variant, remedy)) continue;
             kernels.push_back(dense_kernel(dtype, a_major, b_major, variant, remedy));
           }
         }

@@ -12,10 +12,57 @@ inline constexpr TileConfig kDenseInstances[] = {
     {128, 256, Schedule::kCooperative, Loader::kTma},
     {128, 128, Schedule::kCooperative, Loader::kTma},
     {128, 192, Schedule::kPingPong, Loader::kTma},
-    {128, 128, Schedule::kPingPong, Loader::kTma},
     {64, 128, Schedule::kSolo, Loader::kTma},
     {128, 128, Schedule::kCooperative, Loader::kRealigning},
     {64, 128, Schedule::kSolo, Loader::kRealigning},
+};
+
+// Indices into kDenseInstances.
+enum Instance {
+  kWideCooperative,
+  kCooperative,
+  kPingPong,
+  kSolo,
+  kRealigningCooperative,
+  kRealigningSolo
+};
+
+// A tile's width and its cluster are set at launch, so these multiply the names but not the code.
+struct Variant {
+  Instance instance;
+  int tile_n;
+  ClusterShape cluster;
+  bool also_padded = false;  // it has a twin that takes misaligned operands by padding them
+};
+
+// Each is the fastest on some shapes.
+inline constexpr Variant kDenseVariants[] = {
+    {kWideCooperative, 256, {2, 1}, true},
+    {kWideCooperative, 256, {1, 1}},
+    {kWideCooperative, 224, {1, 2}},
+    {kWideCooperative, 192, {2, 1}},
+    {kWideCooperative, 192, {1, 1}, true},
+    {kWideCooperative, 160, {1, 1}, true},
+    {kCooperative, 128, {2, 1}, true},
+    {kCooperative, 128, {1, 1}, true},
+    {kPingPong, 192, {2, 1}, true},
+    {kPingPong, 192, {1, 2}, true},
+    {kPingPong, 128, {2, 1}, true},
+    {kPingPong, 128, {1, 2}, true},
+    {kPingPong, 128, {1, 1}},
+    {kPingPong, 64, {2, 1}},
+    {kPingPong, 64, {1, 2}},
+    {kSolo, 128, {1, 1}, true},
+    {kSolo, 128, {2, 1}, true},
+    {kSolo, 128, {1, 2}},
+    {kSolo, 64, {1, 1}, true},
+    {kSolo, 64, {2, 1}},
+    {kSolo, 64, {1, 2}},
+    {kSolo, 32, {1, 1}},
+    {kRealigningCooperative, 128, {1, 1}},
+    {kRealigningCooperative, 64, {1, 1}},
+    {kRealigningSolo, 128, {1, 1}},
+    {kRealigningSolo, 64, {1, 1}},
 };
 
 inline constexpr char kReferenceKernel[] = "sm75_simt_reference_align1";

@@ -16,7 +16,6 @@ void launch_dense(const Plan& plan, const MatrixView& input, const MatrixView& o
       .epilogue = {make_epilogue_params(output), make_result_map(output)},
       .order = plan.order,
       .stages = plan.stages,
-      .admits_next_at_once = plan.admits_next_at_once,
   };
   const void* entry = kernel.dtype == DType::kF16 ? sm90_dense_entry<DType::kF16>(kernel)
                                                   : sm90_dense_entry<DType::kBF16>(kernel);

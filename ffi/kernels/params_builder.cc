@@ -20,12 +20,12 @@ OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, 
   const Axis &inner = kernel.inner_axis(view, role), &rows = kernel.row_axis(view, role);
   OperandParams operand{};
   operand.rows = make_rows(view, role, inner, rows);
+  operand.cache_policy = plan.evicts_first[role] ? kEvictFirst : kEvictNormally;
   if (!kernel.finds_aligned(view, role)) return operand;
   operand.map = make_tensor_map(view.tensors[role], role, inner, rows, view.outer_axes(), box_rows);
   for (int i = 0; i < kOuterAxes; ++i)
     operand.outer_mask[i] = operand.rows.outer.stride[i] ? ~0u : 0;
   operand.box_bytes = box_rows * kSwizzleBytes;
-  operand.cache_policy = plan.evicts_first[role] ? kEvictFirst : kEvictNormally;
   return operand;
 }
 
@@ -73,8 +73,7 @@ LoaderParams make_loader_params(const Plan& plan, const MatrixView& view) {
   return {.a = make_operand(plan, view, kA, plan.stages.a_rows),
           .b = make_operand(plan, view, kB, plan.stages.b_rows),
           .outer = make_indexer(view),
-          .inner_steps = FastDivmod(ceil_div<int64_t>(view.k.size, kTileK)),
-          .prefetch_steps = static_cast<uint32_t>(plan.prefetch_steps)};
+          .inner_steps = FastDivmod(ceil_div<int64_t>(view.k.size, kTileK))};
 }
 
 }  // namespace jaxgemm

@@ -45,10 +45,10 @@ __device__ __forceinline__ void consume(const DenseParams& params, Pipeline& pip
     schedule.wait_for_turn(pipeline, tile.steps);
     const uint32_t steps =
         serial.sum_leading_slices(acc, tile.steps, order.split.slice_steps, [&](uint32_t slice) {
-          mainloop.start(acc, pipeline, slice, tile.columns, [](uint32_t) {});
+          mainloop.start(acc, pipeline, slice, tile, [](uint32_t) {});
           mainloop.finish(acc);
         });
-    mainloop.start(acc, pipeline, steps, tile.columns,
+    mainloop.start(acc, pipeline, steps, tile,
                    [&](uint32_t step) { epilogue.continue_storing(step); });
     schedule.pass_turn();
     schedule.next_item();
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__((TileConfig{kM, kN, kSchedule, kLoader}.thread
   const int sharers = params.order.multicast.size();
   Pipeline pipeline(params.stages, ring);
 
-  if (params.admits_next_at_once) ptx::let_next_kernel_start();
+  ptx::let_next_kernel_start();
   if (place.warp < 2) {
     pipeline.initialize(place.warp, Producer::kFullArrivals,
                         sharers * kTile.groups_per_tile() * kGroupWarps);

@@ -59,20 +59,15 @@ std::vector<Plan> direct_plans(const KernelSpec& kernel, const MatrixView& view,
   return plans;
 }
 
-// For an operand that the product reads once and that outweighs the other, as weights in decoding.
-void set_streaming(Plan& plan, const TileGrid& grid, const MatrixView& view) {
-  constexpr int64_t kLeastStreamedBytes = 4 << 20;
-  constexpr int kPrefetchSteps = 2;
-  for (Role role : {kA, kB}) {
-    const int64_t readers = role == kA ? grid.cluster_columns() : grid.cluster_rows();
-    const auto is_shared = [&](const Axis& axis) { return axis.stride[role] == 0; };
-    if (readers > 1 || std::ranges::any_of(view.batch, is_shared) ||
-        view.bytes(role) < kLeastStreamedBytes)
-      continue;
-    plan.evicts_first[role] = true;
-    plan.prefetch_steps = kPrefetchSteps;
-    plan.admits_next_at_once = false;
-  }
+// Whether the operand is done with once read: by one block, or by a single wave all at once.
+bool passes_through_once(Role role, const TileOrder& order, const TileGrid& grid,
+                         const MatrixView& view) {
+  // Less than this pushes little out of L2, and may be wanted again by the next product.
+  constexpr int64_t kLeastBytes = 8 << 20;
+  if (order.items <= order.clusters) return view.bytes(kA) + view.bytes(kB) >= kLeastBytes;
+  const auto is_shared = [&](const Axis& axis) { return axis.stride[role] == 0; };
+  return (role == kA ? grid.cluster_columns() : grid.cluster_rows()) == 1 &&
+         std::ranges::none_of(view.batch, is_shared) && view.bytes(role) >= kLeastBytes;
 }
 
 Plan make_candidate(const KernelSpec& kernel, const MatrixView& view, const Device& device,
@@ -85,7 +80,8 @@ Plan make_candidate(const KernelSpec& kernel, const MatrixView& view, const Devi
       int64_t{plan.order.item_steps} * ceil_div(plan.order.items, plan.order.clusters),
       split.reduction == Reduction::kCluster ? split.slices() : 1);
   plan.workspace = make_workspace_layout(kernel, view, split);
-  set_streaming(plan, grid, view);
+  for (Role role : {kA, kB})
+    plan.evicts_first[role] = passes_through_once(role, plan.order, grid, view);
   plan.microseconds = wgmma_microseconds(plan, view, device);
   return plan;
 }

@@ -34,10 +34,6 @@ struct Plan {
   Residency residency = Residency::kWhole;
   // For a and b: it passes through once, and should not push anything else out of L2.
   bool evicts_first[2] = {};
-  // Steps of the first tile to fetch into L2 while the previous kernel drains.
-  int prefetch_steps = 0;
-  // Else the next kernel may start only when this one has issued its last loads.
-  bool admits_next_at_once = true;
 };
 
 }  // namespace jaxgemm

@@ -72,8 +72,11 @@ __device__ __forceinline__ T* global_pointer(uintptr_t address) {
   return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
-__device__ __forceinline__ void copy_async_16(uint32_t to, uintptr_t from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+__device__ __forceinline__ void copy_async_whole(uint32_t to, uintptr_t from,
+                                                 uint64_t cache_policy) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "l"(cache_policy)
+               : "memory");
 }
 
 // Copies 16 bytes, of which those past `valid_bytes` are zeros and are not read.

@@ -39,14 +39,6 @@ __device__ __forceinline__ void tma_load_multicast(uint32_t to, const CUtensorMa
       : "memory");
 }
 
-__device__ __forceinline__ void tma_prefetch(const CUtensorMap& map, TmaCoordinates at,
-                                             uint64_t cache_policy) {
-  asm volatile(
-      "cp.async.bulk.prefetch.tensor.5d.L2.global.L2::cache_hint"
-      " [%0, {%1, %2, %3, %4, %5}], %6;" ::"l"(&map),
-      JAXGEMM_COORDINATES(at), "l"(cache_policy));
-}
-
 __device__ __forceinline__ void tma_store(const CUtensorMap& map, TmaCoordinates at,
                                           uint32_t from) {
   asm volatile(
