@@ -173,6 +173,7 @@ void export_planner(nb::module_& m) {
 
 NB_MODULE(_native, m) {
   using namespace jaxgemm;
+  nb::set_leak_warnings(false);  // cached devices outlive the interpreter
   export_devices(m);
   export_kernels(m);
   export_planner(m);

@@ -33,8 +33,9 @@ class ClusterSum {
     if (lane_index() == 0) {
       ptx::mbarrier_init(barrier_, 1);
       ptx::fence_mbarrier_init();
-      ptx::mbarrier_arrive_expect(barrier_, (blocks_ - 1) * own * kUnitBytes);
     }
+    __syncwarp();
+    if (lane_index() == 0) ptx::mbarrier_arrive_expect(barrier_, (blocks_ - 1) * own * kUnitBytes);
     __syncwarp();
     // After this no wgmma of the cluster reads its ring.
     ptx::cluster_arrive_relaxed();

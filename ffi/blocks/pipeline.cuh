@@ -73,6 +73,7 @@ class Pipeline {
 };
 
 // How a consumer warp hands a stage back: lane r tells the r-th block that shares panels.
+template <Loader kLoader>
 class StageReleaser {
  public:
   __device__ StageReleaser(const Pipeline& pipeline, uint32_t sharers, uint32_t rank)
@@ -87,6 +88,21 @@ class StageReleaser {
  private:
   uint32_t barriers_;
   bool signals_;
+};
+
+// Realigned panels are never shared, and racecheck follows only an arrival within the block.
+template <>
+class StageReleaser<Loader::kRealigning> {
+ public:
+  __device__ StageReleaser(const Pipeline& pipeline, uint32_t, uint32_t)
+      : barriers_(pipeline.first_empty_barrier()) {}
+
+  __device__ void release(uint32_t stage) const {
+    if (lane_index() == 0) ptx::mbarrier_arrive(barriers_ + 8 * stage);
+  }
+
+ private:
+  uint32_t barriers_;
 };
 
 }  // namespace jaxgemm

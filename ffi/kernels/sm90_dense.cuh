@@ -29,7 +29,7 @@ __device__ __forceinline__ void consume(const DenseParams& params, Pipeline& pip
   ConsumerSchedule<kTile> schedule(order, place.cluster, warp / kGroupWarps);
   WgmmaMainloop<kTile, kType, kAMajor, kBMajor> mainloop(
       pipeline, schedule.first_slab(), {params.loader, warp},
-      StageReleaser(pipeline, order.multicast.size(), place.rank));
+      {pipeline, static_cast<uint32_t>(order.multicast.size()), place.rank});
   Epilogue<kTile> epilogue(
       params.epilogue,
       {pipeline.ring() + params.stages.ring_bytes + warp * kWarpSlots * kSlotBytes},
