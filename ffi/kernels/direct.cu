@@ -5,7 +5,6 @@
 #include "blocks/add_slice.cuh"
 #include "blocks/element_epilogue.cuh"
 #include "blocks/thread_index.cuh"
-#include "blocks/touch_params.cuh"
 #include "kernels/launch.h"
 #include "kernels/params_builder.h"
 #include "plan/direct_grid.h"
@@ -47,11 +46,12 @@ struct DirectParams {
   EpilogueParams epilogue;
 };
 
-template <DType kType>
+template <DType kType, bool kIsPlain>
 __device__ __forceinline__ void multiply_step(const DirectParams& params, OuterIndex outer,
                                               uint32_t row, uint32_t column, uint32_t step,
                                               float (&sums)[4]) {
-  const auto [outer_k, inner_step] = params.inner_steps(step);
+  const auto [outer_k, inner_step] =
+      kIsPlain ? FastDivmod::Result{0, step} : params.inner_steps(step);
   outer.at[kOuterAxes - 1] += outer_k;
   const uint32_t line = lane_index() / 4, own_k = lane_index() % 4 * 2;
   const uint64_t k = inner_step * kTileK + own_k;
@@ -77,55 +77,78 @@ __device__ __forceinline__ void multiply_step(const DirectParams& params, OuterI
                                       [&](auto count) { multiply(count, depth - own_k); });
 }
 
-template <DType kType>
-__global__ void __launch_bounds__(kDirectMostWarps* kWarpThreads, 1)
-    sm90_mma_direct(const __grid_constant__ DirectParams params) {
+// The warps of a block sum a slice each, and the first adds them to `total` in order.
+template <class Multiply>
+__device__ __forceinline__ void sum_slices(const DirectParams& params, uint32_t warp,
+                                           float (&total)[4], Multiply multiply) {
   __shared__ float4 slices[kDirectMostWarps][kWarpThreads];
-  ptx::let_next_kernel_start();
-  const bool is_split = params.slices > 1;
-  const uint32_t warp = threadIdx.x / kWarpThreads, warps = blockDim.x / kWarpThreads;
-  const uint32_t tile = is_split ? blockIdx.x : blockIdx.x * warps + warp;
-  const auto [flat_row, tile_column] = params.tile_columns(tile);
-  const auto [batch, tile_row] = params.tile_rows(flat_row);
-  const uint32_t row = tile_row * kDirectTileM, column = tile_column * kDirectTileN;
-  const OuterIndex outer = params.epilogue.outer(batch);
-  touch_params(params);
-  if (tile >= params.tiles) return;
-  ptx::wait_for_previous_kernel();
-  const ElementEpilogue epilogue(params.epilogue, batch);
-
-  float total[4] = {kEmptySum, kEmptySum, kEmptySum, kEmptySum};
+  const uint32_t warps = blockDim.x / kWarpThreads;
+  for (float& sum : total) sum = kEmptySum;
+  uint32_t first = 0;
 #pragma unroll 1
-  for (uint32_t first = 0; first < params.slices; first += warps) {
-    const uint32_t begin = (is_split ? first + warp : 0) * params.split.slice_steps;
+  do {
+    const uint32_t begin = (first + warp) * params.split.slice_steps;
     const uint32_t end = min_of(begin + params.split.slice_steps, params.split.steps);
     float sums[4] = {};
-#pragma unroll 1
-    for (uint32_t step = begin; step < end; ++step) {
-      multiply_step<kType>(params, outer, row, column, step, sums);
-    }
-    if (!is_split) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) total[i] = sums[i];
-      break;
-    }
+    if (begin < end) multiply(begin, end, sums);
     if (first > 0) __syncthreads();
     slices[warp][lane_index()] = {sums[0], sums[1], sums[2], sums[3]};
     __syncthreads();
-    if (warp > 0) continue;
-#pragma unroll 4
-    for (uint32_t i = 0; i < min_of(warps, params.slices - first); ++i) {
-      add_slice(total, slices[i][lane_index()]);
+    if (warp == 0) {
+      const uint32_t count = min_of(warps, params.slices - first);
+#pragma unroll
+      for (uint32_t i = 0; i < kDirectMostWarps; ++i) {
+        if (i < count) add_slice(total, slices[i][lane_index()]);
+      }
     }
+  } while ((first += warps) < params.slices);
+}
+
+// The time is mostly one warp's instructions. So a plain product is spared those for batches, a
+// second contracted axis, c and a traced alpha, and an unsplit one those for slices.
+template <DType kType, bool kIsPlain, bool kIsSplit>
+__global__ void __launch_bounds__(kDirectMostWarps* kWarpThreads, 1)
+    sm90_mma_direct(const __grid_constant__ DirectParams params) {
+  ptx::let_next_kernel_start();
+  const uint32_t warp = threadIdx.x / kWarpThreads;
+  const uint32_t tile = kIsSplit ? blockIdx.x : blockIdx.x * (blockDim.x / kWarpThreads) + warp;
+  if (!kIsSplit && tile >= params.tiles) return;
+  const auto [flat_row, tile_column] = params.tile_columns(tile);
+  const auto [batch, tile_row] =
+      kIsPlain ? FastDivmod::Result{0, flat_row} : params.tile_rows(flat_row);
+  const uint32_t row = tile_row * kDirectTileM, column = tile_column * kDirectTileN;
+  const OuterIndex outer = params.epilogue.outer(batch);
+  ptx::wait_for_previous_kernel();
+  const ElementEpilogue<kIsPlain> epilogue(params.epilogue, batch);
+
+  const auto multiply = [&](uint32_t step, uint32_t end, float (&sums)[4]) {
+#pragma unroll 1
+    do {
+      multiply_step<kType, kIsPlain>(params, outer, row, column, step, sums);
+    } while (++step < end);
+  };
+  float total[4] = {};
+  if constexpr (kIsSplit) {
+    sum_slices(params, warp, total, multiply);
+    if (warp > 0) return;
+  } else {
+    multiply(0, params.split.steps, total);
   }
-  if (is_split && warp > 0) return;
-  epilogue.store<2>(row + lane_index() / 4, column + lane_index() % 4 * 2, total);
-  epilogue.store<2>(row + lane_index() / 4 + 8, column + lane_index() % 4 * 2, total + 2);
+  epilogue.template store<2, 2>(row + lane_index() / 4, column + lane_index() % 4 * 2, total);
 }
 
 DirectOperand make_operand(const MatrixView& view, Role role) {
   return {make_rows(view, role, view.k, view.free_axis(role)),
           static_cast<uint32_t>(view.k.stride[role] * bytes_of(view.tensors[role].dtype))};
+}
+
+template <DType kType>
+auto direct_entry(const MatrixView& view, bool is_split) {
+  const bool is_plain = view.batch.empty() && view.outer_k.empty() && !view.tensors[kC].present &&
+                        !view.tensors[kAlpha].present;
+  if (is_plain)
+    return is_split ? sm90_mma_direct<kType, true, true> : sm90_mma_direct<kType, true, false>;
+  return is_split ? sm90_mma_direct<kType, false, true> : sm90_mma_direct<kType, false, false>;
 }
 
 }  // namespace
@@ -143,8 +166,9 @@ void launch_direct(const Plan& plan, const MatrixView& view, cudaStream_t stream
       .slices = plan.order.split.slices(),
       .epilogue = make_epilogue_params(view),
   };
-  const auto kernel = plan.kernel->dtype == DType::kF16 ? &sm90_mma_direct<DType::kF16>
-                                                        : &sm90_mma_direct<DType::kBF16>;
+  const auto kernel = plan.kernel->dtype == DType::kF16
+                          ? direct_entry<DType::kF16>(view, params.slices > 1)
+                          : direct_entry<DType::kBF16>(view, params.slices > 1);
   launch_kernel(reinterpret_cast<const void*>(kernel), &params,
                 {.blocks = static_cast<int>(grid.blocks),
                  .threads = grid.warps * kWarpThreads,

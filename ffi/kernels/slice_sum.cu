@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   add_runs(Constant<8>{});
   add_runs(Constant<3>{});
   add_runs(Constant<1>{});
-  epilogue.store<kQuad>(row, in_row * kQuad, sums);
+  epilogue.store<1, kQuad>(row, in_row * kQuad, sums);
 }
 
 }  // namespace
