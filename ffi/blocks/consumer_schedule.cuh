@@ -37,7 +37,7 @@ class ConsumerSchedule {
   }
 
  private:
-  // Barrier 0 belongs to __syncthreads.
+  // Barrier 0 is the whole block's.
   static __device__ uint32_t barrier(uint32_t group) { return 1 + group; }
 
   const TileOrder& order_;

@@ -12,7 +12,8 @@ struct KCursor {
   OuterIndex outer;
 
   __device__ KCursor(const LoaderParams& params, const Tile& tile)
-      : k_end(params.inner_steps.divisor() * kTileK), outer(params.outer(tile.batch)) {
+      : k_end(params.inner_steps.divisor() * kTileK),
+        outer(tile.batch > 0 ? params.outer(tile.batch) : OuterIndex{}) {
     const auto [outer_k, step] = params.inner_steps(tile.first_step);
     outer.at[kOuterAxes - 1] += outer_k;
     k = step * kTileK;
@@ -33,7 +34,15 @@ class PanelFetcher {
  public:
   __device__ PanelFetcher(const OperandParams& operand, uint32_t first, uint32_t panels,
                           uint32_t rank = 0)
-      : operand_(operand), own_(kSharers > 1 ? rank : 0), first_(first), panels_(panels) {}
+      : operand_(operand), own_(kSharers > 1 ? rank : 0), panels_(panels) {
+    const uint32_t end = kMajor == Major::kK ? operand.rows.count : operand.rows.length;
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      // Filling is slower than fetching, and nothing is stored for a panel past the edge.
+      const uint32_t start = first + (own_ + turn * kSharers) * kPanel;
+      starts_[turn] = start < end ? start : 0;
+    }
+  }
 
   // That reach each of the blocks in a step.
   __device__ uint32_t bytes() const { return panels_ * operand_.box_bytes; }
@@ -42,9 +51,9 @@ class PanelFetcher {
     const auto& mask = operand_.outer_mask;
     const auto& outer = cursor.outer.at;
 #pragma unroll
-    for (uint32_t i = 0; i < kMostPanels; i += kSharers) {
-      const uint32_t panel = own_ + i, mn = first_ + panel * kPanel;
-      if (panel >= panels_) break;
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const uint32_t panel = own_ + turn * kSharers, mn = starts_[turn];
+      if ((turn > 0 || kSharers > 1) && panel >= panels_) break;
       const ptx::TmaCoordinates at{kMajor == Major::kK ? cursor.k : mn,
                                    kMajor == Major::kK ? mn : cursor.k,
                                    {outer[0] & mask[0], outer[1] & mask[1], outer[2] & mask[2]}};
@@ -58,8 +67,10 @@ class PanelFetcher {
   }
 
  private:
+  static constexpr int kTurns = ceil_div(kMostPanels, kSharers);
+
   const OperandParams& operand_;
-  uint32_t own_, first_, panels_;
+  uint32_t own_, panels_, starts_[kTurns];
 };
 
 }  // namespace jaxgemm

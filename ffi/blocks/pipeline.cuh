@@ -15,15 +15,23 @@ class Pipeline {
   __device__ Pipeline(const StageLayout& layout, uint32_t ring)
       : layout_(layout), ring_(ring), barriers_(ring + layout.shared_bytes - kBarrierBytes) {}
 
-  // Warps 0 and 1 call this, and every block that shares panels synchronizes before any other use.
+  // One thread in each of four warps calls this.
   __device__ void initialize(uint32_t warp, int full_arrivals, int empty_arrivals) const {
-    if (!ptx::elect_one()) return;
-#pragma unroll 2
-    for (uint32_t s = 0; s < stages(); ++s) {
-      ptx::mbarrier_init(warp == 0 ? full(s) : empty(s),
-                         warp == 0 ? full_arrivals : empty_arrivals);
+#pragma unroll
+    for (uint32_t s = 0; s < kMaxStages; s += kGroupWarps) {
+      ptx::mbarrier_init(full(warp + s), full_arrivals);
+      ptx::mbarrier_init(empty(warp + s), empty_arrivals);
     }
     ptx::fence_mbarrier_init();
+  }
+
+  // Each thread that has not exited calls this once, with the count of blocks that share panels.
+  static __device__ void wait_until_initialized(int sharers) {
+    ptx::block_sync();
+    if (sharers > 1) {
+      ptx::cluster_arrive_relaxed();
+      ptx::cluster_wait();
+    }
   }
 
   __device__ uint32_t stages() const { return layout_.stages.divisor(); }
@@ -76,6 +84,8 @@ class Pipeline {
 template <Loader kLoader>
 class StageReleaser {
  public:
+  static constexpr int kArrivals = kGroupWarps;  // of one group, on each barrier
+
   __device__ StageReleaser(const Pipeline& pipeline, uint32_t sharers, uint32_t rank)
       : barriers_(ptx::cluster_address(pipeline.first_empty_barrier(),
                                        sharers > 1 ? lane_index() % 2 : rank)),
@@ -90,16 +100,16 @@ class StageReleaser {
   bool signals_;
 };
 
-// Realigned panels are never shared, and racecheck follows only an arrival within the block.
+// Realigned panels are not shared, and every thread has read and written them itself.
 template <>
 class StageReleaser<Loader::kRealigning> {
  public:
+  static constexpr int kArrivals = kGroupThreads;
+
   __device__ StageReleaser(const Pipeline& pipeline, uint32_t, uint32_t)
       : barriers_(pipeline.first_empty_barrier()) {}
 
-  __device__ void release(uint32_t stage) const {
-    if (lane_index() == 0) ptx::mbarrier_arrive(barriers_ + 8 * stage);
-  }
+  __device__ void release(uint32_t stage) const { ptx::mbarrier_arrive(barriers_ + 8 * stage); }
 
  private:
   uint32_t barriers_;

@@ -15,12 +15,17 @@ class RealigningLoader {
   static constexpr int kFullArrivals = 1 + kGroupThreads;
   static constexpr int kRegisters = 88;
 
+  static __device__ void prefetch_maps(const LoaderParams& params) {
+    if (!params.a.is_realigned()) ptx::prefetch_tensor_map(params.a.map);
+    if (!params.b.is_realigned()) ptx::prefetch_tensor_map(params.b.map);
+  }
+
   static __device__ void run(const LoaderParams& params, const TileOrder& order, Pipeline& pipeline,
                              Place place) {
     PanelCopier<kAMajor, kTile.a_panels()> a(params.a, place.warp);
     PanelCopier<kBMajor, kTile.b_panels()> b(params.b, place.warp);
 #pragma unroll 1
-    for (uint32_t item = place.cluster; item < order.items; item += order.clusters) {
+    for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
       const Tile tile = order.tile(item, place.rank);
       KCursor cursor(params, tile);
 #pragma unroll 1
@@ -29,8 +34,11 @@ class RealigningLoader {
           a.seek(tile.row, kTile.a_panels(), cursor);
           b.seek(tile.column, tile.panels(), cursor);
         }
+        if (item < order.clusters && left == tile.steps) {
+          Pipeline::wait_until_initialized(1);
+          ptx::wait_for_previous_kernel();
+        }
         pipeline.wait_until_empty();
-        if (item == place.cluster && left == tile.steps) ptx::wait_for_previous_kernel();
         const uint32_t spill = pipeline.spill_address();
         if (params.a.is_realigned()) a.copy(pipeline.a_address(), spill, cursor.k);
         if (params.b.is_realigned()) {

@@ -11,9 +11,9 @@ __device__ __forceinline__ uint32_t uniform(uint32_t value) { return __shfl_sync
 
 __device__ __forceinline__ uint32_t lane_index() { return threadIdx.x % kWarpThreads; }
 
-// Where a thread's warp stands in the grid.
+// Where a thread's warp stands in its cluster.
 struct Place {
-  uint32_t cluster, rank, warp;
+  uint32_t rank, warp;
 };
 
 }  // namespace jaxgemm

@@ -13,18 +13,22 @@ class TmaLoader {
   static constexpr int kFullArrivals = 1;
   static constexpr int kRegisters = 24;
 
+  static __device__ void prefetch_maps(const LoaderParams& params) {
+    ptx::prefetch_tensor_map(params.a.map);
+    ptx::prefetch_tensor_map(params.b.map);
+  }
+
   static __device__ void run(const LoaderParams& params, const TileOrder& order, Pipeline& pipeline,
                              Place place) {
     if (place.warp != 0 || !ptx::elect_one()) return;
     // One thread must keep pace with the tensor cores, so the cluster's shape is settled up here.
-    if (order.multicast.m > 1) {
-      load_tiles<1, 2>(params, order, pipeline, place);
-    } else if (order.multicast.n > 1) {
-      load_tiles<2, 1>(params, order, pipeline, place);
-    } else {
+    if (order.multicast.size() == 1) {
       load_tiles<1, 1>(params, order, pipeline, place);
+    } else if (order.multicast.m > 1) {
+      load_tiles<1, 2>(params, order, pipeline, place);
+    } else {
+      load_tiles<2, 1>(params, order, pipeline, place);
     }
-    if (order.multicast.size() > 1) pipeline.drain();
   }
 
  private:
@@ -32,23 +36,30 @@ class TmaLoader {
   static __device__ void load_tiles(const LoaderParams& params, const TileOrder& order,
                                     Pipeline& pipeline, Place place) {
 #pragma unroll 1
-    for (uint32_t item = place.cluster; item < order.items; item += order.clusters) {
+    for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
       const Tile tile = order.tile(item, place.rank);
       const PanelFetcher<kAMajor, kTile.a_panels(), kASharers> a(params.a, tile.row,
                                                                  kTile.a_panels(), place.rank);
       const PanelFetcher<kBMajor, kTile.b_panels(), kBSharers> b(params.b, tile.column,
                                                                  tile.panels(), place.rank);
       KCursor cursor(params, tile);
+      // As late as can be, so that all of the above overlaps the set-up and the previous kernel.
+      if (item < order.clusters) {
+        Pipeline::wait_until_initialized(kASharers * kBSharers);
+        ptx::wait_for_previous_kernel();
+      }
+      uint32_t left = tile.steps;
 #pragma unroll 1
-      for (uint32_t left = tile.steps; left > 0; --left, cursor.advance(), pipeline.advance()) {
+      do {
         pipeline.wait_until_empty();
         ptx::mbarrier_arrive_expect(pipeline.full_barrier(), a.bytes() + b.bytes());
-        // As late as can be, so that all of the above overlaps the previous kernel.
-        if (item == place.cluster && left == tile.steps) ptx::wait_for_previous_kernel();
         a.load(pipeline.a_address(), cursor, pipeline.full_barrier());
         b.load(pipeline.b_address(), cursor, pipeline.full_barrier());
-      }
+        cursor.advance();
+        pipeline.advance();
+      } while (--left > 0);
     }
+    if constexpr (kASharers * kBSharers > 1) pipeline.drain();
   }
 };
 

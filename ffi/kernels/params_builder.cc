@@ -22,10 +22,15 @@ OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, 
   operand.rows = make_rows(view, role, inner, rows);
   operand.cache_policy = plan.evicts_first[role] ? kEvictFirst : kEvictNormally;
   if (!kernel.finds_aligned(view, role)) return operand;
-  operand.map = make_tensor_map(view.tensors[role], role, inner, rows, view.outer_axes(), box_rows);
+  // Zeros are needed past the edge of K only, and filling them in takes time.
+  const int64_t length = round_up<int64_t>(inner.size * bytes_of(kernel.dtype), kVectorBytes);
+  const int row_bytes =
+      kernel.major(role) == Major::kMN ? std::min<int64_t>(length, kSwizzleBytes) : kSwizzleBytes;
+  operand.map = make_tensor_map(view.tensors[role], role, inner, rows, view.outer_axes(), box_rows,
+                                row_bytes);
   for (int i = 0; i < kOuterAxes; ++i)
     operand.outer_mask[i] = operand.rows.outer.stride[i] ? ~0u : 0;
-  operand.box_bytes = box_rows * kSwizzleBytes;
+  operand.box_bytes = box_rows * row_bytes;
   return operand;
 }
 

@@ -26,7 +26,7 @@ __device__ __forceinline__ void consume(const DenseParams& params, Pipeline& pip
                                         Place place) {
   const TileOrder& order = params.order;
   const uint32_t warp = place.warp - kGroupWarps;
-  ConsumerSchedule<kTile> schedule(order, place.cluster, warp / kGroupWarps);
+  ConsumerSchedule<kTile> schedule(order, ptx::cluster_index(), warp / kGroupWarps);
   WgmmaMainloop<kTile, kType, kAMajor, kBMajor> mainloop(
       pipeline, schedule.first_slab(), {params.loader, warp},
       {pipeline, static_cast<uint32_t>(order.multicast.size()), place.rank});
@@ -82,30 +82,26 @@ __global__ void __launch_bounds__((TileConfig{kM, kN, kSchedule, kLoader}.thread
 
   extern __shared__ __align__(1024) uint8_t shared[];
   const uint32_t ring = ptx::shared_address(shared);
-  const Place place{ptx::cluster_index(), uniform(ptx::cluster_rank()),
-                    uniform(threadIdx.x / kWarpThreads)};
+  const Place place{uniform(ptx::cluster_rank()), uniform(threadIdx.x / kWarpThreads)};
   const int sharers = params.order.multicast.size();
   Pipeline pipeline(params.stages, ring);
 
   ptx::let_next_kernel_start();
-  if (place.warp < 2) {
-    pipeline.initialize(place.warp, Producer::kFullArrivals,
-                        sharers * kTile.groups_per_tile() * kGroupWarps);
-  } else if (place.warp == 2 && ptx::elect_one()) {
-    if (!params.loader.a.is_realigned()) ptx::prefetch_tensor_map(params.loader.a.map);
-    if (!params.loader.b.is_realigned()) ptx::prefetch_tensor_map(params.loader.b.map);
-    if (params.epilogue.d_alignment == kVectorBytes) ptx::prefetch_tensor_map(params.epilogue.map);
-  }
-  __syncthreads();
-  if (sharers > 1) {
-    ptx::cluster_arrive_relaxed();
-    ptx::cluster_wait();
-  }
-
   if (place.warp < kGroupWarps) {
     if constexpr (kMovesRegisters) ptx::shrink_registers<Producer::kRegisters>();
     Producer::run(params.loader, params.order, pipeline, place);
   } else {
+    // A small product is mostly latency, so these warps set up while the producer finds its tile.
+    const uint32_t warp = place.warp - kGroupWarps;
+    if (warp < kGroupWarps && ptx::elect_one()) {
+      if (warp == 0) Producer::prefetch_maps(params.loader);
+      pipeline.initialize(warp, Producer::kFullArrivals,
+                          sharers * kTile.groups_per_tile() * StageReleaser<kLoader>::kArrivals);
+    }
+    Pipeline::wait_until_initialized(sharers);
+    if (warp == 0 && params.epilogue.d_alignment == kVectorBytes && ptx::elect_one()) {
+      ptx::prefetch_tensor_map(params.epilogue.map);
+    }
     if constexpr (kMovesRegisters) ptx::grow_registers<kConsumerRegisters>();
     consume<kTile, kType, kAMajor, kBMajor>(params, pipeline, place);
   }

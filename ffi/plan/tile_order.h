@@ -42,7 +42,14 @@ struct TileOrder {
   uint32_t band_length, full_bands;
   FastDivmod band_items, band_width, last_band_width;
 
+  // The items are the whole tiles of one band. Such a product is short, so finding them must be.
+  bool is_one_band;
+
   JAXGEMM_HOST_DEVICE Tile tile(uint32_t item, uint32_t rank) const {
+    if (is_one_band) {
+      const auto [along, across] = band_width(item);
+      return tile_at({across, along, 0, tile_n, 0, 0, 0}, rank);
+    }
     uint32_t width = tile_n, offset = 0;
     if (item >= whole_items) {
       const auto [tail_item, piece] = pieces(item - whole_items);
@@ -51,23 +58,32 @@ struct TileOrder {
       width = min_of(piece_n, tile_n - offset);
     }
     const auto [output_batch, in_matrix] = matrix_items(item);
+    const auto [slice, batch] = matrices(output_batch);
     const auto [band, in_band] = band_items(in_matrix);
     const auto [step, lane] = band < full_bands ? band_width(in_band) : last_band_width(in_band);
     const uint32_t across = band * band_width.divisor() + lane;
     const uint32_t along = band % 2 ? band_length - 1 - step : step;
+    return tile_at({across, along, offset, width, batch, output_batch, slice}, rank);
+  }
 
+ private:
+  struct Position {
+    uint32_t across, along;  // the bands, in clusters
+    uint32_t offset, width;  // of a piece within its tile
+    uint32_t batch, output_batch, slice;
+  };
+
+  JAXGEMM_HOST_DEVICE Tile tile_at(const Position& at, uint32_t rank) const {
     // A cluster is one row or one column of blocks.
     const uint32_t tile_row =
-        (bands_of_rows ? across : along) * multicast.m + (multicast.m > 1 ? rank : 0);
+        (bands_of_rows ? at.across : at.along) * multicast.m + (multicast.m > 1 ? rank : 0);
     const uint32_t tile_column =
-        (bands_of_rows ? along : across) * multicast.n + (multicast.n > 1 ? rank : 0);
-    const uint32_t column = tile_column * tile_n + offset;
-    const uint32_t columns = column < n ? min_of(width, n - column) : 1;
-
-    const auto [slice, batch] = matrices(output_batch);
-    const uint32_t first = (split.reduction == Reduction::kCluster ? rank : slice) * item_steps;
-    return {tile_row * tile_m, column, round_up<uint32_t>(columns, kColumnUnit), batch,
-            output_batch,      first,  min_of(item_steps, split.steps - first)};
+        (bands_of_rows ? at.along : at.across) * multicast.n + (multicast.n > 1 ? rank : 0);
+    const uint32_t column = tile_column * tile_n + at.offset;
+    const uint32_t columns = column < n ? min_of(at.width, n - column) : 1;
+    const uint32_t first = (split.reduction == Reduction::kCluster ? rank : at.slice) * item_steps;
+    return {tile_row * tile_m, column, round_up<uint32_t>(columns, kColumnUnit), at.batch,
+            at.output_batch,   first,  min_of(item_steps, split.steps - first)};
   }
 };
 

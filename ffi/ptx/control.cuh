@@ -11,9 +11,10 @@ __device__ __forceinline__ uint32_t cluster_rank() {
   return rank;
 }
 
+// Volatile, so that each role reads it for itself. A shared copy is spilled.
 __device__ __forceinline__ uint32_t cluster_index() {
   uint32_t index;
-  asm("mov.u32 %0, %%clusterid.x;" : "=r"(index));
+  asm volatile("mov.u32 %0, %%clusterid.x;" : "=r"(index));
   return index;
 }
 
