@@ -20,7 +20,7 @@ add_library(planner STATIC
   ffi/kernels/instances.cc
   ffi/plan/alignment.cc
   ffi/plan/candidates.cc
-  ffi/plan/cost_model.cc
+  ffi/plan/direct_cost.cc
   ffi/plan/explanation.cc
   ffi/plan/kernel_spec.cc
   ffi/plan/matrix_view.cc
@@ -28,6 +28,7 @@ add_library(planner STATIC
   ffi/plan/problem.cc
   ffi/plan/stage_layout.cc
   ffi/plan/tile_order.cc
+  ffi/plan/wgmma_cost.cc
   ffi/plan/workspace.cc)
 target_include_directories(planner PUBLIC ffi)
 target_compile_options(planner PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>)

@@ -50,8 +50,6 @@ inline constexpr Variant kDenseVariants[] = {
     {kPingPong, 128, {2, 1}, true},
     {kPingPong, 128, {1, 2}, true},
     {kPingPong, 128, {1, 1}},
-    {kPingPong, 64, {2, 1}},
-    {kPingPong, 64, {1, 2}},
     {kSolo, 128, {1, 1}, true},
     {kSolo, 128, {2, 1}, true},
     {kSolo, 128, {1, 2}},

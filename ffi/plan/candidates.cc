@@ -64,7 +64,10 @@ bool passes_through_once(Role role, const TileOrder& order, const TileGrid& grid
                          const MatrixView& view) {
   // Less than this pushes little out of L2, and may be wanted again by the next product.
   constexpr int64_t kLeastBytes = 8 << 20;
-  if (order.items <= order.clusters) return view.bytes(kA) + view.bytes(kB) >= kLeastBytes;
+  const int64_t operand_bytes = view.bytes(kA) + view.bytes(kB);
+  // A large result would then take over L2, which is slower than sharing it.
+  if (view.bytes(kD) > operand_bytes / 4) return false;
+  if (order.items <= order.clusters) return operand_bytes >= kLeastBytes;
   const auto is_shared = [&](const Axis& axis) { return axis.stride[role] == 0; };
   return (role == kA ? grid.cluster_columns() : grid.cluster_rows()) == 1 &&
          std::ranges::none_of(view.batch, is_shared) && view.bytes(role) >= kLeastBytes;
