@@ -1,6 +1,7 @@
 #include "plan/candidates.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "plan/cost_model.h"
@@ -73,19 +74,35 @@ bool passes_through_once(Role role, const TileOrder& order, const TileGrid& grid
          std::ranges::none_of(view.batch, is_shared) && view.bytes(role) >= kLeastBytes;
 }
 
+// Device memory slows down when much more is asked of it than hides its latency.
+uint32_t useful_stages(const Plan& plan, const MatrixView& view, const Device& device) {
+  constexpr double kSecondsInFlight = 1.45e-6;
+  const TileOrder& order = plan.order;
+  // The pieces of a cut last wave are smaller, and take more stages to keep memory as busy.
+  const bool tail_matters = order.pieces.divisor() > 1 && order.items < 4 * order.clusters;
+  if (tail_matters) return plan.stages.stages.divisor();
+  const double step_bytes = (1.0 * view.bytes(kA) + view.bytes(kB)) / order.steps_of_a_block();
+  const double in_flight = device.memory_bytes_per_second * kSecondsInFlight / step_bytes;
+  const int in_use =
+      std::min(2u, order.item_steps - 1) + (plan.kernel->remedy == Remedy::kRealigned);
+  return std::min<double>(std::max(2.0, std::round(in_flight)) + in_use,
+                          plan.stages.stages.divisor());
+}
+
 Plan make_candidate(const KernelSpec& kernel, const MatrixView& view, const Device& device,
                     const TileGrid& grid, const KSplit& split, Residency residency) {
   Plan plan{.kernel = &kernel, .residency = residency};
   plan.order =
       make_tile_order(grid, split, device.sm_count * (residency == Residency::kPaired ? 2 : 1));
-  plan.stages = make_stage_layout(
-      kernel, view, shared_room(device, residency),
-      int64_t{plan.order.item_steps} * ceil_div(plan.order.items, plan.order.clusters),
-      split.reduction == Reduction::kCluster ? split.slices() : 1);
+  plan.stages =
+      make_stage_layout(kernel, view, shared_room(device, residency), plan.order.steps_of_a_block(),
+                        split.reduction == Reduction::kCluster ? split.slices() : 1);
   plan.workspace = make_workspace_layout(kernel, view, split);
   for (Role role : {kA, kB})
     plan.evicts_first[role] = passes_through_once(role, plan.order, grid, view);
   plan.microseconds = wgmma_microseconds(plan, view, device);
+  // After the estimate, which takes a shallow ring for a handicap.
+  plan.stages.stages = FastDivmod(useful_stages(plan, view, device));
   return plan;
 }
 

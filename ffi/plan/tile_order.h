@@ -45,6 +45,8 @@ struct TileOrder {
   // The items are the whole tiles of one band. Such a product is short, so finding them must be.
   bool is_one_band;
 
+  int64_t steps_of_a_block() const { return int64_t{item_steps} * ceil_div(items, clusters); }
+
   JAXGEMM_HOST_DEVICE Tile tile(uint32_t item, uint32_t rank) const {
     if (is_one_band) {
       const auto [along, across] = band_width(item);
