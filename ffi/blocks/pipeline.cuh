@@ -25,7 +25,8 @@ class Pipeline {
     ptx::fence_mbarrier_init();
   }
 
-  // Each thread that has not exited calls this once, with the count of blocks that share panels.
+  // Every warp calls this once, with the count of blocks that share panels. None may exit before:
+  // a GPU allows that, but compute-sanitizer stalls on it.
   static __device__ void wait_until_initialized(int sharers) {
     ptx::block_sync();
     if (sharers > 1) {

@@ -1,4 +1,4 @@
-// The producer for aligned operands: one thread fills the pipeline with TMA.
+// The producer for aligned operands: one warp fills the pipeline with TMA.
 #pragma once
 
 #include "blocks/panel_fetcher.cuh"
@@ -20,8 +20,8 @@ class TmaLoader {
 
   static __device__ void run(const LoaderParams& params, const TileOrder& order, Pipeline& pipeline,
                              Place place) {
-    if (place.warp != 0 || !ptx::elect_one()) return;
-    // One thread must keep pace with the tensor cores, so the cluster's shape is settled up here.
+    if (place.warp != 0) return Pipeline::wait_until_initialized(order.multicast.size());
+    // One warp must keep pace with the tensor cores, so the cluster's shape is settled up here.
     if (order.multicast.size() == 1) {
       load_tiles<1, 1>(params, order, pipeline, place);
     } else if (order.multicast.m > 1) {
@@ -52,9 +52,11 @@ class TmaLoader {
 #pragma unroll 1
       do {
         pipeline.wait_until_empty();
-        ptx::mbarrier_arrive_expect(pipeline.full_barrier(), a.bytes() + b.bytes());
-        a.load(pipeline.a_address(), cursor, pipeline.full_barrier());
-        b.load(pipeline.b_address(), cursor, pipeline.full_barrier());
+        if (ptx::elect_one()) {
+          ptx::mbarrier_arrive_expect(pipeline.full_barrier(), a.bytes() + b.bytes());
+          a.load(pipeline.a_address(), cursor, pipeline.full_barrier());
+          b.load(pipeline.b_address(), cursor, pipeline.full_barrier());
+        }
         cursor.advance();
         pipeline.advance();
       } while (--left > 0);
