@@ -17,7 +17,8 @@ _INTRODUCTION = """\
 A ratio is the fastest peer's time over jaxgemm's, on the same card in the same run: above 1,
 jaxgemm is faster. The peers are XLA's own product, cuBLAS through PyTorch and, for odd shapes,
 padding by hand before cuBLAS. Shapes are `a[M,K] @ b[K,N]` in bf16 unless stated.
-[The profiler's page](profiler.md) explains the timing, the verification and the floor."""
+[The profiler's page](profiler.md) explains the timing, the verification and the floor.
+[The architecture page](architecture.md#where-xla-is-ahead) explains the targets that are missed."""
 
 
 def describe(environment: Mapping[str, str]) -> str:

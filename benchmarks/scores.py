@@ -156,4 +156,16 @@ def _regret_checks(rows: list[Row]) -> list[Check]:
         floor, is_whole = suites.REGRET_WORST_AGAINST_XLA, len(ratios) == len(rows)
         found.append(_at_least("geomean against XLA", geometric_mean(ratios), None, is_whole))
         found.append(_at_least("worst against XLA", min(ratios), floor, is_whole))
+    return found + _checks_by_duration(rows)
+
+
+def _checks_by_duration(rows: list[Row]) -> list[Check]:
+    """Fixed costs decide the shortest products, which one geomean would hide."""
+    found, floor = [], suites.REGRET_WORST_AGAINST_XLA
+    for duration, (least, most) in suites.REGRET_DURATIONS.items():
+        alike = [row for row in rows if least <= row["microseconds"].get("xla", -1) < most]
+        if ratios := [value for row in alike if (value := pick_against_xla(row))]:
+            slow = f"{sum(value < floor for value in ratios)} of {len(ratios)} under {floor}x"
+            summary = f"geomean {geometric_mean(ratios):.2f}x; {slow}"
+            found.append(Check(f"where XLA takes {duration}", summary))
     return found

@@ -1,5 +1,6 @@
 """The suites and their targets. A ratio is the fastest peer's time over ours."""
 
+import math
 from dataclasses import dataclass, replace
 
 from benchmarks import regret_study
@@ -12,6 +13,7 @@ FIRST_CALL_SECONDS = 0.15
 BATCH_INVARIANCE_COST = 0.10
 REGRET_TOLERANCE = 0.05
 REGRET_WORST_AGAINST_XLA = 0.85
+REGRET_DURATIONS = {"under 3 us": (0, 3), "3 to 10 us": (3, 10), "over 10 us": (10, math.inf)}
 
 
 @dataclass(frozen=True)

@@ -133,6 +133,9 @@ def test_regret_is_against_our_own_kernels_and_the_pick_is_held_to_xla():
     found = verdicts("regret", {"regret": study})
     assert found["geomean"] == ("10.0%", "missed")
     assert found["worst against XLA"] == ("0.800x", "missed")
+    assert found["where XLA takes 3 to 10 us"] == ("geomean 0.80x; 1 of 1 under 0.85x", "")
+    assert found["where XLA takes over 10 us"] == ("geomean 2.00x; 0 of 1 under 0.85x", "")
+    assert "where XLA takes under 3 us" not in found
 
 
 def test_the_cost_of_batch_invariance():
