@@ -12,7 +12,8 @@ template <TileConfig kTile, DType kType, Major kAMajor, Major kBMajor>
 class WgmmaMainloop {
  public:
   __device__ WgmmaMainloop(const Pipeline& first_stage, int first_slab,
-                           PanelShifter<kTile, kAMajor, kBMajor> shifter, StageReleaser<kTile.loader> releaser)
+                           PanelShifter<kTile, kAMajor, kBMajor> shifter,
+                           StageReleaser<kTile.loader> releaser)
       : a_(ptx::wgmma_descriptor(first_stage.a_address() + first_slab * kPanelBytes, kPanelBytes)),
         b_(ptx::wgmma_descriptor(first_stage.b_address(), kPanelBytes)),
         shifter_(shifter),
