@@ -2,16 +2,27 @@
 
 The `jaxgemm_gemm` target computes `d = alpha * a . b + beta * c` on dense row-major buffers.
 
-Operands: `a`, `b`, then those of `c`, `alpha`, `beta` that are present, in that order.
+Operands: `a`, `b`, then those of `c`, `alpha`, `beta`, `scale`, `zero` that are present, in order.
 Results: `d`, then a uint8 workspace of `Plan.workspace_bytes` unless that is 0.
-`alpha` and `beta` buffers are f32; the rest are f16, bf16 or f32.
+`alpha` and `beta` buffers are f32; `a`, `b`, `c` and `d` are f16, bf16 or f32.
+
+One of `a` and `b` may instead be narrow, if the other is f16 or bf16: int8, uint8, int4, uint4,
+float8_e4m3fn, float8_e5m2 or float4_e2m1fn, or 4-bit codes packed in uint8 (_quant/packing.py).
+It stands for `(code - zero) * scale`, found in f32 and rounded to the other's type. A scale that
+is the same along every contracted axis multiplies the f32 sum instead. `scale` is f16, bf16, f32
+or float8_e8m0fnu. `zero` needs a `scale`, and is int8, uint8, int32, f16, bf16 or f32.
 
 Attributes, all required:
-    a_axes, b_axes, c_axes, alpha_axes, beta_axes (int64 arrays): one label for each dimension of
+    a_axes, b_axes, c_axes and so on (int64 arrays): one label for each dimension of
         that buffer, empty if it is absent. A label below `d`'s rank names that axis of `d`; a
         larger one names a contracted axis. A buffer is broadcast along each axis of `d` that it
         lacks or holds with size 1.
-    has_c, has_alpha, has_beta (bool): which optional buffers follow `a` and `b`.
+    has_c, has_alpha and so on (bool): which optional buffers follow `a` and `b`.
+    blocks (int64 array): for each label, how many neighbours share a scale and a zero. Labels past
+        its end have 1. `scale` and `zero` have ceil(size / block) entries there, or are broadcast.
+    packed_label (int64): the axis along which the narrow operand is packed, or -1. Its length is
+        taken from the result or the other operand.
+    packed_type (str): the codes that it holds: "int4", "uint4" or "float4_e2m1fn"; else "".
     alpha, beta (f32): the values used when the buffer is absent.
     kernel (str): a glob that restricts the planner, or "" for its own choice.
     split_k (int64): the slices in which K is summed, or 0 for the planner's choice.
@@ -24,7 +35,7 @@ class Operand:
     def __init__(
         self, dtype: str, shape: Sequence[int], axes: Sequence[int], address: int = 0
     ) -> None:
-        """`dtype` is "float16", "bfloat16" or "float32"; `axes` holds the labels."""
+        """`dtype` is NumPy's name for it; `axes` holds the labels."""
 
 class Device:
     name: str
@@ -37,7 +48,8 @@ class Device:
 class Kernel:
     name: str
     family: str  # "wgmma", "mma" or "simt"
-    dtype: str  # of a and b; "" if it takes any
+    dtype: str  # of a and b, or of the wide one; "" if it takes any
+    narrow: str  # "" if it is dense, "any" for every narrow operand, "packed" for packed ones
     layout: str  # the unit-stride axes of a and b: "kk", "kn", "mk" or "mn"; "" if it takes any
     tile: tuple[int, int, int]
     cluster: tuple[int, int]
@@ -68,6 +80,11 @@ def plan(
     c: Operand | None = None,
     alpha: Operand | None = None,
     beta: Operand | None = None,
+    scale: Operand | None = None,
+    zero: Operand | None = None,
+    blocks: Sequence[int] = (),
+    packed_label: int = -1,
+    packed_type: str = "",
     device: Device,
     kernel: str = "",
     split_k: int = 0,

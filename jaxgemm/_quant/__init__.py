@@ -1,0 +1,1 @@
+"""Quantized arrays: their storage, `quantize`, and the checkpoint loader."""
