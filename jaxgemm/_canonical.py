@@ -5,10 +5,11 @@ from typing import Any
 
 import jax
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn
 
 
-def traced_dot_general(lhs: jax.Array, rhs: jax.Array, *args: Any, **kwargs: Any) -> JaxprEqn:
+def traced_dot_general(lhs: ShapedArray, rhs: ShapedArray, *args: Any, **kwargs: Any) -> JaxprEqn:
     """The equation that `lax.dot_general` would bind, or the error that it would raise.
 
     Its parameters have the default matmul precision resolved and `out_sharding` on its mesh.

@@ -8,14 +8,16 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxgemm._canonical import cached_trace, hashable, traced_dot_general
 from jaxgemm._devices import platform_of_call
+from jaxgemm._operands import as_dense, multiply_operands, paired, type_of
 from jaxgemm._options import current_options
-from jaxgemm._primitives import Product, multiply
+from jaxgemm._primitives import Product
 from jaxgemm._primitives.routing import refuse_if_kernels_are_demanded
+from jaxgemm._quant.array import QuantizedArray
 
 
 def dot_general(
-    lhs: ArrayLike,
-    rhs: ArrayLike,
+    lhs: ArrayLike | QuantizedArray,
+    rhs: ArrayLike | QuantizedArray,
     dimension_numbers: lax.DotDimensionNumbers,
     precision: lax.PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
@@ -26,17 +28,20 @@ def dot_general(
     """`jax.lax.dot_general` on jaxgemm's kernels, with the same arguments, result type and errors.
 
     The result's axes are the batch axes, then the free axes of `lhs`, then those of `rhs`. Products
-    of f16 or bf16 operands accumulate in f32 and round once. Other types run on XLA's dot, as does
-    a call with `reduction_order` (jax 0.12.2 and later); `explain` says so.
+    of f16 or bf16 operands accumulate in f32 and round once. One of the two may instead be narrow:
+    an 8-bit or 4-bit array, or a `QuantizedArray`, which counts as having the other's type. Other
+    types run on XLA's dot, as does a call with `reduction_order` (jax 0.12.2 and later); `explain`
+    says so.
     """
     if reduction_order is not None:
         settings = current_options()
-        if settings.cpu_handlers or platform_of_call((lhs, rhs)) == "cuda":
+        if settings.cpu_handlers or platform_of_call(jax.tree.leaves((lhs, rhs))) == "cuda":
             refuse_if_kernels_are_demanded(settings, "no kernel follows a given reduction_order")
         only_in_new_jax: dict[str, Any] = {"reduction_order": reduction_order}
+        operands, _ = paired(lhs, rhs)
         return lax.dot_general(
-            lhs,
-            rhs,
+            as_dense(operands["a"]),
+            as_dense(operands["b"]),
             dimension_numbers,
             precision,
             preferred_element_type,
@@ -55,22 +60,25 @@ def dot_general(
 
 @cached_trace(static_argnums=(2, 3, 4, 5))
 def _dot_general(
-    lhs: jax.Array,
-    rhs: jax.Array,
+    lhs: jax.Array | QuantizedArray,
+    rhs: jax.Array | QuantizedArray,
     dimension_numbers: Any,
     precision: Any,
     preferred_element_type: Any,
     out_sharding: Any,
 ) -> jax.Array:
+    operands, notes = paired(lhs, rhs)
+    a, b = type_of(operands["a"]), type_of(operands["b"])
     eqn = traced_dot_general(
-        lhs, rhs, dimension_numbers, precision, preferred_element_type, out_sharding=out_sharding
+        a, b, dimension_numbers, precision, preferred_element_type, out_sharding=out_sharding
     )
     product = Product.from_dimension_numbers(
-        lhs.ndim,
-        rhs.ndim,
+        a.ndim,
+        b.ndim,
         eqn.params["dimension_numbers"],
         dtype=eqn.outvars[0].aval.dtype,  # type: ignore[attr-defined]
         precision=eqn.params["precision"],
         options=current_options(),
+        notes=notes,
     )
-    return multiply(product, {"a": lhs, "b": rhs}, eqn.params["out_sharding"])
+    return multiply_operands(product, operands, eqn.params["out_sharding"])

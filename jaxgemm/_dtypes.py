@@ -6,10 +6,16 @@ import numpy as np
 FLOAT16 = np.dtype(jnp.float16)
 BFLOAT16 = np.dtype(jnp.bfloat16)
 FLOAT32 = np.dtype(jnp.float32)
+FLOAT8_E8M0 = np.dtype(jnp.float8_e8m0fnu)
 INT32 = np.dtype(jnp.int32)
 
 KERNEL_INPUTS = (FLOAT16, BFLOAT16)
 KERNEL_RESULTS = (FLOAT16, BFLOAT16, FLOAT32)
+KERNEL_CODES = (
+    *map(np.dtype, (jnp.int8, jnp.uint8, jnp.int4, jnp.uint4)),
+    *map(np.dtype, (jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.float4_e2m1fn)),
+)
+KERNEL_ZEROS = (*KERNEL_RESULTS, INT32, np.dtype(jnp.int8), np.dtype(jnp.uint8))
 
 
 def is_integer(dtype: np.dtype) -> bool:
@@ -26,6 +32,18 @@ def is_complex(dtype: np.dtype) -> bool:
 
 def is_narrow(dtype: np.dtype) -> bool:
     return dtype.itemsize == 1
+
+
+def is_wide_float(dtype: np.dtype) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.floating)) and not is_narrow(dtype)
+
+
+def tensor_core_type(a: np.dtype, b: np.dtype) -> np.dtype | None:
+    """The 16-bit type in which the kernels multiply these, if they do. Codes widen to it."""
+    for wide, other in ((a, b), (b, a)):
+        if wide in KERNEL_INPUTS and (other == wide or other in KERNEL_CODES):
+            return wide
+    return None
 
 
 def default_result_type(a: np.dtype, b: np.dtype) -> np.dtype | None:

@@ -12,9 +12,12 @@ from jaxgemm._devices import platform_of_call
 from jaxgemm._explanation import XLA, Entry, Explanation
 from jaxgemm._options import options
 from jaxgemm._primitives import Product, routing
+from jaxgemm._primitives.dequantization import narrow_role
 from jaxgemm._primitives.outer import dot_p, fused_p
 from jaxgemm._primitives.rearrangement import RESULT, keeps_k_whole
 from jaxgemm._primitives.sharding import explicit
+from jaxgemm._primitives.sharding.placement import Placement, splits_of
+from jaxgemm._quant.explicit_axes import shard_count
 
 JAX_PRODUCTS = ("dot_general", "dot_general_ext", "ragged_dot_general", "conv_general_dilated")
 
@@ -24,7 +27,8 @@ def explain(fn: Callable[..., Any], *args: Any, device: str | None = None) -> Ex
 
     Args:
       fn: any traceable function. To see the backward products, pass its `jax.grad`.
-      *args: pytrees of arrays or `jax.ShapeDtypeStruct`s. Other leaves stay static.
+      *args: pytrees of arrays or `jax.ShapeDtypeStruct`s, `QuantizedArray`s among them. Other
+        leaves stay static.
       device: "H100", "H200" or "A100", to plan for a card that need not be present. By default
         the answer is for where the call would run on this machine.
 
@@ -83,25 +87,31 @@ def _our_entry(eqn: JaxprEqn, platform: str, device_name: str | None) -> Entry:
         product = dataclasses.replace(product, options=settings)
     operands: Mapping[str, Any] = product.named(var.aval for var in eqn.invars)
     result: Any = eqn.outvars[0].aval
-    whole = _describe(operands["a"], operands["b"], result)
+    notes = list(product.notes)
+
+    def left_to_xla(reason: str) -> Entry:
+        if product.encoding:
+            notes.append(f"XLA dequantizes {product.encoding.role}")
+        return Entry(_describe_ours(product, operands), XLA, "; ".join([reason, *notes]))
 
     device = routing.target_device(product, "cuda" if product.options.device else platform)
     if device is None:
-        reason = f"it runs on the {platform.upper()} here; pass device='H100' to plan for a GPU"
-        return Entry(whole, XLA, reason)
+        return left_to_xla(
+            f"it runs on the {platform.upper()} here; pass device='H100' to plan for a GPU"
+        )
     if reason_for_xla := routing.reason_for_xla(product, operands, device):
-        return Entry(whole, XLA, reason_for_xla)
+        return left_to_xla(reason_for_xla)
 
-    notes = []
     mesh = result.sharding.mesh
     if mesh.explicit_axes:
         placement = explicit.placement_of(product, operands, result)
-        product = placement.device_product
+        notes += _gathers_for_blocks(placement, operands)
+        product = placement.device_product(operands)
         operands = {
             role: jax.ShapeDtypeStruct(
-                [placement.sizes[x] // placement.shards(x) for x in labels], operands[role].dtype
+                product.buffer_shape(role, placement.shard_sizes), operands[role].dtype
             )
-            for role, labels in product.axes.items()
+            for role in product.axes
         }
         if placement.summed_over:
             axes = ", ".join(map(repr, placement.summed_over))
@@ -110,6 +120,9 @@ def _our_entry(eqn: JaxprEqn, platform: str, device_name: str | None) -> Entry:
         notes.append("XLA splits over Auto mesh axes later, so a shard may get another kernel")
 
     route = routing.choose_route(product, operands, device)
+    if route.why_dequantized:
+        role = narrow_role(product, operands)
+        notes.append(f"XLA dequantizes {role} for this dense kernel, as {route.why_dequantized}")
     if route.transposes:
         moved = " and ".join("the result" if x == RESULT else x for x in route.transposes)
         why = "whose axes suit no tensor-core kernel as they lie"
@@ -118,15 +131,38 @@ def _our_entry(eqn: JaxprEqn, platform: str, device_name: str | None) -> Entry:
         ):
             why = "since batch invariance needs the contracted axes side by side"
         notes.append(f"XLA transposes {moved}, {why}")
-    shard = jax.ShapeDtypeStruct(product.result_shape(operands), product.dtype)
     return Entry(
-        _describe(operands["a"], operands["b"], shard),
+        _describe_ours(product, operands),
         route.plan.kernel,
         "; ".join([route.plan.reason, *notes]),
         dict(route.plan.rejected),
         workspace_bytes=route.plan.workspace_bytes,
         split_k=route.plan.split_k,
     )
+
+
+def _gathers_for_blocks(placement: Placement, operands: Mapping[str, Any]) -> Iterator[str]:
+    product = placement.product
+    if product.encoding is None:
+        return
+    role = product.encoding.role
+    sharding = operands[role].sharding
+    for label, axes in splits_of(sharding.spec, product.axes[role]).items():
+        size, shards = placement.sizes[label], shard_count(sharding.mesh, axes)
+        if not product.can_split(label, size, shards):
+            yield (
+                f"the codes of {role} are gathered, as {shards} shards of an axis of {size} would "
+                "cut a block or a run of 16 packed codes"
+            )
+
+
+def _describe_ours(product: Product, operands: Mapping[str, Any]) -> str:
+    sizes = product.sizes(operands)
+    a, b = (
+        jax.ShapeDtypeStruct(product.shape(role, sizes), product.element_type(role, operands))
+        for role in ("a", "b")
+    )
+    return _describe(a, b, jax.ShapeDtypeStruct(product.result_shape(operands), product.dtype))
 
 
 def _describe(*arrays: Any) -> str:

@@ -11,14 +11,17 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxgemm import _dtypes
 from jaxgemm._canonical import cached_trace, hashable, traced_dot_general
+from jaxgemm._operands import multiply_operands, paired, type_of
 from jaxgemm._options import current_options
-from jaxgemm._primitives import Product, multiply
-from jaxgemm._primitives.product import Labels, Shape, permuted_sharding
+from jaxgemm._primitives import Product
+from jaxgemm._primitives.product import Labels, Shape
+from jaxgemm._primitives.specs import permuted_sharding
+from jaxgemm._quant.array import QuantizedArray
 
 
 def gemm(
-    a: ArrayLike,
-    b: ArrayLike,
+    a: ArrayLike | QuantizedArray,
+    b: ArrayLike | QuantizedArray,
     c: ArrayLike | None = None,
     *,
     alpha: ArrayLike = 1.0,
@@ -32,7 +35,8 @@ def gemm(
     """`alpha * op(a) @ op(b) + beta * c`, accumulated in f32 (int32 for integers), rounded once.
 
     Shapes follow `jnp.matmul`: leading axes broadcast, and 1-D operands work. Neither a transpose
-    nor a broadcast copies an operand.
+    nor a broadcast copies an operand. Against f16 or bf16, the other one may be narrow (an 8-bit
+    or 4-bit array, or a `QuantizedArray`), and stays so in memory.
 
     Args:
       a: `[..., M, K]`, or `[..., K, M]` with `transpose_a`.
@@ -52,7 +56,7 @@ def gemm(
     """
     if beta is not None and c is None:
         raise ValueError(f"beta={beta} scales c, but c is None. Pass c, or leave beta out.")
-    operands = {"a": a, "b": b} if c is None else {"a": a, "b": b, "c": c}
+    operands: dict[str, Any] = {"a": a, "b": b} if c is None else {"a": a, "b": b, "c": c}
     constants = {"alpha": 1.0, "beta": 1.0}
     for name, scalar in (("alpha", alpha), ("beta", 1.0 if beta is None else beta)):
         if isinstance(scalar, int | float | complex | np.number):
@@ -75,6 +79,12 @@ def gemm(
 
 
 def _as_array(name: str, value: Any) -> Any:
+    if isinstance(value, QuantizedArray):
+        if name in ("a", "b"):
+            return value
+        raise TypeError(
+            f"{name} is a QuantizedArray, but only a and b may be. Pass {name}.dequantize()."
+        )
     if hasattr(value, "__jax_array__"):
         return value.__jax_array__()
     if isinstance(value, np.ndarray | np.generic | int | float | complex):
@@ -104,7 +114,7 @@ def _as_dtype(out_dtype: DTypeLike) -> np.dtype:
 
 @cached_trace(static_argnums=range(1, 8))
 def _gemm(
-    operands: dict[str, jax.Array],
+    operands: dict[str, Any],
     alpha: complex,
     beta: complex,
     transpose_a: bool,
@@ -113,6 +123,8 @@ def _gemm(
     precision: Any,
     out_sharding: Any,
 ) -> jax.Array:
+    pair, notes = paired(operands["a"], operands["b"])
+    operands = {**operands, **pair}
     dtype = _result_type(operands, out_dtype)
     scalar_type = _dtypes.epilogue_type(operands["a"].dtype, operands["b"].dtype, dtype)
     operands = {
@@ -129,12 +141,13 @@ def _gemm(
         options=current_options(),
         alpha=_constant("alpha", alpha, scalar_type),
         beta=_constant("beta", beta, scalar_type),
+        notes=notes,
     ).relabelled(axes)
 
     dimension_numbers, order = product.dimension_numbers()
     params = traced_dot_general(
-        operands["a"],
-        operands["b"],
+        type_of(operands["a"]),
+        type_of(operands["b"]),
         dimension_numbers,
         precision,
         out_sharding=permuted_sharding(_check_out_sharding(out_sharding, shape), order),
@@ -143,7 +156,7 @@ def _gemm(
     if product.beta == 0:
         operands.pop("c", None)
     sharding = permuted_sharding(params["out_sharding"], np.argsort(order))
-    result = multiply(product, operands, sharding)
+    result = multiply_operands(product, operands, sharding)
     return result if out_dtype is None else result.astype(dtype)  # a type asked for is not weak
 
 
@@ -170,7 +183,8 @@ def _result_type(operands: dict[str, jax.Array], out_dtype: np.dtype | None) -> 
             )
     a, b = operands["a"], operands["b"]
     if out_dtype is None:
-        return _dtypes.default_result_type(a.dtype, b.dtype) or jnp.result_type(a, b)
+        promoted = (x if isinstance(x, jax.Array) else x.dtype for x in (a, b))
+        return _dtypes.default_result_type(a.dtype, b.dtype) or jnp.result_type(*promoted)
     if not _holds(out_dtype, a.dtype) or not _holds(out_dtype, b.dtype):
         raise TypeError(
             f"out_dtype={out_dtype} cannot hold the product of {a.dtype} and {b.dtype}. Pick a "
@@ -281,6 +295,6 @@ def _drop_broadcast_axes(
             for axis, label in enumerate(axes[name])
             if label < len(shape) and operand.shape[axis] != shape[label]
         ]
-        squeezed[name] = lax.squeeze(operand, stretched)
+        squeezed[name] = operand.squeeze(stretched) if stretched else operand
         kept[name] = tuple(label for axis, label in enumerate(axes[name]) if axis not in stretched)
     return squeezed, kept

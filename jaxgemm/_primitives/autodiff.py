@@ -13,12 +13,14 @@ from jax.interpreters import ad
 from jax.sharding import NamedSharding
 
 from jaxgemm import _dtypes
-from jaxgemm._primitives import xla_ops
+from jaxgemm._primitives import dequantization, xla_ops
+from jaxgemm._primitives.encoding import DECODERS
 from jaxgemm._primitives.outer import dot_p, fused_p, multiply
 from jaxgemm._primitives.precision import cotangent_type
-from jaxgemm._primitives.product import Product
+from jaxgemm._primitives.product import MULTIPLICANDS, Product
+from jaxgemm._primitives.specs import explicit_sharding
 
-FACTORS = ("a", "b", "alpha")  # of the first term; the second is beta * c
+FACTORS = (*MULTIPLICANDS, "alpha")  # of the first term; the second is beta * c
 ADDENDS = ("c", "beta")
 
 
@@ -43,17 +45,25 @@ def _jvp(
     out_sharding: NamedSharding | None,
 ) -> tuple[jax.Array, Any]:
     operands = product.named(primals)
-    moving = {role: t for role, t in product.named(tangents).items() if not isinstance(t, ad.Zero)}
+    moving = {
+        role: tangent
+        for role, tangent in product.named(tangents).items()
+        if not isinstance(tangent, ad.Zero) and _dtypes.is_inexact(tangent.dtype)
+    }
     result = multiply(product, operands, out_sharding)
     if not moving or not _dtypes.is_inexact(product.dtype):
         return result, ad.Zero(jax.typeof(result).to_tangent_aval())
 
     # alpha stays inside each term, so that the backward products apply it in their epilogue.
     factors = _only(operands, FACTORS)
+    quantized = (product.encoding.role, *DECODERS) if product.encoding else ()
     terms = [
         multiply(product, {**factors, role: tangent}, out_sharding)
         for role, tangent in _only(moving, FACTORS).items()
+        if role not in quantized
     ]
+    if quantized_tangents := _only(moving, quantized):
+        terms.append(_quantized_term(product, factors, quantized_tangents, out_sharding))
     if addend_tangents := _only(moving, ADDENDS):
         wide = jax.typeof(result).update(dtype=_epilogue_type(product, operands))
         addends = _only(operands, ADDENDS)
@@ -68,12 +78,50 @@ def _jvp(
     return result, functools.reduce(lax.add, terms)
 
 
+def _quantized_term(
+    product: Product,
+    factors: Mapping[str, jax.Array],
+    tangents: dict[str, jax.Array],
+    out_sharding: NamedSharding | None,
+) -> jax.Array:
+    """A dense product with the tangent of the array that the codes stand for."""
+    assert product.encoding is not None
+    role, wide = product.encoding.role, factors[product.encoding.wide_role].dtype
+    if "scale" in tangents and factors["scale"].dtype == _dtypes.FLOAT8_E8M0:
+        raise TypeError(
+            f"The scale of {role} is float8_e8m0fnu, which has neither a sign nor a zero, and so "
+            "cannot hold a derivative. Freeze it with jax.lax.stop_gradient, or rebuild the "
+            "QuantizedArray with a float32 scale."
+        )
+    # A weight's gradient is a sum over the batch, and may overflow f16 where the scale's does not.
+    dtype = _dtypes.FLOAT32 if wide == _dtypes.FLOAT16 else dequantization.decoded_type(wide)
+    stored = _only(factors, (role, *DECODERS))
+    sizes = product.sizes(factors)
+
+    # Recomputed, so that the backward pass keeps the codes, not a wide copy of them.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def decode(changed: dict[str, jax.Array]) -> jax.Array:
+        return dequantization.decode(product, {**stored, **changed}, sizes, dtype)
+
+    _, tangent = jax.jvp(decode, (_only(stored, list(tangents)),), (tangents,))
+    dense = {**_only(factors, ("a", "b", "alpha")), role: tangent}
+    note = f"XLA dequantizes the derivative of {role}, whose scale, zero point or codes have one"
+    return multiply(dataclasses.replace(product, notes=(note,)), dense, out_sharding)
+
+
 def _transpose(
     cotangent: Any, *values: Any, product: Product, out_sharding: NamedSharding | None
 ) -> list[jax.Array | None]:
     if isinstance(cotangent, ad.Zero):
         return [None] * len(values)
     operands = product.named(values)
+    if product.encoding:
+        for role, value in _only(operands, (product.encoding.role, *DECODERS)).items():
+            if ad.is_undefined_primal(value):
+                raise NotImplementedError(
+                    f"A product cannot be transposed with respect to {role}, which is part of a "
+                    "QuantizedArray. Use jax.vjp in place of jax.linear_transpose."
+                )
     rules = {
         "a": _matrix_cotangent,
         "b": _matrix_cotangent,
@@ -103,15 +151,15 @@ def _matrix_cotangent(
     factors[role] = xla_ops.convert(cotangent, dtype)
     backward = product.relabelled({**axes, role: product.result}, result=axes[role])
     backward = dataclasses.replace(backward, dtype=target.dtype)
-    return multiply(backward, factors, xla_ops.explicit_sharding(target))
+    return multiply(backward, factors, explicit_sharding(target))
 
 
 def _alpha_cotangent(
     product: Product, operands: Mapping[str, Any], role: str, cotangent: jax.Array
 ) -> jax.Array:
     dtype = _epilogue_type(product, operands)
-    sharding = xla_ops.explicit_sharding(jax.typeof(cotangent))
-    total = multiply(product.bare(dtype), _only(operands, ("a", "b")), sharding)
+    sharding = explicit_sharding(jax.typeof(cotangent))
+    total = multiply(product.bare(dtype), _only(operands, MULTIPLICANDS), sharding)
     weighted = total * xla_ops.convert(cotangent, dtype)
     return xla_ops.collapse(weighted, product.axes[role], operands[role].aval)
 

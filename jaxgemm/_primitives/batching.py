@@ -32,19 +32,30 @@ def _batch(
     if all(axis is None for axis in mapped_axes):
         return multiply(product, operands, out_sharding), None
 
+    def map_at_front(role: str) -> None:
+        operands[role] = batching.bdim_at_front(
+            operands[role], mapped[role], axis_data.size, mesh_axis=axis_data.explicit_mesh_axis
+        )
+        mapped[role] = 0
+
+    if encoding := product.encoding:
+        # A scale and its zero point have the same labels, and the codes have those too.
+        if mapped.get("zero", mapped["scale"]) != mapped["scale"]:
+            map_at_front("scale")
+            map_at_front("zero")
+        if mapped["scale"] is not None and mapped[encoding.role] is None:
+            map_at_front(encoding.role)
+
     if mapped["a"] is None and mapped["b"] is None and product.options.batch_invariant:
         # XLA may round an epilogue differently, so each one gets a product in the kernel.
-        role = min(("a", "b"), key=lambda role: _static_size(operands[role]))
-        copies = batching.bdim_at_front(
-            operands[role], None, axis_data.size, mesh_axis=axis_data.explicit_mesh_axis
-        )
-        operands[role], mapped[role] = copies, 0
+        smaller = min(("a", "b"), key=lambda role: _static_size(operands[role]))
+        map_at_front(encoding.wide_role if encoding else smaller)
 
     if mapped["a"] is None and mapped["b"] is None:
         # Only the epilogue differs, so the product is computed once.
         a, b = operands["a"], operands["b"]
         bare = product.bare(_dtypes.accumulator_type(a.dtype, b.dtype, product.dtype))
-        total = multiply(bare, {"a": a, "b": b}, out_sharding)
+        total = multiply(bare, operands, out_sharding)
         finish = jax.vmap(lambda each: xla_ops.epilogue(product, total, each), in_axes=(mapped,))
         return finish(operands), 0
 

@@ -33,7 +33,9 @@ def _lower(
 ) -> Any:
     device = routing.target_device(product, platform)
     devices = _devices_sharing(ctx)
-    if device is None or routing.reason_for_xla(product, product.named(ctx.avals_in), device):
+    for_xla = device is None or routing.reason_for_xla(product, product.named(ctx.avals_in), device)
+    # Codes are decoded shard by shard even for XLA, which would otherwise send what it decoded.
+    if for_xla and product.encoding is None:
         on_xla = functools.partial(
             xla_ops.multiply_on_xla,
             product=product,

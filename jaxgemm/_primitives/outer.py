@@ -16,7 +16,10 @@ from jax.extend.core import Primitive
 from jax.interpreters import xla
 from jax.sharding import NamedSharding
 
-from jaxgemm._primitives.product import Product, partitions, permuted_sharding
+from jaxgemm._primitives.encoding import unpacked_type
+from jaxgemm._primitives.product import Product
+from jaxgemm._primitives.specs import partitions, permuted_sharding
+from jaxgemm._quant.explicit_axes import shard_count
 
 MAX_DIMENSION = 2**31 - 1
 
@@ -65,11 +68,22 @@ def _multiply_unreduced(
         **dict(zip(product.result, partitions(result.spec, product.rank), strict=True)),
     }
     specs = {role: jax.P(*(entries[x] for x in labels)) for role, labels in product.labels}
+    counts = {label: shard_count(result.mesh, entry) for label, entry in entries.items()}
+    sizes = product.sizes(operands)
+    for label, size in sizes.items():
+        if not product.can_split(label, size, counts[label]):
+            raise ValueError(
+                f"out_sharding={out_sharding.spec} is unreduced, so each device multiplies its own "
+                f"shard, but {counts[label]} shards of a quantized axis of {size} would cut a "
+                "block or a run of 16 packed codes. Place the array with its .shard method, or "
+                "ask for a result that is not unreduced."
+            )
+    local = product.resized({label: size // counts[label] for label, size in sizes.items()})
 
     @jax.shard_map(mesh=result.mesh, in_specs=(specs,), out_specs=result.spec)
     def on_each_device(shards: dict[str, jax.Array]) -> jax.Array:
         axes = tuple(sorted(result.spec.unreduced, key=str))
-        return lax.pcast(multiply(product, shards, None), axes, to="unreduced")
+        return lax.pcast(multiply(local, shards, None), axes, to="unreduced")
 
     return on_each_device(
         {role: jax.reshard(operands[role], result.update(spec=specs[role])) for role in specs}
@@ -86,6 +100,10 @@ def _abstract_eval(
                 f"{role} has shape {aval.shape}, but no dimension may exceed 2^31 - 1 = "
                 f"{MAX_DIMENSION}. Split that axis in two with a reshape."
             )
+    if encoding := product.encoding:
+        shape = product.shape(encoding.role, product.sizes(operands))
+        dtype = operands[encoding.wide_role].dtype
+        operands[encoding.role] = unpacked_type(operands[encoding.role], shape, dtype)
     # JAX's own rule gives the sharding, varying axes and weak type, and their errors.
     dimension_numbers, order = product.dimension_numbers()
     result, _ = lax.dot_general_p.abstract_eval(

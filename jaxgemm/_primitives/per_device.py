@@ -1,7 +1,7 @@
 """The product of one device's shards: the FFI call on CUDA, XLA's ops elsewhere."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from jaxgemm._primitives import routing, xla_ops
+from jaxgemm._primitives import dequantization, routing, xla_ops
 from jaxgemm._primitives.outer import varying_alike
 from jaxgemm._primitives.product import ROLES, Product
 from jaxgemm._primitives.rearrangement import RESULT, rearranged
@@ -34,10 +34,13 @@ def _abstract_eval(*avals: ShapedArray, product: Product) -> ShapedArray:
 
 
 def _ffi_attributes(product: Product) -> dict[str, Any]:
-    axes = product.axes
+    axes, encoding = product.axes, routing.encoding_arguments(product)
     return {
         **{f"{role}_axes": np.array(axes.get(role, ()), np.int64) for role in ROLES},
-        **{f"has_{role}": role in axes for role in ("c", "alpha", "beta")},
+        **{f"has_{role}": role in axes for role in ROLES[2:]},
+        "blocks": np.array(encoding["blocks"], np.int64),
+        "packed_label": np.int64(encoding["packed_label"]),
+        "packed_type": encoding["packed_type"],
         "alpha": np.float32(product.alpha.real),
         "beta": np.float32(product.beta.real if "c" in axes else 0),
         "kernel": product.options.kernel or "",
@@ -57,18 +60,28 @@ def _transpose_around(
     return xla_ops.transposed(result, transposes.get(RESULT, product.result), product.result)
 
 
+def _dequantize_first(*values: jax.Array, product: Product) -> jax.Array:
+    return dequantization.multiply_decoded(product, product.named(values), multiply_on_device)
+
+
 def lower_on_device(
     platform: str, ctx: mlir.LoweringRuleContext, *values: Any, product: Product
 ) -> Any:
-    device = routing.target_device(product, platform)
-    if device is None:
-        on_xla = functools.partial(xla_ops.multiply_on_xla, product=product, platform=platform)
-        return mlir.lower_fun(on_xla, multiple_results=False)(ctx, *values)
+    def emit(fn: Callable[..., jax.Array], **settings: Any) -> Any:
+        bound = functools.partial(fn, product=product, **settings)
+        return mlir.lower_fun(bound, multiple_results=False)(ctx, *values)
 
-    route = routing.choose_route(product, product.named(ctx.avals_in), device)
+    device, operands = routing.target_device(product, platform), product.named(ctx.avals_in)
+    if device is None or routing.reason_for_xla(product, operands, device):
+        if product.encoding:
+            return emit(_dequantize_first)
+        return emit(xla_ops.multiply_on_xla, platform=platform)
+
+    route = routing.choose_route(product, operands, device)
+    if route.why_dequantized:
+        return emit(_dequantize_first)
     if route.transposes:
-        around = functools.partial(_transpose_around, product=product, transposes=route.transposes)
-        return mlir.lower_fun(around, multiple_results=False)(ctx, *values)
+        return emit(_transpose_around, transposes=route.transposes)
     if route.plan.workspace_bytes:
         workspace = ShapedArray((route.plan.workspace_bytes,), np.dtype(np.uint8))
         ctx = ctx.replace(avals_out=[*ctx.avals_out, workspace])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from jaxgemm._dtypes import BFLOAT16, FLOAT16, FLOAT32
+from jaxgemm._dtypes import BFLOAT16, FLOAT16, FLOAT32, tensor_core_type
 
 _PRESETS = {
     FLOAT16: lax.DotAlgorithmPreset.F16_F16_F32,
@@ -38,7 +38,8 @@ def cotangent_type(a: np.dtype, b: np.dtype, cotangent: np.dtype, precision: Any
     Rounding it to bf16 keeps them on the kernels. f16 would lose its range, so that takes an
     algorithm which asks for it.
     """
-    if a != b or cotangent not in (FLOAT16, BFLOAT16, FLOAT32):
+    wide = tensor_core_type(a, b)
+    if wide is None or cotangent not in (FLOAT16, BFLOAT16, FLOAT32):
         return cotangent
-    rounds = _names_our_algorithm(precision, a) or (a == BFLOAT16 and _is_default(precision))
-    return a if rounds else cotangent
+    rounds = _names_our_algorithm(precision, wide) or (wide == BFLOAT16 and _is_default(precision))
+    return wide if rounds else cotangent

@@ -6,17 +6,20 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import jax
 import numpy as np
 from jax import lax
 
 from jaxgemm._options import Options
+from jaxgemm._primitives.encoding import DECODERS, Encoding
+from jaxgemm._quant.packing import packed_length
 
 T = TypeVar("T")
 Labels = tuple[int, ...]
 Shape = tuple[int, ...]
 
-ROLES = ("a", "b", "c", "alpha", "beta")  # in the order of a primitive's operands
+EPILOGUE = ("c", "alpha", "beta")
+ROLES = ("a", "b", *EPILOGUE, *DECODERS)  # in the order of a primitive's operands
+MULTIPLICANDS = ("a", "b", *DECODERS)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -27,6 +30,8 @@ class Product:
     is on `a`, on `b` or on both. A larger one is contracted, and is on both `a` and `b` only. An
     operand is broadcast along the result axes that it lacks, so transposes, broadcasts, vmap and
     backward products all change labels and move no data.
+
+    With an `encoding`, one of `a` and `b` holds codes, and there is a `scale` and maybe a `zero`.
     """
 
     labels: tuple[tuple[str, Labels], ...]  # for each operand that is present
@@ -36,6 +41,8 @@ class Product:
     options: Options
     alpha: complex = 1  # used if there is no such operand
     beta: complex = 1
+    encoding: Encoding | None = None
+    notes: tuple[str, ...] = ()  # for `explain`: what was done to the operands on their way here
 
     @classmethod
     def from_dimension_numbers(
@@ -64,7 +71,7 @@ class Product:
 
     @property
     def has_epilogue(self) -> bool:
-        return len(self.labels) > 2 or self.alpha != 1
+        return any(role in EPILOGUE for role in self.axes) or self.alpha != 1
 
     def named(self, operands: Iterable[T]) -> dict[str, T]:
         """A primitive's operands, by role."""
@@ -75,11 +82,48 @@ class Product:
 
     def sizes(self, operands: Mapping[str, Any]) -> dict[int, int]:
         """The size of each label, from anything with a `.shape`."""
-        return {
+        sizes = {
             label: size
             for role in ("a", "b")
             for label, size in zip(self.axes[role], operands[role].shape, strict=True)
         }
+        if self.encoding and self.encoding.packed_label is not None:
+            sizes[self.encoding.packed_label] = self.encoding.packed_length
+        return sizes
+
+    def shape(self, role: str, sizes: Mapping[int, int]) -> Shape:
+        """Of an operand, with codes counted one by one."""
+        return tuple(sizes[label] for label in self.axes[role])
+
+    def buffer_shape(self, role: str, sizes: Mapping[int, int]) -> Shape:
+        """Of an operand as it is stored."""
+        encoding = self.encoding
+        if encoding and role in DECODERS:
+            return tuple(-(-sizes[label] // encoding.block(label)) for label in self.axes[role])
+        packed = encoding.packed_label if encoding and role == encoding.role else None
+        return tuple(packed_length(sizes[x]) if x == packed else sizes[x] for x in self.axes[role])
+
+    def element_type(self, role: str, operands: Mapping[str, Any]) -> np.dtype:
+        """Of an operand; of its codes if those are packed."""
+        if self.encoding and role == self.encoding.role:
+            return self.encoding.code_type
+        return operands[role].dtype
+
+    def can_split(self, label: int, size: int, shards: int) -> bool:
+        """Whether each of that many shards along a label is a product of its own."""
+        if self.encoding is None or shards == 1 or label not in self.axes[self.encoding.role]:
+            return True
+        granule = self.encoding.granule(label)
+        # Uneven shards have padding. Along K, no code or scale would do as its zero.
+        return (granule == 1 and label < self.rank) or size % (shards * granule) == 0
+
+    def resized(self, sizes: Mapping[int, int]) -> Product:
+        """For operands with these sizes, such as one device's shards."""
+        if self.encoding is None or self.encoding.packed_label is None:
+            return self
+        length = sizes[self.encoding.packed_label]
+        encoding = dataclasses.replace(self.encoding, packed_length=length)
+        return dataclasses.replace(self, encoding=encoding)
 
     def result_shape(self, operands: Mapping[str, Any]) -> Shape:
         sizes = self.sizes(operands)
@@ -95,17 +139,23 @@ class Product:
         labels = tuple(
             (role, tuple(number[label] for label in axes[role])) for role in ROLES if role in axes
         )
-        return dataclasses.replace(self, labels=labels, rank=len(result))
+        encoding = self.encoding.renumbered(number) if self.encoding else None
+        return dataclasses.replace(self, labels=labels, rank=len(result), encoding=encoding)
 
     def restricted(self, roles: Iterable[str]) -> Product:
         """With only these operands."""
         kept = set(roles)
         labels = tuple((role, axes) for role, axes in self.labels if role in kept)
-        return dataclasses.replace(self, labels=labels, beta=self.beta if "c" in kept else 1)
+        return dataclasses.replace(
+            self,
+            labels=labels,
+            beta=self.beta if "c" in kept else 1,
+            encoding=self.encoding if "scale" in kept else None,
+        )
 
     def bare(self, dtype: np.dtype) -> Product:
         """`a . b` alone, as `dtype`."""
-        return dataclasses.replace(self.restricted(("a", "b")), dtype=dtype, alpha=1)
+        return dataclasses.replace(self.restricted(MULTIPLICANDS), dtype=dtype, alpha=1)
 
     def groups(self) -> tuple[Labels, Labels, Labels]:
         """The result's labels on both operands (batch), on `a` alone (M) and on `b` alone (N)."""
@@ -139,20 +189,6 @@ class Product:
         settings = {"precision": self.precision, **dataclasses.asdict(self.options)}
         shown = [f"{name}={value}" for name, value in settings.items() if value]
         shown += [f"{x}={getattr(self, x)}" for x in ("alpha", "beta") if getattr(self, x) != 1]
+        if self.encoding:
+            shown.append(f"{self.encoding.role}={self.encoding.code_type}")
         return " ".join([self.subscripts(), f"of {','.join(self.axes)}", *shown])
-
-
-def partitions(spec: jax.P, rank: int) -> tuple[Any, ...]:
-    """The spec's entry for each of `rank` axes."""
-    return (*spec.partitions, *[None] * (rank - len(spec.partitions)))
-
-
-def permuted_sharding(sharding: Any, order: Iterable[int]) -> Any:
-    """The NamedSharding, PartitionSpec or None that an array has after `transpose(order)`."""
-    if sharding is None:
-        return None
-    if not isinstance(sharding, jax.P):
-        return sharding.update(spec=permuted_sharding(sharding.spec, order))
-    order = list(order)
-    entries = partitions(sharding, len(order))
-    return sharding.update(partitions=tuple(entries[axis] for axis in order))

@@ -13,9 +13,13 @@ RESULT = "d"
 
 
 def rearrangements(product: Product, sizes: Mapping[int, int]) -> list[dict[str, Labels]]:
-    """Candidate new orders for some of the arrays, those that move the fewest elements first."""
+    """Candidate new orders for some of the arrays, those that move the fewest elements first.
+
+    A quantized array stays as it lies.
+    """
     arrays = {RESULT: product.result, **product.axes}
-    movable = [role for role in ("a", "b", "c", RESULT) if role in arrays]
+    pinned = product.encoding.role if product.encoding else None
+    movable = [role for role in ("a", "b", "c", RESULT) if role in arrays and role != pinned]
 
     def significant(labels: Labels) -> Labels:
         return tuple(label for label in labels if sizes[label] != 1)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
+
+import jax
 
 from jaxgemm import _dtypes
 from jaxgemm._devices import DEFAULT_DEVICE, HOPPER, planning_device
 from jaxgemm._extension import native
 from jaxgemm._options import Options
+from jaxgemm._primitives import dequantization
 from jaxgemm._primitives.precision import kernels_honour
 from jaxgemm._primitives.product import Labels, Product
-from jaxgemm._primitives.rearrangement import RESULT, keeps_k_whole, rearranged, rearrangements
+from jaxgemm._primitives.rearrangement import keeps_k_whole, rearranged, rearrangements
 
 if TYPE_CHECKING:
     from jaxgemm._native import Device, Plan
@@ -24,6 +28,7 @@ _STAND_IN_SIZE = 128  # for a symbolic one
 class Route:
     plan: Plan
     transposes: Mapping[str, Labels]  # the new order of each array that XLA transposes
+    why_dequantized: str = ""  # if XLA dequantizes first; the rest is then for the dense product
 
 
 def target_device(product: Product, platform: str) -> Device | None:
@@ -55,33 +60,75 @@ def refuse_if_kernels_are_demanded(settings: Options, reason_for_xla: str) -> No
 
 
 def _unsupported(product: Product, operands: Mapping[str, Any]) -> str | None:
-    a, b = operands["a"].dtype, operands["b"].dtype
-    if a != b or a not in _dtypes.KERNEL_INPUTS:
-        return f"no kernel multiplies {a} by {b}; both must be float16, or both bfloat16"
+    a, b = (product.element_type(role, operands) for role in ("a", "b"))
+    wide = _dtypes.tensor_core_type(a, b)
+    if wide is None:
+        return (
+            f"no kernel multiplies {a} by {b}; one must be float16 or bfloat16, and the other "
+            "the same or narrow"
+        )
     if product.dtype not in _dtypes.KERNEL_RESULTS:
         return f"no kernel writes {product.dtype}; they write float16, bfloat16 or float32"
-    if not kernels_honour(product.precision, a):
-        return f"no kernel follows precision={product.precision}; they sum {a} products in float32"
+    if not kernels_honour(product.precision, wide):
+        return (
+            f"no kernel follows precision={product.precision}; they sum {wide} products in float32"
+        )
     return None
+
+
+def encoding_arguments(product: Product) -> dict[str, Any]:
+    """The encoding, as the planner and the handler take it."""
+    encoding = product.encoding
+    labels = range(product.rank + len(product.contracted))
+    blocks = [encoding.block(label) for label in labels] if encoding else []
+    if encoding is None or encoding.packed_label is None:
+        return {"blocks": blocks, "packed_label": -1, "packed_type": ""}
+    packed_type = encoding.code_type.name
+    return {"blocks": blocks, "packed_label": encoding.packed_label, "packed_type": packed_type}
 
 
 def choose_route(product: Product, operands: Mapping[str, Any], device: Device) -> Route:
     """The plan for aligned base addresses. The handler plans again, on the real buffers."""
-    settings, reference = product.options, native().REFERENCE_KERNEL
+    settings = product.options
+    routes = _routes(product, operands, device)
+    least_moved = next(routes, None)
+    if least_moved is not None:
+        if fast := next(filter(_is_fast, itertools.chain([least_moved], routes)), None):
+            return fast
+        if not least_moved.plan.kernel:
+            raise ValueError(least_moved.plan.reason)
+    if dense := _dequantized_route(product, operands, device, least_moved):
+        return dense
+    assert least_moved is not None
+    if settings.batch_invariant and not settings.kernel and device.compute_capability == HOPPER:
+        _refuse_reference_kernel(least_moved.plan)
+    return least_moved
+
+
+def _is_fast(route: Route) -> bool:
+    return route.plan.kernel not in ("", native().REFERENCE_KERNEL)
+
+
+def _routes(product: Product, operands: Mapping[str, Any], device: Device) -> Iterator[Route]:
+    """The planner's answer for each arrangement of the arrays, those that move least first."""
+    settings = product.options
     given = product.sizes(operands)
     sizes = {x: size if isinstance(size, int) else _STAND_IN_SIZE for x, size in given.items()}
     # Symbolic sizes still show what to transpose, but not how much workspace to set aside.
     workspace_bytes = None if all(isinstance(size, int) for size in given.values()) else 0
-    dtypes = {RESULT: product.dtype, **{role: x.dtype for role, x in operands.items()}}
 
     def route(transposes: Mapping[str, Labels]) -> Route:
         moved, moved_sizes = rearranged(product, transposes, sizes)
+        shapes = {role: moved.buffer_shape(role, moved_sizes) for role in moved.axes}
         buffers = {
-            role: native().Operand(dtypes[role].name, [moved_sizes[x] for x in labels], labels)
-            for role, labels in {**moved.axes, RESULT: moved.result}.items()
+            role: native().Operand(operands[role].dtype.name, shapes[role], labels)
+            for role, labels in moved.labels
         }
+        result_shape = [moved_sizes[label] for label in moved.result]
         plan = native().plan(
             **buffers,
+            d=native().Operand(product.dtype.name, result_shape, moved.result),
+            **(encoding_arguments(moved) if moved.encoding else {}),
             device=device,
             kernel=settings.kernel or "",
             split_k=settings.split_k or 0,
@@ -94,21 +141,34 @@ def choose_route(product: Product, operands: Mapping[str, Any], device: Device) 
         yield {}
         yield from rearrangements(product, sizes)
 
-    routes = (
-        route(transposes)
-        for transposes in arrangements()
-        if not settings.batch_invariant or keeps_k_whole(product, transposes, sizes)
+    for transposes in arrangements():
+        if not settings.batch_invariant or keeps_k_whole(product, transposes, sizes):
+            yield route(transposes)
+
+
+def _dequantized_route(
+    product: Product, operands: Mapping[str, Any], device: Device, mixed: Route | None
+) -> Route | None:
+    """The dense product of the dequantized operand, if that beats the reference kernel."""
+    if dequantization.narrow_role(product, operands) is None:
+        return None
+    if mixed is not None and mixed.plan.m * mixed.plan.n * mixed.plan.k * mixed.plan.batch == 0:
+        return None
+    dense, sizes = dequantization.dense_product(product, operands), product.sizes(operands)
+    wide = _dtypes.tensor_core_type(operands["a"].dtype, operands["b"].dtype)
+    dense_operands = {
+        role: jax.ShapeDtypeStruct(
+            dense.shape(role, sizes), wide if role in ("a", "b") else operands[role].dtype
+        )
+        for role in dense.axes
+    }
+    route = choose_route(dense, dense_operands, device)
+    if mixed is None:
+        why = "batch invariance needs the contracted axes side by side"
+        return dataclasses.replace(route, why_dequantized=why)
+    return (
+        dataclasses.replace(route, why_dequantized=mixed.plan.reason) if _is_fast(route) else None
     )
-    least_moved = next(routes)
-    if least_moved.plan.kernel not in ("", reference):
-        return least_moved
-    if fast := next((x for x in routes if x.plan.kernel not in ("", reference)), None):
-        return fast
-    if not least_moved.plan.kernel:
-        raise ValueError(least_moved.plan.reason)
-    if settings.batch_invariant and not settings.kernel and device.compute_capability == HOPPER:
-        _refuse_reference_kernel(least_moved.plan)
-    return least_moved
 
 
 def _refuse_reference_kernel(plan: Plan) -> None:

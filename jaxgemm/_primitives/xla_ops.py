@@ -13,13 +13,9 @@ from jax.sharding import NamedSharding
 from jaxgemm import _dtypes
 from jaxgemm._primitives.outer import varying_alike
 from jaxgemm._primitives.precision import kernels_honour
-from jaxgemm._primitives.product import Labels, Product, partitions, permuted_sharding
+from jaxgemm._primitives.product import Labels, Product
 from jaxgemm._primitives.scale import scale_p
-
-
-def explicit_sharding(aval: ShapedArray) -> NamedSharding | None:
-    """The sharding to ask for, if it is part of the type."""
-    return aval.sharding if aval.sharding.mesh.explicit_axes else None
+from jaxgemm._primitives.specs import explicit_sharding, partitions, permuted_sharding
 
 
 def convert(value: jax.Array, dtype: np.dtype) -> jax.Array:
@@ -92,6 +88,8 @@ def multiply_on_xla(
     """`partitioned` says that XLA may split K over devices, and add up what the dot returns."""
     operands = product.named(values)
     a, b, precision = operands["a"], operands["b"], product.precision
+    if wide := _dtypes.tensor_core_type(a.dtype, b.dtype):
+        a, b = convert(a, wide), convert(b, wide)  # exact, and XLA has no dot for some codes
     dtype = _dtypes.accumulator_type(a.dtype, b.dtype, product.dtype)
     if a.dtype == b.dtype == product.dtype and not (product.has_epilogue or partitioned):
         dtype = product.dtype  # XLA's fastest form, which still sums in f32

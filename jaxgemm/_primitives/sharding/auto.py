@@ -14,15 +14,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.core import ShapedArray
-from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
+from jax.experimental.custom_partitioning import custom_partitioning
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
-from jaxgemm._primitives import xla_ops
 from jaxgemm._primitives.per_device import multiply_on_device
 from jaxgemm._primitives.product import Labels, Product
 from jaxgemm._primitives.sharding.placement import MeshAxes, place
+from jaxgemm._primitives.sharding.propagation import sharding_rule
 from jaxgemm._primitives.sharding.tilings import auto_mesh, mesh_axes, mesh_that_fits
+from jaxgemm._primitives.specs import explicit_sharding
 
 
 def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices: int) -> Any:
@@ -43,7 +44,7 @@ def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices
     partitioned.def_partition(
         functools.partial(_partition, product, devices, partly_manual),
         infer_sharding_from_operands=functools.partial(_infer_for_gspmd, product, devices),
-        sharding_rule=_sharding_rule(product, compass_rank),
+        sharding_rule=sharding_rule(product, product.named(ctx.avals_in), compass_rank),
         decode_shardings=False,
     )
     # custom_partitioning insists on concrete devices, but only counts them. With stand-ins, the
@@ -53,7 +54,7 @@ def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices
     unplaced = ctx.replace(module_context=module, avals_in=avals)
     outputs = _emit(lambda *arrays: partitioned(arrays), unplaced, *values)
 
-    sharding = xla_ops.explicit_sharding(ctx.avals_out[0])
+    sharding = explicit_sharding(ctx.avals_out[0])
     if sharding is None:
         return outputs
     return _emit(lambda x: jax.reshard(x, sharding), ctx.replace(avals_in=ctx.avals_out), *outputs)
@@ -95,20 +96,6 @@ def _whole_mesh(
         else:
             sizes[f"manual{index}"] = size
     return auto_mesh(sizes) if set(group.axis_names) <= set(sizes) else None
-
-
-def _sharding_rule(product: Product, compass_rank: int) -> SdyShardingRule:
-    def factors(labels: Labels) -> tuple[str, ...]:
-        return tuple(f"axis{label}" for label in labels)
-
-    operands = [factors(labels) for labels in product.axes.values()]
-    if compass_rank:
-        operands.append(tuple(f"compass{axis}" for axis in range(compass_rank)))
-    return SdyShardingRule(
-        tuple(ArrayMapping(*names) for names in operands),
-        (ArrayMapping(*factors(product.result)),),
-        reduction_factors=factors(product.contracted),
-    )
 
 
 def _infer_for_gspmd(

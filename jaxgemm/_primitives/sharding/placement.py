@@ -5,15 +5,17 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxgemm._dtypes import FLOAT32
+from jaxgemm import _dtypes
 from jaxgemm._primitives import xla_ops
 from jaxgemm._primitives.per_device import multiply_on_device
-from jaxgemm._primitives.product import Labels, Product, partitions
+from jaxgemm._primitives.product import MULTIPLICANDS, Labels, Product
+from jaxgemm._primitives.specs import mesh_axes_of, partitions
 
 MeshAxes = tuple[Hashable, ...]  # major to minor
 Splits = Mapping[int, MeshAxes]  # by label
@@ -21,10 +23,7 @@ Splits = Mapping[int, MeshAxes]  # by label
 
 def splits_of(spec: jax.P, labels: Labels) -> dict[int, MeshAxes]:
     entries = partitions(spec, len(labels))
-    return {
-        label: () if entry is None else entry if isinstance(entry, tuple) else (entry,)
-        for label, entry in zip(labels, entries, strict=True)
-    }
+    return dict(zip(labels, map(mesh_axes_of, entries), strict=True))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,9 +42,16 @@ class Placement:
         return tuple(axis for label in self.product.contracted for axis in self.splits[label])
 
     @property
-    def device_product(self) -> Product:
+    def shard_sizes(self) -> dict[int, int]:
+        return {label: -(-size // self.shards(label)) for label, size in self.sizes.items()}
+
+    def device_product(self, operands: Mapping[str, Any]) -> Product:
         """What the kernel computes. Partial sums stay in f32, and the epilogue waits for them."""
-        return self.product.bare(FLOAT32) if self.summed_over else self.product
+        product = self.product.resized(self.shard_sizes)
+        if not self.summed_over:
+            return product
+        a, b = operands["a"].dtype, operands["b"].dtype
+        return product.bare(_dtypes.accumulator_type(a, b, product.dtype))
 
     def _final_spec(self, labels: Labels) -> jax.P:
         return jax.P(*(self.splits[x] + self.scattered.get(x, ()) or None for x in labels))
@@ -53,7 +59,7 @@ class Placement:
     def operand_specs(self) -> tuple[jax.P, ...]:
         return tuple(
             jax.P(*(self.splits[x] or None for x in labels))
-            if role in ("a", "b")
+            if role in MULTIPLICANDS
             else self._final_spec(labels)
             for role, labels in self.product.axes.items()
         )
@@ -65,9 +71,9 @@ class Placement:
         """One device's share of the product."""
         operands = self.product.named(shards)
         if not self.summed_over:
-            return multiply_on_device(self.product, operands)
+            return multiply_on_device(self.device_product(operands), operands)
         masked = {role: self._zero_padding(role, operands[role]) for role in ("a", "b")}
-        total = multiply_on_device(self.device_product, masked)
+        total = multiply_on_device(self.device_product(operands), {**operands, **masked})
         remaining = self.summed_over
         for label, axes in self.scattered.items():
             total = lax.psum_scatter(total, axes, scatter_dimension=label, tiled=True)
@@ -98,12 +104,15 @@ def place(
     splits: dict[int, MeshAxes] = dict.fromkeys(sizes, ())
 
     def claim(label: int, axes: MeshAxes) -> None:
-        """Extends the label's split towards `axes`, as far as those are free."""
+        """Extends the label's split towards `axes`, as far as those are free and cut no block."""
         axes = tuple(axis for axis in axes if mesh_shape[axis] > 1)
         if axes[: len(splits[label])] != splits[label]:
             return
         for axis in axes[len(splits[label]) :]:
+            shards = math.prod(mesh_shape[x] for x in (*splits[label], axis))
             if any(axis in taken for taken in splits.values()):
+                return
+            if not product.can_split(label, sizes[label], shards):
                 return
             splits[label] += (axis,)
 

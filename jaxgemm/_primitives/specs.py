@@ -1,0 +1,34 @@
+"""Reads and rearranges the shardings that are part of a type."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+from jax.core import ShapedArray
+from jax.sharding import NamedSharding
+
+
+def partitions(spec: jax.P, rank: int) -> tuple[Any, ...]:
+    """The spec's entry for each of `rank` axes."""
+    return (*spec.partitions, *[None] * (rank - len(spec.partitions)))
+
+
+def permuted_sharding(sharding: Any, order: Iterable[int]) -> Any:
+    """The NamedSharding, PartitionSpec or None that an array has after `transpose(order)`."""
+    if sharding is None:
+        return None
+    if not isinstance(sharding, jax.P):
+        return sharding.update(spec=permuted_sharding(sharding.spec, order))
+    order = list(order)
+    entries = partitions(sharding, len(order))
+    return sharding.update(partitions=tuple(entries[axis] for axis in order))
+
+
+def mesh_axes_of(entry: Any) -> tuple[Any, ...]:
+    """The names in one entry of a spec."""
+    return () if entry is None else entry if isinstance(entry, tuple) else (entry,)
+
+
+def explicit_sharding(aval: ShapedArray) -> NamedSharding | None:
+    """The sharding to ask for, if it is part of the type."""
+    return aval.sharding if aval.sharding.mesh.explicit_axes else None
