@@ -5,6 +5,17 @@ from jaxgemm._explain import explain
 from jaxgemm._explanation import Explanation
 from jaxgemm._gemm import gemm
 from jaxgemm._options import options
+from jaxgemm._quant.array import QuantizedArray
+from jaxgemm._quant.quantization import quantize
 
 __version__ = "0.1.0"
-__all__ = ["Explanation", "__version__", "dot_general", "explain", "gemm", "options"]
+__all__ = [
+    "Explanation",
+    "QuantizedArray",
+    "__version__",
+    "dot_general",
+    "explain",
+    "gemm",
+    "options",
+    "quantize",
+]

@@ -1,0 +1,146 @@
+"""Checks the constructor's arguments, and packs them into a `Storage`."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgemm._dtypes import is_integer
+from jaxgemm._quant import packing
+from jaxgemm._quant.blocks import Shape, checked_block, grouped_axis, scale_shape, widest_axis
+from jaxgemm._quant.code_types import (
+    CODE_TYPES,
+    SCALE_TYPES,
+    VALUE_TYPES,
+    byte_type,
+    default_value_type,
+    one_of,
+)
+from jaxgemm._quant.explicit_axes import split_like
+from jaxgemm._quant.layout import check_leaves
+from jaxgemm._quant.storage import Storage
+from jaxgemm._quant.stored_axes import with_packed_axis_major
+
+
+def storage_from(
+    qvalue: Any, scale: Any, zero_point: Any, block: Any, order: Any, dtype: Any
+) -> Storage:
+    qvalue, scale = as_array("qvalue", qvalue), as_array("scale", scale)
+    advice = "Pass one code an element, or let jaxgemm.quantize make them."
+    code_type = one_of("qvalue's type", qvalue.dtype, CODE_TYPES, advice)
+    one_of("scale's type", scale.dtype, SCALE_TYPES, "Convert it with astype.")
+    if qvalue.ndim == 0 and (code_type in packing.PACKED_TYPES or order is not None):
+        raise ValueError("qvalue is a scalar, but 4-bit codes and an order need an axis. Add one.")
+    block = checked_block(block, qvalue.shape)
+    needed = scale_shape(qvalue.shape, block)
+    if scale.shape != needed == (1,) * (len(needed) - scale.ndim) + scale.shape:
+        scale = scale.reshape(needed)
+    dtype = default_value_type(scale.dtype) if dtype is None else dtype
+    storage = Storage(
+        codes=qvalue,
+        scale=scale,
+        zero_point=None,
+        code_type=code_type,
+        shape=qvalue.shape,
+        block=block,
+        packed_axis=None,
+        axes=tuple(range(qvalue.ndim)),
+        dtype=one_of("dtype", dtype, VALUE_TYPES, "It is the type that the array stands for."),
+        order=None if order is None else as_array("order", order),
+        order_axis=None if order is None else grouped_axis(block),
+    )
+    check_leaves(storage)
+    if zero_point is not None:
+        storage = dataclasses.replace(storage, zero_point=_zero_point(zero_point, storage))
+    if order is not None:
+        _check_is_permutation(storage.order)
+        storage = dataclasses.replace(storage, order=storage.order.astype(np.int32))
+    return packed(storage)
+
+
+def packed(storage: Storage) -> Storage:
+    """Packs codes that are held in a 4-bit type. Others stay as they are."""
+    if storage.codes.dtype not in packing.PACKED_TYPES:
+        return storage
+    if not storage.shape:
+        raise ValueError("4-bit codes need an axis. For a single value, call .dequantize() first.")
+    axis = widest_axis(storage.block)
+    if isinstance(storage.codes, np.ndarray):
+        codes = packing.pack(storage.codes.view(np.uint8) & 15, axis)
+    else:
+        codes = _pack(storage.codes, axis)
+    return with_packed_axis_major(dataclasses.replace(storage, codes=codes, packed_axis=axis))
+
+
+def as_array(name: str, value: Any) -> Any:
+    """A JAX or NumPy array of a type that JAX holds. Host data stays on the host."""
+    if isinstance(value, jax.Array):
+        return value
+    if hasattr(value, "__jax_array__"):
+        return value.__jax_array__()
+    if isinstance(value, int | float):
+        return np.asarray(value, np.float32 if isinstance(value, float) else None)
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value, jax.dtypes.canonicalize_dtype(value.dtype))
+    advice = "Convert it with jnp.asarray."
+    if isinstance(value, jax.ShapeDtypeStruct):
+        advice = "For an abstract QuantizedArray, make this call under jax.eval_shape."
+    elif hasattr(value, "dequantize"):
+        advice = "Call its .dequantize() first."
+    raise TypeError(f"{name} must be a JAX or NumPy array, got {type(value).__name__}. {advice}")
+
+
+@functools.partial(jax.jit, static_argnums=1, inline=True)
+def _pack(codes: jax.Array, axis: int) -> jax.Array:
+    def pack(codes: jax.Array) -> list[jax.Array]:
+        return [packing.pack(packing.nibbles_of(codes), axis)]
+
+    length = packing.packed_length(codes.shape[axis])
+    shape = (*codes.shape[:axis], length, *codes.shape[axis + 1 :])
+    return split_like(codes, [shape], pack, codes)[0]
+
+
+def _zero_point(given: Any, storage: Storage) -> Any:
+    if type(given) is int:
+        byte = byte_type(storage.code_type)
+        given = np.array(given, byte if np.iinfo(byte).min <= given <= np.iinfo(byte).max else "i4")
+    zero_point = as_array("zero_point", given)
+    if zero_point.dtype in (packing.INT4, packing.UINT4):
+        zero_point = zero_point.astype(byte_type(zero_point.dtype))
+    elif zero_point.dtype == packing.FLOAT4:
+        zero_point = zero_point.astype(jnp.bfloat16)
+    elif not (is_integer(zero_point.dtype) or jnp.issubdtype(zero_point.dtype, jnp.floating)):
+        raise TypeError(
+            f"zero_point must hold integers or floats, got {zero_point.dtype}. "
+            "For symmetric codes, pass None."
+        )
+    shape = storage.scale.shape
+    if zero_point.shape == shape:
+        return zero_point
+    if not _broadcasts(zero_point.shape, shape):
+        raise ValueError(
+            f"zero_point has shape {zero_point.shape}, which does not broadcast to the scale's "
+            f"{shape}. Give one for each scale, or one for all."
+        )
+    if isinstance(zero_point, np.ndarray) and isinstance(storage.scale, np.ndarray):
+        return np.broadcast_to(zero_point, shape).copy()
+    return jnp.zeros_like(storage.scale, zero_point.dtype) + zero_point  # sharded as the scale is
+
+
+def _broadcasts(shape: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size in (1, full) for size, full in pairs)
+
+
+def _check_is_permutation(order: Any) -> None:
+    if isinstance(order, jax.core.Tracer) or not getattr(order, "is_fully_addressable", True):
+        return
+    length = order.shape[-1]
+    if (np.sort(np.asarray(order)) != np.arange(length)).any():
+        raise ValueError(
+            f"order must hold each of 0 to {length - 1} once, got {np.asarray(order)}. "
+            "If that is a g_idx, pass order=argsort(g_idx), and qvalue sorted by it."
+        )

@@ -1,0 +1,89 @@
+"""From codes to values, on XLA's own ops: the meaning of a `Storage`."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxgemm._quant import packing
+from jaxgemm._quant.blocks import Block, Shape, spread
+from jaxgemm._quant.explicit_axes import split_like
+from jaxgemm._quant.storage import Storage
+
+
+def decode(storage: Storage, dtype: DTypeLike) -> jax.Array:
+    """`(code - zero_point) * scale` in f32, rounded once to `dtype`.
+
+    The result has the stored axes, and ignores `order`. It is sharded as the codes are.
+    """
+    return _decode(
+        storage.codes,
+        storage.scale,
+        storage.zero_point,
+        np.dtype(storage.code_type),
+        tuple(storage.shape),
+        tuple(storage.block),
+        storage.packed_axis,
+        jnp.dtype(dtype),
+    )
+
+
+def dequantize(storage: Storage) -> jax.Array:
+    """The array that `storage` stands for."""
+    values = decode(storage, storage.dtype)
+    if storage.order is not None:
+        values = _unsorted(values, storage.order, storage.order_axis)
+    return values.transpose(storage.axes)
+
+
+def unpacked_codes(storage: Storage) -> Any:
+    """The codes in their own type, with the stored axes. NumPy stays NumPy."""
+    codes, axis = storage.codes, storage.packed_axis
+    if axis is None:
+        return codes
+    if isinstance(codes, np.ndarray):
+        return packing.unpack(codes, axis, storage.shape[axis]).view(storage.code_type)
+    return _unpacked(codes, storage.code_type, storage.shape, axis)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
+def _unpacked(packed: jax.Array, code_type: np.dtype, shape: Shape, axis: int) -> jax.Array:
+    def unpack(packed: jax.Array) -> list[jax.Array]:
+        return [packing.codes_of(packing.unpack(packed, axis, shape[axis]), code_type)]
+
+    return split_like(packed, [shape], unpack, packed)[0]
+
+
+@functools.partial(jax.jit, static_argnums=range(3, 8), inline=True)
+def _decode(
+    codes: jax.Array,
+    scale: jax.Array,
+    zero_point: jax.Array | None,
+    code_type: np.dtype,
+    shape: Shape,
+    block: Block,
+    packed_axis: int | None,
+    dtype: np.dtype,
+) -> jax.Array:
+    def values(codes: jax.Array, scale: jax.Array, zero_point: jax.Array | None) -> list[jax.Array]:
+        if packed_axis is not None:
+            codes = _unpacked(codes, code_type, shape, packed_axis)
+        steps = codes.astype(jnp.float32)
+        if zero_point is not None:
+            steps -= spread(zero_point.astype(jnp.float32), shape, block)
+        return [(steps * spread(scale.astype(jnp.float32), shape, block)).astype(dtype)]
+
+    return split_like(codes, [shape], values, codes, scale, zero_point)[0]
+
+
+@functools.partial(jax.jit, static_argnums=2, inline=True)
+def _unsorted(values: jax.Array, order: jax.Array, axis: int) -> jax.Array:
+    def gather(values: jax.Array, order: jax.Array) -> list[jax.Array]:
+        others = [i for i in range(order.ndim - 1, values.ndim) if i != axis]
+        stored_index = jnp.expand_dims(jnp.argsort(order), others)
+        return [jnp.take_along_axis(values, stored_index, axis, mode="promise_in_bounds")]
+
+    return split_like(values, [values.shape], gather, values, order)[0]
