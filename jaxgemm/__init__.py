@@ -6,6 +6,7 @@ from jaxgemm._explanation import Explanation
 from jaxgemm._gemm import gemm
 from jaxgemm._options import options
 from jaxgemm._quant.array import QuantizedArray
+from jaxgemm._quant.checkpoint import load_quantized
 from jaxgemm._quant.quantization import quantize
 
 __version__ = "0.1.0"
@@ -16,6 +17,7 @@ __all__ = [
     "dot_general",
     "explain",
     "gemm",
+    "load_quantized",
     "options",
     "quantize",
 ]

@@ -1,0 +1,105 @@
+"""What GPTQ and AWQ share: `qweight`, `qzeros` and `scales`, with unsigned codes as [K, N]."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxgemm._quant import packing
+from jaxgemm._quant.checkpoint import repack
+from jaxgemm._quant.checkpoint.config import Settings
+from jaxgemm._quant.checkpoint.inventory import Inventory, Weight
+from jaxgemm._quant.checkpoint.tensors import I8, I32, U8, WIDE_FLOATS, Tensor
+from jaxgemm._quant.storage import Storage
+
+# These keep [K, N] when unquantized, unlike a Linear.
+_EMBEDDINGS = ("embed_in", "embed_tokens", "tok_embeddings", "word_embeddings", "wte")
+_CONV1D_MODULES = ("c_attn", "c_fc", "c_proj", "q_attn")
+_CONV1D_MODELS = ("gpt2", "imagegpt", "openai-gpt")
+
+
+@dataclasses.dataclass(frozen=True)
+class Scheme:
+    bits: int
+    group_size: int | None
+    symmetric: bool
+    settings: Settings
+
+
+def check_settings(settings: Settings) -> None:
+    settings.choice("pack_dtype", ("int32", "torch.int32"), None)
+    settings.refuse("is_marlin_format", "Save the model again in its quantizer's default format.")
+    settings.refuse("rotation", "Such weights need rotated activations, which jaxgemm lacks.")
+
+
+def module_of(qweight: Tensor) -> str:
+    return qweight.key.removesuffix(".qweight")
+
+
+def claim_weight(
+    inventory: Inventory,
+    qweight: Tensor,
+    scheme: Scheme,
+    k: int,
+    n: int,
+    *,
+    read_fields: Callable[[int, int], np.ndarray],
+    read_zero_points: Callable[[Tensor], np.ndarray],
+    read_order: Callable[[], np.ndarray | None] = lambda: None,
+) -> Weight:
+    module, bits = module_of(qweight), scheme.bits
+    scales = inventory.claim(f"{module}.scales", qweight)
+    qzeros = inventory.claim(f"{module}.qzeros", qweight)
+    groups = repack.ceil_div(k, scheme.group_size)
+    reason = (
+        f"a weight with {k} inputs and {n} outputs, at bits {bits} and group_size "
+        f"{scheme.group_size or -1} ({scheme.settings}),"
+    )
+    scales.expect_dtype(WIDE_FLOATS)
+    scales.expect_shape((groups, n), reason)
+    qzeros.expect_dtype((I32,))
+    qzeros.expect_shape((groups, repack.ceil_div(n, 32 // bits)), reason)
+    outputs_first = not _inputs_come_first(inventory, module)
+    if "adapter" in scheme.settings:
+        inventory.warn("adapter", f"{scheme.settings} names a LoRA adapter, which is not loaded.")
+
+    def read() -> Storage:
+        zero_point = np.ascontiguousarray(read_zero_points(qzeros)[:, :n])
+        middle = 1 << bits - 1
+        signed = scheme.symmetric and bool(np.all(zero_point == middle))
+        if scheme.symmetric and not signed:
+            inventory.warn(
+                "not symmetric",
+                f"{qzeros} holds the zero point {zero_point[zero_point != middle][0]}, but "
+                f"{scheme.settings} says that the weights are symmetric, which means {middle}. "
+                "The stored zero points are used. If they are all off by one, checkpoint_format "
+                "is wrong, and so is every weight.",
+            )
+
+        def read_codes(start: int, stop: int) -> np.ndarray:
+            fields = read_fields(start, stop)
+            return repack.offset_to_signed(fields, bits) if signed else fields
+
+        order = read_order()
+        codes = repack.codes_by_k(read_codes, k, n, bits)
+        if order is not None:
+            repack.reorder_rows(codes, order, bits)
+        signed_type, unsigned_type = (packing.INT4, packing.UINT4) if bits == 4 else (I8, U8)
+        return repack.k_by_n_storage(
+            codes,
+            scales.read(),
+            None if signed else zero_point,
+            code_type=signed_type if signed else unsigned_type,
+            k=k,
+            block=(scheme.group_size, 1),
+            order=order,
+            outputs_first=outputs_first,
+        )
+
+    return Weight(f"{module}.weight", (n, k) if outputs_first else (k, n), qweight, read)
+
+
+def _inputs_come_first(inventory: Inventory, module: str) -> bool:
+    name = module.rpartition(".")[2]
+    has_conv1d = inventory.config.model_text("model_type") in _CONV1D_MODELS
+    return name in _EMBEDDINGS or (has_conv1d and name in _CONV1D_MODULES)
