@@ -91,9 +91,8 @@ def paired(a: Any, b: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
             continue
         storage, against = operands[role]._storage(), operands[other].dtype
         if _dtypes.is_wide_float(against):
-            if against not in _dtypes.KERNEL_INPUTS:
-                against = jnp.result_type(storage.dtype, operands[other])
-            operands[role] = QuantizedOperand(dataclasses.replace(storage, dtype=against))
+            dtype = against if against in _dtypes.KERNEL_INPUTS else storage.dtype
+            operands[role] = QuantizedOperand(dataclasses.replace(storage, dtype=dtype))
         else:
             operands[role] = _dequantized(storage, storage.dtype)
             notes.append(f"XLA dequantizes {role}, as no kernel multiplies its codes by {against}")

@@ -81,7 +81,7 @@ def test_an_unknown_device_is_refused():
     ("fn", "dtypes", "reason"),
     [
         (gemm, ["float32", "float32"], "float32 by float32"),
-        (gemm, ["int8", "bfloat16"], "int8 by bfloat16"),
+        (gemm, ["int16", "bfloat16"], "int16 by bfloat16"),
         (lambda a, b: gemm(a, b, out_dtype="float8_e5m2"), ["float16"] * 2, "writes float8_e5m2"),
         (lambda a, b: gemm(a, b, precision="F16_F16_F16"), ["float16"] * 2, "F16_F16_F16"),
         (jnp.matmul, ["bfloat16"] * 2, "JAX's own dot_general"),

@@ -150,7 +150,7 @@ def _matrix_cotangent(
     dtype = cotangent_type(a.dtype, b.dtype, cotangent.dtype, product.precision)
     factors[role] = xla_ops.convert(cotangent, dtype)
     backward = product.relabelled({**axes, role: product.result}, result=axes[role])
-    backward = dataclasses.replace(backward, dtype=target.dtype)
+    backward = dataclasses.replace(backward, dtype=target.dtype, notes=())
     return multiply(backward, factors, explicit_sharding(target))
 
 

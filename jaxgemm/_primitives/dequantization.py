@@ -1,5 +1,6 @@
 """A narrow operand widened by XLA, to the values that the kernels would give it."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -34,6 +35,9 @@ def decoded_type(other: np.dtype) -> np.dtype:
 def dense_product(product: Product, operands: Mapping[str, Any]) -> Product:
     """What is left to multiply once the narrow operand is widened."""
     dense = product.restricted(role for role in product.axes if role not in DECODERS)
+    if product.options.batch_invariant and product.options.split_k is None:
+        # The same row may reach a mixed kernel at another size, and those then sum K whole.
+        dense = dataclasses.replace(dense, options=dataclasses.replace(dense.options, split_k=1))
     if not _scales_the_sum(product, operands):
         return dense
     a, b = operands["a"].dtype, operands["b"].dtype

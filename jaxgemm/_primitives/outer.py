@@ -94,16 +94,16 @@ def _abstract_eval(
     *avals: ShapedArray, product: Product, out_sharding: NamedSharding | None
 ) -> ShapedArray:
     operands = product.named(avals)
+    if encoding := product.encoding:
+        shape = product.shape(encoding.role, product.sizes(operands))
+        dtype = operands[encoding.wide_role].dtype
+        operands[encoding.role] = unpacked_type(operands[encoding.role], shape, dtype)
     for role, aval in operands.items():
         if any(isinstance(size, int) and size > MAX_DIMENSION for size in aval.shape):
             raise ValueError(
                 f"{role} has shape {aval.shape}, but no dimension may exceed 2^31 - 1 = "
                 f"{MAX_DIMENSION}. Split that axis in two with a reshape."
             )
-    if encoding := product.encoding:
-        shape = product.shape(encoding.role, product.sizes(operands))
-        dtype = operands[encoding.wide_role].dtype
-        operands[encoding.role] = unpacked_type(operands[encoding.role], shape, dtype)
     # JAX's own rule gives the sharding, varying axes and weak type, and their errors.
     dimension_numbers, order = product.dimension_numbers()
     result, _ = lax.dot_general_p.abstract_eval(

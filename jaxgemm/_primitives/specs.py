@@ -24,11 +24,6 @@ def permuted_sharding(sharding: Any, order: Iterable[int]) -> Any:
     return sharding.update(partitions=tuple(entries[axis] for axis in order))
 
 
-def mesh_axes_of(entry: Any) -> tuple[Any, ...]:
-    """The names in one entry of a spec."""
-    return () if entry is None else entry if isinstance(entry, tuple) else (entry,)
-
-
 def explicit_sharding(aval: ShapedArray) -> NamedSharding | None:
     """The sharding to ask for, if it is part of the type."""
     return aval.sharding if aval.sharding.mesh.explicit_axes else None

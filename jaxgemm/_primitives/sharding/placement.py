@@ -15,7 +15,8 @@ from jaxgemm import _dtypes
 from jaxgemm._primitives import xla_ops
 from jaxgemm._primitives.per_device import multiply_on_device
 from jaxgemm._primitives.product import MULTIPLICANDS, Labels, Product
-from jaxgemm._primitives.specs import mesh_axes_of, partitions
+from jaxgemm._primitives.specs import partitions
+from jaxgemm._quant.explicit_axes import mesh_axes_of
 
 MeshAxes = tuple[Hashable, ...]  # major to minor
 Splits = Mapping[int, MeshAxes]  # by label

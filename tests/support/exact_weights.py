@@ -1,0 +1,57 @@
+"""Quantized arrays with their values worked out by NumPy, all exact in f16 and bf16."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgemm import QuantizedArray
+
+CODE_TYPES = ["int8", "uint8", "int4", "uint4", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"]
+
+
+def small_codes(shape, code_type, seed=0):
+    """Whole numbers that every code type holds."""
+    lowest = 0 if code_type.startswith("u") else -4
+    values = np.random.default_rng([seed, *shape]).integers(lowest, 5, shape)
+    return values.astype(np.float32).astype(jnp.dtype(code_type))
+
+
+def per_element(entries, shape, block):
+    """One entry a block, repeated for each of its elements."""
+    block = (1,) * (len(shape) - len(block)) + block
+    indices = (
+        np.arange(length) // (size or length) for length, size in zip(shape, block, strict=True)
+    )
+    return entries[np.ix_(*indices)]
+
+
+def weights(
+    shape, code_type="int4", block=(32, 1), *, scale="bfloat16", zero=None, order=False, seed=0
+):
+    """A QuantizedArray and its float64 values. `order` permutes the last axis but one."""
+    rng = np.random.default_rng([seed, *shape, 1])
+    sizes = (1,) * (len(shape) - len(block)) + block
+    counts = [-(-length // size) if size else 1 for length, size in zip(shape, sizes, strict=True)]
+    codes, scales = small_codes(shape, code_type, seed), 2.0 ** rng.integers(-1, 2, counts)
+    zeros = rng.integers(0, 3, counts) if zero else np.zeros(counts)
+    steps = codes.astype(np.float64) - per_element(zeros, shape, block)
+    values, indices = steps * per_element(scales, shape, block), None
+    if order:
+        indices = np.argsort(rng.random(shape[:-1]))
+        np.put_along_axis(values, indices[..., None], values.copy(), axis=-2)
+    array = QuantizedArray(
+        codes,
+        scales.astype(jnp.dtype(scale)),
+        zeros.astype(jnp.dtype(zero)) if zero else None,
+        block=block,
+        order=indices,
+    )
+    return jax.device_put(array), values
+
+
+def ran_mixed_kernels(launched):
+    """Whether something ran, and all of it on the tensor cores with an operand still narrow."""
+    families = [name.split("_") for name in launched.names]
+    return bool(families) and all(
+        x[1] == "wgmma" and x[3] in ("packed", "narrow") for x in families
+    )
