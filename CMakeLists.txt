@@ -24,8 +24,11 @@ add_library(planner STATIC
   ffi/plan/explanation.cc
   ffi/plan/kernel_spec.cc
   ffi/plan/matrix_view.cc
+  ffi/plan/mixed_cost.cc
+  ffi/plan/mixed_view.cc
   ffi/plan/planner.cc
   ffi/plan/problem.cc
+  ffi/plan/problem_types.cc
   ffi/plan/stage_layout.cc
   ffi/plan/tile_order.cc
   ffi/plan/wgmma_cost.cc
@@ -39,7 +42,9 @@ set(HOPPER_KERNELS
   ffi/kernels/padding.cu
   ffi/kernels/slice_sum.cu
   ffi/kernels/sm90_dense_bf16.cu
-  ffi/kernels/sm90_dense_f16.cu)
+  ffi/kernels/sm90_dense_f16.cu
+  ffi/kernels/sm90_mixed_bf16.cu
+  ffi/kernels/sm90_mixed_f16.cu)
 set_source_files_properties(${PORTABLE_KERNELS} PROPERTIES COMPILE_OPTIONS
   "-gencode=arch=compute_75,code=sm_75;-gencode=arch=compute_75,code=compute_75;-gencode=arch=compute_90a,code=sm_90a")
 set_source_files_properties(${HOPPER_KERNELS} PROPERTIES COMPILE_OPTIONS
@@ -49,6 +54,7 @@ add_library(kernels STATIC
   ${HOPPER_KERNELS}
   ${PORTABLE_KERNELS}
   ffi/kernels/launch.cc
+  ffi/kernels/mixed_params_builder.cc
   ffi/kernels/params_builder.cc
   ffi/runtime/device_query.cc
   ffi/runtime/launch_kernel.cc

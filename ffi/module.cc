@@ -38,14 +38,6 @@ struct PlanReport {
   std::string_view reduction;
 };
 
-DType parse_dtype(const std::string& name) {
-  for (DType dtype : kDTypes) {
-    if (jax_name(dtype) == name) return dtype;
-  }
-  throw std::invalid_argument(
-      text("dtype is ", name, ", but must be float16, bfloat16 or float32"));
-}
-
 std::optional<LabelledBuffer> as_buffer(const Operand* operand) {
   if (!operand) return std::nullopt;
   return LabelledBuffer{parse_dtype(operand->dtype), operand->address, operand->shape,
@@ -53,17 +45,20 @@ std::optional<LabelledBuffer> as_buffer(const Operand* operand) {
 }
 
 Problem as_problem(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
-                   const Operand* alpha, const Operand* beta) {
+                   const Operand* alpha, const Operand* beta, const Operand* scale,
+                   const Operand* zero, const Encoding& encoding) {
   return make_problem({as_buffer(&a), as_buffer(&b), as_buffer(c), as_buffer(&d), as_buffer(alpha),
-                       as_buffer(beta)},
-                      /*alpha=*/1, /*beta=*/1);
+                       as_buffer(beta), as_buffer(scale), as_buffer(zero)},
+                      /*alpha=*/1, /*beta=*/1, encoding);
 }
 
 // XLA decides where a result lies, so tests of its alignment and its surroundings come this way.
 std::string launch_at(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
-                      const std::string& glob, int64_t split_k, uintptr_t workspace,
-                      int64_t workspace_bytes) {
-  const MatrixView view = view_as_matrices(as_problem(a, b, d, c, nullptr, nullptr));
+                      const Operand* scale, const Operand* zero, const std::vector<int64_t>& blocks,
+                      int64_t packed_label, const std::string& packed_type, const std::string& glob,
+                      int64_t split_k, uintptr_t workspace, int64_t workspace_bytes) {
+  const MatrixView view = view_as_matrices(
+      as_problem(a, b, d, c, nullptr, nullptr, scale, zero, {blocks, packed_label, packed_type}));
   const Plan plan = cached_plan(view, current_device(), {glob, split_k, false, workspace_bytes});
   launch(plan, view, workspace, nullptr);
   check_cuda(cudaStreamSynchronize(nullptr), "run the kernel");
@@ -71,10 +66,13 @@ std::string launch_at(const Operand& a, const Operand& b, const Operand& d, cons
 }
 
 PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
-                       const Operand* alpha, const Operand* beta, const Device& device,
+                       const Operand* alpha, const Operand* beta, const Operand* scale,
+                       const Operand* zero, const std::vector<int64_t>& blocks,
+                       int64_t packed_label, const std::string& packed_type, const Device& device,
                        const std::string& glob, int64_t split_k, bool batch_invariant,
                        std::optional<int64_t> workspace_bytes) {
-  const Problem problem = as_problem(a, b, d, c, alpha, beta);
+  const Problem problem =
+      as_problem(a, b, d, c, alpha, beta, scale, zero, {blocks, packed_label, packed_type});
   Request request{glob, split_k, batch_invariant};
   if (workspace_bytes) request.workspace_bytes = *workspace_bytes;
   constexpr std::string_view kReductions[] = {"none", "serial", "block", "cluster", "workspace"};
@@ -126,17 +124,25 @@ void export_kernels(nb::module_& m) {
       .def_ro("name", &KernelSpec::name)
       .def_prop_ro("family",
                    [](Spec k) {
-                     constexpr const char* kNames[] = {"simt", "mma", "wgmma"};
+                     constexpr const char* kNames[] = {"simt", "mma", "wgmma", "wgmma"};
                      return kNames[static_cast<int>(k.family)];
                    })
       .def_prop_ro("dtype", [](Spec k) { return tiled(k) ? jax_name(k.dtype) : ""; })
+      .def_prop_ro("narrow",
+                   [](Spec k) {
+                     return k.family != Family::kMixed           ? ""
+                            : k.mixed.widening == Widening::kAny ? "any"
+                                                                 : "packed";
+                   })
       .def_prop_ro("layout",
                    [](Spec k) {
                      return k.family == Family::kWgmma ? layout_name(k.a_major, k.b_major) : "";
                    })
       .def_prop_ro("tile",
                    [](Spec k) {
-                     return tiled(k) ? nb::make_tuple(k.tile.m, k.tile_n, kTileK)
+                     return tiled(k) ? nb::make_tuple(
+                                           k.tile.m, k.tile_n,
+                                           k.family == Family::kMixed ? k.mixed.stage_k() : kTileK)
                                      : nb::make_tuple(1, 1, 1);
                    })
       .def_prop_ro("cluster", [](Spec k) { return nb::make_tuple(k.cluster.m, k.cluster.n); })
@@ -164,7 +170,9 @@ void export_planner(nb::module_& m) {
       .def_ro("split_k", &PlanReport::split_k)
       .def_ro("reduction", &PlanReport::reduction);
   m.def("plan", &report_plan, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
-        "alpha"_a = nb::none(), "beta"_a = nb::none(), "device"_a, "kernel"_a = "", "split_k"_a = 0,
+        "alpha"_a = nb::none(), "beta"_a = nb::none(), "scale"_a = nb::none(),
+        "zero"_a = nb::none(), "blocks"_a = std::vector<int64_t>{}, "packed_label"_a = -1,
+        "packed_type"_a = "", "device"_a, "kernel"_a = "", "split_k"_a = 0,
         "batch_invariant"_a = false, "workspace_bytes"_a = nb::none());
 }
 
@@ -180,6 +188,8 @@ NB_MODULE(_native, m) {
   m.def("cuda_handlers", [] { return gemm_target(cuda_gemm_handler()); });
   m.def("cpu_test_handlers", [] { return gemm_target(cpu_test_gemm_handler()); });
   m.def("launch_for_test", &launch_at, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
-        "kernel"_a = "", "split_k"_a = 0, "workspace"_a = 0, "workspace_bytes"_a = 0);
+        "scale"_a = nb::none(), "zero"_a = nb::none(), "blocks"_a = std::vector<int64_t>{},
+        "packed_label"_a = -1, "packed_type"_a = "", "kernel"_a = "", "split_k"_a = 0,
+        "workspace"_a = 0, "workspace_bytes"_a = 0);
   m.def("kernel_counts", &kernel_counts);
 }

@@ -11,7 +11,7 @@ namespace jaxgemm {
 template <TileConfig kTile>
 struct Accumulators {
   static constexpr int kPerPanel = kPanel / 2;
-  static constexpr int kPerSlab = kTile.b_panels() * kPerPanel;
+  static constexpr int kPerSlab = kTile.widest / 2;
 
   float sums[kTile.slabs()][kPerSlab];
 

@@ -14,7 +14,7 @@
 
 namespace jaxgemm {
 
-template <TileConfig kTile>
+template <TileConfig kTile, int kUnitColumns = kColumnUnit>
 class ClusterSum {
  public:
   __device__ ClusterSum(const StageLayout& layout, const Pipeline& pipeline, uint32_t blocks,
@@ -28,7 +28,7 @@ class ClusterSum {
   // Every consumer warp of the cluster calls this. Producers have exited or soon will, and the
   // cluster's barrier does not wait for those. Returns false if the warp has nothing to store.
   __device__ bool run(Accumulators<kTile>& acc, Tile& tile, bool has_rows) const {
-    const uint32_t units = tile.columns / kColumnUnit, first = rank_ * share_;
+    const uint32_t units = tile.columns / kUnitColumns, first = rank_ * share_;
     const uint32_t own = first < units ? min_of(share_, units - first) : 0;
     if (lane_index() == 0) {
       ptx::mbarrier_init(barrier_, 1);
@@ -45,14 +45,15 @@ class ClusterSum {
     if (own == 0) return false;
     ptx::mbarrier_wait(barrier_, 0);
     add(acc, own);
-    tile.column += first * kColumnUnit;
-    tile.columns = own * kColumnUnit;
+    tile.column += first * kUnitColumns;
+    tile.columns = own * kUnitColumns;
     return true;
   }
 
  private:
   static_assert(kTile.slabs() == 1);
-  static constexpr int kUnits = kTile.widest / kColumnUnit, kUnitSums = kColumnUnit / 2;
+  static constexpr int kUnits = kTile.widest / kUnitColumns, kUnitSums = kUnitColumns / 2;
+  static constexpr int kUnitBytes = kUnitColumns * kColumnSumBytes;
 
   __device__ uint32_t address(uint32_t sender, uint32_t unit) const {
     return inbox_ + (sender * share_ + unit) * kUnitBytes;

@@ -8,6 +8,7 @@
 
 namespace jaxgemm {
 
+// Of the types that a result may have.
 JAXGEMM_HOST_DEVICE float load_element(uintptr_t base, DType dtype, int64_t index) {
   if (dtype == DType::kF32) return reinterpret_cast<const float*>(base)[index];
   if (dtype == DType::kF16) return __half2float(reinterpret_cast<const __half*>(base)[index]);
@@ -22,6 +23,17 @@ JAXGEMM_HOST_DEVICE void store_element(uintptr_t base, DType dtype, int64_t inde
   } else {
     reinterpret_cast<__nv_bfloat16*>(base)[index] = __float2bfloat16_rn(value);
   }
+}
+
+// e8m0 is bf16's exponent alone, except that its least value is not zero and its largest is NaN.
+JAXGEMM_HOST_DEVICE float e8m0_value(uint32_t bits) {
+  const uint32_t mantissa = bits == 0 || bits == 0xFF ? 0x40 : 0;
+  return __bfloat162float(__nv_bfloat16_raw{static_cast<uint16_t>(bits << 7 | mantissa)});
+}
+
+JAXGEMM_HOST_DEVICE float load_scale(uintptr_t base, DType dtype, int64_t index) {
+  return dtype == DType::kE8M0 ? e8m0_value(reinterpret_cast<const uint8_t*>(base)[index])
+                               : load_element(base, dtype, index);
 }
 
 }  // namespace jaxgemm

@@ -1,8 +1,6 @@
 // The epilogue of kernels that have few results a thread, and store them straight from registers.
 #pragma once
 
-#include <type_traits>
-
 #include "blocks/element.h"
 #include "blocks/params.h"
 #include "blocks/unroll.cuh"
@@ -42,13 +40,12 @@ class ElementEpilogue {
       });
     }
     const uintptr_t top = params_.d.row(outer_, row);
-    with_constant<0, std::extent_v<decltype(kDTypes)>>(
-        static_cast<int>(params_.d_type), [&](auto type) {
-          for_each_inside([&](int i, uint32_t down, uint32_t right) {
-            store_element(top + down * params_.d.pitch, DType(int{type}), int64_t{column} + right,
-                          values[i]);
-          });
-        });
+    with_constant<0, kResultTypes>(static_cast<int>(params_.d_type), [&](auto type) {
+      for_each_inside([&](int i, uint32_t down, uint32_t right) {
+        store_element(top + down * params_.d.pitch, DType(int{type}), int64_t{column} + right,
+                      values[i]);
+      });
+    });
   }
 
  private:

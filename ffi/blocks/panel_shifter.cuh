@@ -22,7 +22,7 @@ class PanelShifter {
   __device__ void prepare(const Pipeline& pipeline, const Tile& tile) const {
     if constexpr (kTile.loader == Loader::kRealigning) {
       const auto excess = ptx::load_shared<uint2>(pipeline.note_address());
-      const uint32_t spill = pipeline.spill_address();
+      const uint32_t spill = pipeline.extra_address();
       if (params_.a.is_realigned()) {
         const uint32_t rows =
             (kAMajor == Major::kK ? params_.a.rows.count : params_.a.rows.length) - tile.row;

@@ -41,7 +41,7 @@ class Pipeline {
   __device__ uint32_t offset() const { return stage_ * layout_.stage_bytes; }
   __device__ uint32_t a_address() const { return ring_ + offset(); }
   __device__ uint32_t b_address() const { return a_address() + layout_.b_offset; }
-  __device__ uint32_t spill_address() const { return a_address() + layout_.spill_offset; }
+  __device__ uint32_t extra_address() const { return a_address() + layout_.extra_offset; }
   __device__ uint32_t full_barrier() const { return full(stage_); }
   __device__ uint32_t first_empty_barrier() const { return empty(0); }
   // Eight bytes that the producer may fill before it arrives on the stage's barrier.

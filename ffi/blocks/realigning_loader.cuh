@@ -39,7 +39,7 @@ class RealigningLoader {
           ptx::wait_for_previous_kernel();
         }
         pipeline.wait_until_empty();
-        const uint32_t spill = pipeline.spill_address();
+        const uint32_t spill = pipeline.extra_address();
         if (params.a.is_realigned()) a.copy(pipeline.a_address(), spill, cursor.k);
         if (params.b.is_realigned()) {
           b.copy(pipeline.b_address(), spill + kTile.a_panels() * kSpillBytes, cursor.k);

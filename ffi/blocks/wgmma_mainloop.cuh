@@ -63,8 +63,6 @@ class WgmmaMainloop {
   }
 
  private:
-  static constexpr int kInstructionK = 16;
-
   template <Major kMajor>
   static constexpr int kInstructionBytes =
       kInstructionK * (kMajor == Major::kK ? bytes_of(kType) : kSwizzleBytes);

@@ -1,5 +1,6 @@
 #include "handlers/gemm.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "handlers/kernel_counts.h"
@@ -26,11 +27,13 @@ T value_or_throw(ffi::ErrorOr<T> result) {
 }
 
 DType decode_dtype(ffi::DataType dtype, Role role) {
-  if (dtype == ffi::F16) return DType::kF16;
-  if (dtype == ffi::BF16) return DType::kBF16;
-  if (dtype == ffi::F32) return DType::kF32;
-  throw std::invalid_argument(
-      text(kRoleNames[role], " is ", dtype, ", but must be float16, bfloat16 or float32"));
+  // In the order of DType.
+  constexpr ffi::DataType kTypes[kDTypeCount] = {ffi::F16, ffi::BF16,     ffi::F32,       ffi::S8,
+                                                 ffi::U8,  ffi::F8E4M3FN, ffi::F8E5M2,    ffi::S4,
+                                                 ffi::U4,  ffi::F4E2M1FN, ffi::F8E8M0FNU, ffi::S32};
+  const auto* found = std::ranges::find(kTypes, dtype);
+  if (found == std::end(kTypes)) refuse(kRoleNames[role], " is ", dtype, ", which no kernel takes");
+  return DType(found - kTypes);
 }
 
 LabelledBuffer decode_buffer(const ffi::AnyBuffer& buffer, Role role,
@@ -41,20 +44,29 @@ LabelledBuffer decode_buffer(const ffi::AnyBuffer& buffer, Role role,
           labels};
 }
 
+Encoding decode_encoding(ffi::Dictionary attributes) {
+  if (!attributes.contains("blocks")) return {};
+  const auto blocks = value_or_throw(attributes.get<ffi::Span<const int64_t>>("blocks"));
+  return {{blocks.begin(), blocks.size()},
+          value_or_throw(attributes.get<int64_t>("packed_label")),
+          value_or_throw(attributes.get<std::string_view>("packed_type"))};
+}
+
 Problem decode_problem(ffi::RemainingArgs operands, const ffi::AnyBuffer& result,
                        ffi::Dictionary attributes) {
   LabelledBuffers buffers;
   buffers[kD] = decode_buffer(result, kD, {});
   size_t next = 0;
-  for (Role role : {kA, kB, kC, kAlpha, kBeta}) {
+  for (Role role : {kA, kB, kC, kAlpha, kBeta, kScale, kZero}) {
     const std::string name(kRoleNames[role]);
+    if (role >= kScale && !attributes.contains("has_" + name)) continue;
     if (role != kA && role != kB && !value_or_throw(attributes.get<bool>("has_" + name))) continue;
     const auto labels = value_or_throw(attributes.get<ffi::Span<const int64_t>>(name + "_axes"));
     buffers[role] = decode_buffer(value_or_throw(operands.get<ffi::AnyBuffer>(next++)), role,
                                   {labels.begin(), labels.size()});
   }
   return make_problem(buffers, value_or_throw(attributes.get<float>("alpha")),
-                      value_or_throw(attributes.get<float>("beta")));
+                      value_or_throw(attributes.get<float>("beta")), decode_encoding(attributes));
 }
 
 std::span<uint8_t> decode_workspace(ffi::RemainingRets results) {

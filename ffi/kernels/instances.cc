@@ -15,10 +15,11 @@ bool offers(const Variant& variant, Remedy remedy) {
   return remedy == Remedy::kNone || (remedy == Remedy::kPadded && variant.also_padded);
 }
 
+constexpr const char* kRemedies[] = {"", "_padded", "_realigned"};
+
 KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const Variant& variant,
                         Remedy remedy) {
   constexpr const char* kSchedules[] = {"cooperative", "pingpong", "solo"};
-  constexpr const char* kRemedies[] = {"", "_padded", "_realigned"};
   const auto& [instance, tile_n, cluster, also_padded] = variant;
   const TileConfig& tile = kDenseInstances[instance];
   const int alignment_bytes = remedy == Remedy::kNone ? kVectorBytes : bytes_of(dtype);
@@ -39,6 +40,38 @@ KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const Variant
       .cluster = cluster,
       .remedy = remedy,
       .instance = instance,
+  };
+}
+
+bool offers(const MixedConfig& config, const MixedVariant& variant, Remedy remedy) {
+  if (variant.tile_n > config.widest || config.is_skinny() != (variant.tile_n <= kPanel))
+    return false;
+  // What a block copies for itself it cannot share, and a skinny tile has little to pad.
+  if (remedy == Remedy::kRealigned) return variant.cluster.size() == 1;
+  return remedy == Remedy::kNone || !config.is_skinny();
+}
+
+KernelSpec mixed_kernel(DType dtype, int instance, const MixedVariant& variant, Remedy remedy) {
+  const MixedConfig& config = kMixedInstances[instance];
+  const int alignment_bytes = remedy == Remedy::kNone ? kVectorBytes : bytes_of(dtype);
+  return {
+      .name =
+          text("sm90_wgmma_", short_name(dtype),
+               config.widening == Widening::kAny ? "_narrow_" : "_packed_", kMixedRows, "x",
+               variant.tile_n, "x", config.stage_k(), "_", variant.cluster.m, "x",
+               variant.cluster.n, config.blocks_per_sm == 2 ? "_paired" : "",
+               kRemedies[static_cast<int>(remedy)], "_align", alignment_bytes / bytes_of(dtype)),
+      .family = Family::kMixed,
+      .min_compute_capability = kHopper,
+      .max_compute_capability = kHopper,
+      .alignment_bytes = alignment_bytes,
+      .dtype = dtype,
+      .tile = config.tile(),
+      .tile_n = variant.tile_n,
+      .cluster = variant.cluster,
+      .remedy = remedy,
+      .instance = instance,
+      .mixed = config,
   };
 }
 
@@ -67,6 +100,12 @@ std::vector<KernelSpec> list_kernels() {
             if (!offers(variant, remedy)) continue;
             kernels.push_back(dense_kernel(dtype, a_major, b_major, variant, remedy));
           }
+        }
+      }
+      for (int instance = 0; instance < std::ssize(kMixedInstances); ++instance) {
+        for (const MixedVariant& variant : kMixedVariants) {
+          if (!offers(kMixedInstances[instance], variant, remedy)) continue;
+          kernels.push_back(mixed_kernel(dtype, instance, variant, remedy));
         }
       }
     }

@@ -63,6 +63,23 @@ inline constexpr Variant kDenseVariants[] = {
     {kRealigningSolo, 64, {1, 1}},
 };
 
+// Each is compiled for f16 and bf16. Layouts and the narrow operand's type are set at launch.
+inline constexpr MixedConfig kMixedInstances[] = {
+    {64, 4, Widening::kPacked}, {256, 1, Widening::kPacked}, {64, 2, Widening::kAny},
+    {256, 1, Widening::kAny},   {64, 2, Widening::kPacked},  {32, 2, Widening::kPacked, 2},
+};
+
+struct MixedVariant {
+  int tile_n;
+  ClusterShape cluster;
+};
+
+// Each goes with the instances of its kind: skinny up to a panel, and wide past that.
+inline constexpr MixedVariant kMixedVariants[] = {
+    {8, {1, 1}},   {16, {1, 1}},  {32, {1, 1}},  {64, {1, 1}},  {128, {1, 1}},
+    {192, {1, 1}}, {256, {1, 1}}, {128, {2, 1}}, {192, {2, 1}}, {256, {2, 1}},
+};
+
 inline constexpr char kReferenceKernel[] = "sm75_simt_reference_align1";
 
 std::span<const KernelSpec> all_kernels();

@@ -1,31 +1,42 @@
 #include "kernels/launch.h"
 
+#include "kernels/mixed_params_builder.h"
 #include "kernels/params_builder.h"
 #include "kernels/sm90_dense.h"
+#include "kernels/sm90_mixed.h"
 #include "runtime/launch_kernel.h"
 
 namespace jaxgemm {
 namespace {
 
+void launch_tiles(const Plan& plan, const void* entry, const void* params, cudaStream_t stream) {
+  launch_kernel(entry, params,
+                {.blocks = static_cast<int>(plan.order.clusters * plan.order.cluster_blocks),
+                 .threads = plan.kernel->tile.threads(),
+                 .cluster_blocks = static_cast<int>(plan.order.cluster_blocks),
+                 .shared_bytes = static_cast<int>(plan.stages.shared_bytes),
+                 .starts_early = true},
+                stream);
+}
+
 // `input` says where a and b are, and `output` where the epilogue puts their product.
-void launch_dense(const Plan& plan, const MatrixView& input, const MatrixView& output,
-                  cudaStream_t stream) {
+void launch_product(const Plan& plan, const MatrixView& input, const MatrixView& output,
+                    cudaStream_t stream) {
   const KernelSpec& kernel = *plan.kernel;
+  const bool is_f16 = kernel.dtype == DType::kF16;
+  if (kernel.family == Family::kMixed) {
+    const MixedParams params = make_mixed_params(plan, input, output);
+    const auto entry = is_f16 ? sm90_mixed_entry<DType::kF16> : sm90_mixed_entry<DType::kBF16>;
+    return launch_tiles(plan, entry(kernel), &params, stream);
+  }
   const DenseParams params{
       .loader = make_loader_params(plan, input),
       .epilogue = {make_epilogue_params(output), make_result_map(output)},
       .order = plan.order,
       .stages = plan.stages,
   };
-  const void* entry = kernel.dtype == DType::kF16 ? sm90_dense_entry<DType::kF16>(kernel)
-                                                  : sm90_dense_entry<DType::kBF16>(kernel);
-  launch_kernel(entry, &params,
-                {.blocks = static_cast<int>(plan.order.clusters * plan.order.cluster_blocks),
-                 .threads = kernel.tile.threads(),
-                 .cluster_blocks = static_cast<int>(plan.order.cluster_blocks),
-                 .shared_bytes = static_cast<int>(plan.stages.shared_bytes),
-                 .starts_early = true},
-                stream);
+  const auto entry = is_f16 ? sm90_dense_entry<DType::kF16> : sm90_dense_entry<DType::kBF16>;
+  launch_tiles(plan, entry(kernel), &params, stream);
 }
 
 }  // namespace
@@ -42,11 +53,11 @@ void launch(const Plan& plan, const MatrixView& view, uintptr_t workspace, cudaS
   if (plan.workspace.partials_offset() > 0) launch_padding(*plan.kernel, view, input, stream);
 
   if (plan.order.split.reduction != Reduction::kWorkspace) {
-    return launch_dense(plan, input, view, stream);
+    return launch_product(plan, input, view, stream);
   }
   const MatrixView partials =
       partial_sums(view, plan.order.split, workspace + plan.workspace.partials_offset());
-  launch_dense(plan, input, partials, stream);
+  launch_product(plan, input, partials, stream);
   launch_slice_sum(partials, view, stream);
 }
 

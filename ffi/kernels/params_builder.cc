@@ -6,21 +6,12 @@
 namespace jaxgemm {
 namespace {
 
-// L2 policies, as `createpolicy.fractional` encodes them.
-constexpr uint64_t kEvictNormally = uint64_t{0x1000} << 48, kEvictFirst = uint64_t{0x12F0} << 48;
-
-OuterStrides outer_strides(const MatrixView& view, Role role, int unit = 1) {
-  const OuterAxes outer = view.outer_axes();
-  return {
-      {outer[0].stride[role] * unit, outer[1].stride[role] * unit, outer[2].stride[role] * unit}};
-}
-
 OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, uint32_t box_rows) {
   const KernelSpec& kernel = *plan.kernel;
   const Axis &inner = kernel.inner_axis(view, role), &rows = kernel.row_axis(view, role);
   OperandParams operand{};
   operand.rows = make_rows(view, role, inner, rows);
-  operand.cache_policy = plan.evicts_first[role] ? kEvictFirst : kEvictNormally;
+  operand.cache_policy = cache_policy(plan, role);
   if (!kernel.finds_aligned(view, role)) return operand;
   // Zeros are needed past the edge of K only, and filling them in takes time.
   const int64_t length = round_up<int64_t>(inner.size * bytes_of(kernel.dtype), kVectorBytes);
@@ -42,6 +33,18 @@ AddendParams make_addend(const MatrixView& view) {
 }
 
 }  // namespace
+
+uint64_t cache_policy(const Plan& plan, Role role) {
+  // As `createpolicy.fractional` encodes them.
+  constexpr uint64_t kEvictNormally = uint64_t{0x1000} << 48, kEvictFirst = uint64_t{0x12F0} << 48;
+  return plan.evicts_first[role] ? kEvictFirst : kEvictNormally;
+}
+
+OuterStrides outer_strides(const MatrixView& view, Role role, int unit) {
+  const OuterAxes outer = view.outer_axes();
+  return {
+      {outer[0].stride[role] * unit, outer[1].stride[role] * unit, outer[2].stride[role] * unit}};
+}
 
 OuterIndexer make_indexer(const MatrixView& view) {
   const OuterAxes outer = view.outer_axes();

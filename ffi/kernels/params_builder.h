@@ -6,6 +6,10 @@
 
 namespace jaxgemm {
 
+// For L2, of a or b.
+uint64_t cache_policy(const Plan& plan, Role role);
+
+OuterStrides outer_strides(const MatrixView& view, Role role, int unit = 1);
 OuterIndexer make_indexer(const MatrixView& view);
 // The tensor in `role`, with `inner` along its rows and `rows` across them.
 Rows make_rows(const MatrixView& view, Role role, const Axis& inner, const Axis& rows);

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "blocks/element.h"
 #include "blocks/linear_combination.h"
+#include "kernels/reference_codes.h"
 #include "plan/matrix_view.h"
 
 namespace jaxgemm {
@@ -13,66 +13,93 @@ namespace jaxgemm {
 class ReferenceProduct {
  public:
   explicit ReferenceProduct(const MatrixView& view)
-      : a_(view.tensors[kA]),
-        b_(view.tensors[kB]),
-        c_(view.tensors[kC]),
-        d_(view.tensors[kD]),
-        alpha_(Coefficient::from(view.tensors[kAlpha], view.alpha)),
+      : alpha_(Coefficient::from(view.tensors[kAlpha], view.alpha)),
         beta_(Coefficient::from(view.tensors[kBeta], view.beta)),
+        scales_the_sum_(view.scales_the_sum()),
         elements_(view.m.size * view.n.size * extent(view.batch)),
-        outer_k_extent_(extent(view.outer_k)),
-        k_(contracted(view.k)) {
+        outer_k_extent_(extent(view.outer_k)) {
+    // A narrow operand always takes b's place.
+    const bool swaps = narrow_role(view.tensors) == kA;
+    const auto oriented = [&](Axis axis) {
+      if (swaps) std::swap(axis.stride[kA], axis.stride[kB]);
+      return axis;
+    };
+    std::ranges::copy(view.tensors, tensors_);
+    if (swaps) std::swap(tensors_[kA], tensors_[kB]);
+    k_ = oriented(view.k);
     for (const Axis& axis : {view.n, view.m}) {
-      if (axis.size != 1) result_axes_[result_rank_++] = axis;
+      if (axis.size != 1) result_axes_[result_rank_++] = oriented(axis);
     }
-    for (const Axis& axis : view.batch) result_axes_[result_rank_++] = axis;
-    for (const Axis& axis : view.outer_k) outer_k_[outer_k_rank_++] = contracted(axis);
+    for (const Axis& axis : view.batch) result_axes_[result_rank_++] = oriented(axis);
+    for (const Axis& axis : view.outer_k) outer_k_[outer_k_rank_++] = oriented(axis);
   }
 
   JAXGEMM_HOST_DEVICE int64_t elements() const { return elements_; }
 
   JAXGEMM_HOST_DEVICE void compute(int64_t element) const {
-    int64_t at[kRoleCount] = {};
-    for (int i = 0; i < result_rank_; ++i) {
-      const Axis& axis = result_axes_[i];
-      for (int role = 0; role < kRoleCount; ++role) {
-        at[role] += element % axis.size * axis.stride[role];
-      }
-      element /= axis.size;
-    }
+    const Position origin = Position{}.moved(result_axes_, result_rank_, element);
+    const int64_t* at = origin.at;
+    const Tensor &c = tensors_[kC], &d = tensors_[kD];
     const LinearCombination combine{alpha_.at(at[kAlpha]), beta_.at(at[kBeta])};
-    float value = combine.scale(contract(at[kA], at[kB]));
-    if (combine.reads(c_)) value = combine.add(value, load_element(c_.address, c_.dtype, at[kC]));
-    store_element(d_.address, d_.dtype, at[kD], value);
+    float value = contract(origin);
+    if (scales_the_sum_) value *= scale(origin);
+    value = combine.scale(value);
+    if (combine.reads(c)) value = combine.add(value, load_element(c.address, c.dtype, at[kC]));
+    store_element(d.address, d.dtype, at[kD], value);
   }
 
  private:
-  struct ContractedAxis {
-    int64_t size, a_stride, b_stride;
+  // An element of each tensor.
+  struct Position {
+    int64_t at[kRoleCount] = {};
+    int half = 0;  // of b's packed byte
+
+    JAXGEMM_HOST_DEVICE Position moved(const Axis& axis, uint32_t index) const {
+      Position to = *this;
+      const int64_t block = axis.block == 1 ? index : index / static_cast<uint32_t>(axis.block);
+      for (int role = 0; role < kRoleCount; ++role) {
+        const int64_t own = role == kB && axis.packed ? packed_byte(index) : index;
+        to.at[role] += (role >= kScale ? block : own) * axis.stride[role];
+      }
+      if (axis.packed) to.half = packed_half(index);
+      return to;
+    }
+
+    JAXGEMM_HOST_DEVICE Position moved(const Axis* axes, int rank, int64_t index) const {
+      Position to = *this;
+      for (int i = 0; i < rank; index /= axes[i++].size)
+        to = to.moved(axes[i], index % axes[i].size);
+      return to;
+    }
   };
 
   // Short runs are summed apart, which keeps the rounding error of a deep K small.
   static constexpr int64_t kRunLength = 64;
 
-  static ContractedAxis contracted(const Axis& axis) {
-    return {axis.size, axis.stride[kA], axis.stride[kB]};
+  JAXGEMM_HOST_DEVICE float scale(const Position& position) const {
+    return load_scale(tensors_[kScale].address, tensors_[kScale].dtype, position.at[kScale]);
   }
 
-  JAXGEMM_HOST_DEVICE float contract(int64_t a_origin, int64_t b_origin) const {
+  JAXGEMM_HOST_DEVICE float b_value(const Position& position) const {
+    const Tensor &b = tensors_[kB], &zero = tensors_[kZero];
+    if (!is_code(b.dtype)) return load_element(b.address, b.dtype, position.at[kB]);
+    float value = load_code(b, position.at[kB], position.half);
+    if (zero.present) value -= load_zero(zero, position.at[kZero]);
+    if (tensors_[kScale].present && !scales_the_sum_) value *= scale(position);
+    return round_to_16_bits(tensors_[kA].dtype, value);
+  }
+
+  JAXGEMM_HOST_DEVICE float contract(const Position& origin) const {
+    const Tensor& a = tensors_[kA];
     float sum = 0;
     for (int64_t outer = 0; outer < outer_k_extent_; ++outer) {
-      int64_t a = a_origin, b = b_origin, rest = outer;
-      for (int i = 0; i < outer_k_rank_; ++i) {
-        a += rest % outer_k_[i].size * outer_k_[i].a_stride;
-        b += rest % outer_k_[i].size * outer_k_[i].b_stride;
-        rest /= outer_k_[i].size;
-      }
-      for (int64_t left = k_.size; left > 0; left -= kRunLength) {
-        const int length = static_cast<int>(left < kRunLength ? left : kRunLength);
+      const Position start = origin.moved(outer_k_, outer_k_rank_, outer);
+      for (int64_t first = 0; first < k_.size; first += kRunLength) {
+        const uint32_t end = min_of(first + kRunLength, k_.size);
         float run = 0;
-        for (int i = 0; i < length; ++i, a += k_.a_stride, b += k_.b_stride) {
-          run = fmaf(load_element(a_.address, a_.dtype, a), load_element(b_.address, b_.dtype, b),
-                     run);
+        for (uint32_t k = first; k < end; ++k) {
+          const Position term = start.moved(k_, k);
+          run = fmaf(load_element(a.address, a.dtype, term.at[kA]), b_value(term), run);
         }
         sum += run;
       }
@@ -80,12 +107,12 @@ class ReferenceProduct {
     return sum;
   }
 
-  Tensor a_, b_, c_, d_;
+  Tensor tensors_[kRoleCount];
   Coefficient alpha_, beta_;
+  bool scales_the_sum_;
   int64_t elements_, outer_k_extent_;
   int result_rank_ = 0, outer_k_rank_ = 0;
-  ContractedAxis k_, outer_k_[kMaxAxes] = {};
-  Axis result_axes_[kMaxAxes];
+  Axis k_, outer_k_[kMaxAxes], result_axes_[kMaxAxes];
 };
 
 }  // namespace jaxgemm

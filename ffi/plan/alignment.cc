@@ -6,17 +6,19 @@ namespace jaxgemm {
 namespace {
 
 struct Offsets {
-  uint64_t base, pitch, batch;  // in bytes; `batch` is the least aligned of the outer strides
+  uint64_t base, pitch, batch;  // in bits; `batch` is the least aligned of the outer strides
 };
 
-uint64_t lowest_bit(uint64_t bytes) {
-  bytes |= kVectorBytes;
-  return bytes & -bytes;
+constexpr int kVectorBits = 8 * kVectorBytes;
+
+uint64_t lowest_bit(uint64_t bits) {
+  bits |= kVectorBits;
+  return bits & -bits;
 }
 
 Offsets offsets_of(const MatrixView& view, Role role, const Axis& inner) {
-  const int element = bytes_of(view.tensors[role].dtype);
-  Offsets offsets{view.tensors[role].address, 0, 0};
+  const int element = view.tensors[role].element_bits();
+  Offsets offsets{view.tensors[role].address * 8, 0, 0};
   const auto keep_worst = [&](uint64_t& worst, int64_t elements) {
     if (lowest_bit(elements * element) < lowest_bit(worst)) worst = elements * element;
   };
@@ -34,25 +36,27 @@ Offsets offsets_of(const MatrixView& view, Role role, const Axis& inner) {
 
 int alignment_class(const MatrixView& view, Role role, const Axis& inner) {
   const auto [base, pitch, batch] = offsets_of(view, role, inner);
-  return lowest_bit(base | pitch | batch);
+  return ceil_div<uint64_t>(lowest_bit(base | pitch | batch), 8);
 }
 
 std::string describe_misalignment(const MatrixView& view, Role role, const Axis& inner) {
   const auto [base, pitch, batch] = offsets_of(view, role, inner);
   const std::string_view name = view.name(role);
-  if ((pitch | batch) % kVectorBytes != 0) {
-    const bool in_rows = pitch % kVectorBytes != 0;
-    const int64_t unit = kVectorBytes / bytes_of(view.tensors[role].dtype);
-    std::string message = text("the ", in_rows ? "row pitch" : "batch stride", " of ", name, " is ",
-                               in_rows ? pitch : batch, " bytes, not a multiple of ", kVectorBytes);
+  if ((pitch | batch) % kVectorBits != 0) {
+    const bool in_rows = pitch % kVectorBits != 0;
+    const uint64_t bits = in_rows ? pitch : batch;
+    const int64_t unit = kVectorBits / view.tensors[role].element_bits();
+    std::string message =
+        text("the ", in_rows ? "row pitch" : "batch stride", " of ", name, " is ", bits / 8,
+             bits % 8 ? ".5" : "", " bytes, not a multiple of ", kVectorBytes);
     if (inner.size % unit != 0) {
       message +=
           text(" (", view.name(inner), " = ", round_up(inner.size, unit), " would avoid that)");
     }
     return message;
   }
-  if (base % kVectorBytes == 0) return "";
-  return text("the base address of ", name, " is ", base % kVectorBytes,
+  if (base % kVectorBits == 0) return "";
+  return text("the base address of ", name, " is ", base % kVectorBits / 8,
               " bytes past a multiple of ", kVectorBytes);
 }
 

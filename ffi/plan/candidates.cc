@@ -13,15 +13,21 @@ namespace {
 
 constexpr int kSharedBytesReservedPerBlock = 1024;
 
+int64_t whole_slice(const KernelSpec& kernel, int64_t steps, int64_t length) {
+  if (kernel.family != Family::kMixed) return length;
+  return std::min(steps, round_up<int64_t>(length, kMixedSliceSteps));
+}
+
 // Lengths of slice worth pricing: the counts that a cluster holds, and those that fill the GPU.
-std::set<int64_t> slice_lengths(const TileGrid& grid, int64_t steps, const Device& device) {
+std::set<int64_t> slice_lengths(const KernelSpec& kernel, const TileGrid& grid, int64_t steps,
+                                const Device& device) {
   std::set<int64_t> lengths{steps};
   const int64_t blocks = grid.cluster_tiles() * grid.multicast.size();
   const int64_t filling = device.sm_count / blocks;
   for (int64_t slices :
        std::initializer_list<int64_t>{2, 3, 4, 6, 8, filling / 4, filling / 2, filling}) {
     if (slices > 1 && blocks * slices <= 3 * device.sm_count)
-      lengths.insert(ceil_div(steps, slices));
+      lengths.insert(whole_slice(kernel, steps, ceil_div(steps, slices)));
   }
   return lengths;
 }
@@ -36,7 +42,8 @@ std::vector<Reduction> reductions(const KernelSpec& kernel, uint32_t slices, boo
     able.push_back(Reduction::kWorkspace);
   }
   // It gains no speed, and serves only to keep an order of summation.
-  if (imposed && kernel.tile.sums_slices_serially()) able.push_back(Reduction::kSerial);
+  if (imposed && kernel.family == Family::kWgmma && kernel.tile.sums_slices_serially())
+    able.push_back(Reduction::kSerial);
   return able;
 }
 
@@ -61,7 +68,7 @@ std::vector<Plan> direct_plans(const KernelSpec& kernel, const MatrixView& view,
 }
 
 // Whether the operand is done with once read: by one block, or by a single wave all at once.
-bool passes_through_once(Role role, const TileOrder& order, const TileGrid& grid,
+bool passes_through_once(Role role, bool gives_rows, const TileOrder& order, const TileGrid& grid,
                          const MatrixView& view) {
   // Less than this pushes little out of L2, and may be wanted again by the next product.
   constexpr int64_t kLeastBytes = 8 << 20;
@@ -70,7 +77,7 @@ bool passes_through_once(Role role, const TileOrder& order, const TileGrid& grid
   if (view.bytes(kD) > operand_bytes / 4) return false;
   if (order.items <= order.clusters) return operand_bytes >= kLeastBytes;
   const auto is_shared = [&](const Axis& axis) { return axis.stride[role] == 0; };
-  return (role == kA ? grid.cluster_columns() : grid.cluster_rows()) == 1 &&
+  return (gives_rows ? grid.cluster_columns() : grid.cluster_rows()) == 1 &&
          std::ranges::none_of(view.batch, is_shared) && view.bytes(role) >= kLeastBytes;
 }
 
@@ -94,13 +101,16 @@ Plan make_candidate(const KernelSpec& kernel, const MatrixView& view, const Devi
   Plan plan{.kernel = &kernel, .residency = residency};
   plan.order =
       make_tile_order(grid, split, device.sm_count * (residency == Residency::kPaired ? 2 : 1));
-  plan.stages =
-      make_stage_layout(kernel, view, shared_room(device, residency), plan.order.steps_of_a_block(),
-                        split.reduction == Reduction::kCluster ? split.slices() : 1);
+  const bool is_mixed = kernel.family == Family::kMixed;
+  plan.stages = (is_mixed ? make_mixed_stage_layout : make_stage_layout)(
+      kernel, view, shared_room(device, residency), plan.order.steps_of_a_block(),
+      split.reduction == Reduction::kCluster ? split.slices() : 1);
   plan.workspace = make_workspace_layout(kernel, view, split);
   for (Role role : {kA, kB})
-    plan.evicts_first[role] = passes_through_once(role, plan.order, grid, view);
-  plan.microseconds = wgmma_microseconds(plan, view, device);
+    plan.evicts_first[role] =
+        passes_through_once(role, role == kernel.row_operand(view), plan.order, grid, view);
+  plan.microseconds = (is_mixed ? mixed_microseconds : wgmma_microseconds)(plan, view, device);
+  if (is_mixed) return plan;
   // After the estimate, which takes a shallow ring for a handicap.
   plan.stages.stages = FastDivmod(useful_stages(plan, view, device));
   return plan;
@@ -117,12 +127,18 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
     return {{.kernel = &kernel, .microseconds = reference_microseconds(view, device)}};
   }
   if (kernel.family == Family::kDirect) return direct_plans(kernel, view, device, slice_steps);
-  const TileGrid grid{view.m.size,   view.n.size,   extent(view.batch),
-                      kernel.tile.m, kernel.tile_n, kernel.cluster};
+  const Role rows = kernel.row_operand(view);
+  const TileGrid grid{view.free_axis(rows).size,
+                      view.free_axis(other_operand(rows)).size,
+                      extent(view.batch),
+                      kernel.tile.m,
+                      kernel.tile_n,
+                      kernel.cluster};
   const int64_t room = std::min(workspace_bytes, workspace_budget(kernel, view, device));
   int64_t least_refused = 0;
   std::vector<Plan> plans;
-  for (int64_t length : imposed ? std::set{slice_steps} : slice_lengths(grid, steps, device)) {
+  for (int64_t length : imposed ? std::set{whole_slice(kernel, steps, slice_steps)}
+                                : slice_lengths(kernel, grid, steps, device)) {
     KSplit split{static_cast<uint32_t>(steps), static_cast<uint32_t>(length)};
     for (Reduction reduction : reductions(kernel, split.slices(), imposed)) {
       split.reduction = reduction;
@@ -132,6 +148,8 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
         continue;
       }
       plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kWhole));
+      if (kernel.mixed.blocks_per_sm == 2)
+        plans.back() = make_candidate(kernel, view, device, grid, split, Residency::kPaired);
       if (kernel.tile.most_blocks_per_sm() == 1) continue;
       const bool has_more_items = plans.back().order.items > plans.back().order.clusters;
       plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kHalf));
@@ -145,7 +163,8 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
   if (plans.empty() && why_not) {
     *why_not = least_refused
                    ? text("needs ", least_refused, " bytes of workspace, but may use ", room)
-                   : text("cannot sum K in ", ceil_div(steps, slice_steps), " slices");
+               : imposed ? text("cannot sum K in ", ceil_div(steps, slice_steps), " slices")
+                         : "needs more shared memory than the GPU has";
   }
   return plans;
 }

@@ -1,8 +1,23 @@
 #pragma once
 
+#include <cmath>
+
 #include "plan/plan.h"
 
 namespace jaxgemm {
+
+// The time of activities that overlap, but not perfectly.
+inline double overlapped(std::initializer_list<double> times, double exponent) {
+  double sum = 0;
+  for (double time : times) sum += std::pow(time, exponent);
+  return std::pow(sum, 1 / exponent);
+}
+
+// Clusters do not span GPCs, so a size can strand SMs.
+inline double sms_open_to_clusters(const Device& device, int blocks) {
+  constexpr double kOf132[kMaxClusterSlices] = {132, 132, 117, 120, 110, 102, 105, 120};
+  return device.sm_count * kOf132[blocks - 1] / 132;
+}
 
 double reference_microseconds(const MatrixView& view, const Device& device);
 
@@ -10,5 +25,7 @@ double direct_microseconds(const KSplit& split, const MatrixView& view, const De
 
 // From the end of the previous kernel to the end of the plan's last, with operands not in L2.
 double wgmma_microseconds(const Plan& plan, const MatrixView& view, const Device& device);
+
+double mixed_microseconds(const Plan& plan, const MatrixView& view, const Device& device);
 
 }  // namespace jaxgemm

@@ -29,8 +29,11 @@ std::string nearest_obstacle(const std::vector<Verdict>& verdicts, const MatrixV
   const auto nearness = [&](const Verdict& verdict) {
     const KernelSpec& kernel = *verdict.kernel;
     const auto fits = [&](Role role) { return kernel.inner_axis(view, role).stride[role] == 1; };
-    return std::tuple(kernel.family == Family::kWgmma, kernel.dtype == view.tensors[kA].dtype,
-                      fits(kA) + fits(kB), kernel.remedy == Remedy::kRealigned);
+    const std::optional<Role> narrow = narrow_role(view.tensors);
+    return std::tuple(kernel.family == (narrow ? Family::kMixed : Family::kWgmma),
+                      kernel.dtype == view.tensors[narrow == kA ? kB : kA].dtype,
+                      kernel.mixed.widening == Widening::kAny, fits(kA) + fits(kB),
+                      kernel.remedy == Remedy::kRealigned);
   };
   return std::ranges::max_element(verdicts, {}, nearness)->why_not;
 }
@@ -65,8 +68,9 @@ std::string describe_alignment(const Plan& plan, const MatrixView& view, const D
     if (!fault.empty()) message += text("; ", fault, ", so ", remedy);
   };
   for (Role role : {kA, kB}) {
-    note(role, kernel.inner_axis(view, role),
-         kernel.remedy == Remedy::kPadded ? "a padded copy is made" : "the kernel realigns it");
+    note(
+        role, kernel.inner_axis(view, role),
+        plan.workspace.padded_bytes[role] > 0 ? "a padded copy is made" : "the kernel realigns it");
   }
   note(kD, view.n, "it is stored in narrower pieces");
   if (message.empty()) return message;

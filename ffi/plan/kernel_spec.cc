@@ -1,6 +1,9 @@
 #include "plan/kernel_spec.h"
 
+#include <algorithm>
+
 #include "plan/alignment.h"
+#include "plan/mixed_view.h"
 #include "plan/text.h"
 
 namespace jaxgemm {
@@ -52,7 +55,7 @@ struct Checks {
   // It could read any strides, but a large operand without a unit one is better transposed first.
   bool direct_strides(Role role) const {
     const Axis& free = view.free_axis(role);
-    const bool k_major = view.k.stride[role] == 1 || (view.k.size == 1 && free.stride[role] != 1);
+    const bool k_major = view.major(role) == Major::kK;
     return (k_major ? strides(role, view.k, free) : strides(role, free, view.k)) &&
            require(view.k.stride[role] <= kMaxDimension, view.name(role),
                    " has a stride along K past 2^31");
@@ -60,16 +63,58 @@ struct Checks {
 
   bool alignment(Role role) const {
     const Axis& inner = kernel.inner_axis(view, role);
-    if (alignment_class(view, role, inner) >= kernel.alignment_bytes) return true;
+    const int needed =
+        kernel.alignment_bytes == kVectorBytes ? kVectorBytes : bytes_of(view.tensors[role].dtype);
+    if (alignment_class(view, role, inner) >= needed) return true;
     return require(false, why_not ? describe_misalignment(view, role, inner) : "");
+  }
+
+  bool encoding(const MixedView& mixed) const {
+    const auto is_plain = [](const Axis& axis) { return !axis.packed && axis.block == 1; };
+    const bool packs_rows =
+        kernel.row_axis(view, mixed.narrow).packed || kernel.row_axis(view, mixed.narrow).size == 1;
+    return require(view.outer_k.empty(), "takes 1 contracted axis, but there are ",
+                   view.outer_k.size() + 1) &&
+           require(std::ranges::all_of(view.batch, is_plain),
+                   "takes no packing or blocks along a batch axis") &&
+           require(mixed.storage != CodeStorage::kPacked || packs_rows,
+                   "needs codes that are packed along K or their free axis") &&
+           require(!view.tensors[kZero].present || is_integer_code(mixed.code_type),
+                   "takes no zero point for ", short_name(mixed.code_type), " codes") &&
+           require(mixed.granule(kLeastGranule) == kLeastGranule, "needs blocks of a multiple of ",
+                   kLeastGranule, " along K or ", view.name(mixed.rows), ", but they are ",
+                   mixed.k.block, " and ", mixed.rows.block);
+  }
+
+  bool widening(const MixedView& mixed) const {
+    if (kernel.mixed.widening == Widening::kAny) return true;
+    // Past the end of K a code of 0 meets the last zero and scale, and might overflow.
+    const bool has_short_line = mixed.k.size % mixed.granule(kMixedSliceSteps * kTileK) != 0;
+    return require(mixed.storage == CodeStorage::kPacked && view.major(mixed.narrow) == Major::kMN,
+                   "needs 4-bit codes that are packed along K") &&
+           require(!mixed.table_along_k, "needs blocks of a multiple of ", kLeastGranule,
+                   " along K") &&
+           require(mixed.math != ScaleMath::kFloats,
+                   "takes no scale or zero point that needs f32 arithmetic") &&
+           require(!view.tensors[kZero].present || !has_short_line,
+                   "takes no zero points with a short last group");
+  }
+
+  bool types() const {
+    if (kernel.family != Family::kMixed) return type(kA) && type(kB);
+    if (!require(narrow_role(view.tensors).has_value(), "needs a narrow operand")) return false;
+    const MixedView mixed(view);
+    return type(mixed.wide) && encoding(mixed) && widening(mixed);
   }
 
   bool sizes() const {
     const size_t outer_axes = view.batch.size() + view.outer_k.size();
     // Halved to leave room for clusters that overhang and for the last wave's pieces.
     const int64_t most_tiles = kMaxDimension / 2 / kernel.cluster.size();
-    const int64_t tiles = extent(view.batch) * ceil_div<int64_t>(view.m.size, kernel.tile.m) *
-                          ceil_div<int64_t>(view.n.size, kernel.tile_n);
+    const Role rows = kernel.row_operand(view);
+    const int64_t tiles =
+        extent(view.batch) * ceil_div<int64_t>(view.free_axis(rows).size, kernel.tile.m) *
+        ceil_div<int64_t>(view.free_axis(other_operand(rows)).size, kernel.tile_n);
     return require(tiles > 0, "the result is empty") && require(view.steps() > 0, "K is 0") &&
            require(outer_axes <= kOuterAxes, "takes ", kOuterAxes,
                    " axes beside M, N and K, but there are ", outer_axes) &&
@@ -94,7 +139,7 @@ bool can_implement(const KernelSpec& kernel, const MatrixView& view, const Devic
   const Checks check{kernel, view, why_not};
   if (!check.runs_on(device)) return false;
   if (kernel.family == Family::kReference) return true;
-  if (!check.type(kA) || !check.type(kB) || !check.sizes()) return false;
+  if (!check.types() || !check.sizes()) return false;
   const bool operands_fit = kernel.family == Family::kDirect
                                 ? check.direct_strides(kA) && check.direct_strides(kB)
                                 : check.operand_strides(kA) && check.operand_strides(kB);

@@ -5,10 +5,11 @@
 
 #include "plan/device.h"
 #include "plan/matrix_view.h"
+#include "plan/mixed_config.h"
 
 namespace jaxgemm {
 
-enum class Family { kReference, kDirect, kWgmma };
+enum class Family { kReference, kDirect, kWgmma, kMixed };
 
 // What a kernel does about an a or b that is not 16-byte aligned.
 enum class Remedy {
@@ -22,22 +23,31 @@ struct KernelSpec {
   Family family;
   int min_compute_capability, max_compute_capability;
   int alignment_bytes;  // of the base address, row pitch and batch strides of a and b
-  // Of a and b, for all but the reference kernel.
+  // Of a and b, or of the wide one, for all but the reference kernel.
   DType dtype{};
   // The rest describes wgmma kernels.
-  Major a_major{}, b_major{};
+  Major a_major{}, b_major{};  // a mixed-input kernel takes any
   TileConfig tile{};
   int tile_n = 0;
   ClusterShape cluster{};
   Remedy remedy{};
   int instance = 0;  // in the table of instances
 
+  MixedConfig mixed{};
+
   Major major(Role role) const { return role == kA ? a_major : b_major; }
+  Major major(const MatrixView& view, Role role) const {
+    return family == Family::kMixed ? view.major(role) : major(role);
+  }
   const Axis& inner_axis(const MatrixView& view, Role role) const {
-    return major(role) == Major::kK ? view.k : view.free_axis(role);
+    return major(view, role) == Major::kK ? view.k : view.free_axis(role);
   }
   const Axis& row_axis(const MatrixView& view, Role role) const {
-    return major(role) == Major::kK ? view.free_axis(role) : view.k;
+    return major(view, role) == Major::kK ? view.free_axis(role) : view.k;
+  }
+  // The operand whose free axis a tile's rows are.
+  Role row_operand(const MatrixView& view) const {
+    return family == Family::kMixed ? narrow_role(view.tensors).value() : kA;
   }
   // Whether TMA can read a or b where it lies.
   bool finds_aligned(const MatrixView& view, Role role) const;

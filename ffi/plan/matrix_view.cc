@@ -19,7 +19,8 @@ void swap_operands(Problem& problem) {
 Axis take_main_axis(const std::vector<Axis>& group, Role first, Role second,
                     std::vector<Axis>& others) {
   const auto main = std::ranges::max_element(group, {}, [&](const Axis& axis) {
-    return std::tuple(axis.stride[first] == 1, axis.stride[second] == 1, axis.size);
+    return std::tuple(axis.packed, axis.block > 1, axis.stride[first] == 1,
+                      axis.stride[second] == 1, axis.size);
   });
   if (main == group.end()) return {};
   others.insert(others.end(), group.begin(), main);
@@ -34,7 +35,25 @@ void for_each_axis(const MatrixView& view, Visit visit) {
   std::ranges::for_each(view.outer_k, visit);
 }
 
+int64_t bytes_for(int64_t elements, const Tensor& tensor) {
+  const int bits = tensor.element_bits();
+  return bits < 8 ? ceil_div<int64_t>(elements, 8 / bits) : elements * (bits / 8);
+}
+
 }  // namespace
+
+Major MatrixView::major(Role role) const {
+  const Axis& free = free_axis(role);
+  // Rows are packed together, never the neighbours within one.
+  if (tensors[role].packed)
+    return k.packed || (k.size == 1 && !free.packed) ? Major::kMN : Major::kK;
+  return k.stride[role] == 1 || (k.size == 1 && free.stride[role] != 1) ? Major::kK : Major::kMN;
+}
+
+bool MatrixView::scales_the_sum() const {
+  const auto varies = [](const Axis& axis) { return axis.stride[kScale] != 0; };
+  return tensors[kScale].present && !varies(k) && std::ranges::none_of(outer_k, varies);
+}
 
 std::string_view MatrixView::name(Role role) const {
   if (swapped && role == kA) return kRoleNames[kB];
@@ -48,14 +67,18 @@ std::string_view MatrixView::name(const Axis& axis) const {
 
 int64_t MatrixView::bytes(Role role) const {
   int64_t elements = 1;
-  for_each_axis(*this, [&](const Axis& axis) { elements *= axis.stride[role] ? axis.size : 1; });
-  return elements * bytes_of(tensors[role].dtype);
+  for_each_axis(*this, [&](const Axis& axis) {
+    elements *= axis.stride[role] ? axis.length(role, tensors[role]) : 1;
+  });
+  return bytes_for(elements, tensors[role]);
 }
 
 int64_t MatrixView::span_bytes(Role role) const {
   int64_t last = 0;
-  for_each_axis(*this, [&](const Axis& axis) { last += (axis.size - 1) * axis.stride[role]; });
-  return (last + 1) * bytes_of(tensors[role].dtype);
+  for_each_axis(*this, [&](const Axis& axis) {
+    last += (axis.length(role, tensors[role]) - 1) * axis.stride[role];
+  });
+  return bytes_for(last + 1, tensors[role]);
 }
 
 OuterAxes MatrixView::outer_axes() const {

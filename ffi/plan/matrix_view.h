@@ -9,7 +9,7 @@ namespace jaxgemm {
 using OuterAxes = std::array<Axis, kOuterAxes>;
 
 struct MatrixView {
-  std::array<Tensor, kRoleCount> tensors;
+  Tensors tensors;
   float alpha, beta;
   Axis m, n, k;
   std::vector<Axis> batch;    // every other axis of the result
@@ -23,6 +23,10 @@ struct MatrixView {
   std::string_view name(const Axis& axis) const;
   // The axis of a or b that is not contracted.
   const Axis& free_axis(Role role) const { return role == kA ? m : n; }
+  // Which of its two axes a or b runs along, if either has a unit stride.
+  Major major(Role role) const;
+  // Whether the narrow operand's scale is the same along every contracted axis.
+  bool scales_the_sum() const;
   // Of a mainloop over all of K.
   int64_t steps() const { return extent(outer_k) * ceil_div<int64_t>(k.size, kTileK); }
   // Of the tensor's own elements, however often they are broadcast.

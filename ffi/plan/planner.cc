@@ -36,7 +36,9 @@ int64_t Planner::fixed_slice_steps() const {
   const int64_t steps = view_.steps();
   if (request_.split_k > 0) return ceil_div(steps, std::min(request_.split_k, steps + 1));
   if (request_.batch_invariant) {
-    if (steps <= kInvariantUnsplitSteps) return steps;
+    // A mixed-input kernel has no registers for a second set of sums, so a large M could not
+    // follow.
+    if (steps <= kInvariantUnsplitSteps || narrow_role(view_.tensors)) return steps;
     return std::max(kInvariantSliceSteps, ceil_div(steps, kInvariantMaxSlices));
   }
   // A base address must not change the bits, so K is sliced as it would be at aligned ones.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <map>
-#include <stdexcept>
 
+#include "plan/problem_types.h"
 #include "plan/text.h"
 
 namespace jaxgemm {
@@ -11,35 +11,37 @@ namespace {
 
 using AxesByLabel = std::map<int64_t, Axis>;
 
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... parts) {
-  throw std::invalid_argument(text(parts...));
-}
-
-void add_buffer(AxesByLabel& axes, Role role, const LabelledBuffer& buffer, int64_t result_rank) {
+void add_buffer(AxesByLabel& axes, Role role, const LabelledBuffer& buffer, const Tensor& tensor,
+                const Encoding& encoding, int64_t result_rank) {
   const std::string_view name = kRoleNames[role];
+  const bool is_operand = role == kA || role == kB, is_scale = role == kScale || role == kZero;
   if (role != kD && buffer.labels.size() != buffer.shape.size()) {
     refuse(name, " has ", buffer.shape.size(), " dimensions but ", buffer.labels.size(), " labels");
   }
-  if ((role == kAlpha || role == kBeta) && buffer.dtype != DType::kF32) {
-    refuse(name, " is ", jax_name(buffer.dtype), ", but must be float32");
+  if (tensor.packed && std::ranges::count(buffer.labels, encoding.packed_label) != 1) {
+    refuse(name, " must have the packed label, ", encoding.packed_label, ", once");
   }
   int64_t stride = 1;
   for (int64_t dim = std::ssize(buffer.shape) - 1; dim >= 0; --dim) {
     const int64_t size = buffer.shape[dim];
     const int64_t label = role == kD ? dim : buffer.labels[dim];
     const bool contracted = label >= result_rank;
+    const bool packed = tensor.packed && label == encoding.packed_label;
     if (size < 0 || size > kMaxDimension) {
       refuse("dimension ", dim, " of ", name, " is ", size, ", but the limit is ", kMaxDimension);
     }
-    if (label < 0 || (contracted && role != kA && role != kB)) {
+    if (label < 0 || (contracted && !is_operand && !is_scale)) {
       refuse(name, " has label ", label, ", which is no axis of the result");
     }
-    if (size == 1) continue;
+    if (size == 1 && !packed) continue;
     Axis& axis = axes[label];
-    if (axis.size == 1 && (contracted || role == kD)) axis.size = size;
-    if (axis.size != size) {
-      refuse("dimension ", dim, " of ", name, " is ", size, ", but must be ", axis.size, " or 1");
+    if (axis.size == 1 && (role == kD || (contracted && is_operand && !packed))) axis.size = size;
+    axis.packed |= packed;
+    if (is_scale && label < std::ssize(encoding.blocks)) axis.block = encoding.blocks[label];
+    if (axis.block < 1) refuse("label ", label, " has block ", axis.block, ", but the least is 1");
+    if (axis.length(role, tensor) != size) {
+      refuse("dimension ", dim, " of ", name, " is ", size, ", but must be ",
+             axis.length(role, tensor), packed ? "" : " or 1");
     }
     axis.stride[role] += stride;
     if (__builtin_mul_overflow(stride, std::max<int64_t>(size, 1), &stride)) {
@@ -48,20 +50,31 @@ void add_buffer(AxesByLabel& axes, Role role, const LabelledBuffer& buffer, int6
   }
 }
 
-bool continues(const Axis& inner, const Axis& outer) {
-  for (int role = 0; role < kRoleCount; ++role) {
-    if (outer.stride[role] != inner.stride[role] * inner.size) return false;
+bool continues(const Axis& inner, const Axis& outer, const Tensors& tensors) {
+  if (outer.packed || (inner.packed && inner.size % kRunCodes != 0)) return false;
+  if (inner.has_scales() && (inner.size % inner.block != 0 || outer.block != 1)) return false;
+  // An inner axis without scales only makes the outer one's blocks longer.
+  for (int i = 0; i < (inner.has_scales() ? kRoleCount : kScale); ++i) {
+    if (outer.stride[i] != inner.stride[i] * inner.length(Role(i), tensors[i])) return false;
   }
   return inner.size * outer.size <= kMaxDimension;
 }
 
+void extend(Axis& inner, const Axis& outer) {
+  if (!inner.has_scales() && outer.has_scales()) {
+    inner.block = std::max<int64_t>(1, inner.size * outer.block);
+    for (Role role : {kScale, kZero}) inner.stride[role] = outer.stride[role];
+  }
+  inner.size *= outer.size;
+}
+
 // Leaves the axes innermost first, as `order` holds them.
-void merge_neighbours(std::vector<Axis>& axes, Role order) {
+void merge_neighbours(std::vector<Axis>& axes, Role order, const Tensors& tensors) {
   std::ranges::stable_sort(axes, {}, [order](const Axis& axis) { return axis.stride[order]; });
   std::vector<Axis> merged;
   for (const Axis& axis : axes) {
-    if (!merged.empty() && continues(merged.back(), axis)) {
-      merged.back().size *= axis.size;
+    if (!merged.empty() && continues(merged.back(), axis, tensors)) {
+      extend(merged.back(), axis);
     } else {
       merged.push_back(axis);
     }
@@ -70,8 +83,14 @@ void merge_neighbours(std::vector<Axis>& axes, Role order) {
 }
 
 std::vector<Axis>& result_group(Problem& problem, const Axis& axis) {
-  const bool in_a = axis.stride[kA] != 0, in_b = axis.stride[kB] != 0;
-  if (in_a == in_b || axis.stride[kAlpha] != 0 || axis.stride[kBeta] != 0) return problem.batch;
+  const auto varies = [&](Role role) {
+    return axis.stride[role] != 0 || (axis.has_scales() && narrow_role(problem.tensors) == role);
+  };
+  const bool in_a = varies(kA), in_b = varies(kB);
+  const bool in_neither = axis.stride[kA] == 0 && axis.stride[kB] == 0;
+  if (in_a == in_b || in_neither || axis.stride[kAlpha] != 0 || axis.stride[kBeta] != 0) {
+    return problem.batch;
+  }
   return in_a ? problem.m : problem.n;
 }
 
@@ -87,23 +106,28 @@ int64_t result_elements(const Problem& problem) {
   return extent(problem.batch) * extent(problem.m) * extent(problem.n);
 }
 
-Problem make_problem(const LabelledBuffers& buffers, float alpha, float beta) {
+Problem make_problem(const LabelledBuffers& buffers, float alpha, float beta,
+                     const Encoding& encoding) {
   Problem problem;
+  problem.tensors = typed_tensors(buffers, encoding);
   problem.alpha = alpha;
   problem.beta = beta;
   const int64_t result_rank = std::ssize(buffers[kD].value().shape);
+  const Role last = narrow_role(problem.tensors).value_or(kB);
   AxesByLabel axes;
-  // The result goes first: it fixes the sizes that the others must match.
-  for (Role role : {kD, kA, kB, kC, kAlpha, kBeta}) {
+  // The result and a wide operand go first: they fix the sizes that the others must match.
+  for (Role role : {kD, other_operand(last), last, kC, kAlpha, kBeta, kScale, kZero}) {
     if (!buffers[role]) continue;
-    add_buffer(axes, role, *buffers[role], result_rank);
-    problem.tensors[role] = {buffers[role]->address, buffers[role]->dtype, true};
+    add_buffer(axes, role, *buffers[role], problem.tensors[role], encoding, result_rank);
   }
   for (const auto& [label, axis] : axes) {
+    if (axis.size == 1) continue;
     (label < result_rank ? result_group(problem, axis) : problem.k).push_back(axis);
   }
-  for (auto* group : {&problem.batch, &problem.m, &problem.n}) merge_neighbours(*group, kD);
-  merge_neighbours(problem.k, kA);
+  for (auto* group : {&problem.batch, &problem.m, &problem.n}) {
+    merge_neighbours(*group, kD, problem.tensors);
+  }
+  merge_neighbours(problem.k, kA, problem.tensors);
 
   const size_t most_axes =
       std::max(problem.batch.size() + problem.m.size() + problem.n.size(), problem.k.size());

@@ -1,4 +1,5 @@
 // A product d = alpha * a . b + beta * c, as strided axes over real addresses.
+// One of a and b may be narrow, and then stands for (code - zero) * scale.
 #pragma once
 
 #include <array>
@@ -9,33 +10,58 @@
 #include <vector>
 
 #include "plan/dtype.h"
+#include "plan/packing.h"
 
 namespace jaxgemm {
 
-enum Role { kA, kB, kC, kD, kAlpha, kBeta, kRoleCount };
+enum Role { kA, kB, kC, kD, kAlpha, kBeta, kScale, kZero, kRoleCount };
 
-inline constexpr std::string_view kRoleNames[] = {"a", "b", "c", "the result", "alpha", "beta"};
+inline constexpr std::string_view kRoleNames[] = {"a",     "b",    "c",     "the result",
+                                                  "alpha", "beta", "scale", "zero"};
 
 // Tile coordinates are 32-bit.
 inline constexpr int64_t kMaxDimension = (int64_t{1} << 31) - 1;
 // For the result's axes, and again for the contracted ones, once neighbours are merged.
 inline constexpr int kMaxAxes = 32;
 
-struct Axis {
-  int64_t size = 1;
-  int64_t stride[kRoleCount] = {};  // in elements; 0 where a tensor is broadcast or absent
-};
-
 struct Tensor {
   uintptr_t address = 0;
   DType dtype = DType::kF32;
   bool present = false;
+  bool packed = false;  // its elements are then bytes, with two codes of `dtype` in each
+
+  JAXGEMM_HOST_DEVICE int element_bits() const { return packed ? 8 : bits_of(dtype); }
 };
 
+struct Axis {
+  int64_t size = 1;
+  int64_t stride[kRoleCount] = {};  // in elements; 0 where a tensor is broadcast or absent
+  int64_t block = 1;                // neighbours that share a scale and a zero
+  bool packed = false;              // the packed tensor's codes share bytes along it
+
+  bool has_scales() const { return stride[kScale] != 0 || stride[kZero] != 0; }
+  // How many elements the tensor in `role` has along it.
+  int64_t length(Role role, const Tensor& tensor) const {
+    if (role == kScale || role == kZero) return ceil_div(size, block);
+    return packed && tensor.packed ? packed_length(size) : size;
+  }
+};
+
+using Tensors = std::array<Tensor, kRoleCount>;
+
+inline std::optional<Role> narrow_role(const Tensors& tensors) {
+  for (Role role : {kA, kB}) {
+    if (is_code(tensors[role].dtype)) return role;
+  }
+  return std::nullopt;
+}
+
+constexpr Role other_operand(Role role) { return role == kA ? kB : kA; }
+
 struct Problem {
-  std::array<Tensor, kRoleCount> tensors;
+  Tensors tensors;
   float alpha = 1, beta = 0;  // stand in for absent tensors
-  // No axis has size 1. Only a varies along m, only b along n; alpha and beta along neither.
+  // No axis has size 1. Only a varies along m, only b along n, each with its scales if it has any.
   std::vector<Axis> batch, m, n, k;
 };
 
@@ -52,8 +78,16 @@ struct LabelledBuffer {
 
 using LabelledBuffers = std::array<std::optional<LabelledBuffer>, kRoleCount>;
 
+// What the narrow operand's buffer does not say of it.
+struct Encoding {
+  std::span<const int64_t> blocks;  // by label; 1 past its end
+  int64_t packed_label = -1;
+  std::string_view packed_type;
+};
+
 // Merges axes that are contiguous in every tensor, which folds a mapped axis into m or n.
 // The result's own labels are not read. Throws std::invalid_argument if the buffers do not fit.
-Problem make_problem(const LabelledBuffers& buffers, float alpha, float beta);
+Problem make_problem(const LabelledBuffers& buffers, float alpha, float beta,
+                     const Encoding& encoding = {});
 
 }  // namespace jaxgemm

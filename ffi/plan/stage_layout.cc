@@ -2,12 +2,31 @@
 
 #include <algorithm>
 
+#include "plan/mixed_view.h"
+
 namespace jaxgemm {
 namespace {
 
 // Consumers free a stage only once the next is full.
 constexpr int kMinStages = 2;
 constexpr int kSwizzleRows = 8;
+
+// The part of a tile that lies inside the result, and how a cluster divides it.
+struct SharedTile {
+  int64_t rows, columns;
+  int column_unit, slices;
+};
+
+void set_ring(StageLayout& layout, int stages, int fixed_bytes, const SharedTile& tile) {
+  const int warps = ceil_div<int64_t>(tile.rows, kWarpRows);
+  layout.units_per_owner = ceil_div<int64_t>(tile.columns, tile.column_unit * tile.slices);
+  const uint32_t inbox_bytes = tile.slices > 1 ? warps * tile.slices * layout.units_per_owner *
+                                                     tile.column_unit * kColumnSumBytes
+                                               : 0;
+  layout.stages = FastDivmod(stages);
+  layout.ring_bytes = std::max(stages * layout.stage_bytes, inbox_bytes);
+  layout.shared_bytes = layout.ring_bytes + fixed_bytes;
+}
 
 }  // namespace
 
@@ -28,20 +47,40 @@ StageLayout make_stage_layout(const KernelSpec& kernel, const MatrixView& view, 
   layout.a_rows = box_rows(kA, a_panels);
   layout.b_rows = box_rows(kB, b_panels);
   layout.b_offset = a_panels * layout.a_rows * kSwizzleBytes;
-  layout.spill_offset = layout.b_offset + b_panels * layout.b_rows * kSwizzleBytes;
-  layout.stage_bytes = layout.spill_offset + (spills ? (a_panels + b_panels) * kSpillBytes : 0);
+  layout.extra_offset = layout.b_offset + b_panels * layout.b_rows * kSwizzleBytes;
+  layout.stage_bytes = layout.extra_offset + (spills ? (a_panels + b_panels) * kSpillBytes : 0);
 
-  const int fixed_bytes = kernel.tile.staging_bytes() + kBarrierBytes;
   const int64_t useful = std::clamp<int64_t>(steps, kMinStages, kMaxStages);
-  const int stages = std::min<int64_t>(useful, (room - fixed_bytes) / layout.stage_bytes);
-  const int units = ceil_div<int64_t>(std::min<int64_t>(kernel.tile_n, view.n.size), kColumnUnit);
-  const int warps = ceil_div<int64_t>(std::min<int64_t>(kernel.tile.m, view.m.size), kWarpRows);
-  layout.units_per_owner = ceil_div(units, cluster_slices);
-  const uint32_t inbox_bytes =
-      cluster_slices > 1 ? warps * cluster_slices * layout.units_per_owner * kUnitBytes : 0;
-  layout.stages = FastDivmod(stages);
-  layout.ring_bytes = std::max(stages * layout.stage_bytes, inbox_bytes);
-  layout.shared_bytes = layout.ring_bytes + fixed_bytes;
+  const int fixed_bytes = kernel.tile.staging_bytes() + kBarrierBytes;
+  set_ring(layout, std::min<int64_t>(useful, (room - fixed_bytes) / layout.stage_bytes),
+           fixed_bytes,
+           {std::min<int64_t>(kernel.tile.m, view.m.size),
+            std::min<int64_t>(kernel.tile_n, view.n.size), kColumnUnit, cluster_slices});
+  return layout;
+}
+
+StageLayout make_mixed_stage_layout(const KernelSpec& kernel, const MatrixView& view, int room,
+                                    int64_t steps, int cluster_slices) {
+  const MixedView mixed(view);
+  const MixedConfig& config = kernel.mixed;
+  const int64_t columns = std::min<int64_t>(kernel.tile_n, mixed.columns.size);
+  const bool k_major = view.major(mixed.wide) == Major::kK;
+  // wgmma reads a skinny tile's whole width, however few rows are fetched.
+  const int step_rows =
+      k_major && config.is_skinny() ? kernel.tile_n : round_up<int>(columns, kPanel);
+  const int table_bytes = mixed.table_lines(config) * mixed.line_entries(config) * kEntryBytes;
+
+  StageLayout layout{};
+  layout.b_rows = k_major ? std::min<int>(columns, kPanel) : kPanel;
+  layout.b_offset = mixed.code_bytes(config);
+  layout.extra_offset = layout.b_offset + config.stage_steps * step_rows * kSwizzleBytes;
+  layout.stage_bytes = layout.extra_offset + round_up(table_bytes, kSwizzleRows * kSwizzleBytes);
+  // A staging warp can tell a stage's passes apart only if it visits the ring in each.
+  const int64_t useful = std::min<int64_t>(
+      {config.stages_of(steps), kMaxStages, (room - kBarrierBytes) / layout.stage_bytes});
+  set_ring(layout, std::max<int64_t>(useful, kStagingWarps), kBarrierBytes,
+           {std::min<int64_t>(kMixedRows, mixed.rows.size), columns, config.column_unit(),
+            cluster_slices});
   return layout;
 }
 

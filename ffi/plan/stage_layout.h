@@ -12,13 +12,15 @@ inline constexpr int kBarrierBytes = 8 * (3 * kMaxStages + 2 * kGroupWarps);
 // A realigned row spills into a ninth 16-byte piece, which waits beside the stage's panels.
 inline constexpr int kSpillBytes = kPanel * kVectorBytes;
 
-// The f32 sums of one warp in kColumnUnit columns, as they travel within a cluster.
-inline constexpr int kUnitBytes = kWarpRows * kColumnUnit * sizeof(float);
+// The f32 sums of one warp in a column, as they travel within a cluster.
+inline constexpr int kColumnSumBytes = kWarpRows * sizeof(float);
 
 struct StageLayout {
   FastDivmod stages;
   uint32_t stage_bytes;
-  uint32_t b_offset, spill_offset;  // within a stage, which starts with a
+  // Within a stage, which starts with a. The extra is what realigned rows spill. In a mixed-input
+  // kernel a is the codes, b the wide operand, and the extra the table of scales.
+  uint32_t b_offset, extra_offset;
   // Rows of a TMA box. A K-major operand of few rows fetches no more than it has. wgmma then reads
   // what follows them, into rows or columns of the result that are not stored.
   uint32_t a_rows, b_rows;
@@ -31,5 +33,9 @@ struct StageLayout {
 // inboxes of a cluster that shares K (else `cluster_slices` is 1) may take it past `room`.
 StageLayout make_stage_layout(const KernelSpec& kernel, const MatrixView& view, int room,
                               int64_t steps, int cluster_slices);
+
+// The same for a mixed-input kernel.
+StageLayout make_mixed_stage_layout(const KernelSpec& kernel, const MatrixView& view, int room,
+                                    int64_t steps, int cluster_slices);
 
 }  // namespace jaxgemm

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sstream>
+#include <stdexcept>
 #include <string>
 
 namespace jaxgemm {
@@ -13,6 +14,11 @@ std::string text(const Parts&... parts) {
   out.precision(1);
   (out << ... << parts);
   return out.str();
+}
+
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  throw std::invalid_argument(text(parts...));
 }
 
 }  // namespace jaxgemm

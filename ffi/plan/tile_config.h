@@ -9,7 +9,8 @@ namespace jaxgemm {
 inline constexpr int kPanel = 64;
 inline constexpr int kSwizzleBytes = 128;
 inline constexpr int kPanelBytes = kPanel * kSwizzleBytes;
-inline constexpr int kTileK = kPanel;   // one step of a mainloop
+inline constexpr int kTileK = kPanel;  // one step of a mainloop
+inline constexpr int kInstructionK = 16;
 inline constexpr int kColumnUnit = 32;  // of a tile's width
 
 // What TMA, cp.async and the widest loads need.

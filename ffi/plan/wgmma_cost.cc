@@ -8,22 +8,12 @@
 namespace jaxgemm {
 namespace {
 
-// Clusters do not span GPCs, so a size can strand SMs. These many of 132 are open to each size.
-constexpr double kSmsOpenToClusters[kMaxClusterSlices] = {132, 132, 117, 120, 110, 102, 105, 120};
-
-// The time of activities that overlap, but not perfectly.
-double overlapped(std::initializer_list<double> times, double exponent) {
-  double sum = 0;
-  for (double time : times) sum += std::pow(time, exponent);
-  return std::pow(sum, 1 / exponent);
-}
-
 class Estimate {
  public:
   Estimate(const Plan& plan, const MatrixView& view, const Device& device)
       : plan_(plan), kernel_(*plan.kernel), order_(plan.order), view_(view), device_(device) {
     const double blocks = 1.0 * order_.clusters * order_.cluster_blocks;
-    const double sms = device.sm_count * kSmsOpenToClusters[order_.cluster_blocks - 1] / 132;
+    const double sms = sms_open_to_clusters(device, order_.cluster_blocks);
     const int slots = plan.residency == Residency::kWhole ? 1 : 2;
     sharing_ = std::min<double>(slots, std::ceil(blocks / sms));
     if (slots == 2 && order_.cluster_blocks > 2) {

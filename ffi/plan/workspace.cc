@@ -36,6 +36,7 @@ WorkspaceLayout make_workspace_layout(const KernelSpec& kernel, const MatrixView
   WorkspaceLayout layout;
   for (Role role : {kA, kB}) {
     if (kernel.remedy != Remedy::kPadded || kernel.finds_aligned(view, role)) continue;
+    if (role == narrow_role(view.tensors)) continue;  // codes are read where they lie
     const int64_t length = kernel.inner_axis(view, role).size;
     const int64_t bytes = view.bytes(role) / length * padded_pitch(length);
     layout.padded_bytes[role] = round_up(bytes, kSectionAlignment);
@@ -56,13 +57,15 @@ int64_t workspace_budget(const KernelSpec& kernel, const MatrixView& view, const
 
 MatrixView with_padded_operand(MatrixView view, const KernelSpec& kernel, Role role,
                                uintptr_t address) {
-  int64_t stride = padded_pitch(kernel.inner_axis(view, role).size);
+  const Tensor& tensor = view.tensors[role];
+  int64_t stride = round_up<int64_t>(padded_pitch(kernel.inner_axis(view, role).size),
+                                     8 * kVectorBytes / tensor.element_bits());
   const auto pack = [&](Axis& axis) {
     if (axis.stride[role] == 0) return;
     axis.stride[role] = stride;
-    stride *= axis.size;
+    stride *= axis.length(role, tensor);
   };
-  pack(kernel.major(role) == Major::kMN ? view.k : role == kA ? view.m : view.n);
+  pack(kernel.major(view, role) == Major::kMN ? view.k : role == kA ? view.m : view.n);
   std::ranges::for_each(view.batch, pack);
   std::ranges::for_each(view.outer_k, pack);
   view.tensors[role].address = address;

@@ -29,7 +29,7 @@ void mend_small_tensor(CUtensorMap& map, uint64_t span_bytes) {
 }  // namespace
 
 CUtensorMap make_tensor_map(const Tensor& tensor, Role role, const Axis& inner, const Axis& rows,
-                            const OuterAxes& outer, int box_rows, int box_row_bytes) {
+                            const OuterAxes& outer, int box_rows, int box_row_bytes, int pitch) {
   static const auto encode = find_encoder();
   const int element_bytes = bytes_of(tensor.dtype);
   cuuint64_t sizes[kRank] = {static_cast<cuuint64_t>(inner.size)};
@@ -44,12 +44,17 @@ CUtensorMap make_tensor_map(const Tensor& tensor, Role role, const Axis& inner, 
   const cuuint32_t box[kRank] = {static_cast<cuuint32_t>(box_row_bytes / element_bytes),
                                  static_cast<cuuint32_t>(box_rows), 1, 1, 1};
   const cuuint32_t steps[kRank] = {1, 1, 1, 1, 1};
+  const auto type = element_bytes == 4   ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                    : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                         : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  const auto swizzle = pitch == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                       : pitch == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                     : CU_TENSOR_MAP_SWIZZLE_32B;
   CUtensorMap map;
-  const CUresult status = encode(
-      &map, element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
-      kRank, reinterpret_cast<void*>(tensor.address), sizes, stride_bytes, box, steps,
-      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult status =
+      encode(&map, type, kRank, reinterpret_cast<void*>(tensor.address), sizes, stride_bytes, box,
+             steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     throw CudaError(text("CUDA failed to encode a tensor map (CUresult ", status, ")"));
   }

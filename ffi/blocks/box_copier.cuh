@@ -1,0 +1,72 @@
+// One warp puts a box of a misaligned operand where TMA would, with zeros past its edges.
+#pragma once
+
+#include "blocks/mixed_params.h"
+#include "blocks/thread_index.cuh"
+#include "ptx/memory.cuh"
+
+namespace jaxgemm {
+
+// `kAtOnce` pieces of 16 bytes are under way in each lane.
+template <int kAtOnce>
+class BoxCopier {
+ public:
+  __device__ BoxCopier(const BoxParams& box, const OuterIndex& outer, BoxParams::Corner corner)
+      : box_(box) {
+    const int64_t into_row = int64_t{corner.inner} * box.unit_bits;
+    first_bit_ =
+        box.first_bit + box.outer_bits.offset(outer) + corner.row * box.pitch_bits + into_row;
+    bits_left_ = max(int64_t{0}, min(box.row_bits - into_row, int64_t{8 * kSwizzleBytes}));
+    live_rows_ =
+        corner.row < box.rows && bits_left_ > 0 ? min_of(box.rows - corner.row, box.box_rows) : 0;
+  }
+
+  __device__ void prefetch() const {
+#pragma unroll 1
+    for (uint32_t row = lane_index(); row < live_rows_; row += kWarpThreads) {
+      ptx::prefetch_to_l2((first_bit_ + row * box_.pitch_bits + bits_left_ - 1) / 8);
+    }
+  }
+
+  __device__ __forceinline__ void copy(uint32_t to) const {
+    const uint32_t lane_byte = lane_index() * kVectorBytes;
+    const uint32_t row_step = kWarpThreads * kVectorBytes >> box_.pitch_shift;
+    const int into_row = lane_byte % (1u << box_.pitch_shift) * 8;
+    const int bits = min_of(bits_left_ - into_row, 8 * kVectorBytes);
+    uint32_t row = lane_byte >> box_.pitch_shift;
+    uint64_t bit = first_bit_ + row * box_.pitch_bits + into_row;
+#pragma unroll 1
+    for (; row < box_.box_rows; row += kAtOnce * row_step) {
+      uint32_t words[kAtOnce][kWords + 1], shifts[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i, bit += row_step * box_.pitch_bits) {
+        shifts[i] = bit % 32;
+        const int end = row + i * row_step < live_rows_ && bits > 0 ? shifts[i] + bits : 0;
+#pragma unroll
+        for (int j = 0; j <= kWords; ++j) {
+          words[i][j] = 32 * j < end ? __ldg(ptx::global_pointer<uint32_t>(bit / 32 * 4) + j) : 0;
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (row + i * row_step >= box_.box_rows) break;
+        const auto word = [&](int j) {
+          const uint32_t inside = __funnelshift_lc(~0u, 0, max(bits - 32 * j, 0));
+          return __funnelshift_r(words[i][j], words[i][j + 1], shifts[i]) & inside;
+        };
+        const uint32_t offset = ((row + i * row_step) << box_.pitch_shift) + into_row / 8;
+        ptx::store_shared(to + box_.swizzled(offset), uint4{word(0), word(1), word(2), word(3)});
+      }
+    }
+  }
+
+ private:
+  static constexpr int kWords = kVectorBytes / 4;
+
+  const BoxParams& box_;
+  uint64_t first_bit_;
+  int bits_left_;  // of each row, as far as a box may reach
+  uint32_t live_rows_;
+};
+
+}  // namespace jaxgemm

@@ -1,0 +1,172 @@
+// The producer of a mixed-input kernel. Its first warp fetches what TMA can. The other three take
+// the stages in turn, fill the table of scales, and copy any operand that is misaligned.
+#pragma once
+
+#include "blocks/box_copier.cuh"
+#include "blocks/pipeline.cuh"
+#include "blocks/scale_stager.cuh"
+#include "ptx/tma.cuh"
+
+namespace jaxgemm {
+
+template <MixedConfig kConfig, class Widener>
+class MixedLoader {
+ public:
+  static __device__ int full_arrivals(const MixedLoaderParams& params) {
+    return 1 + params.stages_by_hand;
+  }
+
+  static __device__ void prefetch_maps(const MixedLoaderParams& params) {
+    if (!params.codes.is_copied()) ptx::prefetch_tensor_map(params.codes.map);
+    if (!params.wide.is_copied()) ptx::prefetch_tensor_map(params.wide.map);
+  }
+
+  static __device__ __forceinline__ void run(const MixedLoaderParams& params,
+                                             const TileOrder& order, Pipeline& pipeline,
+                                             Place place) {
+    if (place.warp > 0) {
+      if (!params.stages_by_hand) return Pipeline::wait_until_initialized(order.multicast.size());
+      stage_tiles(params, order, pipeline, place);
+    } else if (kConfig.is_skinny() || order.multicast.size() == 1) {
+      fetch_tiles<1>(params, order, pipeline, place);
+    } else {
+      fetch_tiles<2>(params, order, pipeline, place);
+    }
+  }
+
+ private:
+  static constexpr int kPanels = ceil_div(kConfig.widest, kPanel);
+  using Copier = BoxCopier<kConfig.blocks_per_sm == 1 ? 4 : 1>;
+
+  static __device__ OuterIndex outer_index(const MixedLoaderParams& params, const Tile& tile) {
+    return tile.batch > 0 ? params.outer(tile.batch) : OuterIndex{};
+  }
+
+  static __device__ ptx::TmaCoordinates coordinates(const BoxParams& box, const OuterIndex& outer,
+                                                    uint32_t free, uint32_t k) {
+    const auto [inner, row] = box.corner(free, k);
+    const auto& mask = box.outer_mask;
+    return {inner, row, {outer.at[0] & mask[0], outer.at[1] & mask[1], outer.at[2] & mask[2]}};
+  }
+
+  // The `kSharers` blocks of a cluster fetch the wide operand's panels in turn, each for all.
+  template <int kSharers>
+  static __device__ __forceinline__ void fetch_tiles(const MixedLoaderParams& params,
+                                                     const TileOrder& order, Pipeline& pipeline,
+                                                     Place place) {
+    const BoxParams &codes = params.codes, &wide = params.wide;
+#pragma unroll 1
+    for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
+      const Tile tile = order.tile(item, place.rank);
+      const uint32_t panels = kPanels > 1 ? tile.panels() : 1, k = tile.first_step * kTileK;
+      const uint32_t bytes =
+          codes.fetched_bytes + kConfig.stage_steps * panels * wide.fetched_bytes;
+      const OuterIndex outer = outer_index(params, tile);
+      const uint32_t own = kSharers > 1 ? place.rank : 0;
+      auto codes_at = coordinates(codes, outer, tile.row, k);
+      auto wide_at = coordinates(wide, outer, tile.column + own * kPanel, k);
+      const auto codes_stride = codes.corner(0, kConfig.stage_k());
+      const uint32_t step_inner = wide.k_major ? kTileK : 0, step_row = kTileK - step_inner;
+      // As late as can be, so that all of the above overlaps the set-up and the previous kernel.
+      if (item < order.clusters) {
+        Pipeline::wait_until_initialized(kSharers);
+        ptx::wait_for_previous_kernel();
+      }
+      uint32_t left = kConfig.stages_of(tile.steps);
+#pragma unroll 1
+      do {
+        pipeline.wait_until_empty();
+        const uint32_t full = pipeline.full_barrier();
+        if (ptx::elect_one()) {
+          ptx::mbarrier_arrive_expect(full, bytes);
+          if (!codes.is_copied())
+            ptx::tma_load(pipeline.a_address(), codes.map, codes_at, full, codes.cache_policy);
+          if (!wide.is_copied()) {
+#pragma unroll
+            for (int step = 0; step < kConfig.stage_steps; ++step) {
+#pragma unroll
+              for (int turn = 0; turn < kPanels; turn += kSharers) {
+                if ((turn > 0 || kSharers > 1) && own + turn >= panels) break;
+                // A panel is as wide as a step is deep, and lies along the other coordinate.
+                auto at = wide_at;
+                at.inner += step * step_inner + turn * step_row;
+                at.row += step * step_row + turn * step_inner;
+                const uint32_t to =
+                    pipeline.b_address() + step * params.step_bytes + (own + turn) * kPanelBytes;
+                if constexpr (kSharers > 1) {
+                  ptx::tma_load_multicast(to, wide.map, at, full, (1 << kSharers) - 1,
+                                          wide.cache_policy);
+                } else {
+                  ptx::tma_load(to, wide.map, at, full, wide.cache_policy);
+                }
+              }
+            }
+          }
+        }
+        codes_at.inner += codes_stride.inner;
+        codes_at.row += codes_stride.row;
+        wide_at.inner += kConfig.stage_steps * step_inner;
+        wide_at.row += kConfig.stage_steps * step_row;
+        pipeline.advance();
+      } while (--left > 0);
+    }
+    if constexpr (kSharers > 1) pipeline.drain();
+  }
+
+  static __device__ __forceinline__ void stage_tiles(const MixedLoaderParams& params,
+                                                     const TileOrder& order, Pipeline& pipeline,
+                                                     Place place) {
+    uint32_t stage = place.warp - 1;  // within the tile
+    pipeline.skip(stage);
+#pragma unroll 1
+    for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
+      const Tile tile = order.tile(item, place.rank);
+      const OuterIndex outer = outer_index(params, tile);
+      const ScaleStager<Widener> scales(params, outer, tile.row);
+      const uint32_t first_k = tile.first_step * kTileK, stages = kConfig.stages_of(tile.steps);
+      if (item < order.clusters) {
+        Pipeline::wait_until_initialized(order.multicast.size());
+        ptx::wait_for_previous_kernel();
+      }
+      if (params.table.quads > 0) {
+        scales.prefetch(first_k, tile.steps * kTileK, threadIdx.x - kWarpThreads,
+                        kStagingWarps * kWarpThreads);
+      }
+#pragma unroll 1
+      for (; stage < stages; stage += kStagingWarps, pipeline.skip(kStagingWarps)) {
+        const uint32_t k = first_k + stage * kConfig.stage_k();
+        if (params.table.quads > 0) {
+          scales.stage(k, pipeline.extra_address(), [&] { pipeline.wait_until_empty(); });
+        } else {
+          pipeline.wait_until_empty();
+        }
+        if (params.codes.is_copied() || params.wide.is_copied())
+          copy_boxes(params, pipeline, tile, outer, k);
+        __syncwarp();
+        if (ptx::elect_one()) ptx::mbarrier_arrive(pipeline.full_barrier());
+      }
+      stage -= stages;
+    }
+  }
+
+  static __device__ __forceinline__ void copy_boxes(const MixedLoaderParams& params,
+                                                    const Pipeline& pipeline, const Tile& tile,
+                                                    const OuterIndex& outer, uint32_t k) {
+    const int wide_boxes = params.wide.is_copied() ? kConfig.stage_steps * tile.panels() : 0;
+    // Box -1 is that of the codes.
+#pragma unroll 1
+    for (int i = params.codes.is_copied() ? -1 : 0; i < wide_boxes; ++i) {
+      const BoxParams& box = i < 0 ? params.codes : params.wide;
+      const uint32_t step = max(i, 0) % kConfig.stage_steps,
+                     panel = max(i, 0) / kConfig.stage_steps;
+      const uint32_t free = i < 0 ? tile.row : tile.column + panel * kPanel, at = k + step * kTileK;
+      Copier(box, outer, box.corner(free, at + kStagingWarps * kConfig.stage_k())).prefetch();
+      Copier(box, outer, box.corner(free, at))
+          .copy(i < 0 ? pipeline.a_address()
+                      : pipeline.b_address() + step * params.step_bytes + panel * kPanelBytes);
+    }
+    ptx::fence_async_proxy();
+  }
+};
+
+}  // namespace jaxgemm

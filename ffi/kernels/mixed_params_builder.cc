@@ -1,0 +1,128 @@
+#include "kernels/mixed_params_builder.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/params_builder.h"
+#include "plan/mixed_view.h"
+#include "runtime/tensor_map.h"
+
+namespace jaxgemm {
+namespace {
+
+uint32_t log2_of(uint32_t power) { return std::countr_zero(power); }
+
+// A box has `box_rows` stored rows of `pitch` bytes.
+BoxParams make_box(const Plan& plan, const MatrixView& view, Role role, uint32_t box_rows,
+                   int pitch) {
+  const KernelSpec& kernel = *plan.kernel;
+  Tensor tensor = view.tensors[role];
+  Axis inner = kernel.inner_axis(view, role), rows = kernel.row_axis(view, role);
+  const int bits = tensor.element_bits();
+  rows.size = rows.length(role, tensor);
+
+  BoxParams box{};
+  box.cache_policy = cache_policy(plan, role);
+  box.k_major = view.major(role) == Major::kK;
+  box.inner_shift = bits == 4;
+  box.row_shift = tensor.packed;
+  box.box_rows = box_rows;
+  box.pitch_shift = log2_of(pitch);
+  box.first_bit = tensor.address * 8;
+  box.pitch_bits = rows.stride[role] * bits;
+  box.row_bits = inner.size * bits;
+  box.outer_bits = outer_strides(view, role, bits);
+  box.rows = rows.size;
+  box.unit_bits = std::max(bits, 8);
+  if (!kernel.finds_aligned(view, role)) return box;
+
+  OuterAxes outer = view.outer_axes();
+  if (bits == 4) {
+    inner.size = ceil_div<int64_t>(inner.size, 2);
+    rows.stride[role] /= 2;
+    for (Axis& axis : outer) axis.stride[role] /= 2;
+  }
+  // Zeros are needed past the edge of K only, and filling them in takes time.
+  const int64_t length = round_up<int64_t>(inner.size * bytes_of(tensor.dtype), kVectorBytes);
+  const int row_bytes =
+      box.k_major || pitch < kSwizzleBytes ? pitch : std::min<int64_t>(length, pitch);
+  box.map = make_tensor_map(tensor, role, inner, rows, outer, box_rows, row_bytes, pitch);
+  for (int i = 0; i < kOuterAxes; ++i) box.outer_mask[i] = outer[i].stride[role] ? ~0u : 0;
+  box.fetched_bytes = box_rows * row_bytes;
+  return box;
+}
+
+BoxParams make_codes(const Plan& plan, const MixedView& mixed) {
+  const MixedConfig& config = plan.kernel->mixed;
+  const int inner = mixed.view.major(mixed.narrow) == Major::kK ? config.stage_k() : kMixedRows;
+  const int pitch = mixed.storage == CodeStorage::kNibbles ? inner / 2 : inner;
+  return make_box(plan, mixed.view, mixed.narrow, mixed.code_bytes(config) / pitch, pitch);
+}
+
+ScaleSource make_source(const MatrixView& view, Role role, const Axis& fine, const Axis& coarse) {
+  const Tensor& tensor = view.tensors[role];
+  return {tensor, log2_of(bytes_of(tensor.dtype)), fine.stride[role], coarse.stride[role],
+          outer_strides(view, role)};
+}
+
+bool lies_in_quads(const ScaleSource& source) {
+  int64_t offsets = source.tensor.address >> source.element_shift | source.coarse_stride;
+  for (int64_t stride : source.outer.stride) offsets |= stride;
+  return !source.tensor.present || (source.fine_stride == 1 && offsets % 4 == 0);
+}
+
+TableParams make_table(const MixedView& mixed, const MixedConfig& config) {
+  const Axis &fine = mixed.table_along_k ? mixed.k : mixed.rows, &coarse = mixed.coarse_axis();
+  const int line_quads = mixed.line_entries(config) / 2;
+  TableParams table{
+      .scale = mixed.scales_the_sum ? ScaleSource{} : make_source(mixed.view, kScale, fine, coarse),
+      .zero = make_source(mixed.view, kZero, fine, coarse),
+      .fine_block = FastDivmod(fine.block),
+      .coarse_block = FastDivmod(coarse.block),
+      .fine_size = static_cast<uint32_t>(fine.size),
+      .coarse_size = static_cast<uint32_t>(coarse.size),
+      .along_k = mixed.table_along_k,
+      .in_vectors = fine.block == 1 && fine.size % 4 == 0,
+      .math = mixed.math,
+      .granule_shift = log2_of(mixed.granule(mixed.table_along_k ? kMixedRows : config.stage_k())),
+      .line_shift = log2_of(line_quads),
+      .quads = static_cast<uint32_t>(mixed.table_lines(config) * line_quads),
+  };
+  table.in_vectors &= lies_in_quads(table.scale) && lies_in_quads(table.zero);
+  return table;
+}
+
+MixedLoaderParams make_loader(const Plan& plan, const MixedView& mixed) {
+  const MixedConfig& config = plan.kernel->mixed;
+  MixedLoaderParams loader{
+      .codes = make_codes(plan, mixed),
+      .wide = make_box(plan, mixed.view, mixed.wide, plan.stages.b_rows, kSwizzleBytes),
+      .table = make_table(mixed, config),
+      .outer = make_indexer(mixed.view),
+      .step_bytes = (plan.stages.extra_offset - plan.stages.b_offset) / config.stage_steps,
+      .k = static_cast<uint32_t>(mixed.k.size),
+      .code_type = mixed.code_type,
+      .storage = mixed.storage,
+      .stages_by_hand = false,
+  };
+  loader.stages_by_hand =
+      loader.table.quads > 0 || loader.codes.is_copied() || loader.wide.is_copied();
+  return loader;
+}
+
+}  // namespace
+
+MixedParams make_mixed_params(const Plan& plan, const MatrixView& input, const MatrixView& output) {
+  const MixedView mixed(input);
+  return {
+      .loader = make_loader(plan, mixed),
+      .epilogue = {make_epilogue_params(output), mixed.narrow == kB,
+                   mixed.scales_the_sum ? make_source(input, kScale, mixed.rows, mixed.k)
+                                        : ScaleSource{},
+                   make_indexer(input), FastDivmod(mixed.rows.block)},
+      .order = plan.order,
+      .stages = plan.stages,
+  };
+}
+
+}  // namespace jaxgemm

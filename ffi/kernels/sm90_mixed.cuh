@@ -1,0 +1,112 @@
+// D = alpha * A B + beta * C, where one of A and B is narrow and the other 16-bit.
+// Tile:  128 along the narrow operand's free axis, by up to 256 along the wide one's.
+// Grid:  persistent, in clusters that share the wide operand; or a cluster for each tile, whose
+//        blocks share its K.
+// Roles: warpgroup 0 loads; 1 and 2 widen 64 rows each in registers, multiply and store.
+// Needs: sm_90a; A, B and D with a unit stride. Any alignment.
+// Edges: the loader fills them with zeros and the epilogue clips.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "blocks/any_widener.cuh"
+#include "blocks/cluster_sum.cuh"
+#include "blocks/mixed_epilogue.cuh"
+#include "blocks/mixed_loader.cuh"
+#include "blocks/mixed_mainloop.cuh"
+#include "blocks/packed_widener.cuh"
+#include "kernels/instances.h"
+#include "kernels/sm90_mixed.h"
+
+namespace jaxgemm {
+
+template <MixedConfig kConfig, DType kType, class Widener>
+__device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipeline& pipeline,
+                                              Place place) {
+  const TileOrder& order = params.order;
+  const uint32_t warp = place.warp - kGroupWarps;
+  MixedMainloop<kConfig, kType, Widener> mainloop(
+      params.loader, pipeline, warp,
+      {pipeline, static_cast<uint32_t>(order.multicast.size()), place.rank});
+  Accumulators<kConfig.tile()> acc;
+  ptx::wait_for_previous_kernel();
+#pragma unroll 1
+  for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
+    Tile tile = order.tile(item, place.rank);
+    if (kConfig.is_skinny()) tile.columns = order.tile_n;
+    const MixedEpilogue<kConfig> epilogue(params.epilogue, tile, warp);
+    // A skinny tile waits for its first stage anyway; a wide one must not keep the tensor cores
+    // waiting.
+    float2 scales;
+    if (kConfig.is_skinny()) {
+      scales = epilogue.load_scales();
+    } else {
+      epilogue.prefetch_scales();
+    }
+    mainloop.start(acc, pipeline, tile);
+    if (!kConfig.is_skinny()) scales = epilogue.load_scales();
+    mainloop.finish(acc);
+    const float factor = mainloop.sum_factor();
+    if (factor != 1) epilogue.scale_rows(acc, {factor, factor});
+    if (params.epilogue.scale.tensor.present) epilogue.scale_rows(acc, scales);
+    if (order.split.reduction == Reduction::kCluster) {
+      tile.columns =
+          min_of(tile.columns, round_up<uint32_t>(order.n - tile.column, kConfig.column_unit()));
+      const ClusterSum<kConfig.tile(), kConfig.column_unit()> sum(
+          params.stages, pipeline, order.cluster_blocks, place.rank, warp);
+      if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.epilogue.tile_rows())) return;
+    }
+    epilogue.store(acc, tile);
+  }
+}
+
+template <DType kType, int kWidest, int kStageSteps, Widening kWidening, int kBlocks>
+__global__ void __launch_bounds__(3 * kGroupThreads, kBlocks)
+    sm90_mixed(const __grid_constant__ MixedParams params) {
+  constexpr MixedConfig kConfig{kWidest, kStageSteps, kWidening, kBlocks};
+  using Widener = std::conditional_t<kWidening == Widening::kAny, AnyWidener<kConfig, kType>,
+                                     PackedWidener<kConfig, kType>>;
+  using Producer = MixedLoader<kConfig, Widener>;
+  // Three warpgroups start with 168 registers a thread, which is plenty for a skinny tile.
+  constexpr int kProducerRegisters = kBlocks == 2 ? 64 : 72,
+                kConsumerRegisters = (3 * (kBlocks == 2 ? 80 : 168) - kProducerRegisters) / 2;
+  constexpr bool kMovesRegisters = !kConfig.is_skinny() || kBlocks == 2;
+
+  extern __shared__ __align__(1024) uint8_t shared[];
+  const Place place{uniform(ptx::cluster_rank()), uniform(threadIdx.x / kWarpThreads)};
+  const int sharers = params.order.multicast.size();
+  Pipeline pipeline(params.stages, ptx::shared_address(shared));
+
+  ptx::let_next_kernel_start();
+  if (place.warp < kGroupWarps) {
+    if constexpr (kMovesRegisters) ptx::shrink_registers<kProducerRegisters>();
+    Producer::run(params.loader, params.order, pipeline, place);
+  } else {
+    const uint32_t warp = place.warp - kGroupWarps;
+    if (warp < kGroupWarps && ptx::elect_one()) {
+      if (warp == 0) Producer::prefetch_maps(params.loader);
+      pipeline.initialize(warp, Producer::full_arrivals(params.loader),
+                          sharers * 2 * StageReleaser<Loader::kTma>::kArrivals);
+    }
+    Pipeline::wait_until_initialized(sharers);
+    if constexpr (kMovesRegisters) ptx::grow_registers<kConsumerRegisters>();
+    consume_mixed<kConfig, kType, Widener>(params, pipeline, place);
+  }
+}
+
+template <DType kType, size_t... kIndex>
+const void* sm90_mixed_instance(int instance, std::index_sequence<kIndex...>) {
+  const void* const entries[] = {reinterpret_cast<const void*>(
+      &sm90_mixed<kType, kMixedInstances[kIndex].widest, kMixedInstances[kIndex].stage_steps,
+                  kMixedInstances[kIndex].widening, kMixedInstances[kIndex].blocks_per_sm>)...};
+  return entries[instance];
+}
+
+template <DType kType>
+const void* sm90_mixed_entry(const KernelSpec& kernel) {
+  return sm90_mixed_instance<kType>(kernel.instance,
+                                    std::make_index_sequence<std::size(kMixedInstances)>{});
+}
+
+}  // namespace jaxgemm

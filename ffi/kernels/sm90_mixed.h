@@ -1,0 +1,11 @@
+#pragma once
+
+#include "plan/kernel_spec.h"
+
+namespace jaxgemm {
+
+// The entry point of one instance. Each type has its own source file, so they build in parallel.
+template <DType kType>
+const void* sm90_mixed_entry(const KernelSpec& kernel);
+
+}  // namespace jaxgemm

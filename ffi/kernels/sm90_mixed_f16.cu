@@ -1,0 +1,3 @@
+#include "kernels/sm90_mixed.cuh"
+
+template const void* jaxgemm::sm90_mixed_entry<jaxgemm::DType::kF16>(const KernelSpec&);

@@ -1,0 +1,60 @@
+#include "plan/mixed_view.h"
+
+#include <numeric>
+
+namespace jaxgemm {
+namespace {
+
+// bf16 holds the integers up to 256, and f16 those up to 2048.
+bool subtracts_exactly(const Tensor& zero, DType code, DType wide) {
+  using enum DType;
+  if (!zero.present) return true;
+  if (zero.dtype != kI8 && zero.dtype != kU8) return false;
+  const bool same_sign = (zero.dtype == kI8) == (code == kI8 || code == kI4);
+  return wide == kF16 || same_sign || code == kU4;
+}
+
+ScaleMath choose_math(const MixedView& mixed) {
+  using enum DType;
+  const Tensor &scale = mixed.view.tensors[kScale], &zero = mixed.view.tensors[kZero];
+  const bool scales_codes = scale.present && !mixed.scales_the_sum;
+  const bool to_bf16 = mixed.wide_type == kBF16;
+  if (!scales_codes && !zero.present) return ScaleMath::kNone;
+  // fp8 reaches bf16 only by way of f32.
+  if (to_bf16 && (mixed.code_type == kE4M3 || mixed.code_type == kE5M2)) return ScaleMath::kFloats;
+  if (!subtracts_exactly(zero, mixed.code_type, mixed.wide_type)) return ScaleMath::kFloats;
+  if (!scales_codes || scale.dtype == mixed.wide_type || (to_bf16 && scale.dtype == kE8M0)) {
+    return ScaleMath::kPairs;
+  }
+  const bool is_int4 = mixed.code_type == kI4 || mixed.code_type == kU4;
+  return to_bf16 && is_int4 ? ScaleMath::kTwoTerms : ScaleMath::kFloats;
+}
+
+}  // namespace
+
+MixedView::MixedView(const MatrixView& view)
+    : view(view),
+      narrow(narrow_role(view.tensors).value()),
+      wide(other_operand(narrow)),
+      rows(view.free_axis(narrow)),
+      columns(view.free_axis(wide)),
+      k(view.k),
+      code_type(view.tensors[narrow].dtype),
+      wide_type(view.tensors[wide].dtype),
+      storage(view.tensors[narrow].packed ? CodeStorage::kPacked
+              : is_4_bit(code_type)       ? CodeStorage::kNibbles
+                                          : CodeStorage::kBytes),
+      scales_the_sum(view.scales_the_sum()),
+      math(choose_math(*this)),
+      table_along_k(k.has_scales() && k.block % kLeastGranule != 0) {}
+
+int MixedView::granule(int most) const {
+  return coarse_axis().has_scales() ? std::gcd<int64_t>(coarse_axis().block, most) : most;
+}
+
+int MixedView::table_lines(const MixedConfig& config) const {
+  const int across = table_along_k ? kMixedRows : config.stage_k();
+  return has_table(config) ? across / granule(across) : 0;
+}
+
+}  // namespace jaxgemm

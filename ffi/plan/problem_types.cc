@@ -1,0 +1,47 @@
+#include "plan/problem_types.h"
+
+#include "plan/text.h"
+
+namespace jaxgemm {
+
+Tensors typed_tensors(const LabelledBuffers& buffers, const Encoding& encoding) {
+  using enum DType;
+  Tensors tensors;
+  for (int role = 0; role < kRoleCount; ++role) {
+    if (buffers[role]) tensors[role] = {buffers[role]->address, buffers[role]->dtype, true};
+  }
+  const auto require = [&](Role role, auto is_allowed, const char* allowed) {
+    if (tensors[role].present && !is_allowed(tensors[role].dtype)) {
+      refuse(kRoleNames[role], " is ", jax_name(tensors[role].dtype), ", but must be ", allowed);
+    }
+  };
+  constexpr char kWideTypes[] = "float16, bfloat16 or float32";
+  for (Role role : {kC, kD}) require(role, is_result_type, kWideTypes);
+  for (Role role : {kAlpha, kBeta}) require(role, [](DType x) { return x == kF32; }, "float32");
+
+  const std::optional<Role> narrow = narrow_role(tensors);
+  if (!narrow) {
+    for (Role role : {kA, kB}) require(role, is_result_type, kWideTypes);
+    if (tensors[kScale].present || tensors[kZero].present || encoding.packed_label >= 0) {
+      refuse("a scale, a zero and packing need a narrow operand, but a and b are both wide");
+    }
+    return tensors;
+  }
+  require(other_operand(*narrow), is_16_bit, "float16 or bfloat16 against a narrow operand");
+  require(
+      kScale, [](DType x) { return is_result_type(x) || x == kE8M0; },
+      "float16, bfloat16, float32 or float8_e8m0fnu");
+  require(
+      kZero, [](DType x) { return is_result_type(x) || x == kI8 || x == kU8 || x == kI32; },
+      "int8, uint8, int32, float16, bfloat16 or float32");
+  if (tensors[kZero].present && !tensors[kScale].present) refuse("a zero needs a scale");
+  if (encoding.packed_label >= 0) {
+    require(*narrow, [](DType x) { return x == kU8; }, "uint8, as it is packed");
+    tensors[*narrow].dtype = parse_dtype(encoding.packed_type);
+    tensors[*narrow].packed = true;
+    require(*narrow, is_4_bit, "int4, uint4 or float4_e2m1fn to be packed");
+  }
+  return tensors;
+}
+
+}  // namespace jaxgemm

@@ -1,0 +1,11 @@
+// Which types each tensor of a problem may have.
+#pragma once
+
+#include "plan/problem.h"
+
+namespace jaxgemm {
+
+// The buffers as tensors, with a packed one under its codes' type. Throws std::invalid_argument.
+Tensors typed_tensors(const LabelledBuffers& buffers, const Encoding& encoding);
+
+}  // namespace jaxgemm
