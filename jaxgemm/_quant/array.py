@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
 import numpy as np
@@ -15,7 +15,11 @@ from jaxgemm._quant import decoding
 from jaxgemm._quant.blocks import Block, Shape, without_leading_ones
 from jaxgemm._quant.code_types import VALUE_TYPES, one_of
 from jaxgemm._quant.construction import storage_from
+from jaxgemm._quant.indexing import indexed
 from jaxgemm._quant.layout import Layout
+from jaxgemm._quant.repacking import typed_codes
+from jaxgemm._quant.reshaping import reshaped
+from jaxgemm._quant.sharding import sharded
 from jaxgemm._quant.storage import Storage
 
 
@@ -123,8 +127,10 @@ class QuantizedArray:
     def qvalue(self) -> Any:
         """One code an element, as the constructor takes them. 4-bit codes are unpacked."""
         codes = self._leaves["codes"]
-        if self._layout.packed_axis is not None and _has_values(codes):
-            codes = decoding.unpacked_codes(self._storage())
+        if self._layout.packed_axis is not None and isinstance(codes, jax.ShapeDtypeStruct):
+            return jax.ShapeDtypeStruct(self.shape, self.code_type)
+        if self._layout.packed_axis is not None and isinstance(codes, jax.Array | np.ndarray):
+            codes = typed_codes(self._storage())
         return self._view(codes)
 
     @property
@@ -139,10 +145,25 @@ class QuantizedArray:
     def order(self) -> Any | None:
         return self._leaves.get("order")
 
+    if not TYPE_CHECKING:  # which would take any misspelling for a leaf
+
+        def __getattr__(self, name: str) -> Any:
+            """The leaves as they are stored, under the names in their key paths."""
+            if not name.startswith("_"):
+                for field, leaf_name in self._layout.leaf_names.items():
+                    if leaf_name == name:
+                        return self._leaves[field]
+            advice = " For an array, call .dequantize()." if hasattr(jax.Array, name) else ""
+            raise AttributeError(f"A QuantizedArray has no attribute {name!r}.{advice}")
+
     def _view(self, leaf: Any) -> Any:
-        if self._layout.axes and _has_values(leaf):
-            return leaf.transpose(self._layout.full_axes(leaf.ndim))
-        return leaf
+        """With the array's axes. A leaf that has none, such as a mask, is its own view."""
+        if not self._layout.axes or not hasattr(leaf, "ndim") or leaf.ndim < self._layout.rank:
+            return leaf
+        axes = self._layout.full_axes(leaf.ndim)
+        if isinstance(leaf, jax.ShapeDtypeStruct):
+            return jax.eval_shape(lambda x: x.transpose(axes), leaf)
+        return leaf.transpose(axes)
 
     def dequantize(self) -> jax.Array:
         """`(qvalue - zero_point) * scale`, computed in f32 and rounded once to `dtype`."""
@@ -178,6 +199,44 @@ class QuantizedArray:
             raise ValueError(f"mT swaps the last two axes, but the array has shape {self.shape}.")
         return self.transpose(*range(self.ndim - 2), -1, -2)
 
+    def reshape(self, *shape: Any) -> QuantizedArray:
+        """As `jax.Array.reshape`, where blocks of the new shape can hold the same values.
+
+        Raises:
+          ValueError: if they cannot, or if the axis that `order` permutes is split or merged.
+        """
+        given = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+        return self._rearranged(lambda storage: reshaped(storage, given))
+
+    def shard(self, sharding: jax.sharding.Sharding | jax.P) -> QuantizedArray:
+        """Places every leaf, given the sharding that the unquantized array would have.
+
+        Where a shard would cut a block, the scales are repeated, and `block` shrinks to fit. The
+        values stay the same. It works under `jit`, and on the result of `jax.eval_shape`.
+        """
+        return self._from_storage(sharded(self._storage(), sharding))
+
+    def __getitem__(self, key: Any) -> QuantizedArray:
+        """Takes integers, slices, `...`, None and one array of integers, and keeps the values."""
+        return self._rearranged(lambda storage: indexed(storage, key))
+
+    def _rearranged(self, change: Callable[[Storage], Storage]) -> QuantizedArray:
+        if isinstance(self._leaves["codes"], jax.ShapeDtypeStruct):
+            return jax.eval_shape(lambda array: array._rearranged(change), self)
+        return self._from_storage(change(self._storage()))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A QuantizedArray of shape () has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[QuantizedArray]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> bool:
+        """True like any object. `__len__` would raise for a tree of masks or shardings."""
+        return True
+
     def __matmul__(self, other: Any) -> jax.Array:
         from jaxgemm._gemm import gemm  # which imports this module
 
@@ -204,7 +263,3 @@ class QuantizedArray:
             fields = [f"{self.dtype}{list(self.shape)}", f"codes={self.code_type}"]
             fields += [f"{name}={self._leaves[name].dtype}" for name in list(self._leaves)[1:]]
         return f"QuantizedArray({', '.join(fields)}, block={self.block})"
-
-
-def _has_values(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array | np.ndarray)

@@ -39,6 +39,10 @@ def without_leading_ones(block: Block) -> Block:
     return tuple(itertools.dropwhile(lambda size: size == 1, block))
 
 
+def with_entry(entries: tuple[Any, ...], axis: int, entry: Any) -> tuple[Any, ...]:
+    return (*entries[:axis], entry, *entries[axis + 1 :])
+
+
 def block_count(length: int, size: int | None) -> int:
     return 1 if size is None else -(-length // size)
 

@@ -1,7 +1,6 @@
 """Checks the constructor's arguments, and packs them into a `Storage`."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 
 from jaxgemm._dtypes import is_integer
 from jaxgemm._quant import packing
-from jaxgemm._quant.blocks import Shape, checked_block, grouped_axis, scale_shape, widest_axis
+from jaxgemm._quant.blocks import Shape, checked_block, grouped_axis, scale_shape
 from jaxgemm._quant.code_types import (
     CODE_TYPES,
     SCALE_TYPES,
@@ -19,10 +18,9 @@ from jaxgemm._quant.code_types import (
     default_value_type,
     one_of,
 )
-from jaxgemm._quant.explicit_axes import split_like
 from jaxgemm._quant.layout import check_leaves
+from jaxgemm._quant.repacking import packed
 from jaxgemm._quant.storage import Storage
-from jaxgemm._quant.stored_axes import with_packed_axis_major
 
 
 def storage_from(
@@ -55,24 +53,10 @@ def storage_from(
     check_leaves(storage)
     if zero_point is not None:
         storage = dataclasses.replace(storage, zero_point=_zero_point(zero_point, storage))
-    if order is not None:
+    if storage.order is not None:
         _check_is_permutation(storage.order)
         storage = dataclasses.replace(storage, order=storage.order.astype(np.int32))
     return packed(storage)
-
-
-def packed(storage: Storage) -> Storage:
-    """Packs codes that are held in a 4-bit type. Others stay as they are."""
-    if storage.codes.dtype not in packing.PACKED_TYPES:
-        return storage
-    if not storage.shape:
-        raise ValueError("4-bit codes need an axis. For a single value, call .dequantize() first.")
-    axis = widest_axis(storage.block)
-    if isinstance(storage.codes, np.ndarray):
-        codes = packing.pack(storage.codes.view(np.uint8) & 15, axis)
-    else:
-        codes = _pack(storage.codes, axis)
-    return with_packed_axis_major(dataclasses.replace(storage, codes=codes, packed_axis=axis))
 
 
 def as_array(name: str, value: Any) -> Any:
@@ -91,16 +75,6 @@ def as_array(name: str, value: Any) -> Any:
     elif hasattr(value, "dequantize"):
         advice = "Call its .dequantize() first."
     raise TypeError(f"{name} must be a JAX or NumPy array, got {type(value).__name__}. {advice}")
-
-
-@functools.partial(jax.jit, static_argnums=1, inline=True)
-def _pack(codes: jax.Array, axis: int) -> jax.Array:
-    def pack(codes: jax.Array) -> list[jax.Array]:
-        return [packing.pack(packing.nibbles_of(codes), axis)]
-
-    length = packing.packed_length(codes.shape[axis])
-    shape = (*codes.shape[:axis], length, *codes.shape[axis + 1 :])
-    return split_like(codes, [shape], pack, codes)[0]
 
 
 def _zero_point(given: Any, storage: Storage) -> Any:

@@ -1,7 +1,6 @@
 """From codes to values, on XLA's own ops: the meaning of a `Storage`."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -39,24 +38,6 @@ def dequantize(storage: Storage) -> jax.Array:
     return values.transpose(storage.axes)
 
 
-def unpacked_codes(storage: Storage) -> Any:
-    """The codes in their own type, with the stored axes. NumPy stays NumPy."""
-    codes, axis = storage.codes, storage.packed_axis
-    if axis is None:
-        return codes
-    if isinstance(codes, np.ndarray):
-        return packing.unpack(codes, axis, storage.shape[axis]).view(storage.code_type)
-    return _unpacked(codes, storage.code_type, storage.shape, axis)
-
-
-@functools.partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
-def _unpacked(packed: jax.Array, code_type: np.dtype, shape: Shape, axis: int) -> jax.Array:
-    def unpack(packed: jax.Array) -> list[jax.Array]:
-        return [packing.codes_of(packing.unpack(packed, axis, shape[axis]), code_type)]
-
-    return split_like(packed, [shape], unpack, packed)[0]
-
-
 @functools.partial(jax.jit, static_argnums=range(3, 8), inline=True)
 def _decode(
     codes: jax.Array,
@@ -70,7 +51,9 @@ def _decode(
 ) -> jax.Array:
     def values(codes: jax.Array, scale: jax.Array, zero_point: jax.Array | None) -> list[jax.Array]:
         if packed_axis is not None:
-            codes = _unpacked(codes, code_type, shape, packed_axis)
+            codes = packing.codes_of(
+                packing.unpack(codes, packed_axis, shape[packed_axis]), code_type
+            )
         steps = codes.astype(jnp.float32)
         if zero_point is not None:
             steps -= spread(zero_point.astype(jnp.float32), shape, block)

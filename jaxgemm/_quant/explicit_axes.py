@@ -1,4 +1,4 @@
-"""Runs code that pads, splits and merges axes on arrays that Explicit mesh axes shard."""
+"""Pads, reshapes and gathers on arrays that Explicit mesh axes shard."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,11 +10,15 @@ from jax.sharding import NamedSharding
 from jaxgemm._quant.blocks import Shape
 
 
-def shard_count(mesh: Any, entry: Any) -> int:
-    """How many pieces one entry of a PartitionSpec cuts an axis into."""
+def mesh_axes_of(entry: Any) -> tuple[Any, ...]:
+    """The names in one entry of a PartitionSpec."""
     if entry is None or entry is jax.P.UNCONSTRAINED:
-        return 1
-    return math.prod(mesh.shape[name] for name in (entry if isinstance(entry, tuple) else (entry,)))
+        return ()
+    return entry if isinstance(entry, tuple) else (entry,)
+
+
+def shard_count(mesh: Any, entry: Any) -> int:
+    return math.prod(mesh.shape[name] for name in mesh_axes_of(entry))
 
 
 def entries_of(spec: jax.P, rank: int) -> tuple[Any, ...]:
@@ -42,9 +46,32 @@ def split_like(
         kept = (None if length % shard_count(mesh, entry) else entry for length, entry in pairs)
         return NamedSharding(mesh, jax.P(*kept))
 
-    with jax.sharding.use_abstract_mesh(mesh):
-        return jax.sharding.auto_axes(
-            lambda *args: tuple(fn(*args)),
-            axes=mesh.explicit_axes,
-            out_sharding=tuple(map(sharding_of, shapes)),
-        )(*args)
+    return on_auto_axes(lambda *args: tuple(fn(*args)), mesh, tuple(map(sharding_of, shapes)))(
+        *args
+    )
+
+
+def on_auto_axes(fn: Callable[..., Any], mesh: Any, out_sharding: Any) -> Callable[..., Any]:
+    """`jax.sharding.auto_axes`, which also works where no mesh is set."""
+
+    def call(*args: Any) -> Any:
+        with jax.sharding.use_abstract_mesh(mesh):
+            wrapped = jax.sharding.auto_axes(fn, axes=mesh.explicit_axes, out_sharding=out_sharding)
+            return wrapped(*args)
+
+    return call
+
+
+def gathered_sharding(leaf: Any, axis: int, indices: Any) -> NamedSharding | None:
+    """For `leaf` indexed along `axis`: split as `indices` is, and elsewhere as `leaf` is."""
+    if not isinstance(leaf, jax.Array) and not isinstance(indices, jax.Array):
+        return None
+    shardings = [jax.typeof(x).sharding for x in (leaf, indices)]
+    mesh = next((each.mesh for each in shardings if any(entries_of(each.spec, 0))), None)
+    if mesh is None:
+        return None
+    new = entries_of(shardings[1].spec, indices.ndim)
+    taken = {name for entry in new for name in mesh_axes_of(entry)}
+    old = entries_of(shardings[0].spec, leaf.ndim)
+    kept = [entry if taken.isdisjoint(mesh_axes_of(entry)) else None for entry in old]
+    return NamedSharding(mesh, jax.P(*kept[:axis], *new, *kept[axis + 1 :]))

@@ -90,7 +90,8 @@ def _symmetric_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[j
     info, scale_type = jnp.iinfo(code_type), _integer_scale_type(x)
     middle = (info.min + info.max + 1) // 2
     top = info.max - middle
-    scale = _rounded_up(_block_max(jnp.abs(x), block) / top, scale_type)
+    largest = _block_max(jnp.abs(x), block)
+    scale = _usable(_rounded_up(largest / top, scale_type), largest)
     scale = jnp.minimum(scale, _largest_scale(x, top, scale_type))
     steps = jnp.clip(jnp.round(_in_steps(x, scale, block)), -top, top)
     leaves = [(steps + middle).astype(code_type), scale.astype(scale_type)]
@@ -101,7 +102,8 @@ def _asymmetric_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[
     info, scale_type = jnp.iinfo(code_type), _integer_scale_type(x)
     span = info.max - info.min
     above, below = _block_max(x, block), _block_max(-x, block)
-    scale = _rounded_up((above / 2 + below / 2) / (span / 2), scale_type)  # the sum could overflow
+    scale = above / span + below / span  # their sum could overflow
+    scale = _usable(_rounded_up(scale, scale_type), jnp.maximum(above, below))
     zero_point = info.min + jnp.clip(jnp.round(jnp.nan_to_num(below / scale)), 0, span)
     # Half a step past the largest finite value would dequantize to infinity.
     reach = jnp.floor(jnp.nan_to_num(_largest_value(x) / scale * (1 - DIVISION_ERROR * F32.eps)))
@@ -132,14 +134,16 @@ def _float_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[jax.A
 def _block_max(x: jax.Array, block: Block) -> jax.Array:
     """In f32, and at least 0. Infinities do not count, and NaN does."""
     x = x.astype(FLOAT32)
-    x = jnp.where(jnp.isinf(x), 0, x)
+    # NaN goes through as infinity, since the CPU backend's long reductions can lose it.
+    x = jnp.where(jnp.isnan(x), np.inf, jnp.where(jnp.isinf(x), 0, x))
     counts = tuple(map(block_count, x.shape, block))
     sizes = [min(size or length, length) for length, size in zip(x.shape, block, strict=True)]
     filling = [
         (0, n * size - have, 0) for n, size, have in zip(counts, sizes, x.shape, strict=True)
     ]
     blocks = lax.pad(x, np.float32(0), filling).reshape(np.ravel([counts, sizes], "F").tolist())
-    return blocks.max(tuple(range(1, blocks.ndim, 2)), initial=0)
+    largest = blocks.max(tuple(range(1, blocks.ndim, 2)), initial=0)
+    return jnp.where(jnp.isinf(largest), np.nan, largest)
 
 
 def _in_steps(x: jax.Array, scale: jax.Array, block: Block) -> jax.Array:
@@ -163,7 +167,7 @@ def _rounded_up(scale: jax.Array, scale_type: np.dtype) -> jax.Array:
     if scale_type == FLOAT16:
         step = float(jnp.finfo(FLOAT16).smallest_subnormal)
         rounded = jnp.ceil(rounded / step) * step
-    return _usable(rounded, scale)
+    return rounded
 
 
 def _with_mantissa_cut(x: jax.Array, bits: int, carry: int = 0) -> jax.Array:

@@ -4,9 +4,16 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
+from jaxgemm._quant.blocks import Block, Shape, block_count, repeated, with_entry
+from jaxgemm._quant.explicit_axes import split_like
 from jaxgemm._quant.storage import Storage
+
+
+def logical_shape(storage: Storage) -> Shape:
+    return tuple(storage.shape[axis] for axis in storage.axes)
 
 
 def map_scales(storage: Storage, fn: Callable[[Any], Any]) -> Storage:
@@ -44,3 +51,48 @@ def with_packed_axis_major(storage: Storage) -> Storage:
     if storage.packed_axis != rank - 1 or order_leading_axes(storage) > rank - 2:
         return storage
     return with_leaves_transposed(storage, (*range(rank - 2), rank - 1, rank - 2))
+
+
+def with_axes_replaced(
+    storage: Storage, axis: int, count: int, shape: Shape, block: Block, position: int | None = None
+) -> Storage:
+    """Records that `count` stored axes from `axis` on are now `shape`. The leaves already are.
+
+    They are neighbours in the array too, from `position` on. If the last was packed, it still is.
+    """
+    position = storage.axes.index(axis) if position is None else position
+
+    def moved(old: int) -> int:
+        return old if old < axis else old + len(shape) - count
+
+    return dataclasses.replace(
+        storage,
+        shape=(*storage.shape[:axis], *shape, *storage.shape[axis + count :]),
+        block=(*storage.block[:axis], *block, *storage.block[axis + count :]),
+        axes=(
+            *map(moved, storage.axes[:position]),
+            *range(axis, axis + len(shape)),
+            *map(moved, storage.axes[position + count :]),
+        ),
+        packed_axis=None if storage.packed_axis is None else moved(storage.packed_axis),
+        order_axis=None if storage.order_axis is None else moved(storage.order_axis),
+    )
+
+
+def refined(storage: Storage, axis: int, size: int) -> Storage:
+    """The same values in blocks of `size` along `axis`, which divides the present size."""
+    present = storage.block[axis]
+    if present is None or present == size:
+        return storage
+    times, count = present // size, block_count(storage.shape[axis], size)
+    shape = with_entry(storage.scale.shape, axis, count)
+
+    def repeat(leaf: Any) -> Any:
+        if isinstance(leaf, jax.ShapeDtypeStruct):
+            return jax.ShapeDtypeStruct(shape, leaf.dtype)
+        if isinstance(leaf, np.ndarray):
+            return repeated(leaf, axis, times, count)
+        return split_like(leaf, [shape], lambda x: [repeated(x, axis, times, count)], leaf)[0]
+
+    block = with_entry(storage.block, axis, size)
+    return dataclasses.replace(map_scales(storage, repeat), block=block)

@@ -1,0 +1,116 @@
+"""Places the leaves of a `Storage` from the sharding of the array that it stands for."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, Sharding
+
+from jaxgemm._quant.explicit_axes import entries_of, mesh_axes_of, shard_count
+from jaxgemm._quant.packing import RUN
+from jaxgemm._quant.storage import Storage
+from jaxgemm._quant.stored_axes import logical_shape, map_scales, order_leading_axes, refined
+
+
+def sharded(storage: Storage, sharding: Any) -> Storage:
+    if isinstance(sharding, jax.P):
+        sharding = NamedSharding(_mesh_in_use(sharding, storage.codes), sharding)
+    if not isinstance(sharding, NamedSharding):
+        return _on_every_device(storage, sharding)
+
+    entries = _stored_entries(storage, sharding)
+    for axis, entry in enumerate(entries):
+        piece, size = storage.shape[axis] // shard_count(sharding.mesh, entry), storage.block[axis]
+        is_split = piece < storage.shape[axis]
+        # Shards that cut a run are gathered for every use, so finer blocks would not help.
+        cuts_runs = axis == storage.packed_axis and piece % RUN
+        if is_split and size is not None and size < storage.shape[axis] and not cuts_runs:
+            storage = refined(storage, axis, math.gcd(size, piece))
+
+    def place(leaf: Any, entries: tuple[Any, ...] = entries) -> Any:
+        pairs = zip(leaf.shape, entries, strict=True)
+        kept = (None if n % shard_count(sharding.mesh, entry) else entry for n, entry in pairs)
+        return _placed(leaf, sharding.update(spec=sharding.spec.update(partitions=tuple(kept))))
+
+    # Any shard of the codes can name any index of the array, so each device has the whole order.
+    order_entries = (*entries[: order_leading_axes(storage)], None)
+    return dataclasses.replace(
+        map_scales(storage, place),
+        codes=place(storage.codes),
+        order=None if storage.order is None else place(storage.order, order_entries),
+    )
+
+
+def _mesh_in_use(spec: jax.P, codes: Any) -> Any:
+    mesh = jax.sharding.get_abstract_mesh()
+    if not mesh.empty:
+        try:
+            concrete = jax.sharding.get_mesh()
+        except ValueError:  # under jit
+            return mesh
+        return concrete if concrete.abstract_mesh == mesh else mesh
+    own = jax.typeof(codes) if isinstance(codes, jax.core.Tracer) else codes
+    mesh = getattr(getattr(own, "sharding", None), "mesh", mesh)
+    if mesh.empty:
+        raise ValueError(
+            f"sharding={spec} needs a mesh, and none is set. Call shard under jax.set_mesh(mesh), "
+            "or pass NamedSharding(mesh, spec)."
+        )
+    return mesh
+
+
+def _stored_entries(storage: Storage, sharding: NamedSharding) -> tuple[Any, ...]:
+    shape = logical_shape(storage)
+    entries = entries_of(sharding.spec, len(shape))
+    if len(entries) > len(shape):
+        raise ValueError(
+            f"sharding={sharding.spec} has {len(entries)} entries, but the array has shape "
+            f"{shape}. Give at most {len(shape)}."
+        )
+    for axis, (length, entry) in enumerate(zip(shape, entries, strict=True)):
+        if length % (count := shard_count(sharding.mesh, entry)):
+            raise ValueError(
+                f"sharding={sharding.spec} splits axis {axis} into {count}, but the array has "
+                f"shape {shape}. Split an axis that {count} divides."
+            )
+    return tuple(entries[storage.axes.index(axis)] for axis in range(len(shape)))
+
+
+def _on_every_device(storage: Storage, sharding: Any) -> Storage:
+    is_whole = isinstance(sharding, Sharding) and sharding.is_fully_replicated
+    if not is_whole:
+        raise TypeError(
+            "sharding must be a NamedSharding, a PartitionSpec or one device's sharding, got "
+            f"{sharding!r}. To move the array to a device, use jax.device_put."
+        )
+    return dataclasses.replace(
+        map_scales(storage, lambda leaf: _placed(leaf, sharding)),
+        codes=_placed(storage.codes, sharding),
+        order=None if storage.order is None else _placed(storage.order, sharding),
+    )
+
+
+def _placed(leaf: Any, sharding: Any) -> Any:
+    if isinstance(leaf, jax.ShapeDtypeStruct):
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
+    if not isinstance(sharding, NamedSharding):
+        return jax.device_put(leaf, sharding)
+    mesh = sharding.mesh
+    if isinstance(mesh, Mesh) and not isinstance(leaf, jax.core.Tracer):
+        return jax.device_put(leaf, sharding)
+    if mesh.explicit_axes:
+        leaf = jax.reshard(leaf, _over(sharding, mesh.explicit_axes))
+    if mesh.auto_axes:
+        leaf = lax.with_sharding_constraint(leaf, _over(sharding, mesh.auto_axes))
+    return leaf
+
+
+def _over(sharding: NamedSharding, names: tuple[Any, ...]) -> NamedSharding:
+    """The part of `sharding` that uses the mesh axes `names`, which are all of one kind."""
+    if len(names) == len(sharding.mesh.axis_names):
+        return sharding
+    entries = entries_of(sharding.spec, 0)
+    kept = (tuple(name for name in mesh_axes_of(entry) if name in names) for entry in entries)
+    return sharding.update(spec=jax.P(*(entry or None for entry in kept)))
