@@ -1,5 +1,6 @@
 """`python -m benchmarks run` measures; `python -m benchmarks report` writes the page and chart."""
 
+import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -7,8 +8,18 @@ from time import perf_counter
 
 import click
 
-from benchmarks import page, peers, regret_study, results, scores, studies, suites, tables
-from benchmarks.suites import STUDIES, SUITES
+from benchmarks import (
+    page,
+    peers,
+    quantized_suites,
+    regret_study,
+    results,
+    scores,
+    studies,
+    suites,
+    tables,
+)
+from benchmarks.suites import QUANTIZED_SECTIONS, STUDIES, SUITES
 from jaxgemm._cli import flags, preflight
 from jaxgemm._cli.invoke import invoke
 from jaxgemm._profiler import hardware
@@ -16,6 +27,8 @@ from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.measure import Settings
 
 _SECTIONS = [*SUITES, *STUDIES]
+_GROUPS = {"quantized": QUANTIZED_SECTIONS}
+_NAMES = [*_SECTIONS, *_GROUPS]
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -24,8 +37,8 @@ def benchmarks() -> None:
     """Measure jaxgemm against its targets, and publish the results."""
 
 
-@benchmarks.command(epilog=f"Names: {', '.join(_SECTIONS)}.")
-@click.argument("names", nargs=-1, type=click.Choice(_SECTIONS), metavar="[NAME]...")
+@benchmarks.command(epilog=f"Names: {', '.join(_NAMES)}.")
+@click.argument("names", nargs=-1, type=click.Choice(_NAMES), metavar="[NAME]...")
 @click.option("--output", type=_FILE, default=results.DEFAULT_PATH, help="Results to merge into.")
 @click.option("--commit", help="The commit to record, for a copy without .git.")
 @click.option("--torch/--no-torch", default=True, help="Time cuBLAS through PyTorch, if present.")
@@ -67,23 +80,24 @@ def run(
 ) -> int:
     """Measure the named suites and studies, or all of them.
 
-    The exit status is 1 if a result was wrong. A missed target is only reported.
+    "quantized" names every one with quantized weights. The exit status is 1 if a result was wrong.
+    A missed target is only reported.
     """
-    try:
-        saved = results.ResultsFile(output)
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
+    saved = _open(output)
     preflight.require_writable("--output", output)
     preflight.require_backend()
     if not hardware.on_gpu():
         raise click.UsageError("JAX sees no GPU, which the benchmarks need; run `jaxgemm doctor`")
     problems = {name: suite.problems for name, suite in SUITES.items()} | {
+        quantized_suites.ZERO_POINTS: quantized_suites.ZERO_POINT_PROBLEMS,
         "self-agreement": suites.SELF_AGREEMENT_PROBLEMS,
         "first-call": suites.FIRST_CALL_PROBLEMS,
         "batch-invariant": suites.BATCH_INVARIANCE_PROBLEMS,
         "regret": tuple(regret_study.random_problems(regret_count, regret_seed, regret_max)),
     }
-    names = tuple(dict.fromkeys(names or _SECTIONS))
+    names = tuple(
+        dict.fromkeys(x for name in names or _SECTIONS for x in _GROUPS.get(name, [name]))
+    )
     settings = Settings(compile_threads=compile_threads)
     preflight.require_memory([problem for name in names for problem in problems[name]], settings)
 
@@ -98,11 +112,18 @@ def run(
         f"--regret-max={regret_max} --regret-rivals={regret_rivals}"
     }
 
+    quantized = {name: problems[name] for name in names if name in QUANTIZED_SECTIONS}
+    quantized_rows = studies.quantized(quantized, settings)
+
     any_wrong = False
     for name in names:
         start = perf_counter()
         click.echo(f"\n{name}")
-        rows = _measure(name, problems[name], settings, regret_rivals, with_torch=not why_no_torch)
+        rows: Iterable[results.Row] = (
+            itertools.islice(quantized_rows, len(problems[name]))
+            if name in quantized
+            else _measure(name, problems[name], settings, regret_rivals, not why_no_torch)
+        )
         _echo_rows(name, saved.record(name, environment, rerun_flags.get(name, ""), rows))
         for check in scores.checks(name, saved.sections):
             target = f" (target {check.target}: {check.verdict})" if check.target else ""
@@ -111,6 +132,21 @@ def run(
         any_wrong |= any(row["errors"] for row in saved.sections[name]["rows"])
     click.echo(f"\nSaved in {output}")
     return int(any_wrong)
+
+
+@benchmarks.command()
+@click.argument("paths", nargs=-1, required=True, type=_FILE, metavar="FILE...")
+@click.option("--output", type=_FILE, default=results.DEFAULT_PATH, help="Results to merge into.")
+def merge(paths: tuple[Path, ...], output: Path) -> None:
+    """Take the finished suites and studies of other results files. The last file wins."""
+    saved, others = _open(output), [_open(path) for path in paths]
+    preflight.require_writable("--output", output)
+    for path, other in zip(paths, others, strict=True):
+        if not other.sections:
+            raise click.UsageError(f"{path} holds no results; name the --output of a run")
+    for other in others:
+        saved.merge(other)
+        click.echo(f"Merged {', '.join(other.sections)} into {output}")
 
 
 @benchmarks.command()
@@ -124,10 +160,7 @@ def run(
 @click.option("--png", is_flag=True, help="Also write the chart as performance.png.")
 def report(path: Path, docs: Path, png: bool) -> None:
     """Write performance.md and performance.svg from a results file."""
-    try:
-        sections = results.ResultsFile(path).sections
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
+    sections = _open(path).sections
     sections = {name: sections[name] for name in _SECTIONS if name in sections}
     if not sections:
         raise click.UsageError(f"{path} holds no results; `python -m benchmarks run` makes them")
@@ -139,6 +172,13 @@ def report(path: Path, docs: Path, png: bool) -> None:
         chart.draw(sections, (docs / page.CHART).with_suffix(".png"))
     (docs / "performance.md").write_text(page.render(sections, has_chart))
     click.echo(f"Wrote {docs / 'performance.md'}" + (f" and {page.CHART}" if has_chart else ""))
+
+
+def _open(path: Path) -> results.ResultsFile:
+    try:
+        return results.ResultsFile(path)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
 
 
 def _measure(

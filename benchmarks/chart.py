@@ -19,11 +19,11 @@ Bars = list[tuple[str, float]]
 
 
 def draw(sections: Mapping[str, Section], path: Path) -> bool:
-    """Returns whether there was anything to draw. Transposed layouts are left to the page."""
+    """Returns whether there was anything to draw. Layouts and sweeps are left to the page."""
     groups = {
         _heading(name, section): bars
         for name, section in sections.items()
-        if name in SUITES and not SUITES[name].same_speed_as and (bars := _bars(name, section))
+        if name in SUITES and SUITES[name].is_charted and (bars := _bars(name, section))
     }
     if not groups:
         return False

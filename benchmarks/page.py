@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from benchmarks import scores, tables
 from benchmarks.results import Row, Section
-from benchmarks.suites import STUDIES, SUITES
+from benchmarks.suites import QUANTIZED_SECTIONS, STUDIES, SUITES
 
 CHART = "performance.svg"
 _WORST_SHOWN = 8
@@ -19,6 +19,12 @@ jaxgemm is faster. The peers are XLA's own product, cuBLAS through PyTorch and, 
 padding by hand before cuBLAS. Shapes are `a[M,K] @ b[K,N]` in bf16 unless stated.
 [The profiler's page](profiler.md) explains the timing, the verification and the floor.
 [The architecture page](architecture.md#where-xla-is-ahead) explains the targets that are missed."""
+
+_QUANTIZED_INTRODUCTION = """\
+With [quantized weights](quantization.md) the peer is "16-bit XLA": XLA's product with unquantized
+weights of the same shape and layout, in the activations' type. jaxgemm's weights are normal values
+put through `quantize`, and their bytes include the scales. Types have
+[the profiler's names](profiler.md#problems): s4 is int4, and s8 is int8."""
 
 
 def describe(environment: Mapping[str, str]) -> str:
@@ -39,6 +45,8 @@ def render(sections: Mapping[str, Section], has_chart: bool) -> str:
         for check in scores.checks(name, sections)
     ]
     parts = [_INTRODUCTION]
+    if any(name in QUANTIZED_SECTIONS for name in sections):
+        parts.append(_QUANTIZED_INTRODUCTION)
     if has_chart:
         parts.append(f"![Speed against the fastest peer, for each shape]({CHART})")
     if summary:

@@ -50,6 +50,12 @@ class ResultsFile:
         self.sections[name] = self.unfinished.pop(name)
         self.save()
 
+    def merge(self, other: "ResultsFile") -> None:
+        """Takes its whole sections, in place of any of the same names."""
+        self.sections |= other.sections
+        self.unfinished = {x: y for x, y in self.unfinished.items() if x not in other.sections}
+        self.save()
+
     def save(self) -> None:
         content = {"sections": self.sections, "unfinished": self.unfinished}
         draft = self.path.with_name(f".{self.path.name}.{os.getpid()}")

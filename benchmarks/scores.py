@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from benchmarks import suites
+from benchmarks.quantized_suites import ZERO_POINT_COST, ZERO_POINTS
 from benchmarks.results import Row, Section
-from benchmarks.suites import SUITES, Suite
+from benchmarks.suite import Suite
+from benchmarks.suites import SUITES
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ def invariance_slowdown(row: Row) -> float | None:
     return _quotient(row, "invariant", "default")
 
 
+def zero_point_slowdown(row: Row) -> float | None:
+    return _quotient(row, "jaxgemm", "symmetric")
+
+
 def _quotient(row: Row, above: str, below: str) -> float | None:
     times = row["microseconds"]
     return times[above] / times[below] if above in times and below in times else None
@@ -62,19 +68,24 @@ def _quotient(row: Row, above: str, below: str) -> float | None:
 def checks(name: str, sections: Mapping[str, Section]) -> list[Check]:
     rows = sections[name]["rows"]
     failures = [
-        Check(f"{row['size']}, {contender}", error, "Passed", met=False)
+        Check(f"{_name(row)}, {contender}", error, "Passed", met=False)
         for row in rows
         for contender, error in row["errors"].items()
     ]
     if name in SUITES:
         return failures + _suite_checks(SUITES[name], sections)
     study_checks = {
+        ZERO_POINTS: _zero_point_checks,
         "self-agreement": _self_agreement_checks,
         "first-call": _first_call_checks,
         "batch-invariant": _batch_invariance_checks,
         "regret": _regret_checks,
     }
     return failures + study_checks[name](rows)
+
+
+def _name(row: Row) -> str:
+    return f"{row['size']} {row.get('weights', '')}".strip()
 
 
 def _at_least(what: str, value: float, target: float | None, is_whole: bool) -> Check:
@@ -99,6 +110,10 @@ def _suite_checks(suite: Suite, sections: Mapping[str, Section]) -> list[Check]:
     if values := ratios(suite.peers):
         found.append(at_least("geomean", geometric_mean(values), suite.geomean, suite.peers))
         found.append(at_least("worst", min(values), suite.worst, suite.peers))
+    for m, target in suite.targets_at_m.items():
+        for row in rows:
+            if row["problem"]["m"] == m and (value := ratio(row, suite.peers)):
+                found.append(_at_least(f"at M = {m}", value, target, is_whole=True))
     for peer in suite.must_beat:
         if values := ratios((peer,)):
             found.append(at_least(f"worst against {peer}", min(values), 1.0, (peer,)))
@@ -117,6 +132,18 @@ def _layout_checks(transposed: Section, plain: Section) -> list[Check]:
         return []
     cost, limit = geometric_mean(slowdowns) - 1, suites.LAYOUT_TOLERANCE
     return [Check("time over untransposed", f"{cost:+.1%}", f"{limit:+.0%}", cost <= limit)]
+
+
+def _zero_point_checks(rows: list[Row]) -> list[Check]:
+    slowdowns = [value for row in rows if (value := zero_point_slowdown(row))]
+    if not slowdowns:
+        return []
+    worst, limit = max(slowdowns), ZERO_POINT_COST
+    met = worst <= 1 + limit if len(slowdowns) == len(rows) else None
+    return [
+        Check("geomean cost", f"{geometric_mean(slowdowns) - 1:+.1%}"),
+        Check("worst cost", f"{worst - 1:+.1%}", f"{limit:+.0%}", met),
+    ]
 
 
 def _self_agreement_checks(rows: list[Row]) -> list[Check]:

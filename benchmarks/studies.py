@@ -6,7 +6,7 @@ from time import perf_counter
 
 import jax
 
-from benchmarks import regret_study
+from benchmarks import quantized_study, regret_study
 from benchmarks.results import Row
 from jaxgemm._profiler import hardware, kernels
 from jaxgemm._profiler.contenders import XLA_PROGRAM, Program, jaxgemm_program
@@ -21,11 +21,20 @@ def against_peers(
     problems: Sequence[GemmProblem], peers: Mapping[str, Program], settings: Settings
 ) -> Iterator[Row]:
     for problem, measured in _measure(problems, {"jaxgemm": jaxgemm_program()}, peers, settings):
-        floor = hardware.floor_seconds(problem, hardware.device_name())
-        yield _row(problem, measured) | {
-            "kernel": measured["jaxgemm"].kernel or "xla",
-            "floor_microseconds": floor and _microseconds(floor),
-        }
+        yield _suite_row(problem, measured)
+
+
+def quantized(sections: Mapping[str, Sequence[GemmProblem]], settings: Settings) -> Iterator[Row]:
+    """Every section's rows in turn, so that they share programs, weights and traces."""
+    contests = [
+        contest
+        for name, problems in sections.items()
+        for contest in quantized_study.contests(name, problems)
+    ]
+    for contest, measured in zip(contests, measure(contests, settings), strict=True):
+        problem = contest.problem
+        weights = quantized_study.describe_weights(problem)
+        yield _suite_row(problem, measured) | {"weights": weights, "bytes": problem.bytes}
 
 
 def against_itself(problems: Sequence[GemmProblem], settings: Settings) -> Iterator[Row]:
@@ -79,10 +88,18 @@ def _measure(
     return zip(problems, measure(contests, settings), strict=True)
 
 
+def _suite_row(problem: GemmProblem, measured: Measured) -> Row:
+    floor = hardware.floor_seconds(problem, hardware.device_name())
+    return _row(problem, measured) | {
+        "kernel": measured["jaxgemm"].kernel or "xla",
+        "floor_microseconds": floor and _microseconds(floor),
+    }
+
+
 def _row(problem: GemmProblem, measured: Measured) -> Row:
     return {
         "size": problem.size,
-        "problem": problem.arguments(),
+        "problem": {name: value for name, value in problem.arguments().items() if value != ""},
         "flops": problem.flops,
         "microseconds": {
             name: _microseconds(each.seconds) for name, each in measured.items() if each.seconds

@@ -1,11 +1,11 @@
 """The suites and their targets. A ratio is the fastest peer's time over ours."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from benchmarks import regret_study
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.tensors import TYPES, Tensor
+from benchmarks import quantized_suites, regret_study
+from benchmarks.quantized_suites import ZERO_POINTS
+from benchmarks.suite import Suite, problems
 
 LAYOUT_TOLERANCE = 0.03  # what a transposed operand may cost
 SELF_AGREEMENT_TOLERANCE = 0.02
@@ -14,27 +14,6 @@ BATCH_INVARIANCE_COST = 0.10
 REGRET_TOLERANCE = 0.05
 REGRET_WORST_AGAINST_XLA = 0.85
 REGRET_DURATIONS = {"under 3 us": (0, 3), "3 to 10 us": (3, 10), "over 10 us": (10, math.inf)}
-
-
-@dataclass(frozen=True)
-class Suite:
-    name: str
-    description: str
-    problems: tuple[GemmProblem, ...]
-    geomean: float | None
-    worst: float
-    peers: tuple[str, ...] = ("xla", "cublas")
-    must_beat: tuple[str, ...] = ()  # further peers, to be slower on every shape
-    same_speed_as: str = ""  # a suite of the same sizes
-
-
-def problems(sizes: str, dtype: str = "bf16", batch: int = 1) -> tuple[GemmProblem, ...]:
-    """Row-major problems from sizes written as "MxNxK MxNxK"."""
-    tensor = Tensor(TYPES[dtype])
-    shapes = [map(int, size.split("x")) for size in sizes.split()]
-    return tuple(
-        GemmProblem(m, n, k, tensor, tensor, tensor, batch_count=batch) for m, n, k in shapes
-    )
 
 
 def _transposed(suite: Suite, letters: str) -> Suite:
@@ -49,8 +28,9 @@ def _transposed(suite: Suite, letters: str) -> Suite:
             for problem in suite.problems
         ),
         geomean=suite.geomean and suite.geomean * (1 - LAYOUT_TOLERANCE),
-        worst=suite.worst * (1 - LAYOUT_TOLERANCE),
+        worst=suite.worst and suite.worst * (1 - LAYOUT_TOLERANCE),
         same_speed_as=suite.name,
+        is_charted=False,
     )
 
 
@@ -123,16 +103,21 @@ SUITES = {
             worst=0.95,
             peers=("xla",),
         ),
+        *quantized_suites.SUITES,
     ]
 }
 
 STUDIES = {
+    ZERO_POINTS: "What zero points cost on the int4-decode shapes: uint4 codes with them, against "
+    "int4 codes without.",
     "self-agreement": "Two copies of the same code, timed against each other: the timer's noise.",
     "first-call": "Tracing, compiling and running a new shape, after the first of the process.",
     "batch-invariant": "What `options(batch_invariant=True)` costs on the dense, mid and decode "
     "shapes.",
     "regret": regret_study.DESCRIPTION,
 }
+
+QUANTIZED_SECTIONS = (ZERO_POINTS, *(suite.name for suite in quantized_suites.SUITES))
 
 BATCH_INVARIANCE_PROBLEMS = tuple(
     problem for name in ("dense", "mid", "decode") for problem in SUITES[name].problems

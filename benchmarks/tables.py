@@ -1,11 +1,13 @@
 """The cells that show a row of results, in the terminal and on the page."""
 
 from benchmarks import scores
+from benchmarks.quantized_suites import ZERO_POINTS
 from benchmarks.results import Row
+from benchmarks.suite import UNQUANTIZED
 from benchmarks.suites import SUITES
 from jaxgemm._cli.row_table import format_figure
 
-PEER_NAMES = {"xla": "XLA", "cublas": "cuBLAS", "padded": "padded"}
+PEER_NAMES = {"xla": "XLA", "cublas": "cuBLAS", "padded": "padded", UNQUANTIZED: "16-bit XLA"}
 _MISSING = "-"
 
 
@@ -27,6 +29,11 @@ def cells(section: str, row: Row) -> dict[str, str]:
         shown |= {"default, us": time("default"), "invariant, us": time("invariant")}
         cost = _optional(slowdown and slowdown - 1, "{:+.1%}")
         return shown | {"cost": cost, "kernel": row["kernel"]}
+    if section == ZERO_POINTS:
+        slowdown = scores.zero_point_slowdown(row)
+        shown |= {"without, us": time("symmetric"), "with, us": time("jaxgemm")}
+        cost = _optional(slowdown and slowdown - 1, "{:+.1%}")
+        return shown | {"cost": cost, "kernel": row["kernel"]}
     if section == "regret":
         best = min(scores.kernel_times(row), key=times.get, default=_MISSING)
         shown |= {"a, b": ", ".join(row["problem"][x].partition(":")[2][:3] for x in "AB")}
@@ -41,18 +48,19 @@ def cells(section: str, row: Row) -> dict[str, str]:
     suite, ours, floor = SUITES[section], times.get("jaxgemm"), row["floor_microseconds"]
     shown["jaxgemm, us"] = time("jaxgemm")
     shown |= {f"{PEER_NAMES[peer]}, us": time(peer) for peer in suite.peers + suite.must_beat}
-    return shown | {
-        "ratio": _optional(scores.ratio(row, suite.peers), "{:.3f}x"),
-        "TFLOP/s": _optional(ours and row["flops"] / ours / 1e6, "{:.0f}"),
-        "of floor": _optional(ours and floor and floor / ours, "{:.0%}"),
-        "kernel": row["kernel"],
-    }
+    shown["ratio"] = _optional(scores.ratio(row, suite.peers), "{:.3f}x")
+    shown["TFLOP/s"] = _optional(ours and row["flops"] / ours / 1e6, "{:.0f}")
+    if suite.is_quantized:
+        shown["GB/s"] = _optional(ours and row["bytes"] / ours / 1e3, "{:.0f}")
+    shown["of floor"] = _optional(ours and floor and floor / ours, "{:.0%}")
+    shown["kernel"] = row["kernel"]
+    return shown | ({"weights": row["weights"]} if suite.is_quantized else {})
 
 
 def label(row: Row) -> str:
-    """The size, and the type if it is not bf16."""
+    """The size, and the type if it is neither bf16 nor given with the weights."""
     element = row["problem"]["A"].partition(":")[0]
-    return row["size"] + ("" if element == "bf16" else f" {element}")
+    return row["size"] + ("" if element == "bf16" or "weights" in row else f" {element}")
 
 
 def _optional(value: float | None, template: str) -> str:

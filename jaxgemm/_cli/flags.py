@@ -1,17 +1,24 @@
 """The flags that describe problems, in CUTLASS's spelling."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 import numpy as np
 
-from jaxgemm._profiler import tensors
-from jaxgemm._profiler.problem_space import DEFAULT_DIMENSION, ProblemSpace, TensorChoice
+from jaxgemm._profiler import scaling, tensors
+from jaxgemm._profiler.problem_space import (
+    DEFAULT_DIMENSION,
+    BlockChoice,
+    ProblemSpace,
+    TensorChoice,
+)
 
 MAX_DIMENSION = 2**31 - 1
 MAX_PROBLEMS = 100_000
+_BLOCK_SIZE = f"([0-9]{{1,20}}|{scaling.WHOLE_AXIS})"
 
 
 class ListOf(click.ParamType):
@@ -72,6 +79,47 @@ def _parse_tensor(allowed: Sequence[str], item: str) -> list[TensorChoice]:
     return [TensorChoice(element, layout)]
 
 
+def _parse_block(item: str) -> list[BlockChoice]:
+    name = item.lower()
+    if name in ("*", "none", *scaling.NAMED_BLOCKS):
+        return [BlockChoice(scaling.NAMED_BLOCKS.get(name), is_raw=name == "none")]
+    match = re.fullmatch(f"{_BLOCK_SIZE}(?:x{_BLOCK_SIZE})?", name)
+    if match is None:
+        raise ValueError("names no block; try 128, 128x128, channel, tensor or none")
+    along_k, across = (None if x == scaling.WHOLE_AXIS else int(x) for x in match.groups("1"))
+    if not all(size is None or 1 <= size <= MAX_DIMENSION for size in (along_k, across)):
+        raise ValueError(f"is out of range; sizes go from 1 to {MAX_DIMENSION}")
+    return [BlockChoice((along_k, across))]
+
+
+def _parse_scale_type(item: str) -> list[tensors.ElementType | None]:
+    element = tensors.find_type(item)
+    if item != "*" and (element is None or element.name not in tensors.SCALE_TYPES):
+        raise ValueError(f"names no type for scales; use {', '.join(tensors.SCALE_TYPES)} or *")
+    return [element]
+
+
+def _parse_boolean(item: str) -> list[bool]:
+    try:
+        return [click.BOOL.convert(item or "?", None, None)]
+    except click.BadParameter:
+        raise ValueError("is neither true nor false; try true or false,true") from None
+
+
+def _switches(name: str, help: str) -> Callable[[Any], Any]:
+    """Like `switch`, but it takes a list, and is false by default."""
+    return click.option(
+        f"--{name}",
+        f"--{name.replace('_', '-')}",
+        type=ListOf("bools", _parse_boolean),
+        is_flag=False,
+        flag_value="true",
+        callback=lambda _context, _option, values: values or (False,),
+        metavar="[BOOLS]",
+        help=f"{help} [default: false]",
+    )
+
+
 _COUNTS = ListOf("ints", _parse_counts)
 _SCALARS = ListOf("floats", _parse_scalar)
 _OPERAND = ListOf("type:layout", functools.partial(_parse_tensor, tensors.OPERAND_TYPES))
@@ -116,6 +164,23 @@ _PROBLEM_OPTIONS = [
         default="0",
         help="Slices of K; 1 forbids a split. [default: 0, the planner's choice]",
     ),
+    click.option(
+        "--scale_block",
+        "--scale-block",
+        type=ListOf("blocks", _parse_block),
+        default="*",
+        help="Elements of the narrow operand that share a scale: 128 (along K), 128x128, channel, "
+        "tensor, or none for raw codes. [default: none, or 128 where scales are needed]",
+    ),
+    click.option(
+        "--scale_type",
+        "--scale-type",
+        type=ListOf("types", _parse_scale_type),
+        default="*",
+        help=f"One of {', '.join(tensors.SCALE_TYPES)}. [default: quantize's own]",
+    ),
+    _switches("zero_points", "Give each block a zero point."),
+    _switches("act_order", "Permute the grouped axis, as GPTQ's act-order does."),
 ]
 
 
@@ -132,12 +197,35 @@ def problem_options(command: Callable[..., Any]) -> Callable[..., Any]:
                 f"{counts} make {space.combinations:,} problems, and the limit is "
                 f"{MAX_PROBLEMS:,}; use shorter lists or larger steps"
             )
+        _require_use_for_scale_flags(space)
         return command(space=space, **options)
 
     decorated: Callable[..., Any] = with_space
     for option in reversed(_PROBLEM_OPTIONS):
         decorated = option(decorated)
     return decorated
+
+
+def _require_use_for_scale_flags(space: ProblemSpace) -> None:
+    asked = {
+        "--scale_block": any(choice.block for choice in space.scale_block),
+        "--scale_type": any(space.scale_type),
+        "--zero_points": any(space.zero_points),
+        "--act_order": any(space.act_order),
+    }
+    flag = next((flag for flag, is_given in asked.items() if is_given), None)
+    if flag is None or space.has_scaled_problems:
+        return
+    if all(choice.is_raw for choice in space.scale_block):
+        raise click.UsageError(f"{flag} needs scales, but --scale_block is none; try 128")
+    a, b = (
+        ",".join(choice.element.name if choice.element else "*" for choice in choices)
+        for choices in (space.a, space.b)
+    )
+    raise click.UsageError(
+        f"{flag} needs a narrow operand against f16 or bf16, but the types are --A={a} and "
+        f"--B={b}; try --A=bf16 --B=s4"
+    )
 
 
 def switch(name: str, default: bool, help: str) -> Callable[[Any], Any]:

@@ -190,7 +190,7 @@ def _check_output(path: Path, tag_columns: list[str], append: bool, overwrite: b
     existing = csv_report.existing_header(path)
     if existing is None:
         return
-    if append and existing != header:
+    if append and not csv_report.can_append(existing, header):
         raise click.UsageError(
             f"--output={path} has other columns than this run; match its --tags or name a new file"
         )

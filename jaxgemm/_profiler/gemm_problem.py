@@ -1,7 +1,7 @@
 """One problem `D = alpha * A @ B + beta * C`: its size, its inputs and three ways to compute it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax
@@ -9,7 +9,9 @@ import jax.numpy as jnp
 
 import jaxgemm
 from jaxgemm._profiler import verification
-from jaxgemm._profiler.tensors import TYPES, Tensor
+from jaxgemm._profiler.operand import Operand
+from jaxgemm._profiler.scaling import FLAGS, Scaling
+from jaxgemm._profiler.tensors import TYPES, ElementType, Tensor, are_mixed
 
 _BF16 = Tensor(TYPES["bf16"])
 
@@ -33,6 +35,7 @@ class GemmProblem:
     beta: float = 0.0
     batch_count: int = 1
     split_k_slices: int = 0  # 0 leaves it to the planner
+    scaling: Scaling | None = None  # of a mixed problem's narrow operand; None for raw codes
 
     @property
     def size(self) -> str:
@@ -47,6 +50,8 @@ class GemmProblem:
             for name, default in [("alpha", 1), ("beta", 0), ("split_k_slices", 0)]
             if getattr(self, name) != default
         ]
+        scales = self.scaling.arguments() if self.scaling else {}
+        extras += [f" {name}={value}" for name, value in scales.items() if value != "false"]
         return f"A={self.a} B={self.b} C={self.c}{''.join(extras)}"
 
     def arguments(self) -> dict[str, int | float | str]:
@@ -62,6 +67,7 @@ class GemmProblem:
             "beta": self.beta,
             "split_k_slices": self.split_k_slices,
             "batch_count": self.batch_count,
+            **(self.scaling.arguments() if self.scaling else dict.fromkeys(FLAGS, "")),
         }
 
     def why_unsupported(self) -> str:
@@ -69,7 +75,30 @@ class GemmProblem:
         whole_scalars = all(x % 1 == 0 and abs(x) < 2**31 for x in (self.alpha, self.beta))
         if self.c.element.is_integer and not (self._is_integer and whole_scalars):
             return "an s32 result needs integer operands, and s32 values for alpha and beta"
+        if self.scaling and self.scaling.zero_points and not self.narrow.element.is_integer:
+            return f"zero points need integer codes, not {self.narrow.element.name}"
         return ""
+
+    # Mixed input
+
+    @property
+    def is_mixed(self) -> bool:
+        return are_mixed(self.a.element, self.b.element)
+
+    @property
+    def narrow(self) -> Operand:
+        """Of a mixed problem, as are the next two."""
+        return self.inputs[0 if self.a.element.is_narrow else 1]
+
+    @property
+    def wide_type(self) -> ElementType:
+        return (self.b if self.a.element.is_narrow else self.a).element
+
+    @property
+    def unquantized(self) -> "GemmProblem":
+        """The same sizes and layouts, with both operands of the wide type."""
+        a, b = (replace(tensor, element=self.wide_type) for tensor in (self.a, self.b))
+        return replace(self, a=a, b=b, scaling=None)
 
     # Size
 
@@ -84,11 +113,11 @@ class GemmProblem:
 
     @property
     def input_bytes(self) -> int:
-        return sum(self._bytes(tensor, axes) for tensor, axes in self._inputs)
+        return sum(operand.bytes for operand in self.inputs)
 
     @property
     def result_bytes(self) -> int:
-        return self._bytes(self.c, "mn")
+        return self._operand(self.c, "mn").bytes
 
     @property
     def bytes(self) -> int:
@@ -104,42 +133,21 @@ class GemmProblem:
     # Arrays
 
     @property
-    def input_shapes(self) -> list[jax.ShapeDtypeStruct]:
-        return [
-            jax.ShapeDtypeStruct(self._shape(tensor, axes), tensor.element.dtype)
-            for tensor, axes in self._inputs
-        ]
+    def inputs(self) -> list[Operand]:
+        read = [(self.a, "mk"), (self.b, "kn")] + ([(self.c, "mn")] if self.beta else [])
+        return [self._operand(tensor, axes) for tensor, axes in read]
+
+    @property
+    def input_shapes(self) -> list[Any]:
+        return [operand.abstract for operand in self.inputs]
 
     @property
     def result_shape(self) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(self._shape(self.c, "mn"), self.c.element.dtype)
-
-    def buffers(self) -> dict[str, tuple[str, tuple[int, ...], list[int]]]:
-        """What `with_jaxgemm` hands the planner: each buffer's type, shape and axis labels."""
-        batch = "b" if self.batch_count > 1 else ""
-        labels = batch + _stored(self.c, "mn") + "k"
-        roles = ("b", "a", "c") if self.c.is_column_major else ("a", "b", "c")
-        return {
-            role: (
-                tensor.element.dtype.name,
-                self._shape(tensor, axes),
-                [labels.index(axis) for axis in batch + _stored(tensor, axes)],
-            )
-            for role, (tensor, axes) in [
-                *zip(roles, self._inputs, strict=False),
-                ("d", (self.c, "mn")),
-            ]
-        }
-
-    def draw_inputs(self, key: jax.Array) -> list[jax.Array]:
-        return [
-            tensor.element.draw(jax.random.fold_in(key, index), self._shape(tensor, axes))
-            for index, (tensor, axes) in enumerate(self._inputs)
-        ]
+        return self._operand(self.c, "mn").abstract
 
     # Ways to compute it
 
-    def with_jaxgemm(self, a: jax.Array, b: jax.Array, c: jax.Array | None = None) -> jax.Array:
+    def with_jaxgemm(self, a: Any, b: Any, c: jax.Array | None = None) -> jax.Array:
         transpose_a, transpose_b = self.a.is_column_major, self.b.is_column_major
         if self.c.is_column_major:  # D.T = B.T @ A.T
             a, b, transpose_a, transpose_b = b, a, not transpose_b, not transpose_a
@@ -156,14 +164,14 @@ class GemmProblem:
                 precision=self._precision,
             )
 
-    def with_xla(self, a: jax.Array, b: jax.Array, c: jax.Array | None = None) -> jax.Array:
+    def with_xla(self, a: Any, b: Any, c: jax.Array | None = None) -> jax.Array:
         operand_dtype, result_dtype = self._xla_operand_dtype, self.c.element.dtype
         is_plain = self.alpha == 1 and c is None and operand_dtype == result_dtype
         accumulator_dtype = jnp.int32 if self._is_integer else jnp.float32
         d = jnp.einsum(
             self._subscripts,
-            a.astype(operand_dtype),
-            b.astype(operand_dtype),
+            _values(a, operand_dtype),
+            _values(b, operand_dtype),
             precision=self._precision,
             preferred_element_type=result_dtype if is_plain else accumulator_dtype,
         )
@@ -176,9 +184,13 @@ class GemmProblem:
         return d.astype(result_dtype)
 
     def bounds(
-        self, a: jax.Array, b: jax.Array, c: jax.Array | None = None, *, strict: jax.Array
+        self, a: Any, b: Any, c: jax.Array | None = None, *, strict: jax.Array
     ) -> verification.Bounds:
         """The least and greatest correct value of each element, from f64. Needs 64-bit mode."""
+        if self.is_mixed:
+            # The kernels round each weight to the wide type, unless its scale waits for the sum.
+            dtype = jnp.float32 if self._scales_the_sum else self.wide_type.dtype
+            a, b = jax.lax.optimization_barrier((_values(a, dtype), _values(b, dtype)))
         a, b = a.astype(jnp.float64), b.astype(jnp.float64)
         # Exact for integers: 8-bit products summed over any K stay below 2^53.
         product = jnp.einsum(self._subscripts, a, b, precision="highest")
@@ -193,7 +205,10 @@ class GemmProblem:
         typical = row_norms[..., :, None] * column_norms[..., None, :] / math.sqrt(self.k)
         if self.c.is_column_major:
             typical = typical.mT
-        drift = jnp.where(strict, 0, verification.partial_sum_error(self.c.element))
+        peer_drift = verification.partial_sum_error(self.c.element)
+        if self._scales_the_sum:  # a peer rounds those weights too
+            peer_drift = max(peer_drift, verification.partial_sum_error(self.wide_type))
+        drift = jnp.where(strict, 0, peer_drift)
         drift += verification.accumulation_error(self.a.element, self.b.element, self.k)
         return verification.rounded_bounds(
             terms=[self.alpha * product] + ([] if c is None else [self.beta * c.astype(a.dtype)]),
@@ -202,8 +217,9 @@ class GemmProblem:
         )
 
     @property
-    def _inputs(self) -> list[tuple[Tensor, str]]:
-        return [(self.a, "mk"), (self.b, "kn")] + ([(self.c, "mn")] if self.beta else [])
+    def _scales_the_sum(self) -> bool:
+        """Whether there is a scale, and it is the same all along K."""
+        return self.scaling is not None and (self.scaling.block[0] or self.k) >= self.k
 
     @property
     def _is_integer(self) -> bool:
@@ -225,19 +241,27 @@ class GemmProblem:
         narrow, wide = sorted([self.a.element, self.b.element], key=lambda element: element.bits)
         if self._is_integer:
             return jnp.int32 if "u8" in (narrow.name, wide.name) else jnp.int8
-        if narrow == wide or narrow.bits <= 8 < wide.bits:
+        if (narrow == wide and wide.bits >= 8) or narrow.bits <= 8 < wide.bits:
             return wide.dtype
         return jnp.bfloat16 if wide.bits <= 8 else jnp.float32
 
     def _scalar(self, value: float) -> int | float:
         return int(value) if self.c.element.is_integer else value
 
-    def _shape(self, tensor: Tensor, axes: str) -> tuple[int, ...]:
+    def _operand(self, tensor: Tensor, axes: str) -> Operand:
         batch = (self.batch_count,) if self.batch_count > 1 else ()
-        return batch + tuple(getattr(self, axis) for axis in _stored(tensor, axes))
+        stored = _stored(tensor, axes)
+        shape = batch + tuple(getattr(self, axis) for axis in stored)
+        if self.scaling is None or not tensor.element.is_narrow:
+            return Operand(tensor.element, shape)
+        along_k, across = self.scaling.block
+        block = (1,) * len(batch) + tuple(along_k if axis == "k" else across for axis in stored)
+        return Operand(tensor.element, shape, self.scaling, block)
 
-    def _bytes(self, tensor: Tensor, axes: str) -> int:
-        return (math.prod(self._shape(tensor, axes)) * tensor.element.bits + 7) // 8
+
+def _values(operand: Any, dtype: Any) -> jax.Array:
+    converted = operand.astype(dtype)
+    return converted.dequantize() if isinstance(converted, jaxgemm.QuantizedArray) else converted
 
 
 def _stored(tensor: Tensor, axes: str) -> str:

@@ -2,12 +2,18 @@
 
 import fnmatch
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 import jaxgemm
 from jaxgemm import _devices, _extension
 from jaxgemm._explanation import XLA, Entry
+from jaxgemm._primitives import routing
+from jaxgemm._primitives.outer import dot_p, fused_p
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.tensors import ElementType, find_type
 
@@ -20,8 +26,14 @@ class Unsupported(ValueError):
 class KernelInfo:
     name: str
     family: str
-    element: ElementType | None  # of both operands; None if it takes any
+    element: ElementType | None  # of both operands, or of the wide one; None if it takes any
     unit_strides: str  # the contiguous axis of each operand, such as "kn"; "" if it takes any
+    narrow: str = ""  # "any" or "packed" for a mixed-input kernel
+
+    @property
+    def needs_packed_codes(self) -> bool:
+        """Whether it takes only a 4-bit `QuantizedArray`."""
+        return self.narrow == "packed"
 
     @property
     def takes_anything(self) -> bool:
@@ -39,6 +51,11 @@ class KernelInfo:
     def is_built_for(self, problem: GemmProblem) -> bool:
         """Whether it has the problem's types and layouts."""
         a, b = problem.a, problem.b
+        if self.narrow:
+            if not problem.is_mixed or self.element != problem.wide_type:
+                return False
+            is_packed = problem.scaling is not None and problem.narrow.element.bits == 4
+            return is_packed or not self.needs_packed_codes
         has_types = self.element is None or self.element == a.element == b.element
         return has_types and self.operand_layouts(problem.c.layout) in (None, (a.layout, b.layout))
 
@@ -57,7 +74,9 @@ class Plan:
 
 def table() -> list[KernelInfo]:
     return [
-        KernelInfo(kernel.name, kernel.family, find_type(kernel.dtype), kernel.layout)
+        KernelInfo(
+            kernel.name, kernel.family, find_type(kernel.dtype), kernel.layout, kernel.narrow
+        )
         for kernel in _extension.native().kernels()
     ]
 
@@ -102,10 +121,8 @@ def plan(problem: GemmProblem, device: str | None = None, batch_invariant: bool 
                 return Plan(XLA, "the kernels need an NVIDIA GPU")
         except ValueError:  # no kernel takes these types
             return Plan(XLA, chosen.reason)
-    native = _extension.native()
-    operands = {role: native.Operand(*buffer) for role, buffer in problem.buffers().items()}
-    as_given = native.plan(
-        **operands,
+    as_given = _extension.native().plan(
+        **_planner_operands(problem),
         device=_devices.planning_device(device),
         split_k=problem.split_k_slices,
         batch_invariant=batch_invariant,
@@ -113,3 +130,23 @@ def plan(problem: GemmProblem, device: str | None = None, batch_invariant: bool 
     return Plan(
         chosen.kernel, chosen.reason, as_given.estimates, as_given.rejected, chosen.workspace_bytes
     )
+
+
+def _planner_operands(problem: GemmProblem) -> dict[str, Any]:
+    """The buffers and their encoding, read from the traced product."""
+    (eqn,) = _products(jax.make_jaxpr(problem.with_jaxgemm)(*problem.input_shapes).jaxpr)
+    product = eqn.params["product"]
+    arrays = product.named(var.aval for var in eqn.invars) | {"d": eqn.outvars[0].aval}
+    labels = {**product.axes, "d": product.result}
+    return routing.encoding_arguments(product) | {
+        role: _extension.native().Operand(array.dtype.name, array.shape, labels[role])
+        for role, array in arrays.items()
+    }
+
+
+def _products(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    for eqn in jaxpr.eqns:
+        if eqn.primitive in (dot_p, fused_p):
+            yield eqn
+        for inner in jaxprs_in_params(eqn.params):
+            yield from _products(inner)

@@ -4,16 +4,17 @@ import enum
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import jax
 
 from jaxgemm._profiler import hardware, kernels, timing, workload
 from jaxgemm._profiler.compilation import Compile, compiling
-from jaxgemm._profiler.contenders import Contender, Program
+from jaxgemm._profiler.contenders import Builder, Contender, Program
 from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.helpers import HelperCompiler
 
-_COMPILED_TOGETHER = 50  # problems; their rows are out before the next are compiled
+_COMPILED_TOGETHER = 64  # problems; their rows are out before the next are compiled
 _TRACED_TOGETHER = 25
 
 
@@ -77,62 +78,92 @@ class Contest:
     problem: GemmProblem
     ours: Mapping[str, Program]
     peers: Mapping[str, Program]
+    # For a contender that runs on other operands, such as unquantized weights: its own problem.
+    variants: Mapping[str, GemmProblem] = field(default_factory=dict)
+
+    def problem_of(self, name: str) -> GemmProblem:
+        return self.variants.get(name, self.problem)
 
 
 def measure(contests: Iterable[Contest], settings: Settings) -> Iterator[dict[str, Measurement]]:
     """One result a contest, in order. Only what passes is timed, and never while XLA compiles."""
     remaining = iter(contests)
-    while True:
-        with compiling(settings.compile_threads) as compile:
-            ready = [
-                _Heat(contest, settings, compile)
-                for contest in itertools.islice(remaining, _COMPILED_TOGETHER)
-            ]
-        if not ready:
-            return
+    while ready := _prepare(list(itertools.islice(remaining, _COMPILED_TOGETHER)), settings):
         while ready:
-            yield from _run(_take_together(ready, settings), settings)
+            yield from _run(_take_together(ready), settings)
+
+
+def _prepare(contests: Sequence[Contest], settings: Settings) -> list["_Heat"]:
+    with compiling(settings.compile_threads) as compile:
+        compiler = _Compiler(compile, settings.verify)
+        return [_Heat(contest, settings, compiler) for contest in contests]
+
+
+class _Compiler(HelperCompiler):
+    """A program that several contests run on the same problem is compiled once too."""
+
+    def __init__(self, compile: Compile, verify: bool) -> None:
+        super().__init__(compile, verify)
+        self._compile = compile
+        self._builders: dict[tuple[int, GemmProblem, int], Builder] = {}
+
+    def builder_for(self, program: Program, problem: GemmProblem, set_count: int) -> Builder:
+        key = id(program), problem, set_count  # equal programs stay apart, for self-agreement
+        if key not in self._builders:
+            self._builders[key] = program.prepare(problem, set_count, self._compile)
+        return self._builders[key]
 
 
 class _Heat:
     """A contest on its way from compiled programs to measurements."""
 
-    def __init__(self, contest: Contest, settings: Settings, compile: Compile) -> None:
-        self.problem = problem = contest.problem
-        self.set_count = settings.sets_for(problem)
-        self.uses_trace = hardware.on_gpu() and problem.flops < timing.WALL_CLOCK_FLOPS
+    def __init__(self, contest: Contest, settings: Settings, compiler: _Compiler) -> None:
+        self.set_count = settings.sets_for(contest.problem)
+        self.uses_trace = hardware.on_gpu() and contest.problem.flops < timing.WALL_CLOCK_FLOPS
         self.measurements: dict[str, Measurement] = {}
         self.passed: dict[str, Contender] = {}
-        self._ours, self._settings = contest.ours, settings
+        self.workloads: dict[GemmProblem, workload.Workload] = {}
+        self._contest, self._settings = contest, settings
         # Peers start first, since they autotune.
         builders = {
-            name: program.prepare(problem, self.set_count, compile)
+            name: compiler.builder_for(program, contest.problem_of(name), self.set_count)
             for name, program in {**contest.peers, **contest.ours}.items()
         }
         self._builders = {name: builders[name] for name in (*contest.ours, *contest.peers)}
-        self._helpers = workload.Helpers(problem, compile, settings.verify)
+        problems = dict.fromkeys(map(contest.problem_of, self._builders))
+        self._helpers = {problem: compiler.helpers_for(problem) for problem in problems}
+        self.required_bytes = sum(
+            workload.required_bytes(problem, self.set_count, settings.verify)
+            for problem in problems
+        )
 
     def verify(self) -> None:
-        settings = self._settings
-        self.arrays = workload.Workload(self.problem, self.set_count, settings.seed, self._helpers)
         for name, build in self._builders.items():
             try:
-                self.arrays.poison_results()
-                contender = build(self.arrays)
-                found = _first_call(contender, self.arrays, settings.verify, name in self._ours)
+                arrays = self._workload(self._contest.problem_of(name))
+                arrays.poison_results()
+                contender, is_ours = build(arrays), name in self._contest.ours
+                found = _first_call(contender, arrays, self._settings.verify, is_ours)
             except jax.errors.JaxRuntimeError as error:
                 found = Measurement(Disposition.FAILED, reason=first_line(error))
             self.measurements[name] = found
             if not found.disposition.is_error:
                 self.passed[name] = contender
 
+    def _workload(self, problem: GemmProblem) -> workload.Workload:
+        if problem not in self.workloads:
+            self.workloads[problem] = workload.Workload(
+                problem, self.set_count, self._settings.seed, self._helpers[problem]
+            )
+        return self.workloads[problem]
 
-def _take_together(ready: list[_Heat], settings: Settings) -> list[_Heat]:
+
+def _take_together(ready: list[_Heat]) -> list[_Heat]:
     """Removes the first heat, and those after it that can share its trace and the memory."""
     heats = [ready.pop(0)]
-    room = hardware.memory_bytes() // 2 - settings.required_bytes(heats[0].problem)
+    room = hardware.memory_bytes() // 2 - heats[0].required_bytes
     while ready and heats[0].uses_trace and ready[0].uses_trace and len(heats) < _TRACED_TOGETHER:
-        room -= settings.required_bytes(ready[0].problem)
+        room -= ready[0].required_bytes
         if room < 0:
             break
         heats.append(ready.pop(0))
@@ -160,7 +191,8 @@ def _run(heats: Sequence[_Heat], settings: Settings) -> list[dict[str, Measureme
 
 def _time(heats: Sequence[_Heat], settings: Settings) -> list[dict[str, float]]:
     for heat in heats:
-        heat.arrays.poison_results()  # a failed call leaves them donated
+        for arrays in heat.workloads.values():
+            arrays.poison_results()  # a failed call leaves them donated
     fewest_sets = min(heat.set_count for heat in heats)
     warmup_calls = math.ceil(settings.warmup_iterations / fewest_sets)
     timed_calls = math.ceil(settings.profiling_iterations / fewest_sets)
@@ -169,8 +201,8 @@ def _time(heats: Sequence[_Heat], settings: Settings) -> list[dict[str, float]]:
         turns = timed_calls or settings.trace_turns
         return timing.in_one_trace(fields, warmup_calls=warmup_calls, timed_calls=turns)
     return [
-        timing.on_wall_clock(field, warmup_calls=warmup_calls, timed_calls=timed_calls)
-        for field in fields
+        timing.on_wall_clock(contenders, warmup_calls=warmup_calls, timed_calls=timed_calls)
+        for contenders in fields
     ]
 
 

@@ -1,6 +1,7 @@
 """A picture of a sweep. Importing this needs matplotlib."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from matplotlib.axes import Axes
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 from jaxgemm._profiler.sweep import Row
 
 _MAX_LINES, _MAX_BARS = 8, 60
+_TITLE_WIDTH = 120
 _OURS, _PICK, _XLA = "#9db8cc", "#2b7bba", "#d1603d"
 
 
@@ -28,11 +30,16 @@ def draw(rows: Sequence[Row], device: str, path: Path) -> None:
         _draw_bars(axes, rows, swept)
     else:
         _draw_dots(axes, rows)
-    fixed = " ".join(f"{name}={value}" for name, value in arguments[0].items() if name not in swept)
+    fixed = "\n".join(textwrap.wrap(_flags(rows[0], arguments[0].keys() - swept), _TITLE_WIDTH))
     figure.suptitle(f"{device}\n{fixed}", fontsize=10)
     figure.legend(loc="outside lower center", ncols=2, fontsize=8, frameon=False)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=130)
+
+
+def _flags(row: Row, names: Collection[str]) -> str:
+    arguments = row.problem.arguments().items()
+    return " ".join(f"{name}={value}" for name, value in arguments if name in names and value != "")
 
 
 def _teraflops(row: Row, seconds: float | None) -> float:
@@ -77,10 +84,7 @@ def _draw_bars(axes: Axes, rows: Sequence[Row], swept: Sequence[str]) -> None:
             axes.barh(list(bars), list(bars.values()), color=color, label=name)
     xla = [_teraflops(row, row.xla_seconds) for row in rows]
     axes.plot(xla, range(len(rows)), "|", color=_XLA, markersize=14, markeredgewidth=2, label="XLA")
-    labels = [
-        " ".join([*(f"{name}={row.problem.arguments()[name]}" for name in swept), row.kernel])
-        for row in rows
-    ]
+    labels = [f"{_flags(row, swept)} {row.kernel}".strip() for row in rows]
     axes.set_yticks(range(len(rows)), labels, fontsize=8)
     axes.set(xlabel="TFLOP/s", ylim=(len(rows) - 0.4, -0.6))
 

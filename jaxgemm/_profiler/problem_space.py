@@ -4,15 +4,17 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.kernels import KernelInfo
-from jaxgemm._profiler.tensors import TYPES, ElementType, Tensor
+from jaxgemm._profiler.scaling import ScaleBlock, Scaling, default_scale_type
+from jaxgemm._profiler.tensors import TYPES, ElementType, Tensor, are_mixed
 
 Size = tuple[int, int, int]
-Tensors = tuple[Tensor, Tensor, Tensor]
 
 DEFAULT_DIMENSION = 1024
+DEFAULT_BLOCK: ScaleBlock = (128, 1)
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,38 @@ class TensorChoice:
 
     element: ElementType | None = None
     layout: str | None = None
+
+
+@dataclass(frozen=True)
+class BlockChoice:
+    """A value of `--scale_block`. With neither field, the kernel or the other flags decide."""
+
+    block: ScaleBlock | None = None
+    is_raw: bool = False
+
+
+class _Choices(NamedTuple):
+    """One value of each flag that bears on the arrays' types."""
+
+    a: TensorChoice
+    b: TensorChoice
+    c: TensorChoice
+    scale_block: BlockChoice
+    scale_type: ElementType | None
+    zero_points: bool
+    act_order: bool
+
+    @property
+    def asks_for_scales(self) -> bool:
+        details = (self.scale_block.block, self.scale_type, self.zero_points, self.act_order)
+        return any(details) and not self.scale_block.is_raw
+
+
+class _Arrays(NamedTuple):
+    a: Tensor
+    b: Tensor
+    c: Tensor
+    scaling: Scaling | None
 
 
 @dataclass(frozen=True)
@@ -41,10 +75,18 @@ class ProblemSpace:
     beta: Sequence[float]
     batch_count: Sequence[int]
     split_k_slices: Sequence[int]
+    scale_block: Sequence[BlockChoice]
+    scale_type: Sequence[ElementType | None]
+    zero_points: Sequence[bool]
+    act_order: Sequence[bool]
 
     @property
     def combinations(self) -> int:
         return math.prod(len(values) or 1 for values in vars(self).values())
+
+    @property
+    def has_scaled_problems(self) -> bool:
+        return any(_resolve(choices, None).scaling for choices in self._choices())
 
     def cases(
         self, kernels: Sequence[KernelInfo] | None, default_sizes: Sequence[Size] = ()
@@ -54,40 +96,72 @@ class ProblemSpace:
         sizes: Sequence[tuple[int, ...]] = default_sizes
         if any(dimensions) or not default_sizes:
             sizes = list(itertools.product(*(given or [DEFAULT_DIMENSION] for given in dimensions)))
-        for choices in itertools.product(self.a, self.b, self.c):
-            for tensors, names in _group_by_tensors(*choices, kernels).items():
-                for alpha, beta, slices, batch, (m, n, k) in itertools.product(
-                    self.alpha, self.beta, self.split_k_slices, self.batch_count, sizes
-                ):
-                    yield Case(GemmProblem(m, n, k, *tensors, alpha, beta, batch, slices), names)
+        # Flags that mean nothing for some types would otherwise repeat those problems.
+        groups = dict.fromkeys(
+            group for choices in self._choices() for group in _group(choices, kernels).items()
+        )
+        for (a, b, c, scaling), names in groups:
+            for alpha, beta, slices, batch, (m, n, k) in itertools.product(
+                self.alpha, self.beta, self.split_k_slices, self.batch_count, sizes
+            ):
+                problem = GemmProblem(m, n, k, a, b, c, alpha, beta, batch, slices, scaling)
+                yield Case(problem, names)
+
+    def _choices(self) -> Iterator[_Choices]:
+        lists = [getattr(self, flag) for flag in _Choices._fields]
+        return itertools.starmap(_Choices, itertools.product(*lists))
 
 
-def _group_by_tensors(
-    a: TensorChoice, b: TensorChoice, c: TensorChoice, kernels: Sequence[KernelInfo] | None
-) -> dict[Tensors, tuple[str, ...] | None]:
+def _group(
+    choices: _Choices, kernels: Sequence[KernelInfo] | None
+) -> dict[_Arrays, tuple[str, ...] | None]:
     """What the flags leave open, each kernel fills in. One that takes anything joins them all."""
     if kernels is None:
-        return {_resolve(a, b, c, None): None}
-    groups: dict[Tensors, list[str]] = {}
+        return {_resolve(choices, None): None}
+    groups: dict[_Arrays, list[str]] = {}
     for kernel in kernels:
         if not kernel.takes_anything:
-            groups.setdefault(_resolve(a, b, c, kernel), []).append(kernel.name)
+            groups.setdefault(_resolve(choices, kernel), []).append(kernel.name)
     universal = [kernel.name for kernel in kernels if kernel.takes_anything]
-    groups = groups or {_resolve(a, b, c, None): []}
-    return {tensors: (*names, *universal) for tensors, names in groups.items()}
+    groups = groups or {_resolve(choices, None): []}
+    return {arrays: (*names, *universal) for arrays, names in groups.items()}
 
 
-def _resolve(
-    a: TensorChoice, b: TensorChoice, c: TensorChoice, kernel: KernelInfo | None
-) -> Tensors:
-    fallback = (kernel and kernel.element) or TYPES["bf16"]
-    a_element, b_element = a.element or b.element or fallback, b.element or a.element or fallback
-    c_layout = c.layout or "row"
+def _resolve(choices: _Choices, kernel: KernelInfo | None) -> _Arrays:
+    a, b = _operand_types(choices, kernel)
+    c_layout = choices.c.layout or "row"
     a_layout, b_layout = (kernel and kernel.operand_layouts(c_layout)) or ("row", "row")
-    return (
-        Tensor(a_element, a.layout or a_layout),
-        Tensor(b_element, b.layout or b_layout),
-        Tensor(c.element or _default_result(a_element, b_element), c_layout),
+    return _Arrays(
+        Tensor(a, choices.a.layout or a_layout),
+        Tensor(b, choices.b.layout or b_layout),
+        Tensor(choices.c.element or _default_result(a, b), c_layout),
+        _scaling(choices, a, b, kernel) if are_mixed(a, b) else None,
+    )
+
+
+def _operand_types(choices: _Choices, kernel: KernelInfo | None) -> tuple[ElementType, ElementType]:
+    a, b = choices.a.element, choices.b.element
+    wide = (kernel and kernel.element) or TYPES["bf16"]
+    if not (choices.asks_for_scales or (kernel and kernel.narrow)):
+        return a or b or wide, b or a or wide
+    is_4_bit = choices.asks_for_scales or (kernel and kernel.needs_packed_codes)
+    narrow = TYPES["s4" if is_4_bit else "s8"]
+    a = a or (narrow if b and not b.is_narrow else wide)
+    return a, b or (wide if a.is_narrow else narrow)
+
+
+def _scaling(
+    choices: _Choices, a: ElementType, b: ElementType, kernel: KernelInfo | None
+) -> Scaling | None:
+    codes, wide = (a, b) if a.is_narrow else (b, a)
+    is_needed = kernel is not None and kernel.needs_packed_codes and codes.bits == 4
+    if choices.scale_block.is_raw or not (choices.asks_for_scales or is_needed):
+        return None
+    return Scaling(
+        choices.scale_block.block or DEFAULT_BLOCK,
+        choices.scale_type or default_scale_type(codes, wide),
+        choices.zero_points,
+        choices.act_order,
     )
 
 

@@ -19,6 +19,10 @@ class ElementType:
     def is_integer(self) -> bool:
         return bool(jnp.issubdtype(self.dtype, jnp.integer))
 
+    @property
+    def is_narrow(self) -> bool:
+        return self.bits <= 8
+
     def draw(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         """Standard normal floats, or uniform integers that reach every value of a narrow type."""
         if self.is_integer:
@@ -26,6 +30,8 @@ class ElementType:
             values = jax.random.randint(key, shape, int(limits.min), int(limits.max) + 1, jnp.int32)
         else:
             values = jax.random.normal(key, shape, jnp.float32)
+        if self.name == "e2m1":
+            values *= 2  # so that its largest values, 4 and 6, occur
         if self.name == "tf32":
             # Values that tf32 holds exactly, so that the bound need not allow for their rounding.
             values = jax.lax.reduce_precision(values, exponent_bits=8, mantissa_bits=10)
@@ -41,18 +47,23 @@ TYPES = {
         ("tf32", jnp.float32, 32, 1 / 2),
         ("e4m3", jnp.float8_e4m3fn, 8, 2.0),
         ("e5m2", jnp.float8_e5m2, 8, 2.0),
+        ("e2m1", jnp.float4_e2m1fn, 4, 2.0),
         ("s8", jnp.int8, 8, 2.0),
         ("u8", jnp.uint8, 8, 2.0),
         ("s4", jnp.int4, 4, 2.0),
         ("u4", jnp.uint4, 4, 2.0),
         ("s32", jnp.int32, 32, 0.0),
+        ("ue8m0", jnp.float8_e8m0fnu, 8, 0.0),
     ]
 }
-OPERAND_TYPES = tuple(name for name in TYPES if name != "s32")
+OPERAND_TYPES = tuple(name for name in TYPES if name not in ("s32", "ue8m0"))
 RESULT_TYPES = ("f16", "bf16", "f32", "s32")
+SCALE_TYPES = ("f16", "bf16", "f32", "ue8m0")
 
-_TYPE_ALIASES = {"fe4m3": "e4m3", "fe5m2": "e5m2", "half": "f16", "tensorfloat32": "tf32"} | {
-    element.dtype.name: name for name, element in TYPES.items() if name != "tf32"
+_TYPE_ALIASES = {
+    **{f"f{name}": name for name in ("e4m3", "e5m2", "e2m1")},
+    **{"half": "f16", "tensorfloat32": "tf32", "e8m0": "ue8m0"},
+    **{element.dtype.name: name for name, element in TYPES.items() if name != "tf32"},
 }
 LAYOUTS = {"row": "row", "t": "row", "column": "column", "col": "column", "n": "column"}
 
@@ -61,6 +72,11 @@ def find_type(name: str) -> ElementType | None:
     """The type with this CUTLASS or JAX name, in any letter case."""
     name = name.lower()
     return TYPES.get(_TYPE_ALIASES.get(name, name))
+
+
+def are_mixed(a: ElementType, b: ElementType) -> bool:
+    """Whether one is narrow and the other f16 or bf16, as the mixed-input kernels need."""
+    return (a.is_narrow and b.bits == 16) or (b.is_narrow and a.bits == 16)
 
 
 @dataclass(frozen=True)

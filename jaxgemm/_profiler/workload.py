@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.stages import Compiled
 
 from jaxgemm._profiler import hardware, verification
-from jaxgemm._profiler.compilation import UNTUNED, Compile, compiling
+from jaxgemm._profiler.compilation import UNTUNED, compiling
 from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.helpers import HelperCompiler, Helpers
 
 _COLD_INPUT_BYTES = 512 << 20  # about ten times Hopper's L2
+_COLD_NARROW_BYTES = 256 << 20  # for a narrow operand alone, however large the other is
 _MAX_FOOTPRINT_BYTES = 4 << 30  # for a short K, whose results dwarf its inputs
 _MIN_SETS, _MAX_SETS = 2, 40
 
@@ -24,6 +23,8 @@ def choose_set_count(problem: GemmProblem) -> int:
     if not hardware.on_gpu():
         return _MIN_SETS
     cold = math.ceil(_COLD_INPUT_BYTES / problem.input_bytes)
+    if problem.is_mixed:
+        cold = max(cold, math.ceil(_COLD_NARROW_BYTES / problem.narrow.bytes))
     affordable = min(_MAX_FOOTPRINT_BYTES, hardware.memory_bytes() // 4) // problem.bytes
     return max(_MIN_SETS, min(cold, affordable, _MAX_SETS))
 
@@ -37,37 +38,6 @@ def untimed_jit(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(function, compiler_options=UNTUNED)
 
 
-class Helpers:
-    """The untimed programs that a workload needs. Compiling them takes no arrays."""
-
-    def __init__(self, problem: GemmProblem, compile: Compile, verify: bool = True) -> None:
-        def start(function: Callable[..., Any], *arguments: Any) -> Future[Compiled]:
-            return compile(jax.jit(function).lower(*arguments), UNTUNED)
-
-        def draw(seed: jax.Array, index: jax.Array) -> list[jax.Array]:
-            return problem.draw_inputs(jax.random.fold_in(jax.random.key(seed), index))
-
-        def bounds(inputs: list[jax.Array], strict: jax.Array) -> verification.Bounds:
-            return problem.bounds(*inputs, strict=strict)
-
-        result: Any = problem.result_shape
-        self.draw = start(draw, np.int32(0), np.int32(0))
-        self.poisoned = start(lambda: _poisoned(result))
-        if verify:
-            with jax.enable_x64(True):
-                self.bounds = start(bounds, problem.input_shapes, np.True_)
-            self.any_wrong = start(_any_wrong, result, verification.Bounds(result, result))
-
-
-def _poisoned(like: jax.ShapeDtypeStruct) -> jax.Array:
-    is_integer = jnp.issubdtype(like.dtype, jnp.integer)
-    return jnp.full(like.shape, jnp.iinfo(like.dtype).min if is_integer else jnp.nan, like.dtype)
-
-
-def _any_wrong(result: jax.Array, bounds: verification.Bounds) -> jax.Array:
-    return verification.find_wrong(result, bounds).any()
-
-
 class Workload:
     """Every contender reads the same inputs. The last set is the one that is verified."""
 
@@ -76,11 +46,13 @@ class Workload:
     ) -> None:
         if helpers is None:
             with compiling() as compile:
-                helpers = Helpers(problem, compile)
+                helpers = HelperCompiler(compile).helpers_for(problem)
         self.problem = problem
         self._helpers = helpers
-        draw, poisoned = helpers.draw.result(), helpers.poisoned.result()
-        self.inputs = [draw(np.int32(seed), np.int32(index)) for index in range(set_count)]
+        poisoned = helpers.poisoned.result()
+        self.inputs = [
+            [source.get(seed, index) for source in helpers.sources] for index in range(set_count)
+        ]
         self.results = [poisoned() for _ in range(set_count)]
         self._bounds: dict[bool, verification.Bounds] = {}
 
@@ -94,6 +66,7 @@ class Workload:
         expected = self.problem.result_shape
         if (result.shape, result.dtype) != (expected.shape, expected.dtype):
             return f"the result is {jax.typeof(result)}, not {expected.dtype}{list(expected.shape)}"
+        assert self._helpers.bounds and self._helpers.any_wrong
         if strict not in self._bounds:
             self._bounds.clear()
             self._bounds[strict] = self._helpers.bounds.result()(self.inputs[-1], np.bool_(strict))

@@ -1,11 +1,18 @@
 import csv
 import dataclasses
+import sys
+from pathlib import Path
 
 import jax
 import pytest
 
 from jaxgemm._cli import main
+from jaxgemm._cli.invoke import invoke
 from jaxgemm._options import cpu_test_handlers
+from jaxgemm._profiler import hardware, timing, workload
+
+# For `benchmarks`. Appended, so that an installed jaxgemm still comes before the checkout's.
+sys.path.append(str(Path(__file__).parents[2]))
 
 
 @dataclasses.dataclass
@@ -51,3 +58,20 @@ def handlers(native):
     """Products reach the FFI handler and its planner, on a CPU too."""
     with cpu_test_handlers():
         yield
+
+
+@pytest.fixture
+def bench(cli):
+    from benchmarks.__main__ import benchmarks
+
+    return lambda line: cli(line, lambda arguments: invoke(benchmarks, arguments, "benchmarks"))
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch, handlers):
+    """Whatever device there is, with a timer that gives everyone 1 ms."""
+    monkeypatch.setattr(hardware, "on_gpu", lambda: True)
+    monkeypatch.setattr(workload, "choose_set_count", lambda problem: 1)
+    monkeypatch.setattr(
+        timing, "in_one_trace", lambda fields, **_: [dict.fromkeys(x, 1e-3) for x in fields]
+    )

@@ -1,35 +1,16 @@
 import dataclasses
 import json
-import sys
-from pathlib import Path
 
 import pytest
 
 import jaxgemm
-from jaxgemm._cli.invoke import invoke
-from jaxgemm._profiler import hardware, kernels, timing, workload
-
-# Appended, so that an installed jaxgemm still comes before the checkout's.
-sys.path.append(str(Path(__file__).parents[2]))
-
 from benchmarks import regret_study, scores, suites
-from benchmarks.__main__ import benchmarks
 from benchmarks.results import ResultsFile
+from jaxgemm._profiler import kernels
 
 
 @pytest.fixture
-def bench(cli):
-    return lambda line: cli(line, lambda arguments: invoke(benchmarks, arguments, "benchmarks"))
-
-
-@pytest.fixture
-def tiny(monkeypatch, handlers):
-    """Small shapes on whatever device there is, with a timer that gives everyone 1 ms."""
-    monkeypatch.setattr(hardware, "on_gpu", lambda: True)
-    monkeypatch.setattr(workload, "choose_set_count", lambda problem: 1)
-    monkeypatch.setattr(
-        timing, "in_one_trace", lambda fields, **_: [dict.fromkeys(x, 1e-3) for x in fields]
-    )
+def tiny(monkeypatch, pretend_gpu):
     odd = dataclasses.replace(suites.SUITES["odd"], problems=suites.problems("9x11x13"))
     monkeypatch.setitem(suites.SUITES, "odd", odd)
     monkeypatch.setattr(suites, "SELF_AGREEMENT_PROBLEMS", odd.problems)
@@ -101,6 +82,17 @@ def test_an_interrupted_suite_keeps_its_rows_and_the_last_whole_run(tmp_path):
     saved = ResultsFile(path)
     assert saved.sections["dense"]["rows"] == [{"run": 1}]
     assert saved.unfinished["dense"]["rows"] == [{"run": 2}]
+
+
+def test_a_merge_takes_only_whole_sections_and_keeps_the_others(bench, tmp_path):
+    old, new = ResultsFile(tmp_path / "old.json"), ResultsFile(tmp_path / "new.json")
+    for name in ("dense", "mid", "odd"):
+        list(old.record(name, {}, "", [{"run": 1}]))
+    list(new.record("mid", {}, "", [{"run": 2}]))
+    next(new.record("odd", {}, "", [{"run": 2}]))
+    assert bench("merge new.json --output=old.json").status == 0
+    runs = {name: x["rows"][0]["run"] for name, x in ResultsFile(old.path).sections.items()}
+    assert runs == {"dense": 1, "mid": 2, "odd": 1}
 
 
 def test_ratios_are_against_the_faster_peer():
@@ -184,6 +176,8 @@ def test_rivals_cover_each_plausible_kind_before_the_picks_twins(native):
         ("run --output=notes.json", ["notes.json", "not a results file"]),
         ("run --output=missing/results.json", ["--output", "no folder"]),
         ("run --regret-max=7", ["--regret-max", "7"]),
+        ("merge absent.json --output=results.json", ["absent.json", "no results"]),
+        ("merge notes.json --output=results.json", ["notes.json", "not a results file"]),
         ("report --results=absent.json", ["absent.json", "no results"]),
     ],
 )
