@@ -15,6 +15,24 @@ def test_it_names_the_kernel_that_the_api_picks(cli, native):
     assert f"rejected, simt:\n    {native.REFERENCE_KERNEL}: " in outcome.out
 
 
+def test_it_names_the_kernel_that_the_api_picks_for_quantized_weights(cli, native):
+    outcome = cli("explain --m=16 --n=4096 --k=4096 --B=uint4:column --zero-points --device=H200")
+    x, w = (jax.ShapeDtypeStruct((rows, 4096), jnp.bfloat16) for rows in (16, 4096))
+    q = jax.eval_shape(lambda w: jaxgemm.quantize(w, jnp.uint4, block=(128,), symmetric=False), w)
+    (entry,) = jaxgemm.explain(lambda x, q: x @ q.T, x, q, device="H200")
+    assert (
+        "B=u4:column C=bf16:row scale_block=128 scale_type=bf16 zero_points=true\n" in outcome.out
+    )
+    assert f"kernel: {entry.kernel}\n" in outcome.out
+
+
+def test_it_says_when_xla_dequantizes(cli, native):
+    outcome = cli("explain --B=s4 --scale_block=24 --device=H100")
+    chosen, _, rejected = outcome.out.partition("rejected")
+    assert "XLA dequantizes b" in chosen
+    assert "needs blocks of a multiple of 32" in rejected
+
+
 def test_it_gives_the_obstacle_that_a_family_met(cli, native):
     outcome = cli("explain --k=1001 --device=H100")
     assert "2002 bytes" in outcome.out.partition("rejected, wgmma:")[2]

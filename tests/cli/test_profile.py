@@ -117,7 +117,7 @@ def test_kernels_that_cannot_run_say_why(cli, read_csv, handlers):
 
 
 def test_types_without_a_kernel_are_verified_on_xla(cli, read_csv, handlers):
-    assert cli(f"{SMALL} --A=f16:column --B=s8:row --C=f32:row --kernels=simt").status == 0
+    assert cli(f"{SMALL} --A=u8:column --B=s8:row --C=f32:row --kernels=simt").status == 0
     on_xla, refused = read_csv()
     assert (on_xla["Operation"], on_xla["Disposition"]) == ("xla", "Passed")
     assert (refused["Operation"], refused["Disposition"]) == (REFERENCE, "Not supported")
@@ -126,7 +126,7 @@ def test_types_without_a_kernel_are_verified_on_xla(cli, read_csv, handlers):
 
 @pytest.mark.parametrize(
     ("flags", "reason"),
-    [("--C=s32", "s32"), ("--A=s8 --alpha=0.5", "s32")],
+    [("--C=s32", "s32"), ("--A=s8 --alpha=0.5", "s32"), ("--B=e4m3 --zero_points", "not e4m3")],
 )
 def test_a_problem_that_nothing_can_run_says_why(cli, read_csv, flags, reason):
     assert cli(f"{SMALL} {flags}").status == 1
@@ -191,6 +191,22 @@ def test_an_existing_report_is_kept_unless_asked(cli, read_csv):
     assert [row["run"] for row in read_csv()] == ["third"]
 
 
+def test_a_report_without_the_columns_about_scales_gains_them(cli, read_csv, tmp_path):
+    header = (
+        "run,Problem,Provider,OperationKind,Operation,Disposition,m,n,k,A,B,C,alpha,beta,"
+        "split_k_slices,batch_count,Bytes,Flops,Flops/Byte,Runtime,GB/s,GFLOPs,FloorFraction,"
+        "XlaRuntime,SpeedupOverXla,PlannerPick,PlannerEstimate,LossToBest,Device,Reason"
+    )
+    (tmp_path / "report.csv").write_text(f'{header}\nold{",1" * 28},"one, two"\n')
+    (before,) = read_csv()
+    cli(f"{SMALL} --m=16,32 --C=s32 --scale_block=64 --tags=run:new --append")
+    old, *new = read_csv()
+    scales = ["scale_block", "scale_type", "zero_points", "act_order"]
+    assert list(old.items()) == [*before.items(), *((name, "") for name in scales)]
+    assert [[row[name] for name in scales] for row in new] == [["64", "bf16", "false", "false"]] * 2
+    assert [path.name for path in tmp_path.iterdir()] == ["report.csv"]
+
+
 def test_tags_stay_text_in_a_spreadsheet(cli, read_csv):
     cli(f"{SMALL} --C=s32 --tags=@who:=1+1")
     assert read_csv()[0]["'@who"] == "'=1+1"
@@ -212,6 +228,15 @@ def test_tags_stay_text_in_a_spreadsheet(cli, read_csv):
         ("--A=f64", ["--A", "'f64'", "bf16"]),
         ("--B=f16:diagonal", ["--B", "f16:column"]),
         ("--C=s4", ["--C", "s32"]),
+        ("--B=ue8m0", ["--B", "e2m1"]),
+        ("--scale_block=group", ["--scale_block", "'group'", "128x128"]),
+        ("--scale_block=128x0", ["--scale_block", "'128x0'", "from 1"]),
+        ("--scale_type=s8", ["--scale_type", "'s8'", "ue8m0"]),
+        ("--zero_points=maybe", ["--zero_points", "'maybe'", "true"]),
+        ("--act_order=", ["--act_order", "true"]),
+        ("--A=f16 --B=f16 --scale_block=128", ["--scale_block", "--B=f16", "--B=s4"]),
+        ("--A=f32 --B=s4 --act_order", ["--act_order", "--A=f32", "bf16"]),
+        ("--scale_block=none --zero_points", ["--zero_points", "none", "128"]),
         ("--alpha=nan", ["--alpha", "finite"]),
         ("--beta=1e39", ["--beta", "finite"]),
         ("--verification-enabled=maybe", ["--verification-enabled", "maybe"]),

@@ -113,6 +113,22 @@ def test_problems_are_compiled_first_then_traced_together_while_memory_lasts(mon
     assert traced == [2, 1]
 
 
+def test_contests_share_their_weights_and_the_programs_they_have_in_common(monkeypatch):
+    seen = []
+
+    def on_wall_clock(contenders, **_):
+        seen.append((contenders["xla"]._workload.inputs, contenders["xla"]._call))
+        return {"xla": 1.0}
+
+    monkeypatch.setattr(hardware, "on_gpu", lambda: False)
+    monkeypatch.setattr(timing, "on_wall_clock", on_wall_clock)
+    contests = [measure.Contest(GemmProblem(m, 8, 8), {}, {"xla": XLA_PROGRAM}) for m in (2, 3, 2)]
+    list(measure.measure(contests, measure.Settings(verify=False)))
+    (first, first_call), (second, second_call), (_, third_call) = seen
+    assert [ours[1] is theirs[1] for ours, theirs in zip(first, second, strict=True)] == [True] * 2
+    assert first_call is third_call is not second_call
+
+
 def profile_of(planes):
     """A real `ProfileData` from {plane: {line: [(name, start, end)]}}, in microseconds."""
     text = ""

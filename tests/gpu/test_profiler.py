@@ -21,7 +21,8 @@ def profile(tmp_path, flags):
 
 
 def test_a_sweep_verifies_and_times_every_kernel(tmp_path, native):
-    status, rows = profile(tmp_path, "--kernels=* --m=520 --n=776 --k=328")
+    # N is a multiple of 16, so that rows of bytes are aligned too.
+    status, rows = profile(tmp_path, "--kernels=* --m=520 --n=784 --k=328")
     assert [row for row in rows if row["Disposition"] != "Passed"] == []
     assert {row["Operation"] for row in rows} == {kernel.name for kernel in native.kernels()}
     assert all(row["Runtime"] for row in rows)
@@ -33,6 +34,11 @@ def test_a_sweep_verifies_and_times_every_kernel(tmp_path, native):
     [
         "--A=f16:column --B=s8:row --C=f32:column --beta=2",
         "--A=s4 --B=bf16",
+        "--A=f16 --B=u4:column --zero_points --act_order",
+        "--A=s8:column --scale_block=channel --C=f32",
+        "--B=s4 --scale_block=32 --scale_type=f16 --C=f32",
+        "--B=e2m1 --scale_block=32",
+        "--B=e4m3:column --scale_block=128x128 --C=f32",
         "--A=s8 --B=s8:column",
         "--A=e4m3 --B=e4m3:column",
         "--A=tf32",
