@@ -26,28 +26,40 @@ def resident(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+) kB", status)[1])
 
 
-def measure(folder, warm_up):
-    jaxgemm.load_quantized(warm_up, dtype="float16")
+def measure(folder, warm_up, layout):
+    jax.config.update("jax_num_cpu_devices", 4)
+    mesh = jax.make_mesh((jax.device_count(),), ("x",))
+    shardings = None if layout == "whole" else jax.NamedSharding(mesh, jax.P(None, "x"))
+    jaxgemm.load_quantized(warm_up, dtype="float16", shardings=shardings)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, start = resident("VmRSS"), time.perf_counter()
-    loaded = jaxgemm.load_quantized(folder, dtype="float16")
-    seconds = time.perf_counter() - start
-    size = sum(leaf.nbytes for leaf in jax.tree.leaves(loaded))
+    before, start = resident("VmRSS"), time.process_time()
+    loaded = jaxgemm.load_quantized(folder, dtype="float16", shardings=shardings)
+    seconds = time.process_time() - start
+    leaves = jax.tree.leaves(loaded)
+    size = sum(shard.data.nbytes for leaf in leaves for shard in leaf.addressable_shards)
     on_host = size if jax.default_backend() == "cpu" else 0
     print(resident("VmHWM") - before - on_host, size / seconds)
 
 
+def in_a_fresh_process(*arguments):
+    output = subprocess.check_output([sys.executable, "-m", __spec__.name, *arguments])
+    return map(float, output.split())
+
+
 def main():
-    print(f"{LAYERS} layers of [{N}, {K}] onto {jax.default_backend()}")
-    print(f"{'format':16}{'largest tensor':>16}{'peak beyond result':>20}{'speed':>12}")
+    print(f"{LAYERS} layers of [{N}, {K}]. Peaks are in units of the largest tensor.")
+    print(
+        f"{'format':16}{'largest, MB':>12}{'peak':>7}{'peak, sharded':>15}{'MB a CPU second':>17}"
+    )
     for format in large.FORMATS:
         with tempfile.TemporaryDirectory() as name:
             folder, warm_up = Path(name, "model"), Path(name, "warm_up")
             largest = large.save(folder, format, K, N, LAYERS)
-            large.save(warm_up, format, 128, 128, 1)
-            command = [sys.executable, "-m", __spec__.name, folder, warm_up]
-            peak, speed = map(float, subprocess.check_output(command).split())
-        print(f"{format:16}{largest / 1e6:13.0f} MB{peak / largest:19.2f}x{speed / 1e6:7.0f} MB/s")
+            large.save(warm_up, format, 512, 512, 1)
+            peak, speed = in_a_fresh_process(folder, warm_up, "whole")
+            sharded_peak, _ = in_a_fresh_process(folder, warm_up, "sharded")
+        peaks = f"{peak / largest:7.2f}{sharded_peak / largest:15.2f}"
+        print(f"{format:16}{largest / 1e6:12.0f}{peaks}{speed / 1e6:17.0f}")
 
 
 if __name__ == "__main__":

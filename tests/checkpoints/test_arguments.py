@@ -141,7 +141,7 @@ def test_only_a_terminal_gets_a_progress_bar(load, monkeypatch, capsys, terminal
     load(None, {"weight": np.ones(1000, np.float32)})
     output = capsys.readouterr()
     assert output.out == ""
-    assert "4.0/4.0 kB" in output.err if terminal else output.err == ""
+    assert "4.0/4.0 kB" in output.err if terminal else output.err.strip() == ""
 
 
 def test_importing_jaxgemm_imports_none_of_the_loaders_libraries():

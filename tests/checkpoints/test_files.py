@@ -43,6 +43,11 @@ def test_other_stems(single, sharded):
     assert_holds(load_quantized(sharded)["m.weight"], WEIGHT)
 
 
+def test_a_lone_shard_of_one_needs_no_index(single):
+    (single / "model.safetensors").rename(single / "model-00001-of-00001.safetensors")
+    assert_holds(load_quantized(single)["m.weight"], WEIGHT)
+
+
 def test_a_whole_model_wins_over_a_leftover_index(single):
     (single / INDEX).write_text(json.dumps({"weight_map": {"m.weight": SECOND}}))
     assert_holds(load_quantized(single)["m.weight"], WEIGHT)

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from jaxgemm._quant.array import QuantizedArray
 
@@ -25,7 +25,8 @@ def check_type(shardings: Any) -> None:
         )
 
 
-def resolve(shardings: Any, shapes: Mapping[str, Shape]) -> dict[str, Sharding | None]:
+def resolve(shardings: Any, shapes: Mapping[str, Shape]) -> dict[str, Any]:
+    """A Sharding, a Device or None for each key."""
     if _is_placement(shardings):
         chosen = dict.fromkeys(shapes, shardings)
     elif isinstance(shardings, Mapping):
@@ -36,10 +37,10 @@ def resolve(shardings: Any, shapes: Mapping[str, Shape]) -> dict[str, Sharding |
     return {key: _sharding(key, shapes[key], placement) for key, placement in chosen.items()}
 
 
-def place(value: np.ndarray | QuantizedArray, sharding: Sharding | None) -> Any:
+def place(value: np.ndarray | QuantizedArray, sharding: Any) -> Any:
     """Returns when the copy is over, so that only one tensor is ever on the host."""
-    if sharding is None:
-        placed = jax.device_put(value)
+    if not isinstance(sharding, Sharding):
+        placed = jax.device_put(value, sharding)
     elif isinstance(value, QuantizedArray):
         placed = value.shard(sharding)
     else:
@@ -63,13 +64,11 @@ def _check_keys(shardings: Mapping[Any, Any], shapes: Mapping[str, Shape]) -> No
         )
 
 
-def _sharding(key: str, shape: Shape, placement: Any) -> Sharding | None:
+def _sharding(key: str, shape: Shape, placement: Any) -> Any:
     if not _is_placement(placement):
         raise TypeError(f"shardings gives {placement!r} for {key}, but must give {_PLACEMENTS}.")
-    if placement is None:
-        return None
-    if isinstance(placement, jax.Device):
-        return SingleDeviceSharding(placement)
+    if placement is None or isinstance(placement, jax.Device):
+        return placement
     if isinstance(placement, PartitionSpec) and jax.sharding.get_mesh().empty:
         raise ValueError(
             f"shardings gives {placement} for {key}, but there is no mesh. Load under "

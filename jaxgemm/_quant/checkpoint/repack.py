@@ -16,6 +16,8 @@ from jaxgemm._quant.storage import Storage
 
 Block = tuple[int | None, int | None]
 
+_CACHE_LINE = 64
+
 
 def ceil_div(length: int, size: int | None) -> int:
     return 1 if size is None else -(-length // size)
@@ -69,6 +71,8 @@ def codes_by_n(
         for start in range(0, n, step):
             stop = min(start + step, n)
             data = tensor.read_rows(matrix * n + start, matrix * n + stop, width).view(U8)
+            # Rows a power of two apart share cache sets, and would transpose several times slower.
+            data = np.pad(data, ((0, 0), (0, _CACHE_LINE)))[:, :-_CACHE_LINE]
             codes[matrix, :, start:stop] = _pack(decode(data.T)[:k], bits)
     return codes.reshape(*leading, -1, n)
 

@@ -1,6 +1,7 @@
 """Which safetensors files make up a checkpoint, and which tensors they hold."""
 
 import glob
+import re
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -9,6 +10,7 @@ from jaxgemm._quant.checkpoint.tensors import Tensor, read_header
 
 _SUFFIX = ".safetensors"
 _INDEX_SUFFIX = ".safetensors.index.json"
+_SHARD = re.compile(r"-\d+-of-(?P<count>\d+)\.safetensors$")
 
 
 def find_tensors(folder: Folder) -> dict[str, Tensor]:
@@ -35,10 +37,11 @@ def _file_or_index(folder: Folder) -> Path:
             f"other {_SUFFIX} file. Pickles (.bin, .pt) are never opened, since they can run "
             "code: convert them to safetensors first."
         )
-    if any("-of-" in file.name for file in files):
-        raise FileNotFoundError(
-            f"{files[0]} is a shard, but there is no model{_INDEX_SUFFIX} beside it to list them."
-        )
+    for file in files:
+        if (shard := _SHARD.search(file.name)) and int(shard["count"]) > 1:
+            raise FileNotFoundError(
+                f"{file} is a shard, but there is no model{_INDEX_SUFFIX} beside it to list them."
+            )
     if len(files) > 1:
         raise ValueError(
             f"{folder.path} holds several checkpoints: {', '.join(file.name for file in files)}. "
