@@ -1,5 +1,5 @@
-// Widens any narrow operand. Reading, decoding and scaling each branch once for a whole step, so
-// the code grows with the sum of their cases, and not with the product.
+// Widens any narrow operand. Reading, decoding and scaling each choose their case once for a whole
+// batch, so the loop that takes every form grows with the sum of those cases, not their product.
 #pragma once
 
 #include "blocks/code_reader.cuh"
@@ -15,91 +15,106 @@ class AnyWidener {
  public:
   __device__ AnyWidener(const MixedLoaderParams& params, uint32_t warp)
       : params_(params), reader_(params, warp), integers_(params.code_type) {
-    const TableParams& table = params.table;
-    const uint32_t entry =
-        table.along_k
-            ? (warp * kWarpRows >> table.granule_shift) * kConfig.stage_k() / 2 + lane_in_group()
-            : warp * kWarpRows / 2 + lane_group();
+    const uint32_t line = warp * kWarpRows >> params.table.granule_shift;
+    const uint32_t entry = params.form.table_along_k
+                               ? line * kConfig.stage_k() / 2 + lane_in_group()
+                               : warp * kWarpRows / 2 + lane_group();
     entry_offset_ = entry * kEntryBytes;
-  }
-
-  static __device__ uint4 entry(const MixedLoaderParams& params, float2 scale, float2 zero) {
-    if (params.table.math == ScaleMath::kFloats) {
-      return {__float_as_uint(scale.x), __float_as_uint(scale.y), __float_as_uint(zero.x),
-              __float_as_uint(zero.y)};
-    }
-    const auto entry = PairEntry<kType>::make(scale, zero, params.table.math);
-    return {entry.scale, entry.bias, entry.rest};
   }
 
   __device__ float sum_factor() const { return 1; }
 
+  // Calls `body(form)` with the constant that the other methods take.
+  template <class Body>
+  __device__ __forceinline__ void with_form(Body body) const {
+    with_constant<0, kOtherForms + 1>(params_.form_index, body);
+  }
+
+  template <int>
   __device__ void start_stage(const Pipeline& pipeline) {
     stage_ = pipeline.a_address();
     entries_ = pipeline.extra_address() + entry_offset_;
   }
 
-  // `k` is that of the step.
-  template <int kStep>
-  __device__ __forceinline__ void widen(Fragments (&steps)[1], uint32_t k) const {
-    Fragments& fragments = steps[0];
-    reader_.read<kStep>(stage_, fragments);
-    const DType code = params_.code_type;
-    if (code == DType::kE4M3 || code == DType::kE5M2) {
-      if (code == DType::kE4M3) {
-        fragments.transform([](uint32_t pair, int) { return e4m3_values(pair); });
-      } else {
-        fragments.transform([](uint32_t pair, int) { return e5m2_values(pair); });
-      }
-      if constexpr (kType == DType::kBF16) {
-        scale_fp8<kStep>(fragments);
-        return clear_tail(fragments, k);
-      }
-    } else if (code == DType::kE2M1) {
-      fragments.transform([](uint32_t pair, int) { return e2m1_values<kType>(pair); });
-    } else {
-      fragments.transform([&](uint32_t pair, int) { return integers_(pair); });
-    }
-    if (params_.table.math != ScaleMath::kNone) scale<kStep>(fragments);
-    clear_tail(fragments, k);
+  // A batch is a whole stage, and starts at `k`.
+  template <int kForm, int kFirst>
+  __device__ __forceinline__ void widen(Batch<kConfig>& batch, uint32_t k) const {
+    static_assert(kFirst == 0);
+    constexpr CodeForm kCommon = kCommonForm<kForm % kOtherForms>;
+    const CodeForm form = kForm < kOtherForms ? kCommon : params_.form;
+    reader_.read(form, stage_, batch);
+    decode(form, batch);
+    if (kType == DType::kBF16 && form.kind >= CodeKind::kE4M3) return scale_fp8(form, batch);
+    if (form.math == ScaleMath::kNone) return;
+    scale(form, batch);
+    if (form.kind == CodeKind::kInteger && k + kConfig.stage_k() > params_.k) clear_tail(batch, k);
   }
 
  private:
   using Pair = ptx::Pair<kType>;
 
+  static constexpr int kOtherForms = common_forms(kConfig.is_skinny()).size();
+  template <int kIndex>
+  static constexpr CodeForm kCommonForm = common_forms(kConfig.is_skinny())[kIndex];
+
+  // Replaces each pair by `body(pair, k)`, where `k` is lane 0's within the stage, plus the row.
+  template <class Body>
+  static __device__ __forceinline__ void transform(Batch<kConfig>& batch, Body body) {
+#pragma unroll
+    for (int step = 0; step < kConfig.batch_steps(); ++step) {
+      batch[step].transform(
+          [&](uint32_t pair, int i) { return body(pair, step * kTileK + i / 2 * 8 + i % 2); });
+    }
+  }
+
+  // Integers that an entry's bias will finish are left short of that.
+  __device__ __forceinline__ void decode(CodeForm form, Batch<kConfig>& batch) const {
+    if (form.kind == CodeKind::kInteger) {
+      transform(batch, [&](uint32_t pair, int) { return integers_.shrunk(pair); });
+      if (form.math == ScaleMath::kNone || form.math == ScaleMath::kFloats) {
+        transform(batch, [&](uint32_t pair, int) { return integers_.restored(pair); });
+      }
+    } else if (form.kind == CodeKind::kE4M3) {
+      transform(batch, [](uint32_t pair, int) { return e4m3_values(pair); });
+    } else if (form.kind == CodeKind::kE5M2) {
+      transform(batch, [](uint32_t pair, int) { return e5m2_values(pair); });
+    } else {
+      transform(batch, [](uint32_t pair, int) { return e2m1_values<kType>(pair); });
+    }
+  }
+
   // Replaces each pair by `body(pair, entry)`.
-  template <int kStep, class Entry, class Body>
-  __device__ __forceinline__ void with_entries(Fragments& fragments, Body body) const {
+  template <class Entry, class Body>
+  __device__ __forceinline__ void with_entries(CodeForm form, Batch<kConfig>& batch,
+                                               Body body) const {
     Entry entry;
-    if (params_.table.along_k) {
-      fragments.transform([&](uint32_t pair, int i) {
-        if (i % 2 == 0)
-          entry = ptx::load_shared<Entry>(entries_ + (kStep * kTileK / 2 + 2 * i) * kEntryBytes);
+    if (form.table_along_k) {
+      transform(batch, [&](uint32_t pair, int k) {
+        if (k % 2 == 0) entry = ptx::load_shared<Entry>(entries_ + k / 2 * kEntryBytes);
         return body(pair, entry);
       });
     } else {
-      fragments.transform([&](uint32_t pair, int i) {
-        const uint32_t line = (kStep * kTileK + 4 * i) >> params_.table.granule_shift;
-        if (4 * i % kLeastGranule == 0)
+      transform(batch, [&](uint32_t pair, int k) {
+        const uint32_t line = k >> params_.table.granule_shift;
+        if (k % kLeastGranule == 0)
           entry = ptx::load_shared<Entry>(entries_ + line * kMixedRows / 2 * kEntryBytes);
-        return body(pair, entry.spread(i % 2));
+        return body(pair, entry.spread(k % 2));
       });
     }
   }
 
-  template <int kStep>
-  __device__ __forceinline__ void scale(Fragments& fragments) const {
-    const auto in_pairs = [&](auto math) {
-      with_entries<kStep, PairEntry<kType>>(fragments, [](uint32_t pair,
-                                                          const PairEntry<kType>& entry) {
-        return entry.template scaled<ScaleMath(int{decltype(math){}})>(Pair::add(pair, entry.bias));
-      });
+  __device__ __forceinline__ void scale(CodeForm form, Batch<kConfig>& batch) const {
+    const uint32_t unit =
+        Pair::power_of_two(form.kind == CodeKind::kInteger ? kSubnormalShift<kType> : 0);
+    const auto in_pairs = [&](bool has_two_terms) JAXGEMM_INLINE {
+      with_entries<PairEntry<kType>>(
+          form, batch, [&](uint32_t pair, const PairEntry<kType>& entry) {
+            return entry.scaled(Pair::fma(pair, unit, entry.bias), has_two_terms);
+          });
     };
-    const ScaleMath math = params_.table.math;
-    if (math == ScaleMath::kPairs) return in_pairs(Constant<int(ScaleMath::kPairs)>{});
-    if (kType == DType::kBF16 && math == ScaleMath::kTwoTerms)
-      return in_pairs(Constant<int(ScaleMath::kTwoTerms)>{});
-    with_entries<kStep, FloatEntry>(fragments, [](uint32_t pair, const FloatEntry& entry) {
+    if (form.math == ScaleMath::kPairs) return in_pairs(false);
+    if (kType == DType::kBF16 && form.math == ScaleMath::kTwoTerms) return in_pairs(true);
+    with_entries<FloatEntry>(form, batch, [&](uint32_t pair, const FloatEntry& entry) {
       const float2 values = Pair::to_floats(pair);
       return ptx::round_pair<kType>((values.x - entry.zero.x) * entry.scale.x,
                                     (values.y - entry.zero.y) * entry.scale.y);
@@ -107,33 +122,30 @@ class AnyWidener {
   }
 
   // From f16 to bf16.
-  template <int kStep>
-  __device__ __forceinline__ void scale_fp8(Fragments& fragments) const {
-    const auto scaled = [](uint32_t pair, float2 scale) {
-      const float2 values = ptx::Pair<DType::kF16>::to_floats(pair);
-      return ptx::round_pair<kType>(values.x * scale.x, values.y * scale.y);
-    };
-    if (params_.table.math == ScaleMath::kNone) {
-      fragments.transform([&](uint32_t pair, int) { return scaled(pair, {1, 1}); });
-    } else {
-      with_entries<kStep, FloatEntry>(fragments, [&](uint32_t pair, const FloatEntry& entry) {
-        return scaled(pair, entry.scale);
+  __device__ __forceinline__ void scale_fp8(CodeForm form, Batch<kConfig>& batch) const {
+    if (form.math == ScaleMath::kNone) {
+      return transform(batch, [](uint32_t pair, int) {
+        const float2 values = ptx::Pair<DType::kF16>::to_floats(pair);
+        return ptx::round_pair<kType>(values.x, values.y);
       });
     }
+    with_entries<FloatEntry>(form, batch, [](uint32_t pair, const FloatEntry& entry) {
+      const float2 values = ptx::Pair<DType::kF16>::to_floats(pair);
+      return ptx::round_pair<kType>(values.x * entry.scale.x, values.y * entry.scale.y);
+    });
   }
 
   // Past the end of K a code meets the last zero and scale. If that overflowed, the wide operand's
   // zeros would make it NaN.
-  __device__ void clear_tail(Fragments& fragments, uint32_t k) const {
-    if (k + kTileK <= params_.k) return;
-    const int left = params_.k - k - 2 * lane_in_group();
-    fragments.transform([&](uint32_t pair, int i) {
-      return left > i / 2 * 8 + 1 ? pair : left > i / 2 * 8 ? pair & 0xFFFF : 0;
+  __device__ __forceinline__ void clear_tail(Batch<kConfig>& batch, uint32_t first) const {
+    const int left = params_.k - first - 2 * lane_in_group();
+    transform(batch, [&](uint32_t pair, int k) {
+      return pair & __funnelshift_lc(~0u, 0, 16 * max(left - k / 2 * 2, 0));
     });
   }
 
   const MixedLoaderParams& params_;
-  CodeReader reader_;
+  CodeReader<kConfig> reader_;
   IntegerValues<kType> integers_;
   uint32_t entry_offset_, stage_, entries_;
 };

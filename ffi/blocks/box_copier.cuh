@@ -7,8 +7,6 @@
 
 namespace jaxgemm {
 
-// `kAtOnce` pieces of 16 bytes are under way in each lane.
-template <int kAtOnce>
 class BoxCopier {
  public:
   __device__ BoxCopier(const BoxParams& box, const OuterIndex& outer, BoxParams::Corner corner)
@@ -61,6 +59,7 @@ class BoxCopier {
   }
 
  private:
+  static constexpr int kAtOnce = 4;  // pieces of 16 bytes that are under way in each lane
   static constexpr int kWords = kVectorBytes / 4;
 
   const BoxParams& box_;

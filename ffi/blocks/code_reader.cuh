@@ -1,4 +1,4 @@
-// Brings a step's codes from a stage to the threads that wgmma takes them from, whatever their
+// Brings a stage's codes to the threads that wgmma takes them from, whatever their
 // storage and layout. Each pair comes out with a code at the low end of either half.
 #pragma once
 
@@ -8,53 +8,58 @@
 
 namespace jaxgemm {
 
+template <MixedConfig kConfig>
 class CodeReader {
  public:
-  __device__ CodeReader(const MixedLoaderParams& params, uint32_t warp) : params_(params) {
+  __device__ CodeReader(const MixedLoaderParams& params, uint32_t warp) {
     const BoxParams& box = params.codes;
     const uint32_t g = lane_group(), t = lane_in_group();
     if (box.k_major) {
-      const bool packed = params.storage == CodeStorage::kPacked;
+      const bool packed = params.form.storage == CodeStorage::kPacked;
       const uint32_t row = packed ? warp * kRunBytes + 2 * g % kRunBytes : warp * kWarpRows + 2 * g;
       offsets_[0] = box.swizzled(row << box.pitch_shift);
       offsets_[1] = box.swizzled((row + 1) << box.pitch_shift);
-      selector_ = params.storage == CodeStorage::kNibbles ? 0x400 + t * 0x101 : 0x100 + t * 0x202;
-    } else if (params.storage == CodeStorage::kNibbles) {
+      selector_ =
+          params.form.storage == CodeStorage::kNibbles ? 0x400 + t * 0x101 : 0x100 + t * 0x202;
+    } else if (params.form.storage == CodeStorage::kNibbles) {
       offsets_[0] = box.swizzled(2 * t * kNibbleRowBytes + warp * kWarpRows / 2 + g);
     } else {
       offsets_[0] = swizzled_piece(lane_index(), warp);
     }
   }
 
-  template <int kStep>
-  __device__ __forceinline__ void read(uint32_t stage, Fragments& fragments) const {
-    uint32_t* pairs = fragments.pairs;
-    const CodeStorage storage = params_.storage;
-    if (params_.codes.k_major) {
-      if (storage == CodeStorage::kNibbles) return nibbles_along_k<kStep>(stage, pairs);
-      bytes_along_k<kStep>(stage, pairs);
+  __device__ __forceinline__ void read(CodeForm form, uint32_t stage, Batch<kConfig>& batch) const {
+    const auto each_step = [&](auto body) {
+#pragma unroll
+      for (int step = 0; step < kConfig.batch_steps(); ++step) body(step, batch[step].pairs);
+    };
+    if (form.storage == CodeStorage::kNibbles) {
+      if (form.k_major) return each_step([&](auto... at) { nibbles_along_k(stage, at...); });
+      each_step([&](auto... at) { nibbles_across_k(stage, at...); });
+    } else if (form.k_major) {
+      each_step([&](auto... at) { bytes_along_k(stage, at...); });
+      if (form.storage == CodeStorage::kBytes) return;
       // A packed byte holds rows 8 apart.
-      if (storage == CodeStorage::kPacked)
-        fragments.transform([](uint32_t pair, int) { return pair >> lane_group() / 4 * 4; });
-    } else if (storage == CodeStorage::kBytes) {
-      across_k<kStep, 2>(stage, pairs);
-    } else if (storage == CodeStorage::kPacked) {
-      across_k<kStep, 4>(stage, pairs);
+      each_step([&](int step, uint32_t*) {
+        batch[step].transform([](uint32_t pair, int) { return pair >> lane_group() / 4 * 4; });
+      });
+    } else if (form.storage == CodeStorage::kBytes) {
+      each_step([&](auto... at) { across_k<2>(stage, at...); });
     } else {
-      nibbles_across_k<kStep>(stage, pairs);
+      each_step([&](auto... at) { across_k<4>(stage, at...); });
     }
   }
 
  private:
   static constexpr int kNibbleRowBytes = kMixedRows / 2;
 
-  template <int kStep, int kPairsInWord>
-  __device__ void across_k(uint32_t stage, uint32_t* pairs) const {
+  template <int kPairsInWord>
+  __device__ void across_k(uint32_t stage, int step, uint32_t* pairs) const {
     constexpr int kWords = Fragments::kPairs / kPairsInWord, kWordBytes = 8 * kSwizzleBytes;
     uint32_t words[kWords];
 #pragma unroll
     for (int i = 0; i < kWords; i += 4) {
-      ptx::load_matrices_transposed(stage + offsets_[0] + (kStep * kWords + i) * kWordBytes,
+      ptx::load_matrices_transposed(stage + offsets_[0] + (step * kWords + i) * kWordBytes,
                                     words + i);
     }
 #pragma unroll
@@ -63,11 +68,10 @@ class CodeReader {
     }
   }
 
-  template <int kStep>
-  __device__ void nibbles_across_k(uint32_t stage, uint32_t* pairs) const {
+  __device__ void nibbles_across_k(uint32_t stage, int step, uint32_t* pairs) const {
 #pragma unroll
     for (int i = 0; i < Fragments::kPairs; i += 2) {
-      const uint32_t at = stage + offsets_[0] + (kStep * kTileK + 4 * i) * kNibbleRowBytes;
+      const uint32_t at = stage + offsets_[0] + (step * kTileK + 4 * i) * kNibbleRowBytes;
       pairs[i] = ptx::load_shared<uint8_t>(at) | ptx::load_shared<uint8_t>(at + kNibbleRowBytes)
                                                      << 16;
       pairs[i + 1] = pairs[i] >> 4;
@@ -79,21 +83,19 @@ class CodeReader {
     return ptx::load_shared<uint4>(stage + (offsets_[row] ^ index * kVectorBytes));
   }
 
-  template <int kStep>
-  __device__ void bytes_along_k(uint32_t stage, uint32_t* pairs) const {
+  __device__ void bytes_along_k(uint32_t stage, int step, uint32_t* pairs) const {
 #pragma unroll
     for (int i = 0; i < 2 * kStepInstructions; ++i) {
-      const uint4 bytes = piece(stage, i % 2, kStep * kStepInstructions + i / 2);
+      const uint4 bytes = piece(stage, i % 2, step * kStepInstructions + i / 2);
       pairs[i / 2 * 4 + i % 2] = __byte_perm(bytes.x, bytes.y, selector_);
       pairs[i / 2 * 4 + i % 2 + 2] = __byte_perm(bytes.z, bytes.w, selector_);
     }
   }
 
-  template <int kStep>
-  __device__ void nibbles_along_k(uint32_t stage, uint32_t* pairs) const {
+  __device__ void nibbles_along_k(uint32_t stage, int step, uint32_t* pairs) const {
 #pragma unroll
     for (int i = 0; i < kStepInstructions; ++i) {
-      const uint4 nibbles = piece(stage, i % 2, kStep * kStepInstructions / 2 + i / 2);
+      const uint4 nibbles = piece(stage, i % 2, step * kStepInstructions / 2 + i / 2);
       const uint32_t words[] = {nibbles.x, nibbles.y, nibbles.z, nibbles.w};
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
@@ -102,7 +104,6 @@ class CodeReader {
     }
   }
 
-  const MixedLoaderParams& params_;
   uint32_t offsets_[2] = {};  // of the thread's reads within a stage
   uint32_t selector_ = 0;     // of the bytes that it picks
 };

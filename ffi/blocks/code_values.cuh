@@ -6,7 +6,7 @@
 namespace jaxgemm {
 
 // A float is linear in its bits up to twice the least normal number. So the bits of an unsigned
-// code, times the largest power of two, are the code over kSubnormalDivisor.
+// code, times the largest power of two, are the code over 2^kSubnormalShift.
 template <DType kType>
 inline constexpr uint32_t kLargestPower = kType == DType::kF16 ? 15 : 127;
 template <DType kType>
@@ -25,10 +25,13 @@ class IntegerValues {
         flip_(Pair::twice(sign_bit(code))),
         offset_(ptx::round_pair<kType>(-1.0f * sign_bit(code), -1.0f * sign_bit(code))) {}
 
-  __device__ uint32_t operator()(uint32_t codes) const {
-    const uint32_t small = Pair::mul(ptx::mask_and_flip(codes, mask_, flip_),
-                                     Pair::power_of_two(kLargestPower<kType>));
-    return Pair::fma(small, Pair::power_of_two(kSubnormalShift<kType>), offset_);
+  __device__ uint32_t shrunk(uint32_t codes) const {
+    return Pair::mul(ptx::mask_and_flip(codes, mask_, flip_),
+                     Pair::power_of_two(kLargestPower<kType>));
+  }
+
+  __device__ uint32_t restored(uint32_t shrunk) const {
+    return Pair::fma(shrunk, Pair::power_of_two(kSubnormalShift<kType>), offset_);
   }
 
  private:
@@ -48,6 +51,13 @@ __device__ __forceinline__ uint32_t e2m1_values(uint32_t codes, int first = 0) {
   const uint32_t bits = ptx::mask_and_flip(magnitude, Pair::twice(7 << kMagnitudeBit),
                                            codes << (12 - first) & Pair::twice(0x8000));
   return Pair::mul(bits, Pair::power_of_two(kLargestPower<kType> - 1));
+}
+
+// In bf16, of codes with nothing above them. The least is subnormal, and the largest NaN.
+__device__ __forceinline__ uint32_t e8m0_values(uint32_t codes) {
+  using Pair = ptx::Pair<DType::kBF16>;
+  const uint32_t powers = __vmaxu2(codes << 7, Pair::twice(0x40));
+  return Pair::fma(powers, 0, powers);
 }
 
 // These two give f16, which holds every fp8 value, infinity and NaN.

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "blocks/thread_index.cuh"
+#include "plan/mixed_config.h"
 
 namespace jaxgemm {
 
@@ -23,6 +24,9 @@ struct Fragments {
     for (int i = 0; i < kPairs; ++i) pairs[i] = body(pairs[i], i);
   }
 };
+
+template <MixedConfig kConfig>
+using Batch = Fragments[kConfig.batch_steps()];
 
 __device__ __forceinline__ uint32_t lane_group() { return lane_index() / 4; }
 __device__ __forceinline__ uint32_t lane_in_group() { return lane_index() % 4; }

@@ -9,7 +9,7 @@
 
 namespace jaxgemm {
 
-template <MixedConfig kConfig, class Widener>
+template <MixedConfig kConfig, DType kType>
 class MixedLoader {
  public:
   static __device__ int full_arrivals(const MixedLoaderParams& params) {
@@ -19,13 +19,16 @@ class MixedLoader {
   static __device__ void prefetch_maps(const MixedLoaderParams& params) {
     if (!params.codes.is_copied()) ptx::prefetch_tensor_map(params.codes.map);
     if (!params.wide.is_copied()) ptx::prefetch_tensor_map(params.wide.map);
+    if (kFetchesScales && params.scales.bytes > 0) ptx::prefetch_tensor_map(params.scales.map);
+    if (kFetchesScales && params.zeros.bytes > 0) ptx::prefetch_tensor_map(params.zeros.map);
   }
 
   static __device__ __forceinline__ void run(const MixedLoaderParams& params,
                                              const TileOrder& order, Pipeline& pipeline,
                                              Place place) {
     if (place.warp > 0) {
-      if (!params.stages_by_hand) return Pipeline::wait_until_initialized(order.multicast.size());
+      if (kFetchesScales || !params.stages_by_hand)
+        return Pipeline::wait_until_initialized(order.multicast.size());
       stage_tiles(params, order, pipeline, place);
     } else if (kConfig.is_skinny() || order.multicast.size() == 1) {
       fetch_tiles<1>(params, order, pipeline, place);
@@ -36,7 +39,7 @@ class MixedLoader {
 
  private:
   static constexpr int kPanels = ceil_div(kConfig.widest, kPanel);
-  using Copier = BoxCopier<kConfig.blocks_per_sm == 1 ? 4 : 1>;
+  static constexpr bool kFetchesScales = kConfig.widening == Widening::kPacked;
 
   static __device__ OuterIndex outer_index(const MixedLoaderParams& params, const Tile& tile) {
     return tile.batch > 0 ? params.outer(tile.batch) : OuterIndex{};
@@ -49,6 +52,22 @@ class MixedLoader {
     return {inner, row, {outer.at[0] & mask[0], outer.at[1] & mask[1], outer.at[2] & mask[2]}};
   }
 
+  static __device__ void fetch_scales(const MixedLoaderParams& params, const Pipeline& pipeline,
+                                      const OuterIndex& outer, uint32_t row, uint32_t k) {
+    const uint32_t line = params.table.coarse_block(k).quotient;
+    const auto fetch = [&](const ScaleBoxParams& box, uint32_t offset) {
+      if (box.bytes == 0) return;
+      const auto& mask = box.outer_mask;
+      ptx::tma_load(pipeline.extra_address() + offset, box.map,
+                    {row,
+                     line & box.line_mask,
+                     {outer.at[0] & mask[0], outer.at[1] & mask[1], outer.at[2] & mask[2]}},
+                    pipeline.full_barrier(), params.codes.cache_policy);
+    };
+    fetch(params.scales, 0);
+    fetch(params.zeros, params.scales.bytes);
+  }
+
   // The `kSharers` blocks of a cluster fetch the wide operand's panels in turn, each for all.
   template <int kSharers>
   static __device__ __forceinline__ void fetch_tiles(const MixedLoaderParams& params,
@@ -58,9 +77,11 @@ class MixedLoader {
 #pragma unroll 1
     for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
       const Tile tile = order.tile(item, place.rank);
-      const uint32_t panels = kPanels > 1 ? tile.panels() : 1, k = tile.first_step * kTileK;
-      const uint32_t bytes =
-          codes.fetched_bytes + kConfig.stage_steps * panels * wide.fetched_bytes;
+      const uint32_t panels = kPanels > 1 ? tile.panels() : 1;
+      uint32_t k = tile.first_step * kTileK;
+      const uint32_t bytes = codes.fetched_bytes +
+                             kConfig.stage_steps * panels * wide.fetched_bytes +
+                             (kFetchesScales ? params.scales.bytes + params.zeros.bytes : 0);
       const OuterIndex outer = outer_index(params, tile);
       const uint32_t own = kSharers > 1 ? place.rank : 0;
       auto codes_at = coordinates(codes, outer, tile.row, k);
@@ -79,9 +100,10 @@ class MixedLoader {
         const uint32_t full = pipeline.full_barrier();
         if (ptx::elect_one()) {
           ptx::mbarrier_arrive_expect(full, bytes);
-          if (!codes.is_copied())
+          if (kFetchesScales || !codes.is_copied())
             ptx::tma_load(pipeline.a_address(), codes.map, codes_at, full, codes.cache_policy);
-          if (!wide.is_copied()) {
+          if constexpr (kFetchesScales) fetch_scales(params, pipeline, outer, tile.row, k);
+          if (kFetchesScales || !wide.is_copied()) {
 #pragma unroll
             for (int step = 0; step < kConfig.stage_steps; ++step) {
 #pragma unroll
@@ -103,6 +125,7 @@ class MixedLoader {
             }
           }
         }
+        k += kConfig.stage_k();
         codes_at.inner += codes_stride.inner;
         codes_at.row += codes_stride.row;
         wide_at.inner += kConfig.stage_steps * step_inner;
@@ -122,7 +145,7 @@ class MixedLoader {
     for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
       const Tile tile = order.tile(item, place.rank);
       const OuterIndex outer = outer_index(params, tile);
-      const ScaleStager<Widener> scales(params, outer, tile.row);
+      const ScaleStager<kType> scales(params, outer, tile.row);
       const uint32_t first_k = tile.first_step * kTileK, stages = kConfig.stages_of(tile.steps);
       if (item < order.clusters) {
         Pipeline::wait_until_initialized(order.multicast.size());
@@ -160,8 +183,8 @@ class MixedLoader {
       const uint32_t step = max(i, 0) % kConfig.stage_steps,
                      panel = max(i, 0) / kConfig.stage_steps;
       const uint32_t free = i < 0 ? tile.row : tile.column + panel * kPanel, at = k + step * kTileK;
-      Copier(box, outer, box.corner(free, at + kStagingWarps * kConfig.stage_k())).prefetch();
-      Copier(box, outer, box.corner(free, at))
+      BoxCopier(box, outer, box.corner(free, at + kStagingWarps * kConfig.stage_k())).prefetch();
+      BoxCopier(box, outer, box.corner(free, at))
           .copy(i < 0 ? pipeline.a_address()
                       : pipeline.b_address() + step * params.step_bytes + panel * kPanelBytes);
     }

@@ -1,5 +1,5 @@
 // Widens the pipeline's codes into registers and multiplies them by its wide operand, in the order
-// of k. One step is widened while the tensor cores take the one before it.
+// of k. One batch of steps is widened while the tensor cores take the one before it.
 #pragma once
 
 #include "blocks/accumulators.cuh"
@@ -24,103 +24,139 @@ class MixedMainloop {
 
   __device__ float sum_factor() const { return widener_.sum_factor(); }
 
-  // Returns with the last step still running. Nothing may touch the sums until `finish` returns.
-  //
-  // There is one loop for all cases. Given several, ptxas keeps the register operands of all alive
-  // at once.
-  __device__ __forceinline__ void start(Sums& acc, Pipeline& pipeline, const Tile& tile) {
-    const uint32_t first = tile.first_step * kTileK, end = first + tile.steps * kTileK;
-    uint32_t k = first;
+  __device__ __forceinline__ void run(Sums& acc, Pipeline& pipeline, const Tile& tile) {
+    acc.for_each([](float& sum) { sum = 0; });
     acc.pin();
-#pragma unroll 1
-    do {
-      for_constants<2>([&](auto half) JAXGEMM_INLINE {
-        constexpr int kFirst = half * kBatchSteps % kConfig.stage_steps;
-        if (kFirst == 0) {
-          pipeline.wait_until_full();
-          widener_.start_stage(pipeline);
-        }
-        Fragments fragments[kBatchSteps];
-        widener_.template widen<kFirst>(fragments, k + half * kBatchSteps * kTileK);
-        const bool follows = half > 0 || k != first;
-        const auto wide = wide_.plus(pipeline.offset() + kFirst * params_.step_bytes);
-        with_shape(tile, [&](auto... shape)
-                             JAXGEMM_INLINE { multiply(shape..., acc, fragments, wide, follows); });
-        ptx::wgmma_wait<1>();
-        if (kFirst == 0 && follows) release();
-        if (kFirst + kBatchSteps == kConfig.stage_steps) {
-          running_ = pipeline.stage();
-          pipeline.advance();
-        }
-      });
-    } while ((k += kConfig.round_steps() * kTileK) < end);
-  }
-
-  __device__ void finish(Sums& acc) const {
-    ptx::wgmma_wait<0>();
+    pipeline.make_uniform();
+    widener_.with_form([&](auto form) JAXGEMM_INLINE {
+      if constexpr (kConfig.widening == Widening::kPacked) {
+        with_shape(tile, [&](auto... shape) JAXGEMM_INLINE {
+          loop<form>(pipeline, tile,
+                     [&](auto&... batch) JAXGEMM_INLINE { multiply(shape..., acc, batch...); });
+        });
+      } else {
+        loop<form>(pipeline, tile, [&](auto&... batch) JAXGEMM_INLINE {
+          with_shape(tile,
+                     [&](auto... shape) JAXGEMM_INLINE { multiply(shape..., acc, batch...); });
+        });
+      }
+    });
     acc.pin();
-    release();
   }
 
  private:
-  static constexpr int kBatchSteps = kConfig.batch_steps();
+  static constexpr int kBatchSteps = kConfig.batch_steps(), kBatchK = kBatchSteps * kTileK;
+  static constexpr bool kStageIsBatch = kConfig.stage_steps == kBatchSteps;
 
-  // Calls `body(width, is_k_major)` with constants.
+  // Calls `body(width, is_k_major)` with constants. The width may exceed the tile's, but not its
+  // room in a stage.
   template <class Body>
   __device__ __forceinline__ void with_shape(const Tile& tile, Body body) const {
-    const auto with_width = [&](auto k_major) JAXGEMM_INLINE {
-      if constexpr (!kConfig.is_skinny()) {
-        with_constant<1, kConfig.widest / kColumnUnit + 1>(
-            tile.columns / kColumnUnit,
-            [&](auto units) JAXGEMM_INLINE { body(Constant<units * kColumnUnit>{}, k_major); });
-      } else if (tile.columns == 16) {
-        body(Constant<16>{}, k_major);
-      } else if (k_major && tile.columns == 8) {
-        body(Constant<8>{}, Constant<true>{});
-      } else if (k_major && tile.columns == 32) {
-        body(Constant<32>{}, Constant<true>{});
-      } else {
-        body(Constant<kConfig.widest>{}, k_major);
-      }
+    const auto in_units = [&](auto unit, auto k_major) JAXGEMM_INLINE {
+      with_constant<kPanel / unit, kConfig.widest / unit + 1>(
+          ceil_div<uint32_t>(tile.columns, unit),
+          [&](auto units) JAXGEMM_INLINE { body(Constant<units* decltype(unit){}>{}, k_major); });
     };
-    if (params_.wide.k_major) return with_width(Constant<true>{});
-    with_width(Constant<false>{});
+    constexpr Constant<true> kKMajor;
+    if (!params_.wide.k_major) {
+      if constexpr (kConfig.is_skinny()) {
+        if (tile.columns <= 16) return body(Constant<16>{}, Constant<false>{});
+      }
+      return in_units(Constant<kPanel>{}, Constant<false>{});
+    }
+    if constexpr (kConfig.is_skinny()) {
+      if (tile.columns == 16) return body(Constant<16>{}, kKMajor);
+      if (tile.columns == 8) return body(Constant<8>{}, kKMajor);
+      if (tile.columns == 32) return body(Constant<32>{}, kKMajor);
+    }
+    in_units(Constant<kConfig.width_unit()>{}, kKMajor);
+  }
+
+  // No wgmma is in flight where the loop turns back or ends. If one were, ptxas would keep its
+  // register operand alive through every other loop.
+  template <int kForm, class Multiply>
+  __device__ __forceinline__ void loop(Pipeline& pipeline, const Tile& tile, Multiply multiply) {
+    uint32_t k = tile.first_step * kTileK;
+    const uint32_t end = k + tile.steps * kTileK;
+    const auto start_stage = [&]() JAXGEMM_INLINE {
+      pipeline.wait_until_full();
+      widener_.template start_stage<kForm>(pipeline);
+    };
+    Batch<kConfig> even, odd;
+    const auto widen_even = [&]() JAXGEMM_INLINE {
+      start_stage();
+      widener_.template widen<kForm, 0>(even, k);
+    };
+    // A wide tile must not keep the tensor cores waiting between rounds, so it works ahead.
+    constexpr bool kWorksAhead = !kConfig.is_skinny();
+    if constexpr (kWorksAhead) widen_even();
+#pragma unroll 1
+    do {
+      if constexpr (!kWorksAhead) widen_even();
+      auto wide = wide_.plus(pipeline.offset());
+      const uint32_t even_stage = pipeline.stage();
+      multiply(even, wide);
+      if constexpr (kStageIsBatch) {
+        pipeline.advance();
+        start_stage();
+      }
+      widener_.template widen<kForm, kStageIsBatch ? 0 : kBatchSteps>(odd, k + kBatchK);
+      wide = kStageIsBatch ? wide_.plus(pipeline.offset())
+                           : wide.plus(kBatchSteps * params_.step_bytes);
+      const uint32_t odd_stage = pipeline.stage();
+      multiply(odd, wide);
+      pipeline.advance();
+      k += 2 * kBatchK;
+      if constexpr (kStageIsBatch) {
+        ptx::wgmma_wait<1>();
+        release(even_stage);
+      }
+      if (kWorksAhead && k < end) {
+        widen_even();
+        pin(even);
+      }
+      ptx::wgmma_wait<0>();
+      release(odd_stage);
+      ptx::pin(k);  // or the compiler joins the two tests, and copies the loop
+    } while (k < end);
+  }
+
+  static __device__ __forceinline__ void pin(Batch<kConfig>& batch) {
+#pragma unroll
+    for (int i = 0; i < kBatchSteps * Fragments::kPairs; ++i) {
+      ptx::pin(batch[i / Fragments::kPairs].pairs[i % Fragments::kPairs]);
+    }
   }
 
   template <int kWidth, int kIsKMajor>
   __device__ __forceinline__ void multiply(Constant<kWidth>, Constant<kIsKMajor>, Sums& acc,
-                                           Fragments* fragments, ptx::WgmmaDescriptor wide,
-                                           bool accumulate) const {
+                                           Batch<kConfig>& batch, ptx::WgmmaDescriptor wide) const {
     constexpr int kInstructionBytes = kInstructionK * (kIsKMajor ? bytes_of(kType) : kSwizzleBytes);
+    constexpr int kStepBytes = kIsKMajor ? kWidth * kSwizzleBytes : kPanelBytes;
+    pin(batch);
+    ptx::wgmma_fence();
 #pragma unroll
     for (int step = 0; step < kBatchSteps; ++step) {
 #pragma unroll
-      for (uint32_t& pair : fragments[step].pairs) ptx::pin(pair);
-    }
-    ptx::wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < kBatchSteps; ++step, wide = wide.plus(params_.step_bytes)) {
-#pragma unroll
       for (int i = 0; i < kStepInstructions; ++i) {
         ptx::wgmma_from_registers<kWidth, kType, !kIsKMajor>(
-            acc.sums[0], fragments[step].pairs + 4 * i, wide.plus(i * kInstructionBytes).bits(),
-            accumulate || step + i > 0);
+            acc.sums[0], batch[step].pairs + 4 * i,
+            wide.plus(step * kStepBytes + i * kInstructionBytes).bits());
       }
     }
     ptx::wgmma_commit();
   }
 
   // Every lane has read the stage itself.
-  __device__ void release() const {
+  __device__ void release(uint32_t stage) const {
     __syncwarp();
-    releaser_.release(running_);
+    releaser_.release(stage);
   }
 
   const MixedLoaderParams& params_;
   ptx::WgmmaDescriptor wide_;
   Widener widener_;
   StageReleaser<Loader::kTma> releaser_;
-  uint32_t running_ = 0;  // the stage whose products are in flight
 };
 
 }  // namespace jaxgemm

@@ -3,6 +3,7 @@
 
 #include "blocks/params.h"
 #include "plan/mixed_config.h"
+#include "plan/mixed_forms.h"
 
 namespace jaxgemm {
 
@@ -46,26 +47,36 @@ struct ScaleSource {
 };
 
 // The table of scales in each stage: lines across the coarse axis, of entries along the fine one.
+// One of the two is K, and the other the tile's rows.
 struct TableParams {
   ScaleSource scale, zero;
   FastDivmod fine_block, coarse_block;
   uint32_t fine_size, coarse_size;
-  bool along_k;     // the fine axis is K, and the coarse one the tile's rows; else the reverse
-  bool in_vectors;  // four neighbours on the fine axis are one aligned load
-  ScaleMath math;
+  bool in_vectors;         // four neighbours on the fine axis are one aligned load
   uint32_t granule_shift;  // from the coarse axis to lines
   uint32_t line_shift;     // from pairs of entries to lines
   uint32_t quads;          // pairs of entries in a stage; 0 if there is no table
 };
 
+// The scales or the zeros of a stage, where TMA fetches them as they lie: lines of a tile's rows.
+struct ScaleBoxParams {
+  CUtensorMap map;
+  uint32_t outer_mask[kOuterAxes], line_mask;  // 0 where it is broadcast, else all ones
+  uint32_t bytes;                              // 0 if there are none
+  DType type;
+};
+
 struct MixedLoaderParams {
   BoxParams codes, wide;
+  ScaleBoxParams scales,
+      zeros;  // for Widening::kPacked, which reads only blocks and granules of `table`
   TableParams table;
   OuterIndexer outer;
   uint32_t step_bytes;  // of the wide operand
   uint32_t k;
   DType code_type;
-  CodeStorage storage;
+  CodeForm form;
+  uint8_t form_index;
   bool stages_by_hand;  // the staging warps have work
 };
 

@@ -20,24 +20,14 @@ class PackedWidener {
  public:
   __device__ PackedWidener(const MixedLoaderParams& params, uint32_t warp)
       : params_(params),
-        form_(uniform(form_of(params))),
         code_offset_(swizzled_piece(lane_index(), warp)),
-        entry_offset_((warp * kWarpRows / 2 + lane_group()) * kEntryBytes),
+        row_(warp * kWarpRows + 2 * lane_group()),
         low_flip_(uniform(Pair::twice(sign_bit(params.code_type) | kMagic))),
-        high_flip_(uniform(Pair::twice(sign_bit(params.code_type) << 4 | kMagic))) {}
-
-  static __device__ uint4 entry(const MixedLoaderParams& params, float2 scale, float2 zero) {
-    const auto biased = [&](float offset, float unit) {
-      offset += sign_bit(params.code_type);
-      return float2{(zero.x + offset) * unit, (zero.y + offset) * unit};
-    };
-    if constexpr (kIsF16) {
-      const Entry low = Entry::make(scale, biased(1024, 1), ScaleMath::kPairs);
-      return {low.scale, low.bias, Entry::make(scale, biased(64, 1), ScaleMath::kPairs).bias};
-    } else {
-      const Entry entry = Entry::make(scale, biased(0, 1.0f / kIntegerDivisor), params.table.math);
-      return {entry.scale, entry.bias, entry.rest};
-    }
+        high_flip_(uniform(Pair::twice(sign_bit(params.code_type) << 4 | kMagic))),
+        zero_flip_(uniform(Pair::twice(sign_bit(params.zeros.type) | kMagic))) {
+    const float offset = 1.0f * sign_bit(params.zeros.type) - sign_bit(params.code_type);
+    zero_offset_ =
+        uniform(ptx::round_pair<kType>(offset / kIntegerDivisor, offset / kIntegerDivisor));
   }
 
   // What the sums must be multiplied by.
@@ -45,84 +35,127 @@ class PackedWidener {
     return params_.code_type == DType::kE2M1 ? 1 : kIntegerDivisor;
   }
 
-  __device__ void start_stage(const Pipeline& pipeline) {
+  // Calls `body(form)` with the constant that the other methods take.
+  template <class Body>
+  __device__ __forceinline__ void with_form(Body body) {
+#pragma unroll
+    for (int line = 0; line < kConfig.stage_k() / kLeastGranule; ++line) {
+      scales_[line] = {Pair::power_of_two(0)};
+      zeros_[line] = 0;
+    }
+    const auto with_granule = [&](auto kind) JAXGEMM_INLINE {
+      if constexpr (kConfig.is_skinny()) {
+        if (granule() >= 4 * kLeastGranule) return body(Constant<kind + 2 * kKinds>{});
+        if (granule() == 2 * kLeastGranule) return body(Constant<kind + kKinds>{});
+      }
+      body(kind);
+    };
+    if constexpr (!kIsF16) {
+      if (params_.code_type == DType::kE2M1) return body(Constant<kMicroscaled>{});
+      if (params_.form.math == ScaleMath::kTwoTerms) return with_granule(Constant<kTwoTerms>{});
+    }
+    with_granule(Constant<kOneTerm>{});
+  }
+
+  template <int kForm>
+  __device__ __forceinline__ void start_stage(const Pipeline& pipeline) {
+    constexpr int kKind = kForm % kKinds, kLines = kConfig.stage_k() / kGranule<kForm>;
 #pragma unroll
     for (int step = 0; step < kConfig.stage_steps; ++step) {
       ptx::load_matrices_transposed(pipeline.a_address() + code_offset_ + step * kStepBytes,
                                     words_[step]);
     }
-    entries_ = pipeline.extra_address() + entry_offset_;
+    // The form with two lines also serves longer groups, which have one.
+    const uint32_t line_step = kLines == 2 && granule() > kGranule<kForm> ? 0 : kMixedRows;
+    const uint32_t scales = pipeline.extra_address(), zeros = scales + params_.scales.bytes;
+#pragma unroll
+    for (int line = 0; line < kLines; ++line) {
+      const uint32_t index = line * line_step + row_;
+      if (kKind == kMicroscaled) {
+        scales_[line].x = ptx::load_shared<uint16_t>(scales + index);
+        continue;
+      }
+      if (kKind == kTwoTerms && params_.scales.type == DType::kF32) {
+        scales_[line] = ptx::load_shared<uint2>(scales + 4 * index);
+      } else if (kKind == kTwoTerms || params_.scales.bytes > 0) {
+        scales_[line].x = ptx::load_shared<uint32_t>(scales + 2 * index);
+      }
+      if (params_.zeros.bytes > 0) zeros_[line] = ptx::load_shared<uint16_t>(zeros + index);
+    }
   }
 
   // From step `kFirst` of the stage on.
-  template <int kFirst, int kSteps>
-  __device__ __forceinline__ void widen(Fragments (&fragments)[kSteps], uint32_t) {
-    const auto widen_as = [&](auto form, auto granule) {
-      Entry entry;
-      for_constants<kSteps>([&](auto i) {
-        widen_step<decltype(form){}, kFirst + i, decltype(granule){}>(fragments[i], entry);
+  template <int kForm, int kFirst>
+  __device__ __forceinline__ void widen(Batch<kConfig>& batch, uint32_t) const {
+    Entry entry;
+#pragma unroll
+    for (int step = 0; step < kConfig.batch_steps(); ++step) {
+      batch[step].transform([&](uint32_t, int i) {
+        const int k = (kFirst + step) * kTileK + 4 * i;
+        if (k % kGranule<kForm> == 0) entry = make_entry<kForm % kKinds>(k / kGranule<kForm>);
+        return weights<kForm % kKinds>(words_[kFirst + step][i / 4], entry.spread(i % 2), i % 2,
+                                       i / 2 % 2);
       });
-    };
-    constexpr Constant<kSteps * kTileK> kWhole;
-    constexpr Constant<kLeastGranule> kLeast;
-    if (form_ == kInteger + kSharesEntry) return widen_as(Constant<kInteger>{}, kWhole);
-    if (!kIsF16 && form_ == kTwoTerms + kSharesEntry)
-      return widen_as(Constant<kTwoTerms>{}, kWhole);
-    with_constant<kIsF16 ? kFloat : kTwoTerms, kInteger + 1>(
-        form_ % kSharesEntry, [&](auto form) { widen_as(form, kLeast); });
+    }
   }
 
  private:
   using Pair = ptx::Pair<kType>;
   using Entry = PairEntry<kType>;
-  // The last is added to a form where one entry serves all the steps that are widened together.
-  enum Form { kTwoTerms, kFloat, kInteger, kSharesEntry = 4 };
+  // A form is a kind, plus kKinds for each doubling of the run of K that a scale serves.
+  enum Kind { kOneTerm, kTwoTerms, kMicroscaled, kKinds };
 
   static constexpr bool kIsF16 = kType == DType::kF16;
-  static constexpr int kLineBytes = kMixedRows / 2 * kEntryBytes;
   static constexpr int kStepBytes = kTileK / 2 * kSwizzleBytes;
+  template <int kForm>
+  static constexpr int kGranule = kLeastGranule << kForm / kKinds;
   // In f16 a code becomes the low bits of 1024. bf16 has too few bits for a byte's high code, but
   // has the range to take codes as subnormals, and leave a power of two for the epilogue.
   static constexpr uint32_t kMagic = kIsF16 ? 0x6400 : 0;
+  static constexpr int kUnitExponent = kIsF16 ? 0 : kLargestPower<kType>;
   static constexpr int kIntegerDivisor = kIsF16 ? 1 : 1 << kSubnormalShift<kType>;
 
-  static __device__ int form_of(const MixedLoaderParams& params) {
-    const bool shares = 1 << params.table.granule_shift >= kConfig.batch_steps() * kTileK;
-    const Form form = params.code_type == DType::kE2M1            ? kFloat
-                      : params.table.math == ScaleMath::kTwoTerms ? kTwoTerms
-                                                                  : kInteger;
-    return form + shares * kSharesEntry;
-  }
+  __device__ uint32_t granule() const { return 1 << params_.table.granule_shift; }
 
-  template <int kForm, int kStep, int kGranule>
-  __device__ __forceinline__ void widen_step(Fragments& fragments, Entry& entry) const {
-#pragma unroll
-    for (int i = 0; i < Fragments::kPairs; ++i) {
-      const uint32_t k = kStep * kTileK + i / 2 * 8;
-      if (i % 2 == 0 && k % kGranule == 0) {
-        entry = ptx::load_shared<Entry>(entries_ + (k >> params_.table.granule_shift) * kLineBytes);
-      }
-      fragments.pairs[i] =
-          weights<kForm>(words_[kStep][i / 4], entry.spread(i % 2), i % 2, i / 2 % 2);
+  static __device__ uint32_t spread_bytes(uint32_t two) { return __byte_perm(two, 0, 0x4140); }
+
+  template <int kKind>
+  __device__ Entry make_entry(int line) const {
+    const uint2 bits = scales_[line];
+    if constexpr (kKind == kMicroscaled) return {e8m0_values(spread_bytes(bits.x))};
+    Entry entry{bits.x};
+    if constexpr (kKind == kTwoTerms) {
+      const float2 floats{__uint_as_float(bits.x), __uint_as_float(bits.y)};
+      entry = Entry::make(
+          params_.scales.type == DType::kF32 ? floats : ptx::Pair<DType::kF16>::to_floats(bits.x),
+          {}, ScaleMath::kTwoTerms);
     }
+    // A zero becomes a float just as a code does.
+    constexpr uint32_t kMinusUnit = Pair::power_of_two(kUnitExponent) | Pair::twice(0x8000);
+    entry.bias = Pair::fma(spread_bytes(zeros_[line]) ^ zero_flip_, kMinusUnit, zero_offset_);
+    // A high code comes out above 64, not 1024.
+    if constexpr (kIsF16)
+      entry.rest = Pair::add(entry.bias, ptx::round_pair<kType>(1024 - 64, 1024 - 64));
+    return entry;
   }
 
-  template <int kForm>
+  template <int kKind>
   __device__ uint32_t weights(uint32_t word, const Entry& entry, int row, bool high) const {
-    if constexpr (kForm == kFloat)
+    if constexpr (kKind == kMicroscaled)
       return Pair::mul(e2m1_values<kType>(word, 8 * row + 4 * high), entry.scale);
     const uint32_t bits = ptx::mask_and_flip(word >> 8 * row, Pair::twice(high ? 0xF0 : 0xF),
                                              high ? high_flip_ : low_flip_);
-    const uint32_t unit = Pair::power_of_two((kIsF16 ? 0 : kLargestPower<kType>)-4 * high);
-    const uint32_t values = Pair::fma(bits, unit, kIsF16 && high ? entry.rest : entry.bias);
-    return entry.template scaled<kForm == kTwoTerms ? ScaleMath::kTwoTerms : ScaleMath::kPairs>(
-        values);
+    const uint32_t values = Pair::fma(bits, Pair::power_of_two(kUnitExponent - 4 * high),
+                                      kIsF16 && high ? entry.rest : entry.bias);
+    return entry.scaled(values, kKind == kTwoTerms);
   }
 
   const MixedLoaderParams& params_;
-  uint32_t form_, code_offset_, entry_offset_, low_flip_, high_flip_;
+  uint32_t code_offset_, row_, low_flip_, high_flip_, zero_flip_, zero_offset_;
   uint32_t words_[kConfig.stage_steps][kStepInstructions];
-  uint32_t entries_;
+  // The bits for the two rows. They keep their first values where there are none to read.
+  uint2 scales_[kConfig.stage_k() / kLeastGranule];
+  uint32_t zeros_[kConfig.stage_k() / kLeastGranule];
 };
 
 }  // namespace jaxgemm

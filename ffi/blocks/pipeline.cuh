@@ -55,6 +55,12 @@ class Pipeline {
     }
   }
 
+  // After code in which lanes part ways, the compiler no longer knows that they agree on these.
+  __device__ void make_uniform() {
+    stage_ = uniform(stage_);
+    parity_ = uniform(parity_);
+  }
+
   // Steps over the stages of a tile that the other consumer group takes.
   __device__ void skip(uint32_t count) {
     const auto [passes, rest] = layout_.stages(count);

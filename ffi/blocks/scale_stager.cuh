@@ -2,6 +2,7 @@
 // consumers meet one form, and read it with no arithmetic.
 #pragma once
 
+#include "blocks/code_values.cuh"
 #include "blocks/element.h"
 #include "blocks/mixed_params.h"
 #include "blocks/scale_table.cuh"
@@ -10,8 +11,7 @@
 
 namespace jaxgemm {
 
-// `Widener::entry` makes the entries that it will read.
-template <class Widener>
+template <DType kType>
 class ScaleStager {
  public:
   __device__ ScaleStager(const MixedLoaderParams& params, const OuterIndex& outer, uint32_t row)
@@ -24,15 +24,15 @@ class ScaleStager {
   // Sends for all the scales of a run of K, so that `stage` finds them in L2.
   __device__ void prefetch(uint32_t k, uint32_t length, uint32_t thread, uint32_t threads) const {
     constexpr uint32_t kChunk = 32;  // neighbours that one prefetch is sure to cover
-    const uint32_t lines = table_.along_k         ? kMixedRows >> table_.granule_shift
+    const uint32_t lines = along_k()              ? kMixedRows >> table_.granule_shift
                            : has_scales_along_k() ? ((length - 1) >> table_.granule_shift) + 1
                                                   : 1;
-    const uint32_t chunks = table_.along_k ? ceil_div(length, kChunk) : kMixedRows / kChunk;
+    const uint32_t chunks = along_k() ? ceil_div(length, kChunk) : kMixedRows / kChunk;
     constexpr uint32_t kMostLines = kMixedRows / kLeastGranule;
 #pragma unroll 1
-    for (uint32_t i = thread; i < (table_.along_k ? chunks : lines) * kMostLines; i += threads) {
-      const uint32_t line = table_.along_k ? i % kMostLines : i / kMostLines;
-      const uint32_t chunk = table_.along_k ? i / kMostLines : i % kMostLines;
+    for (uint32_t i = thread; i < (along_k() ? chunks : lines) * kMostLines; i += threads) {
+      const uint32_t line = along_k() ? i % kMostLines : i / kMostLines;
+      const uint32_t chunk = along_k() ? i / kMostLines : i % kMostLines;
       if (line >= lines) continue;
       const Spot spot = locate(k, line, chunk * kChunk);
       if (table_.scale.tensor.present) ptx::prefetch_to_l2(address(table_.scale, scales_, spot, 0));
@@ -69,8 +69,7 @@ class ScaleStager {
           };
           // Codes past the end of K must come to something finite.
           const float2 scale = spots[i].inside ? pair(scales) : float2{};
-          ptx::store_shared(to + (2 * quad + j / 2) * kEntryBytes,
-                            Widener::entry(params_, scale, pair(zeros)));
+          ptx::store_shared(to + (2 * quad + j / 2) * kEntryBytes, entry(scale, pair(zeros)));
         }
       }
     } while ((first += kAtOnce * kWarpThreads) < table_.quads);
@@ -89,14 +88,27 @@ class ScaleStager {
     return source.tensor.address + (source.outer.offset(outer) << source.element_shift);
   }
 
+  __device__ bool along_k() const { return params_.form.table_along_k; }
+
+  __device__ uint4 entry(float2 scale, float2 zero) const {
+    if (params_.form.math == ScaleMath::kFloats) {
+      return {__float_as_uint(scale.x), __float_as_uint(scale.y), __float_as_uint(zero.x),
+              __float_as_uint(zero.y)};
+    }
+    const float offset = sign_bit(params_.code_type);
+    const auto entry =
+        PairEntry<kType>::make(scale, {zero.x + offset, zero.y + offset}, params_.form.math);
+    return {entry.scale, entry.bias, entry.rest};
+  }
+
   __device__ bool has_scales_along_k() const {
     return (table_.scale.coarse_stride | table_.zero.coarse_stride) != 0;
   }
 
   // What lies past an edge takes the last scale, and is never stored or meets only zeros.
   __device__ Spot locate(uint32_t k, uint32_t line, uint32_t along) const {
-    const uint32_t coarse = (table_.along_k ? row_ : k) + (line << table_.granule_shift);
-    return {min_of((table_.along_k ? k : row_) + along, (table_.fine_size - 1) / kQuad * kQuad),
+    const uint32_t coarse = (along_k() ? row_ : k) + (line << table_.granule_shift);
+    return {min_of((along_k() ? k : row_) + along, (table_.fine_size - 1) / kQuad * kQuad),
             table_.coarse_block(min_of(coarse, table_.coarse_size - 1)).quotient,
             coarse < table_.coarse_size};
   }

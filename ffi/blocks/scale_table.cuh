@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/mixed_config.h"
+#include "plan/mixed_forms.h"
 #include "ptx/pair.cuh"
 
 namespace jaxgemm {
@@ -13,7 +14,7 @@ struct alignas(kEntryBytes) PairEntry {
 
   uint32_t scale;
   uint32_t bias;  // takes the zero away
-  uint32_t rest;  // the scale's second term; for PackedCodes in f16, a second bias
+  uint32_t rest;  // the scale's second term; for PackedWidener in f16, a second bias
   uint32_t unused;
 
   static __device__ PairEntry make(float2 scale, float2 zero, ScaleMath math) {
@@ -32,11 +33,8 @@ struct alignas(kEntryBytes) PairEntry {
     return {Pair::spread(scale, half), Pair::spread(bias, half), Pair::spread(rest, half)};
   }
 
-  template <ScaleMath kMath>
-  __device__ uint32_t scaled(uint32_t pair) const {
-    if constexpr (kMath == ScaleMath::kTwoTerms)
-      return Pair::fma(pair, scale, Pair::mul(pair, rest));
-    return Pair::mul(pair, scale);
+  __device__ uint32_t scaled(uint32_t pair, bool has_two_terms) const {
+    return has_two_terms ? Pair::fma(pair, scale, Pair::mul(pair, rest)) : Pair::mul(pair, scale);
   }
 };
 

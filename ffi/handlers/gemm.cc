@@ -45,7 +45,6 @@ LabelledBuffer decode_buffer(const ffi::AnyBuffer& buffer, Role role,
 }
 
 Encoding decode_encoding(ffi::Dictionary attributes) {
-  if (!attributes.contains("blocks")) return {};
   const auto blocks = value_or_throw(attributes.get<ffi::Span<const int64_t>>("blocks"));
   return {{blocks.begin(), blocks.size()},
           value_or_throw(attributes.get<int64_t>("packed_label")),
@@ -59,7 +58,6 @@ Problem decode_problem(ffi::RemainingArgs operands, const ffi::AnyBuffer& result
   size_t next = 0;
   for (Role role : {kA, kB, kC, kAlpha, kBeta, kScale, kZero}) {
     const std::string name(kRoleNames[role]);
-    if (role >= kScale && !attributes.contains("has_" + name)) continue;
     if (role != kA && role != kB && !value_or_throw(attributes.get<bool>("has_" + name))) continue;
     const auto labels = value_or_throw(attributes.get<ffi::Span<const int64_t>>(name + "_axes"));
     buffers[role] = decode_buffer(value_or_throw(operands.get<ffi::AnyBuffer>(next++)), role,

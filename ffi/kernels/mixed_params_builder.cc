@@ -55,7 +55,7 @@ BoxParams make_box(const Plan& plan, const MatrixView& view, Role role, uint32_t
 BoxParams make_codes(const Plan& plan, const MixedView& mixed) {
   const MixedConfig& config = plan.kernel->mixed;
   const int inner = mixed.view.major(mixed.narrow) == Major::kK ? config.stage_k() : kMixedRows;
-  const int pitch = mixed.storage == CodeStorage::kNibbles ? inner / 2 : inner;
+  const int pitch = mixed.form.storage == CodeStorage::kNibbles ? inner / 2 : inner;
   return make_box(plan, mixed.view, mixed.narrow, mixed.code_bytes(config) / pitch, pitch);
 }
 
@@ -72,7 +72,7 @@ bool lies_in_quads(const ScaleSource& source) {
 }
 
 TableParams make_table(const MixedView& mixed, const MixedConfig& config) {
-  const Axis &fine = mixed.table_along_k ? mixed.k : mixed.rows, &coarse = mixed.coarse_axis();
+  const Axis &fine = mixed.form.table_along_k ? mixed.k : mixed.rows, &coarse = mixed.coarse_axis();
   const int line_quads = mixed.line_entries(config) / 2;
   TableParams table{
       .scale = mixed.scales_the_sum ? ScaleSource{} : make_source(mixed.view, kScale, fine, coarse),
@@ -81,10 +81,9 @@ TableParams make_table(const MixedView& mixed, const MixedConfig& config) {
       .coarse_block = FastDivmod(coarse.block),
       .fine_size = static_cast<uint32_t>(fine.size),
       .coarse_size = static_cast<uint32_t>(coarse.size),
-      .along_k = mixed.table_along_k,
       .in_vectors = fine.block == 1 && fine.size % 4 == 0,
-      .math = mixed.math,
-      .granule_shift = log2_of(mixed.granule(mixed.table_along_k ? kMixedRows : config.stage_k())),
+      .granule_shift =
+          log2_of(mixed.granule(mixed.form.table_along_k ? kMixedRows : config.stage_k())),
       .line_shift = log2_of(line_quads),
       .quads = static_cast<uint32_t>(mixed.table_lines(config) * line_quads),
   };
@@ -92,21 +91,41 @@ TableParams make_table(const MixedView& mixed, const MixedConfig& config) {
   return table;
 }
 
+ScaleBoxParams make_scale_box(const MixedView& mixed, const MixedConfig& config, Role role) {
+  ScaleBoxParams box{};
+  if (config.widening != Widening::kPacked || !mixed.stages(role)) return box;
+  const Tensor& tensor = mixed.view.tensors[role];
+  const OuterAxes outer = mixed.view.outer_axes();
+  Axis lines = mixed.k;
+  lines.size = lines.length(role, tensor);
+  box.map = make_tensor_map(tensor, role, mixed.rows, lines, outer, mixed.table_lines(config),
+                            kMixedRows * bytes_of(tensor.dtype), kUnswizzled);
+  for (int i = 0; i < kOuterAxes; ++i) box.outer_mask[i] = outer[i].stride[role] ? ~0u : 0;
+  box.line_mask = lines.stride[role] ? ~0u : 0;
+  box.bytes = mixed.box_bytes(config, role);
+  box.type = tensor.dtype;
+  return box;
+}
+
 MixedLoaderParams make_loader(const Plan& plan, const MixedView& mixed) {
   const MixedConfig& config = plan.kernel->mixed;
   MixedLoaderParams loader{
       .codes = make_codes(plan, mixed),
       .wide = make_box(plan, mixed.view, mixed.wide, plan.stages.b_rows, kSwizzleBytes),
+      .scales = make_scale_box(mixed, config, kScale),
+      .zeros = make_scale_box(mixed, config, kZero),
       .table = make_table(mixed, config),
       .outer = make_indexer(mixed.view),
       .step_bytes = (plan.stages.extra_offset - plan.stages.b_offset) / config.stage_steps,
       .k = static_cast<uint32_t>(mixed.k.size),
       .code_type = mixed.code_type,
-      .storage = mixed.storage,
+      .form = mixed.form,
+      .form_index = static_cast<uint8_t>(mixed.form_index(config)),
       .stages_by_hand = false,
   };
   loader.stages_by_hand =
-      loader.table.quads > 0 || loader.codes.is_copied() || loader.wide.is_copied();
+      config.widening == Widening::kAny &&
+      (loader.table.quads > 0 || loader.codes.is_copied() || loader.wide.is_copied());
   return loader;
 }
 

@@ -36,17 +36,15 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
     Tile tile = order.tile(item, place.rank);
     if (kConfig.is_skinny()) tile.columns = order.tile_n;
     const MixedEpilogue<kConfig> epilogue(params.epilogue, tile, warp);
-    // A skinny tile waits for its first stage anyway; a wide one must not keep the tensor cores
-    // waiting.
+    // A skinny tile waits for its first stage anyway. A wide one has no registers to spare.
     float2 scales;
     if (kConfig.is_skinny()) {
       scales = epilogue.load_scales();
     } else {
       epilogue.prefetch_scales();
     }
-    mainloop.start(acc, pipeline, tile);
+    mainloop.run(acc, pipeline, tile);
     if (!kConfig.is_skinny()) scales = epilogue.load_scales();
-    mainloop.finish(acc);
     const float factor = mainloop.sum_factor();
     if (factor != 1) epilogue.scale_rows(acc, {factor, factor});
     if (params.epilogue.scale.tensor.present) epilogue.scale_rows(acc, scales);
@@ -58,20 +56,21 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
       if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.epilogue.tile_rows())) return;
     }
     epilogue.store(acc, tile);
+    __syncwarp();
   }
 }
 
-template <DType kType, int kWidest, int kStageSteps, Widening kWidening, int kBlocks>
-__global__ void __launch_bounds__(3 * kGroupThreads, kBlocks)
+template <DType kType, int kWidest, int kStageSteps, Widening kWidening>
+__global__ void __launch_bounds__(3 * kGroupThreads, 1)
     sm90_mixed(const __grid_constant__ MixedParams params) {
-  constexpr MixedConfig kConfig{kWidest, kStageSteps, kWidening, kBlocks};
+  constexpr MixedConfig kConfig{kWidest, kStageSteps, kWidening};
   using Widener = std::conditional_t<kWidening == Widening::kAny, AnyWidener<kConfig, kType>,
                                      PackedWidener<kConfig, kType>>;
-  using Producer = MixedLoader<kConfig, Widener>;
-  // Three warpgroups start with 168 registers a thread, which is plenty for a skinny tile.
-  constexpr int kProducerRegisters = kBlocks == 2 ? 64 : 72,
-                kConsumerRegisters = (3 * (kBlocks == 2 ? 80 : 168) - kProducerRegisters) / 2;
-  constexpr bool kMovesRegisters = !kConfig.is_skinny() || kBlocks == 2;
+  using Producer = MixedLoader<kConfig, kType>;
+  // Three warpgroups start with 168 registers a thread. The producer gives up what it can spare.
+  constexpr int kProducerRegisters = kWidening == Widening::kAny ? 72 : 40,
+                kConsumerRegisters = (3 * 168 - kProducerRegisters) / 2;
+  constexpr bool kMovesRegisters = !kConfig.is_skinny() || kWidening == Widening::kAny;
 
   extern __shared__ __align__(1024) uint8_t shared[];
   const Place place{uniform(ptx::cluster_rank()), uniform(threadIdx.x / kWarpThreads)};
@@ -99,7 +98,7 @@ template <DType kType, size_t... kIndex>
 const void* sm90_mixed_instance(int instance, std::index_sequence<kIndex...>) {
   const void* const entries[] = {reinterpret_cast<const void*>(
       &sm90_mixed<kType, kMixedInstances[kIndex].widest, kMixedInstances[kIndex].stage_steps,
-                  kMixedInstances[kIndex].widening, kMixedInstances[kIndex].blocks_per_sm>)...};
+                  kMixedInstances[kIndex].widening>)...};
   return entries[instance];
 }
 

@@ -85,11 +85,20 @@ bool passes_through_once(Role role, bool gives_rows, const TileOrder& order, con
 uint32_t useful_stages(const Plan& plan, const MatrixView& view, const Device& device) {
   constexpr double kSecondsInFlight = 1.45e-6;
   const TileOrder& order = plan.order;
+  const KernelSpec& kernel = *plan.kernel;
+  const bool is_mixed = kernel.family == Family::kMixed;
+  // Its stages are small, and it waits for the tensor cores.
+  if (is_mixed && !kernel.mixed.is_skinny()) return plan.stages.stages.divisor();
   // The pieces of a cut last wave are smaller, and take more stages to keep memory as busy.
   const bool tail_matters = order.pieces.divisor() > 1 && order.items < 4 * order.clusters;
   if (tail_matters) return plan.stages.stages.divisor();
   const double step_bytes = (1.0 * view.bytes(kA) + view.bytes(kB)) / order.steps_of_a_block();
   const double in_flight = device.memory_bytes_per_second * kSecondsInFlight / step_bytes;
+  if (is_mixed) {
+    const double stages = std::round(in_flight / kernel.mixed.stage_steps) +
+                          kernel.mixed.round_steps() / kernel.mixed.stage_steps;
+    return std::clamp<double>(stages, kStagingWarps, plan.stages.stages.divisor());
+  }
   const int in_use =
       std::min(2u, order.item_steps - 1) + (plan.kernel->remedy == Remedy::kRealigned);
   return std::min<double>(std::max(2.0, std::round(in_flight)) + in_use,
@@ -110,7 +119,6 @@ Plan make_candidate(const KernelSpec& kernel, const MatrixView& view, const Devi
     plan.evicts_first[role] =
         passes_through_once(role, role == kernel.row_operand(view), plan.order, grid, view);
   plan.microseconds = (is_mixed ? mixed_microseconds : wgmma_microseconds)(plan, view, device);
-  if (is_mixed) return plan;
   // After the estimate, which takes a shallow ring for a handicap.
   plan.stages.stages = FastDivmod(useful_stages(plan, view, device));
   return plan;
@@ -148,8 +156,6 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
         continue;
       }
       plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kWhole));
-      if (kernel.mixed.blocks_per_sm == 2)
-        plans.back() = make_candidate(kernel, view, device, grid, split, Residency::kPaired);
       if (kernel.tile.most_blocks_per_sm() == 1) continue;
       const bool has_more_items = plans.back().order.items > plans.back().order.clusters;
       plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kHalf));

@@ -61,12 +61,16 @@ struct Checks {
                    " has a stride along K past 2^31");
   }
 
+  bool aligned(Role role, const Axis& inner) const {
+    if (alignment_class(view, role, inner) == kVectorBytes) return true;
+    return require(false, why_not ? describe_misalignment(view, role, inner) : "");
+  }
+
   bool alignment(Role role) const {
     const Axis& inner = kernel.inner_axis(view, role);
-    const int needed =
-        kernel.alignment_bytes == kVectorBytes ? kVectorBytes : bytes_of(view.tensors[role].dtype);
-    if (alignment_class(view, role, inner) >= needed) return true;
-    return require(false, why_not ? describe_misalignment(view, role, inner) : "");
+    const bool takes_any = kernel.alignment_bytes < kVectorBytes &&
+                           alignment_class(view, role, inner) >= bytes_of(view.tensors[role].dtype);
+    return takes_any || aligned(role, inner);
   }
 
   bool encoding(const MixedView& mixed) const {
@@ -77,7 +81,7 @@ struct Checks {
                    view.outer_k.size() + 1) &&
            require(std::ranges::all_of(view.batch, is_plain),
                    "takes no packing or blocks along a batch axis") &&
-           require(mixed.storage != CodeStorage::kPacked || packs_rows,
+           require(mixed.form.storage != CodeStorage::kPacked || packs_rows,
                    "needs codes that are packed along K or their free axis") &&
            require(!view.tensors[kZero].present || is_integer_code(mixed.code_type),
                    "takes no zero point for ", short_name(mixed.code_type), " codes") &&
@@ -86,18 +90,36 @@ struct Checks {
                    mixed.k.block, " and ", mixed.rows.block);
   }
 
+  // Whether TMA can fetch the scales or the zeros, as lines along the tile's rows.
+  bool scale_box(const MixedView& mixed, Role role) const {
+    if (!mixed.stages(role)) return true;
+    return require(mixed.rows.block == 1 && mixed.rows.stride[role] == 1, "needs a ",
+                   view.name(role), " for each of ", view.name(mixed.rows), ", with unit stride") &&
+           require(!mixed.k.has_scales() || mixed.k.stride[role] != 0, view.name(role),
+                   " is broadcast along K") &&
+           aligned(role, mixed.rows);
+  }
+
   bool widening(const MixedView& mixed) const {
     if (kernel.mixed.widening == Widening::kAny) return true;
+    constexpr int kSliceUnit = kMixedSliceSteps * kTileK;
+    const CodeForm& form = mixed.form;
+    const int64_t block = mixed.k.has_scales() ? mixed.k.block : kSliceUnit;
+    const bool has_e8m0 = mixed.stages(kScale) && view.tensors[kScale].dtype == DType::kE8M0;
     // Past the end of K a code of 0 meets the last zero and scale, and might overflow.
-    const bool has_short_line = mixed.k.size % mixed.granule(kMixedSliceSteps * kTileK) != 0;
-    return require(mixed.storage == CodeStorage::kPacked && view.major(mixed.narrow) == Major::kMN,
+    const bool overhangs = mixed.stages(kScale) && mixed.stages(kZero) && mixed.k.size % block != 0;
+    return require(form.storage == CodeStorage::kPacked && !form.k_major,
                    "needs 4-bit codes that are packed along K") &&
-           require(!mixed.table_along_k, "needs blocks of a multiple of ", kLeastGranule,
-                   " along K") &&
-           require(mixed.math != ScaleMath::kFloats,
+           require(!form.table_along_k && (block % kSliceUnit == 0 || kSliceUnit % block == 0),
+                   "needs groups of 32, 64, 128 or a multiple of ", kSliceUnit, " along K") &&
+           require(form.math != ScaleMath::kFloats,
                    "takes no scale or zero point that needs f32 arithmetic") &&
-           require(!view.tensors[kZero].present || !has_short_line,
-                   "takes no zero points with a short last group");
+           require(has_e8m0 == (form.kind == CodeKind::kE2M1),
+                   "takes e8m0 scales with e2m1 codes, and neither without the other") &&
+           require(!has_e8m0 || block == kLeastGranule,
+                   "takes e8m0 scales for groups of 32 only") &&
+           require(!overhangs, "takes no zero points with a short last group") &&
+           aligned(mixed.narrow, mixed.rows) && scale_box(mixed, kScale) && scale_box(mixed, kZero);
   }
 
   bool types() const {

@@ -9,24 +9,23 @@
 namespace jaxgemm {
 
 inline constexpr int kMixedRows = 2 * kPanel;
-// Slices of K are whole stages of every instance.
+// Slices of K are whole rounds of every instance's mainloop.
 inline constexpr int kMixedSliceSteps = 4;
-// The least run of K, or of rows, that can share one line of the table of scales.
+// The least run of K, or of rows, that can share one line of a stage's scales.
 inline constexpr int kLeastGranule = 32;
-// An entry of that table serves two neighbours.
+// An entry of a table of scales serves two neighbours.
 inline constexpr int kEntryBytes = 16;
 // The producer's warps after the first take the stages in turn, for all that TMA cannot fetch.
 inline constexpr int kStagingWarps = kGroupWarps - 1;
 
 enum class Widening {
-  kAny,     // every code, storage and scale, by branches in the mainloop
-  kPacked,  // 4-bit codes packed along K, with no branches
+  kAny,     // every code, storage, scale and alignment
+  kPacked,  // 4-bit codes packed along K, whose scales TMA can fetch
 };
 
 struct MixedConfig {
   int widest, stage_steps;
   Widening widening;
-  int blocks_per_sm = 1;
 
   JAXGEMM_HOST_DEVICE constexpr TileConfig tile() const {
     return {kMixedRows, widest, Schedule::kCooperative, Loader::kTma};
@@ -34,28 +33,18 @@ struct MixedConfig {
   // One of a single panel has few columns, and is bound by memory or by widening.
   JAXGEMM_HOST_DEVICE constexpr bool is_skinny() const { return widest <= kPanel; }
   JAXGEMM_HOST_DEVICE constexpr int column_unit() const { return is_skinny() ? 8 : kColumnUnit; }
+  // Of the instructions of a wide tile.
+  JAXGEMM_HOST_DEVICE constexpr int width_unit() const {
+    return widening == Widening::kPacked ? kColumnUnit : kPanel;
+  }
   JAXGEMM_HOST_DEVICE constexpr int stage_k() const { return stage_steps * kTileK; }
-  // The mainloop takes two batches of steps in a round, as it has two sets of registers. With
+  // A round of the mainloop is two batches of steps, one for each of two sets of registers. With
   // more batches, ptxas serializes wgmma.
-  JAXGEMM_HOST_DEVICE constexpr int batch_steps() const { return ceil_div(stage_steps, 2); }
+  JAXGEMM_HOST_DEVICE constexpr int batch_steps() const { return is_skinny() ? 2 : 1; }
   JAXGEMM_HOST_DEVICE constexpr int round_steps() const { return 2 * batch_steps(); }
   JAXGEMM_HOST_DEVICE constexpr unsigned stages_of(unsigned steps) const {
     return round_up<unsigned>(steps, round_steps()) / stage_steps;
   }
-};
-
-enum class CodeStorage : uint8_t {
-  kBytes,
-  kPacked,   // see packing.h
-  kNibbles,  // XLA's own 4-bit arrays: neighbours along the unit stride share a byte
-};
-
-// How a code's value takes its zero and its scale. It follows from the types alone.
-enum class ScaleMath : uint8_t {
-  kNone,
-  kPairs,     // in the wide type, which holds the scale and the difference exactly
-  kTwoTerms,  // likewise, with the scale as the sum of two
-  kFloats,    // through f32
 };
 
 }  // namespace jaxgemm

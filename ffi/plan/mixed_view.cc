@@ -1,9 +1,22 @@
 #include "plan/mixed_view.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace jaxgemm {
 namespace {
+
+CodeStorage storage_of(const Tensor& codes) {
+  if (codes.packed) return CodeStorage::kPacked;
+  return is_4_bit(codes.dtype) ? CodeStorage::kNibbles : CodeStorage::kBytes;
+}
+
+CodeKind kind_of(DType code) {
+  if (is_integer_code(code)) return CodeKind::kInteger;
+  return code == DType::kE2M1   ? CodeKind::kE2M1
+         : code == DType::kE4M3 ? CodeKind::kE4M3
+                                : CodeKind::kE5M2;
+}
 
 // bf16 holds the integers up to 256, and f16 those up to 2048.
 bool subtracts_exactly(const Tensor& zero, DType code, DType wide) {
@@ -41,20 +54,32 @@ MixedView::MixedView(const MatrixView& view)
       k(view.k),
       code_type(view.tensors[narrow].dtype),
       wide_type(view.tensors[wide].dtype),
-      storage(view.tensors[narrow].packed ? CodeStorage::kPacked
-              : is_4_bit(code_type)       ? CodeStorage::kNibbles
-                                          : CodeStorage::kBytes),
       scales_the_sum(view.scales_the_sum()),
-      math(choose_math(*this)),
-      table_along_k(k.has_scales() && k.block % kLeastGranule != 0) {}
+      form{storage_of(view.tensors[narrow]), view.major(narrow) == Major::kK, kind_of(code_type),
+           choose_math(*this), k.has_scales() && k.block % kLeastGranule != 0} {}
+
+int MixedView::form_index(const MixedConfig& config) const {
+  const auto forms = common_forms(config.is_skinny());
+  return std::ranges::find(forms, form) - forms.begin();
+}
 
 int MixedView::granule(int most) const {
   return coarse_axis().has_scales() ? std::gcd<int64_t>(coarse_axis().block, most) : most;
 }
 
 int MixedView::table_lines(const MixedConfig& config) const {
-  const int across = table_along_k ? kMixedRows : config.stage_k();
-  return has_table(config) ? across / granule(across) : 0;
+  const int across = form.table_along_k ? kMixedRows : config.stage_k();
+  return form.math == ScaleMath::kNone ? 0 : across / granule(across);
+}
+
+int MixedView::box_bytes(const MixedConfig& config, Role role) const {
+  return stages(role) ? table_lines(config) * kMixedRows * bytes_of(view.tensors[role].dtype) : 0;
+}
+
+int MixedView::table_bytes(const MixedConfig& config) const {
+  if (config.widening == Widening::kPacked)
+    return box_bytes(config, kScale) + box_bytes(config, kZero);
+  return table_lines(config) * line_entries(config) * kEntryBytes;
 }
 
 }  // namespace jaxgemm

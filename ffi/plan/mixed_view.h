@@ -3,6 +3,7 @@
 
 #include "plan/matrix_view.h"
 #include "plan/mixed_config.h"
+#include "plan/mixed_forms.h"
 
 namespace jaxgemm {
 
@@ -14,27 +15,31 @@ struct MixedView {
   Role narrow, wide;
   const Axis &rows, &columns, &k;  // of a tile
   DType code_type, wide_type;
-  CodeStorage storage;
   bool scales_the_sum;  // the scale is the same along K, and waits for the epilogue
-  ScaleMath math;
-  // A line of the table has an entry for each pair of k, and serves a run of rows. Otherwise it has
-  // one for each pair of rows, and serves a run of K.
-  bool table_along_k;
+  CodeForm form;
 
-  // The axis across the table's lines.
-  const Axis& coarse_axis() const { return table_along_k ? rows : k; }
+  // Whether the mainloop needs the scale, or the zero.
+  bool stages(Role role) const {
+    return view.tensors[role].present && (role == kZero || !scales_the_sum);
+  }
+  // Among the common forms, or past their end.
+  int form_index(const MixedConfig& config) const;
+  // The axis across the lines of a stage's scales.
+  const Axis& coarse_axis() const { return form.table_along_k ? rows : k; }
   // The longest run of it, up to `most`, that never crosses the edge of a block.
   int granule(int most) const;
-  bool has_table(const MixedConfig& config) const {
-    return math != ScaleMath::kNone || config.widening == Widening::kPacked;
-  }
   int table_lines(const MixedConfig& config) const;
   int line_entries(const MixedConfig& config) const {
-    return (table_along_k ? config.stage_k() : kMixedRows) / 2;
+    return (form.table_along_k ? config.stage_k() : kMixedRows) / 2;
   }
+
+  // Of a stage.
   int code_bytes(const MixedConfig& config) const {
     return kMixedRows * config.stage_k() * bits_of(code_type) / 8;
   }
+  int table_bytes(const MixedConfig& config) const;
+  // Of the scales or the zeros, where they are fetched as they lie.
+  int box_bytes(const MixedConfig& config, Role role) const;
 };
 
 }  // namespace jaxgemm

@@ -68,7 +68,7 @@ StageLayout make_mixed_stage_layout(const KernelSpec& kernel, const MatrixView& 
   // wgmma reads a skinny tile's whole width, however few rows are fetched.
   const int step_rows =
       k_major && config.is_skinny() ? kernel.tile_n : round_up<int>(columns, kPanel);
-  const int table_bytes = mixed.table_lines(config) * mixed.line_entries(config) * kEntryBytes;
+  const int table_bytes = mixed.table_bytes(config);
 
   StageLayout layout{};
   layout.b_rows = k_major ? std::min<int>(columns, kPanel) : kPanel;

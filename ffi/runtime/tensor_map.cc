@@ -49,7 +49,8 @@ CUtensorMap make_tensor_map(const Tensor& tensor, Role role, const Axis& inner, 
                                          : CU_TENSOR_MAP_DATA_TYPE_UINT8;
   const auto swizzle = pitch == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                        : pitch == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                     : CU_TENSOR_MAP_SWIZZLE_32B;
+                       : pitch == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
+                                     : CU_TENSOR_MAP_SWIZZLE_NONE;
   CUtensorMap map;
   const CUresult status =
       encode(&map, type, kRank, reinterpret_cast<void*>(tensor.address), sizes, stride_bytes, box,

@@ -6,6 +6,9 @@
 
 namespace jaxgemm {
 
+// As a pitch: the rows of a box follow one another as they are.
+inline constexpr int kUnswizzled = 0;
+
 // A five-dimensional TMA map over (inner, rows, outer...) of the tensor in `role`, whose boxes are
 // `box_rows` swizzled rows, `pitch` bytes apart in shared memory however short they are. An axis
 // along which the tensor is broadcast gets size 1. Throws CudaError.
