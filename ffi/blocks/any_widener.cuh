@@ -14,7 +14,12 @@ template <MixedConfig kConfig, DType kType>
 class AnyWidener {
  public:
   __device__ AnyWidener(const MixedLoaderParams& params, uint32_t warp)
-      : params_(params), reader_(params, warp), integers_(params.code_type) {
+      : params_(params),
+        reader_(params, warp),
+        mask_(Pair::twice(is_4_bit(params.code_type) ? 0xF : 0xFF)),
+        flip_(Integers::flip(params.code_type)) {
+    const float bias = Integers::bias(params.code_type, 0);
+    plain_bias_ = ptx::round_pair<kType>(bias, bias);
     const uint32_t line = warp * kWarpRows >> params.table.granule_shift;
     const uint32_t entry = params.form.table_along_k
                                ? line * kConfig.stage_k() / 2 + lane_in_group()
@@ -22,40 +27,53 @@ class AnyWidener {
     entry_offset_ = entry * kEntryBytes;
   }
 
-  __device__ float sum_factor() const { return 1; }
-
   // Calls `body(form)` with the constant that the other methods take.
   template <class Body>
   __device__ __forceinline__ void with_form(Body body) const {
     with_constant<0, kOtherForms + 1>(params_.form_index, body);
   }
 
-  template <int>
-  __device__ void start_stage(const Pipeline& pipeline) {
-    stage_ = pipeline.a_address();
-    entries_ = pipeline.extra_address() + entry_offset_;
+  // Notes where the even or the odd batch of a round is.
+  template <int, int kOdd>
+  __device__ void fetch(uint32_t address, uint32_t extra_offset) {
+    stages_[kOdd] = address;
+    extra_offset_ = extra_offset;
   }
 
   // A batch is a whole stage, and starts at `k`.
-  template <int kForm, int kFirst>
-  __device__ __forceinline__ void widen(Batch<kConfig>& batch, uint32_t k) const {
-    static_assert(kFirst == 0);
+  template <int kForm, int kOdd>
+  __device__ __forceinline__ void widen(Batch<kConfig>& batch, uint32_t k) {
+    static_assert(kConfig.stage_steps == kConfig.batch_steps());
+    entries_ = stages_[kOdd] + extra_offset_ + entry_offset_;
     constexpr CodeForm kCommon = kCommonForm<kForm % kOtherForms>;
-    const CodeForm form = kForm < kOtherForms ? kCommon : params_.form;
-    reader_.read(form, stage_, batch);
+    CodeForm form = kForm < kOtherForms ? kCommon : params_.form;
+    if (kScalesSums) form.math = ScaleMath::kSums;
+    reader_.read(form, stages_[kOdd], batch);
     decode(form, batch);
+    if constexpr (kScalesSums) return take_zeros<kOdd>(form, batch);
     if (kType == DType::kBF16 && form.kind >= CodeKind::kE4M3) return scale_fp8(form, batch);
     if (form.math == ScaleMath::kNone) return;
     scale(form, batch);
     if (form.kind == CodeKind::kInteger && k + kConfig.stage_k() > params_.k) clear_tail(batch, k);
   }
 
+  // For the thread's two rows, of the batch that was widened.
+  template <int, int kOdd>
+  __device__ float2 sum_scales() const {
+    return sum_scales_[kOdd];
+  }
+
  private:
   using Pair = ptx::Pair<kType>;
 
-  static constexpr int kOtherForms = common_forms(kConfig.is_skinny()).size();
+  using Integers = IntegerCodes<kType>;
+
+  static constexpr uint32_t kUnit = Pair::power_of_two(Integers::kUnitExponent);
+  static constexpr bool kScalesSums = kConfig.scaling == Scaling::kSums;
+
+  static constexpr int kOtherForms = common_forms(kConfig).size();
   template <int kIndex>
-  static constexpr CodeForm kCommonForm = common_forms(kConfig.is_skinny())[kIndex];
+  static constexpr CodeForm kCommonForm = common_forms(kConfig)[kIndex];
 
   // Replaces each pair by `body(pair, k)`, where `k` is lane 0's within the stage, plus the row.
   template <class Body>
@@ -70,9 +88,9 @@ class AnyWidener {
   // Integers that an entry's bias will finish are left short of that.
   __device__ __forceinline__ void decode(CodeForm form, Batch<kConfig>& batch) const {
     if (form.kind == CodeKind::kInteger) {
-      transform(batch, [&](uint32_t pair, int) { return integers_.shrunk(pair); });
+      transform(batch, [&](uint32_t pair, int) { return ptx::mask_and_flip(pair, mask_, flip_); });
       if (form.math == ScaleMath::kNone || form.math == ScaleMath::kFloats) {
-        transform(batch, [&](uint32_t pair, int) { return integers_.restored(pair); });
+        transform(batch, [&](uint32_t pair, int) { return Pair::fma(pair, kUnit, plain_bias_); });
       }
     } else if (form.kind == CodeKind::kE4M3) {
       transform(batch, [](uint32_t pair, int) { return e4m3_values(pair); });
@@ -105,7 +123,7 @@ class AnyWidener {
 
   __device__ __forceinline__ void scale(CodeForm form, Batch<kConfig>& batch) const {
     const uint32_t unit =
-        Pair::power_of_two(form.kind == CodeKind::kInteger ? kSubnormalShift<kType> : 0);
+        Pair::power_of_two(form.kind == CodeKind::kInteger ? Integers::kUnitExponent : 0);
     const auto in_pairs = [&](bool has_two_terms) JAXGEMM_INLINE {
       with_entries<PairEntry<kType>>(
           form, batch, [&](uint32_t pair, const PairEntry<kType>& entry) {
@@ -116,9 +134,23 @@ class AnyWidener {
     if (kType == DType::kBF16 && form.math == ScaleMath::kTwoTerms) return in_pairs(true);
     with_entries<FloatEntry>(form, batch, [&](uint32_t pair, const FloatEntry& entry) {
       const float2 values = Pair::to_floats(pair);
-      return ptx::round_pair<kType>((values.x - entry.zero.x) * entry.scale.x,
-                                    (values.y - entry.zero.y) * entry.scale.y);
+      return ptx::round_pair<kType>((values.x + entry.bias.x) * entry.scale.x,
+                                    (values.y + entry.bias.y) * entry.scale.y);
     });
+  }
+
+  template <int kOdd>
+  __device__ __forceinline__ void take_zeros(CodeForm form, Batch<kConfig>& batch) {
+    const auto entry = ptx::load_shared<SumEntry>(entries_);
+    sum_scales_[kOdd] = entry.scale;
+    if (form.kind == CodeKind::kInteger) {
+      transform(batch, [&](uint32_t pair, int k) {
+        return Pair::fma(pair, kUnit, Pair::spread(entry.bias, k % 2));
+      });
+    } else if (kType == DType::kBF16 && form.kind != CodeKind::kE2M1) {
+      form.math = ScaleMath::kNone;
+      scale_fp8(form, batch);
+    }
   }
 
   // From f16 to bf16.
@@ -146,8 +178,9 @@ class AnyWidener {
 
   const MixedLoaderParams& params_;
   CodeReader<kConfig> reader_;
-  IntegerValues<kType> integers_;
-  uint32_t entry_offset_, stage_, entries_;
+  uint32_t mask_, flip_, plain_bias_;
+  uint32_t entry_offset_, extra_offset_, stages_[2], entries_;
+  float2 sum_scales_[2];
 };
 
 }  // namespace jaxgemm

@@ -17,14 +17,14 @@ class CodeReader {
     if (box.k_major) {
       const bool packed = params.form.storage == CodeStorage::kPacked;
       const uint32_t row = packed ? warp * kRunBytes + 2 * g % kRunBytes : warp * kWarpRows + 2 * g;
-      offsets_[0] = box.swizzled(row << box.pitch_shift);
-      offsets_[1] = box.swizzled((row + 1) << box.pitch_shift);
+      offset_ = box.swizzled(row << box.pitch_shift);
+      second_offset_ = box.swizzled((row + 1) << box.pitch_shift);
       selector_ =
           params.form.storage == CodeStorage::kNibbles ? 0x400 + t * 0x101 : 0x100 + t * 0x202;
     } else if (params.form.storage == CodeStorage::kNibbles) {
-      offsets_[0] = box.swizzled(2 * t * kNibbleRowBytes + warp * kWarpRows / 2 + g);
+      offset_ = box.swizzled(2 * t * kNibbleRowBytes + warp * kWarpRows / 2 + g);
     } else {
-      offsets_[0] = swizzled_piece(lane_index(), warp);
+      offset_ = swizzled_piece(lane_index(), warp);
     }
   }
 
@@ -59,8 +59,7 @@ class CodeReader {
     uint32_t words[kWords];
 #pragma unroll
     for (int i = 0; i < kWords; i += 4) {
-      ptx::load_matrices_transposed(stage + offsets_[0] + (step * kWords + i) * kWordBytes,
-                                    words + i);
+      ptx::load_matrices_transposed(stage + offset_ + (step * kWords + i) * kWordBytes, words + i);
     }
 #pragma unroll
     for (int i = 0; i < Fragments::kPairs; ++i) {
@@ -71,7 +70,7 @@ class CodeReader {
   __device__ void nibbles_across_k(uint32_t stage, int step, uint32_t* pairs) const {
 #pragma unroll
     for (int i = 0; i < Fragments::kPairs; i += 2) {
-      const uint32_t at = stage + offsets_[0] + (step * kTileK + 4 * i) * kNibbleRowBytes;
+      const uint32_t at = stage + offset_ + (step * kTileK + 4 * i) * kNibbleRowBytes;
       pairs[i] = ptx::load_shared<uint8_t>(at) | ptx::load_shared<uint8_t>(at + kNibbleRowBytes)
                                                      << 16;
       pairs[i + 1] = pairs[i] >> 4;
@@ -80,7 +79,8 @@ class CodeReader {
 
   // No matrix load deals out bytes in pairs, so each thread reads whole pieces and picks its own.
   __device__ uint4 piece(uint32_t stage, int row, int index) const {
-    return ptx::load_shared<uint4>(stage + (offsets_[row] ^ index * kVectorBytes));
+    return ptx::load_shared<uint4>(stage +
+                                   ((row ? second_offset_ : offset_) ^ index * kVectorBytes));
   }
 
   __device__ void bytes_along_k(uint32_t stage, int step, uint32_t* pairs) const {
@@ -104,8 +104,9 @@ class CodeReader {
     }
   }
 
-  uint32_t offsets_[2] = {};  // of the thread's reads within a stage
-  uint32_t selector_ = 0;     // of the bytes that it picks
+  // Of the thread's reads within a stage. As an array, they keep nvcc 13.0 from ever finishing.
+  uint32_t offset_, second_offset_ = 0;
+  uint32_t selector_ = 0;  // of the bytes that it picks
 };
 
 }  // namespace jaxgemm

@@ -5,39 +5,36 @@
 
 namespace jaxgemm {
 
-// A float is linear in its bits up to twice the least normal number. So the bits of an unsigned
-// code, times the largest power of two, are the code over 2^kSubnormalShift.
 template <DType kType>
-inline constexpr uint32_t kLargestPower = kType == DType::kF16 ? 15 : 127;
-template <DType kType>
-inline constexpr int kSubnormalShift = kType == DType::kF16 ? 9 : 6;
+inline constexpr int kLargestPower = kType == DType::kF16 ? 15 : 127;
 
 // Flipping a signed code's sign bit makes it unsigned, and greater by that bit's worth.
 __device__ __forceinline__ uint32_t sign_bit(DType code) {
   return code == DType::kI8 ? 0x80 : code == DType::kI4 ? 0x8 : 0;
 }
 
+// An unsigned code becomes a float by a mask and one fused multiply-add, which also takes its zero.
+//
+// In f16 it is the low bits of 1024. bf16 has too few bits for that, but a float is linear in its
+// bits up to twice the least normal number. Times the largest power of two, those bits are a 64th
+// of the code. bf16 has the range to carry that factor, and the epilogue takes it out.
 template <DType kType>
-class IntegerValues {
- public:
-  __device__ explicit IntegerValues(DType code)
-      : mask_(Pair::twice(is_4_bit(code) ? 0xF : 0xFF)),
-        flip_(Pair::twice(sign_bit(code))),
-        offset_(ptx::round_pair<kType>(-1.0f * sign_bit(code), -1.0f * sign_bit(code))) {}
-
-  __device__ uint32_t shrunk(uint32_t codes) const {
-    return Pair::mul(ptx::mask_and_flip(codes, mask_, flip_),
-                     Pair::power_of_two(kLargestPower<kType>));
-  }
-
-  __device__ uint32_t restored(uint32_t shrunk) const {
-    return Pair::fma(shrunk, Pair::power_of_two(kSubnormalShift<kType>), offset_);
-  }
-
- private:
+struct IntegerCodes {
   using Pair = ptx::Pair<kType>;
 
-  uint32_t mask_, flip_, offset_;
+  static constexpr bool kIsF16 = kType == DType::kF16;
+  static constexpr uint32_t kMagic = kIsF16 ? 0x6400 : 0;
+  static constexpr int kUnitExponent = kIsF16 ? 0 : kLargestPower<kType>;
+  static constexpr float kDivisor = kIsF16 ? 1 : 64;
+
+  static __device__ float sum_factor(DType code) { return is_integer_code(code) ? kDivisor : 1; }
+  // Of the bits, after the mask.
+  static __device__ uint32_t flip(DType code, int first_bit = 0) {
+    return Pair::twice(sign_bit(code) << first_bit | kMagic);
+  }
+  static __device__ float bias(DType code, float zero) {
+    return -(zero + sign_bit(code) + (kIsF16 ? 1024 : 0)) / kDivisor;
+  }
 };
 
 // Of e2m1 codes at bit `first` of each half. Their fields go to the low end of the exponent and the

@@ -45,12 +45,13 @@ class MixedEpilogue {
     if (row_ >= params_.tile_rows()) return;
     const OuterIndex outer = params_.outer(tile.output_batch);
     const LinearCombination linear = params_.combination(outer);
+    const int element_bytes = params_.d_type == DType::kF32 ? 4 : 2;
     const uint32_t column = tile.column + 2 * lane_in_group();
-    if (params_.transposed && is_16_bit(params_.d_type) && params_.d_alignment >= 4 &&
+    if (params_.transposed && params_.d_alignment >= 2 * element_bytes &&
         !linear.reads(params_.c.tensor)) {
       const int columns = min_of(tile.column + tile.columns, params_.m()) - column;
-      const uintptr_t to = params_.d.row(outer, column) + uintptr_t{row_} * 2;
-      with_constant<0, 2>(static_cast<int>(params_.d_type), [&](auto type) {
+      const uintptr_t to = params_.d.row(outer, column) + uintptr_t{row_} * element_bytes;
+      with_constant<0, kResultTypes>(static_cast<int>(params_.d_type), [&](auto type) {
         store_plain<DType(int{type})>(acc, linear, to, columns, tile.columns);
       });
       return;
@@ -75,7 +76,7 @@ class MixedEpilogue {
            params_.scale_block(row).quotient * params_.scale.fine_stride;
   }
 
-  // The usual case: a 16-bit result that runs along the weights' free axis, and no c.
+  // The usual case: a result that runs along the weights' free axis, and no c.
   template <DType kType>
   __device__ __forceinline__ void store_plain(const Sums& acc, LinearCombination linear,
                                               uintptr_t to, int columns, uint32_t width) const {
@@ -85,8 +86,8 @@ class MixedEpilogue {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         const float* sums = acc.sums[0] + column / 2 + i;
-        ptx::store_global_if(column + i < columns, to + i * params_.d.pitch,
-                             ptx::round_pair<kType>(linear.scale(sums[0]), linear.scale(sums[2])));
+        store_pair<kType>(to + i * params_.d.pitch, {linear.scale(sums[0]), linear.scale(sums[2])},
+                          true, column + i < columns, false);
       }
     }
   }
@@ -134,14 +135,14 @@ class MixedEpilogue {
   static __device__ void store_pair(uintptr_t to, const float (&values)[2], bool at_once,
                                     bool first, bool second) {
     if constexpr (kType == DType::kF32) {
-      if (at_once && first) *ptx::global_pointer<float2>(to) = {values[0], values[1]};
-      ptx::store_global_if(!at_once && first, to, __float_as_uint(values[0]));
-      ptx::store_global_if(!at_once && second, to + 4, __float_as_uint(values[1]));
+      if (at_once) return ptx::store_global_if(first, to, float2{values[0], values[1]});
+      ptx::store_global_if(first, to, __float_as_uint(values[0]));
+      ptx::store_global_if(second, to + 4, __float_as_uint(values[1]));
     } else {
       const uint32_t word = ptx::round_pair<kType>(values[0], values[1]);
-      ptx::store_global_if(at_once && first, to, word);
-      ptx::store_global_if(!at_once && first, to, static_cast<uint16_t>(word));
-      ptx::store_global_if(!at_once && second, to + 2, static_cast<uint16_t>(word >> 16));
+      if (at_once) return ptx::store_global_if(first, to, word);
+      ptx::store_global_if(first, to, static_cast<uint16_t>(word));
+      ptx::store_global_if(second, to + 2, static_cast<uint16_t>(word >> 16));
     }
   }
 

@@ -74,6 +74,7 @@ class MixedLoader {
                                                      const TileOrder& order, Pipeline& pipeline,
                                                      Place place) {
     const BoxParams &codes = params.codes, &wide = params.wide;
+    constexpr uint32_t kStageK = kConfig.stage_k();
 #pragma unroll 1
     for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
       const Tile tile = order.tile(item, place.rank);
@@ -86,16 +87,15 @@ class MixedLoader {
       const uint32_t own = kSharers > 1 ? place.rank : 0;
       auto codes_at = coordinates(codes, outer, tile.row, k);
       auto wide_at = coordinates(wide, outer, tile.column + own * kPanel, k);
-      const auto codes_stride = codes.corner(0, kConfig.stage_k());
+      const auto codes_stride = codes.corner(0, kStageK), wide_stride = wide.corner(0, kStageK);
       const uint32_t step_inner = wide.k_major ? kTileK : 0, step_row = kTileK - step_inner;
       // As late as can be, so that all of the above overlaps the set-up and the previous kernel.
       if (item < order.clusters) {
         Pipeline::wait_until_initialized(kSharers);
         ptx::wait_for_previous_kernel();
       }
-      uint32_t left = kConfig.stages_of(tile.steps);
 #pragma unroll 1
-      do {
+      for (uint32_t left = kConfig.stages_of(tile.steps); left > 0; --left, pipeline.advance()) {
         pipeline.wait_until_empty();
         const uint32_t full = pipeline.full_barrier();
         if (ptx::elect_one()) {
@@ -103,7 +103,11 @@ class MixedLoader {
           if (kFetchesScales || !codes.is_copied())
             ptx::tma_load(pipeline.a_address(), codes.map, codes_at, full, codes.cache_policy);
           if constexpr (kFetchesScales) fetch_scales(params, pipeline, outer, tile.row, k);
-          if (kFetchesScales || !wide.is_copied()) {
+          if (kConfig.is_skinny() && params.has_deep_boxes) {
+            const ptx::TmaCoordinates at{
+                0, wide_at.row, {wide_at.outer[0], wide_at.outer[1], k / kTileK}};
+            ptx::tma_load(pipeline.b_address(), wide.map, at, full, wide.cache_policy);
+          } else if (kFetchesScales || !wide.is_copied()) {
 #pragma unroll
             for (int step = 0; step < kConfig.stage_steps; ++step) {
 #pragma unroll
@@ -125,13 +129,12 @@ class MixedLoader {
             }
           }
         }
-        k += kConfig.stage_k();
+        k += kStageK;
         codes_at.inner += codes_stride.inner;
         codes_at.row += codes_stride.row;
-        wide_at.inner += kConfig.stage_steps * step_inner;
-        wide_at.row += kConfig.stage_steps * step_row;
-        pipeline.advance();
-      } while (--left > 0);
+        wide_at.inner += wide_stride.inner;
+        wide_at.row += wide_stride.row;
+      }
     }
     if constexpr (kSharers > 1) pipeline.drain();
   }
@@ -140,7 +143,7 @@ class MixedLoader {
                                                      const TileOrder& order, Pipeline& pipeline,
                                                      Place place) {
     uint32_t stage = place.warp - 1;  // within the tile
-    pipeline.skip(stage);
+    pipeline.advance(stage);
 #pragma unroll 1
     for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
       const Tile tile = order.tile(item, place.rank);
@@ -156,7 +159,7 @@ class MixedLoader {
                         kStagingWarps * kWarpThreads);
       }
 #pragma unroll 1
-      for (; stage < stages; stage += kStagingWarps, pipeline.skip(kStagingWarps)) {
+      for (; stage < stages; stage += kStagingWarps, pipeline.advance(kStagingWarps)) {
         const uint32_t k = first_k + stage * kConfig.stage_k();
         if (params.table.quads > 0) {
           scales.stage(k, pipeline.extra_address(), [&] { pipeline.wait_until_empty(); });

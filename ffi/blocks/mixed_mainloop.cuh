@@ -22,8 +22,6 @@ class MixedMainloop {
         widener_(params, warp),
         releaser_(releaser) {}
 
-  __device__ float sum_factor() const { return widener_.sum_factor(); }
-
   __device__ __forceinline__ void run(Sums& acc, Pipeline& pipeline, const Tile& tile) {
     acc.for_each([](float& sum) { sum = 0; });
     acc.pin();
@@ -31,14 +29,10 @@ class MixedMainloop {
     widener_.with_form([&](auto form) JAXGEMM_INLINE {
       if constexpr (kConfig.widening == Widening::kPacked) {
         with_shape(tile, [&](auto... shape) JAXGEMM_INLINE {
-          loop<form>(pipeline, tile,
-                     [&](auto&... batch) JAXGEMM_INLINE { multiply(shape..., acc, batch...); });
+          loop<form>(acc, pipeline, tile, [&](auto body) JAXGEMM_INLINE { body(shape...); });
         });
       } else {
-        loop<form>(pipeline, tile, [&](auto&... batch) JAXGEMM_INLINE {
-          with_shape(tile,
-                     [&](auto... shape) JAXGEMM_INLINE { multiply(shape..., acc, batch...); });
-        });
+        loop<form>(acc, pipeline, tile, [&](auto body) JAXGEMM_INLINE { with_shape(tile, body); });
       }
     });
     acc.pin();
@@ -47,104 +41,121 @@ class MixedMainloop {
  private:
   static constexpr int kBatchSteps = kConfig.batch_steps(), kBatchK = kBatchSteps * kTileK;
   static constexpr bool kStageIsBatch = kConfig.stage_steps == kBatchSteps;
+  static constexpr bool kScalesSums = kConfig.scaling == Scaling::kSums;
+
+  // It widens the next round's first batch while this round ends. That pays only in the leanest
+  // loop.
+  static constexpr bool kWorksAhead = kScalesSums && kConfig.widening == Widening::kPacked;
 
   // Calls `body(width, is_k_major)` with constants. The width may exceed the tile's, but not its
   // room in a stage.
   template <class Body>
   __device__ __forceinline__ void with_shape(const Tile& tile, Body body) const {
-    const auto in_units = [&](auto unit, auto k_major) JAXGEMM_INLINE {
-      with_constant<kPanel / unit, kConfig.widest / unit + 1>(
-          ceil_div<uint32_t>(tile.columns, unit),
-          [&](auto units) JAXGEMM_INLINE { body(Constant<units* decltype(unit){}>{}, k_major); });
-    };
-    constexpr Constant<true> kKMajor;
-    if (!params_.wide.k_major) {
-      if constexpr (kConfig.is_skinny()) {
-        if (tile.columns <= 16) return body(Constant<16>{}, Constant<false>{});
+    const auto with_width = [&](auto k_major) JAXGEMM_INLINE {
+      if constexpr (kConfig.has_one_width()) {
+        body(Constant<kConfig.widest>{}, k_major);
+      } else if constexpr (kConfig.is_skinny()) {
+        if (tile.columns == 16 || (!k_major && tile.columns < 16))
+          return body(Constant<16>{}, k_major);
+        if constexpr (k_major) {
+          if (tile.columns == 8) return body(Constant<8>{}, k_major);
+          if (tile.columns == 32) return body(Constant<32>{}, k_major);
+        }
+        body(Constant<kConfig.widest>{}, k_major);
+      } else {
+        constexpr int kUnit = k_major ? kConfig.width_unit() : kPanel;
+        with_constant<kPanel / kUnit, kConfig.widest / kUnit + 1>(
+            ceil_div<uint32_t>(tile.columns, kUnit),
+            [&](auto units) JAXGEMM_INLINE { body(Constant<units * kUnit>{}, k_major); });
       }
-      return in_units(Constant<kPanel>{}, Constant<false>{});
-    }
-    if constexpr (kConfig.is_skinny()) {
-      if (tile.columns == 16) return body(Constant<16>{}, kKMajor);
-      if (tile.columns == 8) return body(Constant<8>{}, kKMajor);
-      if (tile.columns == 32) return body(Constant<32>{}, kKMajor);
-    }
-    in_units(Constant<kConfig.width_unit()>{}, kKMajor);
+    };
+    if (params_.wide.k_major) return with_width(Constant<true>{});
+    with_width(Constant<false>{});
   }
 
   // No wgmma is in flight where the loop turns back or ends. If one were, ptxas would keep its
   // register operand alive through every other loop.
-  template <int kForm, class Multiply>
-  __device__ __forceinline__ void loop(Pipeline& pipeline, const Tile& tile, Multiply multiply) {
+  template <int kForm, class WithShape>
+  __device__ __forceinline__ void loop(Sums& acc, Pipeline& pipeline, const Tile& tile,
+                                       WithShape with_shape) {
     uint32_t k = tile.first_step * kTileK;
     const uint32_t end = k + tile.steps * kTileK;
-    const auto start_stage = [&]() JAXGEMM_INLINE {
+    const uint32_t extra_offset = pipeline.extra_address() - pipeline.a_address();
+    Batch<kConfig> batches[2];
+    Sums unscaled[2] = {};
+    const auto fetch = [&](auto odd, uint32_t stage) JAXGEMM_INLINE {
+      widener_.template fetch<kForm, odd>(stage, extra_offset);
+      if (!kStageIsBatch) widener_.template fetch<kForm, 1>(stage, extra_offset);
+    };
+    const auto take_stage = [&](auto odd) JAXGEMM_INLINE {
       pipeline.wait_until_full();
-      widener_.template start_stage<kForm>(pipeline);
+      fetch(odd, pipeline.a_address());
     };
-    Batch<kConfig> even, odd;
-    const auto widen_even = [&]() JAXGEMM_INLINE {
-      start_stage();
-      widener_.template widen<kForm, 0>(even, k);
+    const auto widen = [&](auto odd) JAXGEMM_INLINE {
+      widener_.template widen<kForm, odd>(batches[odd], k + odd * kBatchK);
+      for (Fragments& fragments : batches[odd])
+        fragments.transform([](uint32_t pair, int) { return ptx::pin(pair), pair; });
     };
-    // A wide tile must not keep the tensor cores waiting between rounds, so it works ahead.
-    constexpr bool kWorksAhead = !kConfig.is_skinny();
-    if constexpr (kWorksAhead) widen_even();
+    constexpr Constant<0> kEven;
+    if constexpr (kWorksAhead) take_stage(kEven), widen(kEven);
 #pragma unroll 1
     do {
-      if constexpr (!kWorksAhead) widen_even();
-      auto wide = wide_.plus(pipeline.offset());
-      const uint32_t even_stage = pipeline.stage();
-      multiply(even, wide);
-      if constexpr (kStageIsBatch) {
-        pipeline.advance();
-        start_stage();
-      }
-      widener_.template widen<kForm, kStageIsBatch ? 0 : kBatchSteps>(odd, k + kBatchK);
-      wide = kStageIsBatch ? wide_.plus(pipeline.offset())
-                           : wide.plus(kBatchSteps * params_.step_bytes);
-      const uint32_t odd_stage = pipeline.stage();
-      multiply(odd, wide);
-      pipeline.advance();
+      uint32_t stages[2], address;
+      float2 scales[2];
+      for_constants<2>([&](auto odd) JAXGEMM_INLINE {
+        if (odd ? kStageIsBatch : !kWorksAhead) take_stage(odd);
+        if (odd || !kWorksAhead) widen(odd);
+        const auto wide = wide_.plus(pipeline.offset() +
+                                     (kStageIsBatch ? 0 : odd * kBatchSteps * params_.step_bytes));
+        Sums& sums = kScalesSums ? unscaled[odd] : acc;
+        with_shape([&](auto... shape)
+                       JAXGEMM_INLINE { multiply(shape..., sums, batches[odd], wide); });
+        if constexpr (kScalesSums) scales[odd] = widener_.template sum_scales<kForm, odd>();
+        stages[odd] = pipeline.stage();
+        address = pipeline.a_address();
+        if (odd || kStageIsBatch) pipeline.advance();
+      });
       k += 2 * kBatchK;
-      if constexpr (kStageIsBatch) {
-        ptx::wgmma_wait<1>();
-        release(even_stage);
+      if constexpr (kWorksAhead) {
+        // After the last round it widens the same stage again, which costs less than a branch.
+        if (k < end) pipeline.wait_until_full(), address = pipeline.a_address();
+        fetch(kEven, address);
       }
-      if (kWorksAhead && k < end) {
-        widen_even();
-        pin(even);
-      }
-      ptx::wgmma_wait<0>();
-      release(odd_stage);
-      ptx::pin(k);  // or the compiler joins the two tests, and copies the loop
+      for_constants<2>([&](auto odd) JAXGEMM_INLINE {
+        if (odd && kWorksAhead) widen(kEven);
+        if (odd || kStageIsBatch || kScalesSums) ptx::wgmma_wait<!odd>();
+        if (odd || kStageIsBatch) release(stages[odd]);
+        if constexpr (kScalesSums) {
+          with_shape([&](auto width, auto)
+                         JAXGEMM_INLINE { add_scaled<width>(acc, unscaled[odd], scales[odd]); });
+        }
+      });
     } while (k < end);
   }
 
-  static __device__ __forceinline__ void pin(Batch<kConfig>& batch) {
-#pragma unroll
-    for (int i = 0; i < kBatchSteps * Fragments::kPairs; ++i) {
-      ptx::pin(batch[i / Fragments::kPairs].pairs[i % Fragments::kPairs]);
-    }
-  }
-
   template <int kWidth, int kIsKMajor>
-  __device__ __forceinline__ void multiply(Constant<kWidth>, Constant<kIsKMajor>, Sums& acc,
-                                           Batch<kConfig>& batch, ptx::WgmmaDescriptor wide) const {
+  static __device__ __forceinline__ void multiply(Constant<kWidth>, Constant<kIsKMajor>, Sums& sums,
+                                                  Batch<kConfig>& batch,
+                                                  ptx::WgmmaDescriptor wide) {
     constexpr int kInstructionBytes = kInstructionK * (kIsKMajor ? bytes_of(kType) : kSwizzleBytes);
     constexpr int kStepBytes = kIsKMajor ? kWidth * kSwizzleBytes : kPanelBytes;
-    pin(batch);
     ptx::wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < kBatchSteps; ++step) {
-#pragma unroll
-      for (int i = 0; i < kStepInstructions; ++i) {
-        ptx::wgmma_from_registers<kWidth, kType, !kIsKMajor>(
-            acc.sums[0], batch[step].pairs + 4 * i,
-            wide.plus(step * kStepBytes + i * kInstructionBytes).bits());
-      }
-    }
+    for_constants<kBatchSteps * kStepInstructions>([&](auto i) JAXGEMM_INLINE {
+      constexpr int kStep = i / kStepInstructions, kInStep = i % kStepInstructions;
+      ptx::wgmma_from_registers<kWidth, kType, !kIsKMajor, !kScalesSums || (i > 0)>(
+          sums.sums[0], batch[kStep].pairs + 4 * kInStep,
+          wide.plus(kStep * kStepBytes + kInStep * kInstructionBytes).bits());
+    });
     ptx::wgmma_commit();
+  }
+
+  template <int kWidth>
+  static __device__ __forceinline__ void add_scaled(Sums& acc, Sums& unscaled, float2 scales) {
+#pragma unroll
+    for (int i = 0; i < kWidth / 2; ++i) {
+      ptx::pin(unscaled.sums[0][i]);
+      acc.sums[0][i] = fmaf(unscaled.sums[0][i], i % 4 < 2 ? scales.x : scales.y, acc.sums[0][i]);
+    }
   }
 
   // Every lane has read the stage itself.

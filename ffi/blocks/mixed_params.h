@@ -72,6 +72,8 @@ struct MixedLoaderParams {
       zeros;  // for Widening::kPacked, which reads only blocks and granules of `table`
   TableParams table;
   OuterIndexer outer;
+  // Each stage of the wide operand is one box, whose last coordinate counts steps.
+  bool has_deep_boxes;
   uint32_t step_bytes;  // of the wide operand
   uint32_t k;
   DType code_type;
@@ -90,7 +92,24 @@ struct MixedEpilogueParams : EpilogueParams {
   JAXGEMM_HOST_DEVICE uint32_t tile_rows() const { return transposed ? n() : m(); }
 };
 
+// Cache lines that each block will want first. They are only a hint, and take few steps to find.
+struct HeadStartParams {
+  static constexpr int kMostRepeats = 4;
+
+  struct Lines {
+    uintptr_t address;
+    uint32_t span;
+    uint32_t quotient_bytes, remainder_bytes;  // of the block's number over `blocks`
+    uint32_t pitch, repeat_bytes;
+    uint16_t rows, repeats;
+  };
+
+  FastDivmod blocks;
+  Lines lines[kGroupWarps];  // the codes, the wide operand, the scales and the zeros
+};
+
 struct MixedParams {
+  HeadStartParams head_start;
   MixedLoaderParams loader;
   MixedEpilogueParams epilogue;
   TileOrder order;

@@ -22,26 +22,21 @@ class PackedWidener {
       : params_(params),
         code_offset_(swizzled_piece(lane_index(), warp)),
         row_(warp * kWarpRows + 2 * lane_group()),
-        low_flip_(uniform(Pair::twice(sign_bit(params.code_type) | kMagic))),
-        high_flip_(uniform(Pair::twice(sign_bit(params.code_type) << 4 | kMagic))),
-        zero_flip_(uniform(Pair::twice(sign_bit(params.zeros.type) | kMagic))) {
-    const float offset = 1.0f * sign_bit(params.zeros.type) - sign_bit(params.code_type);
-    zero_offset_ =
-        uniform(ptx::round_pair<kType>(offset / kIntegerDivisor, offset / kIntegerDivisor));
-  }
-
-  // What the sums must be multiplied by.
-  __device__ float sum_factor() const {
-    return params_.code_type == DType::kE2M1 ? 1 : kIntegerDivisor;
+        low_flip_(uniform(Integers::flip(params.code_type))),
+        high_flip_(uniform(Integers::flip(params.code_type, 4))),
+        zero_flip_(uniform(Integers::flip(params.zeros.type))) {
+    const float offset =
+        (1.0f * sign_bit(params.zeros.type) - sign_bit(params.code_type)) / Integers::kDivisor;
+    zero_offset_ = uniform(ptx::round_pair<kType>(offset, offset));
   }
 
   // Calls `body(form)` with the constant that the other methods take.
   template <class Body>
   __device__ __forceinline__ void with_form(Body body) {
 #pragma unroll
-    for (int line = 0; line < kConfig.stage_k() / kLeastGranule; ++line) {
-      scales_[line] = {Pair::power_of_two(0)};
-      zeros_[line] = 0;
+    for (int i = 0; i < 2 * kMostLines; ++i) {
+      bits_[i % 2].scales[i / 2] = {Pair::power_of_two(0)};
+      bits_[i % 2].zeros[i / 2] = 0;
     }
     const auto with_granule = [&](auto kind) JAXGEMM_INLINE {
       if constexpr (kConfig.is_skinny()) {
@@ -50,78 +45,104 @@ class PackedWidener {
       }
       body(kind);
     };
-    if constexpr (!kIsF16) {
-      if (params_.code_type == DType::kE2M1) return body(Constant<kMicroscaled>{});
-      if (params_.form.math == ScaleMath::kTwoTerms) return with_granule(Constant<kTwoTerms>{});
+    if constexpr (kConfig.scaling == Scaling::kSums) {
+      with_constant<0, kResultTypes>(
+          static_cast<int>(params_.scales.type),
+          [&](auto type) JAXGEMM_INLINE { body(Constant<kSumsInF16 + type + 2 * kKinds>{}); });
+    } else {
+      if constexpr (!kIsF16) {
+        if (params_.code_type == DType::kE2M1) return body(Constant<kMicroscaled>{});
+        if (params_.form.math == ScaleMath::kTwoTerms) return with_granule(Constant<kTwoTerms>{});
+      }
+      with_granule(Constant<kOneTerm>{});
     }
-    with_granule(Constant<kOneTerm>{});
   }
 
-  template <int kForm>
-  __device__ __forceinline__ void start_stage(const Pipeline& pipeline) {
-    constexpr int kKind = kForm % kKinds, kLines = kConfig.stage_k() / kGranule<kForm>;
+  // Reads the even or the odd batch of a round from the stage at `address`.
+  template <int kForm, int kOdd>
+  __device__ __forceinline__ void fetch(uint32_t address, uint32_t extra_offset) {
+    constexpr int kKind = kForm % kKinds, kFirst = kOdd * kSteps % kConfig.stage_steps;
+    Bits& bits = bits_[kOdd];
 #pragma unroll
-    for (int step = 0; step < kConfig.stage_steps; ++step) {
-      ptx::load_matrices_transposed(pipeline.a_address() + code_offset_ + step * kStepBytes,
-                                    words_[step]);
+    for (int step = 0; step < kSteps; ++step) {
+      ptx::load_matrices_transposed(address + code_offset_ + (kFirst + step) * kStepBytes,
+                                    bits.codes[step]);
     }
-    // The form with two lines also serves longer groups, which have one.
-    const uint32_t line_step = kLines == 2 && granule() > kGranule<kForm> ? 0 : kMixedRows;
-    const uint32_t scales = pipeline.extra_address(), zeros = scales + params_.scales.bytes;
+    // A wide tile has one form for all lengths of group.
+    const uint32_t line_step = !kConfig.is_skinny() && granule() > kLeastGranule ? 0 : kMixedRows;
+    const uint32_t first = (kFirst * kTileK >> params_.table.granule_shift) * kMixedRows;
+    const uint32_t scales = address + extra_offset, zeros = scales + params_.scales.bytes;
 #pragma unroll
-    for (int line = 0; line < kLines; ++line) {
-      const uint32_t index = line * line_step + row_;
+    for (int line = 0; line < kSteps * kTileK / kGranule<kForm>; ++line) {
+      const auto at = [&](uint32_t box, int bytes) {
+        return (box + (first + line * line_step) * bytes) + row_ * bytes;
+      };
       if (kKind == kMicroscaled) {
-        scales_[line].x = ptx::load_shared<uint16_t>(scales + index);
+        bits.scales[line].x = ptx::load_shared<uint16_t>(at(scales, 1));
         continue;
       }
-      if (kKind == kTwoTerms && params_.scales.type == DType::kF32) {
-        scales_[line] = ptx::load_shared<uint2>(scales + 4 * index);
+      if (kKind == kSumsInF32 || (kKind == kTwoTerms && params_.scales.type == DType::kF32)) {
+        bits.scales[line] = ptx::load_shared<uint2>(at(scales, 4));
       } else if (kKind == kTwoTerms || params_.scales.bytes > 0) {
-        scales_[line].x = ptx::load_shared<uint32_t>(scales + 2 * index);
+        bits.scales[line].x = ptx::load_shared<uint32_t>(at(scales, 2));
       }
-      if (params_.zeros.bytes > 0) zeros_[line] = ptx::load_shared<uint16_t>(zeros + index);
+      if (params_.zeros.bytes > 0) bits.zeros[line] = ptx::load_shared<uint16_t>(at(zeros, 1));
     }
   }
 
-  // From step `kFirst` of the stage on.
-  template <int kForm, int kFirst>
+  template <int kForm, int kOdd>
   __device__ __forceinline__ void widen(Batch<kConfig>& batch, uint32_t) const {
+    constexpr int kKind = kForm % kKinds;
+    const Bits& bits = bits_[kOdd];
     Entry entry;
 #pragma unroll
-    for (int step = 0; step < kConfig.batch_steps(); ++step) {
+    for (int step = 0; step < kSteps; ++step) {
       batch[step].transform([&](uint32_t, int i) {
-        const int k = (kFirst + step) * kTileK + 4 * i;
-        if (k % kGranule<kForm> == 0) entry = make_entry<kForm % kKinds>(k / kGranule<kForm>);
-        return weights<kForm % kKinds>(words_[kFirst + step][i / 4], entry.spread(i % 2), i % 2,
-                                       i / 2 % 2);
+        const int k = step * kTileK + 4 * i, line = k / kGranule<kForm>;
+        if (k % kGranule<kForm> == 0)
+          entry = make_entry<kKind>(bits.scales[line], bits.zeros[line]);
+        return weights<kKind>(bits.codes[step][i / 4], entry.spread(i % 2), i % 2, i / 2 % 2);
       });
     }
   }
 
+  // For the thread's two rows, of the batch that was fetched.
+  template <int kForm, int kOdd>
+  __device__ float2 sum_scales() const {
+    const uint2 bits = bits_[kOdd].scales[0];
+    if (kForm % kKinds == kSumsInF32) return {__uint_as_float(bits.x), __uint_as_float(bits.y)};
+    return kForm % kKinds == kSumsInF16 ? ptx::Pair<DType::kF16>::to_floats(bits.x)
+                                        : ptx::Pair<DType::kBF16>::to_floats(bits.x);
+  }
+
  private:
   using Pair = ptx::Pair<kType>;
+  using Integers = IntegerCodes<kType>;
   using Entry = PairEntry<kType>;
+  // The last three kinds are named for the type of the scale, and leave it to the mainloop.
   // A form is a kind, plus kKinds for each doubling of the run of K that a scale serves.
-  enum Kind { kOneTerm, kTwoTerms, kMicroscaled, kKinds };
+  enum Kind { kOneTerm, kTwoTerms, kMicroscaled, kSumsInF16, kSumsInBF16, kSumsInF32, kKinds };
 
   static constexpr bool kIsF16 = kType == DType::kF16;
+  static constexpr int kSteps = kConfig.batch_steps(), kMostLines = kSteps * kTileK / kLeastGranule;
   static constexpr int kStepBytes = kTileK / 2 * kSwizzleBytes;
   template <int kForm>
   static constexpr int kGranule = kLeastGranule << kForm / kKinds;
-  // In f16 a code becomes the low bits of 1024. bf16 has too few bits for a byte's high code, but
-  // has the range to take codes as subnormals, and leave a power of two for the epilogue.
-  static constexpr uint32_t kMagic = kIsF16 ? 0x6400 : 0;
-  static constexpr int kUnitExponent = kIsF16 ? 0 : kLargestPower<kType>;
-  static constexpr int kIntegerDivisor = kIsF16 ? 1 : 1 << kSubnormalShift<kType>;
+
+  // A batch as it was read, for the thread's two rows. Scales and zeros keep their first values
+  // where there are none to read.
+  struct Bits {
+    uint32_t codes[kSteps][kStepInstructions];
+    uint2 scales[kMostLines];
+    uint32_t zeros[kMostLines];
+  };
 
   __device__ uint32_t granule() const { return 1 << params_.table.granule_shift; }
 
   static __device__ uint32_t spread_bytes(uint32_t two) { return __byte_perm(two, 0, 0x4140); }
 
   template <int kKind>
-  __device__ Entry make_entry(int line) const {
-    const uint2 bits = scales_[line];
+  __device__ Entry make_entry(uint2 bits, uint32_t zeros) const {
     if constexpr (kKind == kMicroscaled) return {e8m0_values(spread_bytes(bits.x))};
     Entry entry{bits.x};
     if constexpr (kKind == kTwoTerms) {
@@ -131,8 +152,9 @@ class PackedWidener {
           {}, ScaleMath::kTwoTerms);
     }
     // A zero becomes a float just as a code does.
-    constexpr uint32_t kMinusUnit = Pair::power_of_two(kUnitExponent) | Pair::twice(0x8000);
-    entry.bias = Pair::fma(spread_bytes(zeros_[line]) ^ zero_flip_, kMinusUnit, zero_offset_);
+    constexpr uint32_t kMinusUnit =
+        Pair::power_of_two(Integers::kUnitExponent) | Pair::twice(0x8000);
+    entry.bias = Pair::fma(spread_bytes(zeros) ^ zero_flip_, kMinusUnit, zero_offset_);
     // A high code comes out above 64, not 1024.
     if constexpr (kIsF16)
       entry.rest = Pair::add(entry.bias, ptx::round_pair<kType>(1024 - 64, 1024 - 64));
@@ -145,17 +167,14 @@ class PackedWidener {
       return Pair::mul(e2m1_values<kType>(word, 8 * row + 4 * high), entry.scale);
     const uint32_t bits = ptx::mask_and_flip(word >> 8 * row, Pair::twice(high ? 0xF0 : 0xF),
                                              high ? high_flip_ : low_flip_);
-    const uint32_t values = Pair::fma(bits, Pair::power_of_two(kUnitExponent - 4 * high),
+    const uint32_t values = Pair::fma(bits, Pair::power_of_two(Integers::kUnitExponent - 4 * high),
                                       kIsF16 && high ? entry.rest : entry.bias);
-    return entry.scaled(values, kKind == kTwoTerms);
+    return kKind >= kSumsInF16 ? values : entry.scaled(values, kKind == kTwoTerms);
   }
 
   const MixedLoaderParams& params_;
   uint32_t code_offset_, row_, low_flip_, high_flip_, zero_flip_, zero_offset_;
-  uint32_t words_[kConfig.stage_steps][kStepInstructions];
-  // The bits for the two rows. They keep their first values where there are none to read.
-  uint2 scales_[kConfig.stage_k() / kLeastGranule];
-  uint32_t zeros_[kConfig.stage_k() / kLeastGranule];
+  Bits bits_[2];
 };
 
 }  // namespace jaxgemm

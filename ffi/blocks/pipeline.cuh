@@ -55,6 +55,14 @@ class Pipeline {
     }
   }
 
+  // By no more than the ring holds.
+  __device__ void advance(uint32_t count) {
+    if ((stage_ += count) >= stages()) {
+      stage_ -= stages();
+      parity_ ^= 1;
+    }
+  }
+
   // After code in which lanes part ways, the compiler no longer knows that they agree on these.
   __device__ void make_uniform() {
     stage_ = uniform(stage_);

@@ -91,13 +91,20 @@ class ScaleStager {
   __device__ bool along_k() const { return params_.form.table_along_k; }
 
   __device__ uint4 entry(float2 scale, float2 zero) const {
-    if (params_.form.math == ScaleMath::kFloats) {
-      return {__float_as_uint(scale.x), __float_as_uint(scale.y), __float_as_uint(zero.x),
-              __float_as_uint(zero.y)};
+    using Integers = IntegerCodes<kType>;
+    const ScaleMath math = params_.form.math;
+    if (math == ScaleMath::kFloats) {
+      return {__float_as_uint(scale.x), __float_as_uint(scale.y),
+              __float_as_uint(-zero.x / Integers::kDivisor),
+              __float_as_uint(-zero.y / Integers::kDivisor)};
     }
-    const float offset = sign_bit(params_.code_type);
-    const auto entry =
-        PairEntry<kType>::make(scale, {zero.x + offset, zero.y + offset}, params_.form.math);
+    const DType code = params_.code_type;
+    const float2 bias = is_integer_code(code)
+                            ? float2{Integers::bias(code, zero.x), Integers::bias(code, zero.y)}
+                            : float2{};
+    const auto entry = PairEntry<kType>::make(scale, bias, math);
+    if (math == ScaleMath::kSums)
+      return {__float_as_uint(scale.x), __float_as_uint(scale.y), entry.bias};
     return {entry.scale, entry.bias, entry.rest};
   }
 

@@ -17,9 +17,9 @@ struct alignas(kEntryBytes) PairEntry {
   uint32_t rest;  // the scale's second term; for PackedWidener in f16, a second bias
   uint32_t unused;
 
-  static __device__ PairEntry make(float2 scale, float2 zero, ScaleMath math) {
+  static __device__ PairEntry make(float2 scale, float2 bias, ScaleMath math) {
     PairEntry entry{ptx::round_pair<kType>(scale.x, scale.y),
-                    ptx::round_pair<kType>(-zero.x, -zero.y)};
+                    ptx::round_pair<kType>(bias.x, bias.y)};
     if (kType == DType::kBF16 && math == ScaleMath::kTwoTerms) {
       const float2 first = Pair::to_floats(entry.scale);
       entry.rest = ptx::round_pair<kType>(isfinite(first.x) ? scale.x - first.x : 0,
@@ -38,13 +38,19 @@ struct alignas(kEntryBytes) PairEntry {
   }
 };
 
+// For ScaleMath::kSums.
+struct alignas(kEntryBytes) SumEntry {
+  float2 scale;
+  uint32_t bias, unused;
+};
+
 // For ScaleMath::kFloats.
 struct alignas(kEntryBytes) FloatEntry {
-  float2 scale, zero;
+  float2 scale, bias;
 
   __device__ FloatEntry spread(int half) const {
-    return half ? FloatEntry{{scale.y, scale.y}, {zero.y, zero.y}}
-                : FloatEntry{{scale.x, scale.x}, {zero.x, zero.x}};
+    return half ? FloatEntry{{scale.y, scale.y}, {bias.y, bias.y}}
+                : FloatEntry{{scale.x, scale.x}, {bias.x, bias.x}};
   }
 };
 

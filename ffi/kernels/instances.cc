@@ -46,6 +46,7 @@ KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const Variant
 bool offers(const MixedConfig& config, const MixedVariant& variant, Remedy remedy) {
   if (variant.tile_n > config.widest || config.is_skinny() != (variant.tile_n <= kPanel))
     return false;
+  if (config.has_one_width() && variant.tile_n != config.widest) return false;
   // What a block copies for itself it cannot share.
   return remedy != Remedy::kRealigned ||
          (config.widening == Widening::kAny && variant.cluster.size() == 1);
@@ -55,11 +56,12 @@ KernelSpec mixed_kernel(DType dtype, int instance, const MixedVariant& variant, 
   const MixedConfig& config = kMixedInstances[instance];
   const int alignment_bytes = remedy == Remedy::kNone ? kVectorBytes : bytes_of(dtype);
   return {
-      .name = text("sm90_wgmma_", short_name(dtype),
-                   config.widening == Widening::kAny ? "_narrow_" : "_packed_", kMixedRows, "x",
-                   variant.tile_n, "x", config.stage_k(), "_", variant.cluster.m, "x",
-                   variant.cluster.n, kRemedies[static_cast<int>(remedy)], "_align",
-                   alignment_bytes / bytes_of(dtype)),
+      .name =
+          text("sm90_wgmma_", short_name(dtype),
+               config.widening == Widening::kAny ? "_narrow_" : "_packed_", kMixedRows, "x",
+               variant.tile_n, "x", config.stage_k(), "_", variant.cluster.m, "x",
+               variant.cluster.n, config.scaling == Scaling::kSums ? "_postscaled" : "",
+               kRemedies[static_cast<int>(remedy)], "_align", alignment_bytes / bytes_of(dtype)),
       .family = Family::kMixed,
       .min_compute_capability = kHopper,
       .max_compute_capability = kHopper,

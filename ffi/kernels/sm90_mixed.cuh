@@ -12,10 +12,12 @@
 
 #include "blocks/any_widener.cuh"
 #include "blocks/cluster_sum.cuh"
+#include "blocks/head_start.cuh"
 #include "blocks/mixed_epilogue.cuh"
 #include "blocks/mixed_loader.cuh"
 #include "blocks/mixed_mainloop.cuh"
 #include "blocks/packed_widener.cuh"
+#include "blocks/touch_params.cuh"
 #include "kernels/instances.h"
 #include "kernels/sm90_mixed.h"
 
@@ -45,7 +47,7 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
     }
     mainloop.run(acc, pipeline, tile);
     if (!kConfig.is_skinny()) scales = epilogue.load_scales();
-    const float factor = mainloop.sum_factor();
+    const float factor = IntegerCodes<kType>::sum_factor(params.loader.code_type);
     if (factor != 1) epilogue.scale_rows(acc, {factor, factor});
     if (params.epilogue.scale.tensor.present) epilogue.scale_rows(acc, scales);
     if (order.split.reduction == Reduction::kCluster) {
@@ -60,10 +62,10 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
   }
 }
 
-template <DType kType, int kWidest, int kStageSteps, Widening kWidening>
+template <DType kType, int kWidest, int kStageSteps, Widening kWidening, Scaling kScaling>
 __global__ void __launch_bounds__(3 * kGroupThreads, 1)
     sm90_mixed(const __grid_constant__ MixedParams params) {
-  constexpr MixedConfig kConfig{kWidest, kStageSteps, kWidening};
+  constexpr MixedConfig kConfig{kWidest, kStageSteps, kWidening, kScaling};
   using Widener = std::conditional_t<kWidening == Widening::kAny, AnyWidener<kConfig, kType>,
                                      PackedWidener<kConfig, kType>>;
   using Producer = MixedLoader<kConfig, kType>;
@@ -72,6 +74,7 @@ __global__ void __launch_bounds__(3 * kGroupThreads, 1)
                 kConsumerRegisters = (3 * 168 - kProducerRegisters) / 2;
   constexpr bool kMovesRegisters = !kConfig.is_skinny() || kWidening == Widening::kAny;
 
+  if constexpr (kConfig.is_skinny()) take_head_start(params.head_start);
   extern __shared__ __align__(1024) uint8_t shared[];
   const Place place{uniform(ptx::cluster_rank()), uniform(threadIdx.x / kWarpThreads)};
   const int sharers = params.order.multicast.size();
@@ -89,6 +92,7 @@ __global__ void __launch_bounds__(3 * kGroupThreads, 1)
                           sharers * 2 * StageReleaser<Loader::kTma>::kArrivals);
     }
     Pipeline::wait_until_initialized(sharers);
+    touch_params(params.epilogue);
     if constexpr (kMovesRegisters) ptx::grow_registers<kConsumerRegisters>();
     consume_mixed<kConfig, kType, Widener>(params, pipeline, place);
   }
@@ -98,7 +102,7 @@ template <DType kType, size_t... kIndex>
 const void* sm90_mixed_instance(int instance, std::index_sequence<kIndex...>) {
   const void* const entries[] = {reinterpret_cast<const void*>(
       &sm90_mixed<kType, kMixedInstances[kIndex].widest, kMixedInstances[kIndex].stage_steps,
-                  kMixedInstances[kIndex].widening>)...};
+                  kMixedInstances[kIndex].widening, kMixedInstances[kIndex].scaling>)...};
   return entries[instance];
 }
 

@@ -100,6 +100,16 @@ struct Checks {
            aligned(role, mixed.rows);
   }
 
+  bool scaling(const MixedView& mixed) const {
+    if (kernel.mixed.scaling == Scaling::kWeights) return true;
+    const int run = kernel.mixed.batch_steps() * kTileK;
+    return require(mixed.stages(kScale) || mixed.form.storage == CodeStorage::kPacked,
+                   "needs scales that vary along K, or packed codes") &&
+           require(!mixed.form.table_along_k && mixed.granule(run) == run,
+                   "needs groups of a multiple of ", run, " along K") &&
+           require(mixed.subtracts_exactly(), "needs 8-bit zero points with the codes' sign");
+  }
+
   bool widening(const MixedView& mixed) const {
     if (kernel.mixed.widening == Widening::kAny) return true;
     constexpr int kSliceUnit = kMixedSliceSteps * kTileK;
@@ -107,7 +117,8 @@ struct Checks {
     const int64_t block = mixed.k.has_scales() ? mixed.k.block : kSliceUnit;
     const bool has_e8m0 = mixed.stages(kScale) && view.tensors[kScale].dtype == DType::kE8M0;
     // Past the end of K a code of 0 meets the last zero and scale, and might overflow.
-    const bool overhangs = mixed.stages(kScale) && mixed.stages(kZero) && mixed.k.size % block != 0;
+    const bool overhangs = form.math != ScaleMath::kSums && mixed.stages(kScale) &&
+                           mixed.stages(kZero) && mixed.k.size % block != 0;
     return require(form.storage == CodeStorage::kPacked && !form.k_major,
                    "needs 4-bit codes that are packed along K") &&
            require(!form.table_along_k && (block % kSliceUnit == 0 || kSliceUnit % block == 0),
@@ -125,8 +136,8 @@ struct Checks {
   bool types() const {
     if (kernel.family != Family::kMixed) return type(kA) && type(kB);
     if (!require(narrow_role(view.tensors).has_value(), "needs a narrow operand")) return false;
-    const MixedView mixed(view);
-    return type(mixed.wide) && encoding(mixed) && widening(mixed);
+    const MixedView mixed(view, kernel.mixed);
+    return type(mixed.wide) && encoding(mixed) && scaling(mixed) && widening(mixed);
   }
 
   bool sizes() const {

@@ -23,9 +23,16 @@ enum class Widening {
   kPacked,  // 4-bit codes packed along K, whose scales TMA can fetch
 };
 
+// What a group's scale multiplies.
+enum class Scaling {
+  kWeights,  // each of them, before it is rounded to the wide type
+  kSums,     // the f32 sums of each batch of steps, which is cheaper where there are few columns
+};
+
 struct MixedConfig {
   int widest, stage_steps;
   Widening widening;
+  Scaling scaling = Scaling::kWeights;
 
   JAXGEMM_HOST_DEVICE constexpr TileConfig tile() const {
     return {kMixedRows, widest, Schedule::kCooperative, Loader::kTma};
@@ -33,6 +40,10 @@ struct MixedConfig {
   // One of a single panel has few columns, and is bound by memory or by widening.
   JAXGEMM_HOST_DEVICE constexpr bool is_skinny() const { return widest <= kPanel; }
   JAXGEMM_HOST_DEVICE constexpr int column_unit() const { return is_skinny() ? 8 : kColumnUnit; }
+  // ptxas serializes a loop that starts its sums afresh in instructions of several widths.
+  JAXGEMM_HOST_DEVICE constexpr bool has_one_width() const {
+    return widening == Widening::kAny && scaling == Scaling::kSums;
+  }
   // Of the instructions of a wide tile.
   JAXGEMM_HOST_DEVICE constexpr int width_unit() const {
     return widening == Widening::kPacked ? kColumnUnit : kPanel;

@@ -8,7 +8,7 @@
 namespace jaxgemm {
 
 double mixed_microseconds(const Plan& plan, const MatrixView& view, const Device& device) {
-  const MixedView mixed(view);
+  const MixedView mixed(view, plan.kernel->mixed);
   const KernelSpec& kernel = *plan.kernel;
   const TileOrder& order = plan.order;
   const double blocks = 1.0 * order.clusters * order.cluster_blocks;
@@ -16,7 +16,9 @@ double mixed_microseconds(const Plan& plan, const MatrixView& view, const Device
   const double width = std::min<double>(kernel.tile_n, round_up<int64_t>(mixed.columns.size, 32));
   const double last =
       order.items > order.whole_items ? std::min<double>(width, order.piece_n) : width;
-  const double widen = kernel.mixed.widening == Widening::kPacked ? 180 : 300;
+  const double widen = kernel.mixed.widening == Widening::kPacked
+                           ? (kernel.mixed.scaling == Scaling::kSums ? 200 : 270)
+                           : 340;
   const auto item = [&](double w) {
     return order.item_steps * overlapped({4 * w, widen}, 4) + 500 + 6 * w;
   };

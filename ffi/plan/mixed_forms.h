@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <span>
 
+#include "plan/mixed_config.h"
+
 namespace jaxgemm {
 
 enum class CodeStorage : uint8_t {
@@ -15,12 +17,13 @@ enum class CodeStorage : uint8_t {
 
 enum class CodeKind : uint8_t { kInteger, kE2M1, kE4M3, kE5M2 };
 
-// How a code's value takes its zero and its scale. It follows from the types alone.
+// How a code's value takes its zero and its scale. It follows from the types and the Scaling.
 enum class ScaleMath : uint8_t {
   kNone,
   kPairs,     // in the wide type, which holds the scale and the difference exactly
   kTwoTerms,  // likewise, with the scale as the sum of two
   kFloats,    // through f32
+  kSums,      // it takes only its zero
 };
 
 struct CodeForm {
@@ -47,7 +50,14 @@ inline constexpr CodeForm kSkinnyForms[] = {
     // Groups and blocks.
     {CodeStorage::kBytes, false, CodeKind::kInteger, ScaleMath::kPairs},
     {CodeStorage::kBytes, true, CodeKind::kE4M3, ScaleMath::kFloats},
-    {CodeStorage::kPacked, false, CodeKind::kInteger, ScaleMath::kPairs},
+};
+
+inline constexpr CodeForm kSumScalingForms[] = {
+    {CodeStorage::kBytes, false, CodeKind::kInteger, ScaleMath::kSums},
+    {CodeStorage::kBytes, true, CodeKind::kInteger, ScaleMath::kSums},
+    {CodeStorage::kBytes, false, CodeKind::kE4M3, ScaleMath::kSums},
+    {CodeStorage::kBytes, true, CodeKind::kE4M3, ScaleMath::kSums},
+    {CodeStorage::kPacked, false, CodeKind::kInteger, ScaleMath::kSums},
 };
 
 // A wide tile hides more, and each of its loops is slow to compile.
@@ -58,8 +68,9 @@ inline constexpr CodeForm kWideForms[] = {
     {CodeStorage::kPacked, true, CodeKind::kInteger, ScaleMath::kPairs, true},
 };
 
-constexpr std::span<const CodeForm> common_forms(bool is_skinny) {
-  if (is_skinny) return kSkinnyForms;
+constexpr std::span<const CodeForm> common_forms(const MixedConfig& config) {
+  if (config.scaling == Scaling::kSums) return kSumScalingForms;
+  if (config.is_skinny()) return kSkinnyForms;
   return kWideForms;
 }
 

@@ -18,24 +18,16 @@ CodeKind kind_of(DType code) {
                                 : CodeKind::kE5M2;
 }
 
-// bf16 holds the integers up to 256, and f16 those up to 2048.
-bool subtracts_exactly(const Tensor& zero, DType code, DType wide) {
-  using enum DType;
-  if (!zero.present) return true;
-  if (zero.dtype != kI8 && zero.dtype != kU8) return false;
-  const bool same_sign = (zero.dtype == kI8) == (code == kI8 || code == kI4);
-  return wide == kF16 || same_sign || code == kU4;
-}
-
 ScaleMath choose_math(const MixedView& mixed) {
   using enum DType;
   const Tensor &scale = mixed.view.tensors[kScale], &zero = mixed.view.tensors[kZero];
   const bool scales_codes = scale.present && !mixed.scales_the_sum;
   const bool to_bf16 = mixed.wide_type == kBF16;
+  if (mixed.config.scaling == Scaling::kSums) return ScaleMath::kSums;
   if (!scales_codes && !zero.present) return ScaleMath::kNone;
   // fp8 reaches bf16 only by way of f32.
   if (to_bf16 && (mixed.code_type == kE4M3 || mixed.code_type == kE5M2)) return ScaleMath::kFloats;
-  if (!subtracts_exactly(zero, mixed.code_type, mixed.wide_type)) return ScaleMath::kFloats;
+  if (!mixed.subtracts_exactly()) return ScaleMath::kFloats;
   if (!scales_codes || scale.dtype == mixed.wide_type || (to_bf16 && scale.dtype == kE8M0)) {
     return ScaleMath::kPairs;
   }
@@ -45,8 +37,9 @@ ScaleMath choose_math(const MixedView& mixed) {
 
 }  // namespace
 
-MixedView::MixedView(const MatrixView& view)
+MixedView::MixedView(const MatrixView& view, const MixedConfig& config)
     : view(view),
+      config(config),
       narrow(narrow_role(view.tensors).value()),
       wide(other_operand(narrow)),
       rows(view.free_axis(narrow)),
@@ -58,8 +51,18 @@ MixedView::MixedView(const MatrixView& view)
       form{storage_of(view.tensors[narrow]), view.major(narrow) == Major::kK, kind_of(code_type),
            choose_math(*this), k.has_scales() && k.block % kLeastGranule != 0} {}
 
-int MixedView::form_index(const MixedConfig& config) const {
-  const auto forms = common_forms(config.is_skinny());
+// bf16 holds the integers up to 256, and f16 those up to 2048.
+bool MixedView::subtracts_exactly() const {
+  using enum DType;
+  const Tensor& zero = view.tensors[kZero];
+  if (!zero.present) return true;
+  if (zero.dtype != kI8 && zero.dtype != kU8) return false;
+  const bool same_sign = (zero.dtype == kI8) == (code_type == kI8 || code_type == kI4);
+  return wide_type == kF16 || same_sign || code_type == kU4;
+}
+
+int MixedView::form_index() const {
+  const auto forms = common_forms(config);
   return std::ranges::find(forms, form) - forms.begin();
 }
 
@@ -67,19 +70,18 @@ int MixedView::granule(int most) const {
   return coarse_axis().has_scales() ? std::gcd<int64_t>(coarse_axis().block, most) : most;
 }
 
-int MixedView::table_lines(const MixedConfig& config) const {
+int MixedView::table_lines() const {
   const int across = form.table_along_k ? kMixedRows : config.stage_k();
   return form.math == ScaleMath::kNone ? 0 : across / granule(across);
 }
 
-int MixedView::box_bytes(const MixedConfig& config, Role role) const {
-  return stages(role) ? table_lines(config) * kMixedRows * bytes_of(view.tensors[role].dtype) : 0;
+int MixedView::box_bytes(Role role) const {
+  return stages(role) ? table_lines() * kMixedRows * bytes_of(view.tensors[role].dtype) : 0;
 }
 
-int MixedView::table_bytes(const MixedConfig& config) const {
-  if (config.widening == Widening::kPacked)
-    return box_bytes(config, kScale) + box_bytes(config, kZero);
-  return table_lines(config) * line_entries(config) * kEntryBytes;
+int MixedView::table_bytes() const {
+  if (config.widening == Widening::kPacked) return box_bytes(kScale) + box_bytes(kZero);
+  return table_lines() * line_entries() * kEntryBytes;
 }
 
 }  // namespace jaxgemm

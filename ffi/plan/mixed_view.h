@@ -1,4 +1,4 @@
-// A MatrixView as a mixed-input kernel sees it.
+// A MatrixView as one mixed-input kernel sees it.
 #pragma once
 
 #include "plan/matrix_view.h"
@@ -9,9 +9,10 @@ namespace jaxgemm {
 
 struct MixedView {
   // The view must have a narrow operand, and outlive this.
-  explicit MixedView(const MatrixView& view);
+  MixedView(const MatrixView& view, const MixedConfig& config);
 
   const MatrixView& view;
+  MixedConfig config;
   Role narrow, wide;
   const Axis &rows, &columns, &k;  // of a tile
   DType code_type, wide_type;
@@ -22,24 +23,22 @@ struct MixedView {
   bool stages(Role role) const {
     return view.tensors[role].present && (role == kZero || !scales_the_sum);
   }
-  // Among the common forms, or past their end.
-  int form_index(const MixedConfig& config) const;
+  // Whether the wide type holds every code minus its zero.
+  bool subtracts_exactly() const;
+  // Among the kernel's common forms, or past their end.
+  int form_index() const;
   // The axis across the lines of a stage's scales.
   const Axis& coarse_axis() const { return form.table_along_k ? rows : k; }
   // The longest run of it, up to `most`, that never crosses the edge of a block.
   int granule(int most) const;
-  int table_lines(const MixedConfig& config) const;
-  int line_entries(const MixedConfig& config) const {
-    return (form.table_along_k ? config.stage_k() : kMixedRows) / 2;
-  }
 
-  // Of a stage.
-  int code_bytes(const MixedConfig& config) const {
-    return kMixedRows * config.stage_k() * bits_of(code_type) / 8;
-  }
-  int table_bytes(const MixedConfig& config) const;
+  // The rest is of a stage.
+  int table_lines() const;
+  int line_entries() const { return (form.table_along_k ? config.stage_k() : kMixedRows) / 2; }
+  int code_bytes() const { return kMixedRows * config.stage_k() * bits_of(code_type) / 8; }
+  int table_bytes() const;
   // Of the scales or the zeros, where they are fetched as they lie.
-  int box_bytes(const MixedConfig& config, Role role) const;
+  int box_bytes(Role role) const;
 };
 
 }  // namespace jaxgemm

@@ -29,10 +29,22 @@ bool is_better(const Plan& plan, const Plan& best) {
 Planner::Planner(const MatrixView& view, const Device& device, std::span<const KernelSpec> kernels,
                  const Request& request)
     : view_(view), device_(device), kernels_(kernels), request_(request) {
-  slice_steps_ = fixed_slice_steps();
+  const Plan aligned = aligned_plan();
+  slice_steps_ = fixed_slice_steps(aligned);
+  if (request.batch_invariant) scaling_ = Scaling::kWeights;
+  if (aligned.kernel) scaling_ = aligned.kernel->mixed.scaling;
 }
 
-int64_t Planner::fixed_slice_steps() const {
+Plan Planner::aligned_plan() const {
+  const auto misaligned = [](const Tensor& t) { return t.address % kVectorBytes != 0; };
+  if (std::ranges::none_of(view_.tensors, misaligned)) return {};
+  MatrixView aligned = view_;
+  for (Tensor& tensor : aligned.tensors) tensor.address = 0;
+  const Plan plan = Planner(aligned, device_, kernels_, request_).best();
+  return plan.kernel && plan.kernel->family != Family::kReference ? plan : Plan{};
+}
+
+int64_t Planner::fixed_slice_steps(const Plan& aligned) const {
   const int64_t steps = view_.steps();
   if (request_.split_k > 0) return ceil_div(steps, std::min(request_.split_k, steps + 1));
   if (request_.batch_invariant) {
@@ -41,14 +53,7 @@ int64_t Planner::fixed_slice_steps() const {
     if (steps <= kInvariantUnsplitSteps || narrow_role(view_.tensors)) return steps;
     return std::max(kInvariantSliceSteps, ceil_div(steps, kInvariantMaxSlices));
   }
-  // A base address must not change the bits, so K is sliced as it would be at aligned ones.
-  const auto misaligned = [](const Tensor& t) { return t.address % kVectorBytes != 0; };
-  if (std::ranges::none_of(view_.tensors, misaligned)) return 0;
-  MatrixView aligned = view_;
-  for (Tensor& tensor : aligned.tensors) tensor.address = 0;
-  const Plan plan = Planner(aligned, device_, kernels_, request_).best();
-  return plan.kernel && plan.kernel->family != Family::kReference ? plan.order.split.slice_steps
-                                                                  : 0;
+  return aligned.kernel ? aligned.order.split.slice_steps : 0;
 }
 
 bool Planner::allows(const KernelSpec& kernel) const {
@@ -58,6 +63,13 @@ bool Planner::allows(const KernelSpec& kernel) const {
 Plan Planner::best_of(const KernelSpec& kernel, std::string* why_not) const {
   Plan best;
   if (!can_implement(kernel, view_, device_, why_not)) return best;
+  if (kernel.family == Family::kMixed &&
+      kernel.mixed.scaling != scaling_.value_or(kernel.mixed.scaling)) {
+    if (why_not)
+      *why_not = request_.batch_invariant ? "scales in a way that a larger batch cannot follow"
+                                          : "would give other bits than aligned addresses do";
+    return best;
+  }
   for (const Plan& plan :
        candidate_plans(kernel, view_, device_, slice_steps_, request_.workspace_bytes, why_not)) {
     if (is_better(plan, best)) best = plan;

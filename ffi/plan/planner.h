@@ -20,13 +20,16 @@ class Planner {
   Plan best_of(const KernelSpec& kernel, std::string* why_not = nullptr) const;
 
  private:
-  int64_t fixed_slice_steps() const;
+  // The plan at aligned addresses, if some are not. A base address must not change the bits.
+  Plan aligned_plan() const;
+  int64_t fixed_slice_steps(const Plan& aligned) const;
 
   const MatrixView& view_;
   const Device& device_;
   std::span<const KernelSpec> kernels_;
   const Request& request_;
   int64_t slice_steps_;  // 0 if the plan may choose
+  std::optional<Scaling> scaling_;
 };
 
 }  // namespace jaxgemm

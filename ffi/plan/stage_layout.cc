@@ -61,18 +61,18 @@ StageLayout make_stage_layout(const KernelSpec& kernel, const MatrixView& view, 
 
 StageLayout make_mixed_stage_layout(const KernelSpec& kernel, const MatrixView& view, int room,
                                     int64_t steps, int cluster_slices) {
-  const MixedView mixed(view);
+  const MixedView mixed(view, kernel.mixed);
   const MixedConfig& config = kernel.mixed;
   const int64_t columns = std::min<int64_t>(kernel.tile_n, mixed.columns.size);
   const bool k_major = view.major(mixed.wide) == Major::kK;
   // wgmma reads a skinny tile's whole width, however few rows are fetched.
   const int step_rows =
       k_major && config.is_skinny() ? kernel.tile_n : round_up<int>(columns, kPanel);
-  const int table_bytes = mixed.table_bytes(config);
+  const int table_bytes = mixed.table_bytes();
 
   StageLayout layout{};
   layout.b_rows = k_major ? std::min<int>(columns, kPanel) : kPanel;
-  layout.b_offset = mixed.code_bytes(config);
+  layout.b_offset = mixed.code_bytes();
   layout.extra_offset = layout.b_offset + config.stage_steps * step_rows * kSwizzleBytes;
   layout.stage_bytes = layout.extra_offset + round_up(table_bytes, kSwizzleRows * kSwizzleBytes);
   // A staging warp can tell a stage's passes apart only if it visits the ring in each.

@@ -73,6 +73,13 @@ __device__ __forceinline__ void store_global_if(bool live, uintptr_t address, ui
                : "memory");
 }
 
+__device__ __forceinline__ void store_global_if(bool live, uintptr_t address, float2 pair) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.f32 [%1], {%2, %3};}" ::"r"(int{live}),
+      "l"(address), "f"(pair.x), "f"(pair.y)
+      : "memory");
+}
+
 // Spares accesses through it the check of which memory the address lies in.
 template <class T>
 __device__ __forceinline__ T* global_pointer(uintptr_t address) {

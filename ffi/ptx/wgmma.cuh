@@ -89,13 +89,13 @@ __device__ __forceinline__ WgmmaDescriptor wgmma_descriptor(uint32_t address,
       : JAXGEMM_SUMS_N##n \
       : "l"(a), "l"(b), "r"(int{accumulate}), "n"(int{kTransposeA}), "n"(int{kTransposeB}), \
         "C"(OperandTypes<kType>::kSuffix))
-#define JAXGEMM_WGMMA_FROM_REGISTERS(n, A0, A1, A2, A3, B, TRANSPOSE_B, TYPES) \
+#define JAXGEMM_WGMMA_FROM_REGISTERS(n, A0, A1, A2, A3, B, ACCUMULATE, TRANSPOSE_B, TYPES) \
   asm volatile( \
       "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32%" #TYPES " {" JAXGEMM_NAMES_##n "}, " \
-      "{%" #A0 ",%" #A1 ",%" #A2 ",%" #A3 "}, %" #B ", 1, 1, 1, %" #TRANSPOSE_B ";" \
+      "{%" #A0 ",%" #A1 ",%" #A2 ",%" #A3 "}, %" #B ", %" #ACCUMULATE ", 1, 1, %" #TRANSPOSE_B ";" \
       : JAXGEMM_SUMS_N##n \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kTransposeB}), \
-        "C"(OperandTypes<kType>::kSuffix))
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kAccumulate}), \
+        "n"(int{kTransposeB}), "C"(OperandTypes<kType>::kSuffix))
 // clang-format on
 
 // d[64, kN] = a[64, 16] b[kN, 16]^T, plus d if `accumulate`. A transposed operand is MN-major.
@@ -112,21 +112,23 @@ __device__ __forceinline__ void wgmma(float (&d)[kSums], uint64_t a, uint64_t b,
   if constexpr (kN == 256) JAXGEMM_WGMMA(256, 128, 129, 130, 131, 132, 133);
 }
 
-// Adds the same to d, with `a` in four registers, which must stay as they are until it is done.
-template <int kN, DType kType, bool kTransposeB, int kSums>
+// The same with `a` in four registers, which must stay as they are until it is done.
+template <int kN, DType kType, bool kTransposeB, bool kAccumulate, int kSums>
 __device__ __forceinline__ void wgmma_from_registers(float (&d)[kSums], const uint32_t* a,
                                                      uint64_t b) {
   static_assert((kN == 8 || kN == 16 || kN % 32 == 0) && kN <= 256 && kN / 2 <= kSums);
-  if constexpr (kN == 8) JAXGEMM_WGMMA_FROM_REGISTERS(8, 4, 5, 6, 7, 8, 9, 10);
-  if constexpr (kN == 16) JAXGEMM_WGMMA_FROM_REGISTERS(16, 8, 9, 10, 11, 12, 13, 14);
-  if constexpr (kN == 32) JAXGEMM_WGMMA_FROM_REGISTERS(32, 16, 17, 18, 19, 20, 21, 22);
-  if constexpr (kN == 64) JAXGEMM_WGMMA_FROM_REGISTERS(64, 32, 33, 34, 35, 36, 37, 38);
-  if constexpr (kN == 96) JAXGEMM_WGMMA_FROM_REGISTERS(96, 48, 49, 50, 51, 52, 53, 54);
-  if constexpr (kN == 128) JAXGEMM_WGMMA_FROM_REGISTERS(128, 64, 65, 66, 67, 68, 69, 70);
-  if constexpr (kN == 160) JAXGEMM_WGMMA_FROM_REGISTERS(160, 80, 81, 82, 83, 84, 85, 86);
-  if constexpr (kN == 192) JAXGEMM_WGMMA_FROM_REGISTERS(192, 96, 97, 98, 99, 100, 101, 102);
-  if constexpr (kN == 224) JAXGEMM_WGMMA_FROM_REGISTERS(224, 112, 113, 114, 115, 116, 117, 118);
-  if constexpr (kN == 256) JAXGEMM_WGMMA_FROM_REGISTERS(256, 128, 129, 130, 131, 132, 133, 134);
+  if constexpr (kN == 8) JAXGEMM_WGMMA_FROM_REGISTERS(8, 4, 5, 6, 7, 8, 9, 10, 11);
+  if constexpr (kN == 16) JAXGEMM_WGMMA_FROM_REGISTERS(16, 8, 9, 10, 11, 12, 13, 14, 15);
+  if constexpr (kN == 32) JAXGEMM_WGMMA_FROM_REGISTERS(32, 16, 17, 18, 19, 20, 21, 22, 23);
+  if constexpr (kN == 64) JAXGEMM_WGMMA_FROM_REGISTERS(64, 32, 33, 34, 35, 36, 37, 38, 39);
+  if constexpr (kN == 96) JAXGEMM_WGMMA_FROM_REGISTERS(96, 48, 49, 50, 51, 52, 53, 54, 55);
+  if constexpr (kN == 128) JAXGEMM_WGMMA_FROM_REGISTERS(128, 64, 65, 66, 67, 68, 69, 70, 71);
+  if constexpr (kN == 160) JAXGEMM_WGMMA_FROM_REGISTERS(160, 80, 81, 82, 83, 84, 85, 86, 87);
+  if constexpr (kN == 192) JAXGEMM_WGMMA_FROM_REGISTERS(192, 96, 97, 98, 99, 100, 101, 102, 103);
+  if constexpr (kN == 224)
+    JAXGEMM_WGMMA_FROM_REGISTERS(224, 112, 113, 114, 115, 116, 117, 118, 119);
+  if constexpr (kN == 256)
+    JAXGEMM_WGMMA_FROM_REGISTERS(256, 128, 129, 130, 131, 132, 133, 134, 135);
 }
 
 }  // namespace jaxgemm::ptx
