@@ -12,6 +12,13 @@ It stands for `(code - zero) * scale`, found in f32 and rounded to the other's t
 is the same along every contracted axis multiplies the f32 sum instead. `scale` is f16, bf16, f32
 or float8_e8m0fnu. `zero` needs a `scale`, and is int8, uint8, int32, f16, bf16 or f32.
 
+The tensor-core kernels differ from that, and so from the reference kernel, in two ways:
+    Those named `_postscaled` round no weight. They multiply the exact `code - zero`, and scale the
+        f32 sum of each 128 of K. Base addresses do not decide whether one runs.
+    The others apply an f32 scale of int4 or uint4 codes against bf16 as the sum of two bf16 terms.
+        About 0.1% of weights then take the neighbouring bf16 value; none do if the scale has at
+        most 12 significant bits and the zero is within the codes' range.
+
 Attributes, all required:
     a_axes, b_axes, c_axes and so on (int64 arrays): one label for each dimension of
         that buffer, empty if it is absent. A label below `d`'s rank names that axis of `d`; a
@@ -26,7 +33,8 @@ Attributes, all required:
     alpha, beta (f32): the values used when the buffer is absent.
     kernel (str): a glob that restricts the planner, or "" for its own choice.
     split_k (int64): the slices in which K is summed, or 0 for the planner's choice.
-    batch_invariant (bool): makes that choice depend on K alone.
+    batch_invariant (bool): makes that choice depend on K alone. With a narrow operand it is one
+        slice, and no `_postscaled` kernel runs.
 """
 
 from collections.abc import Sequence
@@ -65,7 +73,7 @@ class Plan:
     k: int
     batch: int
     workspace_bytes: int
-    split_k: int  # the slices of K; fewer than asked for if K has too few steps of 64
+    split_k: int  # the slices of K; fewer than asked for if K has too few steps (64, mixed 256)
     reduction: str  # where they are added: "none", "serial", "block", "cluster" or "workspace"
 
 REFERENCE_KERNEL: str

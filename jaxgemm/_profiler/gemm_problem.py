@@ -184,13 +184,11 @@ class GemmProblem:
         return d.astype(result_dtype)
 
     def bounds(
-        self, a: Any, b: Any, c: jax.Array | None = None, *, strict: jax.Array
+        self, a: Any, b: Any, c: jax.Array | None = None, *, strict: jax.Array, postscaled: jax.Array
     ) -> verification.Bounds:
         """The least and greatest correct value of each element, from f64. Needs 64-bit mode."""
         if self.is_mixed:
-            # The kernels round each weight to the wide type, unless its scale waits for the sum.
-            dtype = jnp.float32 if self._scales_the_sum else self.wide_type.dtype
-            a, b = jax.lax.optimization_barrier((_values(a, dtype), _values(b, dtype)))
+            a, b = (self._as_multiplied(operand, postscaled) for operand in (a, b))
         a, b = a.astype(jnp.float64), b.astype(jnp.float64)
         # Exact for integers: 8-bit products summed over any K stay below 2^53.
         product = jnp.einsum(self._subscripts, a, b, precision="highest")
@@ -215,6 +213,14 @@ class GemmProblem:
             slack=abs(self.alpha) * drift * (2 * typical + jnp.abs(product)),
             dtype=self.c.element.dtype,
         )
+
+    def _as_multiplied(self, operand: Any, postscaled: jax.Array) -> jax.Array:
+        """In f32. Each weight is rounded to the wide type, unless its scale waits for a sum."""
+        exact = _values(operand, jnp.float32)
+        if not isinstance(operand, jaxgemm.QuantizedArray) or self._scales_the_sum:
+            return jax.lax.optimization_barrier(exact)
+        rounded = jax.lax.optimization_barrier(exact.astype(self.wide_type.dtype))
+        return jnp.where(postscaled, exact, rounded.astype(jnp.float32))
 
     @property
     def _scales_the_sum(self) -> bool:

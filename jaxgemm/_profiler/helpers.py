@@ -79,12 +79,12 @@ def _start_poisoned(compile: Compile, like: jax.ShapeDtypeStruct) -> Future[Comp
 
 
 def _start_bounds(compile: Compile, problem: GemmProblem) -> Future[Compiled]:
-    def bounds(inputs: list[Any], strict: jax.Array) -> verification.Bounds:
-        return problem.bounds(*inputs, strict=strict)
+    def bounds(inputs: list[Any], strict: jax.Array, postscaled: jax.Array) -> verification.Bounds:
+        return problem.bounds(*inputs, strict=strict, postscaled=postscaled)
 
     shapes = problem.input_shapes
     with jax.enable_x64(True):
-        return _start(compile, bounds, shapes, np.True_)
+        return _start(compile, bounds, shapes, np.True_, np.False_)
 
 
 def _start_any_wrong(compile: Compile, result: Any) -> Future[Compiled]:

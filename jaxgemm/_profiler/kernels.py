@@ -94,6 +94,11 @@ def is_reference(name: str) -> bool:
     return bool(name == _extension.native().REFERENCE_KERNEL)
 
 
+def is_postscaled(name: str) -> bool:
+    """Whether it scales the f32 sum of each group, where the others scale and round each weight."""
+    return "_postscaled_" in name
+
+
 def launch_counts() -> Counter[str]:
     return Counter(_extension.native().kernel_counts() if _extension.is_built() else {})
 

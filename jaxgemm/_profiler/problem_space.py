@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.kernels import KernelInfo
+from jaxgemm._profiler.kernels import KernelInfo, is_postscaled
 from jaxgemm._profiler.scaling import ScaleBlock, Scaling, default_scale_type
 from jaxgemm._profiler.tensors import TYPES, ElementType, Tensor, are_mixed
 
@@ -154,7 +154,9 @@ def _scaling(
     choices: _Choices, a: ElementType, b: ElementType, kernel: KernelInfo | None
 ) -> Scaling | None:
     codes, wide = (a, b) if a.is_narrow else (b, a)
-    is_needed = kernel is not None and kernel.needs_packed_codes and codes.bits == 4
+    is_needed = kernel is not None and (
+        is_postscaled(kernel.name) or (kernel.needs_packed_codes and codes.bits == 4)
+    )
     if choices.scale_block.is_raw or not (choices.asks_for_scales or is_needed):
         return None
     return Scaling(

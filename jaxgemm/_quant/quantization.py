@@ -16,11 +16,13 @@ from jaxgemm._quant.blocks import Block, block_count, checked_block, scale_shape
 from jaxgemm._quant.code_types import CODE_TYPES, E8M0, SCALE_TYPES, VALUE_TYPES, byte_type, one_of
 from jaxgemm._quant.construction import as_array
 from jaxgemm._quant.explicit_axes import split_like
-from jaxgemm._quant.packing import FLOAT4
+from jaxgemm._quant.packing import FLOAT4, PACKED_TYPES
 
 F32 = jnp.finfo(FLOAT32)
 # In f32 ulps: how far a division may land above its true result.
 DIVISION_ERROR = 4
+# Against bf16 the kernels split a 4-bit code's scale into two terms, which is exact up to here.
+TWO_TERM_DIGITS = 12
 
 
 def quantize(
@@ -35,6 +37,7 @@ def quantize(
       x: f16, bf16 or f32 values. The result stands for their type.
       dtype: the codes' type. int8, uint8, int4 and uint4 get scales of `x`'s type, float8_e4m3fn
         and float8_e5m2 get f32 scales, and float4_e2m1fn gets powers of two, as in MXFP4.
+        The f32 scales of int4 and uint4 are rounded up to 12 significant bits.
       block: how many elements share a scale along each trailing axis, None for the whole axis.
         For a `[K, N]` weight, `(128, 1)` is groups of 128 and `(None, 1)` is a scale a column.
       symmetric: if False, integer codes span each block's own range, widened to include 0, and get
@@ -91,8 +94,8 @@ def _symmetric_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[j
     middle = (info.min + info.max + 1) // 2
     top = info.max - middle
     largest = _block_max(jnp.abs(x), block)
-    scale = _usable(_rounded_up(largest / top, scale_type), largest)
-    scale = jnp.minimum(scale, _largest_scale(x, top, scale_type))
+    scale = _usable(_rounded_up(largest / top, scale_type, code_type), largest)
+    scale = jnp.minimum(scale, _largest_scale(x, top, _scale_digits(scale_type, code_type)))
     steps = jnp.clip(jnp.round(_in_steps(x, scale, block)), -top, top)
     leaves = [(steps + middle).astype(code_type), scale.astype(scale_type)]
     return [*leaves, jnp.full_like(scale, middle, byte_type(code_type))] if middle else leaves
@@ -103,7 +106,7 @@ def _asymmetric_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[
     span = info.max - info.min
     above, below = _block_max(x, block), _block_max(-x, block)
     scale = above / span + below / span  # their sum could overflow
-    scale = _usable(_rounded_up(scale, scale_type), jnp.maximum(above, below))
+    scale = _usable(_rounded_up(scale, scale_type, code_type), jnp.maximum(above, below))
     zero_point = info.min + jnp.clip(jnp.round(jnp.nan_to_num(below / scale)), 0, span)
     # Half a step past the largest finite value would dequantize to infinity.
     reach = jnp.floor(jnp.nan_to_num(_largest_value(x) / scale * (1 - DIVISION_ERROR * F32.eps)))
@@ -126,7 +129,7 @@ def _float_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[jax.A
         scale, scale_type = _usable(power, largest), E8M0
     else:
         scale, scale_type = _usable(largest / top, largest), FLOAT32
-        scale = jnp.minimum(scale, _largest_scale(x, top, FLOAT32))
+        scale = jnp.minimum(scale, _largest_scale(x, top, F32.nmant + 1))
     codes = jnp.clip(_in_steps(x, scale, block), -top, top)
     return [codes.astype(code_type), scale.astype(scale_type)]
 
@@ -156,13 +159,19 @@ def _usable(scale: jax.Array, extent: jax.Array) -> jax.Array:
     return jnp.where(extent > 0, jnp.maximum(scale, F32.smallest_normal), extent + 1)
 
 
-def _rounded_up(scale: jax.Array, scale_type: np.dtype) -> jax.Array:
-    """The next value of `scale_type`, as f32: rounding down would clip the block's extremes.
+def _scale_digits(scale_type: np.dtype, code_type: np.dtype) -> int:
+    """The significant bits of an integer code's scale."""
+    digits = int(jnp.finfo(scale_type).nmant) + 1
+    return min(digits, TWO_TERM_DIGITS) if code_type in PACKED_TYPES else digits
+
+
+def _rounded_up(scale: jax.Array, scale_type: np.dtype, code_type: np.dtype) -> jax.Array:
+    """The next scale that can be kept, as f32: rounding down would clip the block's extremes.
 
     It works on the bits, since XLA may drop a conversion to 16 bits and back.
     """
     rounded = scale
-    if spare_bits := F32.nmant - jnp.finfo(scale_type).nmant:
+    if spare_bits := F32.nmant + 1 - _scale_digits(scale_type, code_type):
         rounded = _with_mantissa_cut(scale, spare_bits, carry=2**spare_bits - 1 - DIVISION_ERROR)
     if scale_type == FLOAT16:
         step = float(jnp.finfo(FLOAT16).smallest_subnormal)
@@ -183,8 +192,7 @@ def _largest_value(x: jax.Array) -> float:
     return min(float(jnp.finfo(x.dtype).max), float(F32.max))
 
 
-def _largest_scale(x: jax.Array, top: float, scale_type: np.dtype) -> float:
-    """The largest of `scale_type` under which the code `top` is still finite in `x`'s type."""
+def _largest_scale(x: jax.Array, top: float, digits: int) -> float:
+    """The largest of that many bits under which the code `top` is still finite in `x`'s type."""
     fraction, exponent = np.frexp(_largest_value(x) / top)
-    digits = jnp.finfo(scale_type).nmant + 1
     return float(np.ldexp(np.floor(np.ldexp(fraction, digits)), exponent - digits))

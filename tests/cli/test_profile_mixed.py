@@ -82,18 +82,19 @@ def test_bytes_are_those_of_the_leaves(problem):
     assert problem.narrow.bytes == problem.narrow.abstract.nbytes
 
 
-def test_the_check_catches_each_way_to_misread_the_codes():
+@pytest.mark.parametrize("postscaled", [False, True])
+def test_the_check_catches_each_way_to_misread_the_codes(postscaled):
     problem = problem_of("u4", (64, 1), result="f32", zero_points=True, act_order=True)
     workload = Workload(problem, set_count=1, seed=0)
     x, q = workload.inputs[-1]
     codes, order = np.asarray(q.qvalue).astype(np.float64), np.asarray(q.order)
     scale, zero = (np.asarray(leaf, np.float64) for leaf in (q.scale, q.zero_point))
 
-    def errors(codes=codes, scale=scale, zero=zero, order=order, dtype=jnp.bfloat16):
-        group = np.arange(problem.k) // 64
+    def errors(codes=codes, scale=scale, zero=zero, order=order, rounds=not postscaled):
+        group, dtype = np.arange(problem.k) // 64, jnp.bfloat16 if rounds else np.float64
         weights = ((codes - zero[group]) * scale[group]).astype(dtype).astype(np.float64)
-        result = np.asarray(x, np.float64)[:, order] @ weights
-        return workload.describe_errors(jnp.asarray(result, jnp.float32), strict=True)
+        result = jnp.asarray(np.asarray(x, np.float64)[:, order] @ weights, jnp.float32)
+        return workload.describe_errors(result, strict=True, postscaled=postscaled)
 
     one_wrong_code = codes.copy()
     one_wrong_code[199, 7] += 1
@@ -102,7 +103,7 @@ def test_the_check_catches_each_way_to_misread_the_codes():
     assert errors(scale=scale[[0, 1, 2, 2]])  # the short last group
     assert errors(zero=np.full_like(zero, 8))
     assert errors(order=np.argsort(order))
-    assert errors(dtype=np.float64)
+    assert errors(rounds=postscaled)
 
 
 def test_ours_may_not_round_a_scale_for_each_channel_into_the_weights():
@@ -124,7 +125,7 @@ def test_ours_may_not_round_a_scale_for_each_channel_into_the_weights():
         ("--B=f16 --scale_block=1x128", ["s4 f16 1x128"]),
         ("--A=f16 --B=f16,u4 --scale_block=32,64", ["f16 f16 ", "f16 u4 32", "f16 u4 64"]),
         ("--A=f16 --B=s4 --scale_block=none,64 --zero_points=0,1", ["f16 s4 "] + ["f16 s4 64"] * 2),
-        ("--kernels=_f16_packed,_f16_narrow", ["f16 s4 128", "f16 s8 "]),
+        ("--kernels=_f16_packed,_f16_narrow", ["f16 s4 128", "f16 s8 ", "f16 s8 128"]),
         ("--kernels=_f16_packed --A=u4", ["u4 f16 128"]),
     ],
 )
@@ -147,7 +148,8 @@ def test_a_sweep_gives_every_kernel_a_problem_that_it_can_run(cases, native, siz
 
 
 def test_a_forced_kernel_runs_or_says_why_not(cli, read_csv, native, handlers):
-    name = next(k.name for k in native.kernels() if k.narrow == "packed" and k.dtype == "float16")
+    packed = [k.name for k in native.kernels() if k.narrow == "packed" and k.dtype == "float16"]
+    name = next(name for name in packed if not kernels.is_postscaled(name))
     cli(f"{SMALL} --kernels={name} --scale_block=*,none --compare-xla=false")
     scaled, raw = read_csv()
     assert (scaled["Operation"], scaled["Disposition"]) == (name, "Passed")

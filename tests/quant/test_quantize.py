@@ -102,6 +102,18 @@ def test_the_leaves_types(code_type, symmetric, scale_type, zero_point_type):
     assert getattr(q.zero_point, "dtype", None) == zero_point_type
 
 
+@pytest.mark.parametrize(("code_type", "symmetric"), [("int4", True), ("uint4", False)])
+def test_an_f32_scale_of_4_bit_integers_is_rounded_up_to_12_bits(code_type, symmetric):
+    x = np.array(normal((200, 32), "float32"))
+    x[0, 0] = np.finfo(np.float32).max
+    scale = f64(quantize(x, code_type, block=(32,), symmetric=symmetric).scale)[:, 0]
+    digits = np.frexp(scale)[0] * 2**12
+    assert (digits % 1 == 0).all() and (digits % 2 == 1).any()
+    least = abs(f64(x)).max(1) / 7 if symmetric else np.ptp(f64(x), axis=1) / 15
+    excess = (scale / least - 1)[1:]
+    assert (excess > -1e-6).all() and (excess < 2**-11).all()
+
+
 def test_zero_points_use_every_code_and_keep_zero_exact():
     x = np.float16([np.arange(16), np.arange(16) - 15, np.arange(16) - 4])
     q = quantize(x, jnp.uint4, block=(16,), symmetric=False)

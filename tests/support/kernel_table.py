@@ -21,11 +21,11 @@ def kind(name):
 
 
 def tensor_core_kernels(dtype, layout, alignment=""):
-    """Those for such operands. `alignment` is how their names end: "align8" or "align1"."""
+    """The dense ones for such operands. `alignment` is how their names end: "align8" or "align1"."""
     kernels = [
         kernel
         for kernel in native().kernels()
-        if kernel.dtype == dtype and kernel.layout in (layout, "")
+        if kernel.dtype == dtype and kernel.layout in (layout, "") and not kernel.narrow
         if kernel.name.endswith(alignment)
     ]
     assert kernels, f"no kernel for {dtype} {layout} {alignment}"
