@@ -184,7 +184,13 @@ class GemmProblem:
         return d.astype(result_dtype)
 
     def bounds(
-        self, a: Any, b: Any, c: jax.Array | None = None, *, strict: jax.Array, postscaled: jax.Array
+        self,
+        a: Any,
+        b: Any,
+        c: jax.Array | None = None,
+        *,
+        strict: jax.Array,
+        postscaled: jax.Array,
     ) -> verification.Bounds:
         """The least and greatest correct value of each element, from f64. Needs 64-bit mode."""
         if self.is_mixed:

@@ -219,8 +219,9 @@ def _first_call(
     kernel = "+".join(sorted(kernels.launch_counts() - before))
     if not verify:
         return Measurement(Disposition.NOT_VERIFIED, kernel)
+    result = contender.last_result()
     # The CPU's test handlers name a kernel, but run the reference.
-    postscaled = hardware.on_gpu() and kernels.is_postscaled(kernel)
-    errors = arrays.describe_errors(contender.last_result(), strict=strict, postscaled=postscaled)
+    postscaled = kernels.is_postscaled(kernel) and result.device.platform != "cpu"
+    errors = arrays.describe_errors(result, strict=strict, postscaled=postscaled)
     disposition = Disposition.INCORRECT if errors else Disposition.PASSED
     return Measurement(disposition, kernel, reason=errors)

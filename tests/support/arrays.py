@@ -17,4 +17,5 @@ def integers(shape, dtype, seed=0, bound=3):
 
 
 def f64(array):
-    return np.asarray(array).astype(np.float64)
+    # NumPy reads one replica. The others' launches would count towards the next test.
+    return np.asarray(jax.block_until_ready(array)).astype(np.float64)

@@ -7,6 +7,7 @@ from jaxgemm._extension import native
 
 LAYOUTS = ["kn", "kk", "mn", "mk"]
 SCHEDULES = ["cooperative", "pingpong", "solo", "direct"]
+MIXED_FAMILIES = ["narrow", "packed", "postscaled"]
 REMEDIES = ["padded", "realigned"]
 TENSOR_CORES = "sm90_*mma_*"
 
@@ -16,12 +17,12 @@ def on_tensor_cores(name):
 
 
 def kind(name):
-    """A kernel's schedule, then its remedy for misalignment if it has one."""
-    return tuple(word for word in name.split("_") if word in SCHEDULES + REMEDIES)
+    """A kernel's schedule or mixed family, then its remedy for misalignment if it has one."""
+    return tuple(word for word in name.split("_") if word in SCHEDULES + MIXED_FAMILIES + REMEDIES)
 
 
 def tensor_core_kernels(dtype, layout, alignment=""):
-    """The dense ones for such operands. `alignment` is how their names end: "align8" or "align1"."""
+    """The dense ones for such operands. `alignment` ends their names: "align8" or "align1"."""
     kernels = [
         kernel
         for kernel in native().kernels()
@@ -32,9 +33,25 @@ def tensor_core_kernels(dtype, layout, alignment=""):
     return kernels
 
 
+def mixed_kernels(dtype):
+    return [kernel for kernel in native().kernels() if kernel.narrow and kernel.dtype == dtype]
+
+
+def is_mixed(name):
+    return bool({*kind(name)} & {*MIXED_FAMILIES})
+
+
+def is_postscaled(name):
+    return "postscaled" in kind(name)
+
+
 def representatives(dtype, layout, alignment=""):
+    return smallest_and_largest(tensor_core_kernels(dtype, layout, alignment))
+
+
+def smallest_and_largest(kernels):
     """Of each kind, the names of the smallest and of the largest tile and cluster."""
     by_kind = collections.defaultdict(list)
-    for kernel in tensor_core_kernels(dtype, layout, alignment):
+    for kernel in kernels:
         by_kind[kind(kernel.name)].append((kernel.tile, kernel.cluster, kernel.name))
     return sorted({pick(group)[-1] for group in by_kind.values() for pick in (min, max)})
