@@ -221,7 +221,8 @@ def _first_call(
         return Measurement(Disposition.NOT_VERIFIED, kernel)
     result = contender.last_result()
     # The CPU's test handlers name a kernel, but run the reference.
-    postscaled = kernels.is_postscaled(kernel) and result.device.platform != "cpu"
+    on_gpu = any(device.platform != "cpu" for device in result.devices())
+    postscaled = on_gpu and kernels.is_postscaled(kernel)
     errors = arrays.describe_errors(result, strict=strict, postscaled=postscaled)
     disposition = Disposition.INCORRECT if errors else Disposition.PASSED
     return Measurement(disposition, kernel, reason=errors)

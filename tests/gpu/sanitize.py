@@ -1,4 +1,4 @@
-"""Runs each schedule, remedy and reduction on small problems, for compute-sanitizer to watch.
+"""Runs each schedule, mixed instance, remedy and reduction, for compute-sanitizer to watch.
 
     FLAGS="--error-exitcode 1 --report-api-errors no"
     compute-sanitizer --tool memcheck $FLAGS python tests/gpu/sanitize.py
@@ -7,6 +7,7 @@
 Every buffer is an allocation of its own exact size, so that a step past its end is reported.
 """
 
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -18,6 +19,8 @@ import jax
 import numpy as np
 from support.einsum import Einsum
 from support.kernel_table import representatives
+from support.mixed_problem import MixedProblem
+from support.mixed_values import draw
 from support.ways import distinct_ways
 
 from jaxgemm._devices import HOPPER, first_gpu
@@ -31,6 +34,18 @@ CASES = [
     ("bfloat16", "kk", (3, 67, 131), 1, "float32", "bfloat16", [1]),
     # More tiles than SMs, so that a block takes a second one.
     ("float16", "mn", (8, 8, 8), 140, "float16", "float16", [1]),
+]
+# With their splits. Slices of a mixed kernel are multiples of 256.
+MIXED_CASES = [
+    (MixedProblem(40, 640, 144, "uint4", block=(128, 1), zero="uint8", c_dtype="float32"), [1, 3]),
+    (MixedProblem(9, 2347, 48, "int4", "float16", block=(128, 1), side="a"), [10]),
+    (MixedProblem(35, 331, 37, "int8", "float16", block=(128, 1), zero="int8", batch=2), [1, 2]),
+    (MixedProblem(5, 67, 131, "int4", codes_axes="nk", x_axes="km"), [1]),
+    (MixedProblem(8, 96, 144, "float4_e2m1fn", block=(32, 1), scale="float8_e8m0fnu"), [1]),
+    # The backward product.
+    (MixedProblem(9, 72, 136, "int4", block=(1, 128), codes_axes="nk"), [1]),
+    # More tiles than SMs.
+    (MixedProblem(8, 32, 16, "int4", "float16", block=(None, 1), batch=140), [1]),
 ]
 
 
@@ -52,12 +67,8 @@ def launch(problem, inputs, workspace_bytes=0, **request):
     return name, np.asarray(buffers["d"])
 
 
-def main():
-    gpu = first_gpu()
-    if gpu is None or gpu.compute_capability != HOPPER:
-        sys.exit("This needs a Hopper GPU, and JAX sees none.")
+def dense_outcomes():
     rng = np.random.default_rng(0)
-    outcomes = []
     for index, (dtype, layout, sizes, batch, c_dtype, out_dtype, splits) in enumerate(CASES):
         problem = Einsum.matrices(
             *sizes, layout, batch, dtype=dtype, c_dtype=c_dtype, out_dtype=out_dtype
@@ -70,8 +81,31 @@ def main():
         ways["reference",] = {"kernel": native().REFERENCE_KERNEL}
         for way, request in ways.items():
             name, result = launch(problem, inputs, **request)
-            outcomes.append(name == request["kernel"] and np.array_equal(result, expected))
-            print("ok   " if outcomes[-1] else "WRONG", sizes, name, way[-1], flush=True)
+            is_right = name == request["kernel"] and np.array_equal(result, expected)
+            yield is_right, sizes, name, way[-1]
+
+
+def mixed_outcomes():
+    for problem, splits in MIXED_CASES:
+        values = draw(problem)
+        ways = {("reference",): {"kernel": native().REFERENCE_KERNEL}}
+        # A kind's smallest tile and its largest can be different instances.
+        for name in problem.kernels(multicast=len(splits) == 1):
+            ways |= {(name, *way): x for way, x in distinct_ways(problem, [name], splits).items()}
+        for way, request in ways.items():
+            name, result = launch(problem, values.buffers(), **request)
+            is_right = name == request["kernel"] and np.array_equal(result, values.expected(name))
+            yield is_right, (problem.m, problem.k, problem.n), name, way[-1]
+
+
+def main():
+    gpu = first_gpu()
+    if gpu is None or gpu.compute_capability != HOPPER:
+        sys.exit("This needs a Hopper GPU, and JAX sees none.")
+    outcomes = []
+    for is_right, *launched in itertools.chain(dense_outcomes(), mixed_outcomes()):
+        outcomes.append(is_right)
+        print("ok   " if is_right else "WRONG", *launched, flush=True)
     print(f"{sum(outcomes)} passed, {outcomes.count(False)} failed")
     return int(not all(outcomes))
 

@@ -96,9 +96,13 @@ class MixedProblem:
         """For the named card, else this machine's GPU, else an H100."""
         return native().plan(**self.operands(addresses), device=planning_device(device), **request)
 
-    def kernels(self, addresses=None):
-        """The smallest and the largest tile of each kind that takes it, with no needless remedy."""
+    def kernels(self, addresses=None, multicast=True):
+        """The smallest and the largest tile of each kind that takes it, with no needless remedy.
+
+        Only a kernel without `multicast` can add slices of K in its cluster.
+        """
         able = [x for x in mixed_kernels(self.wide) if self.plan(addresses, kernel=x.name).kernel]
+        able = [x for x in able if multicast or x.cluster == (1, 1)]
         assert able, f"no mixed kernel takes {self}"
         kinds = {kind(kernel.name) for kernel in able}
         return [
