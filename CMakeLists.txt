@@ -53,7 +53,6 @@ set_source_files_properties(${HOPPER_KERNELS} PROPERTIES COMPILE_OPTIONS
 add_library(kernels STATIC
   ${HOPPER_KERNELS}
   ${PORTABLE_KERNELS}
-  ffi/kernels/head_start_builder.cc
   ffi/kernels/launch.cc
   ffi/kernels/mixed_params_builder.cc
   ffi/kernels/params_builder.cc

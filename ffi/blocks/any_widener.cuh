@@ -20,7 +20,7 @@ class AnyWidener {
         flip_(Integers::flip(params.code_type)) {
     const float bias = Integers::bias(params.code_type, 0);
     plain_bias_ = ptx::round_pair<kType>(bias, bias);
-    const uint32_t line = warp * kWarpRows >> params.table.granule_shift;
+    const uint32_t line = warp * kWarpRows >> params.granule_shift;
     const uint32_t entry = params.form.table_along_k
                                ? line * kConfig.stage_k() / 2 + lane_in_group()
                                : warp * kWarpRows / 2 + lane_group();
@@ -33,24 +33,22 @@ class AnyWidener {
     with_constant<0, kOtherForms + 1>(params_.form_index, body);
   }
 
-  // Notes where the even or the odd batch of a round is.
-  template <int, int kOdd>
-  __device__ void fetch(uint32_t address, uint32_t extra_offset) {
-    stages_[kOdd] = address;
-    extra_offset_ = extra_offset;
+  template <int, int>
+  __device__ void fetch(const Pipeline& pipeline) {
+    stage_ = pipeline.a_address();
+    entries_ = pipeline.extra_address() + entry_offset_;
   }
 
   // A batch is a whole stage, and starts at `k`.
-  template <int kForm, int kOdd>
+  template <int kForm, int>
   __device__ __forceinline__ void widen(Batch<kConfig>& batch, uint32_t k) {
     static_assert(kConfig.stage_steps == kConfig.batch_steps());
-    entries_ = stages_[kOdd] + extra_offset_ + entry_offset_;
     constexpr CodeForm kCommon = kCommonForm<kForm % kOtherForms>;
     CodeForm form = kForm < kOtherForms ? kCommon : params_.form;
     if (kScalesSums) form.math = ScaleMath::kSums;
-    reader_.read(form, stages_[kOdd], batch);
+    reader_.read(form, stage_, batch);
     decode(form, batch);
-    if constexpr (kScalesSums) return take_zeros<kOdd>(form, batch);
+    if constexpr (kScalesSums) return take_zeros(form, batch);
     if (kType == DType::kBF16 && form.kind >= CodeKind::kE4M3) return scale_fp8(form, batch);
     if (form.math == ScaleMath::kNone) return;
     scale(form, batch);
@@ -58,9 +56,9 @@ class AnyWidener {
   }
 
   // For the thread's two rows, of the batch that was widened.
-  template <int, int kOdd>
+  template <int, int>
   __device__ float2 sum_scales() const {
-    return sum_scales_[kOdd];
+    return sum_scales_;
   }
 
  private:
@@ -113,7 +111,7 @@ class AnyWidener {
       });
     } else {
       transform(batch, [&](uint32_t pair, int k) {
-        const uint32_t line = k >> params_.table.granule_shift;
+        const uint32_t line = k >> params_.granule_shift;
         if (k % kLeastGranule == 0)
           entry = ptx::load_shared<Entry>(entries_ + line * kMixedRows / 2 * kEntryBytes);
         return body(pair, entry.spread(k % 2));
@@ -139,10 +137,9 @@ class AnyWidener {
     });
   }
 
-  template <int kOdd>
   __device__ __forceinline__ void take_zeros(CodeForm form, Batch<kConfig>& batch) {
     const auto entry = ptx::load_shared<SumEntry>(entries_);
-    sum_scales_[kOdd] = entry.scale;
+    sum_scales_ = entry.scale;
     if (form.kind == CodeKind::kInteger) {
       transform(batch, [&](uint32_t pair, int k) {
         return Pair::fma(pair, kUnit, Pair::spread(entry.bias, k % 2));
@@ -179,8 +176,8 @@ class AnyWidener {
   const MixedLoaderParams& params_;
   CodeReader<kConfig> reader_;
   uint32_t mask_, flip_, plain_bias_;
-  uint32_t entry_offset_, extra_offset_, stages_[2], entries_;
-  float2 sum_scales_[2];
+  uint32_t entry_offset_, stage_, entries_;
+  float2 sum_scales_;
 };
 
 }  // namespace jaxgemm

@@ -9,20 +9,21 @@ namespace jaxgemm {
 
 class BoxCopier {
  public:
-  __device__ BoxCopier(const BoxParams& box, const OuterIndex& outer, BoxParams::Corner corner)
-      : box_(box) {
-    const int64_t into_row = int64_t{corner.inner} * box.unit_bits;
-    first_bit_ =
-        box.first_bit + box.outer_bits.offset(outer) + corner.row * box.pitch_bits + into_row;
-    bits_left_ = max(int64_t{0}, min(box.row_bits - into_row, int64_t{8 * kSwizzleBytes}));
-    live_rows_ =
-        corner.row < box.rows && bits_left_ > 0 ? min_of(box.rows - corner.row, box.box_rows) : 0;
+  __device__ BoxCopier(const Box& box, const BitRows& rows, const OuterIndex& outer,
+                       Box::Corner corner)
+      : box_(box), pitch_(rows.pitch) {
+    const int64_t into_row = int64_t{corner.inner} * rows.unit;
+    first_bit_ = rows.first + rows.outer.offset(outer) + corner.row * rows.pitch + into_row;
+    bits_left_ = max(int64_t{0}, min(rows.length - into_row, int64_t{8 * kSwizzleBytes}));
+    live_rows_ = corner.row < rows.count && bits_left_ > 0
+                     ? min_of(rows.count - corner.row, uint32_t{box.rows})
+                     : 0;
   }
 
   __device__ void prefetch() const {
 #pragma unroll 1
     for (uint32_t row = lane_index(); row < live_rows_; row += kWarpThreads) {
-      ptx::prefetch_to_l2((first_bit_ + row * box_.pitch_bits + bits_left_ - 1) / 8);
+      ptx::prefetch_to_l2((first_bit_ + row * pitch_ + bits_left_ - 1) / 8);
     }
   }
 
@@ -32,12 +33,12 @@ class BoxCopier {
     const int into_row = lane_byte % (1u << box_.pitch_shift) * 8;
     const int bits = min_of(bits_left_ - into_row, 8 * kVectorBytes);
     uint32_t row = lane_byte >> box_.pitch_shift;
-    uint64_t bit = first_bit_ + row * box_.pitch_bits + into_row;
+    uint64_t bit = first_bit_ + row * pitch_ + into_row;
 #pragma unroll 1
-    for (; row < box_.box_rows; row += kAtOnce * row_step) {
+    for (; row < box_.rows; row += kAtOnce * row_step) {
       uint32_t words[kAtOnce][kWords + 1], shifts[kAtOnce];
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i, bit += row_step * box_.pitch_bits) {
+      for (int i = 0; i < kAtOnce; ++i, bit += row_step * pitch_) {
         shifts[i] = bit % 32;
         const int end = row + i * row_step < live_rows_ && bits > 0 ? shifts[i] + bits : 0;
 #pragma unroll
@@ -47,7 +48,7 @@ class BoxCopier {
       }
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        if (row + i * row_step >= box_.box_rows) break;
+        if (row + i * row_step >= box_.rows) break;
         const auto word = [&](int j) {
           const uint32_t inside = __funnelshift_lc(~0u, 0, max(bits - 32 * j, 0));
           return __funnelshift_r(words[i][j], words[i][j + 1], shifts[i]) & inside;
@@ -62,7 +63,8 @@ class BoxCopier {
   static constexpr int kAtOnce = 4;  // pieces of 16 bytes that are under way in each lane
   static constexpr int kWords = kVectorBytes / 4;
 
-  const BoxParams& box_;
+  const Box& box_;
+  int64_t pitch_;
   uint64_t first_bit_;
   int bits_left_;  // of each row, as far as a box may reach
   uint32_t live_rows_;

@@ -12,7 +12,7 @@ template <MixedConfig kConfig>
 class CodeReader {
  public:
   __device__ CodeReader(const MixedLoaderParams& params, uint32_t warp) {
-    const BoxParams& box = params.codes;
+    const Box& box = params.codes;
     const uint32_t g = lane_group(), t = lane_in_group();
     if (box.k_major) {
       const bool packed = params.form.storage == CodeStorage::kPacked;

@@ -12,15 +12,17 @@ namespace jaxgemm {
 template <MixedConfig kConfig, DType kType>
 class MixedLoader {
  public:
+  static constexpr int kRegisters = kConfig.widening == Widening::kAny ? 72 : 40;
+
   static __device__ int full_arrivals(const MixedLoaderParams& params) {
     return 1 + params.stages_by_hand;
   }
 
   static __device__ void prefetch_maps(const MixedLoaderParams& params) {
-    if (!params.codes.is_copied()) ptx::prefetch_tensor_map(params.codes.map);
-    if (!params.wide.is_copied()) ptx::prefetch_tensor_map(params.wide.map);
-    if (kFetchesScales && params.scales.bytes > 0) ptx::prefetch_tensor_map(params.scales.map);
-    if (kFetchesScales && params.zeros.bytes > 0) ptx::prefetch_tensor_map(params.zeros.map);
+    if (kFetchesScales || !params.codes.is_copied()) ptx::prefetch_tensor_map(params.code_map);
+    if (kFetchesScales || !params.wide.is_copied()) ptx::prefetch_tensor_map(params.wide_map);
+    if (kFetchesScales && params.scales.bytes > 0) ptx::prefetch_tensor_map(params.scale_map);
+    if (kFetchesScales && params.zeros.bytes > 0) ptx::prefetch_tensor_map(params.zero_map);
   }
 
   static __device__ __forceinline__ void run(const MixedLoaderParams& params,
@@ -45,27 +47,23 @@ class MixedLoader {
     return tile.batch > 0 ? params.outer(tile.batch) : OuterIndex{};
   }
 
-  static __device__ ptx::TmaCoordinates coordinates(const BoxParams& box, const OuterIndex& outer,
+  static __device__ ptx::TmaCoordinates coordinates(const Box& box, const OuterIndex& outer,
                                                     uint32_t free, uint32_t k) {
     const auto [inner, row] = box.corner(free, k);
-    const auto& mask = box.outer_mask;
-    return {inner, row, {outer.at[0] & mask[0], outer.at[1] & mask[1], outer.at[2] & mask[2]}};
+    return {inner, row, {box.outer(outer, 0), box.outer(outer, 1), box.outer(outer, 2)}};
   }
 
   static __device__ void fetch_scales(const MixedLoaderParams& params, const Pipeline& pipeline,
                                       const OuterIndex& outer, uint32_t row, uint32_t k) {
-    const uint32_t line = params.table.coarse_block(k).quotient;
-    const auto fetch = [&](const ScaleBoxParams& box, uint32_t offset) {
+    const uint32_t line = params.coarse_block(k).quotient;
+    const auto fetch = [&](const ScaleBox& box, const CUtensorMap& map, uint32_t offset) {
       if (box.bytes == 0) return;
-      const auto& mask = box.outer_mask;
-      ptx::tma_load(pipeline.extra_address() + offset, box.map,
-                    {row,
-                     line & box.line_mask,
-                     {outer.at[0] & mask[0], outer.at[1] & mask[1], outer.at[2] & mask[2]}},
+      ptx::tma_load(pipeline.extra_address() + offset, map,
+                    {row, line, {box.outer(outer, 0), box.outer(outer, 1), box.outer(outer, 2)}},
                     pipeline.full_barrier(), params.codes.cache_policy);
     };
-    fetch(params.scales, 0);
-    fetch(params.zeros, params.scales.bytes);
+    fetch(params.scales, params.scale_map, 0);
+    fetch(params.zeros, params.zero_map, params.scales.bytes);
   }
 
   // The `kSharers` blocks of a cluster fetch the wide operand's panels in turn, each for all.
@@ -73,7 +71,7 @@ class MixedLoader {
   static __device__ __forceinline__ void fetch_tiles(const MixedLoaderParams& params,
                                                      const TileOrder& order, Pipeline& pipeline,
                                                      Place place) {
-    const BoxParams &codes = params.codes, &wide = params.wide;
+    const Box &codes = params.codes, &wide = params.wide;
     constexpr uint32_t kStageK = kConfig.stage_k();
 #pragma unroll 1
     for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
@@ -101,13 +99,10 @@ class MixedLoader {
         if (ptx::elect_one()) {
           ptx::mbarrier_arrive_expect(full, bytes);
           if (kFetchesScales || !codes.is_copied())
-            ptx::tma_load(pipeline.a_address(), codes.map, codes_at, full, codes.cache_policy);
+            ptx::tma_load(pipeline.a_address(), params.code_map, codes_at, full,
+                          codes.cache_policy);
           if constexpr (kFetchesScales) fetch_scales(params, pipeline, outer, tile.row, k);
-          if (kConfig.is_skinny() && params.has_deep_boxes) {
-            const ptx::TmaCoordinates at{
-                0, wide_at.row, {wide_at.outer[0], wide_at.outer[1], k / kTileK}};
-            ptx::tma_load(pipeline.b_address(), wide.map, at, full, wide.cache_policy);
-          } else if (kFetchesScales || !wide.is_copied()) {
+          if (kFetchesScales || !wide.is_copied()) {
 #pragma unroll
             for (int step = 0; step < kConfig.stage_steps; ++step) {
 #pragma unroll
@@ -120,10 +115,10 @@ class MixedLoader {
                 const uint32_t to =
                     pipeline.b_address() + step * params.step_bytes + (own + turn) * kPanelBytes;
                 if constexpr (kSharers > 1) {
-                  ptx::tma_load_multicast(to, wide.map, at, full, (1 << kSharers) - 1,
+                  ptx::tma_load_multicast(to, params.wide_map, at, full, (1 << kSharers) - 1,
                                           wide.cache_policy);
                 } else {
-                  ptx::tma_load(to, wide.map, at, full, wide.cache_policy);
+                  ptx::tma_load(to, params.wide_map, at, full, wide.cache_policy);
                 }
               }
             }
@@ -182,12 +177,14 @@ class MixedLoader {
     // Box -1 is that of the codes.
 #pragma unroll 1
     for (int i = params.codes.is_copied() ? -1 : 0; i < wide_boxes; ++i) {
-      const BoxParams& box = i < 0 ? params.codes : params.wide;
+      const Box& box = i < 0 ? params.codes : params.wide;
+      const BitRows& rows = i < 0 ? params.code_rows : params.wide_rows;
       const uint32_t step = max(i, 0) % kConfig.stage_steps,
                      panel = max(i, 0) / kConfig.stage_steps;
       const uint32_t free = i < 0 ? tile.row : tile.column + panel * kPanel, at = k + step * kTileK;
-      BoxCopier(box, outer, box.corner(free, at + kStagingWarps * kConfig.stage_k())).prefetch();
-      BoxCopier(box, outer, box.corner(free, at))
+      BoxCopier(box, rows, outer, box.corner(free, at + kStagingWarps * kConfig.stage_k()))
+          .prefetch();
+      BoxCopier(box, rows, outer, box.corner(free, at))
           .copy(i < 0 ? pipeline.a_address()
                       : pipeline.b_address() + step * params.step_bytes + panel * kPanelBytes);
     }

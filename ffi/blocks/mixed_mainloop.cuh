@@ -1,5 +1,5 @@
 // Widens the pipeline's codes into registers and multiplies them by its wide operand, in the order
-// of k. One batch of steps is widened while the tensor cores take the one before it.
+// of k.
 #pragma once
 
 #include "blocks/accumulators.cuh"
@@ -22,17 +22,19 @@ class MixedMainloop {
         widener_(params, warp),
         releaser_(releaser) {}
 
-  __device__ __forceinline__ void run(Sums& acc, Pipeline& pipeline, const Tile& tile) {
+  __device__ __forceinline__ void run(Sums& acc, Pipeline& pipeline, const Tile& tile,
+                                      uint32_t team) {
     acc.for_each([](float& sum) { sum = 0; });
     acc.pin();
     pipeline.make_uniform();
     widener_.with_form([&](auto form) JAXGEMM_INLINE {
       if constexpr (kConfig.widening == Widening::kPacked) {
         with_shape(tile, [&](auto... shape) JAXGEMM_INLINE {
-          loop<form>(acc, pipeline, tile, [&](auto body) JAXGEMM_INLINE { body(shape...); });
+          loop<form>(acc, pipeline, tile, team, [&](auto body) JAXGEMM_INLINE { body(shape...); });
         });
       } else {
-        loop<form>(acc, pipeline, tile, [&](auto body) JAXGEMM_INLINE { with_shape(tile, body); });
+        loop<form>(acc, pipeline, tile, team,
+                   [&](auto body) JAXGEMM_INLINE { with_shape(tile, body); });
       }
     });
     acc.pin();
@@ -40,12 +42,9 @@ class MixedMainloop {
 
  private:
   static constexpr int kBatchSteps = kConfig.batch_steps(), kBatchK = kBatchSteps * kTileK;
+  static constexpr int kRoundK = 2 * kBatchK;
   static constexpr bool kStageIsBatch = kConfig.stage_steps == kBatchSteps;
   static constexpr bool kScalesSums = kConfig.scaling == Scaling::kSums;
-
-  // It widens the next round's first batch while this round ends. That pays only in the leanest
-  // loop.
-  static constexpr bool kWorksAhead = kScalesSums && kConfig.widening == Widening::kPacked;
 
   // Calls `body(width, is_k_major)` with constants. The width may exceed the tile's, but not its
   // room in a stage.
@@ -73,64 +72,94 @@ class MixedMainloop {
     with_width(Constant<false>{});
   }
 
-  // No wgmma is in flight where the loop turns back or ends. If one were, ptxas would keep its
-  // register operand alive through every other loop.
+  // In both loops, no wgmma is in flight where they turn back or end. If one were, ptxas would keep
+  // its register operand alive through every other loop.
   template <int kForm, class WithShape>
   __device__ __forceinline__ void loop(Sums& acc, Pipeline& pipeline, const Tile& tile,
-                                       WithShape with_shape) {
-    uint32_t k = tile.first_step * kTileK;
-    const uint32_t end = k + tile.steps * kTileK;
-    const uint32_t extra_offset = pipeline.extra_address() - pipeline.a_address();
-    Batch<kConfig> batches[2];
-    Sums unscaled[2] = {};
-    const auto fetch = [&](auto odd, uint32_t stage) JAXGEMM_INLINE {
-      widener_.template fetch<kForm, odd>(stage, extra_offset);
-      if (!kStageIsBatch) widener_.template fetch<kForm, 1>(stage, extra_offset);
-    };
-    const auto take_stage = [&](auto odd) JAXGEMM_INLINE {
-      pipeline.wait_until_full();
-      fetch(odd, pipeline.a_address());
-    };
-    const auto widen = [&](auto odd) JAXGEMM_INLINE {
-      widener_.template widen<kForm, odd>(batches[odd], k + odd * kBatchK);
-      for (Fragments& fragments : batches[odd])
-        fragments.transform([](uint32_t pair, int) { return ptx::pin(pair), pair; });
-    };
-    constexpr Constant<0> kEven;
-    if constexpr (kWorksAhead) take_stage(kEven), widen(kEven);
+                                       uint32_t team, WithShape with_shape) {
+    const uint32_t first = tile.first_step * kTileK, end = first + tile.steps * kTileK;
+    if constexpr (kScalesSums) {
+      Pipeline own = pipeline;
+      own.advance(team);
+      loop_scaling_sums<kForm>(acc, own, first + team * kRoundK, end, with_shape);
+      pipeline.skip(kConfig.stages_of(tile.steps));
+    } else {
+      loop_scaling_weights<kForm>(acc, pipeline, first, end, with_shape);
+    }
+  }
+
+  // The odd batch is widened while the tensor cores take the even one.
+  template <int kForm, class WithShape>
+  __device__ __forceinline__ void loop_scaling_weights(Sums& acc, Pipeline& pipeline, uint32_t k,
+                                                       uint32_t end, WithShape with_shape) {
 #pragma unroll 1
     do {
-      uint32_t stages[2], address;
-      float2 scales[2];
+      uint32_t stages[2];
       for_constants<2>([&](auto odd) JAXGEMM_INLINE {
-        if (odd ? kStageIsBatch : !kWorksAhead) take_stage(odd);
-        if (odd || !kWorksAhead) widen(odd);
-        const auto wide = wide_.plus(pipeline.offset() +
-                                     (kStageIsBatch ? 0 : odd * kBatchSteps * params_.step_bytes));
-        Sums& sums = kScalesSums ? unscaled[odd] : acc;
-        with_shape([&](auto... shape)
-                       JAXGEMM_INLINE { multiply(shape..., sums, batches[odd], wide); });
-        if constexpr (kScalesSums) scales[odd] = widener_.template sum_scales<kForm, odd>();
+        if (!odd || kStageIsBatch) {
+          pipeline.wait_until_full();
+          widener_.template fetch<kForm, odd>(pipeline);
+          if (!kStageIsBatch) widener_.template fetch<kForm, 1>(pipeline);
+        }
+        start_batch<kForm, odd>(acc, pipeline, k, with_shape);
         stages[odd] = pipeline.stage();
-        address = pipeline.a_address();
         if (odd || kStageIsBatch) pipeline.advance();
       });
-      k += 2 * kBatchK;
-      if constexpr (kWorksAhead) {
-        // After the last round it widens the same stage again, which costs less than a branch.
-        if (k < end) pipeline.wait_until_full(), address = pipeline.a_address();
-        fetch(kEven, address);
+      if constexpr (kStageIsBatch) {
+        ptx::wgmma_wait<1>();
+        release(stages[0]);
       }
+      ptx::wgmma_wait<0>();
+      release(stages[1]);
+    } while ((k += kRoundK) < end);
+  }
+
+  template <int kForm, class WithShape>
+  __device__ __forceinline__ void loop_scaling_sums(Sums& acc, Pipeline& pipeline, uint32_t k,
+                                                    uint32_t end, WithShape with_shape) {
+    Sums unscaled{}, other_team{};
+#pragma unroll 1
+    for (; k < end; k += kConfig.teams() * kRoundK) {
       for_constants<2>([&](auto odd) JAXGEMM_INLINE {
-        if (odd && kWorksAhead) widen(kEven);
-        if (odd || kStageIsBatch || kScalesSums) ptx::wgmma_wait<!odd>();
-        if (odd || kStageIsBatch) release(stages[odd]);
-        if constexpr (kScalesSums) {
-          with_shape([&](auto width, auto)
-                         JAXGEMM_INLINE { add_scaled<width>(acc, unscaled[odd], scales[odd]); });
+        if (!odd || kStageIsBatch) {
+          pipeline.wait_until_full();
+          widener_.template fetch<kForm, odd>(pipeline);
         }
+        start_batch<kForm, odd>(unscaled, pipeline, k, with_shape);
+        if (!odd && !kStageIsBatch) widener_.template fetch<kForm, 1>(pipeline);
+        const float2 scales = widener_.template sum_scales<kForm, odd>();
+        ptx::wgmma_wait<0>();
+        if (odd || kStageIsBatch) {
+          release(pipeline.stage());
+          pipeline.advance(kConfig.teams());
+        }
+        with_shape([&](auto width, auto)
+                       JAXGEMM_INLINE { add_scaled<width>(acc, unscaled, scales); });
       });
-    } while (k < end);
+      // A single team plays both parts in turn, and so gives the same bits as two.
+      if constexpr (kConfig.teams() == 1) {
+        const Sums own = acc;
+        acc = other_team;
+        other_team = own;
+      }
+    }
+    if constexpr (kConfig.teams() == 1) {
+#pragma unroll
+      for (int i = 0; i < Sums::kPerSlab; ++i) acc.sums[0][i] += other_team.sums[0][i];
+    }
+  }
+
+  // Widens a batch of the round at `k`, and hands it to the tensor cores.
+  template <int kForm, int kOdd, class WithShape>
+  __device__ __forceinline__ void start_batch(Sums& sums, const Pipeline& pipeline, uint32_t k,
+                                              WithShape with_shape) {
+    Batch<kConfig> batch;
+    widener_.template widen<kForm, kOdd>(batch, k + kOdd * kBatchK);
+    for (Fragments& fragments : batch)
+      fragments.transform([](uint32_t pair, int) { return ptx::pin(pair), pair; });
+    const auto wide = wide_.plus(pipeline.offset() +
+                                 (kStageIsBatch ? 0 : kOdd * kBatchSteps * params_.step_bytes));
+    with_shape([&](auto... shape) JAXGEMM_INLINE { multiply(shape..., sums, batch, wide); });
   }
 
   template <int kWidth, int kIsKMajor>

@@ -7,22 +7,24 @@
 
 namespace jaxgemm {
 
-// An operand as boxes of up to 128 swizzled bytes a row, which TMA fetches or a warp copies.
-struct BoxParams {
-  CUtensorMap map;
+// The outer axes along which a tensor is not broadcast.
+struct OuterMask {
+  uint8_t bits;
+
+  JAXGEMM_HOST_DEVICE uint32_t operator()(const OuterIndex& index, int axis) const {
+    return bits >> axis & 1 ? index.at[axis] : 0;
+  }
+};
+
+// An operand comes in boxes of up to 128 swizzled bytes a row, which TMA fetches or a warp copies.
+struct Box {
   uint64_t cache_policy;
-  uint32_t outer_mask[kOuterAxes];  // 0 where it is broadcast, else all ones
-  uint32_t fetched_bytes;           // of a box; 0 if it is copied
+  uint16_t fetched_bytes;  // 0 if it is copied
+  OuterMask outer;
   bool k_major;
   // From K or the free axis to the map's coordinates. 1 where two codes share a byte.
-  uint32_t inner_shift, row_shift;
-  uint32_t box_rows, pitch_shift;  // in shared memory, rows are 2^pitch_shift bytes apart
-
-  // For the copier, in bits, since a row of 4-bit codes may start within a byte.
-  uint64_t first_bit;
-  int64_t pitch_bits, row_bits;
-  OuterStrides outer_bits;
-  uint32_t rows, unit_bits;  // the unit of the map's inner coordinate
+  uint8_t inner_shift, row_shift;
+  uint8_t rows, pitch_shift;  // in shared memory, rows are 2^pitch_shift bytes apart
 
   struct Corner {
     uint32_t inner, row;
@@ -38,6 +40,14 @@ struct BoxParams {
   }
 };
 
+// Like Rows, but in bits, since a row of 4-bit codes may start within a byte.
+struct BitRows {
+  uint64_t first;
+  int64_t pitch, length;
+  OuterStrides outer;
+  uint32_t count, unit;  // the unit is that of a box's inner coordinate
+};
+
 // The scale or the zero. Strides are in elements.
 struct ScaleSource {
   Tensor tensor;
@@ -50,36 +60,38 @@ struct ScaleSource {
 // One of the two is K, and the other the tile's rows.
 struct TableParams {
   ScaleSource scale, zero;
-  FastDivmod fine_block, coarse_block;
+  FastDivmod fine_block;
   uint32_t fine_size, coarse_size;
-  bool in_vectors;         // four neighbours on the fine axis are one aligned load
-  uint32_t granule_shift;  // from the coarse axis to lines
-  uint32_t line_shift;     // from pairs of entries to lines
-  uint32_t quads;          // pairs of entries in a stage; 0 if there is no table
+  bool in_vectors;      // four neighbours on the fine axis are one aligned load
+  uint32_t line_shift;  // from pairs of entries to lines
+  uint32_t quads;       // pairs of entries in a stage; 0 if there is no table
 };
 
 // The scales or the zeros of a stage, where TMA fetches them as they lie: lines of a tile's rows.
-struct ScaleBoxParams {
-  CUtensorMap map;
-  uint32_t outer_mask[kOuterAxes], line_mask;  // 0 where it is broadcast, else all ones
-  uint32_t bytes;                              // 0 if there are none
+struct ScaleBox {
+  uint16_t bytes;  // 0 if there are none
   DType type;
+  OuterMask outer;
 };
 
+// Each line of parameters costs a cache miss when a block first reads it, so what it needs to start
+// comes first, and close together.
 struct MixedLoaderParams {
-  BoxParams codes, wide;
-  ScaleBoxParams scales,
-      zeros;  // for Widening::kPacked, which reads only blocks and granules of `table`
-  TableParams table;
-  OuterIndexer outer;
-  // Each stage of the wide operand is one box, whose last coordinate counts steps.
-  bool has_deep_boxes;
-  uint32_t step_bytes;  // of the wide operand
+  Box codes, wide;
+  ScaleBox scales, zeros;   // for Widening::kPacked
+  FastDivmod coarse_block;  // see TableParams
+  uint32_t step_bytes;      // of the wide operand
   uint32_t k;
+  uint8_t granule_shift;  // from the coarse axis to lines
   DType code_type;
   CodeForm form;
   uint8_t form_index;
   bool stages_by_hand;  // the staging warps have work
+
+  OuterIndexer outer;
+  BitRows code_rows, wide_rows;
+  TableParams table;  // for Widening::kAny
+  CUtensorMap code_map, wide_map, scale_map, zero_map;
 };
 
 struct MixedEpilogueParams : EpilogueParams {
@@ -92,28 +104,11 @@ struct MixedEpilogueParams : EpilogueParams {
   JAXGEMM_HOST_DEVICE uint32_t tile_rows() const { return transposed ? n() : m(); }
 };
 
-// Cache lines that each block will want first. They are only a hint, and take few steps to find.
-struct HeadStartParams {
-  static constexpr int kMostRepeats = 4;
-
-  struct Lines {
-    uintptr_t address;
-    uint32_t span;
-    uint32_t quotient_bytes, remainder_bytes;  // of the block's number over `blocks`
-    uint32_t pitch, repeat_bytes;
-    uint16_t rows, repeats;
-  };
-
-  FastDivmod blocks;
-  Lines lines[kGroupWarps];  // the codes, the wide operand, the scales and the zeros
-};
-
 struct MixedParams {
-  HeadStartParams head_start;
+  StageLayout stages;
+  TileOrder order;
   MixedLoaderParams loader;
   MixedEpilogueParams epilogue;
-  TileOrder order;
-  StageLayout stages;
 };
 
 }  // namespace jaxgemm

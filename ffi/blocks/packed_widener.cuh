@@ -58,20 +58,20 @@ class PackedWidener {
     }
   }
 
-  // Reads the even or the odd batch of a round from the stage at `address`.
+  // Reads the even or the odd batch of a round from the current stage.
   template <int kForm, int kOdd>
-  __device__ __forceinline__ void fetch(uint32_t address, uint32_t extra_offset) {
+  __device__ __forceinline__ void fetch(const Pipeline& pipeline) {
     constexpr int kKind = kForm % kKinds, kFirst = kOdd * kSteps % kConfig.stage_steps;
     Bits& bits = bits_[kOdd];
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      ptx::load_matrices_transposed(address + code_offset_ + (kFirst + step) * kStepBytes,
-                                    bits.codes[step]);
+      ptx::load_matrices_transposed(
+          pipeline.a_address() + code_offset_ + (kFirst + step) * kStepBytes, bits.codes[step]);
     }
     // A wide tile has one form for all lengths of group.
     const uint32_t line_step = !kConfig.is_skinny() && granule() > kLeastGranule ? 0 : kMixedRows;
-    const uint32_t first = (kFirst * kTileK >> params_.table.granule_shift) * kMixedRows;
-    const uint32_t scales = address + extra_offset, zeros = scales + params_.scales.bytes;
+    const uint32_t first = (kFirst * kTileK >> params_.granule_shift) * kMixedRows;
+    const uint32_t scales = pipeline.extra_address(), zeros = scales + params_.scales.bytes;
 #pragma unroll
     for (int line = 0; line < kSteps * kTileK / kGranule<kForm>; ++line) {
       const auto at = [&](uint32_t box, int bytes) {
@@ -137,7 +137,7 @@ class PackedWidener {
     uint32_t zeros[kMostLines];
   };
 
-  __device__ uint32_t granule() const { return 1 << params_.table.granule_shift; }
+  __device__ uint32_t granule() const { return 1 << params_.granule_shift; }
 
   static __device__ uint32_t spread_bytes(uint32_t two) { return __byte_perm(two, 0, 0x4140); }
 

@@ -24,8 +24,8 @@ class ScaleStager {
   // Sends for all the scales of a run of K, so that `stage` finds them in L2.
   __device__ void prefetch(uint32_t k, uint32_t length, uint32_t thread, uint32_t threads) const {
     constexpr uint32_t kChunk = 32;  // neighbours that one prefetch is sure to cover
-    const uint32_t lines = along_k()              ? kMixedRows >> table_.granule_shift
-                           : has_scales_along_k() ? ((length - 1) >> table_.granule_shift) + 1
+    const uint32_t lines = along_k()              ? kMixedRows >> params_.granule_shift
+                           : has_scales_along_k() ? ((length - 1) >> params_.granule_shift) + 1
                                                   : 1;
     const uint32_t chunks = along_k() ? ceil_div(length, kChunk) : kMixedRows / kChunk;
     constexpr uint32_t kMostLines = kMixedRows / kLeastGranule;
@@ -114,9 +114,9 @@ class ScaleStager {
 
   // What lies past an edge takes the last scale, and is never stored or meets only zeros.
   __device__ Spot locate(uint32_t k, uint32_t line, uint32_t along) const {
-    const uint32_t coarse = (along_k() ? row_ : k) + (line << table_.granule_shift);
+    const uint32_t coarse = (along_k() ? row_ : k) + (line << params_.granule_shift);
     return {min_of((along_k() ? k : row_) + along, (table_.fine_size - 1) / kQuad * kQuad),
-            table_.coarse_block(min_of(coarse, table_.coarse_size - 1)).quotient,
+            params_.coarse_block(min_of(coarse, table_.coarse_size - 1)).quotient,
             coarse < table_.coarse_size};
   }
 

@@ -12,7 +12,7 @@ namespace {
 void launch_tiles(const Plan& plan, const void* entry, const void* params, cudaStream_t stream) {
   launch_kernel(entry, params,
                 {.blocks = static_cast<int>(plan.order.clusters * plan.order.cluster_blocks),
-                 .threads = plan.kernel->tile.threads(),
+                 .threads = plan.kernel->threads(),
                  .cluster_blocks = static_cast<int>(plan.order.cluster_blocks),
                  .shared_bytes = static_cast<int>(plan.stages.shared_bytes),
                  .starts_early = true},

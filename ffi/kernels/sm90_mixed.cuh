@@ -2,7 +2,8 @@
 // Tile:  128 along the narrow operand's free axis, by up to 256 along the wide one's.
 // Grid:  persistent, in clusters that share the wide operand; or a cluster for each tile, whose
 //        blocks share its K.
-// Roles: warpgroup 0 loads; 1 and 2 widen 64 rows each in registers, multiply and store.
+// Roles: warpgroup 0 loads; 1 and 2 widen 64 rows each in registers, multiply and store. For
+//        decoding, 3 and 4 are a second such team, which takes every other stage.
 // Needs: sm_90a; A, B and D with a unit stride. Any alignment.
 // Edges: the loader fills them with zeros and the epilogue clips.
 #pragma once
@@ -12,22 +13,24 @@
 
 #include "blocks/any_widener.cuh"
 #include "blocks/cluster_sum.cuh"
-#include "blocks/head_start.cuh"
 #include "blocks/mixed_epilogue.cuh"
 #include "blocks/mixed_loader.cuh"
 #include "blocks/mixed_mainloop.cuh"
 #include "blocks/packed_widener.cuh"
-#include "blocks/touch_params.cuh"
+#include "blocks/team_sum.cuh"
 #include "kernels/instances.h"
 #include "kernels/sm90_mixed.h"
 
 namespace jaxgemm {
 
-template <MixedConfig kConfig, DType kType, class Widener>
+template <MixedConfig kConfig, DType kType>
 __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipeline& pipeline,
                                               Place place) {
+  using Widener = std::conditional_t<kConfig.widening == Widening::kAny, AnyWidener<kConfig, kType>,
+                                     PackedWidener<kConfig, kType>>;
   const TileOrder& order = params.order;
-  const uint32_t warp = place.warp - kGroupWarps;
+  const uint32_t warp = (place.warp - kGroupWarps) % kTeamWarps;
+  const uint32_t team = kConfig.teams() > 1 ? (place.warp - kGroupWarps) / kTeamWarps : 0;
   MixedMainloop<kConfig, kType, Widener> mainloop(
       params.loader, pipeline, warp,
       {pipeline, static_cast<uint32_t>(order.multicast.size()), place.rank});
@@ -45,7 +48,11 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
     } else {
       epilogue.prefetch_scales();
     }
-    mainloop.run(acc, pipeline, tile);
+    mainloop.run(acc, pipeline, tile, team);
+    if constexpr (kConfig.teams() > 1) {
+      add_teams<kConfig>(acc, tile.columns, pipeline.ring() + params.stages.ring_bytes, team, warp);
+      if (team > 0) continue;
+    }
     if (!kConfig.is_skinny()) scales = epilogue.load_scales();
     const float factor = IntegerCodes<kType>::sum_factor(params.loader.code_type);
     if (factor != 1) epilogue.scale_rows(acc, {factor, factor});
@@ -63,18 +70,16 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
 }
 
 template <DType kType, int kWidest, int kStageSteps, Widening kWidening, Scaling kScaling>
-__global__ void __launch_bounds__(3 * kGroupThreads, 1)
+__global__ void __launch_bounds__(
+    (MixedConfig{kWidest, kStageSteps, kWidening, kScaling}.threads()), 1)
     sm90_mixed(const __grid_constant__ MixedParams params) {
   constexpr MixedConfig kConfig{kWidest, kStageSteps, kWidening, kScaling};
-  using Widener = std::conditional_t<kWidening == Widening::kAny, AnyWidener<kConfig, kType>,
-                                     PackedWidener<kConfig, kType>>;
   using Producer = MixedLoader<kConfig, kType>;
   // Three warpgroups start with 168 registers a thread. The producer gives up what it can spare.
-  constexpr int kProducerRegisters = kWidening == Widening::kAny ? 72 : 40,
-                kConsumerRegisters = (3 * 168 - kProducerRegisters) / 2;
   constexpr bool kMovesRegisters = !kConfig.is_skinny() || kWidening == Widening::kAny;
+  constexpr int kConsumerRegisters = (3 * 168 - Producer::kRegisters) / 2;
 
-  if constexpr (kConfig.is_skinny()) take_head_start(params.head_start);
+  if (threadIdx.x == kConfig.threads() - 1) Producer::prefetch_maps(params.loader);
   extern __shared__ __align__(1024) uint8_t shared[];
   const Place place{uniform(ptx::cluster_rank()), uniform(threadIdx.x / kWarpThreads)};
   const int sharers = params.order.multicast.size();
@@ -82,19 +87,16 @@ __global__ void __launch_bounds__(3 * kGroupThreads, 1)
 
   ptx::let_next_kernel_start();
   if (place.warp < kGroupWarps) {
-    if constexpr (kMovesRegisters) ptx::shrink_registers<kProducerRegisters>();
+    if constexpr (kMovesRegisters) ptx::shrink_registers<Producer::kRegisters>();
     Producer::run(params.loader, params.order, pipeline, place);
   } else {
     const uint32_t warp = place.warp - kGroupWarps;
     if (warp < kGroupWarps && ptx::elect_one()) {
-      if (warp == 0) Producer::prefetch_maps(params.loader);
-      pipeline.initialize(warp, Producer::full_arrivals(params.loader),
-                          sharers * 2 * StageReleaser<Loader::kTma>::kArrivals);
+      pipeline.initialize(warp, Producer::full_arrivals(params.loader), sharers * kTeamWarps);
     }
     Pipeline::wait_until_initialized(sharers);
-    touch_params(params.epilogue);
     if constexpr (kMovesRegisters) ptx::grow_registers<kConsumerRegisters>();
-    consume_mixed<kConfig, kType, Widener>(params, pipeline, place);
+    consume_mixed<kConfig, kType>(params, pipeline, place);
   }
 }
 

@@ -95,9 +95,10 @@ uint32_t useful_stages(const Plan& plan, const MatrixView& view, const Device& d
   const double step_bytes = (1.0 * view.bytes(kA) + view.bytes(kB)) / order.steps_of_a_block();
   const double in_flight = device.memory_bytes_per_second * kSecondsInFlight / step_bytes;
   if (is_mixed) {
-    const double stages = std::floor(in_flight / kernel.mixed.stage_steps) +
-                          kernel.mixed.round_steps() / kernel.mixed.stage_steps;
-    return std::clamp<double>(stages, kStagingWarps, plan.stages.stages.divisor());
+    const MixedConfig& config = kernel.mixed;
+    const double stages =
+        in_flight / config.stage_steps + config.teams() * config.round_steps() / config.stage_steps;
+    return config.usable_stages(std::min<double>(stages, plan.stages.stages.divisor()));
   }
   const int in_use =
       std::min(2u, order.item_steps - 1) + (plan.kernel->remedy == Remedy::kRealigned);

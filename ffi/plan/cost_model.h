@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "plan/cost_constants.h"
 #include "plan/plan.h"
 
 namespace jaxgemm {
@@ -17,6 +18,10 @@ inline double overlapped(std::initializer_list<double> times, double exponent) {
 inline double sms_open_to_clusters(const Device& device, int blocks) {
   constexpr double kOf132[kMaxClusterSlices] = {132, 132, 117, 120, 110, 102, 105, 120};
   return device.sm_count * kOf132[blocks - 1] / 132;
+}
+
+inline double memory_clocks(double bytes, const Device& device) {
+  return bytes / device.memory_bytes_per_second * 1e6 * kClocksPerMicrosecond;
 }
 
 double reference_microseconds(const MatrixView& view, const Device& device);

@@ -35,6 +35,7 @@ struct KernelSpec {
 
   MixedConfig mixed{};
 
+  int threads() const { return family == Family::kMixed ? mixed.threads() : tile.threads(); }
   Major major(Role role) const { return role == kA ? a_major : b_major; }
   Major major(const MatrixView& view, Role role) const {
     return family == Family::kMixed ? view.major(role) : major(role);

@@ -9,6 +9,8 @@
 namespace jaxgemm {
 
 inline constexpr int kMixedRows = 2 * kPanel;
+// A team of two warpgroups holds a tile.
+inline constexpr int kTeamWarps = kMixedRows / kWarpRows;
 // Slices of K are whole rounds of every instance's mainloop.
 inline constexpr int kMixedSliceSteps = 4;
 // The least run of K, or of rows, that can share one line of a stage's scales.
@@ -26,7 +28,9 @@ enum class Widening {
 // What a group's scale multiplies.
 enum class Scaling {
   kWeights,  // each of them, before it is rounded to the wide type
-  kSums,     // the f32 sums of each batch of steps, which is cheaper where there are few columns
+  // The f32 sums of each batch of steps, which is cheaper where there are few columns. The even
+  // and the odd rounds are added up apart, so that two teams can share them.
+  kSums,
 };
 
 struct MixedConfig {
@@ -36,6 +40,13 @@ struct MixedConfig {
 
   JAXGEMM_HOST_DEVICE constexpr TileConfig tile() const {
     return {kMixedRows, widest, Schedule::kCooperative, Loader::kTma};
+  }
+  // Widening is bound by instruction latency unless each scheduler has four warps.
+  JAXGEMM_HOST_DEVICE constexpr int teams() const {
+    return widening == Widening::kPacked && scaling == Scaling::kSums ? 2 : 1;
+  }
+  JAXGEMM_HOST_DEVICE constexpr int threads() const {
+    return (kGroupWarps + teams() * kTeamWarps) * kWarpThreads;
   }
   // One of a single panel has few columns, and is bound by memory or by widening.
   JAXGEMM_HOST_DEVICE constexpr bool is_skinny() const { return widest <= kPanel; }
@@ -53,6 +64,12 @@ struct MixedConfig {
   // more batches, ptxas serializes wgmma.
   JAXGEMM_HOST_DEVICE constexpr int batch_steps() const { return is_skinny() ? 2 : 1; }
   JAXGEMM_HOST_DEVICE constexpr int round_steps() const { return 2 * batch_steps(); }
+  // The ring nearest to `wanted` in which a barrier's parity is never mistaken: a staging warp must
+  // visit each pass, and a stage must stay with one team.
+  constexpr int usable_stages(int wanted) const {
+    const int least = round_up(kStagingWarps, teams());
+    return wanted < least ? least : wanted / teams() * teams();
+  }
   JAXGEMM_HOST_DEVICE constexpr unsigned stages_of(unsigned steps) const {
     return round_up<unsigned>(steps, round_steps()) / stage_steps;
   }

@@ -1,38 +1,144 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plan/alignment.h"
 #include "plan/cost_constants.h"
 #include "plan/cost_model.h"
+#include "plan/mixed_cost_constants.h"
 #include "plan/mixed_view.h"
 
 namespace jaxgemm {
+namespace {
+
+class MixedEstimate {
+ public:
+  MixedEstimate(const Plan& plan, const MatrixView& view, const Device& device)
+      : plan_(plan),
+        kernel_(*plan.kernel),
+        config_(kernel_.mixed),
+        order_(plan.order),
+        view_(view),
+        mixed_(view, config_),
+        device_(device) {}
+
+  double clocks() const {
+    const int64_t columns = mixed_.columns.size,
+                  column_tiles = ceil_div<int64_t>(columns, kernel_.tile_n);
+    const int64_t whole = std::min<int64_t>(kernel_.tile_n, columns),
+                  rest = columns - (column_tiles - 1) * whole;
+    const double items = ceil_div(order_.items, order_.clusters);
+    // Over many waves, each block gets its share of the narrow tiles at the edge.
+    const double edge_share = (1 - 1 / items) / column_tiles;
+    const double earlier = (items - 1) * (item(whole) * (1 - edge_share) + item(rest) * edge_share);
+    const int64_t last =
+        order_.items > order_.whole_items ? std::min<int64_t>(whole, order_.piece_n) : whole;
+    const double blocks = 1.0 * order_.clusters * order_.cluster_blocks;
+    const double rounds = std::ceil(blocks / sms_open_to_clusters(device_, order_.cluster_blocks));
+    const double work =
+        earlier + mainloop(last) + (rounds - 1) * (start() + mainloop(last) + finish(last));
+    return padding() + start() + throttled(overlapped({work, memory()}, kFit.memory_overlap)) +
+           finish(last);
+  }
+
+ private:
+  static constexpr const MixedCostConstants& kFit = kMixedFit;
+
+  bool has_table() const { return config_.widening == Widening::kAny && mixed_.table_lines() > 0; }
+  bool copies(Role role) const {
+    return !kernel_.finds_aligned(view_, role) && plan_.workspace.padded_bytes[role] == 0;
+  }
+
+  double start() const {
+    const int blocks = order_.cluster_blocks;
+    return kFit.start + has_table() * kFit.table_start +
+           (blocks > 1 ? kFit.cluster_start + blocks * kFit.cluster_block_start : 0);
+  }
+
+  double widening() const {
+    const CodeForm& form = mixed_.form;
+    double clocks = !config_.is_skinny() * kFit.wide_tile +
+                    (form.math == ScaleMath::kTwoTerms) * kFit.second_term +
+                    (form.kind != CodeKind::kInteger) * kFit.float_codes;
+    if (config_.widening == Widening::kPacked) {
+      return clocks + (config_.scaling == Scaling::kSums ? kFit.packed_sums : kFit.packed_weights) +
+             (config_.is_skinny() && mixed_.table_lines() > 2) * kFit.short_groups;
+    }
+    const bool is_common = mixed_.form_index() < std::ssize(common_forms(config_));
+    clocks += has_table() * kFit.table + form.table_along_k * kFit.table_along_k +
+              (form.math == ScaleMath::kFloats) * kFit.float_codes;
+    return clocks + kFit.any + form.k_major * kFit.k_major +
+           (form.storage == CodeStorage::kNibbles) * kFit.nibbles + !is_common * kFit.uncommon_form;
+  }
+
+  double mainloop(int64_t columns) const {
+    const int unit = view_.major(mixed_.wide) == Major::kK ? config_.width_unit() : kPanel;
+    const double width = config_.is_skinny()
+                             ? kernel_.tile_n
+                             : std::max<int64_t>(kPanel, round_up<int64_t>(columns, unit));
+    const double copying =
+        copies(mixed_.narrow) * kFit.copied_codes * bits_of(mixed_.code_type) / 4 +
+        copies(mixed_.wide) * kFit.copied_row * columns;
+    const double multiply =
+        width * (kFit.tensor_column + kFit.unshared_column / kernel_.cluster.size());
+    const double step =
+        overlapped({widening() + width * kFit.column, multiply, copying}, kFit.step_overlap);
+    return round_up<int64_t>(order_.item_steps, config_.round_steps() * config_.teams()) * step;
+  }
+
+  double store(int64_t columns) const {
+    if (order_.split.reduction == Reduction::kWorkspace) return columns * kFit.partial_column;
+    const bool is_plain =
+        mixed_.narrow == kB && !view_.tensors[kC].present &&
+        alignment_class(view_, kD, view_.n) >= 2 * bytes_of(view_.tensors[kD].dtype);
+    return columns * (is_plain ? kFit.stored_column : kFit.scattered_column);
+  }
+
+  double item(int64_t columns) const { return mainloop(columns) + store(columns) + kFit.gap; }
+
+  double finish(int64_t columns) const {
+    const Reduction reduction = order_.split.reduction;
+    if (reduction == Reduction::kCluster)
+      return kFit.cluster_sum + columns * kFit.cluster_sum_column;
+    if (reduction != Reduction::kWorkspace) return store(columns);
+    return store(columns) + kFit.second_kernel + order_.split.slices() * kFit.second_kernel_slice +
+           plan_.workspace.partial_bytes * kFit.second_kernel_byte;
+  }
+
+  // At its power limit a GPU lowers its clock, so SMs that idle are not all loss.
+  double throttled(double time) const {
+    const double columns = 1.0 * mixed_.rows.size / kMixedRows * mixed_.columns.size *
+                           extent(view_.batch) * view_.steps();
+    return time * std::pow(overlapped({1, kFit.column_energy * columns / device_.sm_count / time},
+                                      kFit.step_overlap),
+                           kFit.throttling);
+  }
+
+  double memory() const {
+    const double scales = view_.bytes(kScale) + view_.bytes(kZero);
+    return memory_clocks(view_.bytes(kA) + view_.bytes(kB) + scales, device_) /
+           kFit.memory_efficiency;
+  }
+
+  double padding() const {
+    const double bytes = plan_.workspace.partials_offset();
+    // With nothing to pad it is its realigning twin, whose name is the truer.
+    if (bytes == 0) return kernel_.remedy == Remedy::kPadded;
+    return kFit.padding_kernel + memory_clocks(2 * bytes, device_);
+  }
+
+  const Plan& plan_;
+  const KernelSpec& kernel_;
+  const MixedConfig& config_;
+  const TileOrder& order_;
+  const MatrixView& view_;
+  const MixedView mixed_;
+  const Device& device_;
+};
+
+}  // namespace
 
 double mixed_microseconds(const Plan& plan, const MatrixView& view, const Device& device) {
-  const MixedView mixed(view, plan.kernel->mixed);
-  const KernelSpec& kernel = *plan.kernel;
-  const TileOrder& order = plan.order;
-  const double blocks = 1.0 * order.clusters * order.cluster_blocks;
-  const double rounds = std::ceil(blocks / sms_open_to_clusters(device, order.cluster_blocks));
-  const double width = std::min<double>(kernel.tile_n, round_up<int64_t>(mixed.columns.size, 32));
-  const double last =
-      order.items > order.whole_items ? std::min<double>(width, order.piece_n) : width;
-  const double widen = kernel.mixed.widening == Widening::kPacked
-                           ? (kernel.mixed.scaling == Scaling::kSums ? 200 : 270)
-                           : 340;
-  const auto item = [&](double w) {
-    return order.item_steps * overlapped({4 * w, widen}, 4) + 500 + 6 * w;
-  };
-  const double work =
-      rounds * ((ceil_div(order.items, order.clusters) - 1) * item(width) + item(last));
-  const double memory = view.bytes(mixed.narrow) / device.memory_bytes_per_second * 1.7e9;
-  const double extra = order.cluster_blocks > 1 && kernel.cluster.size() == 1 ? 2500 + 20 * width
-                       : order.split.slices() > 1                             ? 3500 + 30 * width
-                                                                              : 0;
-  const double copy = kernel.remedy == Remedy::kRealigned && !kernel.finds_aligned(view, mixed.wide)
-                          ? 2
-                      : kernel.remedy != Remedy::kNone ? 1.01
-                                                       : 1;
-  return (3000 + extra + copy * overlapped({work, memory}, 4)) / kClocksPerMicrosecond;
+  return MixedEstimate(plan, view, device).clocks() / kClocksPerMicrosecond;
 }
 
 }  // namespace jaxgemm

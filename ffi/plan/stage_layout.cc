@@ -75,10 +75,11 @@ StageLayout make_mixed_stage_layout(const KernelSpec& kernel, const MatrixView& 
   layout.b_offset = mixed.code_bytes();
   layout.extra_offset = layout.b_offset + config.stage_steps * step_rows * kSwizzleBytes;
   layout.stage_bytes = layout.extra_offset + round_up(table_bytes, kSwizzleRows * kSwizzleBytes);
-  // A staging warp can tell a stage's passes apart only if it visits the ring in each.
-  const int64_t useful = std::min<int64_t>(
-      {config.stages_of(steps), kMaxStages, (room - kBarrierBytes) / layout.stage_bytes});
-  set_ring(layout, std::max<int64_t>(useful, kStagingWarps), kBarrierBytes,
+  const int fixed_bytes =
+      kBarrierBytes + (config.teams() - 1) * kTeamWarps * kernel.tile_n * kColumnSumBytes;
+  const int most = std::min<int64_t>(
+      {config.stages_of(steps), kMaxStages, (room - fixed_bytes) / layout.stage_bytes});
+  set_ring(layout, config.usable_stages(most), fixed_bytes,
            {std::min<int64_t>(kMixedRows, mixed.rows.size), columns, config.column_unit(),
             cluster_slices});
   return layout;

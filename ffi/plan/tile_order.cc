@@ -23,7 +23,7 @@ void set_bands(TileOrder& order, const TileGrid& grid) {
   order.band_items = FastDivmod(width * along);
   order.band_width = FastDivmod(width);
   order.last_band_width = FastDivmod(std::max<int64_t>(1, across % width));
-  order.is_one_band = order.items == width * along && order.items == across * along;
+  order.is_one_band = width == across && grid.batch == 1 && order.pieces.divisor() == 1;
 }
 
 void set_items(TileOrder& order, const TileGrid& grid, int64_t tiles, int64_t clusters) {

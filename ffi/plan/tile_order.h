@@ -24,33 +24,33 @@ struct Tile {
 };
 
 struct TileOrder {
-  uint32_t n;  // columns of the result
+  // The items are the whole tiles of one band, for each slice of K. Such a product is short, so
+  // finding them must be, and the fields that it takes come first.
+  bool is_one_band;
+  bool bands_of_rows;  // else bands of columns
+  uint32_t n;          // columns of the result
   uint32_t tile_m, tile_n;
   ClusterShape multicast;
-  uint32_t clusters, cluster_blocks;  // of the grid
-
+  uint32_t items, clusters;
   KSplit split;
   uint32_t item_steps;
-  FastDivmod matrices;
+  FastDivmod matrix_items, band_width;
 
-  uint32_t items, whole_items;
+  uint32_t cluster_blocks;
+  FastDivmod matrices;
+  uint32_t whole_items;
   FastDivmod pieces;  // into which each tile after the whole ones is cut
   uint32_t piece_n;
-
-  FastDivmod matrix_items;
-  bool bands_of_rows;  // else bands of columns
   uint32_t band_length, full_bands;
-  FastDivmod band_items, band_width, last_band_width;
-
-  // The items are the whole tiles of one band. Such a product is short, so finding them must be.
-  bool is_one_band;
+  FastDivmod band_items, last_band_width;
 
   int64_t steps_of_a_block() const { return int64_t{item_steps} * ceil_div(items, clusters); }
 
   JAXGEMM_HOST_DEVICE Tile tile(uint32_t item, uint32_t rank) const {
     if (is_one_band) {
-      const auto [along, across] = band_width(item);
-      return tile_at({across, along, 0, tile_n, 0, 0, 0}, rank);
+      const auto [slice, in_slice] = matrix_items(item);
+      const auto [along, across] = band_width(in_slice);
+      return tile_at({across, along, 0, tile_n, 0, slice, slice}, rank);
     }
     uint32_t width = tile_n, offset = 0;
     if (item >= whole_items) {

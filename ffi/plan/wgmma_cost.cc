@@ -173,10 +173,6 @@ class Estimate {
     return time * std::pow(overlapped({1, energy / time}, kFit.turn_overlap), kFit.throttling);
   }
 
-  double memory_clocks(double bytes) const {
-    return bytes / device_.memory_bytes_per_second * 1e6 * kClocksPerMicrosecond;
-  }
-
   double memory() const {
     // A single wave's stores end in L2.
     double bytes = is_one_wave() ? 0 : store_traffic() * view_.bytes(kD);
@@ -188,12 +184,12 @@ class Estimate {
       bytes += view_.bytes(role) * (1 + kFit.short_run * sharing_ / lines);
     }
     if (order_.cluster_blocks > 2) bytes *= 1 + kFit.large_cluster_memory;
-    return memory_clocks(bytes) / kFit.memory_efficiency;
+    return memory_clocks(bytes, device_) / kFit.memory_efficiency;
   }
 
   double padding() const {
     const double bytes = plan_.workspace.partials_offset();
-    return bytes == 0 ? 0 : kFit.padding_kernel + memory_clocks(2 * bytes);
+    return bytes == 0 ? 0 : kFit.padding_kernel + memory_clocks(2 * bytes, device_);
   }
 
   const Plan& plan_;

@@ -29,8 +29,7 @@ void mend_small_tensor(CUtensorMap& map, uint64_t span_bytes) {
 }  // namespace
 
 CUtensorMap make_tensor_map(const Tensor& tensor, Role role, const Axis& inner, const Axis& rows,
-                            const OuterAxes& outer, int box_rows, int box_row_bytes, int pitch,
-                            int box_depth) {
+                            const OuterAxes& outer, int box_rows, int box_row_bytes, int pitch) {
   static const auto encode = find_encoder();
   const int element_bytes = bytes_of(tensor.dtype);
   cuuint64_t sizes[kRank] = {static_cast<cuuint64_t>(inner.size)};
@@ -43,8 +42,7 @@ CUtensorMap make_tensor_map(const Tensor& tensor, Role role, const Axis& inner, 
     span_bytes += (sizes[dim] - 1) * stride_bytes[dim - 1];
   }
   const cuuint32_t box[kRank] = {static_cast<cuuint32_t>(box_row_bytes / element_bytes),
-                                 static_cast<cuuint32_t>(box_rows), 1, 1,
-                                 static_cast<cuuint32_t>(box_depth)};
+                                 static_cast<cuuint32_t>(box_rows), 1, 1, 1};
   const cuuint32_t steps[kRank] = {1, 1, 1, 1, 1};
   const auto type = element_bytes == 4   ? CU_TENSOR_MAP_DATA_TYPE_UINT32
                     : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16

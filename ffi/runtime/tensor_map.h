@@ -11,10 +11,10 @@ inline constexpr int kUnswizzled = 0;
 
 // A five-dimensional TMA map over (inner, rows, outer...) of the tensor in `role`, whose boxes are
 // `box_rows` swizzled rows, `pitch` bytes apart in shared memory however short they are. An axis
-// along which the tensor is broadcast gets size 1. `box_depth` is along the last outer axis. Throws
+// along which the tensor is broadcast gets size 1. Throws
 // CudaError.
 CUtensorMap make_tensor_map(const Tensor& tensor, Role role, const Axis& inner, const Axis& rows,
                             const OuterAxes& outer, int box_rows, int box_row_bytes = kSwizzleBytes,
-                            int pitch = kSwizzleBytes, int box_depth = 1);
+                            int pitch = kSwizzleBytes);
 
 }  // namespace jaxgemm
