@@ -75,7 +75,8 @@ PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, con
       as_problem(a, b, d, c, alpha, beta, scale, zero, {blocks, packed_label, packed_type});
   Request request{glob, split_k, batch_invariant};
   if (workspace_bytes) request.workspace_bytes = *workspace_bytes;
-  constexpr std::string_view kReductions[] = {"none", "serial", "block", "cluster", "workspace"};
+  constexpr std::string_view kReductions[] = {"none",    "serial",    "block",
+                                              "cluster", "workspace", "stream"};
   const auto [plan, reason, verdicts] =
       explain_plan(view_as_matrices(problem), device, all_kernels(), request);
   PlanReport report{plan.kernel ? plan.kernel->name : "",

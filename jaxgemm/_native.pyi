@@ -74,7 +74,7 @@ class Plan:
     batch: int
     workspace_bytes: int
     split_k: int  # the slices of K; fewer than asked for if K has too few steps (64, mixed 256)
-    reduction: str  # where they are added: "none", "serial", "block", "cluster" or "workspace"
+    reduction: str  # "none", "serial", "block", "cluster", "workspace" or "stream"
 
 REFERENCE_KERNEL: str
 CUDA_VERSION: str  # of the toolkit that built the extension

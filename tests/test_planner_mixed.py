@@ -177,7 +177,7 @@ def test_any_request_gets_a_plan_or_a_reason():
             problem,
             addresses,
             kernel=str(rng.choice(["", "sm90_*", "*_packed_*", "*_postscaled_*"])),
-            split_k=int(rng.choice([0, 0, 3, 100, 1000])),
+            split_k=int(rng.choice([0, 0, 3, 100, 2**40])),
             batch_invariant=bool(rng.integers(2)),
             workspace_bytes=(on_hand := int(rng.choice([0, 4096, 2**40]))),
         )

@@ -26,7 +26,7 @@ class MixedLoader {
   }
 
   static __device__ __forceinline__ void run(const MixedLoaderParams& params,
-                                             const TileOrder& order, Pipeline& pipeline,
+                                             const MixedOrder& order, Pipeline& pipeline,
                                              Place place) {
     if (place.warp > 0) {
       if (kFetchesScales || !params.stages_by_hand)
@@ -69,12 +69,13 @@ class MixedLoader {
   // The `kSharers` blocks of a cluster fetch the wide operand's panels in turn, each for all.
   template <int kSharers>
   static __device__ __forceinline__ void fetch_tiles(const MixedLoaderParams& params,
-                                                     const TileOrder& order, Pipeline& pipeline,
+                                                     const MixedOrder& order, Pipeline& pipeline,
                                                      Place place) {
     const Box &codes = params.codes, &wide = params.wide;
     constexpr uint32_t kStageK = kConfig.stage_k();
 #pragma unroll 1
-    for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
+    for (uint32_t item = ptx::cluster_index(), end = order.items_end(item); item < end;
+         item += order.clusters) {
       const Tile tile = order.tile(item, place.rank);
       const uint32_t panels = kPanels > 1 ? tile.panels() : 1;
       uint32_t k = tile.first_step * kTileK;
@@ -135,15 +136,17 @@ class MixedLoader {
   }
 
   static __device__ __forceinline__ void stage_tiles(const MixedLoaderParams& params,
-                                                     const TileOrder& order, Pipeline& pipeline,
+                                                     const MixedOrder& order, Pipeline& pipeline,
                                                      Place place) {
     uint32_t stage = place.warp - 1;  // within the tile
     pipeline.advance(stage);
 #pragma unroll 1
-    for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
+    for (uint32_t item = ptx::cluster_index(), end = order.items_end(item); item < end;
+         item += order.clusters) {
       const Tile tile = order.tile(item, place.rank);
       const OuterIndex outer = outer_index(params, tile);
-      const ScaleStager<kType> scales(params, outer, tile.row);
+      const ScaleStager<kType, kConfig.scaling == Scaling::kWeights && kConfig.is_skinny() ? 2 : 1>
+          scales(params, outer, tile.row);
       const uint32_t first_k = tile.first_step * kTileK, stages = kConfig.stages_of(tile.steps);
       if (item < order.clusters) {
         Pipeline::wait_until_initialized(order.multicast.size());

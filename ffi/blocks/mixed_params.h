@@ -4,6 +4,7 @@
 #include "blocks/params.h"
 #include "plan/mixed_config.h"
 #include "plan/mixed_forms.h"
+#include "plan/stream_order.h"
 
 namespace jaxgemm {
 
@@ -106,7 +107,7 @@ struct MixedEpilogueParams : EpilogueParams {
 
 struct MixedParams {
   StageLayout stages;
-  TileOrder order;
+  MixedOrder order;
   MixedLoaderParams loader;
   MixedEpilogueParams epilogue;
 };

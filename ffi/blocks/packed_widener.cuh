@@ -39,8 +39,8 @@ class PackedWidener {
       bits_[i % 2].zeros[i / 2] = 0;
     }
     const auto with_granule = [&](auto kind) JAXGEMM_INLINE {
+      if (granule() >= 4 * kLeastGranule) return body(Constant<kind + 2 * kKinds>{});
       if constexpr (kConfig.is_skinny()) {
-        if (granule() >= 4 * kLeastGranule) return body(Constant<kind + 2 * kKinds>{});
         if (granule() == 2 * kLeastGranule) return body(Constant<kind + kKinds>{});
       }
       body(kind);
@@ -58,6 +58,9 @@ class PackedWidener {
     }
   }
 
+  // Whether a wide tile in this form deserves instructions of every width.
+  static constexpr __device__ bool is_usual(int form) { return form >= 2 * kKinds; }
+
   // Reads the even or the odd batch of a round from the current stage.
   template <int kForm, int kOdd>
   __device__ __forceinline__ void fetch(const Pipeline& pipeline) {
@@ -68,12 +71,13 @@ class PackedWidener {
       ptx::load_matrices_transposed(
           pipeline.a_address() + code_offset_ + (kFirst + step) * kStepBytes, bits.codes[step]);
     }
-    // A wide tile has one form for all lengths of group.
+    if constexpr (kFirst > 0 && kFirst * kTileK < kGranule<kForm>) return;
+    // A wide tile has one form for groups of 32 and of 64.
     const uint32_t line_step = !kConfig.is_skinny() && granule() > kLeastGranule ? 0 : kMixedRows;
     const uint32_t first = (kFirst * kTileK >> params_.granule_shift) * kMixedRows;
     const uint32_t scales = pipeline.extra_address(), zeros = scales + params_.scales.bytes;
 #pragma unroll
-    for (int line = 0; line < kSteps * kTileK / kGranule<kForm>; ++line) {
+    for (int line = 0; line < ceil_div(kSteps * kTileK, kGranule<kForm>); ++line) {
       const auto at = [&](uint32_t box, int bytes) {
         return (box + (first + line * line_step) * bytes) + row_ * bytes;
       };
@@ -94,13 +98,15 @@ class PackedWidener {
   __device__ __forceinline__ void widen(Batch<kConfig>& batch, uint32_t) const {
     constexpr int kKind = kForm % kKinds;
     const Bits& bits = bits_[kOdd];
+    // One scale may serve both batches.
+    const Bits& scales = bits_[kSteps * kTileK < kGranule<kForm> ? 0 : kOdd];
     Entry entry;
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       batch[step].transform([&](uint32_t, int i) {
         const int k = step * kTileK + 4 * i, line = k / kGranule<kForm>;
         if (k % kGranule<kForm> == 0)
-          entry = make_entry<kKind>(bits.scales[line], bits.zeros[line]);
+          entry = make_entry<kKind>(scales.scales[line], scales.zeros[line]);
         return weights<kKind>(bits.codes[step][i / 4], entry.spread(i % 2), i % 2, i / 2 % 2);
       });
     }

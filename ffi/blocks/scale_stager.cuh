@@ -11,7 +11,8 @@
 
 namespace jaxgemm {
 
-template <DType kType>
+// Each lane has `kAtOnce` loads of scales under way.
+template <DType kType, int kAtOnce>
 class ScaleStager {
  public:
   __device__ ScaleStager(const MixedLoaderParams& params, const OuterIndex& outer, uint32_t row)
@@ -76,7 +77,7 @@ class ScaleStager {
   }
 
  private:
-  static constexpr int kQuad = 4, kAtOnce = 2;
+  static constexpr int kQuad = 4;
   using Quads = uint32_t[kAtOnce][kQuad];
 
   struct Spot {

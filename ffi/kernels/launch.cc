@@ -52,13 +52,13 @@ void launch(const Plan& plan, const MatrixView& view, uintptr_t workspace, cudaS
   }
   if (plan.workspace.partials_offset() > 0) launch_padding(*plan.kernel, view, input, stream);
 
-  if (plan.order.split.reduction != Reduction::kWorkspace) {
+  if (!plan.order.split.uses_workspace()) {
     return launch_product(plan, input, view, stream);
   }
   const MatrixView partials =
       partial_sums(view, plan.order.split, workspace + plan.workspace.partials_offset());
   launch_product(plan, input, partials, stream);
-  launch_slice_sum(partials, view, stream);
+  launch_slice_sum(plan.order.split, partials, view, stream);
 }
 
 }  // namespace jaxgemm

@@ -135,7 +135,9 @@ MixedParams make_mixed_params(const Plan& plan, const MatrixView& input, const M
   const MixedView mixed(input, plan.kernel->mixed);
   return {
       .stages = plan.stages,
-      .order = plan.order,
+      .order = {plan.order, plan.order.split.reduction == Reduction::kStream
+                                ? StreamOrder(mixed.rows.size, plan.order.split)
+                                : StreamOrder{}},
       .loader = make_loader(plan, mixed),
       .epilogue = {make_epilogue_params(output), mixed.narrow == kB,
                    mixed.scales_the_sum ? make_source(input, kScale, mixed.rows, mixed.k)

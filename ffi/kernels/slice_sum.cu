@@ -4,6 +4,7 @@
 #include "blocks/touch_params.cuh"
 #include "kernels/launch.h"
 #include "kernels/params_builder.h"
+#include "plan/stream_order.h"
 #include "ptx/control.cuh"
 #include "runtime/launch_kernel.h"
 
@@ -18,6 +19,9 @@ struct SliceSumParams {
   const float4* partials;  // [slices][quads]
   uint32_t slices, quads;
   FastDivmod row_quads, matrix_rows;
+  // Streamed tiles lie along the narrow operand's free axis, and differ in their counts of slices.
+  bool is_streamed, streams_columns;
+  StreamOrder stream;
 };
 
 __global__ void __launch_bounds__(kThreads, 1)
@@ -32,7 +36,9 @@ __global__ void __launch_bounds__(kThreads, 1)
   const ElementEpilogue epilogue(params.epilogue, batch);
   float sums[kQuad] = {kEmptySum, kEmptySum, kEmptySum, kEmptySum};
   const float4* next = params.partials + quad;
-  uint32_t left = params.slices;
+  uint32_t left = params.is_streamed
+                      ? params.stream.slices(params.streams_columns ? in_row * kQuad : row)
+                      : params.slices;
   // In runs whose loads are all under way together.
   const auto add_runs = [&](auto length) {
 #pragma unroll 1
@@ -53,8 +59,11 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 }  // namespace
 
-void launch_slice_sum(const MatrixView& partials, const MatrixView& view, cudaStream_t stream) {
+void launch_slice_sum(const KSplit& split, const MatrixView& partials, const MatrixView& view,
+                      cudaStream_t stream) {
   const int64_t row_quads = partials.n.size / kQuad, matrices = extent(view.batch);
+  const bool is_streamed = split.reduction == Reduction::kStream;
+  const Role narrow = narrow_role(view.tensors).value_or(kA);
   const SliceSumParams params{
       .epilogue = make_epilogue_params(view),
       .partials = reinterpret_cast<const float4*>(partials.tensors[kD].address),
@@ -62,6 +71,9 @@ void launch_slice_sum(const MatrixView& partials, const MatrixView& view, cudaSt
       .quads = static_cast<uint32_t>(matrices * view.m.size * row_quads),
       .row_quads = FastDivmod(row_quads),
       .matrix_rows = FastDivmod(view.m.size),
+      .is_streamed = is_streamed,
+      .streams_columns = narrow == kB,
+      .stream = is_streamed ? StreamOrder(view.free_axis(narrow).size, split) : StreamOrder{},
   };
   launch_kernel(reinterpret_cast<const void*>(&sum_slices), &params,
                 {.blocks = static_cast<int>(ceil_div<uint32_t>(params.quads, kThreads)),

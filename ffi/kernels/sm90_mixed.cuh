@@ -28,7 +28,7 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
                                               Place place) {
   using Widener = std::conditional_t<kConfig.widening == Widening::kAny, AnyWidener<kConfig, kType>,
                                      PackedWidener<kConfig, kType>>;
-  const TileOrder& order = params.order;
+  const MixedOrder& order = params.order;
   const uint32_t warp = (place.warp - kGroupWarps) % kTeamWarps;
   const uint32_t team = kConfig.teams() > 1 ? (place.warp - kGroupWarps) / kTeamWarps : 0;
   MixedMainloop<kConfig, kType, Widener> mainloop(
@@ -37,7 +37,8 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
   Accumulators<kConfig.tile()> acc;
   ptx::wait_for_previous_kernel();
 #pragma unroll 1
-  for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
+  for (uint32_t item = ptx::cluster_index(), end = order.items_end(item); item < end;
+       item += order.clusters) {
     Tile tile = order.tile(item, place.rank);
     if (kConfig.is_skinny()) tile.columns = order.tile_n;
     const MixedEpilogue<kConfig> epilogue(params.epilogue, tile, warp);
@@ -75,9 +76,10 @@ __global__ void __launch_bounds__(
     sm90_mixed(const __grid_constant__ MixedParams params) {
   constexpr MixedConfig kConfig{kWidest, kStageSteps, kWidening, kScaling};
   using Producer = MixedLoader<kConfig, kType>;
-  // Three warpgroups start with 168 registers a thread. The producer gives up what it can spare.
-  constexpr bool kMovesRegisters = !kConfig.is_skinny() || kWidening == Widening::kAny;
-  constexpr int kConsumerRegisters = (3 * 168 - Producer::kRegisters) / 2;
+  // The warpgroups start with equal shares of an SM's registers. The producer gives up what it can.
+  constexpr int kGroups = kConfig.threads() / kGroupThreads, kShare = 512 / kGroups / 8 * 8;
+  constexpr int kConsumerRegisters =
+      (kGroups * kShare - Producer::kRegisters) / (kGroups - 1) / 8 * 8;
 
   if (threadIdx.x == kConfig.threads() - 1) Producer::prefetch_maps(params.loader);
   extern __shared__ __align__(1024) uint8_t shared[];
@@ -87,7 +89,7 @@ __global__ void __launch_bounds__(
 
   ptx::let_next_kernel_start();
   if (place.warp < kGroupWarps) {
-    if constexpr (kMovesRegisters) ptx::shrink_registers<Producer::kRegisters>();
+    ptx::shrink_registers<Producer::kRegisters>();
     Producer::run(params.loader, params.order, pipeline, place);
   } else {
     const uint32_t warp = place.warp - kGroupWarps;
@@ -95,7 +97,7 @@ __global__ void __launch_bounds__(
       pipeline.initialize(warp, Producer::full_arrivals(params.loader), sharers * kTeamWarps);
     }
     Pipeline::wait_until_initialized(sharers);
-    if constexpr (kMovesRegisters) ptx::grow_registers<kConsumerRegisters>();
+    ptx::grow_registers<kConsumerRegisters>();
     consume_mixed<kConfig, kType>(params, pipeline, place);
   }
 }

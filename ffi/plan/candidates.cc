@@ -6,6 +6,7 @@
 
 #include "plan/cost_model.h"
 #include "plan/direct_grid.h"
+#include "plan/stream_order.h"
 #include "plan/text.h"
 
 namespace jaxgemm {
@@ -45,6 +46,39 @@ std::vector<Reduction> reductions(const KernelSpec& kernel, uint32_t slices, boo
   if (imposed && kernel.family == Family::kWgmma && kernel.tile.sums_slices_serially())
     able.push_back(Reduction::kSerial);
   return able;
+}
+
+// The run that gives every SM the same share, if that cuts the tiles unevenly; else 0.
+int64_t stream_run(const KernelSpec& kernel, const TileGrid& grid, int64_t steps,
+                   const Device& device) {
+  const int64_t all_steps = StreamOrder::all_steps(grid.m, steps);
+  if (kernel.family != Family::kMixed || !kernel.mixed.is_skinny() || grid.batch > 1 ||
+      grid.cluster_columns() > 1 || all_steps > kMaxDimension / 2)
+    return 0;
+  const int64_t run =
+      round_up<int64_t>(ceil_div<int64_t>(all_steps, device.sm_count), kMixedSliceSteps);
+  const int64_t tile_steps = StreamOrder::all_steps(1, steps);
+  return run % tile_steps != 0 && tile_steps % run != 0 ? run : 0;
+}
+
+std::vector<KSplit> splits(const KernelSpec& kernel, const TileGrid& grid, int64_t steps,
+                           const Device& device, FixedSlices fixed) {
+  const bool imposed = fixed.steps > 0;
+  const auto split = [&](int64_t length, Reduction reduction) {
+    return KSplit{static_cast<uint32_t>(steps), static_cast<uint32_t>(length), reduction};
+  };
+  std::vector<KSplit> splits;
+  if (!fixed.streamed) {
+    for (int64_t length : imposed ? std::set{whole_slice(kernel, steps, fixed.steps)}
+                                  : slice_lengths(kernel, grid, steps, device)) {
+      for (Reduction reduction : reductions(kernel, ceil_div(steps, length), imposed))
+        splits.push_back(split(length, reduction));
+    }
+  }
+  if (const int64_t run = stream_run(kernel, grid, steps, device);
+      run > 0 && imposed == fixed.streamed)
+    splits.push_back(split(run, Reduction::kStream));
+  return splits;
 }
 
 int shared_room(const Device& device, Residency residency) {
@@ -96,8 +130,8 @@ uint32_t useful_stages(const Plan& plan, const MatrixView& view, const Device& d
   const double in_flight = device.memory_bytes_per_second * kSecondsInFlight / step_bytes;
   if (is_mixed) {
     const MixedConfig& config = kernel.mixed;
-    const double stages =
-        in_flight / config.stage_steps + config.teams() * config.round_steps() / config.stage_steps;
+    const double stages = std::round(in_flight / config.stage_steps) +
+                          config.teams() * config.round_steps() / config.stage_steps;
     return config.usable_stages(std::min<double>(stages, plan.stages.stages.divisor()));
   }
   const int in_use =
@@ -111,6 +145,10 @@ Plan make_candidate(const KernelSpec& kernel, const MatrixView& view, const Devi
   Plan plan{.kernel = &kernel, .residency = residency};
   plan.order =
       make_tile_order(grid, split, device.sm_count * (residency == Residency::kPaired ? 2 : 1));
+  if (split.reduction == Reduction::kStream) {
+    plan.order.clusters = StreamOrder(grid.m, split).blocks();
+    plan.order.items = plan.order.whole_items = plan.order.clusters;
+  }
   const bool is_mixed = kernel.family == Family::kMixed;
   plan.stages = (is_mixed ? make_mixed_stage_layout : make_stage_layout)(
       kernel, view, shared_room(device, residency), plan.order.steps_of_a_block(),
@@ -128,14 +166,12 @@ Plan make_candidate(const KernelSpec& kernel, const MatrixView& view, const Devi
 }  // namespace
 
 std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& view,
-                                  const Device& device, int64_t slice_steps,
-                                  int64_t workspace_bytes, std::string* why_not) {
-  const int64_t steps = view.steps();
-  const bool imposed = slice_steps > 0;
+                                  const Device& device, FixedSlices fixed, int64_t workspace_bytes,
+                                  std::string* why_not) {
   if (kernel.family == Family::kReference) {
     return {{.kernel = &kernel, .microseconds = reference_microseconds(view, device)}};
   }
-  if (kernel.family == Family::kDirect) return direct_plans(kernel, view, device, slice_steps);
+  if (kernel.family == Family::kDirect) return direct_plans(kernel, view, device, fixed.steps);
   const Role rows = kernel.row_operand(view);
   const TileGrid grid{view.free_axis(rows).size,
                       view.free_axis(other_operand(rows)).size,
@@ -146,32 +182,28 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
   const int64_t room = std::min(workspace_bytes, workspace_budget(kernel, view, device));
   int64_t least_refused = 0;
   std::vector<Plan> plans;
-  for (int64_t length : imposed ? std::set{whole_slice(kernel, steps, slice_steps)}
-                                : slice_lengths(kernel, grid, steps, device)) {
-    KSplit split{static_cast<uint32_t>(steps), static_cast<uint32_t>(length)};
-    for (Reduction reduction : reductions(kernel, split.slices(), imposed)) {
-      split.reduction = reduction;
-      const int64_t needed = make_workspace_layout(kernel, view, split).bytes();
-      if (needed > room) {
-        least_refused = least_refused ? std::min(least_refused, needed) : needed;
-        continue;
-      }
-      plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kWhole));
-      if (kernel.tile.most_blocks_per_sm() == 1) continue;
-      const bool has_more_items = plans.back().order.items > plans.back().order.clusters;
-      plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kHalf));
-      if (!has_more_items) continue;
-      plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kPaired));
+  for (const KSplit& split : splits(kernel, grid, view.steps(), device, fixed)) {
+    const int64_t needed = make_workspace_layout(kernel, view, split).bytes();
+    if (needed > room) {
+      least_refused = least_refused ? std::min(least_refused, needed) : needed;
+      continue;
     }
+    plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kWhole));
+    if (kernel.tile.most_blocks_per_sm() == 1) continue;
+    const bool has_more_items = plans.back().order.items > plans.back().order.clusters;
+    plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kHalf));
+    if (!has_more_items) continue;
+    plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kPaired));
   }
   std::erase_if(plans, [&](const Plan& plan) {
     return static_cast<int>(plan.stages.shared_bytes) > shared_room(device, plan.residency);
   });
   if (plans.empty() && why_not) {
-    *why_not = least_refused
-                   ? text("needs ", least_refused, " bytes of workspace, but may use ", room)
-               : imposed ? text("cannot sum K in ", ceil_div(steps, slice_steps), " slices")
-                         : "needs more shared memory than the GPU has";
+    *why_not =
+        least_refused     ? text("needs ", least_refused, " bytes of workspace, but may use ", room)
+        : fixed.streamed  ? "cannot stream K, as aligned addresses would"
+        : fixed.steps > 0 ? text("cannot sum K in ", ceil_div(view.steps(), fixed.steps), " slices")
+                          : "needs more shared memory than the GPU has";
   }
   return plans;
 }

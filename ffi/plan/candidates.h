@@ -7,10 +7,15 @@
 
 namespace jaxgemm {
 
-// For a kernel that can implement the problem. `slice_steps` fixes the order of summation, and 0
-// leaves it open. If there is no way, `why_not` gets the reason.
+// An order of summation that a plan must keep.
+struct FixedSlices {
+  int64_t steps = 0;  // 0 leaves it open
+  bool streamed = false;
+};
+
+// For a kernel that can implement the problem. If there is no way, `why_not` gets the reason.
 std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& view,
-                                  const Device& device, int64_t slice_steps,
-                                  int64_t workspace_bytes, std::string* why_not = nullptr);
+                                  const Device& device, FixedSlices fixed, int64_t workspace_bytes,
+                                  std::string* why_not = nullptr);
 
 }  // namespace jaxgemm

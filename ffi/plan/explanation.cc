@@ -42,6 +42,7 @@ std::string describe_split(const KSplit& split) {
   constexpr const char* kWhere[] = {"", "one after another", "within a block", "within a cluster",
                                     "through the workspace"};
   if (split.reduction == Reduction::kNone) return "";
+  if (split.reduction == Reduction::kStream) return "; K is streamed through the workspace";
   return text("; K is summed in ", split.slices(), " slices, ",
               kWhere[static_cast<int>(split.reduction)]);
 }

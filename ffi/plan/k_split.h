@@ -14,6 +14,7 @@ enum class Reduction : uint8_t {
   kBlock,      // each warp of a block takes one
   kCluster,    // each block of a cluster takes one, and they meet in shared memory
   kWorkspace,  // any block takes one and stores it; a second kernel adds them up
+  kStream,     // likewise, but slices end where a block's share of all the work does
 };
 
 inline constexpr int kMaxClusterSlices = 8;
@@ -24,10 +25,12 @@ struct KSplit {
   uint32_t steps = 1, slice_steps = 1;  // of the mainloop; the last slice may be short
   Reduction reduction = Reduction::kNone;
 
-  JAXGEMM_HOST_DEVICE uint32_t slices() const { return ceil_div(steps, slice_steps); }
-  bool spans_blocks() const {
-    return reduction == Reduction::kCluster || reduction == Reduction::kWorkspace;
+  // The most that any tile has.
+  JAXGEMM_HOST_DEVICE uint32_t slices() const {
+    return ceil_div(steps, slice_steps) + (reduction == Reduction::kStream);
   }
+  bool uses_workspace() const { return reduction >= Reduction::kWorkspace; }
+  bool spans_blocks() const { return reduction == Reduction::kCluster || uses_workspace(); }
 };
 
 }  // namespace jaxgemm

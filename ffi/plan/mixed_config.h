@@ -55,10 +55,6 @@ struct MixedConfig {
   JAXGEMM_HOST_DEVICE constexpr bool has_one_width() const {
     return widening == Widening::kAny && scaling == Scaling::kSums;
   }
-  // Of the instructions of a wide tile.
-  JAXGEMM_HOST_DEVICE constexpr int width_unit() const {
-    return widening == Widening::kPacked ? kColumnUnit : kPanel;
-  }
   JAXGEMM_HOST_DEVICE constexpr int stage_k() const { return stage_steps * kTileK; }
   // A round of the mainloop is two batches of steps, one for each of two sets of registers. With
   // more batches, ptxas serializes wgmma.

@@ -34,8 +34,8 @@ class MixedEstimate {
         order_.items > order_.whole_items ? std::min<int64_t>(whole, order_.piece_n) : whole;
     const double blocks = 1.0 * order_.clusters * order_.cluster_blocks;
     const double rounds = std::ceil(blocks / sms_open_to_clusters(device_, order_.cluster_blocks));
-    const double work =
-        earlier + mainloop(last) + (rounds - 1) * (start() + mainloop(last) + finish(last));
+    const double work = earlier + mainloop(last) + breaks(last) +
+                        (rounds - 1) * (start() + mainloop(last) + finish(last));
     return padding() + start() + throttled(overlapped({work, memory()}, kFit.memory_overlap)) +
            finish(last);
   }
@@ -61,7 +61,7 @@ class MixedEstimate {
                     (form.kind != CodeKind::kInteger) * kFit.float_codes;
     if (config_.widening == Widening::kPacked) {
       return clocks + (config_.scaling == Scaling::kSums ? kFit.packed_sums : kFit.packed_weights) +
-             (config_.is_skinny() && mixed_.table_lines() > 2) * kFit.short_groups;
+             (mixed_.granule(2 * kTileK) < 2 * kTileK) * kFit.short_groups;
     }
     const bool is_common = mixed_.form_index() < std::ssize(common_forms(config_));
     clocks += has_table() * kFit.table + form.table_along_k * kFit.table_along_k +
@@ -71,7 +71,9 @@ class MixedEstimate {
   }
 
   double mainloop(int64_t columns) const {
-    const int unit = view_.major(mixed_.wide) == Major::kK ? config_.width_unit() : kPanel;
+    const bool has_every_width = config_.widening == Widening::kPacked &&
+                                 mixed_.table_lines() <= 1 && view_.major(mixed_.wide) == Major::kK;
+    const int unit = has_every_width ? kColumnUnit : kPanel;
     const double width = config_.is_skinny()
                              ? kernel_.tile_n
                              : std::max<int64_t>(kPanel, round_up<int64_t>(columns, unit));
@@ -82,24 +84,33 @@ class MixedEstimate {
         width * (kFit.tensor_column + kFit.unshared_column / kernel_.cluster.size());
     const double step =
         overlapped({widening() + width * kFit.column, multiply, copying}, kFit.step_overlap);
-    return round_up<int64_t>(order_.item_steps, config_.round_steps() * config_.teams()) * step;
+    return round_up<int64_t>(order_.item_steps, config_.round_steps()) * step;
   }
 
   double store(int64_t columns) const {
-    if (order_.split.reduction == Reduction::kWorkspace) return columns * kFit.partial_column;
+    if (order_.split.uses_workspace()) return columns * kFit.partial_column;
     const bool is_plain =
         mixed_.narrow == kB && !view_.tensors[kC].present &&
         alignment_class(view_, kD, view_.n) >= 2 * bytes_of(view_.tensors[kD].dtype);
     return columns * (is_plain ? kFit.stored_column : kFit.scattered_column);
   }
 
-  double item(int64_t columns) const { return mainloop(columns) + store(columns) + kFit.gap; }
+  double gap() const { return config_.is_skinny() ? kFit.skinny_gap : kFit.gap; }
+
+  // A streamed block's run is broken where it passes from one tile to the next.
+  double breaks(int64_t columns) const {
+    if (order_.split.reduction != Reduction::kStream) return 0;
+    return (1 + order_.item_steps / order_.split.steps) * (store(columns) + gap()) *
+           kFit.stream_break;
+  }
+
+  double item(int64_t columns) const { return mainloop(columns) + store(columns) + gap(); }
 
   double finish(int64_t columns) const {
     const Reduction reduction = order_.split.reduction;
     if (reduction == Reduction::kCluster)
       return kFit.cluster_sum + columns * kFit.cluster_sum_column;
-    if (reduction != Reduction::kWorkspace) return store(columns);
+    if (!order_.split.uses_workspace()) return store(columns);
     return store(columns) + kFit.second_kernel + order_.split.slices() * kFit.second_kernel_slice +
            plan_.workspace.partial_bytes * kFit.second_kernel_byte;
   }

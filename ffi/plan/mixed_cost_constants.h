@@ -35,6 +35,8 @@ struct MixedCostConstants {
 
   // Between a block's tiles, and after its last.
   double gap = 1910;
+  double skinny_gap = 1900;
+  double stream_break = 1;  // in gaps
   double stored_column = 16.3;
   double scattered_column = 78.1;  // where the result's rows do not suit the usual stores
   double partial_column = 21.5;

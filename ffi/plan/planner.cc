@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "plan/candidates.h"
-
 namespace jaxgemm {
 namespace {
 
@@ -30,7 +28,7 @@ Planner::Planner(const MatrixView& view, const Device& device, std::span<const K
                  const Request& request)
     : view_(view), device_(device), kernels_(kernels), request_(request) {
   const Plan aligned = aligned_plan();
-  slice_steps_ = fixed_slice_steps(aligned);
+  slices_ = {fixed_slice_steps(aligned), aligned.order.split.reduction == Reduction::kStream};
   if (request.batch_invariant) scaling_ = Scaling::kWeights;
   if (aligned.kernel) scaling_ = aligned.kernel->mixed.scaling;
 }
@@ -71,7 +69,7 @@ Plan Planner::best_of(const KernelSpec& kernel, std::string* why_not) const {
     return best;
   }
   for (const Plan& plan :
-       candidate_plans(kernel, view_, device_, slice_steps_, request_.workspace_bytes, why_not)) {
+       candidate_plans(kernel, view_, device_, slices_, request_.workspace_bytes, why_not)) {
     if (is_better(plan, best)) best = plan;
   }
   return best;

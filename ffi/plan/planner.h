@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "plan/plan.h"
+#include "plan/candidates.h"
 
 namespace jaxgemm {
 
@@ -28,7 +28,7 @@ class Planner {
   const Device& device_;
   std::span<const KernelSpec> kernels_;
   const Request& request_;
-  int64_t slice_steps_;  // 0 if the plan may choose
+  FixedSlices slices_;
   std::optional<Scaling> scaling_;
 };
 

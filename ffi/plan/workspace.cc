@@ -10,6 +10,9 @@ constexpr int64_t kSmallBudget = int64_t{64} << 20;
 // The kernels that pad and that add slices number its 16-byte pieces in 31 bits.
 constexpr int64_t kLargestBudget = kMaxDimension / 2 * kVectorBytes;
 
+// Stands for sizes whose sum might not fit 64 bits.
+constexpr int64_t kFarPastAnyBudget = int64_t{1} << 56;
+
 }  // namespace
 
 int64_t padded_pitch(int64_t row_length) {
@@ -38,11 +41,14 @@ WorkspaceLayout make_workspace_layout(const KernelSpec& kernel, const MatrixView
     if (kernel.remedy != Remedy::kPadded || kernel.finds_aligned(view, role)) continue;
     if (role == narrow_role(view.tensors)) continue;  // codes are read where they lie
     const int64_t length = kernel.inner_axis(view, role).size;
-    const int64_t bytes = view.bytes(role) / length * padded_pitch(length);
-    layout.padded_bytes[role] = round_up(bytes, kSectionAlignment);
+    const bool fits = 1.0 * view.bytes(role) / length * padded_pitch(length) < kFarPastAnyBudget;
+    layout.padded_bytes[role] =
+        fits ? round_up(view.bytes(role) / length * padded_pitch(length), kSectionAlignment)
+             : kFarPastAnyBudget;
   }
-  if (split.reduction == Reduction::kWorkspace) {
-    layout.partial_bytes = partial_sums(view, split, 0).bytes(kD);
+  if (split.uses_workspace()) {
+    const bool fits = 1.0 * split.slices() * view.bytes(kD) < kFarPastAnyBudget;
+    layout.partial_bytes = fits ? partial_sums(view, split, 0).bytes(kD) : kFarPastAnyBudget;
   }
   return layout;
 }
@@ -51,7 +57,9 @@ int64_t workspace_budget(const KernelSpec& kernel, const MatrixView& view, const
   const int64_t tiles = extent(view.batch) * ceil_div<int64_t>(view.m.size, 2 * kPanel) *
                         ceil_div<int64_t>(view.n.size, 2 * kPanel);
   const bool aligned = kernel.finds_aligned(view, kA) && kernel.finds_aligned(view, kB);
-  if (aligned && tiles >= device.sm_count) return 0;
+  // An SM widens no faster than its share of memory delivers, so a second wave must be well filled.
+  const bool is_skinny = kernel.family == Family::kMixed && kernel.mixed.is_skinny();
+  if (aligned && tiles >= device.sm_count * (is_skinny ? 1.5 : 1)) return 0;
   return std::clamp(view.bytes(kA) + view.bytes(kB) + view.bytes(kD), kSmallBudget, kLargestBudget);
 }
 

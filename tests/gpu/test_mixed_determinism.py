@@ -13,6 +13,7 @@ from support.mixed_values import draw, draw_inexact, typed
 from support.problems import HALF_TYPES
 
 import jaxgemm
+from jaxgemm._devices import planning_device
 
 pytestmark = pytest.mark.gpu
 
@@ -48,6 +49,19 @@ def test_a_base_address_changes_no_bit_and_needs_no_workspace(encoding, sizes, w
             name, result = launch_guarded(problem, buffers, offsets, workspace_bytes=on_hand)
             assert is_mixed(name)
             assert bits(result) == bits(aligned), f"{name} against {first} at {offsets}"
+
+
+def test_a_streamed_product_has_the_same_bits_at_a_misaligned_base():
+    n = 128 * (planning_device(None).sm_count + 3)
+    problem = MixedProblem(8, 4608, n, **ENCODINGS["int4 groups"])
+    buffers, lowered = draw_inexact(problem).buffers(), problem.plan()
+    assert lowered.reduction == "stream"
+    results = dict(
+        launch_guarded(problem, buffers, offsets, workspace_bytes=lowered.workspace_bytes)
+        for offsets in ({}, {"b": 1})
+    )
+    assert len(results) == 2
+    assert_same_bits(results, results[lowered.kernel])
 
 
 @each_encoding

@@ -80,6 +80,18 @@ def test_several_tiles_a_block_and_a_cut_last_wave(encoding, side):
     check_launches(draw(problem), split_k=1)
 
 
+@pytest.mark.parametrize(
+    ("encoding", "m", "side"),
+    [("int4 groups", 13, "b"), ("int4 groups", 5, "a"), ("raw int8", 7, "b"), ("mxfp4", 40, "b")],
+)
+def test_a_few_more_tiles_than_blocks_are_streamed(encoding, m, side):
+    n = 128 * (planning_device(None).sm_count + 3) - 48
+    problem = MixedProblem(m, 4700, n, **ENCODINGS[encoding], side=side, c_dtype="float16")
+    values, chosen = draw(problem), problem.plan()
+    assert chosen.reduction == "stream"
+    check_launches(values, [chosen.kernel])
+
+
 @pytest.mark.parametrize("encoding", ["int4 groups", "raw int4", "int8 groups"])
 def test_more_matrices_than_blocks(encoding):
     check_launches(draw(MixedProblem(5, 256, 16, **ENCODINGS[encoding], batch=300)))
