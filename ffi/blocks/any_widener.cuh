@@ -14,10 +14,11 @@ template <MixedConfig kConfig, DType kType>
 class AnyWidener {
  public:
   __device__ AnyWidener(const MixedLoaderParams& params, uint32_t warp)
-      : params_(params),
-        reader_(params, warp),
-        mask_(Pair::twice(is_4_bit(params.code_type) ? 0xF : 0xFF)),
-        flip_(Integers::flip(params.code_type)) {
+      : params_(params), reader_(params, warp) {
+    const int first_bit = kShiftsHalves ? 0 : CodeReader<kConfig>::own_half(params.form);
+    mask_ = Pair::twice(is_4_bit(params.code_type) ? 0xF : 0xFF) << first_bit;
+    flip_ = Integers::flip(params.code_type, first_bit);
+    unit_ = Pair::power_of_two(Integers::kUnitExponent - first_bit);
     const float bias = Integers::bias(params.code_type, 0);
     plain_bias_ = ptx::round_pair<kType>(bias, bias);
     const uint32_t line = warp * kWarpRows >> params.granule_shift;
@@ -39,20 +40,22 @@ class AnyWidener {
     entries_ = pipeline.extra_address() + entry_offset_;
   }
 
-  // A batch is a whole stage, and starts at `k`.
-  template <int kForm, int>
+  // The batch starts at `k`.
+  template <int kForm, int kOdd>
   __device__ __forceinline__ void widen(Batch<kConfig>& batch, uint32_t k) {
-    static_assert(kConfig.stage_steps == kConfig.batch_steps());
+    first_step_ = kOdd * kConfig.batch_steps() % kConfig.stage_steps;
     constexpr CodeForm kCommon = kCommonForm<kForm % kOtherForms>;
     CodeForm form = kForm < kOtherForms ? kCommon : params_.form;
     if (kScalesSums) form.math = ScaleMath::kSums;
-    reader_.read(form, stage_, batch);
+    reader_.read(form, stage_, first_step_, batch);
+    if (kShiftsHalves || form.kind != CodeKind::kInteger) reader_.take_own_halves(form, batch);
     decode(form, batch);
     if constexpr (kScalesSums) return take_zeros(form, batch);
     if (kType == DType::kBF16 && form.kind >= CodeKind::kE4M3) return scale_fp8(form, batch);
     if (form.math == ScaleMath::kNone) return;
     scale(form, batch);
-    if (form.kind == CodeKind::kInteger && k + kConfig.stage_k() > params_.k) clear_tail(batch, k);
+    if (form.kind == CodeKind::kInteger && k + kConfig.batch_steps() * kTileK > params_.k)
+      clear_tail(batch, k);
   }
 
   // For the thread's two rows, of the batch that was widened.
@@ -66,14 +69,15 @@ class AnyWidener {
 
   using Integers = IntegerCodes<kType>;
 
-  static constexpr uint32_t kUnit = Pair::power_of_two(Integers::kUnitExponent);
+  // In bf16 an integer code may stay in the high half of its byte, for a smaller unit.
+  static constexpr bool kShiftsHalves = kType == DType::kF16;
   static constexpr bool kScalesSums = kConfig.scaling == Scaling::kSums;
 
   static constexpr int kOtherForms = common_forms(kConfig).size();
   template <int kIndex>
   static constexpr CodeForm kCommonForm = common_forms(kConfig)[kIndex];
 
-  // Replaces each pair by `body(pair, k)`, where `k` is lane 0's within the stage, plus the row.
+  // Replaces each pair by `body(pair, k)`, where `k` is lane 0's within the batch, plus the row.
   template <class Body>
   static __device__ __forceinline__ void transform(Batch<kConfig>& batch, Body body) {
 #pragma unroll
@@ -88,7 +92,7 @@ class AnyWidener {
     if (form.kind == CodeKind::kInteger) {
       transform(batch, [&](uint32_t pair, int) { return ptx::mask_and_flip(pair, mask_, flip_); });
       if (form.math == ScaleMath::kNone || form.math == ScaleMath::kFloats) {
-        transform(batch, [&](uint32_t pair, int) { return Pair::fma(pair, kUnit, plain_bias_); });
+        transform(batch, [&](uint32_t pair, int) { return Pair::fma(pair, unit_, plain_bias_); });
       }
     } else if (form.kind == CodeKind::kE4M3) {
       transform(batch, [](uint32_t pair, int) { return e4m3_values(pair); });
@@ -106,12 +110,13 @@ class AnyWidener {
     Entry entry;
     if (form.table_along_k) {
       transform(batch, [&](uint32_t pair, int k) {
-        if (k % 2 == 0) entry = ptx::load_shared<Entry>(entries_ + k / 2 * kEntryBytes);
+        if (k % 2 == 0)
+          entry = ptx::load_shared<Entry>(entries_ + (first_step_ * kTileK + k) / 2 * kEntryBytes);
         return body(pair, entry);
       });
     } else {
       transform(batch, [&](uint32_t pair, int k) {
-        const uint32_t line = k >> params_.granule_shift;
+        const uint32_t line = (first_step_ * kTileK + k) >> params_.granule_shift;
         if (k % kLeastGranule == 0)
           entry = ptx::load_shared<Entry>(entries_ + line * kMixedRows / 2 * kEntryBytes);
         return body(pair, entry.spread(k % 2));
@@ -120,8 +125,7 @@ class AnyWidener {
   }
 
   __device__ __forceinline__ void scale(CodeForm form, Batch<kConfig>& batch) const {
-    const uint32_t unit =
-        Pair::power_of_two(form.kind == CodeKind::kInteger ? Integers::kUnitExponent : 0);
+    const uint32_t unit = form.kind == CodeKind::kInteger ? unit_ : Pair::power_of_two(0);
     const auto in_pairs = [&](bool has_two_terms) JAXGEMM_INLINE {
       with_entries<PairEntry<kType>>(
           form, batch, [&](uint32_t pair, const PairEntry<kType>& entry) {
@@ -142,7 +146,7 @@ class AnyWidener {
     sum_scales_ = entry.scale;
     if (form.kind == CodeKind::kInteger) {
       transform(batch, [&](uint32_t pair, int k) {
-        return Pair::fma(pair, kUnit, Pair::spread(entry.bias, k % 2));
+        return Pair::fma(pair, unit_, Pair::spread(entry.bias, k % 2));
       });
     } else if (kType == DType::kBF16 && form.kind != CodeKind::kE2M1) {
       form.math = ScaleMath::kNone;
@@ -175,7 +179,8 @@ class AnyWidener {
 
   const MixedLoaderParams& params_;
   CodeReader<kConfig> reader_;
-  uint32_t mask_, flip_, plain_bias_;
+  uint32_t mask_, flip_, unit_, plain_bias_;
+  int first_step_;  // of the batch, within its stage
   uint32_t entry_offset_, stage_, entries_;
   float2 sum_scales_;
 };

@@ -1,5 +1,5 @@
 // Brings a stage's codes to the threads that wgmma takes them from, whatever their
-// storage and layout. Each pair comes out with a code at the low end of either half.
+// storage and layout. Each pair comes out with a code in the low byte of either half.
 #pragma once
 
 #include "blocks/fragments.cuh"
@@ -28,21 +28,18 @@ class CodeReader {
     }
   }
 
-  __device__ __forceinline__ void read(CodeForm form, uint32_t stage, Batch<kConfig>& batch) const {
+  __device__ __forceinline__ void read(CodeForm form, uint32_t stage, int first_step,
+                                       Batch<kConfig>& batch) const {
     const auto each_step = [&](auto body) {
 #pragma unroll
-      for (int step = 0; step < kConfig.batch_steps(); ++step) body(step, batch[step].pairs);
+      for (int step = 0; step < kConfig.batch_steps(); ++step)
+        body(first_step + step, batch[step].pairs);
     };
     if (form.storage == CodeStorage::kNibbles) {
       if (form.k_major) return each_step([&](auto... at) { nibbles_along_k(stage, at...); });
       each_step([&](auto... at) { nibbles_across_k(stage, at...); });
     } else if (form.k_major) {
       each_step([&](auto... at) { bytes_along_k(stage, at...); });
-      if (form.storage == CodeStorage::kBytes) return;
-      // A packed byte holds rows 8 apart.
-      each_step([&](int step, uint32_t*) {
-        batch[step].transform([](uint32_t pair, int) { return pair >> lane_group() / 4 * 4; });
-      });
     } else if (form.storage == CodeStorage::kBytes) {
       each_step([&](auto... at) { across_k<2>(stage, at...); });
     } else {
@@ -50,7 +47,22 @@ class CodeReader {
     }
   }
 
+  // Along K, a packed byte holds rows 8 apart. This is the first bit of the thread's own.
+  static __device__ int own_half(CodeForm form) {
+    return shares_bytes(form) ? lane_group() / 4 * 4 : 0;
+  }
+
+  static __device__ __forceinline__ void take_own_halves(CodeForm form, Batch<kConfig>& batch) {
+    if (!shares_bytes(form)) return;
+    for (Fragments& fragments : batch)
+      fragments.transform([&](uint32_t pair, int) { return pair >> own_half(form); });
+  }
+
  private:
+  static __device__ bool shares_bytes(CodeForm form) {
+    return form.storage == CodeStorage::kPacked && form.k_major;
+  }
+
   static constexpr int kNibbleRowBytes = kMixedRows / 2;
 
   template <int kPairsInWord>

@@ -15,7 +15,12 @@ class MixedLoader {
   static constexpr int kRegisters = kConfig.widening == Widening::kAny ? 72 : 40;
 
   static __device__ int full_arrivals(const MixedLoaderParams& params) {
-    return 1 + params.stages_by_hand;
+    return 1 + params.stages_by_hand * kWarpThreads;
+  }
+
+  // Where threads fill a stage, each that touches it arrives, or compute-sanitizer sees a race.
+  static __device__ int empty_arrivals(const MixedLoaderParams& params, int sharers) {
+    return kTeamWarps * (sharers + params.stages_by_hand * kWarpThreads);
   }
 
   static __device__ void prefetch_maps(const MixedLoaderParams& params) {
@@ -32,7 +37,7 @@ class MixedLoader {
       if (kFetchesScales || !params.stages_by_hand)
         return Pipeline::wait_until_initialized(order.multicast.size());
       stage_tiles(params, order, pipeline, place);
-    } else if (kConfig.is_skinny() || order.multicast.size() == 1) {
+    } else if (kConfig.is_skinny() || !kFetchesScales || order.multicast.size() == 1) {
       fetch_tiles<1>(params, order, pipeline, place);
     } else {
       fetch_tiles<2>(params, order, pipeline, place);
@@ -166,8 +171,7 @@ class MixedLoader {
         }
         if (params.codes.is_copied() || params.wide.is_copied())
           copy_boxes(params, pipeline, tile, outer, k);
-        __syncwarp();
-        if (ptx::elect_one()) ptx::mbarrier_arrive(pipeline.full_barrier());
+        ptx::mbarrier_arrive(pipeline.full_barrier());
       }
       stage -= stages;
     }

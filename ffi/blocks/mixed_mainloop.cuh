@@ -20,7 +20,8 @@ class MixedMainloop {
       : params_(params),
         wide_(ptx::wgmma_descriptor(first_stage.b_address(), kPanelBytes)),
         widener_(params, warp),
-        releaser_(releaser) {}
+        releaser_(releaser),
+        empty_barriers_(first_stage.first_empty_barrier()) {}
 
   __device__ __forceinline__ void run(Sums& acc, Pipeline& pipeline, const Tile& tile,
                                       uint32_t team) {
@@ -117,10 +118,8 @@ class MixedMainloop {
         if (odd || kStageIsBatch) pipeline.advance();
       });
       k += kRoundK;
-      if constexpr (kStageIsBatch) {
-        ptx::wgmma_wait<1>();
-        release(stages[0]);
-      }
+      if constexpr (kStageIsBatch || kWorksAhead) ptx::wgmma_wait<1>();
+      if constexpr (kStageIsBatch) release(stages[0]);
       if constexpr (kWorksAhead) {
         if (k < end) prepare(Constant<0>{});
         ptx::pin(k);  // or the compiler joins the two tests, and copies the loop
@@ -213,12 +212,15 @@ class MixedMainloop {
   __device__ void release(uint32_t stage) const {
     __syncwarp();
     releaser_.release(stage);
+    if (kConfig.widening == Widening::kAny && params_.stages_by_hand)
+      ptx::mbarrier_arrive(empty_barriers_ + 8 * stage);
   }
 
   const MixedLoaderParams& params_;
   ptx::WgmmaDescriptor wide_;
   Widener widener_;
   StageReleaser<Loader::kTma> releaser_;
+  uint32_t empty_barriers_;
 };
 
 }  // namespace jaxgemm

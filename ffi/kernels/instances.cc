@@ -47,9 +47,11 @@ bool offers(const MixedConfig& config, const MixedVariant& variant, Remedy remed
   if (variant.tile_n > config.widest || config.is_skinny() != (variant.tile_n <= kPanel))
     return false;
   if (config.has_one_width() && variant.tile_n != config.widest) return false;
-  // What a block copies for itself it cannot share.
-  return remedy != Remedy::kRealigned ||
-         (config.widening == Widening::kAny && variant.cluster.size() == 1);
+  // Shallow stages are only for 8-bit codes in the widest tile, which has no room for deeper ones.
+  if (config.stage_steps == 1 && variant.tile_n != config.widest) return false;
+  if (config.widening == Widening::kPacked) return remedy != Remedy::kRealigned;
+  // Blocks that share the wide operand wait for each other's staging warps, and gain nothing.
+  return variant.cluster.size() == 1;
 }
 
 KernelSpec mixed_kernel(DType dtype, int instance, const MixedVariant& variant, Remedy remedy) {

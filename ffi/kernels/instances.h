@@ -70,6 +70,7 @@ inline constexpr MixedConfig kMixedInstances[] = {
     {256, 2, Widening::kPacked},
     {32, 2, Widening::kAny, Scaling::kSums},
     {64, 2, Widening::kAny},
+    {256, 2, Widening::kAny},
     {256, 1, Widening::kAny},
 };
 

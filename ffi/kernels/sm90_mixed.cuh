@@ -94,7 +94,8 @@ __global__ void __launch_bounds__(
   } else {
     const uint32_t warp = place.warp - kGroupWarps;
     if (warp < kGroupWarps && ptx::elect_one()) {
-      pipeline.initialize(warp, Producer::full_arrivals(params.loader), sharers * kTeamWarps);
+      pipeline.initialize(warp, Producer::full_arrivals(params.loader),
+                          Producer::empty_arrivals(params.loader, sharers));
     }
     Pipeline::wait_until_initialized(sharers);
     ptx::grow_registers<kConsumerRegisters>();

@@ -130,7 +130,8 @@ uint32_t useful_stages(const Plan& plan, const MatrixView& view, const Device& d
   const double in_flight = device.memory_bytes_per_second * kSecondsInFlight / step_bytes;
   if (is_mixed) {
     const MixedConfig& config = kernel.mixed;
-    const double stages = std::round(in_flight / config.stage_steps) +
+    // The part of a stage is rounded up unless it is small.
+    const double stages = in_flight / config.stage_steps + 0.75 +
                           config.teams() * config.round_steps() / config.stage_steps;
     return config.usable_stages(std::min<double>(stages, plan.stages.stages.divisor()));
   }
@@ -195,15 +196,16 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
     if (!has_more_items) continue;
     plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kPaired));
   }
+  const bool had_plans = !plans.empty();
   std::erase_if(plans, [&](const Plan& plan) {
     return static_cast<int>(plan.stages.shared_bytes) > shared_room(device, plan.residency);
   });
   if (plans.empty() && why_not) {
     *why_not =
-        least_refused     ? text("needs ", least_refused, " bytes of workspace, but may use ", room)
-        : fixed.streamed  ? "cannot stream K, as aligned addresses would"
-        : fixed.steps > 0 ? text("cannot sum K in ", ceil_div(view.steps(), fixed.steps), " slices")
-                          : "needs more shared memory than the GPU has";
+        least_refused    ? text("needs ", least_refused, " bytes of workspace, but may use ", room)
+        : had_plans      ? "its stages do not fit in shared memory"
+        : fixed.streamed ? "cannot stream K, as aligned addresses would"
+                         : text("cannot sum K in ", ceil_div(view.steps(), fixed.steps), " slices");
   }
   return plans;
 }

@@ -57,6 +57,7 @@ class MixedEstimate {
   double widening() const {
     const CodeForm& form = mixed_.form;
     double clocks = !config_.is_skinny() * kFit.wide_tile +
+                    (config_.stage_steps == 1) * kFit.shallow_stage +
                     (form.math == ScaleMath::kTwoTerms) * kFit.second_term +
                     (form.kind != CodeKind::kInteger) * kFit.float_codes;
     if (config_.widening == Widening::kPacked) {
@@ -64,7 +65,8 @@ class MixedEstimate {
              (mixed_.granule(2 * kTileK) < 2 * kTileK) * kFit.short_groups;
     }
     const bool is_common = mixed_.form_index() < std::ssize(common_forms(config_));
-    clocks += has_table() * kFit.table + form.table_along_k * kFit.table_along_k +
+    clocks += (has_table() && form.math != ScaleMath::kSums) * kFit.scaled_weights +
+              has_table() * kFit.table + form.table_along_k * kFit.table_along_k +
               (form.math == ScaleMath::kFloats) * kFit.float_codes;
     return clocks + kFit.any + form.k_major * kFit.k_major +
            (form.storage == CodeStorage::kNibbles) * kFit.nibbles + !is_common * kFit.uncommon_form;

@@ -36,6 +36,11 @@ class KernelInfo:
         return self.narrow == "packed"
 
     @property
+    def is_for_4_bit_codes(self) -> bool:
+        """Also true of the one tile whose stages have no room for wider codes."""
+        return self.needs_packed_codes or "_narrow_128x256x128_" in self.name
+
+    @property
     def takes_anything(self) -> bool:
         return self.element is None and not self.unit_strides
 

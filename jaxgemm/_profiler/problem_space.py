@@ -144,7 +144,7 @@ def _operand_types(choices: _Choices, kernel: KernelInfo | None) -> tuple[Elemen
     wide = (kernel and kernel.element) or TYPES["bf16"]
     if not (choices.asks_for_scales or (kernel and kernel.narrow)):
         return a or b or wide, b or a or wide
-    is_4_bit = choices.asks_for_scales or (kernel and kernel.needs_packed_codes)
+    is_4_bit = choices.asks_for_scales or (kernel and kernel.is_for_4_bit_codes)
     narrow = TYPES["s4" if is_4_bit else "s8"]
     a = a or (narrow if b and not b.is_narrow else wide)
     return a, b or (wide if a.is_narrow else narrow)
@@ -155,7 +155,7 @@ def _scaling(
 ) -> Scaling | None:
     codes, wide = (a, b) if a.is_narrow else (b, a)
     is_needed = kernel is not None and (
-        is_postscaled(kernel.name) or (kernel.needs_packed_codes and codes.bits == 4)
+        is_postscaled(kernel.name) or (kernel.is_for_4_bit_codes and codes.bits == 4)
     )
     if choices.scale_block.is_raw or not (choices.asks_for_scales or is_needed):
         return None

@@ -40,7 +40,11 @@ def test_every_name_on_partial_tiles(wide, family, alignment):
     kernels = [kernel for kernel in mixed_kernels(wide) if kernel.narrow == family]
     names = [kernel.name for kernel in kernels if kernel.name.endswith(alignment)]
     assert names
-    check_launches(draw(problem), names, split_k=1)
+    # The deepest stages of the widest tile have room only for 4-bit codes.
+    too_deep = [name for name in names if not problem.plan(kernel=name).kernel]
+    check_launches(draw(problem), [name for name in names if name not in too_deep], split_k=1)
+    if too_deep:
+        check_launches(draw(problem.but(code="int4")), too_deep, split_k=1)
 
 
 @pytest.mark.parametrize("sizes", [(40, 384, 160), (37, 331, 135)], ids=["aligned", "odd"])

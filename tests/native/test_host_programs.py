@@ -12,7 +12,12 @@ FFI = HERE.parents[1] / "ffi"
 
 
 @pytest.mark.parametrize(
-    ("program", "sources"), [("fast_divmod_check", []), ("tile_order_check", ["tile_order.cc"]), ("stream_order_check", [])]
+    ("program", "sources"),
+    [
+        ("fast_divmod_check", []),
+        ("tile_order_check", ["tile_order.cc"]),
+        ("stream_order_check", []),
+    ],
 )
 def test_the_program_finds_no_fault(tmp_path, program, sources):
     compiler = shlex.split(os.environ.get("CXX", "c++"))
