@@ -34,6 +34,12 @@ class AnyWidener {
     with_constant<0, kOtherForms + 1>(params_.form_index, body);
   }
 
+  // A skinny tile in these forms waits for memory, so it can afford to choose its shape as it goes.
+  static constexpr __device__ bool has_loop_for_each_shape(int form) {
+    return !kConfig.is_skinny() && form < kOtherForms;
+  }
+  static constexpr __device__ bool has_every_width(int) { return false; }
+
   template <int, int>
   __device__ void fetch(const Pipeline& pipeline) {
     stage_ = pipeline.a_address();
@@ -66,13 +72,11 @@ class AnyWidener {
 
  private:
   using Pair = ptx::Pair<kType>;
-
   using Integers = IntegerCodes<kType>;
 
   // In bf16 an integer code may stay in the high half of its byte, for a smaller unit.
   static constexpr bool kShiftsHalves = kType == DType::kF16;
   static constexpr bool kScalesSums = kConfig.scaling == Scaling::kSums;
-
   static constexpr int kOtherForms = common_forms(kConfig).size();
   template <int kIndex>
   static constexpr CodeForm kCommonForm = common_forms(kConfig)[kIndex];

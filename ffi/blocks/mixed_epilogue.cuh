@@ -41,10 +41,16 @@ class MixedEpilogue {
       acc.sums[0][i] = __fmul_rn(acc.sums[0][i], i % 4 < 2 ? scales.x : scales.y);
   }
 
-  __device__ __forceinline__ void store(const Sums& acc, const Tile& tile) const {
+  // The sums are still to be multiplied by `factor`, a power of two.
+  __device__ __forceinline__ void store(Sums& acc, const Tile& tile, float factor) const {
     if (row_ >= params_.tile_rows()) return;
     const OuterIndex outer = params_.outer(tile.output_batch);
-    const LinearCombination linear = params_.combination(outer);
+    LinearCombination linear = params_.combination(outer);
+    if (isfinite(linear.alpha * factor)) {
+      linear.alpha *= factor;
+    } else {
+      scale_rows(acc, {factor, factor});
+    }
     const int element_bytes = params_.d_type == DType::kF32 ? 4 : 2;
     const uint32_t column = tile.column + 2 * lane_in_group();
     if (params_.transposed && params_.d_alignment >= 2 * element_bytes &&

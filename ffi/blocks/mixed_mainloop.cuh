@@ -29,8 +29,9 @@ class MixedMainloop {
     acc.pin();
     pipeline.make_uniform();
     widener_.with_form([&](auto form) JAXGEMM_INLINE {
-      if constexpr (kConfig.widening == Widening::kPacked) {
-        with_shape<Widener::is_usual(decltype(form){}) ? kColumnUnit : kPanel>(
+      constexpr int kForm = form;
+      if constexpr (Widener::has_loop_for_each_shape(kForm)) {
+        with_shape<Widener::has_every_width(kForm) ? kColumnUnit : kPanel>(
             tile, [&](auto... shape) JAXGEMM_INLINE {
               loop<form>(acc, pipeline, tile, team,
                          [&](auto body) JAXGEMM_INLINE { body(shape...); });
@@ -95,38 +96,26 @@ class MixedMainloop {
   template <int kForm, class WithShape>
   __device__ __forceinline__ void loop_scaling_weights(Sums& acc, Pipeline& pipeline, uint32_t k,
                                                        uint32_t end, WithShape with_shape) {
-    // Widening any form takes too long for a wide tile to wait, so it starts on the next round
-    // early.
-    constexpr bool kWorksAhead = kConfig.widening == Widening::kAny && !kConfig.is_skinny();
-    Batch<kConfig> batches[2];
-    const auto prepare = [&](auto odd) JAXGEMM_INLINE {
-      if (!odd || kStageIsBatch) {
-        pipeline.wait_until_full();
-        widener_.template fetch<kForm, odd>(pipeline);
-        if (!kStageIsBatch) widener_.template fetch<kForm, 1>(pipeline);
-      }
-      widen<kForm, odd>(batches[odd], k);
-    };
-    if constexpr (kWorksAhead) prepare(Constant<0>{});
 #pragma unroll 1
     do {
       uint32_t stages[2];
       for_constants<2>([&](auto odd) JAXGEMM_INLINE {
-        if (odd || !kWorksAhead) prepare(odd);
-        start_batch<odd>(acc, batches[odd], pipeline, with_shape);
+        if (!odd || kStageIsBatch) {
+          pipeline.wait_until_full();
+          widener_.template fetch<kForm, odd>(pipeline);
+          if (!kStageIsBatch) widener_.template fetch<kForm, 1>(pipeline);
+        }
+        start_batch<kForm, odd>(acc, pipeline, k, with_shape);
         stages[odd] = pipeline.stage();
         if (odd || kStageIsBatch) pipeline.advance();
       });
-      k += kRoundK;
-      if constexpr (kStageIsBatch || kWorksAhead) ptx::wgmma_wait<1>();
-      if constexpr (kStageIsBatch) release(stages[0]);
-      if constexpr (kWorksAhead) {
-        if (k < end) prepare(Constant<0>{});
-        ptx::pin(k);  // or the compiler joins the two tests, and copies the loop
+      if constexpr (kStageIsBatch) {
+        ptx::wgmma_wait<1>();
+        release(stages[0]);
       }
       ptx::wgmma_wait<0>();
       release(stages[1]);
-    } while (k < end);
+    } while ((k += kRoundK) < end);
   }
 
   template <int kForm, class WithShape>
@@ -140,9 +129,7 @@ class MixedMainloop {
           pipeline.wait_until_full();
           widener_.template fetch<kForm, odd>(pipeline);
         }
-        Batch<kConfig> batch;
-        widen<kForm, odd>(batch, k);
-        start_batch<odd>(unscaled, batch, pipeline, with_shape);
+        start_batch<kForm, odd>(unscaled, pipeline, k, with_shape);
         if (!odd && !kStageIsBatch) widener_.template fetch<kForm, 1>(pipeline);
         const float2 scales = widener_.template sum_scales<kForm, odd>();
         ptx::wgmma_wait<0>();
@@ -166,18 +153,14 @@ class MixedMainloop {
     }
   }
 
-  // A batch of the round at `k`.
-  template <int kForm, int kOdd>
-  __device__ __forceinline__ void widen(Batch<kConfig>& batch, uint32_t k) {
+  // Widens a batch of the round at `k`, and hands it to the tensor cores.
+  template <int kForm, int kOdd, class WithShape>
+  __device__ __forceinline__ void start_batch(Sums& sums, const Pipeline& pipeline, uint32_t k,
+                                              WithShape with_shape) {
+    Batch<kConfig> batch;
     widener_.template widen<kForm, kOdd>(batch, k + kOdd * kBatchK);
     for (Fragments& fragments : batch)
       fragments.transform([](uint32_t pair, int) { return ptx::pin(pair), pair; });
-  }
-
-  template <int kOdd, class WithShape>
-  __device__ __forceinline__ void start_batch(Sums& sums, Batch<kConfig>& batch,
-                                              const Pipeline& pipeline,
-                                              WithShape with_shape) const {
     const auto wide = wide_.plus(pipeline.offset() +
                                  (kStageIsBatch ? 0 : kOdd * kBatchSteps * params_.step_bytes));
     with_shape([&](auto... shape) JAXGEMM_INLINE { multiply(shape..., sums, batch, wide); });

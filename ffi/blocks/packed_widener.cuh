@@ -58,8 +58,9 @@ class PackedWidener {
     }
   }
 
+  static constexpr __device__ bool has_loop_for_each_shape(int) { return true; }
   // Whether a wide tile in this form deserves instructions of every width.
-  static constexpr __device__ bool is_usual(int form) { return form >= 2 * kKinds; }
+  static constexpr __device__ bool has_every_width(int form) { return form >= 2 * kKinds; }
 
   // Reads the even or the odd batch of a round from the current stage.
   template <int kForm, int kOdd>

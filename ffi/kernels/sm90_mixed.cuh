@@ -55,8 +55,6 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
       if (team > 0) continue;
     }
     if (!kConfig.is_skinny()) scales = epilogue.load_scales();
-    const float factor = IntegerCodes<kType>::sum_factor(params.loader.code_type);
-    if (factor != 1) epilogue.scale_rows(acc, {factor, factor});
     if (params.epilogue.scale.tensor.present) epilogue.scale_rows(acc, scales);
     if (order.split.reduction == Reduction::kCluster) {
       tile.columns =
@@ -65,7 +63,7 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
           params.stages, pipeline, order.cluster_blocks, place.rank, warp);
       if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.epilogue.tile_rows())) return;
     }
-    epilogue.store(acc, tile);
+    epilogue.store(acc, tile, IntegerCodes<kType>::sum_factor(params.loader.code_type));
     __syncwarp();
   }
 }
