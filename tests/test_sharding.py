@@ -3,17 +3,16 @@
 import contextlib
 import functools
 import itertools
-import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 from jax import P, lax
-from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
+from jax.sharding import AbstractMesh, AxisType, NamedSharding
 from support import assert_all_exact, assert_exact, f64, in_float64, integers
+from support.meshes import cpu_mesh, specs
 from support.programs import collectives, cuda_ops, cuda_text, spec
 
 import jaxgemm
@@ -22,12 +21,6 @@ from jaxgemm import gemm
 AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
 MESH_TYPES = {"auto": (AUTO, AUTO), "explicit": (EXPLICIT, EXPLICIT), "mixed": (EXPLICIT, AUTO)}
 MATMUL = (((1,), (0,)), ((), ()))
-
-
-def cpu_mesh(types, **sizes):
-    sizes = sizes or {"x": 2, "y": 4}
-    devices = jax.devices("cpu")[: math.prod(sizes.values())]
-    return Mesh(np.reshape(devices, tuple(sizes.values())), tuple(sizes), axis_types=tuple(types))
 
 
 @pytest.fixture(params=MESH_TYPES)
@@ -107,14 +100,6 @@ def test_every_layout_on_one_mesh_axis_has_the_collectives_of_lax(on_kernels):
     for a, b, result in itertools.product(shardings, repeat=3):
         operands = spec((64, 512)).update(sharding=a), spec((512, 32)).update(sharding=b)
         compile_both(matmul_by, *operands, out_shardings=result)
-
-
-@st.composite
-def specs(draw, rank):
-    entries = [[] for _ in range(rank + 1)]  # the last holds the axes that split nothing
-    for axis in ("x", "y"):
-        entries[draw(st.integers(0, rank))].append(axis)
-    return P(*(tuple(entry) or None for entry in entries[:rank]))
 
 
 @settings(max_examples=6)

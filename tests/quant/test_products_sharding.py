@@ -1,6 +1,5 @@
 """Quantized products on a mesh of CPU devices: the right values, and no wide weight sent."""
 
-import math
 import re
 
 import jax
@@ -10,9 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import P, lax
-from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import AxisType, NamedSharding
 from support import assert_all_exact, assert_exact, f64, in_float64, integers
 from support.exact_weights import per_element, ran_mixed_kernels, small_codes, weights
+from support.meshes import cpu_mesh, specs
 from support.programs import COLLECTIVES
 
 import jaxgemm
@@ -21,15 +21,9 @@ from jaxgemm import QuantizedArray, gemm
 AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
 
 
-def cpu_mesh(*types, **sizes):
-    sizes = sizes or {"x": 2, "y": 4}
-    devices = jax.devices("cpu")[: math.prod(sizes.values())]
-    return Mesh(np.reshape(devices, tuple(sizes.values())), tuple(sizes), axis_types=types)
-
-
 @pytest.fixture(params=[AUTO, EXPLICIT], ids=["auto", "explicit"])
 def mesh(request):
-    with jax.set_mesh(mesh := cpu_mesh(request.param, request.param)):
+    with jax.set_mesh(mesh := cpu_mesh([request.param, request.param])):
         yield mesh
 
 
@@ -112,7 +106,7 @@ def test_the_gradient_of_a_frozen_mlp(
 @pytest.mark.parametrize("block", [(32, 1), (None, 1), (1, 32), (32, 32)], ids=str)
 def test_auto_axes_propagate_through_blocks_and_packing(on_kernels, block):
     (q, _), x = weights((256, 256), block=block), integers((8, 256), "float16")
-    with jax.set_mesh(mesh := cpu_mesh(AUTO, AUTO)):
+    with jax.set_mesh(mesh := cpu_mesh([AUTO, AUTO])):
         both = jax.jit(lambda x, columns, rows: (gemm(x, columns), gemm(x, rows.T)))
         arguments = put(mesh, x, P("x")), put(mesh, q, P(None, "y")), put(mesh, q, P("y"))
         compiled = both.lower(*arguments).compile()
@@ -131,7 +125,7 @@ def test_shards_that_would_cut_a_block_or_a_run_are_gathered(path, mesh, depth, 
 
 
 def test_explain_says_why_codes_are_gathered(for_h100):
-    with jax.set_mesh(mesh := cpu_mesh(EXPLICIT, EXPLICIT)):
+    with jax.set_mesh(mesh := cpu_mesh([EXPLICIT, EXPLICIT])):
         x, short = (put(mesh, np.ones((8, k), "f2"), P(None, "y")) for k in (256, 32))
         layer = lambda x, q: gemm(x, q, out_sharding=P())  # noqa: E731
         (split,) = jaxgemm.explain(layer, x, put(mesh, weights((256, 64))[0], P("y")))
@@ -152,16 +146,8 @@ def test_uneven_shards_under_auto_axes(on_kernels, code_type, raw):
         q = jax.tree.map(lambda leaf: lax.with_sharding_constraint(leaf, P("y", "x")), q)
         return gemm(lax.with_sharding_constraint(x, P(None, "y")), q)
 
-    with jax.set_mesh(cpu_mesh(AUTO, AUTO)):
+    with jax.set_mesh(cpu_mesh([AUTO, AUTO])):
         assert_exact(jax.jit(layer)(x, q), f64(x) @ w)
-
-
-@st.composite
-def specs(draw, rank):
-    entries = [[] for _ in range(rank + 1)]  # the last holds the axes that split nothing
-    for axis in ("x", "y"):
-        entries[draw(st.integers(0, rank))].append(axis)
-    return P(*(tuple(entry) or None for entry in entries[:rank]))
 
 
 @settings(max_examples=4)
@@ -227,7 +213,7 @@ def test_vmap_over_sharded_experts(path, mesh):
 
 @pytest.mark.parametrize("check_vma", [True, False])
 def test_shard_map_gradients_count_each_device_once(path, check_vma):
-    mesh = cpu_mesh(EXPLICIT, EXPLICIT)
+    mesh = cpu_mesh([EXPLICIT, EXPLICIT])
     q = QuantizedArray(np.ones((128, 8), jnp.int4), np.ones((4, 8), "f4"), block=(32, 1))
 
     @jax.shard_map(in_specs=(P("x", "y"), P("y")), out_specs=P("x"), check_vma=check_vma)
@@ -245,7 +231,7 @@ def test_shard_map_gradients_count_each_device_once(path, check_vma):
 def test_inside_a_partly_manual_shard_map(on_kernels, launched, other):
     (q, w), x = weights((128, 16), order=True), integers((8, 128), "float16")
 
-    with jax.set_mesh(mesh := cpu_mesh(other, other)):
+    with jax.set_mesh(mesh := cpu_mesh([other, other])):
 
         @jax.shard_map(in_specs=(P("x"), P()), out_specs=P("x"), axis_names={"x"})
         def layer(x, q):
@@ -257,7 +243,7 @@ def test_inside_a_partly_manual_shard_map(on_kernels, launched, other):
 
 def test_an_unreduced_result(path):
     (q, w), x = weights((128, 8)), integers((8, 128), "float16")
-    with jax.set_mesh(mesh := cpu_mesh(EXPLICIT, EXPLICIT)):
+    with jax.set_mesh(mesh := cpu_mesh([EXPLICIT, EXPLICIT])):
         partial = jax.jit(lambda x, q: gemm(x, q, out_sharding=P("x", unreduced={"y"})))
         arguments = put(mesh, x, P("x", "y")), put(mesh, q, P("y"))
         assert traffic(partial.lower(*arguments).compile()) == ([], 0)
