@@ -6,7 +6,6 @@ import numpy as np
 FLOAT16 = np.dtype(jnp.float16)
 BFLOAT16 = np.dtype(jnp.bfloat16)
 FLOAT32 = np.dtype(jnp.float32)
-FLOAT8_E8M0 = np.dtype(jnp.float8_e8m0fnu)
 INT32 = np.dtype(jnp.int32)
 
 KERNEL_INPUTS = (FLOAT16, BFLOAT16)

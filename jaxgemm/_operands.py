@@ -21,6 +21,7 @@ from jaxgemm._primitives.specs import permuted_sharding
 from jaxgemm._quant import decoding, packing
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.storage import Storage
+from jaxgemm._quant.stored_axes import logical_shape
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +32,7 @@ class QuantizedOperand:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.storage.shape[axis] for axis in self.storage.axes)
+        return logical_shape(self.storage)
 
     @property
     def ndim(self) -> int:

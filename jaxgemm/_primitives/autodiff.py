@@ -19,6 +19,7 @@ from jaxgemm._primitives.outer import dot_p, fused_p, multiply
 from jaxgemm._primitives.precision import cotangent_type
 from jaxgemm._primitives.product import MULTIPLICANDS, Product
 from jaxgemm._primitives.specs import explicit_sharding
+from jaxgemm._quant.code_types import E8M0
 
 FACTORS = (*MULTIPLICANDS, "alpha")  # of the first term; the second is beta * c
 ADDENDS = ("c", "beta")
@@ -87,7 +88,7 @@ def _quantized_term(
     """A dense product with the tangent of the array that the codes stand for."""
     assert product.encoding is not None
     role, wide = product.encoding.role, factors[product.encoding.wide_role].dtype
-    if "scale" in tangents and factors["scale"].dtype == _dtypes.FLOAT8_E8M0:
+    if "scale" in tangents and factors["scale"].dtype == E8M0:
         raise TypeError(
             f"The scale of {role} is float8_e8m0fnu, which has neither a sign nor a zero, and so "
             "cannot hold a derivative. Freeze it with jax.lax.stop_gradient, or rebuild the "

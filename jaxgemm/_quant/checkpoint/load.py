@@ -14,8 +14,8 @@ from jaxgemm._quant.checkpoint import formats, placement, progress, shards, unqu
 from jaxgemm._quant.checkpoint.config import Config
 from jaxgemm._quant.checkpoint.folder import Folder
 from jaxgemm._quant.checkpoint.inventory import Inventory, Weight
-from jaxgemm._quant.checkpoint.tensors import BF16, F16, F32, WIDE_FLOATS, Tensor
-from jaxgemm._quant.code_types import one_of
+from jaxgemm._quant.checkpoint.tensors import BF16, F16, WIDE_FLOATS, Tensor
+from jaxgemm._quant.code_types import default_value_type, one_of
 
 
 def load_quantized(
@@ -85,6 +85,4 @@ def _default_dtype(scale: np.dtype, model: np.dtype | None) -> np.dtype:
     # Quantizers that convert a model to f16 often leave the original's type in its config.
     if scale in (F16, BF16):
         return scale
-    if model is not None:
-        return model
-    return F32 if scale == F32 else BF16
+    return default_value_type(scale) if model is None else model

@@ -9,8 +9,8 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from jaxgemm._quant.array import QuantizedArray
+from jaxgemm._quant.blocks import Shape
 
-Shape = tuple[int, ...]
 Placement = Sharding | PartitionSpec | None
 Shardings = Placement | Mapping[str, Placement] | Callable[[str, Shape], Placement]
 

@@ -19,10 +19,6 @@ Block = tuple[int | None, int | None]
 _CACHE_LINE = 64
 
 
-def ceil_div(length: int, size: int | None) -> int:
-    return 1 if size is None else -(-length // size)
-
-
 def split_rows(data: np.ndarray, bits: int) -> np.ndarray:
     """The fields of a matrix of bytes, whose low halves become the even rows."""
     data = np.ascontiguousarray(data)

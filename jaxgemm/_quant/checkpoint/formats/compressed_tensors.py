@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from jaxgemm._quant import packing
+from jaxgemm._quant.blocks import block_count
 from jaxgemm._quant.checkpoint import act_order, repack
 from jaxgemm._quant.checkpoint.formats import scales
 from jaxgemm._quant.checkpoint.formats.compressed_tensors_schemes import Scheme, Schemes
@@ -109,7 +110,7 @@ def _claim_parts(inventory: Inventory, module: str, scale: Tensor, scheme: Schem
         zero_point = inventory.claim(f"{module}.weight_zero_point", codes)
         zero_point.expect_dtype((I8, I32))
         if zero_point.dtype == I32:
-            packed = (*grid[:-2], repack.ceil_div(grid[-2], 32 // scheme.bits), grid[-1])
+            packed = (*grid[:-2], block_count(grid[-2], 32 // scheme.bits), grid[-1])
             zero_point.expect_shape(packed, f"a {list(grid)} scale at num_bits {scheme.bits}")
         else:
             scales.check_shape(zero_point, shape, scheme.block, scheme.settings)
@@ -147,7 +148,7 @@ def _claim_codes(
     sizes.expect_shape((len(codes.shape),), f"{codes.key} of shape {list(codes.shape)}")
     shape = tuple(sizes.read().tolist())
     codes.expect_shape(
-        (*shape[:-1], repack.ceil_div(shape[-1], 32 // scheme.bits)),
+        (*shape[:-1], block_count(shape[-1], 32 // scheme.bits)),
         f"a weight_shape of {list(shape)} in {reason}",
     )
     return codes, shape

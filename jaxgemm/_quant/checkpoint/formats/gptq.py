@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 
+from jaxgemm._quant.blocks import block_count
 from jaxgemm._quant.checkpoint import act_order, repack
 from jaxgemm._quant.checkpoint.config import Settings
 from jaxgemm._quant.checkpoint.formats import dynamic, qweight
@@ -47,7 +48,7 @@ def _claim_weight(inventory: Inventory, codes: Tensor, scheme: _Scheme) -> Weigh
     per_word, n = 32 // scheme.bits, codes.shape[1]
     k = codes.shape[0] * per_word
     g_idx_key = f"{qweight.module_of(codes)}.g_idx"
-    if scheme.act_order and repack.ceil_div(k, scheme.group_size) > 1:
+    if scheme.act_order and block_count(k, scheme.group_size) > 1:
         g_idx: Tensor | None = inventory.claim(g_idx_key, codes)
     else:
         g_idx = inventory.claim_if_present(g_idx_key)
@@ -55,12 +56,12 @@ def _claim_weight(inventory: Inventory, codes: Tensor, scheme: _Scheme) -> Weigh
         k = g_idx.size  # the last word may be part full
         act_order.check_header(g_idx, k)
         codes.expect_shape(
-            (repack.ceil_div(k, per_word), n),
+            (block_count(k, per_word), n),
             f"a g_idx of {k} inputs at bits {scheme.bits} ({scheme.settings})",
         )
 
     def read_fields(start: int, stop: int) -> np.ndarray:
-        words = codes.read_rows(start // per_word, repack.ceil_div(stop, per_word), n)
+        words = codes.read_rows(start // per_word, block_count(stop, per_word), n)
         return repack.fields_along_rows(words, scheme.bits)
 
     def read_zero_points(qzeros: Tensor) -> np.ndarray:

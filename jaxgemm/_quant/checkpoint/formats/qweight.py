@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxgemm._quant import packing
+from jaxgemm._quant.blocks import block_count
 from jaxgemm._quant.checkpoint import repack
 from jaxgemm._quant.checkpoint.config import Settings
 from jaxgemm._quant.checkpoint.inventory import Inventory, Weight
@@ -50,7 +51,7 @@ def claim_weight(
     module, bits = module_of(qweight), scheme.bits
     scales = inventory.claim(f"{module}.scales", qweight)
     qzeros = inventory.claim(f"{module}.qzeros", qweight)
-    groups = repack.ceil_div(k, scheme.group_size)
+    groups = block_count(k, scheme.group_size)
     reason = (
         f"a weight with {k} inputs and {n} outputs, at bits {bits} and group_size "
         f"{scheme.group_size or -1} ({scheme.settings}),"
@@ -58,7 +59,7 @@ def claim_weight(
     scales.expect_dtype(WIDE_FLOATS)
     scales.expect_shape((groups, n), reason)
     qzeros.expect_dtype((I32,))
-    qzeros.expect_shape((groups, repack.ceil_div(n, 32 // bits)), reason)
+    qzeros.expect_shape((groups, block_count(n, 32 // bits)), reason)
     outputs_first = not _inputs_come_first(inventory, module)
     if "adapter" in scheme.settings:
         inventory.warn("adapter", f"{scheme.settings} names a LoRA adapter, which is not loaded.")

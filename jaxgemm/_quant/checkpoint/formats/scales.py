@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxgemm._quant.blocks import block_count
 from jaxgemm._quant.checkpoint import repack
 from jaxgemm._quant.checkpoint.config import Settings
 from jaxgemm._quant.checkpoint.tensors import E8M0, U8, Tensor
@@ -11,7 +12,7 @@ def check_shape(
     scale: Tensor, shape: tuple[int, ...], block: repack.Block, settings: Settings
 ) -> tuple[int, ...]:
     """Returns the shape with every axis, which writers leave out where one scale covers it."""
-    grid = (*shape[:-2], *map(repack.ceil_div, shape[-2:], block))
+    grid = (*shape[:-2], *map(block_count, shape[-2:], block))
     if not any(scale.shape == grid[:-left_out] for left_out in range(1, block.count(None) + 1)):
         scale.expect_shape(
             grid, f"a weight of shape {list(shape)} with {_describe(block)} ({settings})"
