@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import NamedSharding
 
-from jaxgemm._primitives import Product, multiply
+from jaxgemm._primitives import Product, multiply_all
+from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.product import Labels
 from jaxgemm._quant.explicit_axes import split_like
 from jaxgemm._quant.storage import Storage
@@ -38,10 +39,10 @@ class ActOrder:
 
     def multiply(
         self, product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
-    ) -> jax.Array:
+    ) -> Arrays:
         assert product.encoding is not None
         operands, axes, moved = dict(operands), product.axes, []
-        for role in (product.encoding.wide_role, "c"):
+        for role in (product.encoding.wide_role, "c", "bias"):
             if role in operands and self.label in axes[role]:
                 operands[role], axes[role] = self._along(_to_stored, operands[role], axes[role])
                 moved.append(role)
@@ -49,8 +50,10 @@ class ActOrder:
         moved += ["the result"] * in_result
         note = f"XLA permutes {' and '.join(moved)} for the act-order of {product.encoding.role}"
         product = dataclasses.replace(product, notes=(*product.notes, note)).relabelled(axes)
-        result = multiply(product, operands, out_sharding)
-        return self._along(_from_stored, result, product.result)[0] if in_result else result
+        results = multiply_all(product, operands, out_sharding)
+        if not in_result:
+            return results
+        return tuple(self._along(_from_stored, x, product.result)[0] for x in results)
 
     def _along(
         self, permute: Callable[..., jax.Array], array: jax.Array, labels: Labels

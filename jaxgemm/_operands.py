@@ -15,9 +15,12 @@ from jax.sharding import NamedSharding
 
 from jaxgemm import _dtypes
 from jaxgemm._act_order import ActOrder
-from jaxgemm._primitives import Product, multiply
+from jaxgemm._primitives import Product, multiply_all
+from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.encoding import Encoding, unpacked_type
+from jaxgemm._primitives.product import TWINS, Labels
 from jaxgemm._primitives.specs import permuted_sharding
+from jaxgemm._primitives.unfused import multiply_then_gate
 from jaxgemm._quant import decoding, packing
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.storage import Storage
@@ -109,18 +112,57 @@ def as_dense(operand: Any) -> Any:
 def multiply_operands(
     product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
 ) -> jax.Array:
-    """`multiply`, where `a` or `b` may be a QuantizedOperand, labelled as its `.shape` is."""
+    """`multiply`, where a multiplicand may be a QuantizedOperand, labelled as its `.shape` is."""
+    return _multiply(dataclasses.replace(product, saves=False), operands, out_sharding)[0]
+
+
+def multiply_and_save(
+    product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
+) -> Arrays:
+    """Likewise, but gives (result, pre-activation), or (result, gate, up) if it is gated."""
+    if product.is_linear:
+        return (multiply_operands(product, operands, out_sharding),) * 2
+    return _multiply(dataclasses.replace(product, saves=True), operands, out_sharding)
+
+
+def _multiply(
+    product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
+) -> Arrays:
+    if product.gated and (why := _why_two_products(product, operands)):
+        return multiply_then_gate(product, operands, out_sharding, why, multiply_operands)
     role = next((x for x in ("a", "b") if isinstance(operands[x], QuantizedOperand)), None)
     if role is None:
-        return multiply(product, operands, out_sharding)
+        return multiply_all(product, operands, out_sharding)
     stored: Storage = operands[role].storage
-    labels = tuple(product.axes[role][stored.axes.index(x)] for x in range(len(stored.shape)))
+    labels = _stored_labels(stored, product.axes[role])
     order = None if stored.order is None else ActOrder.of(stored, labels)
     if order is not None and not order.moves_outside(product):
         note = f"XLA dequantizes {role}, whose act-order changes along a contracted axis"
         product = dataclasses.replace(product, notes=(*product.notes, note))
-        return multiply(product, {**operands, role: as_dense(operands[role])}, out_sharding)
+        return multiply_all(product, {**operands, role: as_dense(operands[role])}, out_sharding)
 
+    encoding, axes, leaves = _taken_apart(stored, role, labels)
+    if product.gated:
+        _, _, up = _taken_apart(operands["up"].storage, role, labels)
+        twins = {twin: own for twin, own in TWINS.items() if own in up}
+        axes |= {twin: axes[own] for twin, own in twins.items()}
+        leaves |= {twin: up[own] for twin, own in twins.items()}
+    product = dataclasses.replace(product, encoding=encoding).relabelled(product.axes | axes)
+    operands = {**operands, **leaves}
+    if order is None:
+        return multiply_all(product, operands, out_sharding)
+    # Relabelling may have renumbered the contracted axes.
+    return ActOrder.of(stored, product.axes[role]).multiply(product, operands, out_sharding)
+
+
+def _stored_labels(stored: Storage, labels: Labels) -> Labels:
+    return tuple(labels[stored.axes.index(x)] for x in range(len(stored.shape)))
+
+
+def _taken_apart(
+    stored: Storage, role: str, labels: Labels
+) -> tuple[Encoding, dict[str, Labels], dict[str, jax.Array]]:
+    """The encoding, and the labels and values of the codes, the scale and the zero point."""
     whole = [x for x, count in enumerate(stored.scale.shape) if count == 1]
     blocks = {label: stored.block[x] or 1 for x, label in enumerate(labels) if x not in whole}
     decoders = {"scale": stored.scale}
@@ -131,14 +173,38 @@ def multiply_operands(
         encoding = dataclasses.replace(
             encoding, packed_label=labels[packed], packed_length=stored.shape[packed]
         )
-    axes = {**product.axes, role: labels, **dict.fromkeys(decoders, tuple(blocks))}
-    product = dataclasses.replace(product, encoding=encoding).relabelled(axes)
+    axes = {role: labels, **dict.fromkeys(decoders, tuple(blocks))}
     leaves = {name: lax.squeeze(decoder, whole) for name, decoder in decoders.items()}
-    operands = {**operands, role: stored.codes, **leaves}
-    if order is None:
-        return multiply(product, operands, out_sharding)
-    # Relabelling may have renumbered the contracted axes.
-    return ActOrder.of(stored, product.axes[role]).multiply(product, operands, out_sharding)
+    return encoding, axes, {role: stored.codes, **leaves}
+
+
+def _why_two_products(product: Product, operands: Mapping[str, Any]) -> str | None:
+    """Why no one kernel can read both weights of a gated product, or None if one can."""
+    a, b = operands["a"], operands["b"]
+    narrow = _dtypes.is_narrow(a.dtype) and _dtypes.tensor_core_type(a.dtype, b.dtype) is not None
+    if narrow or isinstance(a, QuantizedOperand):
+        return "the operand that they share is the narrow one"
+    gate, up = (_traits(operands[role], product.axes[role]) for role in ("b", "up"))
+    if gate.get("act-order") or up.get("act-order"):
+        return "each weight may have its own act-order"
+    differing = next((trait for trait in gate if gate[trait] != up[trait]), None)
+    return differing and f"the two weights differ in {differing}"
+
+
+def _traits(weight: Any, labels: Labels) -> dict[str, Any]:
+    if not isinstance(weight, QuantizedOperand):
+        return {"being quantized": False, "type": weight.dtype, "layout": labels}
+    stored = weight.storage
+    blocks = zip(stored.block, stored.scale.shape, strict=True)
+    return {
+        "being quantized": True,
+        "type": (stored.code_type, stored.dtype),
+        "layout": (_stored_labels(stored, labels), stored.packed_axis),
+        "blocks": [None if count == 1 else block for block, count in blocks],
+        "their scales' type": stored.scale.dtype,
+        "their zero points": None if stored.zero_point is None else stored.zero_point.dtype.name,
+        "act-order": stored.order is not None,
+    }
 
 
 def _size(array: QuantizedArray) -> int:

@@ -5,15 +5,18 @@ encoding     how a quantized operand is stored, by label
 outer        the two primitives that users' programs hold: types and binding
 autodiff     their JVP and transpose rules
 batching     their vmap rule
+dead_results their rule for dead-code elimination
+unfused      a gated product as two, where one kernel cannot read both weights
 lowering     XLA's ops, or the per-device primitive on each shard (see sharding/)
 per_device   the FFI call
 routing      which kernel runs a product, or why XLA does (with precision and rearrangement)
 xla_ops      the same product on XLA's own ops (with scale, and dequantization for codes)
+activations  the activations and the gate on XLA, and their derivatives
 specs        the shardings that are part of a type
 """
 
-from jaxgemm._primitives import autodiff, batching, lowering  # noqa: F401 (they register rules)
-from jaxgemm._primitives.outer import multiply
+from jaxgemm._primitives import autodiff, batching, dead_results, lowering  # noqa: F401 (rules)
+from jaxgemm._primitives.outer import multiply, multiply_all
 from jaxgemm._primitives.product import Product
 
-__all__ = ["Product", "multiply"]
+__all__ = ["Product", "multiply", "multiply_all"]

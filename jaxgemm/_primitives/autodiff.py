@@ -14,8 +14,9 @@ from jax.sharding import NamedSharding
 
 from jaxgemm import _dtypes
 from jaxgemm._primitives import dequantization, xla_ops
+from jaxgemm._primitives.activations import Arrays, result_tangent
 from jaxgemm._primitives.encoding import DECODERS
-from jaxgemm._primitives.outer import dot_p, fused_p, multiply
+from jaxgemm._primitives.outer import PRODUCTS, multiply, multiply_all
 from jaxgemm._primitives.precision import cotangent_type
 from jaxgemm._primitives.product import MULTIPLICANDS, Product
 from jaxgemm._primitives.specs import explicit_sharding
@@ -44,17 +45,64 @@ def _jvp(
     *,
     product: Product,
     out_sharding: NamedSharding | None,
-) -> tuple[jax.Array, Any]:
+) -> tuple[Arrays, Sequence[Any]]:
     operands = product.named(primals)
     moving = {
         role: tangent
         for role, tangent in product.named(tangents).items()
         if not isinstance(tangent, ad.Zero) and _dtypes.is_inexact(tangent.dtype)
     }
-    result = multiply(product, operands, out_sharding)
     if not moving or not _dtypes.is_inexact(product.dtype):
-        return result, ad.Zero(jax.typeof(result).to_tangent_aval())
+        results = multiply_all(product, operands, out_sharding)
+        return results, [_zero_like(result) for result in results]
 
+    # ReLU's result is positive just where its argument is, so it stands in for that.
+    needs_saved = product.gated or product.activation not in (None, "relu")
+    saving = dataclasses.replace(product, saves=product.saves or needs_saved)
+    results = multiply_all(saving, operands, out_sharding)
+    result = results[0]
+    if product.gated:
+        inner = _branch_tangents(saving, operands, moving, result)
+    else:
+        inner = [_linear_tangent(product.linear(), operands, moving, result, out_sharding)]
+    if product.is_linear:
+        return results, inner
+    outer = result_tangent(product.activation, results[1:] if needs_saved else [result], inner)
+    all_tangents = [outer, *(_zero_like(result) if x is None else x for x in inner)]
+    return results[: product.result_count], all_tangents[: product.result_count]
+
+
+def _zero_like(result: jax.Array) -> ad.Zero:
+    return ad.Zero(jax.typeof(result).to_tangent_aval())
+
+
+def _branch_tangents(
+    product: Product,
+    operands: Mapping[str, jax.Array],
+    moving: Mapping[str, jax.Array],
+    result: jax.Array,
+) -> list[jax.Array | None]:
+    """Of the gate and of `up`; None for one that nothing moves."""
+    sharding = explicit_sharding(jax.typeof(result))
+    weights = {role: tangent for role, tangent in moving.items() if role != "a"}
+    terms = [
+        [_linear_tangent(product.linear(), branch, moved, result, sharding)] if moved else []
+        for branch, moved in zip(product.branches(operands), product.branches(weights), strict=True)
+    ]
+    if "a" in moving:
+        # What a gated product saves is linear in `a`. As one operation, it is transposed as one.
+        _, *saved = multiply_all(product, {**operands, "a": moving["a"]}, sharding)
+        terms = [[term, *others] for term, others in zip(saved, terms, strict=True)]
+    return [functools.reduce(lax.add, each) if each else None for each in terms]
+
+
+def _linear_tangent(
+    product: Product,
+    operands: Mapping[str, jax.Array],
+    moving: Mapping[str, jax.Array],
+    result: jax.Array,
+    out_sharding: NamedSharding | None,
+) -> jax.Array:
     # alpha stays inside each term, so that the backward products apply it in their epilogue.
     factors = _only(operands, FACTORS)
     quantized = (product.encoding.role, *DECODERS) if product.encoding else ()
@@ -65,8 +113,8 @@ def _jvp(
     ]
     if quantized_tangents := _only(moving, quantized):
         terms.append(_quantized_term(product, factors, quantized_tangents, out_sharding))
+    wide = jax.typeof(result).update(dtype=_epilogue_type(product, operands))
     if addend_tangents := _only(moving, ADDENDS):
-        wide = jax.typeof(result).update(dtype=_epilogue_type(product, operands))
         addends = _only(operands, ADDENDS)
 
         # Recomputed, so that the backward pass keeps c and beta, not f32 copies of the full shape.
@@ -76,7 +124,10 @@ def _jvp(
 
         _, term = jax.jvp(scaled_c, (_only(addends, list(addend_tangents)),), (addend_tangents,))
         terms.append(xla_ops.convert(term, product.dtype))
-    return result, functools.reduce(lax.add, terms)
+    if "bias" in moving:  # by way of the wide type, in which its cotangent is then summed
+        term = xla_ops.spread(moving["bias"], product.axes["bias"], wide)
+        terms.append(xla_ops.convert(term, product.dtype))
+    return functools.reduce(lax.add, terms)
 
 
 def _quantized_term(
@@ -111,11 +162,19 @@ def _quantized_term(
 
 
 def _transpose(
-    cotangent: Any, *values: Any, product: Product, out_sharding: NamedSharding | None
+    cotangents: Sequence[Any], *values: Any, product: Product, out_sharding: NamedSharding | None
 ) -> list[jax.Array | None]:
-    if isinstance(cotangent, ad.Zero):
+    if all(isinstance(cotangent, ad.Zero) for cotangent in cotangents):
         return [None] * len(values)
-    operands = product.named(values)
+    operands, cotangent = product.named(values), cotangents[0]
+    if not product.is_linear:
+        unknown = [role for role, value in operands.items() if ad.is_undefined_primal(value)]
+        if not (product.gated and unknown == ["a"] and isinstance(cotangent, ad.Zero)):
+            raise NotImplementedError(
+                "A product with an activation or a gate is not linear, and cannot be transposed. "
+                "Use jax.vjp in place of jax.linear_transpose."
+            )
+        return [_shared_cotangent(product, operands, cotangents[1:]), *[None] * (len(values) - 1)]
     if product.encoding:
         for role, value in _only(operands, (product.encoding.role, *DECODERS)).items():
             if ad.is_undefined_primal(value):
@@ -129,6 +188,7 @@ def _transpose(
         "alpha": _alpha_cotangent,
         "c": _addend_cotangent,
         "beta": _addend_cotangent,
+        "bias": _addend_cotangent,
     }
     return [
         rules[role](product, operands, role, cotangent) if ad.is_undefined_primal(value) else None
@@ -136,10 +196,41 @@ def _transpose(
     ]
 
 
+def _shared_cotangent(
+    product: Product, operands: Mapping[str, Any], cotangents: Sequence[Any]
+) -> jax.Array:
+    """Of a gated product's `a`, from those of the gate and `up`. One product adds the other."""
+    target = operands["a"].aval
+    sharding = explicit_sharding(target)
+    parts = [
+        _backward_product(product.linear(), branch, "a", cotangent)
+        for branch, cotangent in zip(product.branches(operands), cotangents, strict=True)
+        if not isinstance(cotangent, ad.Zero)
+    ]
+    if len(parts) == 1 or (sharding is not None and sharding.spec.unreduced):
+        return functools.reduce(lax.add, (multiply(*part, sharding) for part in parts))
+    (first, first_factors), (second, factors) = parts
+    mesh = target.sharding.mesh
+    if any(mesh.shape[axis] > 1 for axis in (*mesh.explicit_axes, *mesh.auto_axes)):
+        # With no rounding between them, XLA may merge the two sums over devices into one.
+        first = first.summed(first_factors)
+    second = second.relabelled({**second.axes, "c": second.result})
+    return multiply(second, {**factors, "c": multiply(first, first_factors, sharding)}, sharding)
+
+
 def _matrix_cotangent(
     product: Product, operands: Mapping[str, Any], role: str, cotangent: jax.Array
 ) -> jax.Array:
+    backward, factors = _backward_product(product, operands, role, cotangent)
+    return multiply(backward, factors, explicit_sharding(operands[role].aval))
+
+
+def _backward_product(
+    product: Product, operands: Mapping[str, Any], role: str, cotangent: jax.Array
+) -> tuple[Product, dict[str, jax.Array]]:
     """The cotangent takes the operand's place, and the operand's labels become the result's."""
+    if product.finished_as is not None:
+        cotangent = xla_ops.convert(cotangent, product.finished_as)  # exact: it was widened from it
     target = operands[role].aval
     factors, axes = _only(operands, FACTORS), _only(product.axes, FACTORS)
     if not set(axes.get("alpha", ())) <= set(axes[role]):
@@ -151,8 +242,7 @@ def _matrix_cotangent(
     dtype = cotangent_type(a.dtype, b.dtype, cotangent.dtype, product.precision)
     factors[role] = xla_ops.convert(cotangent, dtype)
     backward = product.relabelled({**axes, role: product.result}, result=axes[role])
-    backward = dataclasses.replace(backward, dtype=target.dtype, notes=())
-    return multiply(backward, factors, explicit_sharding(target))
+    return dataclasses.replace(backward, dtype=target.dtype, finished_as=None, notes=()), factors
 
 
 def _alpha_cotangent(
@@ -168,10 +258,12 @@ def _alpha_cotangent(
 def _addend_cotangent(
     product: Product, operands: Mapping[str, Any], role: str, cotangent: jax.Array
 ) -> jax.Array:
-    """`beta * c` is elementwise, so its transpose is itself with the cotangent as the operand."""
+    """An addend is elementwise, so its transpose is itself with the cotangent as the operand."""
     cotangent = xla_ops.convert(cotangent, _epilogue_type(product, operands))
     wide = jax.typeof(cotangent)
-    if role == "beta":
+    if role == "bias":
+        weighted = cotangent
+    elif role == "beta":
         weighted = cotangent * xla_ops.spread(operands["c"], product.axes["c"], wide)
     else:
         full = product.relabelled({**product.axes, "c": product.result})
@@ -179,6 +271,6 @@ def _addend_cotangent(
     return xla_ops.collapse(weighted, product.axes[role], operands[role].aval)
 
 
-for _primitive in (dot_p, fused_p):
+for _primitive in PRODUCTS:
     ad.primitive_jvps[_primitive] = _jvp
     ad.primitive_transposes[_primitive] = _transpose

@@ -8,10 +8,11 @@ import jax
 from jax.interpreters import batching
 from jax.sharding import NamedSharding
 
-from jaxgemm import _dtypes
 from jaxgemm._primitives import xla_ops
-from jaxgemm._primitives.outer import dot_p, fused_p, multiply
-from jaxgemm._primitives.product import Product
+from jaxgemm._primitives.activations import Arrays
+from jaxgemm._primitives.outer import PRODUCTS, multiply, multiply_all
+from jaxgemm._primitives.product import TWINS, Product
+from jaxgemm._primitives.unfused import multiply_then_gate
 
 MAPPED = -1  # a label that no product uses
 
@@ -27,16 +28,29 @@ def _batch(
     *,
     product: Product,
     out_sharding: NamedSharding | None,
-) -> tuple[jax.Array, int | None]:
+) -> tuple[Arrays, Sequence[int | None]]:
     operands, mapped = product.named(values), product.named(mapped_axes)
     if all(axis is None for axis in mapped_axes):
-        return multiply(product, operands, out_sharding), None
+        return multiply_all(product, operands, out_sharding), [None] * product.result_count
+    at_front = [0] * product.result_count
 
     def map_at_front(role: str) -> None:
-        operands[role] = batching.bdim_at_front(
-            operands[role], mapped[role], axis_data.size, mesh_axis=axis_data.explicit_mesh_axis
-        )
-        mapped[role] = 0
+        for each in [x for x in operands if TWINS.get(x, x) == role]:
+            operands[each] = batching.bdim_at_front(
+                operands[each], mapped[each], axis_data.size, mesh_axis=axis_data.explicit_mesh_axis
+            )
+            mapped[each] = 0
+
+    if unlike := [own for x, own in TWINS.items() if x in mapped and mapped[x] != mapped[own]]:
+        if not product.options.batch_invariant:
+            # A second launch costs less than a copy of the weights.
+            why = "vmap maps the two weights differently"
+            gate = jax.vmap(
+                lambda each: multiply_then_gate(product, each, out_sharding, why), in_axes=(mapped,)
+            )
+            return gate(operands), at_front
+        for role in unlike:
+            map_at_front(role)
 
     if encoding := product.encoding:
         # A scale and its zero point have the same labels, and the codes have those too.
@@ -53,11 +67,9 @@ def _batch(
 
     if mapped["a"] is None and mapped["b"] is None:
         # Only the epilogue differs, so the product is computed once.
-        a, b = operands["a"], operands["b"]
-        bare = product.bare(_dtypes.accumulator_type(a.dtype, b.dtype, product.dtype))
-        total = multiply(bare, operands, out_sharding)
-        finish = jax.vmap(lambda each: xla_ops.epilogue(product, total, each), in_axes=(mapped,))
-        return finish(operands), 0
+        sums = [multiply(product.summed(operands), operands, out_sharding)]
+        finish = jax.vmap(lambda each: xla_ops.epilogue(product, sums, each), in_axes=(mapped,))
+        return finish(operands), at_front
 
     axes = {role: list(labels) for role, labels in product.axes.items()}
     for role, axis in mapped.items():
@@ -68,8 +80,8 @@ def _batch(
         out_sharding = out_sharding.update(spec=out_sharding.spec.update(partitions=entries))
     # First in the result, where vmap wants it unless told otherwise.
     batched = product.relabelled(axes, result=(MAPPED, *product.result))
-    return multiply(batched, operands, out_sharding), 0
+    return multiply_all(batched, operands, out_sharding), at_front
 
 
-for _primitive in (dot_p, fused_p):
+for _primitive in PRODUCTS:
     batching.fancy_primitive_batchers[_primitive] = _batch

@@ -11,6 +11,7 @@ from jax import lax
 
 from jaxgemm import _dtypes
 from jaxgemm._primitives import xla_ops
+from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.encoding import DECODERS
 from jaxgemm._primitives.product import Product
 from jaxgemm._quant import blocks, decoding
@@ -38,17 +39,19 @@ def dense_product(product: Product, operands: Mapping[str, Any]) -> Product:
     if product.options.batch_invariant and product.options.split_k is None:
         # The same row may reach a mixed kernel at another size, and those then sum K whole.
         dense = dataclasses.replace(dense, options=dataclasses.replace(dense.options, split_k=1))
-    if not _scales_the_sum(product, operands):
-        return dense
-    a, b = operands["a"].dtype, operands["b"].dtype
-    return dense.bare(_dtypes.accumulator_type(a, b, product.dtype))
+    finished_by_xla = product.gated or _scales_the_sum(product, operands)
+    return dense.summed(operands) if finished_by_xla else dense
 
 
 def multiply_decoded(
     product: Product,
     operands: Mapping[str, jax.Array],
-    multiply_dense: Callable[[Product, Mapping[str, jax.Array]], jax.Array],
-) -> jax.Array:
+    multiply_dense: Callable[[Product, Mapping[str, jax.Array]], Arrays],
+) -> Arrays:
+    if product.gated:
+        summed, branches = product.summed(operands), product.branches(operands)
+        sums = [multiply_decoded(summed, branch, multiply_dense)[0] for branch in branches]
+        return xla_ops.epilogue(product, sums, operands)
     role, sizes = narrow_role(product, operands), product.sizes(operands)
     assert role is not None
     dtype = decoded_type(operands["b" if role == "a" else "a"].dtype)
@@ -58,8 +61,8 @@ def multiply_decoded(
     if not _scales_the_sum(product, operands):
         return multiply_dense(dense, {**operands, role: decode(product, operands, sizes, dtype)})
     unscaled = {**operands, "scale": jnp.ones_like(operands["scale"], _dtypes.FLOAT32)}
-    total = multiply_dense(dense, {**operands, role: decode(product, unscaled, sizes, dtype)})
-    return xla_ops.epilogue(product, total * _scale_of_sum(product, operands, total), operands)
+    (total,) = multiply_dense(dense, {**operands, role: decode(product, unscaled, sizes, dtype)})
+    return xla_ops.epilogue(product, [total * _scale_of_sum(product, operands, total)], operands)
 
 
 def _scales_the_sum(product: Product, operands: Mapping[str, Any]) -> bool:

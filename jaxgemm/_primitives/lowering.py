@@ -7,7 +7,7 @@ from jax.interpreters import mlir
 from jax.sharding import NamedSharding
 
 from jaxgemm._primitives import routing, xla_ops
-from jaxgemm._primitives.outer import dot_p, fused_p
+from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.per_device import lower_on_device, register_lowering
 from jaxgemm._primitives.product import Product
 from jaxgemm._primitives.sharding import auto, explicit
@@ -43,15 +43,15 @@ def _lower(
             out_sharding=out_sharding,
             partitioned=devices > 1,
         )
-        return mlir.lower_fun(on_xla, multiple_results=False)(ctx, *values)
+        return mlir.lower_fun(on_xla, multiple_results=True)(ctx, *values)
     if devices == 1:
         return lower_on_device(platform, ctx, *values, product=product)
-    (result,) = ctx.avals_out
+    result = ctx.avals_out[0]
     if explicit.decides_placement(result):
         on_shards = functools.partial(explicit.multiply_shards, product=product, result=result)
-        return mlir.lower_fun(on_shards, multiple_results=False)(ctx, *values)
+        return mlir.lower_fun(on_shards, multiple_results=True)(ctx, *values)
     return auto.lower(ctx, *values, product=product, devices=devices)
 
 
-for _primitive in (dot_p, fused_p):
+for _primitive in PRODUCTS:
     register_lowering(_primitive, _lower)

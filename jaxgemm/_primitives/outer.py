@@ -1,7 +1,7 @@
 """The two primitives that users' programs hold. Their operands are whole arrays, not shards.
 
 `dot_p` is the bilinear `a . b`. `fused_p` adds the epilogue. Both take the parameters `product`
-and `out_sharding`; bind them through `multiply`.
+and `out_sharding`, and return the result and then whatever it saves. Bind them through `multiply`.
 """
 
 import functools
@@ -16,6 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import xla
 from jax.sharding import NamedSharding
 
+from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.encoding import unpacked_type
 from jaxgemm._primitives.product import Product
 from jaxgemm._primitives.specs import partitions, permuted_sharding
@@ -25,18 +26,29 @@ MAX_DIMENSION = 2**31 - 1
 
 dot_p = Primitive("jaxgemm_dot")
 fused_p = Primitive("jaxgemm_fused")
+PRODUCTS = (dot_p, fused_p)
+
+
+def primitive_for(product: Product) -> Primitive:
+    return fused_p if product.has_epilogue else dot_p
 
 
 def multiply(
     product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
 ) -> jax.Array:
     """Binds `product` over those of its operands that are given."""
+    return multiply_all(product, operands, out_sharding)[0]
+
+
+def multiply_all(
+    product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
+) -> Arrays:
+    """The result, and then whatever `product` saves."""
     product = product.restricted(operands)
     if out_sharding is not None and out_sharding.spec.unreduced:
-        return _multiply_unreduced(product, operands, out_sharding)
-    primitive = fused_p if product.has_epilogue else dot_p
+        return (_multiply_unreduced(product, operands, out_sharding),)
     values = varying_alike(*product.ordered(operands))
-    return primitive.bind(*values, product=product, out_sharding=out_sharding)
+    return tuple(primitive_for(product).bind(*values, product=product, out_sharding=out_sharding))
 
 
 def varying_alike(*values: Any) -> list[jax.Array]:
@@ -56,13 +68,19 @@ def _multiply_unreduced(
 
     JAX expands unreduced values before lowering, so no primitive of ours may return one.
     """
-    if "c" in operands:
+    for role in ("c", "bias"):
+        if role in operands:
+            raise ValueError(
+                f"out_sharding={out_sharding.spec} is unreduced, so each device would add {role} "
+                f"to its partial sum. Add {role} after the reduction."
+            )
+    if not product.is_linear:
         raise ValueError(
-            f"out_sharding={out_sharding.spec} is unreduced, so each device would add c to its "
-            "partial sum. Add c after the reduction."
+            f"out_sharding={out_sharding.spec} is unreduced, but an activation or a gate needs the "
+            "whole sum. Ask for a result that is not unreduced, or apply it after the reduction."
         )
     avals = [jax.typeof(value) for value in product.ordered(operands)]
-    result = _abstract_eval(*avals, product=product, out_sharding=out_sharding).sharding
+    result = _result_type(*avals, product=product, out_sharding=out_sharding).sharding
     entries = {
         **dict(zip(product.axes["a"], avals[0].sharding.spec.partitions, strict=True)),
         **dict(zip(product.result, partitions(result.spec, product.rank), strict=True)),
@@ -90,7 +108,7 @@ def _multiply_unreduced(
     )
 
 
-def _abstract_eval(
+def _result_type(
     *avals: ShapedArray, product: Product, out_sharding: NamedSharding | None
 ) -> ShapedArray:
     operands = product.named(avals)
@@ -121,6 +139,11 @@ def _abstract_eval(
     )
 
 
-for _primitive in (dot_p, fused_p):
+def _abstract_eval(*avals: ShapedArray, product: Product, out_sharding: Any) -> list[ShapedArray]:
+    return [_result_type(*avals, product=product, out_sharding=out_sharding)] * product.result_count
+
+
+for _primitive in PRODUCTS:
+    _primitive.multiple_results = True
     _primitive.def_abstract_eval(_abstract_eval)
     _primitive.def_impl(functools.partial(xla.apply_primitive, _primitive))

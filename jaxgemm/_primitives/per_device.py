@@ -11,38 +11,43 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jaxgemm._primitives import dequantization, routing, xla_ops
+from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.outer import varying_alike
-from jaxgemm._primitives.product import ROLES, Product
+from jaxgemm._primitives.product import ROLES, TWINS, Product
 from jaxgemm._primitives.rearrangement import RESULT, rearranged
 
 FFI_TARGET = "jaxgemm_gemm"
 
 per_device_p = Primitive("jaxgemm_per_device")
+per_device_p.multiple_results = True
 
 
-def multiply_on_device(product: Product, operands: Mapping[str, jax.Array]) -> jax.Array:
-    return per_device_p.bind(*varying_alike(*product.ordered(operands)), product=product)
+def multiply_on_device(product: Product, operands: Mapping[str, jax.Array]) -> Arrays:
+    return tuple(per_device_p.bind(*varying_alike(*product.ordered(operands)), product=product))
 
 
-def _abstract_eval(*avals: ShapedArray, product: Product) -> ShapedArray:
-    return avals[0].update(
+def _abstract_eval(*avals: ShapedArray, product: Product) -> list[ShapedArray]:
+    result = avals[0].update(
         shape=product.result_shape(product.named(avals)),
         dtype=product.dtype,
         weak_type=False,
         sharding=avals[0].sharding.update(spec=jax.P()),
     )
+    return [result] * product.result_count
 
 
 def _ffi_attributes(product: Product) -> dict[str, Any]:
     axes, encoding = product.axes, routing.encoding_arguments(product)
+    roles = [role for role in ROLES if role not in TWINS]
     return {
-        **{f"{role}_axes": np.array(axes.get(role, ()), np.int64) for role in ROLES},
-        **{f"has_{role}": role in axes for role in ROLES[2:]},
+        **{f"{role}_axes": np.array(axes.get(role, ()), np.int64) for role in roles},
+        **{f"has_{role}": role in axes for role in roles[2:]},
         "blocks": np.array(encoding["blocks"], np.int64),
         "packed_label": np.int64(encoding["packed_label"]),
         "packed_type": encoding["packed_type"],
         "alpha": np.float32(product.alpha.real),
         "beta": np.float32(product.beta.real if "c" in axes else 0),
+        **routing.epilogue_arguments(product),
         "kernel": product.options.kernel or "",
         "split_k": np.int64(product.options.split_k or 0),
         "batch_invariant": product.options.batch_invariant,
@@ -51,25 +56,25 @@ def _ffi_attributes(product: Product) -> dict[str, Any]:
 
 def _transpose_around(
     *values: jax.Array, product: Product, transposes: Mapping[str, tuple[int, ...]]
-) -> jax.Array:
+) -> Arrays:
     operands = product.named(values)
     moved, _ = rearranged(product, transposes, product.sizes(operands))
     for role, labels in product.axes.items():
         operands[role] = xla_ops.transposed(operands[role], labels, transposes.get(role, labels))
-    result = multiply_on_device(moved, operands)
-    return xla_ops.transposed(result, transposes.get(RESULT, product.result), product.result)
+    order, results = transposes.get(RESULT, product.result), multiply_on_device(moved, operands)
+    return tuple(xla_ops.transposed(result, order, product.result) for result in results)
 
 
-def _dequantize_first(*values: jax.Array, product: Product) -> jax.Array:
+def _dequantize_first(*values: jax.Array, product: Product) -> Arrays:
     return dequantization.multiply_decoded(product, product.named(values), multiply_on_device)
 
 
 def lower_on_device(
     platform: str, ctx: mlir.LoweringRuleContext, *values: Any, product: Product
 ) -> Any:
-    def emit(fn: Callable[..., jax.Array], **settings: Any) -> Any:
+    def emit(fn: Callable[..., Arrays], **settings: Any) -> Any:
         bound = functools.partial(fn, product=product, **settings)
-        return mlir.lower_fun(bound, multiple_results=False)(ctx, *values)
+        return mlir.lower_fun(bound, multiple_results=True)(ctx, *values)
 
     device, operands = routing.target_device(product, platform), product.named(ctx.avals_in)
     if device is None or routing.reason_for_xla(product, operands, device):
@@ -86,7 +91,7 @@ def lower_on_device(
         workspace = ShapedArray((route.plan.workspace_bytes,), np.dtype(np.uint8))
         ctx = ctx.replace(avals_out=[*ctx.avals_out, workspace])
     results: Any = jax.ffi.ffi_lowering(FFI_TARGET)(ctx, *values, **_ffi_attributes(product))
-    return [results[0]]
+    return results[: product.result_count]
 
 
 def register_lowering(primitive: Primitive, rule: Any) -> None:

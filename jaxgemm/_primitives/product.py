@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from jax import lax
 
+from jaxgemm import _dtypes
 from jaxgemm._options import Options
 from jaxgemm._primitives.encoding import DECODERS, Encoding
 from jaxgemm._quant.packing import packed_length
@@ -17,14 +18,15 @@ T = TypeVar("T")
 Labels = tuple[int, ...]
 Shape = tuple[int, ...]
 
-EPILOGUE = ("c", "alpha", "beta")
-ROLES = ("a", "b", *EPILOGUE, *DECODERS)  # in the order of a primitive's operands
+EPILOGUE = ("c", "alpha", "beta", "bias")
+TWINS = {"up": "b", "up_scale": "scale", "up_zero": "zero"}  # each is stored as the other is
+ROLES = ("a", "b", *EPILOGUE, *DECODERS, *TWINS)  # in the order of a primitive's operands
 MULTIPLICANDS = ("a", "b", *DECODERS)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Product:
-    """`alpha * a . b + beta * c`, in the manner of an einsum.
+    """`activation(alpha * a . b + beta * c + bias)`, in the manner of an einsum.
 
     Each axis of each operand has a label. A label below `rank` names that axis of the result, and
     is on `a`, on `b` or on both. A larger one is contracted, and is on both `a` and `b` only. An
@@ -32,6 +34,9 @@ class Product:
     backward products all change labels and move no data.
 
     With an `encoding`, one of `a` and `b` holds codes, and there is a `scale` and maybe a `zero`.
+
+    With an `up` it is gated: `activation(a . b) * (a . up)`, with no other terms. Only `b` and `up`
+    may then be narrow, and they have the same type, shape, labels and encoding.
     """
 
     labels: tuple[tuple[str, Labels], ...]  # for each operand that is present
@@ -41,6 +46,9 @@ class Product:
     options: Options
     alpha: complex = 1  # used if there is no such operand
     beta: complex = 1
+    activation: str | None = None
+    saves: bool = False  # whether the activation's argument, and `a . up`, follow the result
+    finished_as: np.dtype | None = None  # of a wide sum: the type to which XLA then rounds it
     encoding: Encoding | None = None
     notes: tuple[str, ...] = ()  # for `explain`: what was done to the operands on their way here
 
@@ -70,8 +78,29 @@ class Product:
         return tuple(label for label in self.axes["a"] if label >= self.rank)
 
     @property
+    def gated(self) -> bool:
+        return "up" in self.axes
+
+    @property
+    def is_linear(self) -> bool:
+        return self.activation is None and not self.gated
+
+    @property
     def has_epilogue(self) -> bool:
-        return any(role in EPILOGUE for role in self.axes) or self.alpha != 1
+        return any(role in EPILOGUE for role in self.axes) or self.alpha != 1 or not self.is_linear
+
+    @property
+    def result_count(self) -> int:
+        """All results have one type, shape and sharding."""
+        return 2 + self.gated if self.saves else 1
+
+    def branches(self, operands: Mapping[str, T]) -> list[dict[str, T]]:
+        """The operands of `linear()`: one set, or if gated one for the gate and one for `up`."""
+        first = {role: value for role, value in operands.items() if role not in TWINS}
+        if not self.gated:
+            return [first]
+        shared = {role: value for role, value in first.items() if role not in TWINS.values()}
+        return [first, shared | {own: operands[x] for x, own in TWINS.items() if x in operands}]
 
     def named(self, operands: Iterable[T]) -> dict[str, T]:
         """A primitive's operands, by role."""
@@ -97,7 +126,7 @@ class Product:
 
     def buffer_shape(self, role: str, sizes: Mapping[int, int]) -> Shape:
         """Of an operand as it is stored."""
-        encoding = self.encoding
+        encoding, role = self.encoding, TWINS.get(role, role)
         if encoding and role in DECODERS:
             return tuple(-(-sizes[label] // encoding.block(label)) for label in self.axes[role])
         packed = encoding.packed_label if encoding and role == encoding.role else None
@@ -105,7 +134,7 @@ class Product:
 
     def element_type(self, role: str, operands: Mapping[str, Any]) -> np.dtype:
         """Of an operand; of its codes if those are packed."""
-        if self.encoding and role == self.encoding.role:
+        if self.encoding and TWINS.get(role, role) == self.encoding.role:
             return self.encoding.code_type
         return operands[role].dtype
 
@@ -153,9 +182,19 @@ class Product:
             encoding=self.encoding if "scale" in kept else None,
         )
 
+    def linear(self) -> Product:
+        """The activation's argument."""
+        ungated = self.restricted(role for role in self.axes if role not in TWINS)
+        return dataclasses.replace(ungated, activation=None, saves=False)
+
     def bare(self, dtype: np.dtype) -> Product:
         """`a . b` alone, as `dtype`."""
-        return dataclasses.replace(self.restricted(MULTIPLICANDS), dtype=dtype, alpha=1)
+        return dataclasses.replace(self.linear().restricted(MULTIPLICANDS), dtype=dtype, alpha=1)
+
+    def summed(self, operands: Mapping[str, Any]) -> Product:
+        """`a . b` alone and not yet rounded, for an epilogue that XLA applies."""
+        a, b = operands["a"].dtype, operands["b"].dtype
+        return self.bare(_dtypes.accumulator_type(a, b, self.dtype))
 
     def groups(self) -> tuple[Labels, Labels, Labels]:
         """The result's labels on both operands (batch), on `a` alone (M) and on `b` alone (N)."""
@@ -186,7 +225,8 @@ class Product:
         return f"{','.join(spelled[:-1])}->{spelled[-1]}"
 
     def __repr__(self) -> str:
-        settings = {"precision": self.precision, **dataclasses.asdict(self.options)}
+        settings = {name: getattr(self, name) for name in ("activation", "saves", "precision")}
+        settings |= dataclasses.asdict(self.options)
         shown = [f"{name}={value}" for name, value in settings.items() if value]
         shown += [f"{x}={getattr(self, x)}" for x in ("alpha", "beta") if getattr(self, x) != 1]
         if self.encoding:

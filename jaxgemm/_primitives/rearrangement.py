@@ -15,11 +15,11 @@ RESULT = "d"
 def rearrangements(product: Product, sizes: Mapping[int, int]) -> list[dict[str, Labels]]:
     """Candidate new orders for some of the arrays, those that move the fewest elements first.
 
-    A quantized array stays as it lies.
+    A quantized array stays as it lies, and `up` moves with `b`.
     """
     arrays = {RESULT: product.result, **product.axes}
     pinned = product.encoding.role if product.encoding else None
-    movable = [role for role in ("a", "b", "c", RESULT) if role in arrays and role != pinned]
+    movable = [x for x in ("a", "b", "c", "bias", RESULT) if x in arrays and x != pinned]
 
     def significant(labels: Labels) -> Labels:
         return tuple(label for label in labels if sizes[label] != 1)
@@ -37,6 +37,8 @@ def rearrangements(product: Product, sizes: Mapping[int, int]) -> list[dict[str,
                 for role in moved
             ]
             candidates += [dict(zip(moved, x, strict=True)) for x in itertools.product(*options)]
+    if product.gated:
+        candidates = [{**x, "up": x["b"]} if "b" in x else x for x in candidates]
 
     def elements(candidate: dict[str, Labels]) -> int:
         return sum(math.prod(sizes[label] for label in order) for order in candidate.values())

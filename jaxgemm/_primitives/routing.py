@@ -15,7 +15,7 @@ from jaxgemm._extension import native
 from jaxgemm._options import Options
 from jaxgemm._primitives import dequantization
 from jaxgemm._primitives.precision import kernels_honour
-from jaxgemm._primitives.product import Labels, Product
+from jaxgemm._primitives.product import TWINS, Labels, Product
 from jaxgemm._primitives.rearrangement import keeps_k_whole, rearranged, rearrangements
 
 if TYPE_CHECKING:
@@ -87,6 +87,11 @@ def encoding_arguments(product: Product) -> dict[str, Any]:
     return {"blocks": blocks, "packed_label": encoding.packed_label, "packed_type": packed_type}
 
 
+def epilogue_arguments(product: Product) -> dict[str, Any]:
+    """What follows the sum, as the planner and the handler take it."""
+    return {"activation": product.activation or "", "gated": product.gated, "saves": product.saves}
+
+
 def choose_route(product: Product, operands: Mapping[str, Any], device: Device) -> Route:
     """The plan for aligned base addresses. The handler plans again, on the real buffers."""
     settings = product.options
@@ -123,12 +128,14 @@ def _routes(product: Product, operands: Mapping[str, Any], device: Device) -> It
         buffers = {
             role: native().Operand(operands[role].dtype.name, shapes[role], labels)
             for role, labels in moved.labels
+            if role not in TWINS
         }
         result_shape = [moved_sizes[label] for label in moved.result]
         plan = native().plan(
             **buffers,
             d=native().Operand(product.dtype.name, result_shape, moved.result),
             **(encoding_arguments(moved) if moved.encoding else {}),
+            **({} if moved.is_linear else epilogue_arguments(moved)),
             device=device,
             kernel=settings.kernel or "",
             split_k=settings.split_k or 0,
@@ -176,5 +183,5 @@ def _refuse_reference_kernel(plan: Plan) -> None:
     if plan.k > 1 and plan.m * plan.n * plan.batch > 0:
         raise ValueError(
             f"options(batch_invariant=True) cannot be kept for this product, as {plan.reason}. "
-            "Broadcast the operands and c to the same leading axes, so that those merge."
+            "Broadcast the operands, c and bias to the same leading axes, so that those merge."
         )

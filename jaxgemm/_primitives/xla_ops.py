@@ -1,6 +1,6 @@
 """A product on XLA's own ops, with the kernels' meaning: a wide sum, then one rounding."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ from jax.core import ShapedArray
 from jax.sharding import NamedSharding
 
 from jaxgemm import _dtypes
+from jaxgemm._primitives.activations import Arrays, activate
 from jaxgemm._primitives.outer import varying_alike
 from jaxgemm._primitives.precision import kernels_honour
 from jaxgemm._primitives.product import Labels, Product
@@ -61,16 +62,25 @@ def scaled_c(product: Product, operands: Mapping[str, Any], result: ShapedArray)
     return scale_p.bind(*varying_alike(scalar(product, operands, "beta", result), c))
 
 
-def epilogue(product: Product, total: jax.Array, operands: Mapping[str, Any]) -> jax.Array:
-    """`alpha * total + beta * c`, rounded once."""
-    if product.has_epilogue:
-        a, b = operands["a"], operands["b"]
-        total = convert(total, _dtypes.epilogue_type(a.dtype, b.dtype, product.dtype))
-        if "alpha" in operands or product.alpha != 1:
-            total = total * scalar(product, operands, "alpha", jax.typeof(total))
-        if "c" in operands:
-            total = total + scaled_c(product, operands, jax.typeof(total))
-    return convert(total, product.dtype)
+def epilogue(product: Product, sums: Sequence[jax.Array], operands: Mapping[str, Any]) -> Arrays:
+    """The product's results from the sum of each of its branches, rounded once."""
+    if not product.has_epilogue:
+        return (convert(sums[0], product.dtype),)
+    dtype = _dtypes.epilogue_type(operands["a"].dtype, operands["b"].dtype, product.dtype)
+    total, *up = (convert(each, dtype) for each in sums)
+    wide = jax.typeof(total)
+    if "alpha" in operands or product.alpha != 1:
+        total = total * scalar(product, operands, "alpha", wide)
+    if "c" in operands:
+        total = total + scaled_c(product, operands, wide)
+    if "bias" in operands:
+        total = total + spread(operands["bias"], product.axes["bias"], wide)
+    if product.is_linear:
+        return (convert(total, product.dtype),)
+    # The mixed-input kernels hold the activated gate in the result's type while they sum `up`.
+    rounds_gate = _dtypes.is_narrow(product.element_type("b", operands))
+    results = activate(product.activation, product.dtype, rounds_gate, (total, *up))
+    return results[: product.result_count]
 
 
 def _as_whole_bytes(operand: jax.Array) -> jax.Array:
@@ -84,9 +94,23 @@ def multiply_on_xla(
     platform: str,
     out_sharding: NamedSharding | None = None,
     partitioned: bool = False,
-) -> jax.Array:
+) -> Arrays:
     """`partitioned` says that XLA may split K over devices, and add up what the dot returns."""
     operands = product.named(values)
+    sums = []
+    for branch in product.branches(operands):
+        sums.append(_dot(product, branch, platform, out_sharding, partitioned))
+        out_sharding = explicit_sharding(jax.typeof(sums[0]))
+    return epilogue(product, sums, operands)
+
+
+def _dot(
+    product: Product,
+    operands: Mapping[str, jax.Array],
+    platform: str,
+    out_sharding: NamedSharding | None,
+    partitioned: bool,
+) -> jax.Array:
     a, b, precision = operands["a"], operands["b"], product.precision
     if wide := _dtypes.tensor_core_type(a.dtype, b.dtype):
         a, b = convert(a, wide), convert(b, wide)  # exact, and XLA has no dot for some codes
@@ -105,4 +129,4 @@ def multiply_on_xla(
     dimension_numbers, order = product.dimension_numbers()
     sharding = permuted_sharding(out_sharding, order)
     total = lax.dot_general(a, b, dimension_numbers, precision, dtype, out_sharding=sharding)
-    return epilogue(product, transposed(total, order, product.result), operands)
+    return transposed(total, order, product.result)

@@ -18,6 +18,7 @@ from jax.experimental.custom_partitioning import custom_partitioning
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
+from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.per_device import multiply_on_device
 from jaxgemm._primitives.product import Labels, Product
 from jaxgemm._primitives.sharding.placement import MeshAxes, place
@@ -31,14 +32,14 @@ def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices
     partly_manual = _partly_manual_mesh(ctx)
     avals, compass_rank = list(ctx.avals_in), 0
     if partly_manual is not None:
-        compass = functools.partial(_compass, partly_manual)
         aval = ShapedArray(_compass_shape(partly_manual), jnp.float32)
-        values += tuple(_emit(compass, ctx.replace(avals_in=[], avals_out=[aval])))
+        alone = ctx.replace(avals_in=[], avals_out=[aval])
+        values += tuple(_emit(lambda: [_compass(partly_manual)], alone))
         avals.append(aval)
         compass_rank = aval.ndim
 
     @custom_partitioning
-    def partitioned(arrays: Sequence[jax.Array]) -> jax.Array:
+    def partitioned(arrays: Sequence[jax.Array]) -> Arrays:
         return multiply_on_device(product, product.named(arrays[: len(product.labels)]))
 
     partitioned.def_partition(
@@ -57,11 +58,12 @@ def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices
     sharding = explicit_sharding(ctx.avals_out[0])
     if sharding is None:
         return outputs
-    return _emit(lambda x: jax.reshard(x, sharding), ctx.replace(avals_in=ctx.avals_out), *outputs)
+    on_outputs = ctx.replace(avals_in=ctx.avals_out)
+    return _emit(lambda *results: jax.reshard(results, sharding), on_outputs, *outputs)
 
 
 def _emit(fn: Any, ctx: mlir.LoweringRuleContext, *values: Any) -> Any:
-    return mlir.lower_fun(fn, multiple_results=False)(ctx, *values)
+    return mlir.lower_fun(fn, multiple_results=True)(ctx, *values)
 
 
 def _partly_manual_mesh(ctx: mlir.LoweringRuleContext) -> AbstractMesh | None:
@@ -103,8 +105,8 @@ def _infer_for_gspmd(
     devices: int,
     _: Any,
     arguments: Sequence[Sequence[jax.ShapeDtypeStruct]],
-    result: jax.ShapeDtypeStruct,
-) -> NamedSharding:
+    results: Sequence[jax.ShapeDtypeStruct],
+) -> tuple[NamedSharding, ...]:
     """With Shardy turned off, XLA asks for the result's sharding, and aborts without an answer."""
     a, b = arguments[0][:2]
     mesh = mesh_that_fits([a, b], devices)
@@ -114,7 +116,7 @@ def _infer_for_gspmd(
             taken = {axis for split in splits.values() for axis in split}
             if axes and splits.get(label) == () and taken.isdisjoint(axes):
                 splits[label] = axes
-    return NamedSharding(mesh, jax.P(*(axes or None for axes in splits.values())))
+    return (NamedSharding(mesh, jax.P(*(axes or None for axes in splits.values()))),) * len(results)
 
 
 def _partition(
@@ -123,9 +125,9 @@ def _partition(
     partly_manual: AbstractMesh | None,
     _: Any,
     arguments: Sequence[Sequence[jax.ShapeDtypeStruct]],
-    result: jax.ShapeDtypeStruct,
+    results: Sequence[jax.ShapeDtypeStruct],
 ) -> tuple[Any, ...]:
-    (arrays,) = arguments
+    (arrays,), result = arguments, results[0]
     count = len(product.labels)
     operands, compass = product.named(arrays[:count]), arrays[count:]
     group = mesh_that_fits([*arrays, result], devices)
@@ -147,7 +149,7 @@ def _partition(
         result=splits(result, product.result),
     )
 
-    def on_each_device(shards: Sequence[jax.Array]) -> jax.Array:
+    def on_each_device(shards: Sequence[jax.Array]) -> Arrays:
         with jax.sharding.use_abstract_mesh(auto_mesh({})):  # the user's has other axes
             return placement.multiply(*shards[:count])
 
@@ -155,6 +157,6 @@ def _partition(
     return (
         whole or group,
         on_each_device,
-        NamedSharding(group, placement.result_spec()),
+        (NamedSharding(group, placement.result_spec()),) * len(results),
         ((*shardings, *(array.sharding for array in compass)),),
     )

@@ -6,6 +6,7 @@ import jax
 from jax.core import ShapedArray
 from jax.sharding import NamedSharding
 
+from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.product import Product
 from jaxgemm._primitives.sharding.placement import Placement, place, splits_of
 
@@ -30,7 +31,7 @@ def placement_of(
     )
 
 
-def multiply_shards(*values: jax.Array, product: Product, result: ShapedArray) -> jax.Array:
+def multiply_shards(*values: jax.Array, product: Product, result: ShapedArray) -> Arrays:
     mesh = result.sharding.mesh
     placement = placement_of(product, product.named(map(jax.typeof, values)), result)
     specs = placement.operand_specs()
@@ -39,11 +40,11 @@ def multiply_shards(*values: jax.Array, product: Product, result: ShapedArray) -
             jax.reshard(value, NamedSharding(mesh, spec))
             for value, spec in zip(values, specs, strict=True)
         ]
-        total = jax.shard_map(
+        results = jax.shard_map(
             placement.multiply,
             in_specs=specs,
             out_specs=placement.result_spec(),
             axis_names={*mesh.explicit_axes, *mesh.auto_axes},
             check_vma=False,
         )(*placed)
-        return jax.reshard(total, result.sharding)
+        return jax.reshard(results, result.sharding)

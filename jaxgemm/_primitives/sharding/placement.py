@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxgemm import _dtypes
 from jaxgemm._primitives import xla_ops
+from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.per_device import multiply_on_device
-from jaxgemm._primitives.product import MULTIPLICANDS, Labels, Product
+from jaxgemm._primitives.product import EPILOGUE, Labels, Product
 from jaxgemm._primitives.specs import partitions
 from jaxgemm._quant.explicit_axes import mesh_axes_of
 
@@ -49,39 +49,38 @@ class Placement:
     def device_product(self, operands: Mapping[str, Any]) -> Product:
         """What the kernel computes. Partial sums stay in f32, and the epilogue waits for them."""
         product = self.product.resized(self.shard_sizes)
-        if not self.summed_over:
-            return product
-        a, b = operands["a"].dtype, operands["b"].dtype
-        return product.bare(_dtypes.accumulator_type(a, b, product.dtype))
+        return product.summed(operands) if self.summed_over else product
 
     def _final_spec(self, labels: Labels) -> jax.P:
         return jax.P(*(self.splits[x] + self.scattered.get(x, ()) or None for x in labels))
 
     def operand_specs(self) -> tuple[jax.P, ...]:
         return tuple(
-            jax.P(*(self.splits[x] or None for x in labels))
-            if role in MULTIPLICANDS
-            else self._final_spec(labels)
+            self._final_spec(labels)
+            if role in EPILOGUE
+            else jax.P(*(self.splits[x] or None for x in labels))
             for role, labels in self.product.axes.items()
         )
 
     def result_spec(self) -> jax.P:
         return self._final_spec(self.product.result)
 
-    def multiply(self, *shards: jax.Array) -> jax.Array:
+    def multiply(self, *shards: jax.Array) -> Arrays:
         """One device's share of the product."""
         operands = self.product.named(shards)
         if not self.summed_over:
             return multiply_on_device(self.device_product(operands), operands)
+        sums = [self._sum_over_devices(branch) for branch in self.product.branches(operands)]
+        return xla_ops.epilogue(self.product, sums, operands)
+
+    def _sum_over_devices(self, operands: Mapping[str, jax.Array]) -> jax.Array:
         masked = {role: self._zero_padding(role, operands[role]) for role in ("a", "b")}
-        total = multiply_on_device(self.device_product(operands), {**operands, **masked})
+        (total,) = multiply_on_device(self.device_product(operands), {**operands, **masked})
         remaining = self.summed_over
         for label, axes in self.scattered.items():
             total = lax.psum_scatter(total, axes, scatter_dimension=label, tiled=True)
             remaining = tuple(axis for axis in remaining if axis not in axes)
-        if remaining:
-            total = lax.psum(total, remaining)
-        return xla_ops.epilogue(self.product, total, operands)
+        return lax.psum(total, remaining) if remaining else total
 
     def _zero_padding(self, role: str, shard: jax.Array) -> jax.Array:
         """XLA pads uneven shards with arbitrary values, which must stay out of the sum."""

@@ -43,7 +43,7 @@ def sharding_rule(
     inner: dict[str, Any] = {x: size for x, size in factor_sizes.items() if x not in whole_axes}
     return SdyShardingRule(
         tuple(arguments),
-        (result,),
+        (result,) * product.result_count,
         reduction_factors=tuple(f"axis{label}" for label in product.contracted),
         **inner,
     )

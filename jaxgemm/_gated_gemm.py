@@ -1,0 +1,71 @@
+"""`gated_gemm`: the first half of a SwiGLU or GeGLU layer, in one kernel."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxgemm import _matmul, _type_checks
+from jaxgemm._arguments import as_activation, as_multiplicand
+from jaxgemm._canonical import cached_trace
+from jaxgemm._operands import paired
+from jaxgemm._quant.array import QuantizedArray
+
+_NAMES = {"a": "x", "b": "w_gate", "up": "w_up"}
+
+
+def gated_gemm(
+    x: ArrayLike | QuantizedArray,
+    w_gate: ArrayLike | QuantizedArray,
+    w_up: ArrayLike | QuantizedArray,
+    *,
+    activation: str = "silu",
+    out_sharding: Any = None,
+) -> jax.Array:
+    """`activation(x @ w_gate) * (x @ w_up)`, accumulated in f32 and rounded once.
+
+    Shapes and types follow `gemm`. One kernel reads both weights if they are stored alike;
+    otherwise there are two products, and `explain` says why. With narrow weights, the activated
+    gate is rounded to the result's type before it multiplies.
+
+    Args:
+      x: `[..., M, K]`, or `[K]`.
+      w_gate: `[..., K, N]`, dense or a `QuantizedArray`.
+      w_up: the same, of the same shape.
+      activation: "silu" (SwiGLU), "gelu" or "gelu_exact" (GeGLU), or "relu" (ReGLU).
+      out_sharding: the result's sharding over Explicit mesh axes, as in `jnp.matmul`.
+
+    Returns:
+      `[..., M, N]`, without M if `x` is a vector.
+    """
+    arrays = map(as_multiplicand, _NAMES.values(), (x, w_gate, w_up))
+    return _gated_gemm(*arrays, as_activation(activation), out_sharding)
+
+
+@cached_trace(static_argnums=(3, 4))
+def _gated_gemm(x: Any, w_gate: Any, w_up: Any, activation: str, out_sharding: Any) -> jax.Array:
+    if w_gate.shape != w_up.shape:
+        raise ValueError(
+            f"w_gate has shape {w_gate.shape}, but w_up has shape {w_up.shape}. They must be "
+            "equal: both are [..., K, N]."
+        )
+    operands, notes = _paired_twice(x, w_gate, w_up)
+    _type_checks.check_numeric(operands, _NAMES)
+    dtype = jnp.promote_types(
+        *(_type_checks.result_type(operands["a"], operands[role], None) for role in ("b", "up"))
+    )
+    _type_checks.check_activation(activation, dtype, "Convert x, as in x.astype(jnp.bfloat16).")
+    shape, axes = _matmul.label_axes(operands, _NAMES)
+    return _matmul.multiply(
+        operands, axes, shape, None, out_sharding, dtype=dtype, activation=activation, notes=notes
+    )
+
+
+def _paired_twice(x: Any, w_gate: Any, w_up: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
+    notes: tuple[str, ...] = ()
+    plain = not any(isinstance(w, QuantizedArray) for w in (w_gate, w_up))
+    if isinstance(x, QuantizedArray) and not (plain and w_gate.dtype == w_up.dtype):
+        x, notes = x.dequantize(), ("XLA dequantizes a, as the weights are quantized or differ",)
+    (gate, gate_notes), (up, up_notes) = paired(x, w_gate), paired(x, w_up)
+    return {**gate, "up": up["b"]}, tuple(dict.fromkeys((*notes, *gate_notes, *up_notes)))

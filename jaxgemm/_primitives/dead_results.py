@@ -1,0 +1,30 @@
+"""The rule for dead-code elimination: a kernel does not store what nothing reads."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from jax.extend.core import JaxprEqn
+from jax.interpreters import partial_eval
+
+from jaxgemm._primitives.outer import fused_p, primitive_for
+from jaxgemm._primitives.product import Product
+
+
+def _drop_unused(used: Sequence[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | None]:
+    eqn: JaxprEqn = rest[-1]  # jax 0.12 passes the live inputs before it
+    if not any(used):
+        return [False] * len(eqn.invars), None
+    product: Product = eqn.params["product"]
+    if not any(used[1:]):
+        product, outvars = dataclasses.replace(product, saves=False), eqn.outvars[:1]
+    elif not used[0] and not product.gated:
+        product, outvars = product.linear(), eqn.outvars[1:]
+    else:
+        outvars = eqn.outvars
+    params = {**eqn.params, "product": product}
+    kept = eqn.replace(primitive=primitive_for(product), params=params, outvars=outvars)
+    return [True] * len(eqn.invars), kept
+
+
+partial_eval.dce_rules[fused_p] = _drop_unused

@@ -1,0 +1,32 @@
+"""Products whose epilogue no one kernel can apply: wide sums from the kernels, the rest on XLA."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from jax.sharding import NamedSharding
+
+from jaxgemm._primitives import xla_ops
+from jaxgemm._primitives.activations import Arrays
+from jaxgemm._primitives.outer import multiply, varying_alike
+from jaxgemm._primitives.product import Product
+from jaxgemm._primitives.specs import explicit_sharding
+
+
+def multiply_then_gate(
+    product: Product,
+    operands: Mapping[str, Any],
+    out_sharding: NamedSharding | None,
+    why: str,
+    multiply_branch: Callable[..., jax.Array] = multiply,
+) -> Arrays:
+    """A gated product as two. Here `up` may differ from `b` in anything but its sizes."""
+    notes = (*product.notes, f"XLA gates two products, as {why}")
+    sums = []
+    for role, branch in zip(("b", "up"), product.branches(operands), strict=True):
+        summed = dataclasses.replace(product.summed(branch), notes=notes, finished_as=product.dtype)
+        summed = summed.relabelled({**summed.axes, "b": product.axes[role]})
+        sums.append(multiply_branch(summed, branch, out_sharding))
+        out_sharding = explicit_sharding(jax.typeof(sums[0]))
+    return xla_ops.epilogue(product, varying_alike(*sums), operands)
