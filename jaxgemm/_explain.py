@@ -5,19 +5,21 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
-import numpy as np
+from jax.extend import source_info_util
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
+from jaxgemm._accelerate.trees import Flat, as_pytree, is_array
 from jaxgemm._devices import platform_of_call
-from jaxgemm._explanation import XLA, Entry, Explanation
+from jaxgemm._explanation import XLA, Dequantization, Entry, Explanation
 from jaxgemm._options import options
 from jaxgemm._primitives import Product, routing
 from jaxgemm._primitives.dequantization import narrow_role
-from jaxgemm._primitives.outer import dot_p, fused_p
+from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.rearrangement import RESULT, keeps_k_whole
 from jaxgemm._primitives.sharding import explicit
 from jaxgemm._primitives.sharding.placement import Placement, splits_of
 from jaxgemm._quant.explicit_axes import shard_count
+from jaxgemm._quant.marker import dequantizes_p
 
 JAX_PRODUCTS = ("dot_general", "dot_general_ext", "ragged_dot_general", "conv_general_dilated")
 
@@ -27,57 +29,88 @@ def explain(fn: Callable[..., Any], *args: Any, device: str | None = None) -> Ex
 
     Args:
       fn: any traceable function. To see the backward products, pass its `jax.grad`.
-      *args: pytrees of arrays or `jax.ShapeDtypeStruct`s, `QuantizedArray`s among them. Other
-        leaves stay static.
+      *args: pytrees of arrays or `jax.ShapeDtypeStruct`s, `QuantizedArray`s and NNX or Equinox
+        models among them. Other leaves stay static, and no state changes.
       device: "H100", "H200" or "A100", to plan for a card that need not be present. By default
         the answer is for where the call would run on this machine.
 
     Returns:
       A sequence with one entry a product: `.kernel` (a name, or "xla"), `.reason`, `.rejected`
-      (the other kernels' names, and why not), `.workspace_bytes` and `.split_k`. It prints as a
-      table.
+      (the other kernels' names, and why not), `.fused`, `.place`, `.workspace_bytes` and
+      `.split_k`. Its `.dequantizations` lists what XLA dequantizes. It prints as a table.
     """
     if not callable(fn):
         raise TypeError(
             f"fn must be a function, got {type(fn).__name__}. Pass it uncalled, followed by its "
             "arguments: explain(jaxgemm.gemm, a, b)."
         )
-    leaves, tree = jax.tree.flatten(args)
-    arrays = {
-        index: leaf
-        for index, leaf in enumerate(leaves)
-        if isinstance(leaf, jax.Array | np.ndarray | jax.ShapeDtypeStruct)
-    }
+    flat = Flat.of((as_pytree(fn), args), _is_traced)
 
-    def of_arrays(traced: dict[int, jax.Array]) -> None:
-        fn(
-            *jax.tree.unflatten(
-                tree, [traced.get(index, leaf) for index, leaf in enumerate(leaves)]
-            )
-        )
+    def of_arrays(*arrays: Any) -> None:
+        copy, arguments = flat.rebuilt(arrays)
+        copy(*arguments)
 
     with options(device=device):
-        jaxpr = jax.make_jaxpr(of_arrays)(arrays).jaxpr
-    return Explanation(_entries(jaxpr, platform_of_call(arrays.values()), device, inside=()))
+        jaxpr = jax.make_jaxpr(of_arrays)(*flat.arrays).jaxpr
+    return explain_jaxpr(jaxpr, platform_of_call(jax.tree.leaves(flat.arrays)), device)
 
 
-def _entries(
+def _is_traced(leaf: Any) -> bool:
+    return is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
+
+
+def explain_jaxpr(jaxpr: Jaxpr, platform: str, device: str | None) -> Explanation:
+    found = list(_findings(jaxpr, platform, device, inside=()))
+    return Explanation(
+        (x for x in found if isinstance(x, Entry)),
+        (x for x in found if isinstance(x, Dequantization)),
+    )
+
+
+def _findings(
     jaxpr: Jaxpr, platform: str, device: str | None, inside: tuple[str, ...]
-) -> Iterator[Entry]:
+) -> Iterator[Entry | Dequantization]:
     for eqn in jaxpr.eqns:
+        for found in _in_equation(eqn, platform, device):
+            place = source_info_util.summarize(eqn.source_info)
+            yield dataclasses.replace(found, inside=inside, place=place)
         name = eqn.primitive.name
-        if eqn.primitive in (dot_p, fused_p):
-            yield dataclasses.replace(_our_entry(eqn, platform, device), inside=inside)
-        elif name in JAX_PRODUCTS:
-            shapes = _describe(*(var.aval for var in (*eqn.invars[:2], *eqn.outvars)))
-            reason = f"this is JAX's own {name}, not a jaxgemm product"
-            if eqn.params.get("reduction_order") is not None:
-                reason = "no kernel follows a given reduction_order"
-            yield Entry(shapes, XLA, reason, inside=inside)
-        elif name != "pallas_call":  # its dots belong to its own kernel
+        if name != "pallas_call":  # its dots belong to its own kernel
             scope = eqn.params["name"] if name == "jit" else name.removesuffix("2")
             for inner in jaxprs_in_params(eqn.params):
-                yield from _entries(inner, platform, device, (*inside, scope))
+                yield from _findings(inner, platform, device, (*inside, scope))
+
+
+def _in_equation(
+    eqn: JaxprEqn, platform: str, device: str | None
+) -> Iterator[Entry | Dequantization]:
+    name = eqn.primitive.name
+    if eqn.primitive in PRODUCTS:
+        entry = _our_entry(eqn, platform, device)
+        yield dataclasses.replace(entry, fused=_fused(eqn.params["product"]))
+        for clause in entry.reason.split("; "):
+            if clause.startswith("XLA dequantizes"):
+                yield Dequantization(f"an operand of {entry.product}", clause)
+    elif eqn.primitive is dequantizes_p:
+        yield Dequantization(_short(eqn.params["array"]), eqn.params["reason"])
+    elif name in JAX_PRODUCTS:
+        shapes = _describe(*(var.aval for var in (*eqn.invars[:2], *eqn.outvars)))
+        reason = f"this is JAX's own {name}, not a jaxgemm product"
+        if eqn.params.get("reduction_order") is not None:
+            reason = "no kernel follows a given reduction_order"
+        yield Entry(shapes, XLA, reason)
+
+
+def _fused(product: Product) -> tuple[str, ...]:
+    parts = {
+        "alpha": "alpha" in product.axes or product.alpha != 1,
+        "c": "c" in product.axes,
+        "bias": "bias" in product.axes,
+        product.activation or "": product.activation is not None,
+        "gate": product.gated,
+        "saved": product.saves,
+    }
+    return tuple(name for name, is_fused in parts.items() if is_fused)
 
 
 def _our_entry(eqn: JaxprEqn, platform: str, device_name: str | None) -> Entry:
@@ -166,11 +199,12 @@ def _describe_ours(product: Product, operands: Mapping[str, Any]) -> str:
 
 
 def _describe(*arrays: Any) -> str:
-    def short(array: Any) -> str:
-        dtype = array.dtype.name
-        for word, letter in (("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c")):
-            dtype = dtype.replace(word, letter)
-        return f"{dtype}[{','.join(map(str, array.shape))}]"
-
-    a, b, result = map(short, arrays)
+    a, b, result = map(_short, arrays)
     return f"{a} x {b} -> {result}"
+
+
+def _short(array: Any) -> str:
+    dtype = array.dtype.name
+    for word, letter in (("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c")):
+        dtype = dtype.replace(word, letter)
+    return f"{dtype}[{','.join(map(str, array.shape))}]"

@@ -20,6 +20,18 @@ class Entry:
     inside: tuple[str, ...] = ()  # the enclosing jit, scan and so on, outermost first
     workspace_bytes: int = 0  # for padded copies and partial sums
     split_k: int = 1  # the slices in which our kernel sums K
+    fused: tuple[str, ...] = ()  # of "alpha", "c", "bias", an activation's name, "gate", "saved"
+    place: str = ""  # the file, line and function that wrote it
+
+
+@dataclasses.dataclass(frozen=True)
+class Dequantization:
+    """A quantized array that XLA writes out in full."""
+
+    array: str  # the type of its codes, and its shape
+    reason: str
+    inside: tuple[str, ...] = ()
+    place: str = ""
 
 
 def reason_lines(reason: str, workspace_bytes: int) -> list[str]:
@@ -32,10 +44,17 @@ def reason_lines(reason: str, workspace_bytes: int) -> list[str]:
 
 
 class Explanation(Sequence[Entry]):
-    """A function's products in program order. It prints as a table."""
+    """A function's products in program order. It prints as a table.
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    Attributes:
+      dequantizations: each `QuantizedArray` that XLA dequantizes, for a product or otherwise.
+    """
+
+    def __init__(
+        self, entries: Iterable[Entry], dequantizations: Iterable[Dequantization] = ()
+    ) -> None:
         self._entries = tuple(entries)
+        self.dequantizations = tuple(dequantizations)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -50,16 +69,28 @@ class Explanation(Sequence[Entry]):
         return self._entries[index]
 
     def __repr__(self) -> str:
-        if not self:
-            return "No products."
-        rows = [("#", "product", "kernel", "inside")]
-        rows += [(str(i), x.product, x.kernel, " > ".join(x.inside)) for i, x in enumerate(self)]
-        columns = list(zip(*rows, strict=True))[: 4 if any(x.inside for x in self) else 3]
+        lines = self._table() if self else ["No products."]
+        if self.dequantizations:
+            lines += ["", "Dequantized:"]
+        for each in self.dequantizations:
+            lines.append(f"  {each.array} at {each.place}")
+            lines += [f"    {text}" for text in reason_lines(each.reason, 0)]
+        return "\n".join(lines)
+
+    def _table(self) -> list[str]:
+        rows = [("#", "product", "kernel", "fused", "inside")]
+        rows += [
+            (str(index), x.product, x.kernel, ", ".join(x.fused), " > ".join(x.inside))
+            for index, x in enumerate(self)
+        ]
+        columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
         widths = [max(map(len, column)) for column in columns]
-        header, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        header, *lines = (
+            "  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)
+        )
         indent = " " * (widths[0] + 4)
         table = [header]
         for line, entry in zip(lines, self, strict=True):
             reason = reason_lines(entry.reason, entry.workspace_bytes)
             table += [line, *(indent + text for text in reason)]
-        return "\n".join(table)
+        return table

@@ -1,8 +1,19 @@
 """The only place that uses private JAX names."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from jax._src.interpreters.partial_eval import convert_constvars_jaxpr as convert_constvars_jaxpr
+from jax._src.sharding_impls import UNSPECIFIED as UNSPECIFIED  # a jit's sharding, if none is given
+
+
+def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many are carried."""
+    if "num_consts" in params:  # jax 0.10
+        return params["num_consts"], params["num_carry"]
+    consts, carry, _ = params["ft_in"].unpack()
+    return len(consts), len(carry)
 
 
 def tile_of_each_device(sharding: Any, rank: int, devices: int) -> np.ndarray:

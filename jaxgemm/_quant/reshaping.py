@@ -70,7 +70,7 @@ def _reshape(storage: Storage, old: Shape, new: Shape) -> Storage:
         if old[position] == 1:
             storage = _without_axis(storage, storage.axes[position])
     position = 0
-    for merged, lengths in _stretches(logical_shape(storage), [n for n in new if n != 1]):
+    for merged, lengths in stretches(logical_shape(storage), [n for n in new if n != 1]):
         for outer in reversed(range(position, position + merged - 1)):
             storage = _merged(storage, outer)
         for offset, length in enumerate(lengths[:-1]):
@@ -82,7 +82,7 @@ def _reshape(storage: Storage, old: Shape, new: Shape) -> Storage:
     return storage
 
 
-def _stretches(old: Shape, new: list[int]) -> Iterator[tuple[int, list[int]]]:
+def stretches(old: Shape, new: list[int]) -> Iterator[tuple[int, list[int]]]:
     """The shortest stretches of equal size: how many old axes each has, and its new lengths."""
     while old:
         olds = news = 1

@@ -21,13 +21,7 @@ def sharded(storage: Storage, sharding: Any) -> Storage:
         return _on_every_device(storage, sharding)
 
     entries = _stored_entries(storage, sharding)
-    for axis, entry in enumerate(entries):
-        piece, size = storage.shape[axis] // shard_count(sharding.mesh, entry), storage.block[axis]
-        is_split = piece < storage.shape[axis]
-        # Shards that cut a run are gathered for every use, so finer blocks would not help.
-        cuts_runs = axis == storage.packed_axis and piece % RUN
-        if is_split and size is not None and size < storage.shape[axis] and not cuts_runs:
-            storage = refined(storage, axis, math.gcd(size, piece))
+    storage = _with_whole_blocks(storage, sharding.mesh, entries)
 
     def place(leaf: Any, entries: tuple[Any, ...] = entries) -> Any:
         pairs = zip(leaf.shape, entries, strict=True)
@@ -41,6 +35,40 @@ def sharded(storage: Storage, sharding: Any) -> Storage:
         codes=place(storage.codes),
         order=None if storage.order is None else place(storage.order, order_entries),
     )
+
+
+def manual_specs(storage: Storage, mesh: Any, spec: jax.P) -> tuple[Storage, dict[str, jax.P]]:
+    """For `shard_map`: the same array, and by field the specs that make each shard one too."""
+    logical = entries_of(spec, len(storage.shape))
+    entries = tuple(logical[storage.axes.index(axis)] for axis in range(len(logical)))
+    storage = _with_whole_blocks(storage, mesh, entries)
+    for axis, (length, entry) in enumerate(zip(storage.shape, entries, strict=True)):
+        piece = length // shard_count(mesh, entry)
+        granule = math.lcm(storage.block[axis] or 1, RUN if axis == storage.packed_axis else 1)
+        if piece < length and (piece % granule or axis == storage.order_axis):
+            raise ValueError("shard_map would cut a block, a run of packed codes or an act-order")
+    shared = (None if size is None else x for x, size in zip(entries, storage.block, strict=True))
+    scales, order = jax.P(*shared), jax.P(*entries[: order_leading_axes(storage)], None)
+    specs = {"codes": jax.P(*entries), "scale": scales, "zero_point": scales, "order": order}
+    if mesh.explicit_axes:  # there, shard_map moves nothing itself
+        placed = {
+            field: jax.reshard(leaf, _over(NamedSharding(mesh, specs[field]), mesh.explicit_axes))
+            for field in specs
+            if (leaf := getattr(storage, field)) is not None
+        }
+        storage = dataclasses.replace(storage, **placed)
+    return storage, specs
+
+
+def _with_whole_blocks(storage: Storage, mesh: Any, entries: tuple[Any, ...]) -> Storage:
+    for axis, entry in enumerate(entries):
+        piece, size = storage.shape[axis] // shard_count(mesh, entry), storage.block[axis]
+        is_split = piece < storage.shape[axis]
+        # Shards that cut a run are gathered for every use, so finer blocks would not help.
+        cuts_runs = axis == storage.packed_axis and piece % RUN
+        if is_split and size is not None and size < storage.shape[axis] and not cuts_runs:
+            storage = refined(storage, axis, math.gcd(size, piece))
+    return storage
 
 
 def _mesh_in_use(spec: jax.P, codes: Any) -> Any:

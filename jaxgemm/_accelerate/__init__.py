@@ -1,0 +1,27 @@
+"""`accelerate`: traces a function, and evaluates it again with its products on our primitives.
+
+api          the public function
+trees        arguments and results, split into arrays and the rest
+state        writes what the function changed back into its arguments
+rewriter     the interpreter
+nested       its rules for jit, scan, while, cond, remat and shard_map
+custom_rules its rules for custom_jvp and custom_vjp
+packed       its rules for QuantizedArrays
+strict       the check behind `strict=True`
+remat        shows our products to checkpoint policies as dots
+
+graph        one jaxpr as steps, with small calls inlined
+folding      replaces each product and its neighbours by a `Fusion`, with the help of:
+  views        transposes, broadcasts and casts of operands
+  epilogues    what follows a product
+  activations  which activation some steps compute
+  gating       act(x @ w_gate) * (x @ w_up)
+  constants    which values are one known number
+  passes       which products belong to a backward pass
+fusion       a folded product, and how it is bound
+"""
+
+from jaxgemm._accelerate import remat  # noqa: F401 (it registers a rule)
+from jaxgemm._accelerate.api import accelerate
+
+__all__ = ["accelerate"]

@@ -1,0 +1,57 @@
+"""The public function."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+from jaxgemm._accelerate.rewriter import Rewriter
+from jaxgemm._accelerate.state import call_keeping_state
+from jaxgemm._accelerate.trees import as_pytree
+from jaxgemm._options import current_options
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def accelerate(fn: Callable[P, R], *, strict: bool = False) -> Callable[P, R]:
+    """`fn`, with its matrix products on jaxgemm's kernels.
+
+    Each call traces `fn` and replaces every `dot_general` in it, which covers `@`, `einsum` and the
+    layers built on them. The transposes, casts, scales, additions and activations around a product
+    are folded into its kernel. Put `jax.jit` outside; `jax.grad` may go on either side.
+
+    Args:
+      fn: a traceable function or callable pytree. Leaves that are not arrays stay static. A
+        `QuantizedArray` leaf reaches `fn` as an array, and stays packed where it can. Changes to
+        NNX Variables, dicts and lists among the arguments are kept; any other change raises.
+      strict: raise a ValueError if a product is left to XLA or a `QuantizedArray` is dequantized.
+        Without a GPU, the answer is that for an H100.
+
+    Returns:
+      A function with the arguments and results of `fn`. If `fn` is a pytree, so is this.
+    """
+    if not callable(fn):
+        raise TypeError(
+            f"fn must be a function or a callable module, got {type(fn).__name__}. Pass it "
+            "uncalled: accelerate(fn)(*args)."
+        )
+    if not isinstance(strict, bool | np.bool_):
+        raise TypeError(f"strict must be True or False, got {strict!r}.")
+
+    def call(fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+        rewriter = Rewriter(current_options(), bool(strict))
+        return call_keeping_state(rewriter.call, fn, args, kwargs)
+
+    tree = as_pytree(fn)
+    if jax.tree_util.all_leaves([tree]):
+
+        @functools.wraps(fn, updated=())
+        def accelerated(*args: P.args, **kwargs: P.kwargs) -> R:
+            return call(fn, *args, **kwargs)
+
+        return accelerated
+    # A pytree, so that a transformation outside can take a module's weights as arguments.
+    return functools.update_wrapper(jax.tree_util.Partial(call, tree), fn, updated=())

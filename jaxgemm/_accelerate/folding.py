@@ -1,0 +1,160 @@
+"""Replaces each product of a graph, and the steps around it, by a `Fusion`."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from jax import lax
+from jax.extend.core import Var
+
+from jaxgemm import _dtypes
+from jaxgemm._accelerate import packed, views
+from jaxgemm._accelerate.epilogues import Epilogues
+from jaxgemm._accelerate.fusion import Fusion, View, kernel_takes
+from jaxgemm._accelerate.gating import gated_pairs
+from jaxgemm._accelerate.graph import Atom, Graph, Step, is_product, variables
+from jaxgemm._accelerate.passes import is_backward
+from jaxgemm._options import Options
+from jaxgemm._primitives import Product
+from jaxgemm._primitives.precision import cotangent_type
+
+DOT_PARAMS = {"dimension_numbers", "precision", "preferred_element_type", "out_sharding"}
+
+
+def folded(graph: Graph, quantized: Collection[Var], options: Options, backward: bool) -> Graph:
+    """`quantized` are the inputs that are so. `backward` says that a gradient's pass calls it."""
+    if not any(is_product(step.eqn) for step in graph.steps):
+        return graph
+    folder = _Folder(_maybe_quantized(graph, quantized), options, backward)
+    # Operands first: a transpose between two products then belongs to the second alone.
+    graph = graph.with_steps([folder.with_operands(graph, step) for step in graph.steps])
+    return graph.with_steps(folder.with_epilogues(graph))
+
+
+def _maybe_quantized(graph: Graph, inputs: Collection[Var]) -> set[Var]:
+    """A guess, since the values decide. It only steers what is folded."""
+    found = set(inputs)
+    for step in graph.steps if found else ():
+        sources = [var for var in variables(step.inputs) if var in found]
+        if sources and step.name in packed.RULES:
+            found.update(x for x in step.outputs if not packed.is_lookup(step))
+        elif sources and step.name in ("jit", "remat2", "scan", "while", "cond"):
+            shapes = {tuple(sorted(map(str, var.aval.shape[-2:]))) for var in sources}
+            found.update(
+                x for x in step.outputs if tuple(sorted(map(str, x.aval.shape[-2:]))) in shapes
+            )
+    return found
+
+
+@dataclasses.dataclass(frozen=True)
+class _Folder:
+    quantized: Collection[Var]
+    options: Options
+    backward: bool
+
+    def with_operands(self, graph: Graph, step: Step) -> Step:
+        fusion = self._as_written(step)
+        if fusion is None:
+            return step
+        product = fusion.product
+        if not (product.encoding or product.gated):
+            split = fusion if product.has_epilogue else views.with_repeats_split(graph, fusion)
+            fusion = self._through_views(graph, step, split) or fusion
+        return fusion.as_step(step.eqn)
+
+    def with_epilogues(self, graph: Graph) -> list[Step]:
+        taken: set[Step] = set()
+        fusions: dict[Step, Fusion] = {}
+        epilogues: dict[Step, Epilogues] = {}
+        # Backwards, so that the later of two products takes their sum.
+        for step in reversed(graph.steps):
+            if step.fusion is not None and self._can_grow(step.fusion):
+                epilogues[step] = Epilogues(graph, self._types(step.fusion), taken)
+                chain = epilogues[step].extended(step.fusion)
+                taken.update(filter(None, (graph.producer(x.result.atom) for x in chain)))
+                fusions[step] = chain[-1]
+        for gate, up, joined in list(gated_pairs(graph, fusions)):
+            if chain := epilogues[gate].finished(joined, gate.outputs[0].aval.dtype):
+                fusions[gate] = chain[-1]
+                del fusions[up]
+        # Each runs where its result was made, or earlier if what it saves is needed before that.
+        moved = {graph.producer(x.result.atom): x.as_step(step.eqn) for step, x in fusions.items()}
+        return [moved.get(x, x) for x in graph.steps if x in moved or x not in epilogues]
+
+    def _as_written(self, step: Step) -> Fusion | None:
+        if not is_product(step.eqn):
+            return None
+        if step.eqn.primitive is not lax.dot_general_p:
+            product = step.params["product"]
+        elif any(value is not None for x, value in step.params.items() if x not in DOT_PARAMS):
+            return None  # such as a reduction_order
+        else:
+            product = Product.from_dimension_numbers(
+                step.inputs[0].aval.ndim,
+                step.inputs[1].aval.ndim,
+                step.params["dimension_numbers"],
+                dtype=step.outputs[0].aval.dtype,
+                precision=step.params["precision"],
+                options=self.options,
+            )
+        inputs = product.named(step.inputs)
+        result, *saved = (View.of(var, product.result) for var in step.outputs)
+        operands = {role: View.of(inputs[role], labels) for role, labels in product.labels}
+        return Fusion(product, operands, result, tuple(saved))
+
+    def _through_views(self, graph: Graph, step: Step, fusion: Fusion) -> Fusion | None:
+        """With the narrowest pair of views that a kernel takes, if there is one."""
+        a, b = fusion.operands["a"], fusion.operands["b"]
+        batch = set(a.labels) & set(b.labels) & set(fusion.result.labels)
+        b_views = views.views_of(graph, b, batch)
+        a_views = views.views_of(graph, a, batch & set(b_views[-1].labels))
+        pairs = sorted(itertools.product(reversed(a_views), reversed(b_views)), key=_bytes)
+        candidates = [fusion.with_operands(a=a, b=b) for a, b in pairs]
+        if is_backward(step.eqn, self.backward):
+            candidates += filter(None, [self._with_rounded_cotangent(graph, x) for x in candidates])
+        return next(filter(self._is_taken, candidates), None)
+
+    def _with_rounded_cotangent(self, graph: Graph, fusion: Fusion) -> Fusion | None:
+        """The gradient of a 16-bit operand from an f32 cotangent, as our transpose rule has it."""
+        step = graph.only_user(fusion.result.atom)
+        while step is not None and (step.name == "transpose" or views.is_reshape(step)):
+            step = graph.only_user(step.outputs[0])
+        if step is None or not views.is_cast(step):
+            return None
+        target = step.outputs[0].aval.dtype
+        for role, other_role in (("a", "b"), ("b", "a")):
+            own, other = fusion.operands[role], fusion.operands[other_role]
+            against = target if self._is_quantized(other.atom) else other.dtype
+            dtype = cotangent_type(target, against, own.dtype, fusion.product.precision)
+            if own.dtype == _dtypes.FLOAT32 != dtype == target and not self._is_quantized(own.atom):
+                return fusion.replace(casts=((role, dtype),))
+        return None
+
+    def _types(self, fusion: Fusion) -> list[np.dtype]:
+        """In which a kernel reads `a` and `b`. A QuantizedArray follows the other operand."""
+        a, b = (fusion.operands[role] for role in ("a", "b"))
+        types = [dict(fusion.casts).get(role, fusion.operands[role].dtype) for role in ("a", "b")]
+        if self._is_quantized(a.atom) != self._is_quantized(b.atom):
+            return [types[self._is_quantized(a.atom)]] * 2
+        return types
+
+    def _is_quantized(self, atom: Atom) -> bool:
+        return isinstance(atom, Var) and atom in self.quantized
+
+    def _is_taken(self, fusion: Fusion) -> bool:
+        a, b = self._types(fusion)
+        return kernel_takes(fusion.product, a, b, fusion.result.dtype)
+
+    def _can_grow(self, fusion: Fusion) -> bool:
+        product, aval = fusion.product, fusion.result.atom.aval
+        is_settled = product.has_epilogue or product.finished_as or aval.sharding.spec.unreduced
+        return not is_settled and not aval.weak_type and self._is_taken(fusion)
+
+
+def _bytes(pair: Sequence[View]) -> int:
+    return sum(
+        view.dtype.itemsize * math.prod(x for x in view.shape if isinstance(x, int))
+        for view in pair
+    )

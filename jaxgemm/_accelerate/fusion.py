@@ -1,0 +1,151 @@
+"""A product with all that is folded into it, and how it is bound."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+from jaxgemm import _dtypes, _extension
+from jaxgemm._accelerate import packed
+from jaxgemm._accelerate.graph import Atom, Step
+from jaxgemm._accelerate.trees import is_quantized
+from jaxgemm._devices import planning_device
+from jaxgemm._gated_gemm import _paired_twice
+from jaxgemm._operands import multiply_and_save, multiply_operands, paired
+from jaxgemm._options import Options
+from jaxgemm._primitives import Product, routing
+from jaxgemm._primitives.product import Labels, Shape
+from jaxgemm._primitives.specs import explicit_sharding, partitions
+
+MATRICES = ("a", "b", "up")
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """A value of the program, which has these labels once it is reshaped to `shape`."""
+
+    atom: Atom
+    labels: Labels
+    shape: Shape
+
+    @classmethod
+    def of(cls, atom: Atom, labels: Sequence[int]) -> View:
+        return cls(atom, tuple(labels), atom.aval.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.atom.aval.dtype
+
+    @property
+    def sizes(self) -> dict[int, int]:
+        return dict(zip(self.labels, self.shape, strict=True))
+
+    def at(self, atom: Atom) -> View:
+        return dataclasses.replace(self, atom=atom)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fusion:
+    product: Product  # its settings: the labels and the type are those of the views
+    operands: Mapping[str, View]
+    result: View
+    saved: tuple[View, ...] = ()  # the activation's argument, and `a . up`
+    casts: tuple[tuple[str, np.dtype], ...] = ()  # of operands, by role
+    negates_bias: bool = False
+
+    def replace(self, **changes: Any) -> Fusion:
+        return dataclasses.replace(self, **changes)
+
+    def with_settings(self, **changes: Any) -> Fusion:
+        return self.replace(product=dataclasses.replace(self.product, **changes))
+
+    def with_operands(self, **operands: View) -> Fusion:
+        return self.replace(operands={**self.operands, **operands})
+
+    def as_step(self, eqn: JaxprEqn) -> Step:
+        inputs = [view.atom for view in self.operands.values()]
+        return Step(eqn, inputs, [view.atom for view in (self.result, *self.saved)], self)
+
+
+def kernel_takes(product: Product, a: np.dtype, b: np.dtype, result: np.dtype) -> bool:
+    """Asks routing, for the card that lowering would plan for."""
+    if not _extension.is_built():
+        return False
+    # A demand for kernels would raise here. Lowering raises it, on the platforms where it holds.
+    options = Options(device=product.options.device)
+    product = dataclasses.replace(product, dtype=result, options=options)
+    operands = {"a": jax.ShapeDtypeStruct((), a), "b": jax.ShapeDtypeStruct((), b)}
+    return routing.reason_for_xla(product, operands, planning_device(options.device)) is None
+
+
+def bind(fusion: Fusion, values: Sequence[Any], is_used: Callable[[Atom], bool]) -> list[Any]:
+    """The values of the result and of each saved view; None for those that nothing uses."""
+    saves = any(is_used(view.atom) for view in fusion.saved)
+    wanted = [fusion.result, *(fusion.saved if saves else ())]
+    dtypes = {view.dtype for view in wanted}
+    axes = {role: view.labels for role, view in fusion.operands.items()}
+    operands, notes = _operands(fusion, values)
+    product = dataclasses.replace(
+        fusion.product.relabelled(axes, fusion.result.labels),
+        dtype=dtypes.pop() if len(dtypes) == 1 else _dtypes.FLOAT32,
+        notes=(*fusion.product.notes, *notes),
+    )
+    if "alpha" in operands and product.alpha != 1:
+        operands["alpha"] *= product.alpha
+        product = dataclasses.replace(product, alpha=1)
+    sharding = _sharding(fusion.result)
+    if saves:
+        results = multiply_and_save(product, operands, sharding)
+    else:
+        results = (multiply_operands(product, operands, sharding),)
+    outputs = list(map(functools.partial(_output, fusion.result.labels), wanted, results))
+    return outputs + [None] * (1 + len(fusion.saved) - len(outputs))
+
+
+def _operands(fusion: Fusion, values: Sequence[Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
+    operands = {}
+    for (role, view), value in zip(fusion.operands.items(), values, strict=True):
+        if is_quantized(value) and (role not in MATRICES or fusion.product.encoding):
+            value = packed.dequantized(value, f"it is the operand {role} of a product")
+        operands[role] = packed.reshaped(value, view.shape)
+    for role, dtype in fusion.casts:
+        operands[role] = operands[role].astype(dtype)
+    if fusion.negates_bias:
+        operands["bias"] = -operands["bias"]
+    if "up" in operands:
+        pair, notes = _paired_twice(*(operands[role] for role in MATRICES))
+    else:
+        pair, notes = paired(operands["a"], operands["b"])
+    return operands | pair, notes
+
+
+def _sharding(result: View) -> Any:
+    """That of the result's type. Where it is sharded, a reshape only adds or drops axes of 1."""
+    aval = result.atom.aval
+    sharding = explicit_sharding(aval)
+    if sharding is None or aval.shape == result.shape:
+        return sharding
+    entries = zip(partitions(sharding.spec, aval.ndim), aval.shape, strict=True)
+    kept = (entry for entry, size in entries if size != 1)
+    spec = tuple(None if size == 1 else next(kept, None) for size in result.shape)
+    return sharding.update(spec=sharding.spec.update(partitions=spec))
+
+
+def _output(labels: Labels, view: View, value: jax.Array) -> jax.Array:
+    """A result with these labels, in the exact type of the value that it stands for."""
+    aval = view.atom.aval
+    value = lax.transpose(value, [labels.index(label) for label in view.labels])
+    value = packed.reshaped(value, aval.shape)
+    own = jax.typeof(value)
+    if own.dtype != aval.dtype or own.weak_type > aval.weak_type:
+        value = lax.convert_element_type(value, aval.dtype)
+    if (sharding := explicit_sharding(aval)) is not None and own.sharding != sharding:
+        value = jax.reshard(value, sharding)
+    return packed.varying_over(value, aval.manual_axis_type.varying)

@@ -1,0 +1,99 @@
+"""Joins `act(x @ w_gate)` and `x @ w_up`, where they are multiplied, into one gated product."""
+
+from collections.abc import Iterator, Mapping
+
+from jaxgemm._accelerate import views
+from jaxgemm._accelerate.fusion import Fusion, View
+from jaxgemm._accelerate.graph import Atom, Graph, Step, is_product
+
+MOST_HOISTED = 64  # steps that may move ahead of the first product, for the second one's weight
+
+
+def gated_pairs(
+    graph: Graph, fusions: Mapping[Step, Fusion]
+) -> Iterator[tuple[Step, Step, Fusion]]:
+    """The gate's step, the other product's step, and the fusion that replaces both."""
+    plain = {x.result.atom: step for step, x in fusions.items() if _is_bare(x) and not x.saved}
+    for step, gate in fusions.items():
+        if not (gate.saved and _is_bare(gate)):
+            continue
+        for product, factor in _multiplications(graph, gate.result.atom):
+            other = plain.get(factor)
+            joined = other and _joined(graph, gate, fusions[other])
+            if other and joined and _can_run_together(graph, step, other):
+                del plain[factor]
+                yield step, other, joined.replace(result=joined.result.at(product))
+                break
+
+
+def _is_bare(fusion: Fusion) -> bool:
+    return set(fusion.operands) == {"a", "b"} and fusion.product.alpha == 1 and not fusion.casts
+
+
+def _multiplications(graph: Graph, var: Atom) -> Iterator[tuple[Atom, Atom]]:
+    """Each product of `var` and a variable of its shape, and that variable before any widening."""
+    for step in graph.users(var):
+        if views.is_exact_cast(step):
+            yield from _multiplications(graph, step.outputs[0])
+        elif step.name == "mul" and step.inputs[0].aval == step.inputs[1].aval:
+            factor = step.inputs[1] if step.inputs[0] is var else step.inputs[0]
+            while source := graph.producer(factor):
+                yield step.outputs[0], factor
+                if not views.is_exact_cast(source):
+                    break
+                factor = source.inputs[0]
+
+
+def _joined(graph: Graph, gate: Fusion, up: Fusion) -> Fusion | None:
+    settings = [(x.product.precision, x.product.options, x.result.shape) for x in (gate, up)]
+    if settings[0] != settings[1]:
+        return None
+    for roles in ("ab", "ba"):
+        for up_roles in ("ab", "ba"):
+            x, w_gate = (gate.operands[role] for role in roles)
+            same_x, w_up = (up.operands[role] for role in up_roles)
+            if x.shape != same_x.shape or not _is_same(graph, x.atom, same_x.atom):
+                continue
+            pairs = {
+                *zip(same_x.labels, x.labels, strict=True),
+                *zip(up.result.labels, gate.result.labels, strict=True),
+            }
+            label = dict(pairs)
+            up_labels = tuple(label[own] for own in w_up.labels)
+            is_one_to_one = len(pairs) == len(label) == len(set(label.values()))
+            if is_one_to_one and View(w_gate.atom, up_labels, w_up.shape) == w_gate:
+                operands = {"a": x, "b": w_gate, "up": w_gate.at(w_up.atom)}
+                saved = (*gate.saved, gate.result.at(up.result.atom))
+                return gate.replace(operands=operands, saved=saved)
+    return None
+
+
+def _is_same(graph: Graph, one: Atom, other: Atom) -> bool:
+    """Flax casts a layer's input for each product anew."""
+    if one is other:
+        return True
+    first, second = graph.producer(one), graph.producer(other)
+    return (
+        first is not None
+        and second is not None
+        and first.name == second.name
+        and first.name in ("convert_element_type", "reshape", "transpose", "pvary")
+        and first.params == second.params
+        and _is_same(graph, first.inputs[0], second.inputs[0])
+    )
+
+
+def _can_run_together(graph: Graph, one: Step, other: Step) -> bool:
+    """Whether the later product's operands can be made before the earlier one runs."""
+    first, second = sorted((one, other), key=graph.positions.__getitem__)
+    hoisted: set[Step] = set()
+    pending = list(second.inputs)
+    while pending:
+        step = graph.producer(pending.pop())
+        if step is None or step in hoisted or graph.positions[step] < graph.positions[first]:
+            continue
+        if step.eqn.effects or is_product(step.eqn) or len(hoisted) == MOST_HOISTED:
+            return False
+        hoisted.add(step)
+        pending += step.inputs
+    return True

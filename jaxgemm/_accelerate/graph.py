@@ -1,0 +1,169 @@
+"""One jaxpr as a list of steps: small calls inlined, dead steps dropped, and every use indexed."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from jax import lax
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+
+from jaxgemm._jax_private import UNSPECIFIED
+from jaxgemm._primitives.outer import PRODUCTS
+
+if TYPE_CHECKING:
+    from jaxgemm._accelerate.fusion import Fusion
+
+Atom = Any  # a Var or a Literal, whose `.aval` is a ShapedArray wherever folding looks at it
+
+PLAIN_CALLS = ("closed_call", "core_call", "call", "eval_jaxpr")
+LARGEST_INLINED = 48  # in equations: enough for an activation and its derivative
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Step:
+    eqn: JaxprEqn  # its variables may be stale: use `inputs` and `outputs`
+    inputs: Sequence[Atom]
+    outputs: Sequence[Atom]
+    fusion: Fusion | None = None  # what runs in place of `eqn`
+
+    @property
+    def name(self) -> str:
+        return self.eqn.primitive.name
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.eqn.params
+
+    def bind(self, *values: Any, **changes: Any) -> list[Any]:
+        """Its primitive's results, with these changes to its parameters."""
+        primitive = self.eqn.primitive
+        results = primitive.bind(*values, **primitive.get_bind_params(self.params | changes))
+        return results if primitive.multiple_results else [results]
+
+
+def is_product(eqn: JaxprEqn) -> bool:
+    return eqn.primitive is lax.dot_general_p or eqn.primitive in PRODUCTS
+
+
+def variables(atoms: Iterable[Atom]) -> list[Atom]:
+    return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+class Graph:
+    def __init__(
+        self, steps: Sequence[Step], outputs: Sequence[Atom], consts: Mapping[Var, Any]
+    ) -> None:
+        """A fusion overrides any other step with the same output, and may be needed early."""
+        self.outputs, self.consts = outputs, consts
+        self.returned = set(variables(outputs))
+        self._producers = {var: step for step in steps for var in step.outputs}
+        self._producers |= {var: step for step in steps if step.fusion for var in step.outputs}
+        self.positions: dict[Step, int] = {}
+        live = self._live(steps)
+        for step in steps:
+            if step in live:
+                self._place(step)
+        self.steps = list(self.positions)
+        self._users: dict[Var, list[Step]] = collections.defaultdict(list)
+        for step in self.steps:
+            for var in variables(step.inputs):
+                self._users[var].append(step)
+
+    @classmethod
+    def of(cls, closed: Any) -> Graph:
+        steps: list[Step] = []
+        consts: dict[Var, Any] = {}
+        outputs = _add_steps(closed, closed.jaxpr.invars, steps, consts, scope=None)
+        return cls(steps, outputs, consts)
+
+    def with_steps(self, steps: Sequence[Step]) -> Graph:
+        return Graph(steps, self.outputs, self.consts)
+
+    def producer(self, atom: Atom) -> Step | None:
+        return None if isinstance(atom, Literal) else self._producers.get(atom)
+
+    def users(self, var: Var) -> Sequence[Step]:
+        """In order, and once for each use."""
+        return self._users.get(var, ())
+
+    def is_used(self, var: Var) -> bool:
+        return var in self._users or var in self.returned
+
+    def only_user(self, var: Var) -> Step | None:
+        users = self.users(var)
+        return users[0] if len(users) == 1 and var not in self.returned else None
+
+    def _sources(self, atoms: Iterable[Atom]) -> Iterator[Step]:
+        return filter(None, map(self.producer, atoms))
+
+    def _live(self, steps: Sequence[Step]) -> set[Step]:
+        pending = [*self._sources(self.outputs), *(step for step in steps if step.eqn.effects)]
+        live: set[Step] = set()
+        while pending:
+            if (step := pending.pop()) not in live:
+                live.add(step)
+                pending += self._sources(step.inputs)
+        return live
+
+    def _place(self, step: Step) -> None:
+        if step not in self.positions:
+            for source in self._sources(step.inputs):
+                self._place(source)
+            self.positions[step] = len(self.positions)
+
+
+def _add_steps(
+    closed: Any, arguments: Sequence[Atom], steps: list[Step], consts: dict[Var, Any], scope: Any
+) -> list[Atom]:
+    """Appends a jaxpr's steps and gives its outputs. `scope` is the name stack of its caller."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    consts.update(zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True))
+    renamed = dict(zip(jaxpr.invars, arguments, strict=True))
+
+    def read(atoms: Sequence[Atom]) -> list[Atom]:
+        return [x if isinstance(x, Literal) else renamed.get(x, x) for x in atoms]
+
+    for eqn in jaxpr.eqns:
+        if scope is not None:
+            names = scope + eqn.source_info.name_stack
+            eqn = eqn.replace(source_info=eqn.source_info.replace(name_stack=names))
+        names = eqn.source_info.name_stack
+        if eqn.primitive.name in PLAIN_CALLS:
+            outputs = _add_steps(eqn.params["call_jaxpr"], read(eqn.invars), steps, consts, names)
+        elif _is_small_jit(eqn):
+            names = names.extend(f"jit({eqn.params['name']})")
+            outputs = _add_steps(eqn.params["jaxpr"], read(eqn.invars), steps, consts, names)
+        else:
+            # One body may be inlined many times, and each copy needs its own variables.
+            outputs = eqn.outvars if scope is None else [Var(var.aval) for var in eqn.outvars]
+            steps.append(Step(eqn, read(eqn.invars), outputs))
+        renamed.update(zip(eqn.outvars, outputs, strict=True))
+    return read(jaxpr.outvars)
+
+
+def _is_small_jit(eqn: JaxprEqn) -> bool:
+    """Such as `jax.nn.silu`: it has no products, and nothing about the call has a meaning."""
+    if eqn.primitive.name != "jit" or eqn.effects:
+        return False
+    if eqn.ctx.xla_metadata or getattr(eqn.ctx, "compute_type", None):  # gone in jax 0.12
+        return False
+    params = eqn.params
+    settings = (*params["donated_invars"], *params["in_layouts"], *params["out_layouts"])
+    if any(settings) or params["compiler_options_kvs"] or "XLA" in str(params["inline"]):
+        return False
+    if any(x is not UNSPECIFIED for x in (*params["in_shardings"], *params["out_shardings"])):
+        return False
+    for count, inner in enumerate(nested_equations(params["jaxpr"].jaxpr)):
+        if count == LARGEST_INLINED or is_product(inner):
+            return False
+    return True
+
+
+def nested_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    for eqn in jaxpr.eqns:
+        yield eqn
+        for inner in jaxprs_in_params(eqn.params):
+            yield from nested_equations(inner)

@@ -1,0 +1,81 @@
+"""Makes `jax.checkpoint` ask its policy about our products as it would about `dot_general`.
+
+The rule is on the primitives, so it also serves `gemm`, and a checkpoint outside `accelerate`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax import lax
+from jax.ad_checkpoint import Offloadable, Saveable
+from jax.extend.core import JaxprEqn, Var
+from jax.interpreters.partial_eval import partial_eval_jaxpr_custom_rules
+
+from jaxgemm._primitives import Product
+from jaxgemm._primitives.outer import PRODUCTS
+
+Split = tuple[JaxprEqn | None, JaxprEqn | None, list[bool], list[bool], list[Any]]
+
+
+def _split(
+    policy: Callable[..., Any], unknown: Sequence[bool], present: Sequence[bool], eqn: JaxprEqn
+) -> Split:
+    """The equations of the forward and the backward pass, and the values that pass between them.
+
+    The lists of flags say, for each output, whether only the backward pass has it, and whether
+    that pass has it at all. `unknown` and `present` say the same of the inputs.
+    """
+    yes, no = [True] * len(eqn.outvars), [False] * len(eqn.outvars)
+    needed = [x for x, has in zip(eqn.invars, present, strict=True) if not has]
+    if any(unknown):
+        return None, eqn, yes, yes, needed
+    verdict = _verdict(policy, eqn)
+    if isinstance(verdict, Offloadable):
+        forward, backward = _offloaded(eqn, verdict)
+        return forward, backward, no, yes, list(backward.invars)
+    if verdict is True or verdict is Saveable:
+        return eqn, None, no, no, []
+    return eqn, eqn, no, yes, needed
+
+
+def _verdict(policy: Callable[..., Any], eqn: JaxprEqn) -> Any:
+    product: Product = eqn.params["product"]
+    operands = product.named(atom.aval for atom in eqn.invars)
+    return policy(
+        lax.dot_general_p,
+        operands["a"],
+        operands["b"],
+        dimension_numbers=product.dimension_numbers()[0],
+        precision=product.precision,
+        preferred_element_type=product.dtype,
+        out_sharding=eqn.params["out_sharding"],
+    )
+
+
+def _offloaded(eqn: JaxprEqn, verdict: Offloadable) -> tuple[JaxprEqn, JaxprEqn]:
+    """A rule gives one equation a pass, so the product and its copy share a call."""
+
+    def product_and_copy(*operands: jax.Array) -> list[jax.Array]:
+        results = eqn.primitive.bind(*operands, **eqn.params)
+        return [*results, *jax.device_put(results, _space(verdict.dst))]
+
+    def reload(*copies: jax.Array) -> Any:
+        return jax.device_put(copies, _space(verdict.src))
+
+    def as_call(fn: Callable[..., Any], inputs: Sequence[Any]) -> JaxprEqn:
+        with eqn.ctx.manager:
+            (call,) = jax.make_jaxpr(jax.jit(fn))(*(atom.aval for atom in inputs)).eqns
+        return call.replace(invars=list(inputs), source_info=eqn.source_info)
+
+    forward = as_call(product_and_copy, eqn.invars)
+    copies = [Var(var.aval) for var in forward.outvars[len(eqn.outvars) :]]
+    backward = as_call(reload, copies)
+    return forward.replace(outvars=[*eqn.outvars, *copies]), backward.replace(outvars=eqn.outvars)
+
+
+def _space(memory_kind: str) -> Any:
+    return jax.memory.Space.Device if memory_kind == "device" else jax.memory.Space.Host
+
+
+partial_eval_jaxpr_custom_rules.update(dict.fromkeys(PRODUCTS, _split))

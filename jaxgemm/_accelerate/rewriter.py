@@ -1,0 +1,128 @@
+"""The interpreter: evaluates a jaxpr with its products folded and its QuantizedArrays packed."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import jax
+from jax.extend import source_info_util
+from jax.extend.core import ClosedJaxpr, Literal, Var, jaxprs_in_params
+
+from jaxgemm._accelerate import custom_rules, fusion, nested, packed
+from jaxgemm._accelerate.folding import folded
+from jaxgemm._accelerate.graph import Graph, Step, is_product, variables
+from jaxgemm._accelerate.passes import is_backward
+from jaxgemm._accelerate.strict import check
+from jaxgemm._accelerate.trees import is_quantized
+from jaxgemm._options import Options
+
+NESTED_RULES = nested.RULES | custom_rules.RULES
+
+_functions: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+_has_work: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+
+
+@dataclasses.dataclass(frozen=True)
+class Rewriter:
+    options: Options  # those of the call, since derivative rules are traced after it has returned
+    strict: bool
+    backward: bool = False  # whether the jaxpr is called from the backward pass of a gradient
+
+    def call(self, fn: Callable[..., Sequence[Any]], args: Sequence[Any]) -> list[Any]:
+        """`fn(*args)`, rewritten. It takes and returns arrays, and sees no QuantizedArray."""
+        closed = jax.make_jaxpr(fn)(*map(packed.dense_type, args))
+        if not self.strict:
+            return self.evaluate(closed, args)
+        rewritten = nested.Traced.of(lambda *args: self.evaluate(closed, args), args)
+        check(rewritten.closed.jaxpr)
+        return rewritten(*args)
+
+    def rewrite(
+        self, jaxpr: Any, args: Sequence[Any], unpacked: Collection[int] = ()
+    ) -> nested.Traced:
+        """A nested jaxpr, for these arguments or types. The `unpacked` outputs are dequantized."""
+        # JAX caches a trace by its function, so a jaxpr that is called again keeps its function.
+        functions, key = _functions.setdefault(jaxpr, {}), (self, frozenset(unpacked))
+        if key not in functions:
+            reference = weakref.ref(jaxpr)
+
+            def accelerated(*args: Any) -> list[Any]:
+                results = self.evaluate(_closed(reference()), args)
+                why = "a loop, a branch or a shard_map gives it in another form than it takes"
+                return [
+                    packed.dequantized(x, why) if index in key[1] else x
+                    for index, x in enumerate(results)
+                ]
+
+            functions[key] = accelerated
+        return nested.Traced.of(functions[key], args)
+
+    def evaluate(self, closed: Any, args: Sequence[Any]) -> list[Any]:
+        values: dict[Var, Any] = dict(zip(closed.jaxpr.invars, args, strict=True))
+        quantized = [var for var, value in values.items() if is_quantized(value)]
+        graph = folded(Graph.of(closed), quantized, self.options, self.backward)
+        values.update(graph.consts)
+        uses = collections.Counter(variables(graph.outputs))
+        uses.update(var for step in graph.steps for var in variables(step.inputs))
+
+        def read(atom: Any) -> Any:
+            return atom.val if isinstance(atom, Literal) else values[atom]
+
+        for step in graph.steps:
+            inputs = list(map(read, step.inputs))
+            uses.subtract(variables(step.inputs))
+            source = step.eqn.source_info
+            names = source_info_util.current_name_stack() + source.name_stack
+            place = source_info_util.user_context(source.traceback, name_stack=names)
+            with place, step.eqn.ctx.manager:
+                results = self._run(graph, _donating_only_the_dead(step, uses), inputs)
+            values.update(x for x in zip(step.outputs, results, strict=True) if uses[x[0]])
+            for var in variables(step.inputs):  # so that an eager call frees its buffers
+                if not uses[var]:
+                    values.pop(var, None)
+        return list(map(read, graph.outputs))
+
+    def _run(self, graph: Graph, step: Step, inputs: list[Any]) -> Sequence[Any]:
+        if step.fusion is not None:
+            return fusion.bind(step.fusion, inputs, graph.is_used)
+        has_quantized = any(map(is_quantized, inputs))
+        if step.name in NESTED_RULES and (has_quantized or _needs_rewriting(step.eqn)):
+            inner = dataclasses.replace(self, backward=is_backward(step.eqn, self.backward))
+            return NESTED_RULES[step.name](inner, step, inputs)
+        if has_quantized:
+            try:
+                return packed.apply(step, inputs)
+            except packed.StaysDense as reason:
+                inputs = [packed.dequantized(value, str(reason)) for value in inputs]
+        return step.bind(*inputs)
+
+
+def _closed(jaxpr: Any) -> Any:
+    return jaxpr if hasattr(jaxpr, "consts") else ClosedJaxpr(jaxpr, ())
+
+
+def _needs_rewriting(eqn: Any) -> bool:
+    if is_product(eqn) or eqn.primitive.name in custom_rules.RULES:
+        return True
+    for jaxpr in jaxprs_in_params(eqn.params):
+        if jaxpr not in _has_work:
+            _has_work[jaxpr] = any(map(_needs_rewriting, jaxpr.eqns))
+        if _has_work[jaxpr]:
+            return True
+    return False
+
+
+def _donating_only_the_dead(step: Step, uses: collections.Counter[Var]) -> Step:
+    """Folding may move a product past a call that was the last to use its operand."""
+    if step.name != "jit" or not any(step.params["donated_invars"]):
+        return step
+    donated = tuple(
+        gives and (isinstance(atom, Literal) or not uses[atom])
+        for gives, atom in zip(step.params["donated_invars"], step.inputs, strict=True)
+    )
+    eqn = step.eqn.replace(params=step.params | {"donated_invars": donated})
+    return dataclasses.replace(step, eqn=eqn)
