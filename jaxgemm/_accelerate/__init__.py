@@ -4,8 +4,10 @@ api          the public function
 trees        arguments and results, split into arrays and the rest
 state        writes what the function changed back into its arguments
 rewriter     the interpreter
-nested       its rules for jit, scan, while, cond, remat and shard_map
+nested       its rules for jit, scan, while, cond and remat
+shards       its rule for shard_map
 custom_rules its rules for custom_jvp and custom_vjp
+derivatives  `jax.jvp` along some arguments
 packed       its rules for QuantizedArrays
 strict       the check behind `strict=True`
 remat        shows our products to checkpoint policies as dots

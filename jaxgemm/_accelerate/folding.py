@@ -40,7 +40,7 @@ def _maybe_quantized(graph: Graph, inputs: Collection[Var]) -> set[Var]:
         sources = [var for var in variables(step.inputs) if var in found]
         if sources and step.name in packed.RULES:
             found.update(x for x in step.outputs if not packed.is_lookup(step))
-        elif sources and step.name in ("jit", "remat2", "scan", "while", "cond"):
+        elif sources and step.name in ("jit", "remat2", "scan", "while", "cond", "shard_map"):
             shapes = {tuple(sorted(map(str, var.aval.shape[-2:]))) for var in sources}
             found.update(
                 x for x in step.outputs if tuple(sorted(map(str, x.aval.shape[-2:]))) in shapes
@@ -149,8 +149,9 @@ class _Folder:
 
     def _can_grow(self, fusion: Fusion) -> bool:
         product, aval = fusion.product, fusion.result.atom.aval
-        is_settled = product.has_epilogue or product.finished_as or aval.sharding.spec.unreduced
-        return not is_settled and not aval.weak_type and self._is_taken(fusion)
+        if product.has_epilogue or product.finished_as is not None:
+            return False
+        return not (aval.sharding.spec.unreduced or aval.weak_type) and self._is_taken(fusion)
 
 
 def _bytes(pair: Sequence[View]) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,14 +12,15 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxgemm import _dtypes, _extension
-from jaxgemm._accelerate import packed
+from jaxgemm._accelerate import derivatives, packed
 from jaxgemm._accelerate.graph import Atom, Step
 from jaxgemm._accelerate.trees import is_quantized
 from jaxgemm._devices import planning_device
 from jaxgemm._gated_gemm import _paired_twice
 from jaxgemm._operands import multiply_and_save, multiply_operands, paired
 from jaxgemm._options import Options
-from jaxgemm._primitives import Product, routing
+from jaxgemm._primitives import Product, routing, xla_ops
+from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.product import Labels, Shape
 from jaxgemm._primitives.specs import explicit_sharding, partitions
 
@@ -88,25 +88,56 @@ def kernel_takes(product: Product, a: np.dtype, b: np.dtype, result: np.dtype) -
 def bind(fusion: Fusion, values: Sequence[Any], is_used: Callable[[Atom], bool]) -> list[Any]:
     """The values of the result and of each saved view; None for those that nothing uses."""
     saves = any(is_used(view.atom) for view in fusion.saved)
-    wanted = [fusion.result, *(fusion.saved if saves else ())]
-    dtypes = {view.dtype for view in wanted}
+    running = fusion if saves else fusion.replace(saved=())
+    multiply = _multiply_with_learned_alpha if "alpha" in dict(fusion.casts) else _multiply
+    views = (running.result, *running.saved)
+    results = zip(views, multiply(running, values), strict=True)
+    outputs = [_output(fusion.result.labels, view, value) for view, value in results]
+    return outputs + [None] * (len(fusion.saved) - len(running.saved))
+
+
+def _multiply(fusion: Fusion, values: Sequence[Any]) -> Arrays:
+    arguments = *_bound(fusion, values), _sharding(fusion.result)
+    return multiply_and_save(*arguments) if fusion.saved else (multiply_operands(*arguments),)
+
+
+def _multiply_with_learned_alpha(fusion: Fusion, values: Sequence[Any]) -> Arrays:
+    """The gradient of alpha needs `a . b`. If it is asked for, that is kept, not computed again."""
+    leaves, tree = jax.tree.flatten(values)
+    alpha_index = len(jax.tree.leaves(values[: list(fusion.operands).index("alpha")]))
+
+    def together(*leaves: Any) -> Arrays:
+        return _multiply(fusion, jax.tree.unflatten(tree, leaves))
+
+    def apart(*leaves: Any) -> Arrays:
+        product, operands = _bound(fusion, jax.tree.unflatten(tree, leaves))
+        summed = dataclasses.replace(product.summed(operands), finished_as=product.dtype)
+        total = multiply_operands(summed, operands, _sharding(fusion.result))
+        return xla_ops.epilogue(product, [total], operands)
+
+    def rule(leaves: Sequence[Any], tangents: Sequence[Any]) -> tuple[Arrays, Arrays]:
+        moving = derivatives.nonzero(tangents)
+        return derivatives.jvp(apart if alpha_index in moving else together, leaves, moving)
+
+    scaled_product = jax.custom_jvp(together)
+    scaled_product.defjvp(rule, symbolic_zeros=True)
+    return scaled_product(*leaves)
+
+
+def _bound(fusion: Fusion, values: Sequence[Any]) -> tuple[Product, dict[str, Any]]:
+    dtypes = {view.dtype for view in (fusion.result, *fusion.saved)}
     axes = {role: view.labels for role, view in fusion.operands.items()}
     operands, notes = _operands(fusion, values)
     product = dataclasses.replace(
         fusion.product.relabelled(axes, fusion.result.labels),
         dtype=dtypes.pop() if len(dtypes) == 1 else _dtypes.FLOAT32,
+        saves=bool(fusion.saved),
         notes=(*fusion.product.notes, *notes),
     )
     if "alpha" in operands and product.alpha != 1:
         operands["alpha"] *= product.alpha
         product = dataclasses.replace(product, alpha=1)
-    sharding = _sharding(fusion.result)
-    if saves:
-        results = multiply_and_save(product, operands, sharding)
-    else:
-        results = (multiply_operands(product, operands, sharding),)
-    outputs = list(map(functools.partial(_output, fusion.result.labels), wanted, results))
-    return outputs + [None] * (1 + len(fusion.saved) - len(outputs))
+    return product, operands
 
 
 def _operands(fusion: Fusion, values: Sequence[Any]) -> tuple[dict[str, Any], tuple[str, ...]]:

@@ -17,8 +17,6 @@ from jaxgemm._accelerate import packed
 from jaxgemm._accelerate.graph import Step
 from jaxgemm._accelerate.trees import is_quantized
 from jaxgemm._jax_private import UNSPECIFIED, convert_constvars_jaxpr, scan_counts
-from jaxgemm._quant.array import QuantizedArray
-from jaxgemm._quant.sharding import manual_specs
 
 if TYPE_CHECKING:
     from jaxgemm._accelerate.rewriter import Rewriter
@@ -164,38 +162,10 @@ def _scannable(stack: Any) -> Any:
     return stack
 
 
-def _shard_map(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
-    params = step.params
-    args, specs = list(inputs), list(params["in_specs"])
-    for index, value in enumerate(args):
-        if is_quantized(value):
-            try:
-                storage, leaf_specs = manual_specs(value._storage(), params["mesh"], specs[index])
-            except ValueError as error:
-                args[index] = packed.dequantized(value, str(error))
-            else:
-                args[index] = QuantizedArray._from_storage(storage)
-                leaves = [leaf_specs[field] for field in args[index]._leaves]
-                specs[index] = jax.tree.unflatten(jax.tree.structure(args[index]), leaves)
-
-    def on_each_device(*shards: Any) -> list[Any]:
-        return rewriter.rewrite(params["jaxpr"], shards, range(len(step.outputs)))(*shards)
-
-    return jax.shard_map(
-        on_each_device,
-        mesh=params["mesh"],
-        in_specs=tuple(specs),
-        out_specs=list(params["out_specs"]),
-        axis_names=params["newly_manual_axes"],
-        check_vma=params["check_vma"],
-    )(*args)
-
-
 RULES = {
     "jit": _jit,
     "remat2": _remat,
     "cond": _cond,
     "while": _while,
     "scan": _scan,
-    "shard_map": _shard_map,
 }

@@ -127,19 +127,23 @@ def _dynamic_slice(step: Step, array: QuantizedArray, *starts: Any) -> Quantized
 def _gather(step: Step, array: QuantizedArray, indices: jax.Array) -> Any:
     """One axis indexed by an array, and the others whole."""
     numbers, sizes = step.params["dimension_numbers"], step.params["slice_sizes"]
-    axis, *more = numbers.start_index_map or (0, 0)
-    whole = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
-    is_simple = numbers.collapsed_slice_dims == (axis,) and not numbers.operand_batching_dims
-    if more or not is_simple or tuple(sizes) != whole:
+    cut = {axis for axis, size in enumerate(sizes) if size != array.shape[axis]}
+    axis, *more = {*cut, *numbers.collapsed_slice_dims} or (None,)
+    if more or axis not in numbers.start_index_map or sizes[axis] != 1:
         raise StaysDense("it is gathered along several axes, or in part")
-    indices = jnp.asarray(indices)[..., 0].astype(int)
-    inside = jnp.clip(indices, 0, array.shape[axis] - 1)
-    rows = _along(array, axis, inside)
+    if numbers.operand_batching_dims:
+        raise StaysDense("each of its matrices is gathered by its own indices")
+    indices = jnp.asarray(indices).astype(int)
+    last = np.array([array.shape[x] - sizes[x] for x in numbers.start_index_map])
+    inside = jnp.clip(indices, 0, np.expand_dims(last, tuple(range(indices.ndim - 1))))
+    rows = _along(array, axis, inside[..., numbers.start_index_map.index(axis)])
+    if not numbers.collapsed_slice_dims:
+        rows = _along(rows, axis + indices.ndim - 1, None)
 
-    index_axes = list(range(axis, axis + indices.ndim))
+    index_axes = list(range(axis, axis + indices.ndim - 1))
     others = [x for x in range(rows.ndim) if x not in index_axes]
     if step.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
-        found = jnp.expand_dims(inside == indices, others)
+        found = jnp.expand_dims((inside == indices).all(-1), others)
         rows = _filled(rows, found, step.params["fill_value"], is_lookup(step))
     order = [(others if x in numbers.offset_dims else index_axes).pop(0) for x in range(rows.ndim)]
     return rows.transpose(order)

@@ -12,7 +12,7 @@ import jax
 from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Literal, Var, jaxprs_in_params
 
-from jaxgemm._accelerate import custom_rules, fusion, nested, packed
+from jaxgemm._accelerate import custom_rules, fusion, nested, packed, shards
 from jaxgemm._accelerate.folding import folded
 from jaxgemm._accelerate.graph import Graph, Step, is_product, variables
 from jaxgemm._accelerate.passes import is_backward
@@ -20,7 +20,7 @@ from jaxgemm._accelerate.strict import check
 from jaxgemm._accelerate.trees import is_quantized
 from jaxgemm._options import Options
 
-NESTED_RULES = nested.RULES | custom_rules.RULES
+NESTED_RULES = nested.RULES | shards.RULES | custom_rules.RULES
 
 _functions: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 _has_work: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
@@ -52,7 +52,7 @@ class Rewriter:
 
             def accelerated(*args: Any) -> list[Any]:
                 results = self.evaluate(_closed(reference()), args)
-                why = "a loop, a branch or a shard_map gives it in another form than it takes"
+                why = "a loop or a branch gives it in another form than the others"
                 return [
                     packed.dequantized(x, why) if index in key[1] else x
                     for index, x in enumerate(results)

@@ -8,6 +8,7 @@ import jax
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, Sharding
 
+from jaxgemm._quant.blocks import with_entry
 from jaxgemm._quant.explicit_axes import entries_of, mesh_axes_of, shard_count
 from jaxgemm._quant.packing import RUN
 from jaxgemm._quant.storage import Storage
@@ -37,19 +38,14 @@ def sharded(storage: Storage, sharding: Any) -> Storage:
     )
 
 
-def manual_specs(storage: Storage, mesh: Any, spec: jax.P) -> tuple[Storage, dict[str, jax.P]]:
-    """For `shard_map`: the same array, and by field the specs that make each shard one too."""
-    logical = entries_of(spec, len(storage.shape))
-    entries = tuple(logical[storage.axes.index(axis)] for axis in range(len(logical)))
+def for_shard_map(storage: Storage, mesh: Any, spec: jax.P) -> tuple[Storage, dict[str, jax.P]]:
+    """The same array, and by field the `in_specs` that make each shard one too."""
+    entries = _in_stored_order(storage, spec)
     storage = _with_whole_blocks(storage, mesh, entries)
     for axis, (length, entry) in enumerate(zip(storage.shape, entries, strict=True)):
-        piece = length // shard_count(mesh, entry)
-        granule = math.lcm(storage.block[axis] or 1, RUN if axis == storage.packed_axis else 1)
-        if piece < length and (piece % granule or axis == storage.order_axis):
-            raise ValueError("shard_map would cut a block, a run of packed codes or an act-order")
-    shared = (None if size is None else x for x, size in zip(entries, storage.block, strict=True))
-    scales, order = jax.P(*shared), jax.P(*entries[: order_leading_axes(storage)], None)
-    specs = {"codes": jax.P(*entries), "scale": scales, "zero_point": scales, "order": order}
+        if (count := shard_count(mesh, entry)) > 1:
+            _check_whole(storage, axis, length // count)
+    specs = _leaf_specs(storage, entries)
     if mesh.explicit_axes:  # there, shard_map moves nothing itself
         placed = {
             field: jax.reshard(leaf, _over(NamedSharding(mesh, specs[field]), mesh.explicit_axes))
@@ -58,6 +54,34 @@ def manual_specs(storage: Storage, mesh: Any, spec: jax.P) -> tuple[Storage, dic
         }
         storage = dataclasses.replace(storage, **placed)
     return storage, specs
+
+
+def from_shard_map(shard: Storage, spec: jax.P) -> tuple[Storage, dict[str, jax.P]]:
+    """The same shard, and by field the `out_specs` that join all of them into one array."""
+    entries = _in_stored_order(shard, spec)
+    for axis, entry in enumerate(entries):
+        if entry is not None:
+            block = with_entry(shard.block, axis, shard.block[axis] or shard.shape[axis])
+            shard = dataclasses.replace(shard, block=block)
+            _check_whole(shard, axis, shard.shape[axis])
+    return shard, _leaf_specs(shard, entries)
+
+
+def _check_whole(storage: Storage, axis: int, piece: int) -> None:
+    granule = math.lcm(storage.block[axis] or 1, RUN if axis == storage.packed_axis else 1)
+    if piece % granule or axis == storage.order_axis:
+        raise ValueError("shard_map would cut a block, a run of packed codes or an act-order")
+
+
+def _leaf_specs(storage: Storage, entries: tuple[Any, ...]) -> dict[str, jax.P]:
+    shared = (None if size is None else x for x, size in zip(entries, storage.block, strict=True))
+    scales, order = jax.P(*shared), jax.P(*entries[: order_leading_axes(storage)], None)
+    return {"codes": jax.P(*entries), "scale": scales, "zero_point": scales, "order": order}
+
+
+def _in_stored_order(storage: Storage, spec: jax.P) -> tuple[Any, ...]:
+    entries = entries_of(spec, len(storage.shape))
+    return tuple(entries[storage.axes.index(axis)] for axis in range(len(entries)))
 
 
 def _with_whole_blocks(storage: Storage, mesh: Any, entries: tuple[Any, ...]) -> Storage:
@@ -103,7 +127,7 @@ def _stored_entries(storage: Storage, sharding: NamedSharding) -> tuple[Any, ...
                 f"sharding={sharding.spec} splits axis {axis} into {count}, but the array has "
                 f"shape {shape}. Split an axis that {count} divides."
             )
-    return tuple(entries[storage.axes.index(axis)] for axis in range(len(shape)))
+    return _in_stored_order(storage, sharding.spec)
 
 
 def _on_every_device(storage: Storage, sharding: Any) -> Storage:
