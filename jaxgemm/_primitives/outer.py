@@ -74,7 +74,7 @@ def _multiply_unreduced(
                 f"out_sharding={out_sharding.spec} is unreduced, so each device would add {role} "
                 f"to its partial sum. Add {role} after the reduction."
             )
-    if not product.is_linear:
+    if not product.is_linear or product.finished_as is not None:
         raise ValueError(
             f"out_sharding={out_sharding.spec} is unreduced, but an activation or a gate needs the "
             "whole sum. Ask for a result that is not unreduced, or apply it after the reduction."
