@@ -27,6 +27,7 @@ struct Operand {
   std::string dtype;
   std::vector<int64_t> shape, axes;
   uintptr_t address;
+  std::vector<uintptr_t> twins;
 };
 
 struct PlanReport {
@@ -40,25 +41,32 @@ struct PlanReport {
 
 std::optional<LabelledBuffer> as_buffer(const Operand* operand) {
   if (!operand) return std::nullopt;
+  Twins twins{static_cast<int>(operand->twins.size())};
+  if (operand->twins.size() > std::size(twins.addresses))
+    refuse("an operand has ", twins.count, " twins, but the limit is 2");
+  std::ranges::copy(operand->twins, twins.addresses);
   return LabelledBuffer{parse_dtype(operand->dtype), operand->address, operand->shape,
-                        operand->axes};
-}
-
-Problem as_problem(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
-                   const Operand* alpha, const Operand* beta, const Operand* scale,
-                   const Operand* zero, const Encoding& encoding) {
-  return make_problem({as_buffer(&a), as_buffer(&b), as_buffer(c), as_buffer(&d), as_buffer(alpha),
-                       as_buffer(beta), as_buffer(scale), as_buffer(zero)},
-                      /*alpha=*/1, /*beta=*/1, encoding);
+                        operand->axes, twins};
 }
 
 // XLA decides where a result lies, so tests of its alignment and its surroundings come this way.
 std::string launch_at(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
-                      const Operand* scale, const Operand* zero, const std::vector<int64_t>& blocks,
-                      int64_t packed_label, const std::string& packed_type, const std::string& glob,
-                      int64_t split_k, uintptr_t workspace, int64_t workspace_bytes) {
-  const MatrixView view = view_as_matrices(
-      as_problem(a, b, d, c, nullptr, nullptr, scale, zero, {blocks, packed_label, packed_type}));
+                      const Operand* bias, const Operand* scale, const Operand* zero,
+                      const std::vector<int64_t>& blocks, int64_t packed_label,
+                      const std::string& packed_type, const std::string& activation,
+                      const std::string& glob, int64_t split_k, uintptr_t workspace,
+                      int64_t workspace_bytes) {
+  const MatrixView view = view_as_matrices(make_problem(
+      {as_buffer(&a),
+       as_buffer(&b),
+       as_buffer(c),
+       as_buffer(&d),
+       {},
+       {},
+       as_buffer(bias),
+       as_buffer(scale),
+       as_buffer(zero)},
+      /*alpha=*/1, /*beta=*/1, {blocks, packed_label, packed_type}, parse_activation(activation)));
   const Plan plan = cached_plan(view, current_device(), {glob, split_k, false, workspace_bytes});
   launch(plan, view, workspace, nullptr);
   check_cuda(cudaStreamSynchronize(nullptr), "run the kernel");
@@ -66,13 +74,22 @@ std::string launch_at(const Operand& a, const Operand& b, const Operand& d, cons
 }
 
 PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
-                       const Operand* alpha, const Operand* beta, const Operand* scale,
-                       const Operand* zero, const std::vector<int64_t>& blocks,
-                       int64_t packed_label, const std::string& packed_type, const Device& device,
-                       const std::string& glob, int64_t split_k, bool batch_invariant,
-                       std::optional<int64_t> workspace_bytes) {
+                       const Operand* alpha, const Operand* beta, const Operand* bias,
+                       const Operand* scale, const Operand* zero,
+                       const std::vector<int64_t>& blocks, int64_t packed_label,
+                       const std::string& packed_type, const std::string& activation, bool gated,
+                       bool saves, const Device& device, const std::string& glob, int64_t split_k,
+                       bool batch_invariant, std::optional<int64_t> workspace_bytes) {
+  LabelledBuffers buffers{as_buffer(&a),   as_buffer(&b),    as_buffer(c),
+                          as_buffer(&d),   as_buffer(alpha), as_buffer(beta),
+                          as_buffer(bias), as_buffer(scale), as_buffer(zero)};
+  for (Role role : {kB, kScale, kZero}) {
+    if (gated && buffers[role]) buffers[role]->twins.count = 1;
+  }
+  if (saves) buffers[kD]->twins.count = 1 + gated;
   const Problem problem =
-      as_problem(a, b, d, c, alpha, beta, scale, zero, {blocks, packed_label, packed_type});
+      make_problem(buffers, /*alpha=*/1, /*beta=*/1, {blocks, packed_label, packed_type},
+                   parse_activation(activation));
   Request request{glob, split_k, batch_invariant};
   if (workspace_bytes) request.workspace_bytes = *workspace_bytes;
   constexpr std::string_view kReductions[] = {"none",    "serial",    "block",
@@ -156,8 +173,9 @@ void export_kernels(nb::module_& m) {
 
 void export_planner(nb::module_& m) {
   nb::class_<Operand>(m, "Operand")
-      .def(nb::init<std::string, std::vector<int64_t>, std::vector<int64_t>, uintptr_t>(),
-           "dtype"_a, "shape"_a, "axes"_a, "address"_a = 0);
+      .def(nb::init<std::string, std::vector<int64_t>, std::vector<int64_t>, uintptr_t,
+                    std::vector<uintptr_t>>(),
+           "dtype"_a, "shape"_a, "axes"_a, "address"_a = 0, "twins"_a = std::vector<uintptr_t>{});
   nb::class_<PlanReport>(m, "Plan")
       .def_ro("kernel", &PlanReport::kernel)
       .def_ro("reason", &PlanReport::reason)
@@ -171,9 +189,10 @@ void export_planner(nb::module_& m) {
       .def_ro("split_k", &PlanReport::split_k)
       .def_ro("reduction", &PlanReport::reduction);
   m.def("plan", &report_plan, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
-        "alpha"_a = nb::none(), "beta"_a = nb::none(), "scale"_a = nb::none(),
-        "zero"_a = nb::none(), "blocks"_a = std::vector<int64_t>{}, "packed_label"_a = -1,
-        "packed_type"_a = "", "device"_a, "kernel"_a = "", "split_k"_a = 0,
+        "alpha"_a = nb::none(), "beta"_a = nb::none(), "bias"_a = nb::none(),
+        "scale"_a = nb::none(), "zero"_a = nb::none(), "blocks"_a = std::vector<int64_t>{},
+        "packed_label"_a = -1, "packed_type"_a = "", "activation"_a = "", "gated"_a = false,
+        "saves"_a = false, "device"_a, "kernel"_a = "", "split_k"_a = 0,
         "batch_invariant"_a = false, "workspace_bytes"_a = nb::none());
 }
 
@@ -189,8 +208,9 @@ NB_MODULE(_native, m) {
   m.def("cuda_handlers", [] { return gemm_target(cuda_gemm_handler()); });
   m.def("cpu_test_handlers", [] { return gemm_target(cpu_test_gemm_handler()); });
   m.def("launch_for_test", &launch_at, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
-        "scale"_a = nb::none(), "zero"_a = nb::none(), "blocks"_a = std::vector<int64_t>{},
-        "packed_label"_a = -1, "packed_type"_a = "", "kernel"_a = "", "split_k"_a = 0,
-        "workspace"_a = 0, "workspace_bytes"_a = 0);
+        "bias"_a = nb::none(), "scale"_a = nb::none(), "zero"_a = nb::none(),
+        "blocks"_a = std::vector<int64_t>{}, "packed_label"_a = -1, "packed_type"_a = "",
+        "activation"_a = "", "kernel"_a = "", "split_k"_a = 0, "workspace"_a = 0,
+        "workspace_bytes"_a = 0);
   m.def("kernel_counts", &kernel_counts);
 }

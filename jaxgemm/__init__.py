@@ -1,8 +1,10 @@
 """Fast matrix multiplication for JAX on NVIDIA GPUs."""
 
+from jaxgemm._accelerate import accelerate
 from jaxgemm._dot_general import dot_general
 from jaxgemm._explain import explain
 from jaxgemm._explanation import Explanation
+from jaxgemm._gated_gemm import gated_gemm
 from jaxgemm._gemm import gemm
 from jaxgemm._options import options
 from jaxgemm._quant.array import QuantizedArray
@@ -14,8 +16,10 @@ __all__ = [
     "Explanation",
     "QuantizedArray",
     "__version__",
+    "accelerate",
     "dot_general",
     "explain",
+    "gated_gemm",
     "gemm",
     "load_quantized",
     "options",

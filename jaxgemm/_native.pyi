@@ -1,16 +1,22 @@
 """The compiled extension (ffi/module.cc): FFI handlers and the planner.
 
-The `jaxgemm_gemm` target computes `d = alpha * a . b + beta * c` on dense row-major buffers.
+The `jaxgemm_gemm` target computes `d = activation(alpha * a . b + beta * c + bias)` on dense
+row-major buffers. A gated product is `d = activation(a . b) * (a . up)`, with no other terms.
 
-Operands: `a`, `b`, then those of `c`, `alpha`, `beta`, `scale`, `zero` that are present, in order.
-Results: `d`, then a uint8 workspace of `Plan.workspace_bytes` unless that is 0.
-`alpha` and `beta` buffers are f32; `a`, `b`, `c` and `d` are f16, bf16 or f32.
+Operands: `a`, `b`, then those of `c`, `alpha`, `beta`, `bias`, `scale`, `zero` that are present, in
+    order. If gated, `up` follows, and its own scale and zero where `b` has them. Each has the type,
+    shape and labels of its twin. The wide operand of a gated product is always `a`.
+Results: `d`; if it saves, the activation's argument, and if also gated `a . up`, each with the type
+    and shape of `d`; then a uint8 workspace of `Plan.workspace_bytes` unless that is 0.
+`alpha` and `beta` buffers are f32; `a`, `b`, `c`, `bias` and `d` are f16, bf16 or f32.
 
 One of `a` and `b` may instead be narrow, if the other is f16 or bf16: int8, uint8, int4, uint4,
 float8_e4m3fn, float8_e5m2 or float4_e2m1fn, or 4-bit codes packed in uint8 (_quant/packing.py).
 It stands for `(code - zero) * scale`, found in f32 and rounded to the other's type. A scale that
 is the same along every contracted axis multiplies the f32 sum instead. `scale` is f16, bf16, f32
 or float8_e8m0fnu. `zero` needs a `scale`, and is int8, uint8, int32, f16, bf16 or f32.
+
+A gated product with a narrow `b` rounds the activated gate to the type of `d` before it multiplies.
 
 The tensor-core kernels differ from that, and so from the reference kernel, in two ways:
     Those named `_postscaled` round no weight. They multiply the exact `code - zero`, and scale the
@@ -31,6 +37,8 @@ Attributes, all required:
         taken from the result or the other operand.
     packed_type (str): the codes that it holds: "int4", "uint4" or "float4_e2m1fn"; else "".
     alpha, beta (f32): the values used when the buffer is absent.
+    activation (str): "relu", "gelu", "gelu_exact", "silu", or "" for none.
+    gated, saves (bool): as above.
     kernel (str): a glob that restricts the planner, or "" for its own choice.
     split_k (int64): the slices in which K is summed, or 0 for the planner's choice.
     batch_invariant (bool): makes that choice depend on K alone. With a narrow operand it is one
@@ -41,9 +49,18 @@ from collections.abc import Sequence
 
 class Operand:
     def __init__(
-        self, dtype: str, shape: Sequence[int], axes: Sequence[int], address: int = 0
+        self,
+        dtype: str,
+        shape: Sequence[int],
+        axes: Sequence[int],
+        address: int = 0,
+        twins: Sequence[int] = (),
     ) -> None:
-        """`dtype` is NumPy's name for it; `axes` holds the labels."""
+        """`dtype` is NumPy's name for it; `axes` holds the labels.
+
+        `twins` are the addresses of buffers laid out alike: `up` for `b`, its scale and zero for
+        those of `b`, and what is saved for `d`. `plan` takes them for aligned if they are left out.
+        """
 
 class Device:
     name: str
@@ -88,11 +105,15 @@ def plan(
     c: Operand | None = None,
     alpha: Operand | None = None,
     beta: Operand | None = None,
+    bias: Operand | None = None,
     scale: Operand | None = None,
     zero: Operand | None = None,
     blocks: Sequence[int] = (),
     packed_label: int = -1,
     packed_type: str = "",
+    activation: str = "",
+    gated: bool = False,
+    saves: bool = False,
     device: Device,
     kernel: str = "",
     split_k: int = 0,
@@ -123,17 +144,19 @@ def launch_for_test(
     b: Operand,
     d: Operand,
     c: Operand | None = None,
+    bias: Operand | None = None,
     scale: Operand | None = None,
     zero: Operand | None = None,
     blocks: Sequence[int] = (),
     packed_label: int = -1,
     packed_type: str = "",
+    activation: str = "",
     kernel: str = "",
     split_k: int = 0,
     workspace: int = 0,
     workspace_bytes: int = 0,
 ) -> str:
-    """Computes `d = a . b + c` at raw addresses on the first GPU, waits, and names the kernel."""
+    """Runs a product at raw addresses on the first GPU, waits, and names the kernel."""
 
 def kernel_counts() -> dict[str, int]:
     """How often a handler has chosen each kernel. Replays of a CUDA graph do not count."""

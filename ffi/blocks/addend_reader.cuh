@@ -1,4 +1,5 @@
-// Brings chunks of c into a warp's slots. Elements past an edge are zeros.
+// Brings chunks of c, or of a bias that is no vector, into a warp's slots. Elements past an edge
+// are zeros.
 #pragma once
 
 #include "blocks/params.h"
@@ -8,10 +9,12 @@ namespace jaxgemm {
 
 class AddendReader {
  public:
-  __device__ AddendReader(const EpilogueParams& params, const OuterIndex& outer)
+  __device__ AddendReader(const EpilogueParams& params, const AddendParams& addend,
+                          const OuterIndex& outer)
       : params_(params),
-        shift_(params.c.tensor.dtype == DType::kF32 ? 2 : 1),
-        matrix_(params.c.tensor.address + (params.c.outer.offset(outer) << shift_)) {}
+        addend_(addend),
+        shift_(addend.tensor.dtype == DType::kF32 ? 2 : 1),
+        matrix_(addend.tensor.address + (addend.outer.offset(outer) << shift_)) {}
 
   __device__ uint32_t chunk_columns() const { return kSwizzleBytes >> shift_; }
 
@@ -28,7 +31,7 @@ class AddendReader {
 
   // The chunk has landed after a ptx::copy_async_wait and a warp barrier.
   __device__ void fetch(Slot slot, uint32_t row, uint32_t column) const {
-    if (params_.c.in_vectors) {
+    if (addend_.in_vectors) {
       fetch_vectors(slot, row, column);
     } else {
       fetch_elements(slot, row, column);
@@ -37,7 +40,7 @@ class AddendReader {
 
  private:
   __device__ uintptr_t address(uint32_t row, uint32_t column) const {
-    return matrix_ + ((row * params_.c.row_stride + column * params_.c.column_stride) << shift_);
+    return matrix_ + ((row * addend_.row_stride + column * addend_.column_stride) << shift_);
   }
 
   __device__ void fetch_vectors(Slot slot, uint32_t row, uint32_t column) const {
@@ -71,6 +74,7 @@ class AddendReader {
   }
 
   const EpilogueParams& params_;
+  const AddendParams& addend_;
   uint32_t shift_;  // from elements to bytes
   uintptr_t matrix_;
 };

@@ -9,11 +9,11 @@ namespace jaxgemm {
 
 class BoxCopier {
  public:
-  __device__ BoxCopier(const Box& box, const BitRows& rows, const OuterIndex& outer,
-                       Box::Corner corner)
+  __device__ BoxCopier(const Box& box, const BitRows& rows, uint32_t member,
+                       const OuterIndex& outer, Box::Corner corner)
       : box_(box), pitch_(rows.pitch) {
     const int64_t into_row = int64_t{corner.inner} * rows.unit;
-    first_bit_ = rows.first + rows.outer.offset(outer) + corner.row * rows.pitch + into_row;
+    first_bit_ = rows.first[member] + rows.outer.offset(outer) + corner.row * rows.pitch + into_row;
     bits_left_ = max(int64_t{0}, min(rows.length - into_row, int64_t{8 * kSwizzleBytes}));
     live_rows_ = corner.row < rows.count && bits_left_ > 0
                      ? min_of(rows.count - corner.row, uint32_t{box.rows})

@@ -15,7 +15,8 @@ class ChunkWriter {
 
   // `fill(slot)` writes the chunk that starts at (row, column). Its tile ends at column `end`.
   template <class Fill>
-  __device__ void send(uint32_t batch, uint32_t row, uint32_t column, uint32_t end, Fill fill) {
+  __device__ void send(uint32_t output, uint32_t batch, uint32_t row, uint32_t column, uint32_t end,
+                       Fill fill) {
     if (row >= params_.m() || column >= params_.n()) return;
     const Slot slot = slots_[turn_++];
     wait_for_slots<kWarpSlots - 1>();
@@ -28,12 +29,13 @@ class ChunkWriter {
       ptx::fence_async_proxy();
       __syncwarp();
       if (ptx::elect_one()) {
-        ptx::tma_store(params_.map, {column, row, {outer.at[0], outer.at[1], outer.at[2]}},
+        ptx::tma_store(params_.maps[output], {column, row, {outer.at[0], outer.at[1], outer.at[2]}},
                        slot.base);
       }
     } else {
       __syncwarp();
-      const uintptr_t to = params_.d.row(outer, row) + (uintptr_t{column} << shift);
+      const uintptr_t to =
+          params_.d.row(outer, row) + params_.output_offsets[output] + (uintptr_t{column} << shift);
       const uint32_t rows = min_of<uint32_t>(params_.m() - row, kWarpRows);
       const uint32_t bytes = (min_of(end, params_.n()) - column) << shift;
       if (params_.d_alignment >= 4) {

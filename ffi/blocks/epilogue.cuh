@@ -1,4 +1,4 @@
-// Turns one warp's accumulators into alpha * sum + beta * c and stores them.
+// Turns one warp's accumulators into the result, and stores that and what is to be saved.
 //
 // Where registers allow, a 16-bit result is only rounded at the end of its tile. It waits in
 // registers and leaves chunk by chunk during the next tile's mainloop, so the tensor cores hardly
@@ -9,7 +9,9 @@
 
 #include "blocks/accumulators.cuh"
 #include "blocks/addend_reader.cuh"
+#include "blocks/bias_vector.cuh"
 #include "blocks/chunk_writer.cuh"
+#include "blocks/tile_activation.cuh"
 #include "blocks/unroll.cuh"
 #include "ptx/convert.cuh"
 
@@ -29,10 +31,11 @@ class Epilogue {
     }
   }
 
-  // Sends for the tile's part of c, which has the mainloop's time to reach L2.
+  // Sends for the tile's part of the bias and of c, which have the mainloop's time to arrive.
   __device__ void prefetch(const Tile& tile) const {
+    if (has_bias_vector()) BiasVector<kTile>(params_, tile, row(tile, 0)).prefetch();
     if (params_.c.in_vectors && combination(tile).reads(params_.c.tensor)) {
-      const AddendReader reader(params_, params_.outer(tile.output_batch));
+      const AddendReader reader(params_, params_.c, params_.outer(tile.output_batch));
       for (int slab = 0; slab < kSlabs; ++slab) {
         reader.prefetch(row(tile, slab), tile.column, tile.columns);
       }
@@ -47,12 +50,20 @@ class Epilogue {
 
   __device__ void store(Accumulators<kTile>& acc, const Tile& tile, LinearCombination linear) {
     combine(acc, tile, linear);
-    if (params_.d_type == DType::kF32) {
-      store_floats(acc, tile);
-    } else if constexpr (kHoldsResult) {
-      hold(acc, tile);
-    } else {
-      store_rounded(acc, tile);
+    // The same code stores the sums that are saved, and then the result.
+#pragma unroll 1
+    for (int saving = params_.saves; saving >= params_.only_saves; --saving) {
+      if (!saving && params_.activation != Activation::kNone) {
+        activate_tile(acc, tile.columns, params_.activation, params_.gated);
+      }
+      if (!saving && params_.gated) gate_tile(acc);
+      if (params_.d_type == DType::kF32) {
+        store_floats(acc, tile, saving);
+      } else if (kHoldsResult && !saving) {
+        return hold(acc, tile);
+      } else {
+        store_rounded(acc, tile, saving);
+      }
     }
   }
 
@@ -82,11 +93,22 @@ class Epilogue {
     return &acc.sums[kChunk % kSlabs][kChunk / kSlabs * kSumsPerChunk];
   }
 
+  __device__ bool has_bias_vector() const {
+    return params_.bias.tensor.present && params_.bias.is_vector();
+  }
+
   __device__ void combine(Accumulators<kTile>& acc, const Tile& tile, LinearCombination linear) {
     if (linear.alpha != 1.0f) acc.for_each([&](float& sum) { sum = linear.scale(sum); });
-    if (!linear.reads(params_.c.tensor)) return;
+    if (has_bias_vector()) BiasVector<kTile>(params_, tile, row(tile, 0)).add_to(acc);
+#pragma unroll 1
+    for (int term = params_.bias.is_vector(); term < 1 + linear.reads(params_.c.tensor); ++term) {
+      add_matrix(acc, tile, term == 0 ? params_.bias : params_.c, term == 0 ? 1 : linear.beta);
+    }
+  }
 
-    const AddendReader reader(params_, params_.outer(tile.output_batch));
+  __device__ void add_matrix(Accumulators<kTile>& acc, const Tile& tile, const AddendParams& addend,
+                             float factor) {
+    const AddendReader reader(params_, addend, params_.outer(tile.output_batch));
     const int columns = reader.chunk_columns();
     const int chunks = kSlabs * tile.panels() * (columns == kPanel ? 1 : 2);
     ChunkWriter::wait_for_slots<0>();
@@ -99,18 +121,18 @@ class Epilogue {
       ptx::copy_async_commit();
       ptx::copy_async_wait<1>();
       __syncwarp();
-      if (i > 0) add_chunk(acc, i - 1, linear);
+      if (i > 0) add_chunk(acc, i - 1, addend.tensor.dtype, factor);
       __syncwarp();
     }
   }
 
-  __device__ void add_chunk(Accumulators<kTile>& acc, int chunk, LinearCombination linear) const {
+  __device__ void add_chunk(Accumulators<kTile>& acc, int chunk, DType type, float factor) const {
     const Slot slot = slots_[chunk];
     const auto add_pair = [&](float* sums, float2 c) {
-      sums[0] = linear.add(sums[0], c.x);
-      sums[1] = linear.add(sums[1], c.y);
+      sums[0] = add_multiple(sums[0], factor, c.x);
+      sums[1] = add_multiple(sums[1], factor, c.y);
     };
-    if (params_.c.tensor.dtype == DType::kF32) {
+    if (type == DType::kF32) {
       with_constant<0, 2 * kSlabs * kPanels>(chunk, [&](auto i) {
 #pragma unroll
         for (int j = 0; j < kChunkWords; j += 2) {
@@ -124,13 +146,13 @@ class Epilogue {
     with_constant<0, kSlabs * kPanels>(chunk, [&](auto i) {
 #pragma unroll
       for (int j = 0; j < kChunkWords; ++j) {
-        add_pair(chunk_sums<i, 2 * kChunkWords>(acc) + 2 * j, widen(words[j]));
+        add_pair(chunk_sums<i, 2 * kChunkWords>(acc) + 2 * j, widen(words[j], type));
       }
     });
   }
 
-  __device__ float2 widen(uint32_t word) const {
-    return params_.c.tensor.dtype == DType::kF16
+  static __device__ float2 widen(uint32_t word, DType type) {
+    return type == DType::kF16
                ? __half22float2(reinterpret_cast<const __half2&>(word))
                : float2{__uint_as_float(word << 16), __uint_as_float(word & 0xFFFF0000)};
   }
@@ -144,19 +166,21 @@ class Epilogue {
   }
 
   __device__ void hold(Accumulators<kTile>& acc, const Tile& tile) {
-    with_constant<0, 2>(static_cast<int>(params_.d_type), [&](auto type) {
+    if constexpr (kHoldsResult) {
+      with_constant<0, 2>(static_cast<int>(params_.d_type), [&](auto type) {
 #pragma unroll
-      for (int i = 0; i < kPanels; ++i) {
-        round_chunk<DType(int{type})>(&acc.sums[0][i * 2 * kChunkWords], held_[i]);
-      }
-    });
-    held_tile_ = tile;
-    held_chunks_ = tile.panels();
+        for (int i = 0; i < kPanels; ++i) {
+          round_chunk<DType(int{type})>(&acc.sums[0][i * 2 * kChunkWords], held_[i]);
+        }
+      });
+      held_tile_ = tile;
+      held_chunks_ = tile.panels();
+    }
   }
 
   __device__ void store_held_chunk() {
     const int chunk = --held_chunks_;
-    send(held_tile_, 0, chunk * kPanel, [&](Slot slot) {
+    send(held_tile_, false, 0, chunk * kPanel, [&](Slot slot) {
       with_constant<0, kPanels>(chunk, [&](auto i) { slot.write(held_[i]); });
     });
   }
@@ -168,32 +192,41 @@ class Epilogue {
     }
   }
 
-  __device__ void store_rounded(Accumulators<kTile>& acc, const Tile& tile) {
+  __device__ void store_rounded(Accumulators<kTile>& acc, const Tile& tile, bool saving) {
+    const uint32_t panels = tile.of_sums(saving && params_.gated).panels();
 #pragma unroll 1
-    for (int chunk = 0; chunk < kSlabs * tile.panels(); ++chunk) {
+    for (int chunk = 0; chunk < kSlabs * panels; ++chunk) {
       Words words;
       with_constant<0, kSlabs * kPanels>(chunk, [&](auto i) {
         with_constant<0, 2>(static_cast<int>(params_.d_type), [&](auto type) {
           round_chunk<DType(int{type})>(chunk_sums<i, 2 * kChunkWords>(acc), words);
         });
       });
-      send(tile, chunk % kSlabs, chunk / kSlabs * kPanel, [&](Slot slot) { slot.write(words); });
+      send(tile, saving, chunk % kSlabs, chunk / kSlabs * kPanel,
+           [&](Slot slot) { slot.write(words); });
     }
   }
 
-  __device__ void store_floats(Accumulators<kTile>& acc, const Tile& tile) {
+  __device__ void store_floats(Accumulators<kTile>& acc, const Tile& tile, bool saving) {
+    const uint32_t columns = tile.of_sums(saving && params_.gated).columns;
 #pragma unroll 1
-    for (int chunk = 0; chunk < kSlabs * tile.columns / kColumnUnit; ++chunk) {
-      send(tile, chunk % kSlabs, chunk / kSlabs * (kPanel / 2), [&](Slot slot) {
+    for (int chunk = 0; chunk < kSlabs * columns / kColumnUnit; ++chunk) {
+      send(tile, saving, chunk % kSlabs, chunk / kSlabs * (kPanel / 2), [&](Slot slot) {
         with_constant<0, 2 * kSlabs * kPanels>(
             chunk, [&](auto i) { slot.write(chunk_sums<i, kChunkWords>(acc)); });
       });
     }
   }
 
+  // `column` counts the accumulators', in which saved panels of a gate and of up alternate.
   template <class Fill>
-  __device__ void send(const Tile& tile, int slab, uint32_t column, Fill fill) {
-    writer_.send(tile.output_batch, row(tile, slab), tile.column + column,
+  __device__ void send(const Tile& tile, bool saving, int slab, uint32_t column, Fill fill) {
+    uint32_t output = saving;
+    if (saving && params_.gated) {
+      output += column / kPanel % 2;
+      column = column / (2 * kPanel) * kPanel + column % kPanel;
+    }
+    writer_.send(output, tile.output_batch, row(tile, slab), tile.column + column,
                  tile.column + tile.columns, fill);
   }
 

@@ -1,4 +1,4 @@
-// The epilogue's arithmetic, alpha * sum + beta * c. Every kernel rounds it the same way.
+// The epilogue's arithmetic, (alpha * sum + bias) + beta * c. Every kernel rounds it the same way.
 #pragma once
 
 #include <cmath>
@@ -23,8 +23,17 @@ struct LinearCombination {
 
   // With beta at 0, c stays unread, so that a NaN in it cannot reach the result.
   JAXGEMM_HOST_DEVICE bool reads(const Tensor& c) const { return c.present && beta != 0.0f; }
-  JAXGEMM_HOST_DEVICE float scale(float sum) const { return alpha * sum; }
-  JAXGEMM_HOST_DEVICE float add(float scaled, float c) const { return fmaf(beta, c, scaled); }
+  JAXGEMM_HOST_DEVICE float scale(float sum) const {
+#ifdef __CUDA_ARCH__
+    return __fmul_rn(alpha, sum);  // which is never fused with the sum that follows
+#else
+    return alpha * sum;
+#endif
+  }
 };
+
+JAXGEMM_HOST_DEVICE float add_multiple(float value, float factor, float term) {
+  return fmaf(factor, term, value);
+}
 
 }  // namespace jaxgemm

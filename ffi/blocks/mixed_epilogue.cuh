@@ -1,13 +1,14 @@
 // Finishes a mixed-input tile straight from registers. Of every 8 columns a thread holds a square
 // of 2 x 2 sums, so it stores pairs whichever way the result runs.
+//
+// No registers can hold a gate through up's turn, so it waits in the result, already activated.
 #pragma once
 
 #include "blocks/accumulators.cuh"
-#include "blocks/element.h"
+#include "blocks/element_epilogue.cuh"
 #include "blocks/fragments.cuh"
 #include "blocks/mixed_params.h"
 #include "blocks/unroll.cuh"
-#include "ptx/convert.cuh"
 #include "ptx/memory.cuh"
 
 namespace jaxgemm {
@@ -17,21 +18,26 @@ class MixedEpilogue {
  public:
   using Sums = Accumulators<kConfig.tile()>;
 
-  __device__ MixedEpilogue(const MixedEpilogueParams& params, const Tile& tile, uint32_t warp)
-      : params_(params), batch_(tile.batch), row_(tile.row + warp * kWarpRows + 2 * lane_group()) {}
+  __device__ MixedEpilogue(const MixedEpilogueParams& params, const Tile& tile, uint32_t member,
+                           uint32_t warp)
+      : params_(params),
+        batch_(tile.batch),
+        member_(member),
+        row_(tile.row + warp * kWarpRows + 2 * lane_group()) {}
 
   __device__ void prefetch_scales() const {
     const ScaleSource& scale = params_.scale;
     if (scale.tensor.present)
-      ptx::prefetch_to_l2(scale.tensor.address + (scale_index(0) << scale.element_shift));
+      ptx::prefetch_to_l2(scale.tensor.address_of(member_) +
+                          (scale_index(0) << scale.element_shift));
   }
 
   // For the thread's two rows.
   __device__ float2 load_scales() const {
-    const Tensor& scale = params_.scale.tensor;
+    const TwinnedTensor& scale = params_.scale.tensor;
     if (!scale.present) return {1, 1};
-    return {load_scale(scale.address, scale.dtype, scale_index(0)),
-            load_scale(scale.address, scale.dtype, scale_index(1))};
+    return {load_scale(scale.address_of(member_), scale.dtype, scale_index(0)),
+            load_scale(scale.address_of(member_), scale.dtype, scale_index(1))};
   }
 
   // Each slice of K is scaled before it is added to another, wherever that happens.
@@ -53,10 +59,11 @@ class MixedEpilogue {
     }
     const int element_bytes = params_.d_type == DType::kF32 ? 4 : 2;
     const uint32_t column = tile.column + 2 * lane_in_group();
-    if (params_.transposed && params_.d_alignment >= 2 * element_bytes &&
-        !linear.reads(params_.c.tensor)) {
+    if (params_.transposed && params_.d_alignment >= 2 * element_bytes && params_.only_scales) {
       const int columns = min_of(tile.column + tile.columns, params_.m()) - column;
-      const uintptr_t to = params_.d.row(outer, column) + uintptr_t{row_} * element_bytes;
+      const uintptr_t to = params_.d.row(outer, column) +
+                           params_.output_offsets[params_.only_saves * (1 + member_)] +
+                           uintptr_t{row_} * element_bytes;
       with_constant<0, kResultTypes>(static_cast<int>(params_.d_type), [&](auto type) {
         store_plain<DType(int{type})>(acc, linear, to, columns, tile.columns);
       });
@@ -74,7 +81,8 @@ class MixedEpilogue {
   }
 
  private:
-  static constexpr int kUnit = kConfig.column_unit();
+  // Columns that are finished at once. A wide tile has no registers for more.
+  static constexpr int kUnit = kConfig.is_skinny() ? 8 : 16;
 
   __device__ int64_t scale_index(uint32_t neighbour) const {
     const uint32_t row = min_of(row_ + neighbour, params_.tile_rows() - 1);
@@ -82,7 +90,7 @@ class MixedEpilogue {
            params_.scale_block(row).quotient * params_.scale.fine_stride;
   }
 
-  // The usual case: a result that runs along the weights' free axis, and no c.
+  // The usual case: a result that runs along the weights' free axis, with nothing added.
   template <DType kType>
   __device__ __forceinline__ void store_plain(const Sums& acc, LinearCombination linear,
                                               uintptr_t to, int columns, uint32_t width) const {
@@ -101,59 +109,27 @@ class MixedEpilogue {
   __device__ __forceinline__ void store_unit(const float (&sums)[kUnit / 2],
                                              const OuterIndex& outer, LinearCombination linear,
                                              uint32_t column) const {
-    constexpr int kPairs = kUnit / 4;
     const bool transposed = params_.transposed;
-    // In the result's own terms, pair p is at (m(p), n(p)) and the next n.
-    const auto m = [&](int p) { return (transposed ? column + p / 2 * 8 : row_) + p % 2; };
-    const auto n = [&](int p) { return transposed ? row_ : column + p / 2 * 8; };
-    const auto inside = [&](int p, int i) { return m(p) < params_.m() && n(p) + i < params_.n(); };
-    float values[kPairs][2];
+    const auto locate = [&](int pair) {
+      const uint32_t along = column + pair / 2 * 8;
+      return transposed ? PairPosition{along + pair % 2, row_}
+                        : PairPosition{row_ + pair % 2, along};
+    };
+    const ElementEpilogue<kUnit / 4, decltype(locate)> epilogue(params_, outer, linear, locate);
+    float values[kUnit / 2];
 #pragma unroll
-    for (int i = 0; i < 2 * kPairs; ++i) {
-      values[i / 2][i % 2] =
-          linear.scale(transposed ? sums[i / 4 * 4 + i % 2 * 2 + i / 2 % 2] : sums[i]);
+    for (int i = 0; i < kUnit / 2; ++i) {
+      values[i] = transposed ? sums[i / 4 * 4 + i % 2 * 2 + i / 2 % 2] : sums[i];
     }
-    const AddendParams& c = params_.c;
-    if (linear.reads(c.tensor)) {
-      with_constant<0, kResultTypes>(static_cast<int>(c.tensor.dtype), [&](auto type) {
-#pragma unroll
-        for (int i = 0; i < 2 * kPairs; ++i) {
-          const int64_t index = c.outer.offset(outer) + m(i / 2) * c.row_stride +
-                                (n(i / 2) + i % 2) * c.column_stride;
-          const float addend =
-              inside(i / 2, i % 2) ? load_element(c.tensor.address, DType(int{type}), index) : 0;
-          values[i / 2][i % 2] = linear.add(values[i / 2][i % 2], addend);
-        }
-      });
-    }
-    with_constant<0, kResultTypes>(static_cast<int>(params_.d_type), [&](auto type) {
-      constexpr DType kType = DType(int{type});
-      const bool in_pairs = params_.d_alignment >= 2 * bytes_of(kType);
-#pragma unroll
-      for (int p = 0; p < kPairs; ++p) {
-        const uintptr_t to = params_.d.row(outer, m(p)) + uintptr_t{n(p)} * bytes_of(kType);
-        store_pair<kType>(to, values[p], in_pairs, inside(p, 0), inside(p, 1));
-      }
-    });
-  }
-
-  template <DType kType>
-  static __device__ void store_pair(uintptr_t to, const float (&values)[2], bool at_once,
-                                    bool first, bool second) {
-    if constexpr (kType == DType::kF32) {
-      if (at_once) return ptx::store_global_if(first, to, float2{values[0], values[1]});
-      ptx::store_global_if(first, to, __float_as_uint(values[0]));
-      ptx::store_global_if(second, to + 4, __float_as_uint(values[1]));
-    } else {
-      const uint32_t word = ptx::round_pair<kType>(values[0], values[1]);
-      if (at_once) return ptx::store_global_if(first, to, word);
-      ptx::store_global_if(first, to, static_cast<uint16_t>(word));
-      ptx::store_global_if(second, to + 2, static_cast<uint16_t>(word >> 16));
-    }
+    epilogue.combine(values, member_);
+    if (params_.only_saves) return;
+    member_ == 0 ? activate(params_.activation, values) : epilogue.multiply_by_result(values);
+    epilogue.write(values);
   }
 
   const MixedEpilogueParams& params_;
-  uint32_t batch_, row_;  // the first of the thread's two
+  uint32_t batch_, member_;
+  uint32_t row_;  // the first of the thread's two
 };
 
 }  // namespace jaxgemm

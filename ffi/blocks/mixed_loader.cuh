@@ -23,11 +23,14 @@ class MixedLoader {
     return kTeamWarps * (sharers + params.stages_by_hand * kWarpThreads);
   }
 
-  static __device__ void prefetch_maps(const MixedLoaderParams& params) {
-    if (kFetchesScales || !params.codes.is_copied()) ptx::prefetch_tensor_map(params.code_map);
+  static __device__ void prefetch_maps(const MixedLoaderParams& params, uint32_t member) {
+    if (kFetchesScales || !params.codes.is_copied())
+      ptx::prefetch_tensor_map(params.code_maps[member]);
     if (kFetchesScales || !params.wide.is_copied()) ptx::prefetch_tensor_map(params.wide_map);
-    if (kFetchesScales && params.scales.bytes > 0) ptx::prefetch_tensor_map(params.scale_map);
-    if (kFetchesScales && params.zeros.bytes > 0) ptx::prefetch_tensor_map(params.zero_map);
+    if (kFetchesScales && params.scales.bytes > 0)
+      ptx::prefetch_tensor_map(params.scale_maps[member]);
+    if (kFetchesScales && params.zeros.bytes > 0)
+      ptx::prefetch_tensor_map(params.zero_maps[member]);
   }
 
   static __device__ __forceinline__ void run(const MixedLoaderParams& params,
@@ -35,9 +38,9 @@ class MixedLoader {
                                              Place place) {
     if (place.warp > 0) {
       if (kFetchesScales || !params.stages_by_hand)
-        return Pipeline::wait_until_initialized(order.multicast.size());
+        return Pipeline::wait_until_initialized(order.tiles.multicast.size());
       stage_tiles(params, order, pipeline, place);
-    } else if (kConfig.is_skinny() || !kFetchesScales || order.multicast.size() == 1) {
+    } else if (kConfig.is_skinny() || !kFetchesScales || order.tiles.multicast.size() == 1) {
       fetch_tiles<1>(params, order, pipeline, place);
     } else {
       fetch_tiles<2>(params, order, pipeline, place);
@@ -59,7 +62,8 @@ class MixedLoader {
   }
 
   static __device__ void fetch_scales(const MixedLoaderParams& params, const Pipeline& pipeline,
-                                      const OuterIndex& outer, uint32_t row, uint32_t k) {
+                                      uint32_t member, const OuterIndex& outer, uint32_t row,
+                                      uint32_t k) {
     const uint32_t line = params.coarse_block(k).quotient;
     const auto fetch = [&](const ScaleBox& box, const CUtensorMap& map, uint32_t offset) {
       if (box.bytes == 0) return;
@@ -67,8 +71,8 @@ class MixedLoader {
                     {row, line, {box.outer(outer, 0), box.outer(outer, 1), box.outer(outer, 2)}},
                     pipeline.full_barrier(), params.codes.cache_policy);
     };
-    fetch(params.scales, params.scale_map, 0);
-    fetch(params.zeros, params.zero_map, params.scales.bytes);
+    fetch(params.scales, params.scale_maps[member], 0);
+    fetch(params.zeros, params.zero_maps[member], params.scales.bytes);
   }
 
   // The `kSharers` blocks of a cluster fetch the wide operand's panels in turn, each for all.
@@ -79,9 +83,11 @@ class MixedLoader {
     const Box &codes = params.codes, &wide = params.wide;
     constexpr uint32_t kStageK = kConfig.stage_k();
 #pragma unroll 1
-    for (uint32_t item = ptx::cluster_index(), end = order.items_end(item); item < end;
-         item += order.clusters) {
-      const Tile tile = order.tile(item, place.rank);
+    for (uint32_t cluster = ptx::cluster_index(), end = order.turns_end(cluster),
+                  turn = order.first_turn(cluster);
+         turn < end; turn = order.after(turn)) {
+      const uint32_t member = order.member(turn);
+      const Tile tile = order.tile(turn, place.rank);
       const uint32_t panels = kPanels > 1 ? tile.panels() : 1;
       uint32_t k = tile.first_step * kTileK;
       const uint32_t bytes = codes.fetched_bytes +
@@ -94,7 +100,7 @@ class MixedLoader {
       const auto codes_stride = codes.corner(0, kStageK), wide_stride = wide.corner(0, kStageK);
       const uint32_t step_inner = wide.k_major ? kTileK : 0, step_row = kTileK - step_inner;
       // As late as can be, so that all of the above overlaps the set-up and the previous kernel.
-      if (item < order.clusters) {
+      if (order.is_first(turn)) {
         Pipeline::wait_until_initialized(kSharers);
         ptx::wait_for_previous_kernel();
       }
@@ -105,21 +111,21 @@ class MixedLoader {
         if (ptx::elect_one()) {
           ptx::mbarrier_arrive_expect(full, bytes);
           if (kFetchesScales || !codes.is_copied())
-            ptx::tma_load(pipeline.a_address(), params.code_map, codes_at, full,
+            ptx::tma_load(pipeline.a_address(), params.code_maps[member], codes_at, full,
                           codes.cache_policy);
-          if constexpr (kFetchesScales) fetch_scales(params, pipeline, outer, tile.row, k);
+          if constexpr (kFetchesScales) fetch_scales(params, pipeline, member, outer, tile.row, k);
           if (kFetchesScales || !wide.is_copied()) {
 #pragma unroll
             for (int step = 0; step < kConfig.stage_steps; ++step) {
 #pragma unroll
-              for (int turn = 0; turn < kPanels; turn += kSharers) {
-                if ((turn > 0 || kSharers > 1) && own + turn >= panels) break;
+              for (int panel = 0; panel < kPanels; panel += kSharers) {
+                if ((panel > 0 || kSharers > 1) && own + panel >= panels) break;
                 // A panel is as wide as a step is deep, and lies along the other coordinate.
                 auto at = wide_at;
-                at.inner += step * step_inner + turn * step_row;
-                at.row += step * step_row + turn * step_inner;
+                at.inner += step * step_inner + panel * step_row;
+                at.row += step * step_row + panel * step_inner;
                 const uint32_t to =
-                    pipeline.b_address() + step * params.step_bytes + (own + turn) * kPanelBytes;
+                    pipeline.b_address() + step * params.step_bytes + (own + panel) * kPanelBytes;
                 if constexpr (kSharers > 1) {
                   ptx::tma_load_multicast(to, params.wide_map, at, full, (1 << kSharers) - 1,
                                           wide.cache_policy);
@@ -146,15 +152,17 @@ class MixedLoader {
     uint32_t stage = place.warp - 1;  // within the tile
     pipeline.advance(stage);
 #pragma unroll 1
-    for (uint32_t item = ptx::cluster_index(), end = order.items_end(item); item < end;
-         item += order.clusters) {
-      const Tile tile = order.tile(item, place.rank);
+    for (uint32_t cluster = ptx::cluster_index(), end = order.turns_end(cluster),
+                  turn = order.first_turn(cluster);
+         turn < end; turn = order.after(turn)) {
+      const uint32_t member = order.member(turn);
+      const Tile tile = order.tile(turn, place.rank);
       const OuterIndex outer = outer_index(params, tile);
       const ScaleStager<kType, kConfig.scaling == Scaling::kWeights && kConfig.is_skinny() ? 2 : 1>
-          scales(params, outer, tile.row);
+          scales(params, member, outer, tile.row);
       const uint32_t first_k = tile.first_step * kTileK, stages = kConfig.stages_of(tile.steps);
-      if (item < order.clusters) {
-        Pipeline::wait_until_initialized(order.multicast.size());
+      if (order.is_first(turn)) {
+        Pipeline::wait_until_initialized(order.tiles.multicast.size());
         ptx::wait_for_previous_kernel();
       }
       if (params.table.quads > 0) {
@@ -170,7 +178,7 @@ class MixedLoader {
           pipeline.wait_until_empty();
         }
         if (params.codes.is_copied() || params.wide.is_copied())
-          copy_boxes(params, pipeline, tile, outer, k);
+          copy_boxes(params, pipeline, tile, member, outer, k);
         ptx::mbarrier_arrive(pipeline.full_barrier());
       }
       stage -= stages;
@@ -179,7 +187,8 @@ class MixedLoader {
 
   static __device__ __forceinline__ void copy_boxes(const MixedLoaderParams& params,
                                                     const Pipeline& pipeline, const Tile& tile,
-                                                    const OuterIndex& outer, uint32_t k) {
+                                                    uint32_t member, const OuterIndex& outer,
+                                                    uint32_t k) {
     const int wide_boxes = params.wide.is_copied() ? kConfig.stage_steps * tile.panels() : 0;
     // Box -1 is that of the codes.
 #pragma unroll 1
@@ -189,9 +198,9 @@ class MixedLoader {
       const uint32_t step = max(i, 0) % kConfig.stage_steps,
                      panel = max(i, 0) / kConfig.stage_steps;
       const uint32_t free = i < 0 ? tile.row : tile.column + panel * kPanel, at = k + step * kTileK;
-      BoxCopier(box, rows, outer, box.corner(free, at + kStagingWarps * kConfig.stage_k()))
+      BoxCopier(box, rows, member, outer, box.corner(free, at + kStagingWarps * kConfig.stage_k()))
           .prefetch();
-      BoxCopier(box, rows, outer, box.corner(free, at))
+      BoxCopier(box, rows, member, outer, box.corner(free, at))
           .copy(i < 0 ? pipeline.a_address()
                       : pipeline.b_address() + step * params.step_bytes + panel * kPanelBytes);
     }

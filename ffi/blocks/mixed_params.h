@@ -4,7 +4,7 @@
 #include "blocks/params.h"
 #include "plan/mixed_config.h"
 #include "plan/mixed_forms.h"
-#include "plan/stream_order.h"
+#include "plan/mixed_order.h"
 
 namespace jaxgemm {
 
@@ -43,7 +43,7 @@ struct Box {
 
 // Like Rows, but in bits, since a row of 4-bit codes may start within a byte.
 struct BitRows {
-  uint64_t first;
+  uint64_t first[2];  // of it and its twin
   int64_t pitch, length;
   OuterStrides outer;
   uint32_t count, unit;  // the unit is that of a box's inner coordinate
@@ -51,7 +51,7 @@ struct BitRows {
 
 // The scale or the zero. Strides are in elements.
 struct ScaleSource {
-  Tensor tensor;
+  TwinnedTensor tensor;
   uint32_t element_shift;  // from elements to bytes
   int64_t fine_stride, coarse_stride;
   OuterStrides outer;
@@ -92,10 +92,11 @@ struct MixedLoaderParams {
   OuterIndexer outer;
   BitRows code_rows, wide_rows;
   TableParams table;  // for Widening::kAny
-  CUtensorMap code_map, wide_map, scale_map, zero_map;
+  CUtensorMap wide_map, code_maps[2], scale_maps[2], zero_maps[2];
 };
 
 struct MixedEpilogueParams : EpilogueParams {
+  bool only_scales;
   bool transposed;  // a tile's rows are the result's columns
   // That which multiplies the sum, along the tile's rows.
   ScaleSource scale;

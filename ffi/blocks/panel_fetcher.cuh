@@ -28,18 +28,19 @@ struct KCursor {
   }
 };
 
-// The `kSharers` blocks that need these panels fetch them in turn, each for all.
+// The `kSharers` blocks that need these panels fetch them in turn, each for all. The odd panels of
+// a gated b are its twin's.
 template <Major kMajor, int kMostPanels, int kSharers = 1>
 class PanelFetcher {
  public:
   __device__ PanelFetcher(const OperandParams& operand, uint32_t first, uint32_t panels,
-                          uint32_t rank = 0)
-      : operand_(operand), own_(kSharers > 1 ? rank : 0), panels_(panels) {
+                          uint32_t rank = 0, bool gated = false)
+      : operand_(operand), own_(kSharers > 1 ? rank : 0), panels_(panels), gated_(gated) {
     const uint32_t end = kMajor == Major::kK ? operand.rows.count : operand.rows.length;
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       // Filling is slower than fetching, and nothing is stored for a panel past the edge.
-      const uint32_t start = first + (own_ + turn * kSharers) * kPanel;
+      const uint32_t start = first + ((own_ + turn * kSharers) >> gated_) * kPanel;
       starts_[turn] = start < end ? start : 0;
     }
   }
@@ -57,11 +58,12 @@ class PanelFetcher {
       const ptx::TmaCoordinates at{kMajor == Major::kK ? cursor.k : mn,
                                    kMajor == Major::kK ? mn : cursor.k,
                                    {outer[0] & mask[0], outer[1] & mask[1], outer[2] & mask[2]}};
+      const CUtensorMap& map = operand_.maps[panel & gated_];
       if constexpr (kSharers > 1) {
-        ptx::tma_load_multicast(to + panel * kPanelBytes, operand_.map, at, barrier,
-                                (1 << kSharers) - 1, operand_.cache_policy);
+        ptx::tma_load_multicast(to + panel * kPanelBytes, map, at, barrier, (1 << kSharers) - 1,
+                                operand_.cache_policy);
       } else {
-        ptx::tma_load(to + panel * kPanelBytes, operand_.map, at, barrier, operand_.cache_policy);
+        ptx::tma_load(to + panel * kPanelBytes, map, at, barrier, operand_.cache_policy);
       }
     }
   }
@@ -70,7 +72,7 @@ class PanelFetcher {
   static constexpr int kTurns = ceil_div(kMostPanels, kSharers);
 
   const OperandParams& operand_;
-  uint32_t own_, panels_, starts_[kTurns];
+  uint32_t own_, panels_, gated_, starts_[kTurns];
 };
 
 }  // namespace jaxgemm

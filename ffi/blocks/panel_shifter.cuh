@@ -32,10 +32,15 @@ class PanelShifter {
             });
       }
       if (params_.b.is_realigned()) {
-        with_constant<1, kTile.b_panels() + 1>(tile.panels(), [&](auto panels) {
-          shift<kBMajor, panels>(params_.b.rows, pipeline.b_address(),
-                                 spill + kTile.a_panels() * kSpillBytes, excess.y);
-        });
+#pragma unroll 1
+        for (int twin = params_.gated; twin >= 0; --twin) {
+          with_constant<1, kTile.b_panels() + 1>(
+              params_.gated ? 1 : tile.panels(), [&](auto panels) {
+                shift<kBMajor, panels>(params_.b.rows, pipeline.b_address() + twin * kPanelBytes,
+                                       spill + (kTile.a_panels() + twin) * kSpillBytes,
+                                       excess.y + twin * params_.b.twin_distance);
+              });
+        }
       }
       ptx::fence_async_proxy();
       ptx::named_barrier_sync(1, kWarps * kWarpThreads);

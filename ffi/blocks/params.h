@@ -46,11 +46,12 @@ struct Rows {
 };
 
 struct OperandParams {
-  CUtensorMap map;                  // unless it is realigned
+  CUtensorMap maps[2];              // of it and its twin, unless it is realigned
   uint32_t outer_mask[kOuterAxes];  // 0 where it is broadcast, else all ones
   uint32_t box_bytes;               // 0 if it is realigned
   uint64_t cache_policy;
   Rows rows;
+  int64_t twin_distance;
 
   JAXGEMM_HOST_DEVICE bool is_realigned() const { return box_bytes == 0; }
 };
@@ -59,24 +60,34 @@ struct LoaderParams {
   OperandParams a, b;
   OuterIndexer outer;
   FastDivmod inner_steps;  // along the main contracted axis
+  bool gated;
 };
 
-// c, which may have any strides and alignment. Strides are in elements.
+// c or the bias, which may have any strides and alignment. Strides are in elements.
 struct AddendParams {
   Tensor tensor;
   int64_t row_stride, column_stride;
   OuterStrides outer;
   bool in_vectors;  // its rows are contiguous and 16-byte aligned
+
+  // Whether it varies along one side of a matrix at most.
+  JAXGEMM_HOST_DEVICE bool is_vector() const { return row_stride == 0 || column_stride == 0; }
 };
+
+// The result, then its twins.
+inline constexpr int kOutputs = 3;
 
 struct EpilogueParams {
   Rows d;
   DType d_type;
-  int d_alignment;
+  Activation activation;
+  bool gated, saves, only_saves;
+  int d_alignment;  // and that of the saved outputs
   OuterIndexer outer;
   Coefficient alpha, beta;
   OuterStrides alpha_outer, beta_outer;
-  AddendParams c;
+  AddendParams c, bias;
+  int64_t output_offsets[kOutputs];  // from d
 
   JAXGEMM_HOST_DEVICE uint32_t m() const { return d.count; }
   JAXGEMM_HOST_DEVICE uint32_t n() const { return d.length; }
@@ -86,7 +97,7 @@ struct EpilogueParams {
 };
 
 struct TileEpilogueParams : EpilogueParams {
-  CUtensorMap map;  // of d, if its alignment is 16 bytes
+  CUtensorMap maps[kOutputs];  // if their alignment is 16 bytes
 };
 
 struct DenseParams {

@@ -16,8 +16,8 @@ class RealigningLoader {
   static constexpr int kRegisters = 88;
 
   static __device__ void prefetch_maps(const LoaderParams& params) {
-    if (!params.a.is_realigned()) ptx::prefetch_tensor_map(params.a.map);
-    if (!params.b.is_realigned()) ptx::prefetch_tensor_map(params.b.map);
+    if (!params.a.is_realigned()) ptx::prefetch_tensor_map(params.a.maps[0]);
+    if (!params.b.is_realigned()) ptx::prefetch_tensor_map(params.b.maps[0]);
   }
 
   static __device__ void run(const LoaderParams& params, const TileOrder& order, Pipeline& pipeline,
@@ -26,7 +26,7 @@ class RealigningLoader {
     PanelCopier<kBMajor, kTile.b_panels()> b(params.b, place.warp);
 #pragma unroll 1
     for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
-      const Tile tile = order.tile(item, place.rank);
+      const Tile tile = order.tile(item, place.rank).of_sums(params.gated);
       KCursor cursor(params, tile);
 #pragma unroll 1
       for (uint32_t left = tile.steps; left > 0; --left, cursor.advance(), pipeline.advance()) {
@@ -42,7 +42,13 @@ class RealigningLoader {
         const uint32_t spill = pipeline.extra_address();
         if (params.a.is_realigned()) a.copy(pipeline.a_address(), spill, cursor.k);
         if (params.b.is_realigned()) {
-          b.copy(pipeline.b_address(), spill + kTile.a_panels() * kSpillBytes, cursor.k);
+          // A gated tile is a panel of each. The gate's goes last, and so leaves its excess.
+#pragma unroll 1
+          for (int twin = params.gated; twin >= 0; --twin) {
+            if (params.gated) b.seek(tile.column, 1, cursor, twin * params.b.twin_distance);
+            b.copy(pipeline.b_address() + twin * kPanelBytes,
+                   spill + (kTile.a_panels() + twin) * kSpillBytes, cursor.k);
+          }
         }
         ptx::mbarrier_arrive_after_copies(pipeline.full_barrier());
         // The warps take turns, so that none is much slower than the others.
@@ -59,10 +65,13 @@ class RealigningLoader {
   }
 
  private:
+  static_assert(kTile.b_panels() == 2);
+
   static __device__ void fetch_aligned(const LoaderParams& params, const Tile& tile,
                                        const KCursor& cursor, const Pipeline& pipeline) {
     const PanelFetcher<kAMajor, kTile.a_panels()> a(params.a, tile.row, kTile.a_panels());
-    const PanelFetcher<kBMajor, kTile.b_panels()> b(params.b, tile.column, tile.panels());
+    const PanelFetcher<kBMajor, kTile.b_panels()> b(params.b, tile.column, tile.panels(), 0,
+                                                    params.gated);
     const uint32_t barrier = pipeline.full_barrier();
     ptx::mbarrier_arrive_expect(barrier, a.bytes() + b.bytes());
     if (!params.a.is_realigned()) a.load(pipeline.a_address(), cursor, barrier);

@@ -15,11 +15,12 @@ namespace jaxgemm {
 template <DType kType, int kAtOnce>
 class ScaleStager {
  public:
-  __device__ ScaleStager(const MixedLoaderParams& params, const OuterIndex& outer, uint32_t row)
+  __device__ ScaleStager(const MixedLoaderParams& params, uint32_t member, const OuterIndex& outer,
+                         uint32_t row)
       : params_(params),
         table_(params.table),
-        scales_(matrix(table_.scale, outer)),
-        zeros_(matrix(table_.zero, outer)),
+        scales_(matrix(table_.scale, member, outer)),
+        zeros_(matrix(table_.zero, member, outer)),
         row_(row) {}
 
   // Sends for all the scales of a run of K, so that `stage` finds them in L2.
@@ -85,8 +86,9 @@ class ScaleStager {
     bool inside;
   };
 
-  static __device__ uintptr_t matrix(const ScaleSource& source, const OuterIndex& outer) {
-    return source.tensor.address + (source.outer.offset(outer) << source.element_shift);
+  static __device__ uintptr_t matrix(const ScaleSource& source, uint32_t member,
+                                     const OuterIndex& outer) {
+    return source.tensor.address_of(member) + (source.outer.offset(outer) << source.element_shift);
   }
 
   __device__ bool along_k() const { return params_.form.table_along_k; }

@@ -13,7 +13,6 @@ class SerialSum {
   __device__ uint32_t sum_leading_slices(const Accumulators<kTile>& acc, uint32_t steps,
                                          uint32_t slice_steps, Multiply multiply) {
     if constexpr (kTile.sums_slices_serially()) {
-      has_sums_ = false;
 #pragma unroll 1
       for (; steps > slice_steps; steps -= slice_steps, has_sums_ = true) {
         multiply(slice_steps);
@@ -37,8 +36,8 @@ class SerialSum {
  private:
   static constexpr int kSums = kTile.sums_slices_serially() ? Accumulators<kTile>::kPerSlab : 1;
 
-  float sums_[kSums];
-  bool has_sums_;
+  float sums_[kSums] = {};  // or ptxas would keep their registers through the epilogue
+  bool has_sums_ = false;
 };
 
 }  // namespace jaxgemm

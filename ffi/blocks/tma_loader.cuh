@@ -14,8 +14,9 @@ class TmaLoader {
   static constexpr int kRegisters = 24;
 
   static __device__ void prefetch_maps(const LoaderParams& params) {
-    ptx::prefetch_tensor_map(params.a.map);
-    ptx::prefetch_tensor_map(params.b.map);
+    ptx::prefetch_tensor_map(params.a.maps[0]);
+    ptx::prefetch_tensor_map(params.b.maps[0]);
+    if (params.gated) ptx::prefetch_tensor_map(params.b.maps[1]);
   }
 
   static __device__ void run(const LoaderParams& params, const TileOrder& order, Pipeline& pipeline,
@@ -37,11 +38,11 @@ class TmaLoader {
                                     Pipeline& pipeline, Place place) {
 #pragma unroll 1
     for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
-      const Tile tile = order.tile(item, place.rank);
+      const Tile tile = order.tile(item, place.rank).of_sums(params.gated);
       const PanelFetcher<kAMajor, kTile.a_panels(), kASharers> a(params.a, tile.row,
                                                                  kTile.a_panels(), place.rank);
-      const PanelFetcher<kBMajor, kTile.b_panels(), kBSharers> b(params.b, tile.column,
-                                                                 tile.panels(), place.rank);
+      const PanelFetcher<kBMajor, kTile.b_panels(), kBSharers> b(
+          params.b, tile.column, tile.panels(), place.rank, params.gated);
       KCursor cursor(params, tile);
       // As late as can be, so that all of the above overlaps the set-up and the previous kernel.
       if (item < order.clusters) {

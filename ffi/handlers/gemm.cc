@@ -51,25 +51,44 @@ Encoding decode_encoding(ffi::Dictionary attributes) {
           value_or_throw(attributes.get<std::string_view>("packed_type"))};
 }
 
-Problem decode_problem(ffi::RemainingArgs operands, const ffi::AnyBuffer& result,
-                       ffi::Dictionary attributes) {
-  LabelledBuffers buffers;
-  buffers[kD] = decode_buffer(result, kD, {});
-  size_t next = 0;
-  for (Role role : {kA, kB, kC, kAlpha, kBeta, kScale, kZero}) {
-    const std::string name(kRoleNames[role]);
-    if (role != kA && role != kB && !value_or_throw(attributes.get<bool>("has_" + name))) continue;
-    const auto labels = value_or_throw(attributes.get<ffi::Span<const int64_t>>(name + "_axes"));
-    buffers[role] = decode_buffer(value_or_throw(operands.get<ffi::AnyBuffer>(next++)), role,
-                                  {labels.begin(), labels.size()});
+void add_twin(LabelledBuffer& to, const ffi::AnyBuffer& buffer, Role role) {
+  const LabelledBuffer twin = decode_buffer(buffer, role, {});
+  if (twin.dtype != to.dtype || !std::ranges::equal(twin.shape, to.shape)) {
+    refuse("a twin of ", kRoleNames[role], " differs from it in type or shape");
   }
-  return make_problem(buffers, value_or_throw(attributes.get<float>("alpha")),
-                      value_or_throw(attributes.get<float>("beta")), decode_encoding(attributes));
+  to.twins.addresses[to.twins.count++] = twin.address;
 }
 
-std::span<uint8_t> decode_workspace(ffi::RemainingRets results) {
-  if (results.size() < 2) return {};
-  auto buffer = value_or_throw(results.get<ffi::BufferR1<ffi::U8>>(1));
+Problem decode_problem(ffi::RemainingArgs operands, ffi::RemainingRets results,
+                       ffi::Dictionary attributes) {
+  const auto flag = [&](const std::string& name) {
+    return value_or_throw(attributes.get<bool>(name));
+  };
+  const auto result = [&](size_t i) { return *value_or_throw(results.get<ffi::AnyBuffer>(i)); };
+  size_t next = 0;
+  const auto next_operand = [&] { return value_or_throw(operands.get<ffi::AnyBuffer>(next++)); };
+  LabelledBuffers buffers;
+  buffers[kD] = decode_buffer(result(0), kD, {});
+  for (Role role : {kA, kB, kC, kAlpha, kBeta, kBias, kScale, kZero}) {
+    const std::string name(kRoleNames[role]);
+    if (role != kA && role != kB && !flag("has_" + name)) continue;
+    const auto labels = value_or_throw(attributes.get<ffi::Span<const int64_t>>(name + "_axes"));
+    buffers[role] = decode_buffer(next_operand(), role, {labels.begin(), labels.size()});
+  }
+  const bool gated = flag("gated");
+  for (Role role : {kB, kScale, kZero}) {
+    if (gated && buffers[role]) add_twin(*buffers[role], next_operand(), role);
+  }
+  for (int i = 1; i <= flag("saves") * (1 + gated); ++i) add_twin(*buffers[kD], result(i), kD);
+  return make_problem(
+      buffers, value_or_throw(attributes.get<float>("alpha")),
+      value_or_throw(attributes.get<float>("beta")), decode_encoding(attributes),
+      parse_activation(value_or_throw(attributes.get<std::string_view>("activation"))));
+}
+
+std::span<uint8_t> decode_workspace(ffi::RemainingRets results, size_t index) {
+  if (results.size() <= index) return {};
+  auto buffer = value_or_throw(results.get<ffi::BufferR1<ffi::U8>>(index));
   if (reinterpret_cast<uintptr_t>(buffer->typed_data()) % kVectorBytes != 0) {
     throw std::invalid_argument(text("the workspace is not aligned to ", kVectorBytes, " bytes"));
   }
@@ -79,11 +98,11 @@ std::span<uint8_t> decode_workspace(ffi::RemainingRets results) {
 template <class Run>
 void plan_and_run(ffi::RemainingArgs operands, ffi::RemainingRets results,
                   ffi::Dictionary attributes, const Device& device, Run run) {
-  const Problem problem =
-      decode_problem(operands, *value_or_throw(results.get<ffi::AnyBuffer>(0)), attributes);
+  const Problem problem = decode_problem(operands, results, attributes);
   if (result_elements(problem) == 0) return;
   const MatrixView view = view_as_matrices(problem);
-  const std::span<uint8_t> workspace = decode_workspace(results);
+  const std::span<uint8_t> workspace =
+      decode_workspace(results, 1 + problem.tensors[kD].twins.count);
   const Request request{
       .glob = std::string(value_or_throw(attributes.get<std::string_view>("kernel"))),
       .split_k = value_or_throw(attributes.get<int64_t>("split_k")),

@@ -18,15 +18,16 @@ std::string key_of(const MatrixView& view, const Device& device, const Request& 
     (key.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
   };
   add(&device, request.split_k, request.batch_invariant, request.workspace_bytes);
-  add(view.batch.size(), view.outer_k.size());
+  add(view.activation, view.batch.size(), view.outer_k.size());
   const auto add_axis = [&](const Axis& axis) {
     add(axis.size, axis.stride, axis.block, axis.packed);
   };
   for (const Axis* axis : {&view.m, &view.n, &view.k}) add_axis(*axis);
   for (const Axis& axis : view.batch) add_axis(axis);
   for (const Axis& axis : view.outer_k) add_axis(axis);
-  for (const Tensor& tensor : view.tensors) {
-    add(tensor.address % kVectorBytes, tensor.dtype, tensor.present, tensor.packed);
+  for (const TwinnedTensor& tensor : view.tensors) {
+    add(tensor.address_bits() % kVectorBytes, tensor.twins.count, tensor.dtype, tensor.present,
+        tensor.packed);
   }
   return key + request.glob;
 }

@@ -1,4 +1,4 @@
-// D = alpha * A B + beta * C for problems so small that latency is all that counts.
+// Products so small that latency is all that counts.
 // Tile:  16 x 8 a warp. Fragments come straight from memory, element by element, at any alignment.
 // Split: the warps of a block take a tile's slices of K, and the first adds them in order.
 // Bits:  Hopper's mma.sync rounds as its wgmma does, so they are those of the other kernels.
@@ -105,7 +105,8 @@ __device__ __forceinline__ void sum_slices(const DirectParams& params, uint32_t 
 }
 
 // The time is mostly one warp's instructions. So a plain product is spared those for batches, a
-// second contracted axis, c and a traced alpha, and an unsplit one those for slices.
+// second contracted axis, a traced alpha and the rest of the epilogue, and an unsplit one those for
+// slices.
 template <DType kType, bool kIsPlain, bool kIsSplit>
 __global__ void __launch_bounds__(kDirectMostWarps* kWarpThreads, 1)
     sm90_mma_direct(const __grid_constant__ DirectParams params) {
@@ -119,7 +120,14 @@ __global__ void __launch_bounds__(kDirectMostWarps* kWarpThreads, 1)
   const uint32_t row = tile_row * kDirectTileM, column = tile_column * kDirectTileN;
   const OuterIndex outer = params.epilogue.outer(batch);
   ptx::wait_for_previous_kernel();
-  const ElementEpilogue<kIsPlain> epilogue(params.epilogue, batch);
+  const auto locate = [&](int pair) {
+    return PairPosition{row + lane_index() / 4 + pair * 8, column + lane_index() % 4 * 2};
+  };
+  const ElementEpilogue<2, decltype(locate), kIsPlain> epilogue(
+      params.epilogue, outer,
+      kIsPlain ? LinearCombination{params.epilogue.alpha.constant, 0}
+               : params.epilogue.combination(outer),
+      locate);
 
   const auto multiply = [&](uint32_t step, uint32_t end, float (&sums)[4]) {
 #pragma unroll 1
@@ -134,7 +142,7 @@ __global__ void __launch_bounds__(kDirectMostWarps* kWarpThreads, 1)
   } else {
     multiply(0, params.split.steps, total);
   }
-  epilogue.template store<2, 2>(row + lane_index() / 4, column + lane_index() % 4 * 2, total);
+  epilogue.finish(total);
 }
 
 DirectOperand make_operand(const MatrixView& view, Role role) {
@@ -144,7 +152,7 @@ DirectOperand make_operand(const MatrixView& view, Role role) {
 
 template <DType kType>
 auto direct_entry(const MatrixView& view, bool is_split) {
-  const bool is_plain = view.batch.empty() && view.outer_k.empty() && !view.tensors[kC].present &&
+  const bool is_plain = view.batch.empty() && view.outer_k.empty() && view.only_scales() &&
                         !view.tensors[kAlpha].present;
   if (is_plain)
     return is_split ? sm90_mma_direct<kType, true, true> : sm90_mma_direct<kType, true, false>;

@@ -31,7 +31,7 @@ void launch_product(const Plan& plan, const MatrixView& input, const MatrixView&
   }
   const DenseParams params{
       .loader = make_loader_params(plan, input),
-      .epilogue = {make_epilogue_params(output), make_result_map(output)},
+      .epilogue = make_tile_epilogue_params(output),
       .order = plan.order,
       .stages = plan.stages,
   };

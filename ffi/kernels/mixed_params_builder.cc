@@ -19,10 +19,10 @@ OuterMask mask_of(const MatrixView& view, Role role) {
 }
 
 // Describes a or b, in boxes of `box_rows` stored rows of `pitch` bytes.
-void set_operand(Box& box, BitRows& bit_rows, CUtensorMap& map, const Plan& plan,
+void set_operand(Box& box, BitRows& bit_rows, std::span<CUtensorMap> maps, const Plan& plan,
                  const MatrixView& view, Role role, int box_rows, int pitch) {
   const KernelSpec& kernel = *plan.kernel;
-  const Tensor& tensor = view.tensors[role];
+  const TwinnedTensor& tensor = view.tensors[role];
   Axis inner = kernel.inner_axis(view, role), rows = kernel.row_axis(view, role);
   const int bits = tensor.element_bits();
   rows.size = rows.length(role, tensor);
@@ -34,7 +34,7 @@ void set_operand(Box& box, BitRows& bit_rows, CUtensorMap& map, const Plan& plan
   box.row_shift = tensor.packed;
   box.rows = box_rows;
   box.pitch_shift = log2_of(pitch);
-  bit_rows = {tensor.address * 8,
+  bit_rows = {{tensor.address * 8, (tensor.address + tensor.distance_to(1)) * 8},
               rows.stride[role] * bits,
               inner.size * bits,
               outer_strides(view, role, bits),
@@ -48,31 +48,28 @@ void set_operand(Box& box, BitRows& bit_rows, CUtensorMap& map, const Plan& plan
     rows.stride[role] /= 2;
     for (Axis& axis : outer) axis.stride[role] /= 2;
   }
-  // Zeros are needed past the edge of K only, and filling them in takes time.
-  const int64_t length = round_up<int64_t>(inner.size * bytes_of(tensor.dtype), kVectorBytes);
-  const int row_bytes =
-      box.k_major || pitch < kSwizzleBytes ? pitch : std::min<int64_t>(length, pitch);
-  map = make_tensor_map(tensor, role, inner, rows, outer, box_rows, row_bytes, pitch);
+  const int row_bytes = box_row_bytes(view.major(role), inner.size * bytes_of(tensor.dtype), pitch);
+  make_tensor_maps(maps, tensor, role, inner, rows, outer, box_rows, row_bytes, pitch);
   box.fetched_bytes = box_rows * row_bytes;
 }
 
 void set_operands(MixedLoaderParams& loader, const Plan& plan, const MixedView& mixed) {
   const int inner = mixed.form.k_major ? mixed.config.stage_k() : kMixedRows;
   const int pitch = mixed.form.storage == CodeStorage::kNibbles ? inner / 2 : inner;
-  set_operand(loader.codes, loader.code_rows, loader.code_map, plan, mixed.view, mixed.narrow,
+  set_operand(loader.codes, loader.code_rows, loader.code_maps, plan, mixed.view, mixed.narrow,
               mixed.code_bytes() / pitch, pitch);
-  set_operand(loader.wide, loader.wide_rows, loader.wide_map, plan, mixed.view, mixed.wide,
+  set_operand(loader.wide, loader.wide_rows, {&loader.wide_map, 1}, plan, mixed.view, mixed.wide,
               plan.stages.b_rows, kSwizzleBytes);
 }
 
 ScaleSource make_source(const MatrixView& view, Role role, const Axis& fine, const Axis& coarse) {
-  const Tensor& tensor = view.tensors[role];
+  const TwinnedTensor& tensor = view.tensors[role];
   return {tensor, log2_of(bytes_of(tensor.dtype)), fine.stride[role], coarse.stride[role],
           outer_strides(view, role)};
 }
 
 bool lies_in_quads(const ScaleSource& source) {
-  int64_t offsets = source.tensor.address >> source.element_shift | source.coarse_stride;
+  int64_t offsets = source.tensor.address_bits() >> source.element_shift | source.coarse_stride;
   for (int64_t stride : source.outer.stride) offsets |= stride;
   return !source.tensor.present || (source.fine_stride == 1 && offsets % 4 == 0);
 }
@@ -94,14 +91,14 @@ TableParams make_table(const MixedView& mixed) {
   return table;
 }
 
-void set_scale_box(ScaleBox& box, CUtensorMap& map, const MixedView& mixed, Role role) {
+void set_scale_box(ScaleBox& box, std::span<CUtensorMap> maps, const MixedView& mixed, Role role) {
   box.type = mixed.wide_type;  // of the ones that stand in for absent scales
   if (!mixed.stages(role)) return;
-  const Tensor& tensor = mixed.view.tensors[role];
+  const TwinnedTensor& tensor = mixed.view.tensors[role];
   Axis lines = mixed.k;
   lines.size = lines.length(role, tensor);
-  map = make_tensor_map(tensor, role, mixed.rows, lines, mixed.view.outer_axes(),
-                        mixed.table_lines(), kMixedRows * bytes_of(tensor.dtype), kUnswizzled);
+  make_tensor_maps(maps, tensor, role, mixed.rows, lines, mixed.view.outer_axes(),
+                   mixed.table_lines(), kMixedRows * bytes_of(tensor.dtype), kUnswizzled);
   box = {static_cast<uint16_t>(mixed.box_bytes(role)), tensor.dtype, mask_of(mixed.view, role)};
 }
 
@@ -119,8 +116,8 @@ MixedLoaderParams make_loader(const Plan& plan, const MixedView& mixed) {
   loader.outer = make_indexer(mixed.view);
   set_operands(loader, plan, mixed);
   if (mixed.config.widening == Widening::kPacked) {
-    set_scale_box(loader.scales, loader.scale_map, mixed, kScale);
-    set_scale_box(loader.zeros, loader.zero_map, mixed, kZero);
+    set_scale_box(loader.scales, loader.scale_maps, mixed, kScale);
+    set_scale_box(loader.zeros, loader.zero_maps, mixed, kZero);
   } else {
     loader.table = make_table(mixed);
     loader.stages_by_hand =
@@ -135,11 +132,13 @@ MixedParams make_mixed_params(const Plan& plan, const MatrixView& input, const M
   const MixedView mixed(input, plan.kernel->mixed);
   return {
       .stages = plan.stages,
-      .order = {plan.order, plan.order.split.reduction == Reduction::kStream
-                                ? StreamOrder(mixed.rows.size, plan.order.split)
-                                : StreamOrder{}},
+      .order = {input.gated, plan.order,
+                plan.order.split.reduction == Reduction::kStream
+                    ? StreamOrder(mixed.rows.size, plan.order.split)
+                    : StreamOrder{}},
       .loader = make_loader(plan, mixed),
-      .epilogue = {make_epilogue_params(output), mixed.narrow == kB,
+      .epilogue = {make_epilogue_params(output), output.only_scales() || output.only_saves,
+                   mixed.narrow == kB,
                    mixed.scales_the_sum ? make_source(input, kScale, mixed.rows, mixed.k)
                                         : ScaleSource{},
                    make_indexer(input), FastDivmod(mixed.rows.block)},

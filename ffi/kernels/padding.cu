@@ -43,16 +43,15 @@ struct Copy {
 };
 
 struct PaddingParams {
-  Copy copies[2];
-  uint32_t first_blocks;  // that work on the first copy
+  uint32_t starts[3];  // the first block that works on each copy
+  Copy copies[3];      // of a, b and its twin
 };
 
 __global__ void __launch_bounds__(kThreads)
     pad_operands(const __grid_constant__ PaddingParams params) {
-  const bool second = blockIdx.x >= params.first_blocks;
-  const Copy& copy = params.copies[second];
-  const uint32_t first =
-      (blockIdx.x - (second ? params.first_blocks : 0)) * kBlockPieces + threadIdx.x;
+  const int index = (blockIdx.x >= params.starts[1]) + (blockIdx.x >= params.starts[2]);
+  const Copy& copy = params.copies[index];
+  const uint32_t first = (blockIdx.x - params.starts[index]) * kBlockPieces + threadIdx.x;
   ptx::let_next_kernel_start();
   touch_params(copy);
   if (first >= copy.pieces) return;
@@ -72,14 +71,17 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-Copy make_copy(const KernelSpec& kernel, const MatrixView& from, Role role, uintptr_t to) {
+Copy make_copy(const KernelSpec& kernel, const MatrixView& from, Role role, int member,
+               uintptr_t to) {
   const Axis &inner = kernel.inner_axis(from, role), &rows = kernel.row_axis(from, role);
   // A broadcast axis is copied once.
   OuterAxes outer = from.outer_axes();
   for (Axis& axis : outer) axis.size = axis.stride[role] ? axis.size : 1;
   const int64_t row_pieces = padded_pitch(inner.size) * kElementBytes / kVectorBytes;
-  return {.from = make_rows(from, role, inner, rows),
-          .from_end = from.tensors[role].address + from.span_bytes(role),
+  Rows source = make_rows(from, role, inner, rows);
+  source.address = from.tensors[role].address_of(member);
+  return {.from = source,
+          .from_end = source.address + from.span_bytes(role),
           .to = to,
           .pieces = static_cast<uint32_t>(row_pieces * rows.size * extent(outer)),
           .row_pieces = FastDivmod(row_pieces),
@@ -92,17 +94,18 @@ Copy make_copy(const KernelSpec& kernel, const MatrixView& from, Role role, uint
 void launch_padding(const KernelSpec& kernel, const MatrixView& from, const MatrixView& to,
                     cudaStream_t stream) {
   PaddingParams params{};
-  uint32_t blocks[2] = {};
-  for (Role role : {kA, kB}) {
-    if (to.tensors[role].address == from.tensors[role].address) continue;
-    params.copies[role] = make_copy(kernel, from, role, to.tensors[role].address);
-    blocks[role] = ceil_div<uint32_t>(params.copies[role].pieces, kBlockPieces);
+  uint32_t blocks = 0;
+  for (int i = 0; i < std::ssize(params.copies); ++i) {
+    const Role role = i == 0 ? kA : kB;
+    const int member = i == 2;
+    const TwinnedTensor& padded = to.tensors[role];
+    params.starts[i] = blocks;
+    if (member > padded.twins.count || padded.address == from.tensors[role].address) continue;
+    params.copies[i] = make_copy(kernel, from, role, member, padded.address_of(member));
+    blocks += ceil_div<uint32_t>(params.copies[i].pieces, kBlockPieces);
   }
-  params.first_blocks = blocks[kA];
   launch_kernel(reinterpret_cast<const void*>(&pad_operands), &params,
-                {.blocks = static_cast<int>(blocks[kA] + blocks[kB]),
-                 .threads = kThreads,
-                 .starts_early = true},
+                {.blocks = static_cast<int>(blocks), .threads = kThreads, .starts_early = true},
                 stream);
 }
 

@@ -11,24 +11,23 @@ OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, 
   const Axis &inner = kernel.inner_axis(view, role), &rows = kernel.row_axis(view, role);
   OperandParams operand{};
   operand.rows = make_rows(view, role, inner, rows);
+  operand.twin_distance = view.tensors[role].distance_to(1);
   operand.cache_policy = cache_policy(plan, role);
   if (!kernel.finds_aligned(view, role)) return operand;
-  // Zeros are needed past the edge of K only, and filling them in takes time.
-  const int64_t length = round_up<int64_t>(inner.size * bytes_of(kernel.dtype), kVectorBytes);
   const int row_bytes =
-      kernel.major(role) == Major::kMN ? std::min<int64_t>(length, kSwizzleBytes) : kSwizzleBytes;
-  operand.map = make_tensor_map(view.tensors[role], role, inner, rows, view.outer_axes(), box_rows,
-                                row_bytes);
+      box_row_bytes(kernel.major(role), inner.size * bytes_of(kernel.dtype), kSwizzleBytes);
+  make_tensor_maps(operand.maps, view.tensors[role], role, inner, rows, view.outer_axes(), box_rows,
+                   row_bytes);
   for (int i = 0; i < kOuterAxes; ++i)
     operand.outer_mask[i] = operand.rows.outer.stride[i] ? ~0u : 0;
   operand.box_bytes = box_rows * row_bytes;
   return operand;
 }
 
-AddendParams make_addend(const MatrixView& view) {
+AddendParams make_addend(const MatrixView& view, Role role) {
   const bool in_vectors =
-      view.n.stride[kC] == 1 && alignment_class(view, kC, view.n) == kVectorBytes;
-  return {view.tensors[kC], view.m.stride[kC], view.n.stride[kC], outer_strides(view, kC),
+      view.n.stride[role] == 1 && alignment_class(view, role, view.n) == kVectorBytes;
+  return {view.tensors[role], view.m.stride[role], view.n.stride[role], outer_strides(view, role),
           in_vectors};
 }
 
@@ -38,6 +37,12 @@ uint64_t cache_policy(const Plan& plan, Role role) {
   // As `createpolicy.fractional` encodes them.
   constexpr uint64_t kEvictNormally = uint64_t{0x1000} << 48, kEvictFirst = uint64_t{0x12F0} << 48;
   return plan.evicts_first[role] ? kEvictFirst : kEvictNormally;
+}
+
+int box_row_bytes(Major major, int64_t row_bytes, int pitch) {
+  // Zeros are needed past the edge of K only, and filling them in takes time.
+  if (major == Major::kK || pitch < kSwizzleBytes) return pitch;
+  return std::min<int64_t>(round_up<int64_t>(row_bytes, kVectorBytes), pitch);
 }
 
 OuterStrides outer_strides(const MatrixView& view, Role role, int unit) {
@@ -59,29 +64,41 @@ Rows make_rows(const MatrixView& view, Role role, const Axis& inner, const Axis&
 }
 
 EpilogueParams make_epilogue_params(const MatrixView& view) {
+  const TwinnedTensor& d = view.tensors[kD];
   return {
       .d = make_rows(view, kD, view.n, view.m),
-      .d_type = view.tensors[kD].dtype,
+      .d_type = d.dtype,
+      .activation = view.activation,
+      .gated = view.gated,
+      .saves = d.twins.count > 0,
+      .only_saves = view.only_saves,
       .d_alignment = alignment_class(view, kD, view.n),
       .outer = make_indexer(view),
       .alpha = Coefficient::from(view.tensors[kAlpha], view.alpha),
       .beta = Coefficient::from(view.tensors[kBeta], view.beta),
       .alpha_outer = outer_strides(view, kAlpha),
       .beta_outer = outer_strides(view, kBeta),
-      .c = make_addend(view),
+      .c = make_addend(view, kC),
+      .bias = make_addend(view, kBias),
+      .output_offsets = {0, d.distance_to(1), d.distance_to(2)},
   };
 }
 
-CUtensorMap make_result_map(const MatrixView& view) {
-  if (alignment_class(view, kD, view.n) < kVectorBytes) return {};
-  return make_tensor_map(view.tensors[kD], kD, view.n, view.m, view.outer_axes(), kWarpRows);
+TileEpilogueParams make_tile_epilogue_params(const MatrixView& view) {
+  TileEpilogueParams params{make_epilogue_params(view), {}};
+  if (params.d_alignment == kVectorBytes) {
+    make_tensor_maps(params.maps, view.tensors[kD], kD, view.n, view.m, view.outer_axes(),
+                     kWarpRows);
+  }
+  return params;
 }
 
 LoaderParams make_loader_params(const Plan& plan, const MatrixView& view) {
   return {.a = make_operand(plan, view, kA, plan.stages.a_rows),
           .b = make_operand(plan, view, kB, plan.stages.b_rows),
           .outer = make_indexer(view),
-          .inner_steps = FastDivmod(ceil_div<int64_t>(view.k.size, kTileK))};
+          .inner_steps = FastDivmod(ceil_div<int64_t>(view.k.size, kTileK)),
+          .gated = view.gated};
 }
 
 }  // namespace jaxgemm

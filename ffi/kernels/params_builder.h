@@ -16,8 +16,11 @@ Rows make_rows(const MatrixView& view, Role role, const Axis& inner, const Axis&
 
 EpilogueParams make_epilogue_params(const MatrixView& view);
 
+// The bytes that TMA fetches of each row of a box, whose rows are `pitch` apart in shared memory.
+int box_row_bytes(Major major, int64_t row_bytes, int pitch);
+
 // These encode tensor maps, and throw CudaError.
-CUtensorMap make_result_map(const MatrixView& view);
+TileEpilogueParams make_tile_epilogue_params(const MatrixView& view);
 LoaderParams make_loader_params(const Plan& plan, const MatrixView& view);
 
 }  // namespace jaxgemm

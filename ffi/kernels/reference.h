@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "blocks/activate.h"
 #include "blocks/linear_combination.h"
 #include "kernels/reference_codes.h"
 #include "plan/matrix_view.h"
@@ -15,6 +16,8 @@ class ReferenceProduct {
   explicit ReferenceProduct(const MatrixView& view)
       : alpha_(Coefficient::from(view.tensors[kAlpha], view.alpha)),
         beta_(Coefficient::from(view.tensors[kBeta], view.beta)),
+        activation_(view.activation),
+        gated_(view.gated),
         scales_the_sum_(view.scales_the_sum()),
         elements_(view.m.size * view.n.size * extent(view.batch)),
         outer_k_extent_(extent(view.outer_k)) {
@@ -37,22 +40,22 @@ class ReferenceProduct {
   JAXGEMM_HOST_DEVICE int64_t elements() const { return elements_; }
 
   JAXGEMM_HOST_DEVICE void compute(int64_t element) const {
-    const Position origin = Position{}.moved(result_axes_, result_rank_, element);
-    const int64_t* at = origin.at;
-    const Tensor &c = tensors_[kC], &d = tensors_[kD];
-    const LinearCombination combine{alpha_.at(at[kAlpha]), beta_.at(at[kBeta])};
-    float value = contract(origin);
-    if (scales_the_sum_) value *= scale(origin);
-    value = combine.scale(value);
-    if (combine.reads(c)) value = combine.add(value, load_element(c.address, c.dtype, at[kC]));
-    store_element(d.address, d.dtype, at[kD], value);
+    Position origin = Position{}.moved(result_axes_, result_rank_, element);
+    float result = 1;
+    for (; origin.member <= gated_; ++origin.member) {
+      float value[] = {combination(origin)};
+      if (origin.member == 0) activate(activation_, value);
+      result *= value[0];
+    }
+    store_element(tensors_[kD].address, tensors_[kD].dtype, origin.at[kD], result);
   }
 
  private:
   // An element of each tensor.
   struct Position {
     int64_t at[kRoleCount] = {};
-    int half = 0;  // of b's packed byte
+    int half = 0;    // of b's packed byte
+    int member = 0;  // 1 for up
 
     JAXGEMM_HOST_DEVICE Position moved(const Axis& axis, uint32_t index) const {
       Position to = *this;
@@ -76,12 +79,36 @@ class ReferenceProduct {
   // Short runs are summed apart, which keeps the rounding error of a deep K small.
   static constexpr int64_t kRunLength = 64;
 
+  JAXGEMM_HOST_DEVICE Tensor member(Role role, const Position& position) const {
+    Tensor tensor = tensors_[role];
+    tensor.address = tensors_[role].address_of(position.member);
+    return tensor;
+  }
+
+  // The activation's argument, or up. It is saved if the result has twins.
+  JAXGEMM_HOST_DEVICE float combination(const Position& origin) const {
+    const int64_t* at = origin.at;
+    const LinearCombination linear{alpha_.at(at[kAlpha]), beta_.at(at[kBeta])};
+    const auto term = [&](Role role) {
+      return load_element(tensors_[role].address, tensors_[role].dtype, at[role]);
+    };
+    float value = contract(origin);
+    if (scales_the_sum_) value *= scale(origin);
+    value = linear.scale(value);
+    if (tensors_[kBias].present) value = add_multiple(value, 1, term(kBias));
+    if (linear.reads(tensors_[kC])) value = add_multiple(value, linear.beta, term(kC));
+    const TwinnedTensor& d = tensors_[kD];
+    if (d.twins.count > 0) store_element(d.address_of(1 + origin.member), d.dtype, at[kD], value);
+    return value;
+  }
+
   JAXGEMM_HOST_DEVICE float scale(const Position& position) const {
-    return load_scale(tensors_[kScale].address, tensors_[kScale].dtype, position.at[kScale]);
+    return load_scale(tensors_[kScale].address_of(position.member), tensors_[kScale].dtype,
+                      position.at[kScale]);
   }
 
   JAXGEMM_HOST_DEVICE float b_value(const Position& position) const {
-    const Tensor &b = tensors_[kB], &zero = tensors_[kZero];
+    const Tensor b = member(kB, position), zero = member(kZero, position);
     if (!is_code(b.dtype)) return load_element(b.address, b.dtype, position.at[kB]);
     float value = load_code(b, position.at[kB], position.half);
     if (zero.present) value -= load_zero(zero, position.at[kZero]);
@@ -107,9 +134,10 @@ class ReferenceProduct {
     return sum;
   }
 
-  Tensor tensors_[kRoleCount];
+  TwinnedTensor tensors_[kRoleCount];
   Coefficient alpha_, beta_;
-  bool scales_the_sum_;
+  Activation activation_;
+  bool gated_, scales_the_sum_;
   int64_t elements_, outer_k_extent_;
   int result_rank_ = 0, outer_k_rank_ = 0;
   Axis k_, outer_k_[kMaxAxes], result_axes_[kMaxAxes];

@@ -16,7 +16,7 @@ constexpr int kQuad = 4;  // neighbouring sums that a thread takes
 
 struct SliceSumParams {
   EpilogueParams epilogue;
-  const float4* partials;  // [slices][quads]
+  const float4* partials;  // [gate or up][slices][quads]
   uint32_t slices, quads;
   FastDivmod row_quads, matrix_rows;
   // Streamed tiles lie along the narrow operand's free axis, and differ in their counts of slices.
@@ -24,6 +24,36 @@ struct SliceSumParams {
   StreamOrder stream;
 };
 
+template <int kMembers>
+__device__ __forceinline__ void add_slices(const SliceSumParams& params, uint32_t quad,
+                                           uint32_t left, float (&sums)[kMembers][kQuad]) {
+  for (auto& member : sums) {
+    for (float& sum : member) sum = kEmptySum;
+  }
+  const float4* next = params.partials + quad;
+  // In runs whose loads are all under way together.
+  const auto add_runs = [&](auto length) {
+#pragma unroll 1
+    for (; left >= length; left -= length) {
+      float4 slices[length][kMembers];
+#pragma unroll
+      for (int i = 0; i < length; ++i, next += params.quads) {
+#pragma unroll
+        for (int j = 0; j < kMembers; ++j)
+          slices[i][j] = __ldcg(next + size_t(j) * params.slices * params.quads);
+      }
+#pragma unroll
+      for (int i = 0; i < length * kMembers; ++i)
+        add_slice(sums[i % kMembers], slices[i / kMembers][i % kMembers]);
+    }
+  };
+  add_runs(Constant<32 / kMembers>{});
+  add_runs(Constant<8>{});
+  add_runs(Constant<3>{});
+  add_runs(Constant<1>{});
+}
+
+template <bool kGated>
 __global__ void __launch_bounds__(kThreads, 1)
     sum_slices(const __grid_constant__ SliceSumParams params) {
   const uint32_t quad = blockIdx.x * kThreads + threadIdx.x;
@@ -33,28 +63,25 @@ __global__ void __launch_bounds__(kThreads, 1)
   touch_params(params);
   if (quad >= params.quads) return;
   ptx::wait_for_previous_kernel();
-  const ElementEpilogue epilogue(params.epilogue, batch);
-  float sums[kQuad] = {kEmptySum, kEmptySum, kEmptySum, kEmptySum};
-  const float4* next = params.partials + quad;
-  uint32_t left = params.is_streamed
-                      ? params.stream.slices(params.streams_columns ? in_row * kQuad : row)
-                      : params.slices;
-  // In runs whose loads are all under way together.
-  const auto add_runs = [&](auto length) {
-#pragma unroll 1
-    for (; left >= length; left -= length) {
-      float4 slices[length];
+  const auto locate = [&](int pair) { return PairPosition{row, in_row * kQuad + 2 * pair}; };
+  const OuterIndex outer = params.epilogue.outer(batch);
+  const ElementEpilogue<2, decltype(locate)> epilogue(params.epilogue, outer,
+                                                      params.epilogue.combination(outer), locate);
+  const uint32_t slices = params.is_streamed
+                              ? params.stream.slices(params.streams_columns ? in_row * kQuad : row)
+                              : params.slices;
+  float sums[1 + kGated][kQuad];
+  add_slices(params, quad, slices, sums);
+  if constexpr (kGated) {
+    epilogue.combine(sums[0], 0);
+    epilogue.combine(sums[1], 1);
+    activate(params.epilogue.activation, sums[0]);
 #pragma unroll
-      for (float4& slice : slices) slice = __ldcg(next), next += params.quads;
-#pragma unroll
-      for (const float4& slice : slices) add_slice(sums, slice);
-    }
-  };
-  add_runs(Constant<32>{});
-  add_runs(Constant<8>{});
-  add_runs(Constant<3>{});
-  add_runs(Constant<1>{});
-  epilogue.store<1, kQuad>(row, in_row * kQuad, sums);
+    for (int i = 0; i < kQuad; ++i) sums[0][i] *= sums[1][i];
+    epilogue.write(sums[0]);
+  } else {
+    epilogue.finish(sums[0]);
+  }
 }
 
 }  // namespace
@@ -75,7 +102,8 @@ void launch_slice_sum(const KSplit& split, const MatrixView& partials, const Mat
       .streams_columns = narrow == kB,
       .stream = is_streamed ? StreamOrder(view.free_axis(narrow).size, split) : StreamOrder{},
   };
-  launch_kernel(reinterpret_cast<const void*>(&sum_slices), &params,
+  launch_kernel(reinterpret_cast<const void*>(view.gated ? sum_slices<true> : sum_slices<false>),
+                &params,
                 {.blocks = static_cast<int>(ceil_div<uint32_t>(params.quads, kThreads)),
                  .threads = kThreads,
                  .starts_early = true},

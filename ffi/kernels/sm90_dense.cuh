@@ -1,4 +1,4 @@
-// D = alpha * A B + beta * C for 16-bit A and B, accumulated in f32.
+// A product of 16-bit A and B, accumulated in f32, with its whole epilogue.
 // Grid:  persistent, in clusters that share one operand by multicast; or a cluster for each tile,
 //        whose blocks share its K.
 // Roles: warpgroup 0 loads; the one or two after it multiply and store.
@@ -35,20 +35,21 @@ __device__ __forceinline__ void consume(const DenseParams& params, Pipeline& pip
       {pipeline.ring() + params.stages.ring_bytes + warp * kWarpSlots * kSlotBytes},
       schedule.first_slab() * kPanel + warp % kGroupWarps * kWarpRows);
   Accumulators<kTile> acc;
-  SerialSum<kTile> serial;
   Tile next = order.tile(schedule.item(), place.rank);
   ptx::wait_for_previous_kernel();
 #pragma unroll 1
   while (schedule.has_item()) {
     Tile tile = next;
+    const Tile sums = tile.of_sums(params.loader.gated);
     epilogue.prefetch(tile);
     schedule.wait_for_turn(pipeline, tile.steps);
+    SerialSum<kTile> serial;
     const uint32_t steps =
         serial.sum_leading_slices(acc, tile.steps, order.split.slice_steps, [&](uint32_t slice) {
-          mainloop.start(acc, pipeline, slice, tile, [](uint32_t) {});
+          mainloop.start(acc, pipeline, slice, sums, [](uint32_t) {});
           mainloop.finish(acc);
         });
-    mainloop.start(acc, pipeline, steps, tile,
+    mainloop.start(acc, pipeline, steps, sums,
                    [&](uint32_t step) { epilogue.continue_storing(step); });
     schedule.pass_turn();
     schedule.next_item();
@@ -100,7 +101,7 @@ __global__ void __launch_bounds__((TileConfig{kM, kN, kSchedule, kLoader}.thread
     }
     Pipeline::wait_until_initialized(sharers);
     if (warp == 0 && params.epilogue.d_alignment == kVectorBytes && ptx::elect_one()) {
-      ptx::prefetch_tensor_map(params.epilogue.map);
+      ptx::prefetch_tensor_map(params.epilogue.maps[0]);
     }
     if constexpr (kMovesRegisters) ptx::grow_registers<kConsumerRegisters>();
     consume<kTile, kType, kAMajor, kBMajor>(params, pipeline, place);

@@ -1,4 +1,4 @@
-// D = alpha * A B + beta * C, where one of A and B is narrow and the other 16-bit.
+// A product with its whole epilogue, where one of A and B is narrow and the other 16-bit.
 // Tile:  128 along the narrow operand's free axis, by up to 256 along the wide one's.
 // Grid:  persistent, in clusters that share the wide operand; or a cluster for each tile, whose
 //        blocks share its K.
@@ -33,15 +33,17 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
   const uint32_t team = kConfig.teams() > 1 ? (place.warp - kGroupWarps) / kTeamWarps : 0;
   MixedMainloop<kConfig, kType, Widener> mainloop(
       params.loader, pipeline, warp,
-      {pipeline, static_cast<uint32_t>(order.multicast.size()), place.rank});
+      {pipeline, static_cast<uint32_t>(order.tiles.multicast.size()), place.rank});
   Accumulators<kConfig.tile()> acc;
   ptx::wait_for_previous_kernel();
 #pragma unroll 1
-  for (uint32_t item = ptx::cluster_index(), end = order.items_end(item); item < end;
-       item += order.clusters) {
-    Tile tile = order.tile(item, place.rank);
-    if (kConfig.is_skinny()) tile.columns = order.tile_n;
-    const MixedEpilogue<kConfig> epilogue(params.epilogue, tile, warp);
+  for (uint32_t cluster = ptx::cluster_index(), end = order.turns_end(cluster),
+                turn = order.first_turn(cluster);
+       turn < end; turn = order.after(turn)) {
+    const uint32_t member = order.member(turn);
+    Tile tile = order.tile(turn, place.rank);
+    if (kConfig.is_skinny()) tile.columns = order.tiles.tile_n;
+    const MixedEpilogue<kConfig> epilogue(params.epilogue, tile, member, warp);
     // A skinny tile waits for its first stage anyway. A wide one has no registers to spare.
     float2 scales;
     if (kConfig.is_skinny()) {
@@ -56,11 +58,11 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
     }
     if (!kConfig.is_skinny()) scales = epilogue.load_scales();
     if (params.epilogue.scale.tensor.present) epilogue.scale_rows(acc, scales);
-    if (order.split.reduction == Reduction::kCluster) {
-      tile.columns =
-          min_of(tile.columns, round_up<uint32_t>(order.n - tile.column, kConfig.column_unit()));
+    if (order.tiles.split.reduction == Reduction::kCluster) {
+      tile.columns = min_of(tile.columns,
+                            round_up<uint32_t>(order.tiles.n - tile.column, kConfig.column_unit()));
       const ClusterSum<kConfig.tile(), kConfig.column_unit()> sum(
-          params.stages, pipeline, order.cluster_blocks, place.rank, warp);
+          params.stages, pipeline, order.tiles.cluster_blocks, place.rank, warp);
       if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.epilogue.tile_rows())) return;
     }
     epilogue.store(acc, tile, IntegerCodes<kType>::sum_factor(params.loader.code_type));
@@ -79,10 +81,10 @@ __global__ void __launch_bounds__(
   constexpr int kConsumerRegisters =
       (kGroups * kShare - Producer::kRegisters) / (kGroups - 1) / 8 * 8;
 
-  if (threadIdx.x == kConfig.threads() - 1) Producer::prefetch_maps(params.loader);
+  if (threadIdx.x == kConfig.threads() - 1) Producer::prefetch_maps(params.loader, 0);
   extern __shared__ __align__(1024) uint8_t shared[];
   const Place place{uniform(ptx::cluster_rank()), uniform(threadIdx.x / kWarpThreads)};
-  const int sharers = params.order.multicast.size();
+  const int sharers = params.order.tiles.multicast.size();
   Pipeline pipeline(params.stages, ptx::shared_address(shared));
 
   ptx::let_next_kernel_start();
@@ -91,6 +93,8 @@ __global__ void __launch_bounds__(
     Producer::run(params.loader, params.order, pipeline, place);
   } else {
     const uint32_t warp = place.warp - kGroupWarps;
+    if (warp == kGroupWarps && params.order.gated && ptx::elect_one())
+      Producer::prefetch_maps(params.loader, 1);
     if (warp < kGroupWarps && ptx::elect_one()) {
       pipeline.initialize(warp, Producer::full_arrivals(params.loader),
                           Producer::empty_arrivals(params.loader, sharers));

@@ -18,7 +18,7 @@ uint64_t lowest_bit(uint64_t bits) {
 
 Offsets offsets_of(const MatrixView& view, Role role, const Axis& inner) {
   const int element = view.tensors[role].element_bits();
-  Offsets offsets{view.tensors[role].address * 8, 0, 0};
+  Offsets offsets{view.tensors[role].address_bits() * 8, 0, 0};
   const auto keep_worst = [&](uint64_t& worst, int64_t elements) {
     if (lowest_bit(elements * element) < lowest_bit(worst)) worst = elements * element;
   };

@@ -33,11 +33,13 @@ std::set<int64_t> slice_lengths(const KernelSpec& kernel, const TileGrid& grid, 
   return lengths;
 }
 
-std::vector<Reduction> reductions(const KernelSpec& kernel, uint32_t slices, bool imposed) {
+std::vector<Reduction> reductions(const KernelSpec& kernel, const MatrixView& view, uint32_t slices,
+                                  bool imposed) {
   if (slices == 1) return {Reduction::kNone};
   std::vector<Reduction> able;
   if (kernel.tile.shares_k_between_blocks()) {
-    if (slices <= kMaxClusterSlices && kernel.cluster.size() == 1) {
+    // A cluster's sum would part the gate from up.
+    if (slices <= kMaxClusterSlices && kernel.cluster.size() == 1 && !view.gated) {
       able.push_back(Reduction::kCluster);
     }
     able.push_back(Reduction::kWorkspace);
@@ -61,8 +63,9 @@ int64_t stream_run(const KernelSpec& kernel, const TileGrid& grid, int64_t steps
   return run % tile_steps != 0 && tile_steps % run != 0 ? run : 0;
 }
 
-std::vector<KSplit> splits(const KernelSpec& kernel, const TileGrid& grid, int64_t steps,
+std::vector<KSplit> splits(const KernelSpec& kernel, const MatrixView& view, const TileGrid& grid,
                            const Device& device, FixedSlices fixed) {
+  const int64_t steps = view.steps();
   const bool imposed = fixed.steps > 0;
   const auto split = [&](int64_t length, Reduction reduction) {
     return KSplit{static_cast<uint32_t>(steps), static_cast<uint32_t>(length), reduction};
@@ -71,7 +74,7 @@ std::vector<KSplit> splits(const KernelSpec& kernel, const TileGrid& grid, int64
   if (!fixed.streamed) {
     for (int64_t length : imposed ? std::set{whole_slice(kernel, steps, fixed.steps)}
                                   : slice_lengths(kernel, grid, steps, device)) {
-      for (Reduction reduction : reductions(kernel, ceil_div(steps, length), imposed))
+      for (Reduction reduction : reductions(kernel, view, ceil_div(steps, length), imposed))
         splits.push_back(split(length, reduction));
     }
   }
@@ -115,6 +118,10 @@ bool passes_through_once(Role role, bool gives_rows, const TileOrder& order, con
          std::ranges::none_of(view.batch, is_shared) && view.bytes(role) >= kLeastBytes;
 }
 
+int64_t steps_of_a_block(const Plan& plan, const MatrixView& view) {
+  return plan.order.steps_of_a_block() * view.members() / plan.kernel->sums_side_by_side(view);
+}
+
 // Device memory slows down when much more is asked of it than hides its latency.
 uint32_t useful_stages(const Plan& plan, const MatrixView& view, const Device& device) {
   constexpr double kSecondsInFlight = 1.45e-6;
@@ -126,7 +133,7 @@ uint32_t useful_stages(const Plan& plan, const MatrixView& view, const Device& d
   // The pieces of a cut last wave are smaller, and take more stages to keep memory as busy.
   const bool tail_matters = order.pieces.divisor() > 1 && order.items < 4 * order.clusters;
   if (tail_matters) return plan.stages.stages.divisor();
-  const double step_bytes = (1.0 * view.bytes(kA) + view.bytes(kB)) / order.steps_of_a_block();
+  const double step_bytes = (1.0 * view.bytes(kA) + view.bytes(kB)) / steps_of_a_block(plan, view);
   const double in_flight = device.memory_bytes_per_second * kSecondsInFlight / step_bytes;
   if (is_mixed) {
     const MixedConfig& config = kernel.mixed;
@@ -152,7 +159,7 @@ Plan make_candidate(const KernelSpec& kernel, const MatrixView& view, const Devi
   }
   const bool is_mixed = kernel.family == Family::kMixed;
   plan.stages = (is_mixed ? make_mixed_stage_layout : make_stage_layout)(
-      kernel, view, shared_room(device, residency), plan.order.steps_of_a_block(),
+      kernel, view, shared_room(device, residency), steps_of_a_block(plan, view),
       split.reduction == Reduction::kCluster ? split.slices() : 1);
   plan.workspace = make_workspace_layout(kernel, view, split);
   for (Role role : {kA, kB})
@@ -174,16 +181,13 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
   }
   if (kernel.family == Family::kDirect) return direct_plans(kernel, view, device, fixed.steps);
   const Role rows = kernel.row_operand(view);
-  const TileGrid grid{view.free_axis(rows).size,
-                      view.free_axis(other_operand(rows)).size,
-                      extent(view.batch),
-                      kernel.tile.m,
-                      kernel.tile_n,
-                      kernel.cluster};
+  const TileGrid grid{view.free_axis(rows).size, view.free_axis(other_operand(rows)).size,
+                      extent(view.batch),        kernel.tile.m,
+                      kernel.tile_columns(view), kernel.cluster};
   const int64_t room = std::min(workspace_bytes, workspace_budget(kernel, view, device));
   int64_t least_refused = 0;
   std::vector<Plan> plans;
-  for (const KSplit& split : splits(kernel, grid, view.steps(), device, fixed)) {
+  for (const KSplit& split : splits(kernel, view, grid, device, fixed)) {
     const int64_t needed = make_workspace_layout(kernel, view, split).bytes();
     if (needed > room) {
       least_refused = least_refused ? std::min(least_refused, needed) : needed;

@@ -33,7 +33,7 @@ std::string nearest_obstacle(const std::vector<Verdict>& verdicts, const MatrixV
     return std::tuple(kernel.family == (narrow ? Family::kMixed : Family::kWgmma),
                       kernel.dtype == view.tensors[narrow == kA ? kB : kA].dtype,
                       kernel.mixed.widening == Widening::kAny, fits(kA) + fits(kB),
-                      kernel.remedy == Remedy::kRealigned);
+                      kernel.remedy == Remedy::kRealigned, kernel.tile_n);
   };
   return std::ranges::max_element(verdicts, {}, nearness)->why_not;
 }
@@ -52,7 +52,7 @@ MatrixView aligned_twin(MatrixView view, const KernelSpec& kernel) {
   for (Role role : {kA, kB}) {
     if (!kernel.finds_aligned(view, role)) view = with_padded_operand(view, kernel, role, 0);
   }
-  view.tensors[kD].address = 0;
+  view.tensors[kD].move_to(0);
   view.n.size = round_up<int64_t>(view.n.size, kVectorBytes / bytes_of(view.tensors[kD].dtype));
   view.m.stride[kD] *= kVectorBytes;
   for (Axis& axis : view.batch) axis.stride[kD] *= kVectorBytes;

@@ -140,6 +140,12 @@ struct Checks {
     return type(mixed.wide) && encoding(mixed) && scaling(mixed) && widening(mixed);
   }
 
+  bool gating() const {
+    if (!view.gated || kernel.family == Family::kMixed) return true;
+    return require(kernel.tile_n % (2 * kPanel) == 0,
+                   "a gated product needs a tile whose width is a multiple of ", 2 * kPanel);
+  }
+
   bool sizes() const {
     const size_t outer_axes = view.batch.size() + view.outer_k.size();
     // Halved to leave room for clusters that overhang and for the last wave's pieces.
@@ -147,7 +153,7 @@ struct Checks {
     const Role rows = kernel.row_operand(view);
     const int64_t tiles =
         extent(view.batch) * ceil_div<int64_t>(view.free_axis(rows).size, kernel.tile.m) *
-        ceil_div<int64_t>(view.free_axis(other_operand(rows)).size, kernel.tile_n);
+        ceil_div<int64_t>(view.free_axis(other_operand(rows)).size, kernel.tile_columns(view));
     return require(tiles > 0, "the result is empty") && require(view.steps() > 0, "K is 0") &&
            require(outer_axes <= kOuterAxes, "takes ", kOuterAxes,
                    " axes beside M, N and K, but there are ", outer_axes) &&
@@ -172,7 +178,7 @@ bool can_implement(const KernelSpec& kernel, const MatrixView& view, const Devic
   const Checks check{kernel, view, why_not};
   if (!check.runs_on(device)) return false;
   if (kernel.family == Family::kReference) return true;
-  if (!check.types() || !check.sizes()) return false;
+  if (!check.types() || !check.gating() || !check.sizes()) return false;
   const bool operands_fit = kernel.family == Family::kDirect
                                 ? check.direct_strides(kA) && check.direct_strides(kB)
                                 : check.operand_strides(kA) && check.operand_strides(kB);

@@ -50,6 +50,16 @@ struct KernelSpec {
   Role row_operand(const MatrixView& view) const {
     return family == Family::kMixed ? narrow_role(view.tensors).value() : kA;
   }
+  // A dense tile holds a gate's panels and up's in turn. A mixed-input one takes each in its turn.
+  int sums_side_by_side(const MatrixView& view) const {
+    return family == Family::kWgmma ? view.members() : 1;
+  }
+  // Of the result, or of the wide operand's free axis, in a tile.
+  int tile_columns(const MatrixView& view) const { return tile_n / sums_side_by_side(view); }
+  // The width of the sums behind that many columns.
+  int64_t sum_columns(const MatrixView& view, int64_t columns) const {
+    return sums_side_by_side(view) > 1 ? 2 * round_up<int64_t>(columns, kPanel) : columns;
+  }
   // Whether TMA can read a or b where it lies.
   bool finds_aligned(const MatrixView& view, Role role) const;
 };

@@ -70,7 +70,7 @@ int64_t MatrixView::bytes(Role role) const {
   for_each_axis(*this, [&](const Axis& axis) {
     elements *= axis.stride[role] ? axis.length(role, tensors[role]) : 1;
   });
-  return bytes_for(elements, tensors[role]);
+  return bytes_for(elements, tensors[role]) * (1 + tensors[role].twins.count);
 }
 
 int64_t MatrixView::span_bytes(Role role) const {
@@ -90,8 +90,10 @@ OuterAxes MatrixView::outer_axes() const {
 
 MatrixView view_as_matrices(const Problem& given) {
   Problem problem = given;
-  MatrixView view;
-  view.swapped = !problem.m.empty() && problem.m.front().stride[kD] == 1;
+  MatrixView view{};
+  view.activation = problem.activation;
+  view.gated = problem.tensors[kB].twins.count > 0;
+  view.swapped = !view.gated && !problem.m.empty() && problem.m.front().stride[kD] == 1;
   if (view.swapped) swap_operands(problem);
   view.tensors = problem.tensors;
   view.alpha = problem.alpha;

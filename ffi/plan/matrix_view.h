@@ -16,6 +16,17 @@ struct MatrixView {
   std::vector<Axis> outer_k;  // every other contracted axis
   // Kernels store rows along n, so a result that runs along m is computed as (b^T a^T).
   bool swapped;
+  Activation activation;
+  bool gated;
+  bool only_saves;  // d itself is not written, as a later kernel does that
+
+  // Whether the result is just alpha times the sum.
+  bool only_scales() const {
+    return !tensors[kC].present && !tensors[kBias].present && activation == Activation::kNone &&
+           !gated && tensors[kD].twins.count == 0;
+  }
+  // The sums behind each element of the result.
+  int members() const { return 1 + gated; }
 
   // The caller's name for the tensor now in `role`.
   std::string_view name(Role role) const;
@@ -29,7 +40,7 @@ struct MatrixView {
   bool scales_the_sum() const;
   // Of a mainloop over all of K.
   int64_t steps() const { return extent(outer_k) * ceil_div<int64_t>(k.size, kTileK); }
-  // Of the tensor's own elements, however often they are broadcast.
+  // Of the tensor's own elements and its twins', however often they are broadcast.
   int64_t bytes(Role role) const;
   // From its first element to the end of its last.
   int64_t span_bytes(Role role) const;

@@ -34,8 +34,8 @@ class MixedEstimate {
         order_.items > order_.whole_items ? std::min<int64_t>(whole, order_.piece_n) : whole;
     const double blocks = 1.0 * order_.clusters * order_.cluster_blocks;
     const double rounds = std::ceil(blocks / sms_open_to_clusters(device_, order_.cluster_blocks));
-    const double work = earlier + mainloop(last) + breaks(last) +
-                        (rounds - 1) * (start() + mainloop(last) + finish(last));
+    const double work = view_.members() * (earlier + breaks(last)) + view_.gated * item(last) +
+                        mainloop(last) + (rounds - 1) * (start() + mainloop(last) + finish(last));
     return padding() + start() + throttled(overlapped({work, memory()}, kFit.memory_overlap)) +
            finish(last);
   }
@@ -92,7 +92,7 @@ class MixedEstimate {
   double store(int64_t columns) const {
     if (order_.split.uses_workspace()) return columns * kFit.partial_column;
     const bool is_plain =
-        mixed_.narrow == kB && !view_.tensors[kC].present &&
+        mixed_.narrow == kB && view_.only_scales() &&
         alignment_class(view_, kD, view_.n) >= 2 * bytes_of(view_.tensors[kD].dtype);
     return columns * (is_plain ? kFit.stored_column : kFit.scattered_column);
   }
@@ -120,7 +120,7 @@ class MixedEstimate {
   // At its power limit a GPU lowers its clock, so SMs that idle are not all loss.
   double throttled(double time) const {
     const double columns = 1.0 * mixed_.rows.size / kMixedRows * mixed_.columns.size *
-                           extent(view_.batch) * view_.steps();
+                           extent(view_.batch) * view_.steps() * view_.members();
     return time * std::pow(overlapped({1, kFit.column_energy * columns / device_.sm_count / time},
                                       kFit.step_overlap),
                            kFit.throttling);

@@ -34,10 +34,12 @@ Planner::Planner(const MatrixView& view, const Device& device, std::span<const K
 }
 
 Plan Planner::aligned_plan() const {
-  const auto misaligned = [](const Tensor& t) { return t.address % kVectorBytes != 0; };
+  const auto misaligned = [](const TwinnedTensor& t) {
+    return t.address_bits() % kVectorBytes != 0;
+  };
   if (std::ranges::none_of(view_.tensors, misaligned)) return {};
   MatrixView aligned = view_;
-  for (Tensor& tensor : aligned.tensors) tensor.address = 0;
+  for (TwinnedTensor& tensor : aligned.tensors) tensor.move_to(0);
   const Plan plan = Planner(aligned, device_, kernels_, request_).best();
   return plan.kernel && plan.kernel->family != Family::kReference ? plan : Plan{};
 }

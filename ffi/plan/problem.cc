@@ -94,6 +94,25 @@ std::vector<Axis>& result_group(Problem& problem, const Axis& axis) {
   return in_a ? problem.m : problem.n;
 }
 
+void check_twins(const Problem& problem) {
+  const Tensors& tensors = problem.tensors;
+  const int ups = tensors[kB].twins.count, saved = tensors[kD].twins.count;
+  for (int role = 0; role < kRoleCount; ++role) {
+    const bool follows_b = role == kB || (role >= kScale && tensors[role].present);
+    const int wanted = role == kD ? (saved > 0) * (1 + ups) : follows_b ? std::min(ups, 1) : 0;
+    if (tensors[role].twins.count != wanted) {
+      refuse(kRoleNames[role], " has ", tensors[role].twins.count, " twins, but must have ",
+             wanted);
+    }
+  }
+  if (ups == 0) return;
+  if (narrow_role(tensors) == kA) refuse("a is narrow, but only b may be in a gated product");
+  const auto has = [&](Role role) { return tensors[role].present; };
+  if (problem.alpha != 1 || has(kAlpha) || has(kC) || has(kBias)) {
+    refuse("a gated product takes no alpha, c or bias");
+  }
+}
+
 }  // namespace
 
 int64_t extent(std::span<const Axis> axes) {
@@ -107,16 +126,18 @@ int64_t result_elements(const Problem& problem) {
 }
 
 Problem make_problem(const LabelledBuffers& buffers, float alpha, float beta,
-                     const Encoding& encoding) {
+                     const Encoding& encoding, Activation activation) {
   Problem problem;
   problem.tensors = typed_tensors(buffers, encoding);
   problem.alpha = alpha;
   problem.beta = beta;
+  problem.activation = activation;
+  check_twins(problem);
   const int64_t result_rank = std::ssize(buffers[kD].value().shape);
   const Role last = narrow_role(problem.tensors).value_or(kB);
   AxesByLabel axes;
   // The result and a wide operand go first: they fix the sizes that the others must match.
-  for (Role role : {kD, other_operand(last), last, kC, kAlpha, kBeta, kScale, kZero}) {
+  for (Role role : {kD, other_operand(last), last, kC, kAlpha, kBeta, kBias, kScale, kZero}) {
     if (!buffers[role]) continue;
     add_buffer(axes, role, *buffers[role], problem.tensors[role], encoding, result_rank);
   }

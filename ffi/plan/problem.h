@@ -1,4 +1,5 @@
-// A product d = alpha * a . b + beta * c, as strided axes over real addresses.
+// A product d = activation(alpha * a . b + beta * c + bias), as strided axes over real addresses.
+// A gated one is d = activation(a . b) * (a . up), where up is the twin of b.
 // One of a and b may be narrow, and then stands for (code - zero) * scale.
 #pragma once
 
@@ -9,15 +10,16 @@
 #include <string_view>
 #include <vector>
 
+#include "plan/activation.h"
 #include "plan/dtype.h"
 #include "plan/packing.h"
 
 namespace jaxgemm {
 
-enum Role { kA, kB, kC, kD, kAlpha, kBeta, kScale, kZero, kRoleCount };
+enum Role { kA, kB, kC, kD, kAlpha, kBeta, kBias, kScale, kZero, kRoleCount };
 
-inline constexpr std::string_view kRoleNames[] = {"a",     "b",    "c",     "the result",
-                                                  "alpha", "beta", "scale", "zero"};
+inline constexpr std::string_view kRoleNames[] = {"a",    "b",    "c",     "the result", "alpha",
+                                                  "beta", "bias", "scale", "zero"};
 
 // Tile coordinates are 32-bit.
 inline constexpr int64_t kMaxDimension = (int64_t{1} << 31) - 1;
@@ -31,6 +33,32 @@ struct Tensor {
   bool packed = false;  // its elements are then bytes, with two codes of `dtype` in each
 
   JAXGEMM_HOST_DEVICE int element_bits() const { return packed ? 8 : bits_of(dtype); }
+};
+
+// Further buffers with a tensor's type and strides. Those of b, its scale and its zero belong to
+// up. Those of d receive what a backward pass needs: the activation's argument, then a . up.
+struct Twins {
+  int count = 0;
+  uintptr_t addresses[2] = {};
+};
+
+struct TwinnedTensor : Tensor {
+  Twins twins;
+
+  // Of the tensor itself for 0, and of a twin after that.
+  JAXGEMM_HOST_DEVICE uintptr_t address_of(int member) const {
+    return member == 0 ? address : twins.addresses[member - 1];
+  }
+  int64_t distance_to(int member) const {
+    return member <= twins.count ? address_of(member) - address : 0;
+  }
+  // As misaligned as the worst of them.
+  uintptr_t address_bits() const { return address | twins.addresses[0] | twins.addresses[1]; }
+  // Lays them out `distance` apart.
+  void move_to(uintptr_t first, int64_t distance = 0) {
+    address = first;
+    for (int i = 0; i < twins.count; ++i) twins.addresses[i] = first + (i + 1) * distance;
+  }
 };
 
 struct Axis {
@@ -47,7 +75,7 @@ struct Axis {
   }
 };
 
-using Tensors = std::array<Tensor, kRoleCount>;
+using Tensors = std::array<TwinnedTensor, kRoleCount>;
 
 inline std::optional<Role> narrow_role(const Tensors& tensors) {
   for (Role role : {kA, kB}) {
@@ -61,6 +89,7 @@ constexpr Role other_operand(Role role) { return role == kA ? kB : kA; }
 struct Problem {
   Tensors tensors;
   float alpha = 1, beta = 0;  // stand in for absent tensors
+  Activation activation = Activation::kNone;
   // No axis has size 1. Only a varies along m, only b along n, each with its scales if it has any.
   std::vector<Axis> batch, m, n, k;
 };
@@ -74,6 +103,7 @@ struct LabelledBuffer {
   DType dtype;
   uintptr_t address;
   std::span<const int64_t> shape, labels;
+  Twins twins = {};
 };
 
 using LabelledBuffers = std::array<std::optional<LabelledBuffer>, kRoleCount>;
@@ -88,6 +118,6 @@ struct Encoding {
 // Merges axes that are contiguous in every tensor, which folds a mapped axis into m or n.
 // The result's own labels are not read. Throws std::invalid_argument if the buffers do not fit.
 Problem make_problem(const LabelledBuffers& buffers, float alpha, float beta,
-                     const Encoding& encoding = {});
+                     const Encoding& encoding = {}, Activation activation = Activation::kNone);
 
 }  // namespace jaxgemm

@@ -8,7 +8,8 @@ Tensors typed_tensors(const LabelledBuffers& buffers, const Encoding& encoding) 
   using enum DType;
   Tensors tensors;
   for (int role = 0; role < kRoleCount; ++role) {
-    if (buffers[role]) tensors[role] = {buffers[role]->address, buffers[role]->dtype, true};
+    if (const auto& buffer = buffers[role])
+      tensors[role] = {{buffer->address, buffer->dtype, true}, buffer->twins};
   }
   const auto require = [&](Role role, auto is_allowed, const char* allowed) {
     if (tensors[role].present && !is_allowed(tensors[role].dtype)) {
@@ -16,7 +17,7 @@ Tensors typed_tensors(const LabelledBuffers& buffers, const Encoding& encoding) 
     }
   };
   constexpr char kWideTypes[] = "float16, bfloat16 or float32";
-  for (Role role : {kC, kD}) require(role, is_result_type, kWideTypes);
+  for (Role role : {kC, kD, kBias}) require(role, is_result_type, kWideTypes);
   for (Role role : {kAlpha, kBeta}) require(role, [](DType x) { return x == kF32; }, "float32");
 
   const std::optional<Role> narrow = narrow_role(tensors);

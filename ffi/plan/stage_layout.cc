@@ -40,7 +40,8 @@ StageLayout make_stage_layout(const KernelSpec& kernel, const MatrixView& view, 
     return std::min<int64_t>(kPanel, round_up<int64_t>(view.free_axis(role).size, kSwizzleRows));
   };
   const int a_panels = kernel.tile.a_panels();
-  const int b_panels = ceil_div<int64_t>(std::min<int64_t>(kernel.tile_n, view.n.size), kPanel);
+  const int b_panels = ceil_div<int64_t>(
+      std::min<int64_t>(kernel.tile_n, kernel.sum_columns(view, view.n.size)), kPanel);
   const bool spills = realigned(kA) || realigned(kB);
 
   StageLayout layout;

@@ -59,17 +59,4 @@ class StreamOrder {
   FastDivmod blocks_;
 };
 
-// The order of a mixed-input kernel, which may be streamed.
-struct MixedOrder : TileOrder {
-  StreamOrder stream;
-
-  JAXGEMM_HOST_DEVICE bool is_streamed() const { return split.reduction == Reduction::kStream; }
-  JAXGEMM_HOST_DEVICE uint32_t items_end(uint32_t cluster) const {
-    return is_streamed() ? stream.items_end(cluster) : items;
-  }
-  JAXGEMM_HOST_DEVICE Tile tile(uint32_t item, uint32_t rank) const {
-    return is_streamed() ? stream.tile(item, tile_n) : TileOrder::tile(item, rank);
-  }
-};
-
 }  // namespace jaxgemm

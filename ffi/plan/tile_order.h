@@ -21,6 +21,12 @@ struct Tile {
   uint32_t first_step, steps;
 
   JAXGEMM_HOST_DEVICE uint32_t panels() const { return ceil_div<uint32_t>(columns, kPanel); }
+  // As a dense mainloop sees it. Gated, it has a panel of up after each of the gate's.
+  JAXGEMM_HOST_DEVICE Tile of_sums(bool gated) const {
+    Tile sums = *this;
+    if (gated) sums.columns = 2 * kPanel * panels();
+    return sums;
+  }
 };
 
 struct TileOrder {

@@ -24,10 +24,11 @@ class Estimate {
   }
 
   double clocks() const {
-    const double width =
-        std::min<int64_t>(kernel_.tile_n, round_up<int64_t>(view_.n.size, kColumnUnit));
+    const double width = std::min<int64_t>(
+        kernel_.tile_n, round_up<int64_t>(sum_columns(view_.n.size), kColumnUnit));
     const bool has_tail = order_.items > order_.whole_items;
-    const double last_width = has_tail ? std::min<double>(width, order_.piece_n) : width;
+    const double last_width =
+        has_tail ? std::min<double>(width, sum_columns(order_.piece_n)) : width;
     const double earlier_items = ceil_div(order_.items, order_.clusters) - 1;
     const double work = earlier_items * item(width) + mainloop(last_width) +
                         (rounds_ - 1) * (start() + mainloop(width) + finish(width));
@@ -41,6 +42,7 @@ class Estimate {
   bool realigns(Role role) const {
     return kernel_.remedy == Remedy::kRealigned && !kernel_.finds_aligned(view_, role);
   }
+  int64_t sum_columns(int64_t columns) const { return kernel_.sum_columns(view_, columns); }
   bool is_one_wave() const { return order_.items <= order_.clusters; }
   double sharers(Role role) const { return role == kA ? kernel_.cluster.n : kernel_.cluster.m; }
   double rows() const { return std::min<int64_t>(kernel_.tile.m, view_.m.size); }
@@ -123,19 +125,31 @@ class Estimate {
     return 1 + split_rows * kFit.split_sectors + has_odd_panels * kFit.odd_panels;
   }
 
+  double activation(double columns) const {
+    if (split().uses_workspace() || (view_.activation == Activation::kNone && !view_.gated))
+      return 0;
+    const double unit =
+        view_.activation <= Activation::kRelu ? kFit.moved_unit : kFit.activated_unit;
+    return unit * std::ceil(rows() / kPanel) * columns / kColumnUnit;
+  }
+
   double epilogue(double width) const {
     const int alignment = split().reduction == Reduction::kWorkspace
                               ? kVectorBytes
                               : alignment_class(view_, kD, view_.n);
     const double slabs = std::min<double>(kernel_.tile.slabs(), std::ceil(rows() / kPanel));
-    const double chunks = slabs * std::ceil(width * result_bytes() / kSwizzleBytes);
+    const double columns = width / view_.members();
+    const double chunks = slabs * std::ceil(columns * result_bytes() / kSwizzleBytes);
+    const int outputs =
+        split().uses_workspace() ? view_.members() : 1 + view_.tensors[kD].twins.count;
     const double fill = std::min<double>(1, rows() / kWarpRows);
     const double chunk = alignment == kVectorBytes ? kFit.chunk
                          : alignment >= 4          ? kFit.chunk_in_words * fill
                                                    : kFit.chunk_in_halves * fill;
     const double addend = view_.tensors[kC].present ? kFit.addend_chunk : 0;
-    const double written = rows() * std::min<double>(width, view_.n.size) * result_bytes();
-    return std::max(chunks * (chunk + addend),
+    const double written =
+        outputs * rows() * std::min<double>(columns, view_.n.size) * result_bytes();
+    return std::max(chunks * (outputs * chunk + addend) + activation(columns),
                     sharing_ * written * store_traffic() / kFit.bytes_out_of_sm);
   }
 
@@ -148,9 +162,12 @@ class Estimate {
       return overlapped({multiply, own}, kFit.turn_overlap);
     }
     if (is(Schedule::kSolo)) return kFit.solo_gap + multiply + store;
-    const bool holds_result = result_bytes() == 2 && !view_.tensors[kC].present;
-    return kFit.cooperative_gap +
-           (holds_result ? overlapped({multiply, store}, kFit.epilogue_overlap) : multiply + store);
+    const bool holds_result =
+        result_bytes() == 2 && !view_.tensors[kC].present && view_.tensors[kD].twins.count == 0;
+    if (!holds_result) return kFit.cooperative_gap + multiply + store;
+    const double exposed = activation(width / view_.members());
+    return kFit.cooperative_gap + exposed +
+           overlapped({multiply, store - exposed}, kFit.epilogue_overlap);
   }
 
   double finish(double width) const {
@@ -167,8 +184,8 @@ class Estimate {
 
   // At its power limit a GPU lowers its clock, so SMs that idle are not all loss.
   double throttled(double time) const {
-    const double columns =
-        1.0 * view_.m.size / kPanel * view_.n.size * extent(view_.batch) * view_.steps();
+    const double columns = 1.0 * view_.m.size / kPanel * view_.n.size * view_.members() *
+                           extent(view_.batch) * view_.steps();
     const double energy = kFit.column_energy * columns / device_.sm_count;
     return time * std::pow(overlapped({1, energy / time}, kFit.turn_overlap), kFit.throttling);
   }
@@ -177,8 +194,8 @@ class Estimate {
     // A single wave's stores end in L2.
     double bytes = is_one_wave() ? 0 : store_traffic() * view_.bytes(kD);
     for (Role role : {kA, kB}) {
-      const double span =
-          role == kA ? kernel_.tile.m * kernel_.cluster.m : kernel_.tile_n * kernel_.cluster.n;
+      const double span = role == kA ? kernel_.tile.m * kernel_.cluster.m
+                                     : kernel_.tile_columns(view_) * kernel_.cluster.n;
       const double lines =
           kernel_.major(role) == Major::kK ? 1 : std::clamp(span / kPanel, 1.0, 4.0);
       bytes += view_.bytes(role) * (1 + kFit.short_run * sharing_ / lines);

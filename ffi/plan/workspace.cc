@@ -23,7 +23,7 @@ int64_t padded_pitch(int64_t row_length) {
 MatrixView partial_sums(const MatrixView& view, const KSplit& split, uintptr_t address) {
   MatrixView partials{};
   partials.alpha = 1;
-  partials.tensors[kD] = {address, DType::kF32, true};
+  partials.tensors[kD] = {{address, DType::kF32, true}, {}};
   Axis matrices{split.slices() * extent(view.batch)};
   partials.m.size = view.m.size;
   partials.n.size = round_up<int64_t>(view.n.size, kVectorBytes / sizeof(float));
@@ -31,6 +31,10 @@ MatrixView partial_sums(const MatrixView& view, const KSplit& split, uintptr_t a
   partials.m.stride[kD] = partials.n.size;
   matrices.stride[kD] = partials.m.size * partials.n.size;
   partials.batch = {matrices};
+  if (view.gated) {
+    partials.gated = partials.only_saves = true;
+    partials.tensors[kD].twins = {2, {address, address + partials.bytes(kD)}};
+  }
   return partials;
 }
 
@@ -48,14 +52,15 @@ WorkspaceLayout make_workspace_layout(const KernelSpec& kernel, const MatrixView
   }
   if (split.uses_workspace()) {
     const bool fits = 1.0 * split.slices() * view.bytes(kD) < kFarPastAnyBudget;
-    layout.partial_bytes = fits ? partial_sums(view, split, 0).bytes(kD) : kFarPastAnyBudget;
+    layout.partial_bytes =
+        fits ? partial_sums(view, split, 0).span_bytes(kD) * view.members() : kFarPastAnyBudget;
   }
   return layout;
 }
 
 int64_t workspace_budget(const KernelSpec& kernel, const MatrixView& view, const Device& device) {
   const int64_t tiles = extent(view.batch) * ceil_div<int64_t>(view.m.size, 2 * kPanel) *
-                        ceil_div<int64_t>(view.n.size, 2 * kPanel);
+                        ceil_div<int64_t>(view.n.size, 2 * kPanel / kernel.sums_side_by_side(view));
   const bool aligned = kernel.finds_aligned(view, kA) && kernel.finds_aligned(view, kB);
   // An SM widens no faster than its share of memory delivers, so a second wave must be well filled.
   const bool is_skinny = kernel.family == Family::kMixed && kernel.mixed.is_skinny();
@@ -76,7 +81,7 @@ MatrixView with_padded_operand(MatrixView view, const KernelSpec& kernel, Role r
   pack(kernel.major(view, role) == Major::kMN ? view.k : role == kA ? view.m : view.n);
   std::ranges::for_each(view.batch, pack);
   std::ranges::for_each(view.outer_k, pack);
-  view.tensors[role].address = address;
+  view.tensors[role].move_to(address, stride * tensor.element_bits() / 8);
   return view;
 }
 

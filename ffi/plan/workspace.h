@@ -31,6 +31,7 @@ MatrixView with_padded_operand(MatrixView view, const KernelSpec& kernel, Role r
                                uintptr_t address);
 
 // A view whose result is the bare f32 sums of each slice, at `address`: [slice, batch, m, n].
+// Those of a gated product are two such arrays, the twins of its result.
 MatrixView partial_sums(const MatrixView& view, const KSplit& split, uintptr_t address);
 
 }  // namespace jaxgemm

@@ -109,6 +109,10 @@ __device__ __forceinline__ void copy_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kStillRunning) : "memory");
 }
 
+__device__ __forceinline__ void prefetch_to_l1(uintptr_t address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 __device__ __forceinline__ void prefetch_to_l2(uintptr_t address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

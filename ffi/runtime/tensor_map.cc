@@ -28,8 +28,9 @@ void mend_small_tensor(CUtensorMap& map, uint64_t span_bytes) {
 
 }  // namespace
 
-CUtensorMap make_tensor_map(const Tensor& tensor, Role role, const Axis& inner, const Axis& rows,
-                            const OuterAxes& outer, int box_rows, int box_row_bytes, int pitch) {
+void make_tensor_maps(std::span<CUtensorMap> maps, const TwinnedTensor& tensor, Role role,
+                      const Axis& inner, const Axis& rows, const OuterAxes& outer, int box_rows,
+                      int box_row_bytes, int pitch) {
   static const auto encode = find_encoder();
   const int element_bytes = bytes_of(tensor.dtype);
   cuuint64_t sizes[kRank] = {static_cast<cuuint64_t>(inner.size)};
@@ -51,16 +52,17 @@ CUtensorMap make_tensor_map(const Tensor& tensor, Role role, const Axis& inner, 
                        : pitch == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                        : pitch == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
                                      : CU_TENSOR_MAP_SWIZZLE_NONE;
-  CUtensorMap map;
-  const CUresult status =
-      encode(&map, type, kRank, reinterpret_cast<void*>(tensor.address), sizes, stride_bytes, box,
-             steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  if (status != CUDA_SUCCESS) {
-    throw CudaError(text("CUDA failed to encode a tensor map (CUresult ", status, ")"));
+  for (int member = 0; member <= tensor.twins.count; ++member) {
+    CUtensorMap& map = maps[member];
+    const CUresult status =
+        encode(&map, type, kRank, reinterpret_cast<void*>(tensor.address_of(member)), sizes,
+               stride_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    if (status != CUDA_SUCCESS) {
+      throw CudaError(text("CUDA failed to encode a tensor map (CUresult ", status, ")"));
+    }
+    mend_small_tensor(map, span_bytes);
   }
-  mend_small_tensor(map, span_bytes);
-  return map;
 }
 
 }  // namespace jaxgemm

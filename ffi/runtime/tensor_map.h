@@ -13,8 +13,9 @@ inline constexpr int kUnswizzled = 0;
 // `box_rows` swizzled rows, `pitch` bytes apart in shared memory however short they are. An axis
 // along which the tensor is broadcast gets size 1. Throws
 // CudaError.
-CUtensorMap make_tensor_map(const Tensor& tensor, Role role, const Axis& inner, const Axis& rows,
-                            const OuterAxes& outer, int box_rows, int box_row_bytes = kSwizzleBytes,
-                            int pitch = kSwizzleBytes);
+// One for the tensor, and one for each of its twins.
+void make_tensor_maps(std::span<CUtensorMap> maps, const TwinnedTensor& tensor, Role role,
+                      const Axis& inner, const Axis& rows, const OuterAxes& outer, int box_rows,
+                      int box_row_bytes = kSwizzleBytes, int pitch = kSwizzleBytes);
 
 }  // namespace jaxgemm
