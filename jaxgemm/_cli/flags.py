@@ -8,7 +8,7 @@ from typing import Any
 import click
 import numpy as np
 
-from jaxgemm._profiler import scaling, tensors
+from jaxgemm._profiler import epilogue, scaling, tensors
 from jaxgemm._profiler.problem_space import (
     DEFAULT_DIMENSION,
     BlockChoice,
@@ -99,6 +99,13 @@ def _parse_scale_type(item: str) -> list[tensors.ElementType | None]:
     return [element]
 
 
+def _parse_activation(item: str) -> list[str | None]:
+    name = item.lower()
+    if name != "none" and name not in epilogue.ACTIVATIONS:
+        raise ValueError(f"names no activation; use {', '.join(epilogue.ACTIVATIONS)} or none")
+    return [None if name == "none" else name]
+
+
 def _parse_boolean(item: str) -> list[bool]:
     try:
         return [click.BOOL.convert(item or "?", None, None)]
@@ -109,8 +116,7 @@ def _parse_boolean(item: str) -> list[bool]:
 def _switches(name: str, help: str) -> Callable[[Any], Any]:
     """Like `switch`, but it takes a list, and is false by default."""
     return click.option(
-        f"--{name}",
-        f"--{name.replace('_', '-')}",
+        *dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]),
         type=ListOf("bools", _parse_boolean),
         is_flag=False,
         flag_value="true",
@@ -131,7 +137,7 @@ _PROBLEM_OPTIONS = [
         "--operation",
         type=click.Choice(["Gemm"], case_sensitive=False),
         expose_value=False,
-        help="D = alpha * A @ B + beta * C.",
+        help="D = activation(alpha * A @ B + beta * C + bias).",
     ),
     click.option("--m", type=_COUNTS, help=f"Rows of A and D. {_SIZE_HELP}"),
     click.option("--n", type=_COUNTS, help="Columns of B and D, likewise."),
@@ -181,6 +187,15 @@ _PROBLEM_OPTIONS = [
     ),
     _switches("zero_points", "Give each block a zero point."),
     _switches("act_order", "Permute the grouped axis, as GPTQ's act-order does."),
+    _switches("bias", "Add a value to each column of D."),
+    click.option(
+        "--activation",
+        type=ListOf("names", _parse_activation),
+        default="none",
+        help=f"One of {', '.join(epilogue.ACTIVATIONS)}. "
+        f"[default: none, or {epilogue.DEFAULT_GATE} with --gated]",
+    ),
+    _switches("gated", "D = activation(A @ B) * (A @ Up), where Up is like B."),
 ]
 
 

@@ -44,6 +44,6 @@ def require_memory(problems: Iterable[GemmProblem], settings: Settings) -> None:
             raise click.UsageError(f"{reason}; use smaller sizes")
 
 
-def require_matplotlib(wanted_by: str) -> None:
-    if importlib.util.find_spec("matplotlib") is None:
-        raise click.UsageError(f"{wanted_by} needs matplotlib: pip install matplotlib")
+def require_package(name: str, wanted_by: str) -> None:
+    if importlib.util.find_spec(name) is None:
+        raise click.UsageError(f"{wanted_by} needs {name}: pip install {name}")

@@ -190,7 +190,7 @@ def _check_output(path: Path, tag_columns: list[str], append: bool, overwrite: b
     existing = csv_report.existing_header(path)
     if existing is None:
         return
-    if append and not csv_report.can_append(existing, header):
+    if append and existing != header:
         raise click.UsageError(
             f"--output={path} has other columns than this run; match its --tags or name a new file"
         )
@@ -206,7 +206,7 @@ def _check_plot(path: Path, output: Path | None, overwrite: bool) -> None:
         raise click.UsageError(f"--plot={path} is also --output; name two files")
     if path.is_file() and path.stat().st_size and not overwrite:
         raise click.UsageError(f"--plot={path} exists; add --overwrite, or rename it")
-    preflight.require_matplotlib("--plot")
+    preflight.require_package("matplotlib", "--plot")
 
 
 def _draw(timed_rows: list[Row], device: str, path: Path) -> None:

@@ -1,12 +1,9 @@
-"""The CSV report. Columns that CUTLASS's profiler also has come first, under its names."""
+"""The CSV report. Columns that CUTLASS's profiler also has bear its names."""
 
 import csv
-import os
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jaxgemm._profiler import scaling
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.measure import Disposition
 from jaxgemm._profiler.sweep import Row
@@ -28,45 +25,21 @@ def existing_header(path: Path) -> list[str] | None:
     return next(csv.reader([line])) if line else None
 
 
-def can_append(existing: Sequence[str], wanted: Sequence[str]) -> bool:
-    """A file that lacks only the columns about scales gains them."""
-    return list(wanted) in ([*existing], [*existing, *scaling.FLAGS])
-
-
-def _add_columns(path: Path, names: Sequence[str]) -> None:
-    """Empty in the rows that are there. The file is replaced only once its copy is whole."""
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with (
-            path.open(newline="", encoding="utf-8", errors="surrogateescape") as old,
-            draft.open("w", newline="", encoding="utf-8", errors="surrogateescape") as new,
-        ):
-            rows, writer = csv.reader(old), csv.writer(new, lineterminator="\n")
-            writer.writerow([*next(rows), *names])
-            writer.writerows(row and row + [""] * len(names) for row in rows)
-        shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 class CsvReport:
     """Each problem's rows are on disk before the next starts; until then the file is untouched."""
 
     def __init__(self, path: Path, tags: Mapping[str, str], device: str, append: bool) -> None:
         self._path, self._tags, self._device = path, tags, device
-        self._columns = existing_header(path) if append else None
+        self._has_header = append and existing_header(path) is not None
 
     def write(self, problem_number: int, rows: Sequence[Row]) -> None:
-        columns = header(rows[0].problem, list(self._tags))
-        if self._columns and self._columns != columns:
-            _add_columns(self._path, columns[len(self._columns) :])
-        with self._path.open("a" if self._columns else "w", newline="", encoding="utf-8") as file:
+        with self._path.open(
+            "a" if self._has_header else "w", newline="", encoding="utf-8"
+        ) as file:
             writer = csv.writer(file, lineterminator="\n")
-            if not self._columns:
-                writer.writerow(columns)
-            self._columns = columns
+            if not self._has_header:
+                writer.writerow(header(rows[0].problem, list(self._tags)))
+            self._has_header = True
             for row in rows:
                 fields = _fields(row, problem_number, self._device)
                 writer.writerow(_cell(value) for value in [*self._tags.values(), *fields.values()])
@@ -74,15 +47,13 @@ class CsvReport:
 
 def _fields(row: Row, problem_number: int, device: str) -> dict[str, object]:
     problem = row.problem
-    arguments = problem.arguments()
-    scales = {name: arguments.pop(name) for name in scaling.FLAGS}
     return {
         "Problem": problem_number,
         "Provider": "jaxgemm",
         "OperationKind": problem.kind,
         "Operation": row.kernel,
         "Disposition": row.disposition,
-        **arguments,
+        **problem.arguments(),
         "Bytes": problem.bytes,
         "Flops": problem.flops,
         "Flops/Byte": problem.flops / problem.bytes,
@@ -97,7 +68,6 @@ def _fields(row: Row, problem_number: int, device: str) -> dict[str, object]:
         "LossToBest": row.loss_to_best,
         "Device": device,
         "Reason": row.reason,
-        **scales,  # last, so that the other columns keep their places
     }
 
 

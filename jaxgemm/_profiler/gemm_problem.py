@@ -1,26 +1,38 @@
-"""One problem `D = alpha * A @ B + beta * C`: its size, its inputs and three ways to compute it."""
+"""One product and its epilogue: its size, its inputs and three ways to compute it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 import jaxgemm
 from jaxgemm._profiler import verification
+from jaxgemm._profiler.epilogue import DEFAULT_GATE, Epilogue
 from jaxgemm._profiler.operand import Operand
 from jaxgemm._profiler.scaling import FLAGS, Scaling
 from jaxgemm._profiler.tensors import TYPES, ElementType, Tensor, are_mixed
 
 _BF16 = Tensor(TYPES["bf16"])
+_NO_EPILOGUE = Epilogue()
+
+
+class _Inputs(NamedTuple):
+    a: Any
+    b: Any
+    c: jax.Array | None = None
+    bias: jax.Array | None = None
+    up: Any = None
 
 
 @dataclass(frozen=True)
 class GemmProblem:
-    """JAX's arrays are row-major, so a column-major matrix is held as its transpose.
+    """`D = activation(alpha * A @ B + beta * C + bias)`, or a gated product.
 
-    `c` describes the result too. It is an input only when `beta` is not 0.
+    JAX's arrays are row-major, so a column-major matrix is held as its transpose. `c` describes the
+    result too. It is an input only when `beta` is not 0.
     """
 
     kind: ClassVar[str] = "gemm"
@@ -36,6 +48,7 @@ class GemmProblem:
     batch_count: int = 1
     split_k_slices: int = 0  # 0 leaves it to the planner
     scaling: Scaling | None = None  # of a mixed problem's narrow operand; None for raw codes
+    epilogue: Epilogue = _NO_EPILOGUE
 
     @property
     def size(self) -> str:
@@ -51,7 +64,8 @@ class GemmProblem:
             if getattr(self, name) != default
         ]
         scales = self.scaling.arguments() if self.scaling else {}
-        extras += [f" {name}={value}" for name, value in scales.items() if value != "false"]
+        details = (scales | self.epilogue.arguments()).items()
+        extras += [f" {name}={value}" for name, value in details if value not in ("", "false")]
         return f"A={self.a} B={self.b} C={self.c}{''.join(extras)}"
 
     def arguments(self) -> dict[str, int | float | str]:
@@ -68,6 +82,7 @@ class GemmProblem:
             "split_k_slices": self.split_k_slices,
             "batch_count": self.batch_count,
             **(self.scaling.arguments() if self.scaling else dict.fromkeys(FLAGS, "")),
+            **self.epilogue.arguments(),
         }
 
     def why_unsupported(self) -> str:
@@ -77,6 +92,20 @@ class GemmProblem:
             return "an s32 result needs integer operands, and s32 values for alpha and beta"
         if self.scaling and self.scaling.zero_points and not self.narrow.element.is_integer:
             return f"zero points need integer codes, not {self.narrow.element.name}"
+        if self.epilogue and self.c.element.is_integer:
+            return "a bias, an activation or a gate needs a floating-point result"
+        return self._why_not_gated() if self.epilogue.gated else ""
+
+    def _why_not_gated(self) -> str:
+        if self.alpha != 1 or self.beta or self.epilogue.bias:
+            return "a gated product has no alpha, beta or bias"
+        if self.a.element.is_narrow or self.c.element.dtype != self.a.element.dtype:
+            return "a gated product needs a wide A, and its result has A's type"
+        is_b_transposed = self.b.is_column_major and self.scaling is None
+        if self.a.is_column_major or self.c.is_column_major or is_b_transposed:
+            return "gated_gemm takes row-major arrays, or a B with scales in either layout"
+        if self.scaling and self.scaling.act_order:
+            return "weights with different act-orders cannot share a kernel"
         return ""
 
     # Mixed input
@@ -104,7 +133,11 @@ class GemmProblem:
 
     @property
     def flops(self) -> int:
-        return 2 * self.batch_count * self.m * self.n * self.k
+        return 2 * self._product_count * self.batch_count * self.m * self.n * self.k
+
+    @property
+    def _product_count(self) -> int:
+        return 2 if self.epilogue.gated else 1
 
     @property
     def math_rate(self) -> float:
@@ -126,16 +159,30 @@ class GemmProblem:
 
     @property
     def reference_bytes(self) -> int:
-        """The memory that `bounds` takes: f64 copies of the three matrices, and the two bounds."""
-        elements = self.m * self.k + self.k * self.n + self.m * self.n
+        """The memory that `bounds` takes: f64 copies of the matrices, and the two bounds."""
+        elements = self.m * self.k + self._product_count * (self.k * self.n + self.m * self.n)
         return 8 * self.batch_count * elements + 2 * self.result_bytes
 
     # Arrays
 
     @property
     def inputs(self) -> list[Operand]:
-        read = [(self.a, "mk"), (self.b, "kn")] + ([(self.c, "mn")] if self.beta else [])
-        return [self._operand(tensor, axes) for tensor, axes in read]
+        return list(self._inputs_by_role.values())
+
+    @property
+    def _inputs_by_role(self) -> dict[str, Operand]:
+        roles = {"a": self._operand(self.a, "mk"), "b": self._operand(self.b, "kn")}
+        if self.beta:
+            roles["c"] = self._operand(self.c, "mn")
+        if self.epilogue.bias:
+            shape = (self.n, 1) if self.c.is_column_major else (self.n,)
+            roles["bias"] = Operand(self.c.element, shape)
+        if self.epilogue.gated:
+            roles["up"] = roles["b"]
+        return roles
+
+    def _named(self, inputs: Sequence[Any]) -> "_Inputs":
+        return _Inputs(**dict(zip(self._inputs_by_role, inputs, strict=True)))
 
     @property
     def input_shapes(self) -> list[Any]:
@@ -147,24 +194,40 @@ class GemmProblem:
 
     # Ways to compute it
 
-    def with_jaxgemm(self, a: Any, b: Any, c: jax.Array | None = None) -> jax.Array:
+    def with_jaxgemm(self, *inputs: Any) -> jax.Array:
+        a, b, c, bias, up = self._named(inputs)
         transpose_a, transpose_b = self.a.is_column_major, self.b.is_column_major
         if self.c.is_column_major:  # D.T = B.T @ A.T
             a, b, transpose_a, transpose_b = b, a, not transpose_b, not transpose_a
         with jaxgemm.options(split_k=self.split_k_slices or None):
+            if self.epilogue.gated:
+                weights = [_transposed(w) if transpose_b else w for w in (b, up)]
+                with jax.default_matmul_precision(self._precision):
+                    return jaxgemm.gated_gemm(
+                        a, *weights, activation=self.epilogue.activation or DEFAULT_GATE
+                    )
             return jaxgemm.gemm(
                 a,
                 b,
                 c,
                 alpha=self._scalar(self.alpha),
                 beta=None if c is None else self._scalar(self.beta),
+                bias=bias,
+                activation=self.epilogue.activation,
                 transpose_a=transpose_a,
                 transpose_b=transpose_b,
                 out_dtype=self.c.element.dtype,
                 precision=self._precision,
             )
 
-    def with_xla(self, a: Any, b: Any, c: jax.Array | None = None) -> jax.Array:
+    def with_xla(self, *inputs: Any) -> jax.Array:
+        """The epilogue is in the result's type, as a model has it and as XLA's patterns expect."""
+        a, b, c, bias, up = self._named(inputs)
+        d = self._xla_product(a, b, c)
+        d = self.epilogue.activate(d if bias is None else d + bias)
+        return d if up is None else d * self._xla_product(a, up, None)
+
+    def _xla_product(self, a: Any, b: Any, c: jax.Array | None) -> jax.Array:
         operand_dtype, result_dtype = self._xla_operand_dtype, self.c.element.dtype
         is_plain = self.alpha == 1 and c is None and operand_dtype == result_dtype
         accumulator_dtype = jnp.int32 if self._is_integer else jnp.float32
@@ -183,27 +246,39 @@ class GemmProblem:
             d += self._scalar(self.beta) * c.astype(epilogue_dtype)
         return d.astype(result_dtype)
 
-    def bounds(
-        self,
-        a: Any,
-        b: Any,
-        c: jax.Array | None = None,
-        *,
-        strict: jax.Array,
-        postscaled: jax.Array,
-    ) -> verification.Bounds:
+    def bounds(self, *inputs: Any, strict: jax.Array, postscaled: jax.Array) -> verification.Bounds:
         """The least and greatest correct value of each element, from f64. Needs 64-bit mode."""
-        if self.is_mixed:
-            a, b = (self._as_multiplied(operand, postscaled) for operand in (a, b))
-        a, b = a.astype(jnp.float64), b.astype(jnp.float64)
-        # Exact for integers: 8-bit products summed over any K stay below 2^53.
-        product = jnp.einsum(self._subscripts, a, b, precision="highest")
+        a, b, c, bias, up = self._named(inputs)
+        a, b = (self._in_f64(operand, postscaled) for operand in (a, b))
+        dtype = self.c.element.dtype
         if self.c.element.is_integer:
-            exact = int(self.alpha) * product.astype(jnp.int64)
+            exact = int(self.alpha) * self._exact_product(a, b).astype(jnp.int64)
             if c is not None:
                 exact += int(self.beta) * c.astype(jnp.int64)
             return verification.Bounds(exact.astype(jnp.int32), exact.astype(jnp.int32))
 
+        addends = [(self.beta, c), (1.0, bias)]
+        terms = [factor * x.astype(jnp.float64) for factor, x in addends if x is not None]
+        # A peer rounds between the steps of an epilogue.
+        peer_error = verification.partial_sum_error(self.c.element) if self.epilogue else 0
+        error = jnp.where(strict, 0, peer_error)
+        d = verification.added(self._estimate(a, b, strict), terms, error)
+        if self.epilogue.activation:
+            d = verification.activated(d, self.epilogue.activation)
+        if up is not None:
+            gate = verification.rounded(d, dtype) if self.is_mixed else d
+            d = verification.multiplied(
+                gate, self._estimate(a, self._in_f64(up, postscaled), strict)
+            )
+        return verification.rounded_bounds(d, dtype)
+
+    def _exact_product(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        """Exact for integers: 8-bit products summed over any K stay below 2^53."""
+        return jnp.einsum(self._subscripts, a, b, precision="highest")
+
+    def _estimate(self, a: jax.Array, b: jax.Array, strict: jax.Array) -> verification.Estimate:
+        """Of `alpha * A @ B`."""
+        product = self._exact_product(a, b)
         row_norms = jnp.linalg.norm(a, axis=-2 if self.a.is_column_major else -1)
         column_norms = jnp.linalg.norm(b, axis=-1 if self.b.is_column_major else -2)
         typical = row_norms[..., :, None] * column_norms[..., None, :] / math.sqrt(self.k)
@@ -214,11 +289,12 @@ class GemmProblem:
             peer_drift = max(peer_drift, verification.partial_sum_error(self.wide_type))
         drift = jnp.where(strict, 0, peer_drift)
         drift += verification.accumulation_error(self.a.element, self.b.element, self.k)
-        return verification.rounded_bounds(
-            terms=[self.alpha * product] + ([] if c is None else [self.beta * c.astype(a.dtype)]),
-            slack=abs(self.alpha) * drift * (2 * typical + jnp.abs(product)),
-            dtype=self.c.element.dtype,
-        )
+        slack = abs(self.alpha) * drift * (2 * typical + jnp.abs(product))
+        return verification.Estimate(self.alpha * product, slack)
+
+    def _in_f64(self, operand: Any, postscaled: jax.Array) -> jax.Array:
+        values = self._as_multiplied(operand, postscaled) if self.is_mixed else operand
+        return values.astype(jnp.float64)
 
     def _as_multiplied(self, operand: Any, postscaled: jax.Array) -> jax.Array:
         """In f32. Each weight is rounded to the wide type, unless its scale waits for a sum."""
@@ -274,6 +350,11 @@ class GemmProblem:
 def _values(operand: Any, dtype: Any) -> jax.Array:
     converted = operand.astype(dtype)
     return converted.dequantize() if isinstance(converted, jaxgemm.QuantizedArray) else converted
+
+
+def _transposed(weights: Any) -> Any:
+    *batch, rows, columns = range(len(weights.shape))
+    return weights.transpose(*batch, columns, rows)
 
 
 def _stored(tensor: Tensor, axes: str) -> str:

@@ -14,6 +14,7 @@ from jaxgemm import _devices, _extension
 from jaxgemm._explanation import XLA, Entry
 from jaxgemm._primitives import routing
 from jaxgemm._primitives.outer import dot_p, fused_p
+from jaxgemm._primitives.product import TWINS
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.tensors import ElementType, find_type
 
@@ -114,10 +115,12 @@ def plan(problem: GemmProblem, device: str | None = None, batch_invariant: bool 
     Estimates are for the operands as they lie. A forced kernel of another layout could also run,
     after a transposing copy, but its time would say little about the kernel.
     """
+    shapes = problem.input_shapes
+    product = jax.jit(problem.with_jaxgemm)  # so that it is traced once for the same options
 
     def explain(kernel: str | None) -> Entry:
         with jaxgemm.options(kernel=kernel, batch_invariant=batch_invariant):
-            return jaxgemm.explain(problem.with_jaxgemm, *problem.input_shapes, device=device)[0]
+            return jaxgemm.explain(product, *shapes, device=device)[0]
 
     if reason := problem.why_unsupported():
         raise Unsupported(reason)
@@ -131,8 +134,10 @@ def plan(problem: GemmProblem, device: str | None = None, batch_invariant: bool 
                 return Plan(XLA, "the kernels need an NVIDIA GPU")
         except ValueError:  # no kernel takes these types
             return Plan(XLA, chosen.reason)
+    with jaxgemm.options(batch_invariant=batch_invariant, device=device):
+        jaxpr = jax.make_jaxpr(product)(*shapes).jaxpr
     as_given = _extension.native().plan(
-        **_planner_operands(problem),
+        **_planner_operands(jaxpr),
         device=_devices.planning_device(device),
         split_k=problem.split_k_slices,
         batch_invariant=batch_invariant,
@@ -142,16 +147,18 @@ def plan(problem: GemmProblem, device: str | None = None, batch_invariant: bool 
     )
 
 
-def _planner_operands(problem: GemmProblem) -> dict[str, Any]:
-    """The buffers and their encoding, read from the traced product."""
-    (eqn,) = _products(jax.make_jaxpr(problem.with_jaxgemm)(*problem.input_shapes).jaxpr)
+def _planner_operands(jaxpr: Jaxpr) -> dict[str, Any]:
+    """The buffers, their encoding and the epilogue, read from the traced product."""
+    eqn = next(_products(jaxpr))
     product = eqn.params["product"]
     arrays = product.named(var.aval for var in eqn.invars) | {"d": eqn.outvars[0].aval}
     labels = {**product.axes, "d": product.result}
-    return routing.encoding_arguments(product) | {
+    buffers = {
         role: _extension.native().Operand(array.dtype.name, array.shape, labels[role])
         for role, array in arrays.items()
+        if role not in TWINS
     }
+    return buffers | routing.encoding_arguments(product) | routing.epilogue_arguments(product)
 
 
 def _products(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from jaxgemm._profiler.epilogue import DEFAULT_GATE, Epilogue
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.kernels import KernelInfo, is_postscaled
 from jaxgemm._profiler.scaling import ScaleBlock, Scaling, default_scale_type
@@ -79,6 +80,9 @@ class ProblemSpace:
     scale_type: Sequence[ElementType | None]
     zero_points: Sequence[bool]
     act_order: Sequence[bool]
+    bias: Sequence[bool]
+    activation: Sequence[str | None]
+    gated: Sequence[bool]
 
     @property
     def combinations(self) -> int:
@@ -100,11 +104,17 @@ class ProblemSpace:
         groups = dict.fromkeys(
             group for choices in self._choices() for group in _group(choices, kernels).items()
         )
+        epilogues = dict.fromkeys(
+            Epilogue(bias, activation or (DEFAULT_GATE if gated else None), gated)
+            for bias, activation, gated in itertools.product(self.bias, self.activation, self.gated)
+        )
         for (a, b, c, scaling), names in groups:
-            for alpha, beta, slices, batch, (m, n, k) in itertools.product(
-                self.alpha, self.beta, self.split_k_slices, self.batch_count, sizes
+            for epilogue, alpha, beta, slices, batch, (m, n, k) in itertools.product(
+                epilogues, self.alpha, self.beta, self.split_k_slices, self.batch_count, sizes
             ):
-                problem = GemmProblem(m, n, k, a, b, c, alpha, beta, batch, slices, scaling)
+                problem = GemmProblem(
+                    m, n, k, a, b, c, alpha, beta, batch, slices, scaling, epilogue
+                )
                 yield Case(problem, names)
 
     def _choices(self) -> Iterator[_Choices]:

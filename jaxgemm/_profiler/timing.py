@@ -23,7 +23,11 @@ _STRAGGLER_FACTOR = 10
 
 
 def on_wall_clock(
-    contenders: Mapping[str, Contender], *, warmup_calls: int, timed_calls: int = 0
+    contenders: Mapping[str, Contender],
+    *,
+    warmup_calls: int,
+    timed_calls: int = 0,
+    turn_seconds: float = _TURN_SECONDS,
 ) -> dict[str, float]:
     """Seconds for one call of each contender. With `timed_calls` 0 the method sets the count."""
     for contender in contenders.values():
@@ -33,7 +37,7 @@ def on_wall_clock(
     turn_count = min(turn_count, timed_calls or turn_count)
     turns = []
     for name in _shuffled_turns(field.rivals, 1 + turn_count):
-        count = timed_calls / turn_count or _TURN_SECONDS / field.estimates[name]
+        count = timed_calls / turn_count or turn_seconds / field.estimates[name]
         turns.append((name, _wall_clock_turn(contenders[name], math.ceil(count))))
     return field.medians(turns, timed_calls)
 
@@ -45,7 +49,7 @@ def in_one_trace(
     fields = [_Field(contenders, warmup_calls) for contenders in problems]
     orders = [_shuffled_turns(x.rivals, 1 + (timed_calls or _TRACE_TURNS)) for x in fields]
     calls = [
-        functools.partial(_blocking_call, contenders[name])
+        functools.partial(blocking_call, contenders[name])
         for contenders, order in zip(problems, orders, strict=True)
         for name in order
     ]
@@ -75,7 +79,7 @@ class _Field:
         for name, seconds in turns[len(self.rivals) :]:
             samples[name].append(seconds)
         for name in _shuffled_turns(self._stragglers, timed_calls or _STRAGGLER_TURNS):
-            samples[name].append(_blocking_call(self._contenders[name]))
+            samples[name].append(blocking_call(self._contenders[name]))
         return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
@@ -85,12 +89,12 @@ def _shuffled_turns(names: list[str], rounds: int) -> list[str]:
 
 def _warm_up(contender: Contender, calls: int) -> float:
     """Returns a rough time for one call."""
-    seconds = [_blocking_call(contender) for _ in range(max(calls, 1))]
+    seconds = [blocking_call(contender) for _ in range(max(calls, 1))]
     # The first call also records a CUDA graph, so it may be far slower than the rest.
-    return min(*seconds, _blocking_call(contender))
+    return min(*seconds, blocking_call(contender))
 
 
-def _blocking_call(contender: Contender) -> float:
+def blocking_call(contender: Contender) -> float:
     start = perf_counter()
     contender.launch()
     contender.wait()

@@ -4,7 +4,7 @@ import itertools
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,8 +20,29 @@ class TraceError(RuntimeError):
     pass
 
 
+class Event(NamedTuple):
+    """A kernel, a copy or a memset."""
+
+    start_ns: float
+    end_ns: float
+    name: str
+
+
 def device_seconds(calls: Sequence[Callable[[], object]]) -> list[float]:
     """For each blocking call, the span from its first kernel's start to its last kernel's end."""
+    return spans_between_separators(_profile(calls), len(calls))
+
+
+def device_events(calls: Sequence[Callable[[], object]]) -> list[list[Event]]:
+    """What each blocking call ran, in order."""
+    return _events_between_separators(_profile(calls), len(calls))
+
+
+def span_seconds(events: Sequence[Event]) -> float:
+    return (max(event.end_ns for event in events) - events[0].start_ns) * 1e-9
+
+
+def _profile(calls: Sequence[Callable[[], object]]) -> Any:
     operand = jax.device_put(np.ones(1, np.uint32))
     _separator(operand).block_until_ready()
 
@@ -36,13 +57,17 @@ def device_seconds(calls: Sequence[Callable[[], object]]) -> list[float]:
                 call()
                 _separator(operand).block_until_ready()
         (path,) = Path(folder).rglob("*.xplane.pb")
-        return spans_between_separators(jax.profiler.ProfileData.from_file(str(path)), len(calls))
+        return jax.profiler.ProfileData.from_file(str(path))
 
 
 def spans_between_separators(profile: Any, call_count: int) -> list[float]:
-    """Cuts a `ProfileData` at each kernel named like its last one. Copies and memsets count too."""
+    return [span_seconds(call) for call in _events_between_separators(profile, call_count)]
+
+
+def _events_between_separators(profile: Any, call_count: int) -> list[list[Event]]:
+    """Cuts a `ProfileData` at each kernel named like its last one."""
     events = sorted(
-        (event.start_ns, event.end_ns, event.name)
+        Event(event.start_ns, event.end_ns, event.name)
         for plane in profile.planes
         if plane.name.startswith("/device:GPU:")
         for line in plane.lines
@@ -55,10 +80,10 @@ def spans_between_separators(profile: Any, call_count: int) -> list[float]:
             "the trace holds no GPU kernels. Timing needs CUPTI (installed by jax[cuda13]), and no "
             f"other profiler or sanitizer attached. Planes and lines seen: {seen}"
         )
-    separator = events[-1][2]
+    separator = events[-1].name
     calls = [
         list(group)
-        for is_separator, group in itertools.groupby(events, lambda event: event[2] == separator)
+        for is_separator, group in itertools.groupby(events, lambda event: event.name == separator)
         if not is_separator
     ]
     if len(calls) != call_count:
@@ -66,4 +91,4 @@ def spans_between_separators(profile: Any, call_count: int) -> list[float]:
             f"the trace holds {len(calls)} calls between runs of {separator!r}, not {call_count}. "
             f"Kernels seen: {sorted({name[:60] for _, _, name in events})}"
         )
-    return [(max(end for _, end, _ in call) - call[0][0]) * 1e-9 for call in calls]
+    return calls

@@ -6,9 +6,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxgemm._profiler.epilogue import ACTIVATIONS
 from jaxgemm._profiler.tensors import ElementType
 
 _EPILOGUE_ERROR = 2.0**-21  # a few f32 roundings: of alpha and beta, their products and the sum
+_STEEPEST_SLOPE = 1.13  # of any activation: GELU's, at the root of 2
+_ACTIVATION_ERROR = 2.0**-18  # of the argument: for f32's approximate exp, tanh and division
+
+
+class Estimate(NamedTuple):
+    """A true value, and how far from it a correct one may lie."""
+
+    exact: jax.Array
+    slack: jax.Array
 
 
 class Bounds(NamedTuple):
@@ -33,14 +43,37 @@ def partial_sum_error(result: ElementType) -> float:
     return 4 * float(jnp.finfo(result.dtype).eps)
 
 
-def rounded_bounds(terms: Sequence[jax.Array], slack: jax.Array, dtype: Any) -> Bounds:
-    """The values that the sum of `terms`, give or take `slack`, can round to.
+def added(product: Estimate, terms: Sequence[jax.Array], error: jax.Array | float) -> Estimate:
+    """`error` is what each term may lose, relative to its size, beyond f32's roundings."""
+    size = sum(jnp.abs(term) for term in (product.exact, *terms))
+    return Estimate(sum(terms, product.exact), product.slack + (_EPILOGUE_ERROR + error) * size)
+
+
+def activated(x: Estimate, activation: str) -> Estimate:
+    error = 0.0 if activation == "relu" else _ACTIVATION_ERROR
+    slack = _STEEPEST_SLOPE * x.slack + error * jnp.abs(x.exact)
+    return Estimate(ACTIVATIONS[activation](x.exact), slack)
+
+
+def rounded(x: Estimate, dtype: Any) -> Estimate:
+    """On the way to the result; `rounded_bounds` is for the last rounding."""
+    limits = jnp.finfo(dtype)
+    size = jnp.maximum(jnp.abs(x.exact) + x.slack, float(limits.tiny))
+    return Estimate(x.exact, x.slack + float(limits.eps) / 2 * size)
+
+
+def multiplied(x: Estimate, y: Estimate) -> Estimate:
+    slack = x.slack * jnp.abs(y.exact) + y.slack * (jnp.abs(x.exact) + x.slack)
+    return Estimate(x.exact * y.exact, slack)
+
+
+def rounded_bounds(estimate: Estimate, dtype: Any) -> Bounds:
+    """The values that the estimate can round to.
 
     Rounding is monotonic, so it needs no allowance of its own: most elements of a 16-bit result
     are left exactly one correct value.
     """
-    exact = sum(terms)
-    slack += _EPILOGUE_ERROR * sum(jnp.abs(term) for term in terms)
+    exact, slack = estimate
     lower, upper = (exact - slack).astype(jnp.float32), (exact + slack).astype(jnp.float32)
     return Bounds(lower.astype(dtype), upper.astype(dtype))
 

@@ -191,22 +191,6 @@ def test_an_existing_report_is_kept_unless_asked(cli, read_csv):
     assert [row["run"] for row in read_csv()] == ["third"]
 
 
-def test_a_report_without_the_columns_about_scales_gains_them(cli, read_csv, tmp_path):
-    header = (
-        "run,Problem,Provider,OperationKind,Operation,Disposition,m,n,k,A,B,C,alpha,beta,"
-        "split_k_slices,batch_count,Bytes,Flops,Flops/Byte,Runtime,GB/s,GFLOPs,FloorFraction,"
-        "XlaRuntime,SpeedupOverXla,PlannerPick,PlannerEstimate,LossToBest,Device,Reason"
-    )
-    (tmp_path / "report.csv").write_text(f'{header}\nold{",1" * 28},"one, two"\n')
-    (before,) = read_csv()
-    cli(f"{SMALL} --m=16,32 --C=s32 --scale_block=64 --tags=run:new --append")
-    old, *new = read_csv()
-    scales = ["scale_block", "scale_type", "zero_points", "act_order"]
-    assert list(old.items()) == [*before.items(), *((name, "") for name in scales)]
-    assert [[row[name] for name in scales] for row in new] == [["64", "bf16", "false", "false"]] * 2
-    assert [path.name for path in tmp_path.iterdir()] == ["report.csv"]
-
-
 def test_tags_stay_text_in_a_spreadsheet(cli, read_csv):
     cli(f"{SMALL} --C=s32 --tags=@who:=1+1")
     assert read_csv()[0]["'@who"] == "'=1+1"
