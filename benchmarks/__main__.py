@@ -19,6 +19,8 @@ from benchmarks import (
     suites,
     tables,
 )
+from benchmarks.models import cases
+from benchmarks.models import study as model_study
 from benchmarks.suites import QUANTIZED_SECTIONS, STUDIES, SUITES
 from jaxgemm._cli import flags, preflight
 from jaxgemm._cli.invoke import invoke
@@ -26,8 +28,8 @@ from jaxgemm._profiler import hardware
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.measure import Settings
 
-_SECTIONS = [*SUITES, *STUDIES]
-_GROUPS = {"quantized": QUANTIZED_SECTIONS}
+_SECTIONS = [*SUITES, *STUDIES, *cases.CASES]
+_GROUPS = {"quantized": QUANTIZED_SECTIONS, cases.GROUP: tuple(cases.CASES)}
 _NAMES = [*_SECTIONS, *_GROUPS]
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -67,6 +69,11 @@ def benchmarks() -> None:
     default=regret_study.RIVAL_COUNT,
     help="Kernels timed beside the pick.",
 )
+@click.option(
+    "--details",
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    help="A folder for each model's GPU time by kernel, its optimized HLO and its products.",
+)
 def run(
     names: tuple[str, ...],
     output: Path,
@@ -77,11 +84,12 @@ def run(
     regret_seed: int,
     regret_max: int,
     regret_rivals: int,
+    details: Path | None,
 ) -> int:
-    """Measure the named suites and studies, or all of them.
+    """Measure the named suites, studies and models, or all of them.
 
-    "quantized" names every one with quantized weights. The exit status is 1 if a result was wrong.
-    A missed target is only reported.
+    "quantized" names every suite and study with quantized weights, and "models" every model. The
+    exit status is 1 if a result was wrong. A missed target is only reported.
     """
     saved = _open(output)
     preflight.require_writable("--output", output)
@@ -99,7 +107,14 @@ def run(
         dict.fromkeys(x for name in names or _SECTIONS for x in _GROUPS.get(name, [name]))
     )
     settings = Settings(compile_threads=compile_threads)
-    preflight.require_memory([problem for name in names for problem in problems[name]], settings)
+    preflight.require_memory([x for name in names for x in problems.get(name, ())], settings)
+    models = [cases.CASES[name] for name in names if name in cases.CASES]
+    if models:
+        preflight.require_package("optax", models[0].name)
+    if details:
+        if not models:
+            raise click.UsageError(f"--details is for whole models; add {cases.GROUP} to the names")
+        details.mkdir(parents=True, exist_ok=True)
 
     wants_cublas = any("cublas" in SUITES[name].peers for name in names if name in SUITES)
     why_no_torch = wants_cublas and (peers.why_no_torch() if torch else "--no-torch was given")
@@ -114,16 +129,19 @@ def run(
 
     quantized = {name: problems[name] for name in names if name in QUANTIZED_SECTIONS}
     quantized_rows = studies.quantized(quantized, settings)
+    model_rows = model_study.measure(models, compile_threads, details)
 
     any_wrong = False
     for name in names:
         start = perf_counter()
         click.echo(f"\n{name}")
-        rows: Iterable[results.Row] = (
-            itertools.islice(quantized_rows, len(problems[name]))
-            if name in quantized
-            else _measure(name, problems[name], settings, regret_rivals, not why_no_torch)
-        )
+        rows: Iterable[results.Row]
+        if name in cases.CASES:
+            rows = itertools.islice(model_rows, 1)
+        elif name in quantized:
+            rows = itertools.islice(quantized_rows, len(problems[name]))
+        else:
+            rows = _measure(name, problems[name], settings, regret_rivals, not why_no_torch)
         _echo_rows(name, saved.record(name, environment, rerun_flags.get(name, ""), rows))
         for check in scores.checks(name, saved.sections):
             target = f" (target {check.target}: {check.verdict})" if check.target else ""
@@ -164,7 +182,7 @@ def report(path: Path, docs: Path, png: bool) -> None:
     sections = {name: sections[name] for name in _SECTIONS if name in sections}
     if not sections:
         raise click.UsageError(f"{path} holds no results; `python -m benchmarks run` makes them")
-    preflight.require_matplotlib("report")
+    preflight.require_package("matplotlib", "report")
     from benchmarks import chart
 
     has_chart = chart.draw(sections, docs / page.CHART)
@@ -200,7 +218,7 @@ def _echo_rows(name: str, rows: Iterable[results.Row]) -> None:
     for index, row in enumerate(rows):
         cells = tables.cells(name, row)
         for size, *rest in ([cells.keys()] if index == 0 else []) + [cells.values()]:
-            click.echo(f"  {size:<19}" + " ".join(f"{text:>13}" for text in rest))
+            click.echo(f"  {size:<32}" + " ".join(f"{text:>13}" for text in rest))
 
 
 if __name__ == "__main__":

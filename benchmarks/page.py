@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from benchmarks import scores, tables
+from benchmarks.models import cases
 from benchmarks.results import Row, Section
 from benchmarks.suites import QUANTIZED_SECTIONS, STUDIES, SUITES
 
@@ -35,7 +36,7 @@ def describe(environment: Mapping[str, str]) -> str:
 def render(sections: Mapping[str, Section], has_chart: bool) -> str:
     summary = [
         {
-            "suite": f"[{name}](#{name})",
+            "suite": f"[{name}](#{cases.GROUP if name in cases.CASES else name})",
             "figure": check.what,
             "measured": check.measured,
             "target": check.target,
@@ -51,15 +52,40 @@ def render(sections: Mapping[str, Section], has_chart: bool) -> str:
         parts.append(f"![Speed against the fastest peer, for each shape]({CHART})")
     if summary:
         parts += ["## Targets", _table(summary)]
+    models = {name: section for name, section in sections.items() if name in cases.CASES}
+    parts += _models(models) if models else []
     for name, section in sections.items():
-        command = f"python -m benchmarks run {name} {section['flags']}".strip()
+        if name in models:
+            continue
         parts += [
             f"## {name}",
             SUITES[name].description if name in SUITES else STUDIES[name],
             _table([tables.cells(name, row) for row in _shown_rows(name, section["rows"])]),
-            f"`{command}` on {describe(section['environment'])}.",
+            _provenance(name, section),
         ]
     return "\n\n".join(parts) + "\n"
+
+
+def _models(sections: Mapping[str, Section]) -> list[str]:
+    """Each case is a section of the results, so that it can be run alone. They share a table."""
+    runs: dict[str, list[str]] = {}
+    for name, section in sections.items():
+        runs.setdefault(describe(section["environment"]), []).append(name)
+    return [
+        f"## {cases.GROUP}",
+        cases.DESCRIPTION,
+        _table([tables.cells(name, row) for name, x in sections.items() for row in x["rows"]]),
+        "\n".join(f"- `{name}`: {cases.CASES[name].description}" for name in sections),
+        *(
+            _provenance(cases.GROUP if x == list(cases.CASES) else " ".join(x), sections[x[0]])
+            for x in runs.values()
+        ),
+    ]
+
+
+def _provenance(names: str, section: Section) -> str:
+    command = f"python -m benchmarks run {names} {section['flags']}".strip()
+    return f"`{command}` on {describe(section['environment'])}."
 
 
 def _shown_rows(name: str, rows: list[Row]) -> list[Row]:

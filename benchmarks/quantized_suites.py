@@ -48,21 +48,21 @@ def _weights_on_the_left(problem: GemmProblem) -> GemmProblem:
     return replace(problem, m=problem.n, n=problem.m, a=problem.b, b=activations)
 
 
-_int4 = functools.partial(quantized, codes="s4", block=_GROUPS)
-_int8 = functools.partial(quantized, codes="s8", block=NAMED_BLOCKS["channel"])
+int4 = functools.partial(quantized, codes="s4", block=_GROUPS)
+int8 = functools.partial(quantized, codes="s8", block=NAMED_BLOCKS["channel"])
 _suite = functools.partial(Suite, peers=(UNQUANTIZED,))
 
 _INT4_DECODE = _suite(
     "int4-decode",
     "A few rows against int4 weights in groups of 128.",
-    _int4("1x14336x4096 16x14336x4096 16x4096x14336 16x28672x8192"),
+    int4("1x14336x4096 16x14336x4096 16x4096x14336 16x28672x8192"),
     geomean=2.6,
     worst=2.3,
 )
 _INT8_DECODE = _suite(
     "int8-decode",
     "A few rows against int8 weights with a scale for each channel.",
-    _int8("16x14336x4096 16x4096x14336"),
+    int8("16x14336x4096 16x4096x14336"),
     geomean=1.7,
     worst=1.6,
 )
@@ -76,28 +76,28 @@ SUITES = [
         _INT4_DECODE,
         name="int4-neighbours",
         description="Other models' layers, held to the int4-decode suite's targets.",
-        problems=_int4("8x11008x4096 32x8192x8192 4x18944x3584 16x6144x4096"),
+        problems=int4("8x11008x4096 32x8192x8192 4x18944x3584 16x6144x4096"),
     ),
     _INT8_DECODE,
     replace(
         _INT8_DECODE,
         name="int8-neighbours",
         description="Other layers and the other layout, held to the int8-decode suite's targets.",
-        problems=_int8("8x11008x4096 4x18944x3584")
-        + _int8(f"{_DECODE} 32x8192x8192 16x6144x4096", layout="column"),
+        problems=int8("8x11008x4096 4x18944x3584")
+        + int8(f"{_DECODE} 32x8192x8192 16x6144x4096", layout="column"),
     ),
     _suite(
         "formats",
         "One layer in other formats, which have no target. e2m1 with ue8m0 scales is MXFP4. "
         "Act-order's time includes XLA's gather of the activations.",
-        _int4(_DECODE, block=(32, 1))
-        + _int4(_DECODE, scales="f16")
-        + _int4(_DECODE, wide="f16")
-        + _int4(_DECODE, act_order=True)
+        int4(_DECODE, block=(32, 1))
+        + int4(_DECODE, scales="f16")
+        + int4(_DECODE, wide="f16")
+        + int4(_DECODE, act_order=True)
         + quantized(_DECODE, "e2m1", (32, 1))
         + quantized(_DECODE, "e4m3", (128, 128), layout="column")
         + quantized(_DECODE, "s4", None)
-        + tuple(map(_weights_on_the_left, _int4(_DECODE))),
+        + tuple(map(_weights_on_the_left, int4(_DECODE))),
         geomean=None,
         worst=None,
         is_charted=False,
@@ -105,7 +105,7 @@ SUITES = [
     _suite(
         "int4-sweep",
         "One int4 layer from 1 row to 4096: the powers of two and their midpoints.",
-        _int4(" ".join(f"{m}x{_LAYER}" for m in _ROW_COUNTS)),
+        int4(" ".join(f"{m}x{_LAYER}" for m in _ROW_COUNTS)),
         geomean=None,
         worst=0.95,
         targets_at_m={128: 1.3},
@@ -114,7 +114,7 @@ SUITES = [
     _suite(
         "int4-large",
         "Many rows against int4 weights, limited by arithmetic.",
-        _int4(f"4096x{_LAYER}"),
+        int4(f"4096x{_LAYER}"),
         geomean=0.95,
         worst=0.95,
     ),
@@ -123,7 +123,7 @@ SUITES = [
         "The gradient of the int4-large product with respect to its activations, from `jax.vjp`, "
         "with the weights still packed. The row shows the backward product, `dy @ w.T`, in which "
         "the groups of 128 lie across K.",
-        _int4("4096x4096x14336", block=_GROUPS[::-1], layout="column"),
+        int4("4096x4096x14336", block=_GROUPS[::-1], layout="column"),
         geomean=None,
         worst=0.8,
     ),

@@ -66,6 +66,10 @@ class ResultsFile:
             draft.unlink(missing_ok=True)
 
 
+def microseconds(seconds: float) -> float:
+    return round(seconds * 1e6, 3)
+
+
 def describe_environment(commit: str | None) -> dict[str, str]:
     facts = {
         "device": hardware.device_name(),

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from benchmarks import suites
+from benchmarks.models.case import Case
+from benchmarks.models.cases import CASES
 from benchmarks.quantized_suites import ZERO_POINT_COST, ZERO_POINTS
 from benchmarks.results import Row, Section
 from benchmarks.suite import Suite
@@ -74,6 +76,8 @@ def checks(name: str, sections: Mapping[str, Section]) -> list[Check]:
     ]
     if name in SUITES:
         return failures + _suite_checks(SUITES[name], sections)
+    if name in CASES:
+        return failures + _model_checks(CASES[name], *rows)
     study_checks = {
         ZERO_POINTS: _zero_point_checks,
         "self-agreement": _self_agreement_checks,
@@ -85,7 +89,7 @@ def checks(name: str, sections: Mapping[str, Section]) -> list[Check]:
 
 
 def _name(row: Row) -> str:
-    return f"{row['size']} {row.get('weights', '')}".strip()
+    return " ".join(row[key] for key in ("case", "size", "epilogue", "weights") if key in row)
 
 
 def _at_least(what: str, value: float, target: float | None, is_whole: bool) -> Check:
@@ -132,6 +136,17 @@ def _layout_checks(transposed: Section, plain: Section) -> list[Check]:
         return []
     cost, limit = geometric_mean(slowdowns) - 1, suites.LAYOUT_TOLERANCE
     return [Check("time over untransposed", f"{cost:+.1%}", f"{limit:+.0%}", cost <= limit)]
+
+
+def _model_checks(case: Case, row: Row) -> list[Check]:
+    speedup = ratio(row, ("xla",))
+    if speedup is None:
+        return []
+    found = [_at_least(f"against {case.baseline}", speedup, case.target, is_whole=True)]
+    if (limit := case.memory_growth) is not None:
+        growth = row["peak_bytes"]["jaxgemm"] / row["peak_bytes"]["xla"] - 1
+        found.append(Check("peak memory", f"{growth:+.1%}", f"{limit:+.0%}", growth <= limit))
+    return found
 
 
 def _zero_point_checks(rows: list[Row]) -> list[Check]:

@@ -7,7 +7,7 @@ from time import perf_counter
 import jax
 
 from benchmarks import quantized_study, regret_study
-from benchmarks.results import Row
+from benchmarks.results import Row, microseconds
 from jaxgemm._profiler import hardware, kernels
 from jaxgemm._profiler.contenders import XLA_PROGRAM, Program, jaxgemm_program
 from jaxgemm._profiler.gemm_problem import GemmProblem
@@ -58,7 +58,7 @@ def first_calls(problems: Iterable[GemmProblem]) -> Iterator[Row]:
         for name, product in [("jaxgemm", problem.with_jaxgemm), ("xla", problem.with_xla)]:
             start = perf_counter()
             jax.jit(product)(*inputs).block_until_ready()
-            times[name] = _microseconds(perf_counter() - start)
+            times[name] = microseconds(perf_counter() - start)
         if index > 0:
             yield _row(problem, {}) | {"microseconds": times}
 
@@ -92,7 +92,8 @@ def _suite_row(problem: GemmProblem, measured: Measured) -> Row:
     floor = hardware.floor_seconds(problem, hardware.device_name())
     return _row(problem, measured) | {
         "kernel": measured["jaxgemm"].kernel or "xla",
-        "floor_microseconds": floor and _microseconds(floor),
+        "floor_microseconds": floor and microseconds(floor),
+        **({"epilogue": str(problem.epilogue)} if problem.epilogue else {}),
     }
 
 
@@ -102,7 +103,7 @@ def _row(problem: GemmProblem, measured: Measured) -> Row:
         "problem": {name: value for name, value in problem.arguments().items() if value != ""},
         "flops": problem.flops,
         "microseconds": {
-            name: _microseconds(each.seconds) for name, each in measured.items() if each.seconds
+            name: microseconds(each.seconds) for name, each in measured.items() if each.seconds
         },
         "errors": {
             name: f"{each.disposition}: {each.reason}"
@@ -110,7 +111,3 @@ def _row(problem: GemmProblem, measured: Measured) -> Row:
             if not each.seconds
         },
     }
-
-
-def _microseconds(seconds: float) -> float:
-    return round(seconds * 1e6, 3)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from benchmarks import quantized_suites, regret_study
+from benchmarks import fused_suites, quantized_suites, regret_study
 from benchmarks.quantized_suites import ZERO_POINTS
 from benchmarks.suite import Suite, problems
 
@@ -104,6 +104,7 @@ SUITES = {
             peers=("xla",),
         ),
         *quantized_suites.SUITES,
+        *fused_suites.SUITES,
     ]
 }
 
@@ -117,7 +118,7 @@ STUDIES = {
     "regret": regret_study.DESCRIPTION,
 }
 
-QUANTIZED_SECTIONS = (ZERO_POINTS, *(suite.name for suite in quantized_suites.SUITES))
+QUANTIZED_SECTIONS = (ZERO_POINTS, *(name for name, suite in SUITES.items() if suite.is_quantized))
 
 BATCH_INVARIANCE_PROBLEMS = tuple(
     problem for name in ("dense", "mid", "decode") for problem in SUITES[name].problems

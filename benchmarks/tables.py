@@ -1,6 +1,7 @@
 """The cells that show a row of results, in the terminal and on the page."""
 
 from benchmarks import scores
+from benchmarks.models.cases import CASES
 from benchmarks.quantized_suites import ZERO_POINTS
 from benchmarks.results import Row
 from benchmarks.suite import UNQUANTIZED
@@ -18,6 +19,17 @@ def cells(section: str, row: Row) -> dict[str, str]:
     def time(name: str, scale: float = 1.0) -> str:
         return format_figure(times.get(name), scale)
 
+    if section in CASES:
+        peaks = row["peak_bytes"]
+        return {
+            "case": section,
+            "jaxgemm, ms": time("jaxgemm", 1e-3),
+            "plain, ms": time("xla", 1e-3),
+            "ratio": _optional(scores.ratio(row, ("xla",)), "{:.3f}x"),
+            "jaxgemm, GiB": format_figure(peaks.get("jaxgemm"), 2**-30),
+            "plain, GiB": format_figure(peaks.get("xla"), 2**-30),
+            "difference": _optional(row["difference"], "{:.1%}"),
+        }
     shown = {"MxNxK": label(row)}
     if section == "self-agreement":
         shown |= {"first, us": time("first"), "second, us": time("second")}
@@ -58,9 +70,10 @@ def cells(section: str, row: Row) -> dict[str, str]:
 
 
 def label(row: Row) -> str:
-    """The size, and the type if it is neither bf16 nor given with the weights."""
+    """The size, the type if it is neither bf16 nor given with the weights, and any epilogue."""
     element = row["problem"]["A"].partition(":")[0]
-    return row["size"] + ("" if element == "bf16" or "weights" in row else f" {element}")
+    size = row["size"] + ("" if element == "bf16" or "weights" in row else f" {element}")
+    return f"{size}, {row['epilogue']}" if "epilogue" in row else size
 
 
 def _optional(value: float | None, template: str) -> str:

@@ -1,0 +1,1 @@
+"""Steps of whole models, with `jaxgemm.accelerate` and without."""

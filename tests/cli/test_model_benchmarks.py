@@ -1,0 +1,117 @@
+import json
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jaxgemm
+from benchmarks import scores
+from benchmarks.models import cases, gpt2
+from benchmarks.models.decoding import Decoder
+from examples import llama
+from jaxgemm._profiler import timing, trace
+
+LLAMA = llama.Config(layers=2, width=128, heads=4, kv_heads=2, mlp_width=256, vocabulary=64)
+GPT2 = gpt2.Config(layers=1, width=32, heads=2, vocabulary=67, positions=16)
+
+
+@pytest.fixture
+def tiny(monkeypatch, pretend_gpu):
+    """Tiny models, and a timer that takes two more steps and finds ours 1.5 times as fast."""
+
+    def on_wall_clock(steppers, **_):
+        for stepper in [*steppers.values()] * 2:
+            timing.blocking_call(stepper)
+        return {"jaxgemm": 2e-3, "xla": 3e-3}
+
+    for name, case in cases.build(GPT2, LLAMA, Decoder(LLAMA, 2, 8), batch=2).items():
+        monkeypatch.setitem(cases.CASES, name, case)
+    monkeypatch.setattr(timing, "on_wall_clock", on_wall_clock)
+
+
+@pytest.fixture
+def rows(tmp_path):
+    def read():
+        sections = json.loads((tmp_path / "results.json").read_text())["sections"]
+        return {name: section["rows"][0] for name, section in sections.items()}
+
+    return read
+
+
+def test_every_case_is_verified_then_shown_on_the_page(bench, tiny, rows, tmp_path):
+    outcome = bench("run models --output=results.json")
+    assert outcome.status == 0, outcome.out
+    assert list(rows()) == list(cases.CASES)
+    assert bench("report --results=results.json --docs=.").status == 0
+    page = (tmp_path / "performance.md").read_text()
+    assert "| [gpt2-train](#models) | against plain jit | 1.500x | 1.15x | met |" in page
+    assert "| [gpt2-train](#models) | peak memory |" in page
+    assert "| against the unrolled bf16 step | 1.500x | 2.00x | missed |" in page
+    assert "| llama-decode-int8 | 2.00 | 3.00 | 1.500x |" in page
+    assert "`python -m benchmarks run models` on" in page
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "culprit"),
+    [
+        ("gpt2-train", lambda step: lambda state, x: step(state, x.at[0].set(1)), "gradient."),
+        ("llama-decode", lambda step: lambda cache, x: (cache, step(cache, x)[1]), "cache."),
+        ("llama-decode", lambda step: lambda cache, x: (cache, x[1] * jnp.nan), "nan%"),
+    ],
+    ids=["other tokens", "a stale cache", "NaN"],
+)
+def test_a_step_that_differs_is_not_timed(bench, tiny, rows, monkeypatch, name, fault, culprit):
+    monkeypatch.setattr(jaxgemm, "accelerate", fault)
+    assert bench(f"run {name} --output=results.json").status == 1
+    assert rows()[name]["microseconds"] == {}
+    assert culprit in rows()[name]["errors"]["jaxgemm"]
+
+
+def test_a_case_that_raises_loses_no_other(bench, tiny, rows, monkeypatch):
+    monkeypatch.setattr(
+        jaxgemm, "accelerate", lambda step: step
+    )  # which takes no quantized weights
+    assert bench("run llama-decode-int8 llama-decode --output=results.json").status == 1
+    assert rows()["llama-decode-int8"]["errors"]["jaxgemm"].startswith("Failed")
+    assert rows()["llama-decode"]["microseconds"] == {"jaxgemm": 2000, "xla": 3000}
+
+
+def test_details_give_the_time_by_kernel_the_hlo_and_the_products(
+    bench, tiny, monkeypatch, tmp_path
+):
+    step = [(0, 1000, "norm"), (2000, 5000, "product"), (5000, 6000, "norm")]
+    monkeypatch.setattr(
+        trace, "device_events", lambda calls: [[trace.Event(*x) for x in step] for _ in calls]
+    )
+    assert bench("run llama-decode-scan --output=results.json --details=out").status == 0
+
+    def read(name):
+        return (tmp_path / "out" / f"llama-decode-scan.{name}").read_text()
+
+    summary, _, _, longest, second, *_ = read("xla.kernels.txt").splitlines()
+    assert "5.0 us, in a span of 6.0 us" in summary
+    assert (longest.split(), second.split()) == (
+        ["3.0", "60.0%", "1", "product"],
+        ["2.0", "40.0%", "2", "norm"],
+    )
+    assert '"jaxgemm_gemm"' in read("jaxgemm.hlo")
+    assert '"jaxgemm_gemm"' not in read("xla.hlo")
+    assert "scan" in read("products.txt")
+
+
+def test_quantized_cases_meet_the_unrolled_bf16_step():
+    def arguments(name):
+        return jax.eval_shape(cases.CASES[name].step.draw, jax.random.key(0))
+
+    unrolled = arguments("llama-decode")["xla"]
+    for name in ("llama-decode-int4", "llama-decode-int4-scan"):
+        assert arguments(name)["xla"] == unrolled
+    layers, *_ = arguments("llama-decode-int4-scan")["jaxgemm"].inputs
+    assert (layers["up"].shape, layers["up"].block) == ((8, 4096, 14336), (128, 1))
+
+
+@pytest.mark.parametrize(("peak", "expected"), [(104, "met"), (106, "missed")])
+def test_the_gpt2_step_is_held_to_the_plain_ones_memory(peak, expected):
+    times, peaks = {"jaxgemm": 1, "xla": 2}, {"jaxgemm": peak, "xla": 100}
+    section = {"rows": [{"microseconds": times, "peak_bytes": peaks, "errors": {}}]}
+    assert scores.checks("gpt2-train", {"gpt2-train": section})[-1].verdict == expected
