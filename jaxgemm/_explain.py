@@ -2,15 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 from jax.extend import source_info_util
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxgemm._accelerate.trees import Flat, as_pytree, is_array
+from jaxgemm._accelerate.trees import as_pytree, is_array, taken_apart
 from jaxgemm._devices import platform_of_call
 from jaxgemm._explanation import XLA, Dequantization, Entry, Explanation
+from jaxgemm._jax_private import hidden_jaxprs
 from jaxgemm._options import options
 from jaxgemm._primitives import Product, routing
 from jaxgemm._primitives.dequantization import narrow_role
@@ -20,6 +21,9 @@ from jaxgemm._primitives.sharding import explicit
 from jaxgemm._primitives.sharding.placement import Placement, splits_of
 from jaxgemm._quant.explicit_axes import shard_count
 from jaxgemm._quant.marker import dequantizes_p
+
+if TYPE_CHECKING:
+    from jaxgemm._native import Device
 
 JAX_PRODUCTS = ("dot_general", "dot_general_ext", "ragged_dot_general", "conv_general_dilated")
 
@@ -44,15 +48,15 @@ def explain(fn: Callable[..., Any], *args: Any, device: str | None = None) -> Ex
             f"fn must be a function, got {type(fn).__name__}. Pass it uncalled, followed by its "
             "arguments: explain(jaxgemm.gemm, a, b)."
         )
-    flat = Flat.of((as_pytree(fn), args), _is_traced)
+    skeleton, arrays = taken_apart((as_pytree(fn), args), _is_traced)
 
-    def of_arrays(*arrays: Any) -> None:
-        copy, arguments = flat.rebuilt(arrays)
+    def of_arrays(*traced: Any) -> None:
+        copy, arguments = skeleton.rebuilt(traced)
         copy(*arguments)
 
     with options(device=device):
-        jaxpr = jax.make_jaxpr(of_arrays)(*flat.arrays).jaxpr
-    return explain_jaxpr(jaxpr, platform_of_call(jax.tree.leaves(flat.arrays)), device)
+        jaxpr = jax.make_jaxpr(of_arrays)(*arrays).jaxpr
+    return explain_jaxpr(jaxpr, platform_of_call(jax.tree.leaves(arrays)), device)
 
 
 def _is_traced(leaf: Any) -> bool:
@@ -77,7 +81,7 @@ def _findings(
         name = eqn.primitive.name
         if name != "pallas_call":  # its dots belong to its own kernel
             scope = eqn.params["name"] if name == "jit" else name.removesuffix("2")
-            for inner in jaxprs_in_params(eqn.params):
+            for inner in (*jaxprs_in_params(eqn.params), *hidden_jaxprs(eqn.params)):
                 yield from _findings(inner, platform, device, (*inside, scope))
 
 
@@ -86,9 +90,15 @@ def _in_equation(
 ) -> Iterator[Entry | Dequantization]:
     name = eqn.primitive.name
     if eqn.primitive in PRODUCTS:
-        entry = _our_entry(eqn, platform, device)
-        yield dataclasses.replace(entry, fused=_fused(eqn.params["product"]))
-        for clause in entry.reason.split("; "):
+        product: Product = eqn.params["product"]
+        if device is not None:
+            settings = dataclasses.replace(product.options, device=device)
+            product = dataclasses.replace(product, options=settings)
+        card = routing.target_device(product, "cuda" if product.options.device else platform)
+        entry = _our_entry(eqn, product, platform, card)
+        yield dataclasses.replace(entry, fused=_fused(product))
+        # Without a card XLA dequantizes for every product, and listing those would hide the rest.
+        for clause in product.notes if card is None else entry.reason.split("; "):
             if clause.startswith("XLA dequantizes"):
                 yield Dequantization(f"an operand of {entry.product}", clause)
     elif eqn.primitive is dequantizes_p:
@@ -113,11 +123,7 @@ def _fused(product: Product) -> tuple[str, ...]:
     return tuple(name for name, is_fused in parts.items() if is_fused)
 
 
-def _our_entry(eqn: JaxprEqn, platform: str, device_name: str | None) -> Entry:
-    product: Product = eqn.params["product"]
-    if device_name is not None:
-        settings = dataclasses.replace(product.options, device=device_name)
-        product = dataclasses.replace(product, options=settings)
+def _our_entry(eqn: JaxprEqn, product: Product, platform: str, device: "Device | None") -> Entry:
     operands: Mapping[str, Any] = product.named(var.aval for var in eqn.invars)
     result: Any = eqn.outvars[0].aval
     notes = list(product.notes)
@@ -127,7 +133,6 @@ def _our_entry(eqn: JaxprEqn, platform: str, device_name: str | None) -> Entry:
             notes.append(f"XLA dequantizes {product.encoding.role}")
         return Entry(_describe_ours(product, operands), XLA, "; ".join([reason, *notes]))
 
-    device = routing.target_device(product, "cuda" if product.options.device else platform)
     if device is None:
         return left_to_xla(
             f"it runs on the {platform.upper()} here; pass device='H100' to plan for a GPU"

@@ -16,6 +16,12 @@ def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
     return len(consts), len(carry)
 
 
+def hidden_jaxprs(params: Mapping[str, Any]) -> list[Any]:
+    """The body of a checkpoint under `jax_remat3`, which `jaxprs_in_params` does not find."""
+    closed = getattr(params.get("_prim"), "jaxpr", None)
+    return [closed.jaxpr] if hasattr(closed, "jaxpr") else []
+
+
 def tile_of_each_device(sharding: Any, rank: int, devices: int) -> np.ndarray:
     """`[devices, rank]`: along each axis of an array, the index of the tile that a device holds."""
     tiles = np.zeros((devices, rank), np.int64)

@@ -205,6 +205,27 @@ def test_it_prints_as_a_table():
     assert str(explain(jnp.sin, A)) == "No products."
 
 
+def test_it_shows_what_is_fused_and_where_a_product_was_written():
+    def layer(a, b):
+        return gemm(a, b, bias=b[0], activation="gelu", alpha=2), jaxgemm.gated_gemm(a, b, b)
+
+    explanation = explain(layer, A, B)
+    assert [entry.fused for entry in explanation] == [("alpha", "bias", "gelu"), ("silu", "gate")]
+    header, first, *_ = str(explanation).splitlines()
+    assert first.index("alpha, bias, gelu") == header.index("fused")
+    gradient = jax.grad(lambda a, b: layer(a, b)[1].sum())
+    assert explain(gradient, A, B)[1].fused == ("silu", "gate", "saved")
+    assert "test_explain.py" in explain(lambda a, b: a @ b, A, B)[0].place
+
+
+def test_it_lists_the_operands_that_xla_dequantizes(on_xla):
+    weight = jax.eval_shape(lambda w: jaxgemm.quantize(w, "int4", block=(32, 1)), B)
+    (found,) = explain(gemm, spec(A.shape, "float32"), weight).dequantizations
+    assert (found.reason, "i4[128,512]" in found.array) == ("XLA dequantizes b", True)
+    assert explain(gemm, A, weight).dequantizations == ()
+    assert jaxgemm.explain(gemm, A, weight).dequantizations == ()
+
+
 def test_each_misaligned_array_gets_its_own_line():
     with jaxgemm.options(kernel="*_padded_*"):
         explanation = explain(gemm, spec((4096, 4092)), spec((4092, 4090)))

@@ -38,7 +38,8 @@ def _custom_call(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]
         with_rule = _with_jvp if step.name == "custom_jvp_call" else _with_vjp
 
         def call(*leaves: Any) -> list[Any]:
-            return _dense(rewriter.evaluate(step.params["call_jaxpr"], tree.unflatten(leaves)))
+            args = jax.tree.unflatten(tree, leaves)
+            return _dense(rewriter.evaluate(step.params["call_jaxpr"], args))
 
         return with_rule(rewriter, step, call, tree)(*leaves)
     params = step.eqn.primitive.get_bind_params(step.params)

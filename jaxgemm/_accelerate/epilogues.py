@@ -147,6 +147,9 @@ def _with_residual(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
     if found is None or found[1].shape != views.long_sizes(fusion.result.shape):
         return None
     longer, c, sign = found
+    # Waiting for a c that comes much later would keep the operands alive until then.
+    if not graph.can_precede([c.atom], graph.producer(fusion.result.atom) or step):
+        return None
     return longer.with_operands(c=c).with_settings(beta=sign)
 
 

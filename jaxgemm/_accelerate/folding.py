@@ -14,38 +14,52 @@ from jaxgemm._accelerate import packed, views
 from jaxgemm._accelerate.epilogues import Epilogues
 from jaxgemm._accelerate.fusion import Fusion, View, kernel_takes
 from jaxgemm._accelerate.gating import gated_pairs
-from jaxgemm._accelerate.graph import Atom, Graph, Step, is_product, variables
+from jaxgemm._accelerate.graph import Atom, Graph, Step, closed_form, is_product
 from jaxgemm._accelerate.passes import is_backward
 from jaxgemm._options import Options
 from jaxgemm._primitives import Product
 from jaxgemm._primitives.precision import cotangent_type
 
 DOT_PARAMS = {"dimension_numbers", "precision", "preferred_element_type", "out_sharding"}
+BODIES = {  # each takes the last of its step's inputs
+    **dict.fromkeys(("jit", "remat2", "scan", "shard_map"), "jaxpr"),
+    "while": "body_jaxpr",
+    "cond": "branches",
+}
 
 
 def folded(graph: Graph, quantized: Collection[Var], options: Options, backward: bool) -> Graph:
     """`quantized` are the inputs that are so. `backward` says that a gradient's pass calls it."""
     if not any(is_product(step.eqn) for step in graph.steps):
         return graph
-    folder = _Folder(_maybe_quantized(graph, quantized), options, backward)
+    folder = _Folder(_stays_quantized(graph, quantized), options, backward)
     # Operands first: a transpose between two products then belongs to the second alone.
     graph = graph.with_steps([folder.with_operands(graph, step) for step in graph.steps])
     return graph.with_steps(folder.with_epilogues(graph))
 
 
-def _maybe_quantized(graph: Graph, inputs: Collection[Var]) -> set[Var]:
-    """A guess, since the values decide. It only steers what is folded."""
+def _stays_quantized(graph: Graph, inputs: Collection[Var]) -> set[Var]:
+    """Those that are, unless a step refuses their layout. It only steers what is folded."""
     found = set(inputs)
     for step in graph.steps if found else ():
-        sources = [var for var in variables(step.inputs) if var in found]
-        if sources and step.name in packed.RULES:
-            found.update(x for x in step.outputs if not packed.is_lookup(step))
-        elif sources and step.name in ("jit", "remat2", "scan", "while", "cond", "shard_map"):
-            shapes = {tuple(sorted(map(str, var.aval.shape[-2:]))) for var in sources}
-            found.update(
-                x for x in step.outputs if tuple(sorted(map(str, x.aval.shape[-2:]))) in shapes
-            )
+        given = [isinstance(atom, Var) and atom in found for atom in step.inputs]
+        if any(given):
+            found.update(itertools.compress(step.outputs, _quantized_outputs(step, given)))
     return found
+
+
+def _quantized_outputs(step: Step, given: list[bool]) -> list[bool]:
+    if step.name in packed.LEAFWISE:
+        return given
+    if step.name in packed.RULES:
+        return [not packed.is_lookup(step)] * len(step.outputs)
+    if step.name not in BODIES:
+        return []
+    body = step.params[BODIES[step.name]]
+    body = closed_form(body[0] if step.name == "cond" else body)
+    graph, invars = Graph.of(body), body.jaxpr.invars
+    found = _stays_quantized(graph, list(itertools.compress(reversed(invars), reversed(given))))
+    return [isinstance(atom, Var) and atom in found for atom in graph.outputs]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,9 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from jaxgemm._accelerate import views
 from jaxgemm._accelerate.fusion import Fusion, View
-from jaxgemm._accelerate.graph import Atom, Graph, Step, is_product
-
-MOST_HOISTED = 64  # steps that may move ahead of the first product, for the second one's weight
+from jaxgemm._accelerate.graph import Atom, Graph, Step
 
 
 def gated_pairs(
@@ -84,16 +82,5 @@ def _is_same(graph: Graph, one: Atom, other: Atom) -> bool:
 
 
 def _can_run_together(graph: Graph, one: Step, other: Step) -> bool:
-    """Whether the later product's operands can be made before the earlier one runs."""
     first, second = sorted((one, other), key=graph.positions.__getitem__)
-    hoisted: set[Step] = set()
-    pending = list(second.inputs)
-    while pending:
-        step = graph.producer(pending.pop())
-        if step is None or step in hoisted or graph.positions[step] < graph.positions[first]:
-            continue
-        if step.eqn.effects or is_product(step.eqn) or len(hoisted) == MOST_HOISTED:
-            return False
-        hoisted.add(step)
-        pending += step.inputs
-    return True
+    return graph.can_precede(second.inputs, first)

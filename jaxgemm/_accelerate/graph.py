@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jax import lax
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
 from jaxgemm._jax_private import UNSPECIFIED
 from jaxgemm._primitives.outer import PRODUCTS
@@ -20,6 +20,7 @@ Atom = Any  # a Var or a Literal, whose `.aval` is a ShapedArray wherever foldin
 
 PLAIN_CALLS = ("closed_call", "core_call", "call", "eval_jaxpr")
 LARGEST_INLINED = 48  # in equations: enough for an activation and its derivative
+MOST_MOVED = 64  # steps that may move ahead of a product
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,6 +47,11 @@ class Step:
 
 def is_product(eqn: JaxprEqn) -> bool:
     return eqn.primitive is lax.dot_general_p or eqn.primitive in PRODUCTS
+
+
+def closed_form(jaxpr: Any) -> Any:
+    """In jax 0.10, some parameters are jaxprs without constants."""
+    return jaxpr if hasattr(jaxpr, "consts") else ClosedJaxpr(jaxpr, ())
 
 
 def variables(atoms: Iterable[Atom]) -> list[Atom]:
@@ -96,6 +102,20 @@ class Graph:
         users = self.users(var)
         return users[0] if len(users) == 1 and var not in self.returned else None
 
+    def can_precede(self, atoms: Iterable[Atom], step: Step) -> bool:
+        """Whether these are made before `step`, or by a few steps with no product or effect."""
+        moved: set[Step] = set()
+        pending = list(self._sources(atoms))
+        while pending:
+            source = pending.pop()
+            if source in moved or self.positions[source] < self.positions[step]:
+                continue
+            if source.eqn.effects or is_product(source.eqn) or len(moved) == MOST_MOVED:
+                return False
+            moved.add(source)
+            pending += self._sources(source.inputs)
+        return True
+
     def _sources(self, atoms: Iterable[Atom]) -> Iterator[Step]:
         return filter(None, map(self.producer, atoms))
 
@@ -119,8 +139,8 @@ def _add_steps(
     closed: Any, arguments: Sequence[Atom], steps: list[Step], consts: dict[Var, Any], scope: Any
 ) -> list[Atom]:
     """Appends a jaxpr's steps and gives its outputs. `scope` is the name stack of its caller."""
-    jaxpr = getattr(closed, "jaxpr", closed)
-    consts.update(zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True))
+    jaxpr = closed.jaxpr
+    consts.update(zip(jaxpr.constvars, closed.consts, strict=True))
     renamed = dict(zip(jaxpr.invars, arguments, strict=True))
 
     def read(atoms: Sequence[Atom]) -> list[Atom]:
@@ -132,7 +152,8 @@ def _add_steps(
             eqn = eqn.replace(source_info=eqn.source_info.replace(name_stack=names))
         names = eqn.source_info.name_stack
         if eqn.primitive.name in PLAIN_CALLS:
-            outputs = _add_steps(eqn.params["call_jaxpr"], read(eqn.invars), steps, consts, names)
+            body = closed_form(eqn.params["call_jaxpr"])
+            outputs = _add_steps(body, read(eqn.invars), steps, consts, names)
         elif _is_small_jit(eqn):
             names = names.extend(f"jit({eqn.params['name']})")
             outputs = _add_steps(eqn.params["jaxpr"], read(eqn.invars), steps, consts, names)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import ShapedArray
+from jax.sharding import NamedSharding
 
 from jaxgemm._accelerate.graph import Step
 from jaxgemm._accelerate.trees import is_quantized
@@ -16,6 +17,7 @@ from jaxgemm._operands import QuantizedOperand, type_of
 from jaxgemm._primitives.specs import explicit_sharding
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.marker import marked
+from jaxgemm._quant.sharding import part_over
 
 
 class StaysDense(Exception):
@@ -128,7 +130,7 @@ def _gather(step: Step, array: QuantizedArray, indices: jax.Array) -> Any:
     """One axis indexed by an array, and the others whole."""
     numbers, sizes = step.params["dimension_numbers"], step.params["slice_sizes"]
     cut = {axis for axis, size in enumerate(sizes) if size != array.shape[axis]}
-    axis, *more = {*cut, *numbers.collapsed_slice_dims} or (None,)
+    axis, *more = {*cut, *numbers.collapsed_slice_dims} or (-1,)
     if more or axis not in numbers.start_index_map or sizes[axis] != 1:
         raise StaysDense("it is gathered along several axes, or in part")
     if numbers.operand_batching_dims:
@@ -168,11 +170,24 @@ def _constrain(step: Step, array: QuantizedArray) -> QuantizedArray:
     return array.shard(step.params["sharding"])
 
 
+def _reshard(step: Step, array: QuantizedArray) -> QuantizedArray:
+    """Moves it to the mesh of its type, as `auto_axes` does. `apply` then gives it that spec."""
+    mesh = step.outputs[0].aval.sharding.mesh
+
+    def moved(leaf: jax.Array) -> jax.Array:
+        own = jax.typeof(leaf).sharding
+        if own.mesh == mesh:
+            return leaf
+        return jax.reshard(leaf, part_over(NamedSharding(mesh, own.spec), mesh.explicit_axes))
+
+    return jax.tree.map(moved, array)
+
+
 def _device_put(step: Step, *values: Any) -> list[Any]:
     if len(values) > 1:
         raise StaysDense("device_put moves it together with other arrays")
     (array,), (target,) = values, step.params["devices"]
-    if isinstance(target, jax.sharding.NamedSharding):
+    if isinstance(target, NamedSharding):
         return [array.shard(target)]
     return [jax.tree.map(lambda leaf: jax.device_put(leaf, target), array)]
 
@@ -203,7 +218,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "dynamic_slice": _dynamic_slice,
     "gather": _gather,
     "sharding_constraint": _constrain,
-    "reshard": lambda step, array: array,  # `apply` gives it the sharding of its type
+    "reshard": _reshard,
     "device_put": _device_put,
     "reduce_precision": _round,
     **dict.fromkeys(("copy", "name", "stop_gradient"), _on_each_leaf),

@@ -9,12 +9,13 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, Literal, Var, jaxprs_in_params
+from jax.extend.core import Literal, Var, jaxprs_in_params
 
 from jaxgemm._accelerate import custom_rules, fusion, nested, packed, shards
 from jaxgemm._accelerate.folding import folded
-from jaxgemm._accelerate.graph import Graph, Step, is_product, variables
+from jaxgemm._accelerate.graph import Graph, Step, closed_form, is_product, variables
 from jaxgemm._accelerate.passes import is_backward
 from jaxgemm._accelerate.strict import check
 from jaxgemm._accelerate.trees import is_quantized
@@ -51,7 +52,7 @@ class Rewriter:
             reference = weakref.ref(jaxpr)
 
             def accelerated(*args: Any) -> list[Any]:
-                results = self.evaluate(_closed(reference()), args)
+                results = self.evaluate(closed_form(reference()), args)
                 why = "a loop or a branch gives it in another form than the others"
                 return [
                     packed.dequantized(x, why) if index in key[1] else x
@@ -84,7 +85,7 @@ class Rewriter:
             for var in variables(step.inputs):  # so that an eager call frees its buffers
                 if not uses[var]:
                     values.pop(var, None)
-        return list(map(read, graph.outputs))
+        return [_as_array(x) if isinstance(x, Literal) else values[x] for x in graph.outputs]
 
     def _run(self, graph: Graph, step: Step, inputs: list[Any]) -> Sequence[Any]:
         if step.fusion is not None:
@@ -101,8 +102,8 @@ class Rewriter:
         return step.bind(*inputs)
 
 
-def _closed(jaxpr: Any) -> Any:
-    return jaxpr if hasattr(jaxpr, "consts") else ClosedJaxpr(jaxpr, ())
+def _as_array(literal: Any) -> Any:
+    return literal.val if literal.aval.dtype == jax.float0 else jnp.asarray(literal.val)
 
 
 def _needs_rewriting(eqn: Any) -> bool:

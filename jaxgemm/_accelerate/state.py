@@ -1,14 +1,15 @@
 """Calls a function on traced copies of its arguments, and carries its changes to them back."""
 
+import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 from jax.tree_util import keystr
 
-from jaxgemm._accelerate.trees import Flat, is_leaf, is_quantized
+from jaxgemm._accelerate.trees import is_leaf, is_quantized, taken_apart, variables_of
 
 Runner = Callable[[Callable[..., Sequence[Any]], Sequence[Any]], Sequence[Any]]
 Flattened = tuple[list[Any], Any]
@@ -19,29 +20,43 @@ RECIPE = (
 )
 
 
+@contextlib.contextmanager
+def _naming_the_recipe() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if type(error).__name__ == "TraceContextError":  # Flax's
+            error.add_note(
+                "An NNX module can change only if it is an argument of the accelerated function "
+                f"and of each transformation around that. {RECIPE}"
+            )
+        raise
+
+
+@_naming_the_recipe()
 def call_keeping_state(
     run: Runner, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
     """`fn(*args, **kwargs)`, where `run(flat_fn, arrays)` traces and evaluates."""
     given = _Call(fn, tuple(args), kwargs)
-    flat = Flat.of(given)
+    skeleton, inputs = taken_apart(given)
     traced: dict[str, Any] = {}
 
     def flat_fn(*arrays: Any) -> list[Any]:
-        copy = flat.rebuilt(arrays)
+        copy = skeleton.rebuilt(arrays)
         snapshot = _Snapshot(copy)
-        outcome = Flat.of((copy(), snapshot.changes()))
+        result = copy.fn(*copy.args, **copy.kwargs)
+        outcome, outputs = taken_apart((result, snapshot.changes()))
         # An array that comes back as it went in is not a result, and so keeps its identity.
-        inputs = {id(array): index for index, array in enumerate(arrays)}
-        sources = [inputs.get(id(array)) for array in outcome.arrays]
+        positions = {id(array): index for index, array in enumerate(arrays)}
+        sources = [positions.get(id(array)) for array in outputs]
         traced.update(copied=list(snapshot.variables), outcome=outcome, sources=sources)
-        return [x for x, source in zip(outcome.arrays, sources, strict=True) if source is None]
+        return [x for x, source in zip(outputs, sources, strict=True) if source is None]
 
-    inputs = flat.arrays
     results = iter(run(flat_fn, inputs))
     arrays = [next(results) if source is None else inputs[source] for source in traced["sources"]]
     plain, variables = traced["outcome"].parts(arrays)
-    originals = dict(zip(traced["copied"], flat.variables.values(), strict=True))
+    originals = dict(zip(traced["copied"], variables_of(given).values(), strict=True))
     result, (changed, edits, final) = traced["outcome"].assembled(plain, variables | originals)
     if final is not None:
         _edit_containers(given, edits)
@@ -59,17 +74,6 @@ class _Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
-    def __call__(self) -> Any:
-        try:
-            return self.fn(*self.args, **self.kwargs)
-        except Exception as error:
-            if type(error).__name__ == "TraceContextError":  # Flax's
-                error.add_note(
-                    "accelerate keeps changes to the NNX modules that fn takes as pytrees, not to "
-                    f"those that it closes over. {RECIPE}"
-                )
-            raise
-
 
 @dataclasses.dataclass(frozen=True)
 class _Kept:
@@ -83,7 +87,7 @@ class _Snapshot:
 
     def __init__(self, call: _Call) -> None:
         self.call = call
-        self.variables = Flat.of(call).variables
+        self.variables = variables_of(call)
         self._whole = jax.tree.flatten(call, is_leaf)
         self._contents = {key: _contents(each) for key, each in self.variables.items()}
         self._containers = [(each, _items(each)) for each in _containers(call)]

@@ -50,42 +50,46 @@ def is_array(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array | QuantizedArray)
 
 
+_ARRAY = object()  # marks a leaf's place
+
+
 @dataclasses.dataclass(frozen=True)
-class Flat:
-    """A pytree taken apart. A Variable that appears twice is held once, so it stays shared."""
+class Skeleton:
+    """A pytree without its arrays. A Variable that appears twice is held once, and stays shared."""
 
     tree: PyTreeDef
-    nodes: list[Any]  # its leaves, Variables among them
-    variables: dict[int, Any]  # by id
-    contents: PyTreeDef  # of the nodes that are not Variables, and of the Variables
+    slots: list[int | None]  # for each of its leaves: a Variable's id, or None
+    contents: PyTreeDef  # of the leaves that are not Variables, and of the Variables
     leaves: list[Any]  # of `contents`
-    is_traced: Callable[[Any], bool]
-
-    @classmethod
-    def of(cls, value: Any, is_traced: Callable[[Any], bool] = is_array) -> Flat:
-        nodes, tree = jax.tree.flatten(value, is_leaf)
-        variables = {id(node): node for node in nodes if is_variable(node)}
-        plain = [node for node in nodes if id(node) not in variables]
-        leaves, contents = jax.tree.flatten((plain, list(variables.values())), is_quantized)
-        return cls(tree, nodes, variables, contents, leaves, is_traced)
-
-    @property
-    def arrays(self) -> list[Any]:
-        return [leaf for leaf in self.leaves if self.is_traced(leaf)]
 
     def rebuilt(self, arrays: Sequence[Any]) -> Any:
-        """A copy with other arrays."""
         return self.assembled(*self.parts(arrays))
 
     def parts(self, arrays: Sequence[Any]) -> tuple[list[Any], dict[int, Any]]:
-        """With other arrays: the nodes that are not Variables, and new Variables by the old ids."""
+        """The leaves that are not Variables, and new Variables by the old ones' ids."""
         given = iter(arrays)
-        leaves = [next(given) if self.is_traced(leaf) else leaf for leaf in self.leaves]
-        plain, variables = self.contents.unflatten(leaves)
-        return plain, dict(zip(self.variables, variables, strict=True))
+        leaves = [next(given) if leaf is _ARRAY else leaf for leaf in self.leaves]
+        plain, variables = jax.tree.unflatten(self.contents, leaves)
+        ids = dict.fromkeys(slot for slot in self.slots if slot is not None)
+        return plain, dict(zip(ids, variables, strict=True))
 
     def assembled(self, plain: Sequence[Any], variables: Mapping[int, Any]) -> Any:
         given = iter(plain)
-        return self.tree.unflatten(
-            [variables[id(node)] if id(node) in variables else next(given) for node in self.nodes]
-        )
+        leaves = [next(given) if slot is None else variables[slot] for slot in self.slots]
+        return jax.tree.unflatten(self.tree, leaves)
+
+
+def variables_of(value: Any) -> dict[int, Any]:
+    """By id, in the order of their first appearance."""
+    return {id(node): node for node in jax.tree.leaves(value, is_leaf) if is_variable(node)}
+
+
+def taken_apart(
+    value: Any, is_traced: Callable[[Any], bool] = is_array
+) -> tuple[Skeleton, list[Any]]:
+    nodes, tree = jax.tree.flatten(value, is_leaf)
+    slots = [id(node) if is_variable(node) else None for node in nodes]
+    plain = [node for node in nodes if not is_variable(node)]
+    leaves, contents = jax.tree.flatten((plain, [*variables_of(nodes).values()]), is_quantized)
+    skeleton = Skeleton(tree, slots, contents, [_ARRAY if is_traced(x) else x for x in leaves])
+    return skeleton, list(filter(is_traced, leaves))

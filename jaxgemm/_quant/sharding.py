@@ -48,7 +48,9 @@ def for_shard_map(storage: Storage, mesh: Any, spec: jax.P) -> tuple[Storage, di
     specs = _leaf_specs(storage, entries)
     if mesh.explicit_axes:  # there, shard_map moves nothing itself
         placed = {
-            field: jax.reshard(leaf, _over(NamedSharding(mesh, specs[field]), mesh.explicit_axes))
+            field: jax.reshard(
+                leaf, part_over(NamedSharding(mesh, specs[field]), mesh.explicit_axes)
+            )
             for field in specs
             if (leaf := getattr(storage, field)) is not None
         }
@@ -153,13 +155,13 @@ def _placed(leaf: Any, sharding: Any) -> Any:
     if isinstance(mesh, Mesh) and not isinstance(leaf, jax.core.Tracer):
         return jax.device_put(leaf, sharding)
     if mesh.explicit_axes:
-        leaf = jax.reshard(leaf, _over(sharding, mesh.explicit_axes))
+        leaf = jax.reshard(leaf, part_over(sharding, mesh.explicit_axes))
     if mesh.auto_axes:
-        leaf = lax.with_sharding_constraint(leaf, _over(sharding, mesh.auto_axes))
+        leaf = lax.with_sharding_constraint(leaf, part_over(sharding, mesh.auto_axes))
     return leaf
 
 
-def _over(sharding: NamedSharding, names: tuple[Any, ...]) -> NamedSharding:
+def part_over(sharding: NamedSharding, names: tuple[Any, ...]) -> NamedSharding:
     """The part of `sharding` that uses the mesh axes `names`, which are all of one kind."""
     if len(names) == len(sharding.mesh.axis_names):
         return sharding

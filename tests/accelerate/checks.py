@@ -1,0 +1,92 @@
+"""Compares an accelerated function with its plain self, and asks what was folded."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from support import f64, normal
+
+from jaxgemm import QuantizedArray, accelerate, explain, quantize
+
+
+def array(*shape, seed=0, dtype="bfloat16"):
+    """Small enough that sums of 32 products stay where activations bend."""
+    return jnp.asarray((f64(normal(shape, "float32", seed)) / 2).astype(jnp.dtype(dtype)))
+
+
+def int4(*shape, seed=0, block=(32, 1)):
+    return quantize(array(*shape, seed=seed), "int4", block=block)
+
+
+def is_quantized(value):
+    return isinstance(value, QuantizedArray)
+
+
+def dense(tree):
+    return jax.tree.map(
+        lambda x: x.dequantize() if is_quantized(x) else x, tree, is_leaf=is_quantized
+    )
+
+
+def run(fn, *args):
+    return jax.jit(fn, compiler_options={"xla_backend_optimization_level": 0})(*args)
+
+
+def assert_close(got, expected, tolerance=0.03):
+    """The same types, and values that differ by no more than a few roundings to bf16."""
+    assert jax.tree.structure(got) == jax.tree.structure(expected)
+    for ours, theirs in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        scale = np.nanmax(np.abs(f64(theirs)), initial=0)
+        np.testing.assert_allclose(f64(ours), f64(theirs), atol=tolerance * scale)
+
+
+def loss_of(fn):
+    """A sum with a different weight on each element, so that a misplaced one shows."""
+
+    def loss(*args):
+        leaves = jax.tree.leaves(fn(*args))
+        weights = [np.random.default_rng(0).uniform(-0.5, 1, x.shape).astype("f") for x in leaves]
+        return sum((x.astype("float32") * w).sum() for x, w in zip(leaves, weights, strict=True))
+
+    return loss
+
+
+def gradient_of(fn, args):
+    """Along every argument that is a wide float."""
+    floats = ("bfloat16", "float16", "float32")
+    moving = [i for i, x in enumerate(args) if not is_quantized(x) and x.dtype in floats]
+    return jax.grad(loss_of(fn), moving)
+
+
+def assert_same_value(fn, *args):
+    assert_close(dense(run(accelerate(fn), *args)), run(fn, *dense(args)))
+
+
+def assert_same_value_and_gradient(fn, *args):
+    """With `grad` outside `accelerate`, and inside."""
+    gradient = gradient_of(fn, args)
+    ours = accelerate(fn), gradient_of(accelerate(fn), args), accelerate(gradient)
+    value, outside, inside = run(lambda *args: [each(*args) for each in ours], *args)
+    expected, slopes = run(lambda *args: (fn(*args), gradient(*args)), *dense(args))
+    assert_close([dense(value), outside, inside], [expected, slopes, slopes])
+
+
+def fused(fn, *args):
+    """For each product of the accelerated function, what it has folded, as one string."""
+    return [" ".join(entry.fused) for entry in products(accelerate(fn), *args)]
+
+
+def products(fn, *args):
+    """The explanation, which must hold none of JAX's own products."""
+    explanation = explain(fn, *args)
+    assert not [entry for entry in explanation if "JAX's own" in entry.reason]
+    return explanation
+
+
+def primitives(fn, *args):
+    return [eqn.primitive.name for eqn in jax.make_jaxpr(accelerate(fn))(*args).eqns]
+
+
+def dequantized(fn, *args):
+    """The reasons, on a GPU."""
+    return [each.reason for each in explain(fn, *args, device="H100").dequantizations]

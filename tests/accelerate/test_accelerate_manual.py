@@ -1,0 +1,18 @@
+"""The code in docs/accelerate.md works as written."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+MANUAL = Path(__file__).parents[2] / "docs" / "accelerate.md"
+
+
+def test_the_examples(capsys):
+    names = {}
+    for snippet in re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL):
+        exec(snippet, names)
+    assert "silu, gate, saved" in capsys.readouterr().out
+    expected = float(names["loss"](names["weights"], names["x"]))
+    assert float(names["value"]) == pytest.approx(expected, rel=0.01)
+    assert float(names["packed_value"]) == pytest.approx(expected, rel=0.1)

@@ -1,0 +1,126 @@
+"""Functions, arguments and results of every kind, and the state that a call changes."""
+
+import dataclasses
+import functools
+import inspect
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from accelerate.checks import array, assert_close, int4, products
+
+from jaxgemm import accelerate
+
+X, W = array(4, 32), array(32, 32)
+
+
+def test_other_leaves_stay_static_on_the_way_in_and_out():
+    def fn(x, times, *, weights, name="w", fn=None):
+        for _ in range(times):
+            x = x @ weights[name]
+        return {"x": x, "name": name, "times": times, "fn": fn}
+
+    got = accelerate(fn)(np.asarray(X), 2, weights={"w": W, "text": np.array(["a"])}, fn=abs)
+    assert_close(got.pop("x"), X @ W @ W)
+    assert got == {"name": "w", "times": 2, "fn": abs}
+
+
+def test_constant_results_are_arrays_of_the_same_type():
+    def fn():
+        return jnp.zeros((), "bfloat16"), jnp.asarray(2.0), jnp.int32(3)
+
+    got = accelerate(fn)()
+    assert all(isinstance(each, jax.Array) for each in got)
+    assert list(map(jax.typeof, got)) == list(map(jax.typeof, fn()))
+
+
+def test_it_keeps_the_name_and_the_signature():
+    def step(x, times):
+        """Steps."""
+        return x @ W * times
+
+    fast = accelerate(step)
+    assert (fast.__name__, fast.__doc__) == ("step", "Steps.")
+    assert inspect.signature(fast) == inspect.signature(step)
+    assert_close(jax.jit(fast, static_argnames="times")(X, 2), step(X, 2))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Linear:
+    w: jax.Array
+
+    def __call__(self, x):
+        return x @ self.w
+
+    @accelerate
+    def decorated(self, x):
+        return self(x)
+
+    def learn(self, x):
+        self.w = self.w + x.T @ x
+
+
+def test_pytrees_methods_and_partials_show_their_leaves():
+    layer = Linear(int4(32, 32))
+    partial = functools.partial(lambda layer, x: layer(x), layer)
+    for fn in (*map(accelerate, (layer, layer.__call__, partial)), layer.decorated):
+        assert "i4" in products(fn, X)[0].product
+        assert_close(fn(X), X @ layer.w.dequantize())
+    assert jax.tree.leaves(accelerate(Linear(W)))[0] is W
+
+
+def test_it_nests_and_maps():
+    fn = accelerate(lambda x: accelerate(lambda w: jax.nn.relu(x @ w))(W))
+    assert_close(jax.vmap(fn)(X), jax.nn.relu(X @ W))
+
+
+def test_changes_to_dicts_and_lists_are_kept():
+    def fn(state, x):
+        state["log"].append(x @ W)
+        state["weights"] = {"w": state["weights"]["w"] * 2}
+        state["calls"] += 1
+        del state["old"]
+
+    log, weights, same = [X], {"w": W}, [W]
+    state = {"log": log, "weights": weights, "same": same, "calls": 0, "old": X}
+    accelerate(fn)(state, X)
+    assert state.pop("calls") == 1
+    assert_close(state, {"log": [X, X @ W], "weights": {"w": 2 * W}, "same": [W]})
+    assert state["log"] is log and state["same"] is same
+    assert weights["w"] is W  # it was replaced, not changed
+
+
+def test_other_changes_raise():
+    with pytest.raises(ValueError, match=r"changes args\[0\]\.w.*nnx\.split"):
+        accelerate(Linear.learn)(Linear(W), X)
+    with pytest.raises(ValueError, match=r"nnx\.split"):
+        accelerate(Linear(W).learn)(X)
+    shared = {"x": X}
+    with pytest.raises(ValueError, match="passed once"):
+        accelerate(lambda one, other: one.update(x=other["x"] @ W))(shared, shared)
+
+
+def test_bad_arguments():
+    with pytest.raises(TypeError, match="Pass it uncalled"):
+        accelerate(X)
+    with pytest.raises(TypeError, match="strict must be True or False"):
+        accelerate(jnp.matmul, strict="yes")
+    with pytest.raises(TypeError, match="contracting dimensions"):
+        accelerate(jnp.matmul)(X, X)
+
+
+def test_it_imports_no_framework():
+    script = (
+        "import sys, jaxgemm, jax.numpy as jnp; jaxgemm.accelerate(jnp.dot)(jnp.ones(2), 2.0); "
+        "assert not {'flax', 'equinox'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_it_leaks_no_tracer():
+    with jax.checking_leaks():
+        assert_close(accelerate(lambda x: [x @ W])(X), [X @ W])
