@@ -25,6 +25,12 @@ JAXGEMM_HOST_DEVICE void store_element(uintptr_t base, DType dtype, int64_t inde
   }
 }
 
+JAXGEMM_HOST_DEVICE float rounded(DType dtype, float value) {
+  if (dtype == DType::kF32) return value;
+  return dtype == DType::kF16 ? __half2float(__float2half_rn(value))
+                              : __bfloat162float(__float2bfloat16_rn(value));
+}
+
 // e8m0 is bf16's exponent alone, except that its least value is not zero and its largest is NaN.
 JAXGEMM_HOST_DEVICE float e8m0_value(uint32_t bits) {
   const uint32_t mantissa = bits == 0 || bits == 0xFF ? 0x40 : 0;

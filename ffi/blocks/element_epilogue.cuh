@@ -3,8 +3,8 @@
 
 #include "blocks/activate.h"
 #include "blocks/element.h"
+#include "blocks/pair_access.cuh"
 #include "blocks/params.h"
-#include "blocks/store_pair.cuh"
 #include "blocks/unroll.cuh"
 
 namespace jaxgemm {
@@ -31,8 +31,9 @@ class ElementEpilogue {
     write(sums);
   }
 
-  // Turns sums into the activation's argument, or with twin 1 into up, and saves that if asked to.
-  __device__ __forceinline__ void combine(Values& sums, uint32_t twin) const {
+  // Turns sums into the activation's argument, or with member 1 into up, and saves that if asked
+  // to.
+  __device__ __forceinline__ void combine(Values& sums, uint32_t member) const {
 #pragma unroll
     for (float& sum : sums) sum = linear_.scale(sum);
     if constexpr (!kIsPlain) {
@@ -41,7 +42,7 @@ class ElementEpilogue {
            term < 1 + linear_.reads(params_.c.tensor); ++term) {
         add(sums, term == 0 ? params_.bias : params_.c, term == 0 ? 1 : linear_.beta);
       }
-      if (params_.saves) write(sums, params_.output_offsets[1 + twin]);
+      if (params_.saves) write(sums, params_.output_offsets[1 + member]);
     }
   }
 

@@ -53,10 +53,11 @@ class Epilogue {
     // The same code stores the sums that are saved, and then the result.
 #pragma unroll 1
     for (int saving = params_.saves; saving >= params_.only_saves; --saving) {
-      if (!saving && params_.activation != Activation::kNone) {
-        activate_tile(acc, tile.columns, params_.activation, params_.gated);
+      if (!saving) {
+        activate_tile<kPanel>(acc, params_.activation, tile.of_sums(params_.gated).columns,
+                              params_.gated);
+        if (params_.gated) gate_tile(acc);
       }
-      if (!saving && params_.gated) gate_tile(acc);
       if (params_.d_type == DType::kF32) {
         store_floats(acc, tile, saving);
       } else if (kHoldsResult && !saving) {

@@ -8,6 +8,7 @@
 #include "blocks/element_epilogue.cuh"
 #include "blocks/fragments.cuh"
 #include "blocks/mixed_params.h"
+#include "blocks/tile_activation.cuh"
 #include "blocks/unroll.cuh"
 #include "ptx/memory.cuh"
 
@@ -57,17 +58,10 @@ class MixedEpilogue {
     } else {
       scale_rows(acc, {factor, factor});
     }
-    const int element_bytes = params_.d_type == DType::kF32 ? 4 : 2;
     const uint32_t column = tile.column + 2 * lane_in_group();
-    if (params_.transposed && params_.d_alignment >= 2 * element_bytes && params_.only_scales) {
+    if (params_.in_aligned_pairs) {
       const int columns = min_of(tile.column + tile.columns, params_.m()) - column;
-      const uintptr_t to = params_.d.row(outer, column) +
-                           params_.output_offsets[params_.only_saves * (1 + member_)] +
-                           uintptr_t{row_} * element_bytes;
-      with_constant<0, kResultTypes>(static_cast<int>(params_.d_type), [&](auto type) {
-        store_plain<DType(int{type})>(acc, linear, to, columns, tile.columns);
-      });
-      return;
+      return finish_in_place(acc, linear, outer, {column, columns, tile.columns});
     }
 #pragma unroll 1
     for (uint32_t unit = 0; unit < tile.columns / kUnit; ++unit) {
@@ -76,13 +70,19 @@ class MixedEpilogue {
 #pragma unroll
         for (int i = 0; i < kUnit / 2; ++i) sums[i] = acc.sums[0][u * kUnit / 2 + i];
       });
-      store_unit(sums, outer, linear, column + unit * kUnit);
+      finish_unit(sums, linear, outer, column + unit * kUnit);
     }
   }
 
  private:
-  // Columns that are finished at once. A wide tile has no registers for more.
+  // Columns that the general way finishes at once. A wide tile has no registers for more.
   static constexpr int kUnit = kConfig.is_skinny() ? 8 : 16;
+
+  struct Columns {
+    uint32_t first;  // of this thread
+    int inside;      // the result, from there on
+    uint32_t width;  // of the tile
+  };
 
   __device__ int64_t scale_index(uint32_t neighbour) const {
     const uint32_t row = min_of(row_ + neighbour, params_.tile_rows() - 1);
@@ -90,25 +90,80 @@ class MixedEpilogue {
            params_.scale_block(row).quotient * params_.scale.fine_stride;
   }
 
-  // The usual case: a result that runs along the weights' free axis, with nothing added.
-  template <DType kType>
-  __device__ __forceinline__ void store_plain(const Sums& acc, LinearCombination linear,
-                                              uintptr_t to, int columns, uint32_t width) const {
-#pragma unroll
-    for (int column = 0; column < kConfig.widest; column += 8, to += 8 * params_.d.pitch) {
-      if (column % kUnit == 0 && column >= width) break;
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const float* sums = acc.sums[0] + column / 2 + i;
-        store_pair<kType>(to + i * params_.d.pitch, {linear.scale(sums[0]), linear.scale(sums[2])},
-                          true, column + i < columns, false);
-      }
+  // The usual case: the thread's two rows are aligned neighbours in the result, and in c.
+  __device__ __forceinline__ void finish_in_place(Sums& acc, LinearCombination linear,
+                                                  const OuterIndex& outer, Columns columns) const {
+    scale_rows(acc, {linear.alpha, linear.alpha});
+    if (params_.bias.tensor.present) add_bias(acc, outer);
+    const uintptr_t result =
+        params_.d.row(outer, columns.first) + uintptr_t{row_} * bytes_of(params_.d_type);
+#pragma unroll 1
+    for (int saving = params_.saves; saving >= params_.only_saves; --saving) {
+      if (member_ == 1 ? !saving : saving == params_.saves && linear.reads(params_.c.tensor))
+        combine_with_stored(acc, linear.beta, outer, result, columns);
+      if (member_ == 0 && !saving)
+        activate_tile<kConfig.is_skinny() ? 8 : kPanel>(acc, params_.activation, columns.width);
+      const uintptr_t to = saving ? result + params_.output_offsets[1 + member_] : result;
+      for_each_pair(acc, params_.d_type, to, params_.d.pitch, columns,
+                    [](auto type, uintptr_t address, bool inside, float& x, float& y) {
+                      store_pair<DType(int{type})>(address, {x, y}, true, inside, false);
+                    });
     }
   }
 
-  __device__ __forceinline__ void store_unit(const float (&sums)[kUnit / 2],
-                                             const OuterIndex& outer, LinearCombination linear,
-                                             uint32_t column) const {
+  __device__ __forceinline__ void add_bias(Sums& acc, const OuterIndex& outer) const {
+    const AddendParams& bias = params_.bias;
+    const int64_t index = bias.outer.offset(outer) + row_ * bias.column_stride;
+    const float x = load_element(bias.tensor.address, bias.tensor.dtype, index),
+                y = load_element(bias.tensor.address, bias.tensor.dtype,
+                                 index + bias.column_stride);
+#pragma unroll
+    for (int i = 0; i < Sums::kPerSlab; ++i)
+      acc.sums[0][i] = add_multiple(acc.sums[0][i], 1, i % 4 < 2 ? x : y);
+  }
+
+  // Adds a multiple of c, or in up's turn multiplies by the gate that waits at `result`.
+  __device__ __forceinline__ void combine_with_stored(Sums& acc, float beta,
+                                                      const OuterIndex& outer, uintptr_t result,
+                                                      Columns columns) const {
+    const AddendParams& c = params_.c;
+    const bool gates = member_ == 1;
+    const int bytes = bytes_of(c.tensor.dtype);
+    const uintptr_t addend =
+        c.tensor.address + (c.outer.offset(outer) + columns.first * c.row_stride + row_) * bytes;
+    const auto combine = [&](float sum, float stored) {
+      return add_multiple(gates ? -0.0f : sum, gates ? sum : beta, stored);
+    };
+    for_each_pair(acc, gates ? params_.d_type : c.tensor.dtype, gates ? result : addend,
+                  gates ? params_.d.pitch : c.row_stride * bytes, columns,
+                  [&](auto type, uintptr_t address, bool inside, float& x, float& y) {
+                    const float2 stored = load_pair<DType(int{type})>(address, inside);
+                    x = combine(x, stored.x);
+                    y = combine(y, stored.y);
+                  });
+  }
+
+  // Calls `body(type, address, inside, x, y)` for each of the thread's columns.
+  template <class Body>
+  static __device__ __forceinline__ void for_each_pair(Sums& acc, DType dtype, uintptr_t first,
+                                                       int64_t pitch, Columns columns, Body body) {
+    with_constant<0, kResultTypes>(static_cast<int>(dtype), [&](auto type) {
+      uintptr_t address = first;
+#pragma unroll
+      for (int column = 0; column < kConfig.widest; column += 8, address += 8 * pitch) {
+        if (column > 0 && column % kConfig.column_unit() == 0 && column >= columns.width) break;
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          float* sums = acc.sums[0] + column / 2 + i;
+          body(type, address + i * pitch, column + i < columns.inside, sums[0], sums[2]);
+        }
+      }
+    });
+  }
+
+  __device__ __forceinline__ void finish_unit(const float (&sums)[kUnit / 2],
+                                              LinearCombination linear, const OuterIndex& outer,
+                                              uint32_t column) const {
     const bool transposed = params_.transposed;
     const auto locate = [&](int pair) {
       const uint32_t along = column + pair / 2 * 8;
@@ -122,7 +177,7 @@ class MixedEpilogue {
       values[i] = transposed ? sums[i / 4 * 4 + i % 2 * 2 + i / 2 % 2] : sums[i];
     }
     epilogue.combine(values, member_);
-    if (params_.only_saves) return;
+
     member_ == 0 ? activate(params_.activation, values) : epilogue.multiply_by_result(values);
     epilogue.write(values);
   }

@@ -96,8 +96,8 @@ struct MixedLoaderParams {
 };
 
 struct MixedEpilogueParams : EpilogueParams {
-  bool only_scales;
-  bool transposed;  // a tile's rows are the result's columns
+  bool in_aligned_pairs;  // see stores_aligned_pairs
+  bool transposed;        // a tile's rows are the result's columns
   // That which multiplies the sum, along the tile's rows.
   ScaleSource scale;
   OuterIndexer scale_outer;  // `outer` counts the slices of K too, if they go to the workspace

@@ -7,28 +7,21 @@
 
 namespace jaxgemm {
 
-// Takes the sums behind the result's first `columns`. If gated, those are in the even panels.
-// The loop stays rolled, since the arithmetic for a whole tile would outgrow the instruction cache.
-// Each sum is updated, never replaced by a copy, or ptxas would shuffle them all through memory.
-template <TileConfig kTile>
-__device__ __forceinline__ void activate_tile(Accumulators<kTile>& acc, uint32_t columns,
-                                              Activation activation, bool gated) {
-  constexpr int kSlabs = kTile.slabs(), kUnitSums = kColumnUnit / 2;
-  constexpr int kUnits = kSlabs * kTile.widest / kColumnUnit, kPanelUnits = 2 * kSlabs;
-#pragma unroll 1
-  for (uint32_t turn = 0; turn < kSlabs * columns / kColumnUnit; ++turn) {
-    float gains[kUnitSums];
-    const auto for_each_sum = [&](auto body) {
-      with_constant<0, kUnits>(turn + gated * (turn / kPanelUnits * kPanelUnits), [&](auto unit) {
+// Takes the first `columns` in runs of `kRun`, or if `alternates` only the even runs among them.
+// It is unrolled in full: choosing registers at run time costs more than the arithmetic does.
+template <int kRun, TileConfig kTile>
+__device__ __forceinline__ void activate_tile(Accumulators<kTile>& acc, Activation activation,
+                                              uint32_t columns, bool alternates = false) {
+  with_activation(activation, [&](auto function) JAXGEMM_INLINE {
+    for_constants<kTile.widest / kRun>([&](auto run) JAXGEMM_INLINE {
+      if (run > 0 && (run * kRun >= columns || (run % 2 == 1 && alternates))) return;
 #pragma unroll
-        for (int i = 0; i < kUnitSums; ++i)
-          body(acc.sums[unit % kSlabs][unit / kSlabs * kUnitSums + i], gains[i]);
-      });
-    };
-    for_each_sum([](float& sum, float& gain) { gain = sum; });
-    find_gains(activation, gains);
-    for_each_sum([](float& sum, float& gain) { sum = apply_gain(sum, gain); });
-  }
+      for (int i = 0; i < kTile.slabs() * kRun / 2; ++i) {
+        float& sum = acc.sums[i % kTile.slabs()][run * kRun / 2 + i / kTile.slabs()];
+        sum = function(sum);
+      }
+    });
+  });
 }
 
 // Leaves the products of the even panels and the odd ones in the first half of the tile.

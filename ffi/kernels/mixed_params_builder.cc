@@ -137,7 +137,7 @@ MixedParams make_mixed_params(const Plan& plan, const MatrixView& input, const M
                     ? StreamOrder(mixed.rows.size, plan.order.split)
                     : StreamOrder{}},
       .loader = make_loader(plan, mixed),
-      .epilogue = {make_epilogue_params(output), output.only_scales() || output.only_saves,
+      .epilogue = {make_epilogue_params(output), stores_aligned_pairs(mixed.narrow, output),
                    mixed.narrow == kB,
                    mixed.scales_the_sum ? make_source(input, kScale, mixed.rows, mixed.k)
                                         : ScaleSource{},

@@ -45,7 +45,9 @@ class ReferenceProduct {
     for (; origin.member <= gated_; ++origin.member) {
       float value[] = {combination(origin)};
       if (origin.member == 0) activate(activation_, value);
-      result *= value[0];
+      // As the mixed-input kernels must.
+      const bool rounds = origin.member == 0 && is_code(tensors_[kB].dtype);
+      result *= rounds ? rounded(tensors_[kD].dtype, value[0]) : value[0];
     }
     store_element(tensors_[kD].address, tensors_[kD].dtype, origin.at[kD], result);
   }
@@ -113,7 +115,7 @@ class ReferenceProduct {
     float value = load_code(b, position.at[kB], position.half);
     if (zero.present) value -= load_zero(zero, position.at[kZero]);
     if (tensors_[kScale].present && !scales_the_sum_) value *= scale(position);
-    return round_to_16_bits(tensors_[kA].dtype, value);
+    return rounded(tensors_[kA].dtype, value);
   }
 
   JAXGEMM_HOST_DEVICE float contract(const Position& origin) const {

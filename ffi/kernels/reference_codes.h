@@ -52,9 +52,4 @@ JAXGEMM_HOST_DEVICE float load_zero(const Tensor& zero, int64_t index) {
                              : load_element(zero.address, zero.dtype, index);
 }
 
-JAXGEMM_HOST_DEVICE float round_to_16_bits(DType type, float value) {
-  return type == DType::kF16 ? __half2float(__float2half_rn(value))
-                             : __bfloat162float(__float2bfloat16_rn(value));
-}
-
 }  // namespace jaxgemm

@@ -22,6 +22,7 @@ struct SliceSumParams {
   // Streamed tiles lie along the narrow operand's free axis, and differ in their counts of slices.
   bool is_streamed, streams_columns;
   StreamOrder stream;
+  DType gate_type;  // a mixed-input kernel rounds its gate, so its slices do too
 };
 
 template <int kMembers>
@@ -77,7 +78,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     epilogue.combine(sums[1], 1);
     activate(params.epilogue.activation, sums[0]);
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) sums[0][i] *= sums[1][i];
+    for (int i = 0; i < kQuad; ++i) sums[0][i] = rounded(params.gate_type, sums[0][i]) * sums[1][i];
     epilogue.write(sums[0]);
   } else {
     epilogue.finish(sums[0]);
@@ -101,6 +102,7 @@ void launch_slice_sum(const KSplit& split, const MatrixView& partials, const Mat
       .is_streamed = is_streamed,
       .streams_columns = narrow == kB,
       .stream = is_streamed ? StreamOrder(view.free_axis(narrow).size, split) : StreamOrder{},
+      .gate_type = narrow == kB ? view.tensors[kD].dtype : DType::kF32,
   };
   launch_kernel(reinterpret_cast<const void*>(view.gated ? sum_slices<true> : sum_slices<false>),
                 &params,

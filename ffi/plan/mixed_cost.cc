@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "plan/alignment.h"
 #include "plan/cost_constants.h"
 #include "plan/cost_model.h"
 #include "plan/mixed_cost_constants.h"
@@ -91,10 +90,9 @@ class MixedEstimate {
 
   double store(int64_t columns) const {
     if (order_.split.uses_workspace()) return columns * kFit.partial_column;
-    const bool is_plain =
-        mixed_.narrow == kB && view_.only_scales() &&
-        alignment_class(view_, kD, view_.n) >= 2 * bytes_of(view_.tensors[kD].dtype);
-    return columns * (is_plain ? kFit.stored_column : kFit.scattered_column);
+    if (!stores_aligned_pairs(mixed_.narrow, view_)) return columns * kFit.scattered_column;
+    return columns *
+           (kFit.stored_column + (view_.activation > Activation::kRelu) * kFit.activated_column);
   }
 
   double gap() const { return config_.is_skinny() ? kFit.skinny_gap : kFit.gap; }

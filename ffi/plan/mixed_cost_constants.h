@@ -40,6 +40,7 @@ struct MixedCostConstants {
   double skinny_gap = 2070;
   double stream_break = 1.17;  // in gaps
   double stored_column = 13;
+  double activated_column = 16;
   double scattered_column = 73.4;  // where the result's rows do not suit the usual stores
   double partial_column = 12.8;
   double cluster_sum = 101;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "plan/alignment.h"
+
 namespace jaxgemm {
 namespace {
 
@@ -82,6 +84,16 @@ int MixedView::box_bytes(Role role) const {
 int MixedView::table_bytes() const {
   if (config.widening == Widening::kPacked) return box_bytes(kScale) + box_bytes(kZero);
   return table_lines() * line_entries() * kEntryBytes;
+}
+
+bool stores_aligned_pairs(Role narrow, const MatrixView& output) {
+  const auto in_pairs = [&](Role role) {
+    const Tensor& tensor = output.tensors[role];
+    return !tensor.present ||
+           (output.n.stride[role] == 1 &&
+            alignment_class(output, role, output.n) >= 2 * bytes_of(tensor.dtype));
+  };
+  return narrow == kB && in_pairs(kD) && in_pairs(kC) && output.m.stride[kBias] == 0;
 }
 
 }  // namespace jaxgemm

@@ -32,6 +32,7 @@ struct Plan {
   StageLayout stages{};
   WorkspaceLayout workspace{};
   Residency residency = Residency::kWhole;
+  bool starts_early = true;  // while the kernel before it still runs
   // For a and b: it passes through once, and should not push anything else out of L2.
   bool evicts_first[2] = {};
 };

@@ -1,9 +1,21 @@
+// Two neighbours in a row of a result or an addend.
 #pragma once
 
 #include "ptx/convert.cuh"
 #include "ptx/memory.cuh"
+#include "ptx/pair.cuh"
 
 namespace jaxgemm {
+
+// They are aligned together. Zeros, unless they are live.
+template <DType kType>
+__device__ __forceinline__ float2 load_pair(uintptr_t from, bool live) {
+  if constexpr (kType == DType::kF32) {
+    return live ? *ptx::global_pointer<float2>(from) : float2{};
+  } else {
+    return ptx::Pair<kType>::to_floats(live ? *ptx::global_pointer<uint32_t>(from) : 0);
+  }
+}
 
 // Rounds two neighbours and stores those that are live. `at_once` takes both if the first is.
 template <DType kType>
