@@ -1,5 +1,7 @@
 """Bad arguments fail while tracing, with a message that names the argument and what would do."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -9,6 +11,7 @@ import jaxgemm
 
 A, B = spec((4, 8)), spec((8, 6))
 INT8 = {"a": spec((4, 8), "int8"), "b": spec((8, 6), "int8")}
+EXACT_GELU = functools.partial(jax.nn.gelu, approximate=False)
 
 
 @pytest.mark.parametrize(
@@ -31,6 +34,19 @@ INT8 = {"a": spec((4, 8), "int8"), "b": spec((8, 6), "int8")}
         ({**INT8, "alpha": 0.5}, TypeError, "alpha is 0.5.*int32.*out_dtype=jnp.float32"),
         ({**INT8, "c": spec((6,))}, TypeError, "c has dtype bfloat16.*int32"),
         ({"c": spec((6,), "complex64")}, TypeError, "c has dtype complex64"),
+        ({"bias": spec((4,))}, ValueError, r"bias has shape \(4,\).*result's \(4, 6\)"),
+        ({"bias": [0.0] * 6}, TypeError, "bias must be .* got list"),
+        ({"bias": spec((6,), "bool")}, TypeError, "bias has dtype bool"),
+        ({**INT8, "bias": spec((6,))}, TypeError, "bias has dtype bfloat16.*int32"),
+        ({"activation": "tanh"}, ValueError, "one of 'relu', .*'silu', got 'tanh'"),
+        ({"activation": True}, TypeError, "activation must be one of .* got True"),
+        ({"activation": jax.nn.gelu}, TypeError, "function gelu. Pass activation='gelu'"),
+        ({"activation": jax.nn.relu}, TypeError, "Pass activation='relu'"),
+        ({"activation": jax.nn.swish}, TypeError, "Pass activation='silu'"),
+        ({"activation": EXACT_GELU}, TypeError, "Pass activation='gelu_exact'"),
+        ({"activation": jnp.tanh}, TypeError, "function tanh. Apply it to the result"),
+        ({**INT8, "activation": "silu"}, TypeError, "'silu' needs .* int32.*out_dtype=jnp.float32"),
+        ({"activation": "relu", "out_dtype": "complex64"}, TypeError, "takes real values"),
         ({"a": [[1.0] * 8]}, TypeError, "a must be .* got list.*jnp.asarray"),
         ({"b": spec((8, 6), "bool")}, TypeError, "b has dtype bool.*astype"),
         ({"out_dtype": "int32"}, TypeError, "out_dtype=int32 cannot hold .* bfloat16"),
@@ -44,10 +60,32 @@ INT8 = {"a": spec((4, 8), "int8"), "b": spec((8, 6), "int8")}
     ],
 )
 def test_gemm_refuses(arguments, error, message):
-    arguments = {"a": A, "b": B, **arguments}
-    arrays = {name: x for name, x in arguments.items() if isinstance(x, jax.ShapeDtypeStruct)}
     with pytest.raises(error, match=message):
-        jax.eval_shape(lambda arrays: jaxgemm.gemm(**{**arguments, **arrays}), arrays)
+        trace(jaxgemm.gemm, {"a": A, "b": B, **arguments})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"w_up": spec((8, 7))}, ValueError, r"w_gate has shape \(8, 6\).*w_up .* \(8, 7\)"),
+        ({"x": spec((4, 7))}, ValueError, r"x has shape \(4, 7\), so K=7.*w_gate .* K=8"),
+        ({"x": spec(())}, ValueError, "x is a scalar"),
+        ({"w_up": None}, TypeError, "w_up must be .* got NoneType"),
+        ({"w_up": spec((8, 6), "bool")}, TypeError, "w_up has dtype bool"),
+        ({"activation": None}, TypeError, "activation must be one of .* got None"),
+        ({"activation": jax.nn.silu}, TypeError, "Pass activation='silu'"),
+        ({"x": spec((4, 8), "complex64")}, TypeError, "takes real values"),
+        ({"x": INT8["a"], "w_gate": INT8["b"], "w_up": INT8["b"]}, TypeError, "int32.*x.astype"),
+    ],
+)
+def test_gated_gemm_refuses(arguments, error, message):
+    with pytest.raises(error, match=message):
+        trace(jaxgemm.gated_gemm, {"x": A, "w_gate": B, "w_up": B, **arguments})
+
+
+def trace(fn, arguments):
+    arrays = {name: x for name, x in arguments.items() if isinstance(x, jax.ShapeDtypeStruct)}
+    jax.eval_shape(lambda arrays: fn(**{**arguments, **arrays}), arrays)
 
 
 def test_the_largest_dimension_is_accepted():

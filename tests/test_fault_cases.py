@@ -40,8 +40,9 @@ def test_partial_sums_are_not_held_in_16_bits(split_k):
 @pytest.mark.parametrize("split_k", [2, 5, 16])
 def test_a_split_applies_the_epilogue_once(split_k):
     with jaxgemm.options(split_k=split_k):
-        result = gemm(full((70, 1001)), full((1001, 67)), full((67,), 3), alpha=0.5, beta=2)
-    assert_exact(result, 506.5)
+        a, b, c = full((70, 1001)), full((1001, 67)), full((67,), 3)
+        result = gemm(a, b, c, alpha=0.5, beta=2, bias=full((67,), -496), activation="relu")
+    assert_exact(result, 10.5)
 
 
 def test_every_run_gives_the_same_bits():
@@ -51,8 +52,19 @@ def test_every_run_gives_the_same_bits():
 
 
 def test_alpha_scales_the_product_alone():
-    assert_exact(gemm(ONES, ONES, full((64, 64), 3), alpha=0.5, beta=2), 38)
-    assert_exact(jax.jit(lambda x: 0.25 * gemm(x, x, full((64,), 8)))(ONES), 18)
+    c, bias = full((64, 64), 3), full((64,), 8)
+    assert_exact(gemm(ONES, ONES, c, alpha=0.5, beta=2, bias=bias), 46)
+    assert_exact(jax.jit(lambda x: 0.25 * gemm(x, x, bias=bias))(ONES), 18)
+
+
+@pytest.mark.parametrize("activation", ["gelu", "gelu_exact"])
+def test_gelu_far_from_zero_is_not_nan(activation):
+    x = np.resize([12, -12, 96, -96, 2.0**70, -(2.0**70)], (64, 1))
+    a = full((64, 64), x * (np.arange(64) == 0))
+    zero = np.zeros((64, 64), np.float32)  # its gradient as a bias is each element's slope
+    value, pullback = jax.vjp(lambda bias: gemm(a, ONES, bias=bias, activation=activation), zero)
+    np.testing.assert_allclose(value, zero + np.maximum(x, 0), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(pullback(zero + 1)[0], zero + (x > 0), rtol=0, atol=1e-6)
 
 
 def test_a_batch_past_the_grid_limit():
@@ -70,9 +82,14 @@ def test_rows_past_the_grid_limit(path):
 
 def test_an_empty_contraction_overwrites_dirty_memory():
     a, b = full((4, 0)), full((0, 8))
-    for c, beta, expected in [(None, None, 0), (full((4, 8), 3), 2, 6)]:
+    c, bias = full((4, 8), 3), full((8,))
+    for keywords, expected in [
+        ({}, 0),
+        ({"c": c, "beta": 2, "bias": bias}, 7),
+        ({"c": c, "beta": -2, "bias": bias, "activation": "relu"}, 0),
+    ]:
         jnp.full((4, 8), jnp.nan, "float32").block_until_ready().delete()
-        assert_exact(gemm(a, b, c, beta=beta), np.full((4, 8), expected))
+        assert_exact(gemm(a, b, **keywords), np.full((4, 8), expected))
 
 
 @pytest.mark.parametrize("transpose_a", [False, True])
@@ -87,8 +104,9 @@ def test_unaligned_rows(transpose_a, transpose_b, kernel):
     assert_exact(result, 67 * rows * columns)
 
 
-def test_unaligned_base_pointers():
-    sliced = jax.jit(lambda v: gemm(v[1:].reshape(64, 64), ONES, v[1:65]))
+@pytest.mark.parametrize("addend", ["c", "bias"])
+def test_unaligned_base_pointers(addend):
+    sliced = jax.jit(lambda v: gemm(v[1:].reshape(64, 64), ONES, **{addend: v[1:65]}))
     offsets = np.arange(1, 65) % 7
     assert_exact(sliced(full((4097,), np.arange(4097) % 7)), 189 + offsets[:, None] + offsets)
 
@@ -101,9 +119,10 @@ def test_vmap_over_each_subset_of_operands(mapped):
         full(shape) if axis is None else np.stack([full(shape, fill) for fill in fills])
         for shape, axis in zip(shapes, mapped, strict=True)
     ]
-    result = jax.jit(jax.vmap(lambda a, b, alpha, c: gemm(a, b, c, alpha=alpha), mapped))(*operands)
-    a, b, alpha, c = (1 if axis is None else fills for axis in mapped)
-    assert_exact(result, np.broadcast_to((64 * a * b * alpha + c)[:, None, None], (3, 8, 8)))
+    fn = jax.vmap(lambda a, b, alpha, bias: gemm(a, b, alpha=alpha, bias=bias), mapped)
+    result = jax.jit(fn)(*operands)
+    a, b, alpha, bias = (1 if axis is None else fills for axis in mapped)
+    assert_exact(result, np.broadcast_to((64 * a * b * alpha + bias)[:, None, None], (3, 8, 8)))
 
 
 def test_full_precision_is_not_ignored():

@@ -10,16 +10,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from jax import P, lax
-from jax.sharding import AbstractMesh, AxisType, NamedSharding
+from jax.sharding import AbstractMesh, NamedSharding
 from support import assert_all_exact, assert_exact, f64, in_float64, integers
-from support.meshes import cpu_mesh, specs
-from support.programs import collectives, cuda_ops, cuda_text, spec
+from support.meshes import AUTO, EXPLICIT, MESH_TYPES, cpu_mesh, put, specs, typed
+from support.programs import collectives, communication, cuda_ops, cuda_text, spec
 
 import jaxgemm
 from jaxgemm import gemm
 
-AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
-MESH_TYPES = {"auto": (AUTO, AUTO), "explicit": (EXPLICIT, EXPLICIT), "mixed": (EXPLICIT, AUTO)}
 MATMUL = (((1,), (0,)), ((), ()))
 
 
@@ -30,26 +28,8 @@ def mesh(request):
         yield mesh
 
 
-def put(mesh, array, *entries):
-    return jax.device_put(np.asarray(array), NamedSharding(mesh, P(*entries)))
-
-
 def ones(shape, value=1):
     return np.full(shape, value, jnp.bfloat16)
-
-
-def typed(mesh, spec):
-    """The `out_sharding` that asks for `spec`: the part of it on Explicit axes."""
-    entries = [(entry,) if isinstance(entry, str) else entry or () for entry in spec]
-    kept = [tuple(x for x in entry if x in mesh.explicit_axes) or None for entry in entries]
-    return P(*kept) if mesh.explicit_axes else None
-
-
-def communication(compiled):
-    """On CPUs XLA leaves a reduce-scatter as an all-reduce and a slice, so they count alike."""
-    counts = collectives(compiled)
-    counts["all-reduce"] += counts.pop("reduce-scatter", 0)
-    return +counts
 
 
 def compile_both(make, *args, **jit_options):
@@ -265,13 +245,13 @@ def test_shard_map_gradients_count_each_device_once(path, check_vma):
     mesh = cpu_mesh([EXPLICIT], x=4)
 
     @jax.shard_map(mesh=mesh, out_specs=P("x"), check_vma=check_vma)
-    def layer(a, b, c, beta):
-        return gemm(a, b, c, beta=beta, out_dtype="float32")
+    def layer(a, b, c, beta, bias):
+        return gemm(a, b, c, beta=beta, bias=bias, activation="relu", out_dtype="float32")
 
     with jax.set_mesh(mesh):
-        shared = [put(mesh, x) for x in (ones((64, 8)), ones((8,)), np.float32(1))]
-        gradient = jax.jit(jax.grad(lambda *args: layer(*args).sum(), (0, 1, 2, 3)))
-        assert_all_exact(gradient(put(mesh, ones((32, 64)), "x"), *shared), (8, 32, 32, 256))
+        shared = [put(mesh, x) for x in (ones((64, 8)), ones((8,)), np.float32(1), ones((8,)))]
+        gradient = jax.jit(jax.grad(lambda *args: layer(*args).sum(), range(5)))
+        assert_all_exact(gradient(put(mesh, ones((32, 64)), "x"), *shared), (8, 32, 32, 256, 32))
 
 
 def test_shard_map_where_only_c_varies(path):

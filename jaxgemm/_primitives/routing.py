@@ -135,7 +135,7 @@ def _routes(product: Product, operands: Mapping[str, Any], device: Device) -> It
             **buffers,
             d=native().Operand(product.dtype.name, result_shape, moved.result),
             **(encoding_arguments(moved) if moved.encoding else {}),
-            **({} if moved.is_linear else epilogue_arguments(moved)),
+            **epilogue_arguments(moved),
             device=device,
             kernel=settings.kernel or "",
             split_k=settings.split_k or 0,

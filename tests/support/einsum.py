@@ -31,7 +31,7 @@ class Einsum:
     def dtype_of(self, role):
         return {"c": self.c_dtype, "d": self.out_dtype}.get(role, self.dtype)
 
-    def operands(self, addresses=None):
+    def operands(self, addresses=None, twins=None):
         labels = list(dict.fromkeys([*self.letters["d"], *self.sizes]))
         return {
             role: native().Operand(
@@ -39,6 +39,7 @@ class Einsum:
                 self.shape(role),
                 [labels.index(letter) for letter in letters],
                 (addresses or {}).get(role, 0),
+                (twins or {}).get(role, ()),
             )
             for role, letters in self.letters.items()
         }

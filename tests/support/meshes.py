@@ -6,13 +6,27 @@ import jax
 import numpy as np
 from hypothesis import strategies as st
 from jax import P
-from jax.sharding import Mesh
+from jax.sharding import AxisType, Mesh, NamedSharding
+
+AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
+MESH_TYPES = {"auto": (AUTO, AUTO), "explicit": (EXPLICIT, EXPLICIT), "mixed": (EXPLICIT, AUTO)}
 
 
 def cpu_mesh(types, **sizes):
     sizes = sizes or {"x": 2, "y": 4}
     devices = jax.devices("cpu")[: math.prod(sizes.values())]
     return Mesh(np.reshape(devices, tuple(sizes.values())), tuple(sizes), axis_types=tuple(types))
+
+
+def put(mesh, array, *entries):
+    return jax.device_put(np.asarray(array), NamedSharding(mesh, P(*entries)))
+
+
+def typed(mesh, spec):
+    """The `out_sharding` that asks for `spec`: the part of it on Explicit axes."""
+    entries = [(entry,) if isinstance(entry, str) else entry or () for entry in spec]
+    kept = [tuple(x for x in entry if x in mesh.explicit_axes) or None for entry in entries]
+    return P(*kept) if mesh.explicit_axes else None
 
 
 @st.composite

@@ -73,7 +73,7 @@ class MixedProblem:
             "d": self.out_dtype,
         }[role]
 
-    def operands(self, addresses=None):
+    def operands(self, addresses=None, twins=None):
         """The buffers and their encoding, as keywords of `plan` and `launch_for_test`."""
         labels = f"b{self.axes['d']}k"
         keywords = {
@@ -82,6 +82,7 @@ class MixedProblem:
                 self.shape(role),
                 [labels.index(axis) for axis in f"b{axes}"],
                 (addresses or {}).get(role, 0),
+                (twins or {}).get(role, ()),
             )
             for role, axes in self.axes.items()
         }

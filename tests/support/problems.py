@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 from hypothesis import strategies as st
 
@@ -24,9 +25,10 @@ class Gemm:
     dtype: str
     c_dtype: str
     out_dtype: str
+    activation: str | None
 
     def arguments(self, seed=0, shapes=None):
-        dtypes = {"a": self.dtype, "b": self.dtype, "c": self.c_dtype}
+        dtypes = {"a": self.dtype, "b": self.dtype, "c": self.c_dtype, "bias": self.c_dtype}
         return {
             name: integers(shape, dtypes.get(name, "float32"), seed=8 * seed + index)
             for index, (name, shape) in enumerate((shapes or self.shapes).items())
@@ -36,17 +38,19 @@ class Gemm:
         return jaxgemm.gemm(
             **arguments,
             **self.constants,
+            activation=self.activation,
             transpose_a=self.transpose_a,
             transpose_b=self.transpose_b,
             out_dtype=self.out_dtype,
         )
 
     def formula(self, arguments):
-        given = {"alpha": 1, "beta": 1, "c": 0, **self.constants, **arguments}
+        given = {"alpha": 1, "beta": 1, "c": 0, "bias": 0, **self.constants, **arguments}
         a, b = given["a"], given["b"]
         a = a.mT if self.transpose_a and a.ndim > 1 else a
         b = b.mT if self.transpose_b and b.ndim > 1 else b
-        return given["alpha"] * jnp.matmul(a, b) + given["beta"] * given["c"]
+        total = given["alpha"] * jnp.matmul(a, b) + given["beta"] * given["c"] + given["bias"]
+        return jax.nn.relu(total) if self.activation else total
 
 
 def _broadcastable(draw, shape):
@@ -75,10 +79,13 @@ def gemms(draw, out_dtypes=RESULT_TYPES):
             shapes[name] = ()
         elif value is not None:
             constants[name] = value
+    if draw(st.booleans()):
+        shapes["bias"] = _broadcastable(draw, result)
+    activation = draw(st.sampled_from([None, "relu"]))  # the others are not exact
     dtype = draw(st.sampled_from(HALF_TYPES))
     c_dtype = draw(st.sampled_from(RESULT_TYPES))
     out_dtype = draw(st.sampled_from(out_dtypes)) or dtype
-    return Gemm(shapes, constants, transpose_a, transpose_b, dtype, c_dtype, out_dtype)
+    return Gemm(shapes, constants, transpose_a, transpose_b, dtype, c_dtype, out_dtype, activation)
 
 
 @st.composite

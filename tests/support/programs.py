@@ -30,3 +30,10 @@ def collectives(compiled):
     for types, op in re.findall(rf"= (.*?) ({COLLECTIVES})(?:-start)?\(", compiled.as_text()):
         counts[op] += 1 if op == "all-to-all" else types.count("[")
     return counts
+
+
+def communication(compiled):
+    """On CPUs XLA leaves a reduce-scatter as an all-reduce and a slice, so they count alike."""
+    counts = collectives(compiled)
+    counts["all-reduce"] += counts.pop("reduce-scatter", 0)
+    return +counts

@@ -1,0 +1,81 @@
+"""An `Einsum` or `MixedProblem` with a bias, an activation or a gate, as the planner takes it."""
+
+import dataclasses
+
+from jaxgemm._devices import planning_device
+from jaxgemm._extension import native
+from jaxgemm._primitives.product import TWINS
+from support.einsum import Einsum
+from support.kernel_table import on_tensor_cores, smallest_and_largest
+from support.mixed_problem import MixedProblem
+
+SAVED = ("saved", "saved_up")
+LIKE = {**TWINS, **dict.fromkeys(SAVED, "d")}
+
+
+@dataclasses.dataclass(frozen=True)
+class Fused:
+    product: Einsum | MixedProblem  # whose result has a batch axis, rows and columns
+    activation: str = ""
+    bias: str | None = None  # those of the result's axes "bmn" that it has
+    bias_dtype: str = "float32"
+    gated: bool = False
+    saves: bool = False
+
+    def but(self, **changes):
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def is_mixed(self):
+        return isinstance(self.product, MixedProblem)
+
+    @property
+    def out_dtype(self):
+        return self.product.out_dtype
+
+    @property
+    def saved(self):
+        return SAVED[: 1 + self.gated] if self.saves else ()
+
+    @property
+    def roles(self):
+        """Of every buffer."""
+        own = self.product.axes if self.is_mixed else self.product.letters
+        ups = [twin for twin, role in TWINS.items() if self.gated and role in own]
+        return [*own, *["bias"] * (self.bias is not None), *ups, *self.saved]
+
+    def shape(self, role):
+        if role != "bias":
+            return self.product.shape(LIKE.get(role, role))
+        return tuple(
+            size if axis in self.bias else 1
+            for axis, size in zip("bmn", self.shape("d"), strict=True)
+        )
+
+    def dtype_of(self, role):
+        return self.bias_dtype if role == "bias" else self.product.dtype_of(LIKE.get(role, role))
+
+    def operands(self, addresses=None):
+        """As keywords of `plan` and `launch_for_test`."""
+        addresses, twins = addresses or {}, {}
+        for role in filter(LIKE.__contains__, self.roles):
+            twins.setdefault(LIKE[role], []).append(addresses.get(role, 0))
+        keywords = {**self.product.operands(addresses, twins), "activation": self.activation}
+        if self.bias is not None:
+            address = addresses.get("bias", 0)
+            keywords["bias"] = native().Operand(
+                self.bias_dtype, self.shape("bias"), [0, 1, 2], address
+            )
+        return keywords
+
+    def plan(self, addresses=None, device=None, **request):
+        """For the named card, else this machine's GPU, else an H100."""
+        settings = {"gated": self.gated, "saves": self.saves, "device": planning_device(device)}
+        return native().plan(**self.operands(addresses), **settings, **request)
+
+    def kernels(self, addresses=None, every=False, **request):
+        """The tensor-core kernels that take it: `every` one, or each kind's extremes."""
+        able = self.plan(addresses, **request).estimates
+        kernels = [x for x in native().kernels() if x.name in able and on_tensor_cores(x.name)]
+        assert kernels, f"no tensor-core kernel takes {self}"
+        return [kernel.name for kernel in kernels] if every else smallest_and_largest(kernels)
