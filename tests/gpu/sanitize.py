@@ -1,4 +1,4 @@
-"""Runs each schedule, mixed instance, remedy and reduction, for compute-sanitizer to watch.
+"""Runs each schedule, mixed instance, remedy, reduction and fusion, for compute-sanitizer.
 
     FLAGS="--error-exitcode 1 --report-api-errors no"
     compute-sanitizer --tool memcheck $FLAGS python tests/gpu/sanitize.py
@@ -18,6 +18,8 @@ sys.path.append(str(Path(__file__).parents[1]))
 import jax
 import numpy as np
 from support.einsum import Einsum
+from support.fused_problem import Fused
+from support.fused_values import FusedValues
 from support.kernel_table import representatives
 from support.mixed_problem import MixedProblem
 from support.mixed_values import draw
@@ -49,13 +51,30 @@ MIXED_CASES = [
     # More tiles than SMs.
     (MixedProblem(8, 32, 16, "int4", "float16", block=(None, 1), batch=140), [1]),
 ]
+INT4 = MixedProblem(9, 640, 144, "uint4", block=(128, 1), zero="uint8", out_dtype="bfloat16")
+ODD_INT8 = MixedProblem(35, 331, 37, "int8", "float16", block=(None, 1), batch=2)
+ODD_DENSE = Einsum.matrices(67, 195, 37, "kk", 2, dtype="float16", out_dtype="float32")
+FUSED_CASES = [
+    (Fused(Einsum.matrices(136, 584, 72), "gelu", "n", "bfloat16", saves=True), SPLITS),
+    (Fused(ODD_DENSE, "relu", "bm", saves=True), [1]),
+    (Fused(INT4, "silu", "n", saves=True), [1, 3]),
+    (Fused(ODD_INT8.but(side="a"), "gelu_exact", "n", "float16"), [1]),
+    (Fused(Einsum.matrices(136, 200, 72), "silu", gated=True, saves=True), [1, 3]),
+    (Fused(ODD_DENSE, "relu", gated=True, saves=True), [1, 3]),
+    (Fused(INT4, "silu", gated=True, saves=True), [1, 3]),
+    (Fused(ODD_INT8, "relu", gated=True), [1]),
+    # More tiles than SMs.
+    (Fused(Einsum.matrices(8, 8, 8, batch=140), "relu", "bn", saves=True), [1]),
+    (Fused(Einsum.matrices(8, 8, 8, batch=140), "relu", gated=True), [1]),
+]
 
 
-def launch(problem, inputs, workspace_bytes=0, **request):
-    """The kernel's name and its result. This way compiles nothing, which is slow under the tool."""
+def launch(problem, inputs, workspace_bytes=0, saved=(), **request):
+    """The kernel's name and its results. This way compiles nothing, which the tool makes slow."""
+    results = ("d", *saved)
     on_host = {
         **inputs,
-        "d": np.full(problem.shape("d"), np.nan, problem.out_dtype),
+        **{role: np.full(problem.shape("d"), np.nan, problem.out_dtype) for role in results},
         "workspace": np.full(max(1, workspace_bytes), 0xFF, np.uint8),
     }
     buffers = jax.block_until_ready(jax.device_put(on_host))
@@ -66,7 +85,7 @@ def launch(problem, inputs, workspace_bytes=0, **request):
         workspace_bytes=workspace_bytes,
         **request,
     )
-    return name, np.asarray(buffers["d"])
+    return name, *(np.asarray(buffers[role]) for role in results)
 
 
 def dense_outcomes():
@@ -100,12 +119,28 @@ def mixed_outcomes():
             yield is_right, (problem.m, problem.k, problem.n), name, way[-1]
 
 
+def fused_outcomes():
+    for problem, splits in FUSED_CASES:
+        values = FusedValues(problem)
+        for way, request in distinct_ways(problem, problem.kernels(), splits).items():
+            name, *results = launch(problem, values.buffers, saved=problem.saved, **request)
+            is_right = name == request["kernel"]
+            try:
+                values.assert_right(results, name)
+            except AssertionError as error:
+                is_right = False
+                print(error)
+            yield is_right, "gated" if problem.gated else "fused", problem.shape("d"), name, way[-1]
+
+
 def main():
     gpu = first_gpu()
     if gpu is None or gpu.compute_capability != HOPPER:
         sys.exit("This needs a Hopper GPU, and JAX sees none.")
     outcomes = []
-    for is_right, *launched in itertools.chain(dense_outcomes(), mixed_outcomes()):
+    for is_right, *launched in itertools.chain(
+        dense_outcomes(), mixed_outcomes(), fused_outcomes()
+    ):
         outcomes.append(is_right)
         print("ok   " if is_right else "WRONG", *launched, flush=True)
     print(f"{sum(outcomes)} passed, {outcomes.count(False)} failed")

@@ -18,14 +18,17 @@ def _nan_words(index, size_bytes):
     return np.full(length, 0xFFFF - index, WORD)
 
 
-def launch_guarded(problem, inputs, offsets, *, workspace_bytes, **request):
+def launch_guarded(problem, inputs, offsets, *, workspace_bytes, saved=(), **request):
     """The kernel's name and `a . b + c`, with each buffer `offsets[role]` bytes past alignment.
 
-    The result and the workspace start as NaN. Fails if anything outside them changes.
+    The results with the roles `saved` follow. All results and the workspace start as NaN. Fails if
+    anything outside them changes.
     """
     out_dtype = jnp.dtype(problem.out_dtype)
     sizes = {role: values.nbytes for role, values in inputs.items()}
-    sizes |= {"d": math.prod(problem.shape("d")) * out_dtype.itemsize, "workspace": workspace_bytes}
+    results = ("d", *saved)
+    sizes |= dict.fromkeys(results, math.prod(problem.shape("d")) * out_dtype.itemsize)
+    sizes |= {"workspace": workspace_bytes}
     sections, spans = [], {}
     for index, (role, size) in enumerate(sizes.items()):
         start = sum(section.nbytes for section in sections) + GUARD_BYTES + offsets.get(role, 0)
@@ -47,9 +50,10 @@ def launch_guarded(problem, inputs, offsets, *, workspace_bytes, **request):
     )
     after = np.asarray(arena)  # its first reading, since JAX keeps the host copy
 
-    for role in ("d", "workspace"):
+    for role in (*results, "workspace"):
         before[spans[role]] = after[spans[role]]
     assert np.array_equal(before, after), (
         f"{name} wrote to bytes {np.flatnonzero(before != after)[:8]}; the buffers are at {spans}"
     )
-    return name, after[spans["d"]].copy().view(out_dtype).reshape(problem.shape("d"))
+    shape = problem.shape("d")
+    return name, *(after[spans[role]].copy().view(out_dtype).reshape(shape) for role in results)
