@@ -115,6 +115,8 @@ def plan(problem: GemmProblem, device: str | None = None, batch_invariant: bool 
     Estimates are for the operands as they lie. A forced kernel of another layout could also run,
     after a transposing copy, but its time would say little about the kernel.
     """
+    if reason := problem.why_unsupported():
+        raise Unsupported(reason)
     shapes = problem.input_shapes
     product = jax.jit(problem.with_jaxgemm)  # so that it is traced once for the same options
 
@@ -122,8 +124,6 @@ def plan(problem: GemmProblem, device: str | None = None, batch_invariant: bool 
         with jaxgemm.options(kernel=kernel, batch_invariant=batch_invariant):
             return jaxgemm.explain(product, *shapes, device=device)[0]
 
-    if reason := problem.why_unsupported():
-        raise Unsupported(reason)
     try:
         chosen = explain(None)
     except ValueError as error:  # the options need a kernel, and none takes these types
