@@ -61,6 +61,18 @@ def test_runs_merge_into_one_file_that_becomes_the_page(bench, tiny, tmp_path):
     assert "9x11x13" in (tmp_path / "performance.svg").read_text()
 
 
+def test_a_fused_suite_names_each_rows_epilogue(bench, pretend_gpu, monkeypatch, tmp_path):
+    fused = suites.SUITES["fused"]
+    small = tuple(dataclasses.replace(x, m=8, n=16, k=24) for x in fused.problems[:2])
+    monkeypatch.setitem(suites.SUITES, "fused", dataclasses.replace(fused, problems=small))
+    assert bench("run fused --output=results.json").status == 0
+    assert bench("report --results=results.json --docs=.").status == 0
+    page = (tmp_path / "performance.md").read_text()
+    assert "| [fused](#fused) | geomean | 1.000x | 1.12x | missed |" in page
+    assert "| 8x16x24, bias + gelu |" in page
+    assert "8x16x24, gated silu" in (tmp_path / "performance.svg").read_text()
+
+
 def test_a_wrong_result_fails_the_run_and_gets_no_ratio(bench, tiny, monkeypatch):
     gemm = jaxgemm.gemm
     monkeypatch.setattr(jaxgemm, "gemm", lambda *a, **k: -gemm(*a, **k))

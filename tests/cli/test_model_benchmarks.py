@@ -68,11 +68,10 @@ def test_a_step_that_differs_is_not_timed(bench, tiny, rows, monkeypatch, name, 
 
 
 def test_a_case_that_raises_loses_no_other(bench, tiny, rows, monkeypatch):
-    monkeypatch.setattr(
-        jaxgemm, "accelerate", lambda step: step
-    )  # which takes no quantized weights
-    assert bench("run llama-decode-int8 llama-decode --output=results.json").status == 1
-    assert rows()["llama-decode-int8"]["errors"]["jaxgemm"].startswith("Failed")
+    wrappers = iter([lambda *_: 1 / 0, cases.CASES["llama-decode"].step.run])
+    monkeypatch.setattr(jaxgemm, "accelerate", lambda step: next(wrappers))
+    assert bench("run llama-decode-scan llama-decode --output=results.json").status == 1
+    assert rows()["llama-decode-scan"]["errors"]["jaxgemm"].startswith("Failed: ZeroDivisionError")
     assert rows()["llama-decode"]["microseconds"] == {"jaxgemm": 2000, "xla": 3000}
 
 
