@@ -1,6 +1,13 @@
+import dataclasses
+import importlib
 import re
 import runpy
 from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -22,3 +29,48 @@ def test_the_quantized_example_keeps_its_weights_packed_and_learns(native, capsy
     assert "_packed_" in plan
     before, after = map(float, re.findall(r"\d+\.\d+", training))
     assert after < before
+
+
+@pytest.fixture
+def generate(monkeypatch):
+    """The example's module, with a tiny model in place of SmolLM2's shapes."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+    module = importlib.import_module("generate")
+    sizes = {"layers": 2, "width": 128, "heads": 4, "kv_heads": 2, "mlp_width": 192}
+    tiny = dataclasses.replace(module.CONFIG, vocabulary=101, **sizes)
+    monkeypatch.setattr(module, "CONFIG", tiny)
+    return module
+
+
+def test_generation_on_random_weights_says_so_and_runs_each_format(generate, capsys):
+    generate.main(["--random", "--tokens=5", "--compare"])
+    heading, *runs = capsys.readouterr().out.split("\n\n")
+    assert "Random weights" in heading
+    assert jax.devices()[0].device_kind in heading
+    assert [run.partition(":")[0] for run in runs] == ["bf16, plain jit", "bf16", "int8", "int4"]
+    assert all(re.search(r": 5 tokens, [\d.]+ a second", run) for run in runs)
+
+
+def test_generation_with_a_cache_is_greedy_and_stops_when_told(generate):
+    weights = generate.llama.random_weights(generate.CONFIG, jax.random.key(0), jnp.float32)
+    weights["layers"]["down"] *= 8  # or a tied head would only repeat the last token
+    prompt = jnp.arange(3, 7)
+    with jax.default_matmul_precision("highest"):
+        tokens, count = generate.generate(weights, prompt, -1, limit=6)
+        text = jnp.concatenate([prompt, tokens])[None]
+        logits, _ = generate.llama.forward(generate.CONFIG, weights, text)
+        _, stopped = generate.generate(weights, prompt, tokens[2], limit=6)
+    np.testing.assert_array_equal(tokens, logits[0, 3:-1].argmax(-1))
+    assert (count, stopped) == (6, 3)
+
+
+def test_the_nnx_example_learns_and_its_products_reach_the_kernels(native, capsys):
+    if jax.__version__ == "0.12.2":
+        pytest.skip("flax.nnx does not import on jax 0.12.2")
+    runpy.run_path(str(EXAMPLES / "train_nnx.py"), run_name="__main__")
+    training, table = capsys.readouterr().out.split("\n\n")
+    first, *_, last = map(float, re.findall(r"loss (\d+\.\d+)", training))
+    assert last < first / 3
+    kernels = re.findall(r"^\d+ .* -> \S+ +(\S+)", table, re.MULTILINE)
+    assert len(kernels) == 8  # three forward; the inputs need no gradient
+    assert all(kernel.startswith("sm90_") for kernel in kernels)
