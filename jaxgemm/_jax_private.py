@@ -18,7 +18,7 @@ def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
 
 def hidden_jaxprs(params: Mapping[str, Any]) -> list[Any]:
     """The body of a checkpoint under `jax_remat3`, which `jaxprs_in_params` does not find."""
-    closed = getattr(params.get("_prim"), "jaxpr", None)
+    closed: Any = getattr(params.get("_prim"), "jaxpr", None)
     return [closed.jaxpr] if hasattr(closed, "jaxpr") else []
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend.core import Var
 
 from jaxgemm import _dtypes
@@ -60,7 +61,8 @@ def activation_of(graph: Graph, x: Atom) -> tuple[str, Step] | None:
 
 def _is_like(var: Atom, x: Atom) -> bool:
     aval = var.aval
-    return getattr(aval, "dtype", None) in FLOATS and aval.update(dtype=x.aval.dtype) == x.aval
+    is_float = isinstance(aval, ShapedArray) and aval.dtype in FLOATS
+    return is_float and aval.update(dtype=x.aval.dtype) == x.aval
 
 
 def _polynomial(graph: Graph, known: dict[Var, Polynomial], atom: Atom) -> Polynomial | None:

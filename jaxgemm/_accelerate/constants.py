@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend.core import Literal
 
 from jaxgemm._accelerate.graph import Atom, Graph
@@ -24,7 +25,7 @@ _RULES: dict[str, Callable[..., Any]] = {
 
 def constant(graph: Graph, atom: Atom, depth: int = DEEPEST) -> float | None:
     """The finite real number that `atom` holds in every element, if that is known."""
-    dtype = getattr(atom.aval, "dtype", bool)
+    dtype = atom.aval.dtype if isinstance(atom.aval, ShapedArray) else bool  # not a Ref
     is_float = jnp.issubdtype(dtype, jnp.floating)
     if not (is_float or jnp.issubdtype(dtype, jnp.integer)):
         return None

@@ -18,7 +18,6 @@ from jaxgemm._accelerate.trees import is_quantized
 from jaxgemm._devices import planning_device
 from jaxgemm._gated_gemm import _paired_twice
 from jaxgemm._operands import multiply_and_save, multiply_operands, paired
-from jaxgemm._options import Options
 from jaxgemm._primitives import Product, routing, xla_ops
 from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.product import Labels, Shape
@@ -78,11 +77,13 @@ def kernel_takes(product: Product, a: np.dtype, b: np.dtype, result: np.dtype) -
     """Asks routing, for the card that lowering would plan for."""
     if not _extension.is_built():
         return False
-    # A demand for kernels would raise here. Lowering raises it, on the platforms where it holds.
-    options = Options(device=product.options.device)
-    product = dataclasses.replace(product, dtype=result, options=options)
+    product = dataclasses.replace(product, dtype=result)
     operands = {"a": jax.ShapeDtypeStruct((), a), "b": jax.ShapeDtypeStruct((), b)}
-    return routing.reason_for_xla(product, operands, planning_device(options.device)) is None
+    device = planning_device(product.options.device)
+    try:
+        return routing.reason_for_xla(product, operands, device) is None
+    except ValueError:  # the options demand a kernel. Lowering raises this, where it applies.
+        return False
 
 
 def bind(fusion: Fusion, values: Sequence[Any], is_used: Callable[[Atom], bool]) -> list[Any]:

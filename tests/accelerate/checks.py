@@ -1,5 +1,7 @@
 """Compares an accelerated function with its plain self, and asks what was folded."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,8 +15,9 @@ def array(*shape, seed=0, dtype="bfloat16"):
     return jnp.asarray((f64(normal(shape, "float32", seed)) / 2).astype(jnp.dtype(dtype)))
 
 
+@functools.cache
 def int4(*shape, seed=0, block=(32, 1)):
-    return quantize(array(*shape, seed=seed), "int4", block=block)
+    return run(lambda w: quantize(w, "int4", block=block), array(*shape, seed=seed))
 
 
 def is_quantized(value):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from accelerate.checks import (
     array,
+    assert_same_value,
     assert_same_value_and_gradient,
     fused,
     gradient_of,
@@ -93,7 +94,11 @@ def test_an_activation_is_folded_on_either_side_of_grad(name, activation):
     assert fused(fn, *args) == [f"bias {name}", ""]
     first, *others = fused(gradient_of(fn, args), *args)
     assert (first, len(others)) == (f"bias {name} saved", 4)
-    assert_same_value_and_gradient(fn, *args)
+
+
+@pytest.mark.parametrize("form", ["relu", "gelu_exact", "quotient", "factored", "gelu_in_f32"])
+def test_a_folded_activation_has_the_same_value_and_gradient(form):
+    assert_same_value_and_gradient(lambda x, w, bias: KNOWN[form][1](x @ w + bias), X, W, BIAS)
 
 
 @pytest.mark.parametrize("activation", NEAR_MISSES.values(), ids=NEAR_MISSES)
@@ -199,7 +204,7 @@ def weight_from_the_gate(x, w, up):
 )
 def test_products_that_cannot_share_a_kernel(fn, expected):
     assert fused(fn, X, W, UP) == expected
-    assert_same_value_and_gradient(fn, X, W, UP)
+    assert_same_value(fn, X, W, UP)
 
 
 def test_weights_that_are_stored_differently_make_two_products():

@@ -16,6 +16,7 @@ from accelerate.checks import (
 )
 from jax import lax
 from support import assert_exact
+from support.programs import cuda_text
 
 import jaxgemm
 from jaxgemm import accelerate, explain
@@ -220,6 +221,14 @@ def test_precision_is_kept():
 def test_nothing_is_folded_where_xla_keeps_the_products():
     with jaxgemm.options(device="A100"):
         assert primitives(lambda x, w: x @ w.T * 2, X, W) == ["transpose", "jaxgemm_dot", "mul"]
+
+
+def test_a_demand_for_kernels_is_refused_on_the_gpu_alone():
+    fn, x = accelerate(lambda x: x @ x.mT), X.astype(F32)
+    with jaxgemm.options(batch_invariant=True):
+        assert_exact(fn(x), x @ x.mT)
+        with pytest.raises(ValueError, match=r"batch_invariant=True.*float32 by float32"):
+            cuda_text(fn, x)
 
 
 def test_symbolic_shapes():

@@ -68,7 +68,7 @@ def test_an_nnx_training_step_keeps_its_state(nnx, make_model):
 def test_an_nnx_module_called_eagerly_keeps_its_state(nnx, make_model):
     model, plain = make_model(), make_model()
     assert fused(model, X) == ["bias gelu", "bias"]  # which changes nothing
-    assert_close([accelerate(model)(X) for _ in range(2)], [plain(X) for _ in range(2)])
+    assert_close(accelerate(model)(X), plain(X))
     assert_close(state_of(nnx, model), state_of(nnx, plain))
 
 

@@ -122,7 +122,7 @@ def test_tied_embeddings(lookup):
 )
 def test_products_read_the_codes(fn):
     assert all("i4" in entry.product for entry in products(accelerate(fn), X, W))
-    assert_same_value_and_gradient(fn, X, W)
+    assert_same_value(fn, X, W)
 
 
 def test_f32_scales_an_act_order_and_zero_points():

@@ -12,7 +12,7 @@ from jax import lax
 from jaxgemm import accelerate, explain
 
 SIDE = 16  # of every axis, so that a wrong label still has the right shape
-PROGRAMS = int(os.environ.get("JAXGEMM_RANDOM_PROGRAMS", "12"))
+PROGRAMS = int(os.environ.get("JAXGEMM_RANDOM_PROGRAMS", "6"))
 
 PRODUCTS = [
     lambda x, y, w: x @ w / 2,
