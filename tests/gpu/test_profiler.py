@@ -43,9 +43,12 @@ def test_a_sweep_verifies_and_times_every_kernel(tmp_path, native):
         "--A=e4m3 --B=e4m3:column",
         "--A=tf32",
         "--A=f32",
+        "--bias --activation=gelu_exact --C=f32",
+        "--gated",
+        "--gated --B=s4 --scale_block=128",
     ],
 )
-def test_the_bounds_hold_for_the_tensor_cores_other_types(tmp_path, types):
+def test_the_bounds_hold_for_other_types_and_epilogues(tmp_path, types):
     _, (row,) = profile(tmp_path, f"--m=256 --n=256 --k=4096 {types}")
     assert row["Disposition"] == "Passed", row["Reason"]
 
