@@ -57,6 +57,7 @@ add_library(kernels STATIC
   ffi/kernels/mixed_params_builder.cc
   ffi/kernels/params_builder.cc
   ffi/runtime/device_query.cc
+  ffi/runtime/fork.cc
   ffi/runtime/launch_kernel.cc
   ffi/runtime/tensor_map.cc)
 target_link_libraries(kernels PUBLIC planner)
@@ -66,6 +67,7 @@ target_compile_options(kernels PRIVATE
 target_compile_definitions(kernels PRIVATE $<$<BOOL:${JAXGEMM_BOUNDED_WAITS}>:JAXGEMM_BOUNDED_WAITS>)
 
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN jaxgemm
+  ffi/handlers/decode.cc
   ffi/handlers/gemm.cc
   ffi/handlers/kernel_counts.cc
   ffi/handlers/plan_cache.cc

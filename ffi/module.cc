@@ -16,6 +16,7 @@
 #include "plan/text.h"
 #include "runtime/cuda_error.h"
 #include "runtime/device_query.h"
+#include "runtime/fork.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -79,7 +80,7 @@ PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, con
                        const std::vector<int64_t>& blocks, int64_t packed_label,
                        const std::string& packed_type, const std::string& activation, bool gated,
                        bool saves, const Device& device, const std::string& glob, int64_t split_k,
-                       bool batch_invariant, std::optional<int64_t> workspace_bytes) {
+                       bool batch_invariant, std::optional<int64_t> workspace_bytes, double share) {
   LabelledBuffers buffers{as_buffer(&a),   as_buffer(&b),    as_buffer(c),
                           as_buffer(&d),   as_buffer(alpha), as_buffer(beta),
                           as_buffer(bias), as_buffer(scale), as_buffer(zero)};
@@ -91,6 +92,7 @@ PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, con
       make_problem(buffers, /*alpha=*/1, /*beta=*/1, {blocks, packed_label, packed_type},
                    parse_activation(activation));
   Request request{glob, split_k, batch_invariant};
+  request.share = share;
   if (workspace_bytes) request.workspace_bytes = *workspace_bytes;
   constexpr std::string_view kReductions[] = {"none",    "serial",    "block",
                                               "cluster", "workspace", "stream"};
@@ -167,6 +169,7 @@ void export_kernels(nb::module_& m) {
       .def_ro("alignment_bytes", &KernelSpec::alignment_bytes);
   m.def("kernels", [] { return std::vector(all_kernels().begin(), all_kernels().end()); });
   m.attr("REFERENCE_KERNEL") = kReferenceKernel;
+  m.attr("MOST_PRODUCTS") = kMostBranches;
   m.attr("CUDA_VERSION") = version_text(CUDART_VERSION);
   m.attr("ARCHITECTURES") = std::vector<std::string>{JAXGEMM_ARCHITECTURES};
 }
@@ -193,7 +196,7 @@ void export_planner(nb::module_& m) {
         "scale"_a = nb::none(), "zero"_a = nb::none(), "blocks"_a = std::vector<int64_t>{},
         "packed_label"_a = -1, "packed_type"_a = "", "activation"_a = "", "gated"_a = false,
         "saves"_a = false, "device"_a, "kernel"_a = "", "split_k"_a = 0,
-        "batch_invariant"_a = false, "workspace_bytes"_a = nb::none());
+        "batch_invariant"_a = false, "workspace_bytes"_a = nb::none(), "share"_a = 1.0);
 }
 
 }  // namespace

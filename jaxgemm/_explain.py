@@ -13,7 +13,7 @@ from jaxgemm._devices import platform_of_call
 from jaxgemm._explanation import XLA, Dequantization, Entry, Explanation
 from jaxgemm._jax_private import hidden_jaxprs
 from jaxgemm._options import options
-from jaxgemm._primitives import Product, routing
+from jaxgemm._primitives import Product, routing, siblings
 from jaxgemm._primitives.dequantization import narrow_role
 from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.rearrangement import RESULT, keeps_k_whole
@@ -75,9 +75,9 @@ def _findings(
     jaxpr: Jaxpr, platform: str, device: str | None, inside: tuple[str, ...]
 ) -> Iterator[Entry | Dequantization]:
     for eqn in jaxpr.eqns:
-        for found in _in_equation(eqn, platform, device):
-            place = source_info_util.summarize(eqn.source_info)
-            yield dataclasses.replace(found, inside=inside, place=place)
+        for own, place, share in _members(eqn, platform, device):
+            for found in _in_equation(own, platform, device, share):
+                yield dataclasses.replace(found, inside=inside, place=place)
         name = eqn.primitive.name
         if name != "pallas_call":  # its dots belong to its own kernel
             scope = eqn.params["name"] if name == "jit" else name.removesuffix("2")
@@ -85,17 +85,45 @@ def _findings(
                 yield from _findings(inner, platform, device, (*inside, scope))
 
 
+def _members(eqn: JaxprEqn, platform: str, device: str | None) -> list[tuple[JaxprEqn, str, float]]:
+    """The equation, or the siblings in it, each with its place and its share of the GPU."""
+    if eqn.primitive is not siblings.siblings_p:
+        return [(eqn, source_info_util.summarize(eqn.source_info), 1)]
+    members = tuple(
+        dataclasses.replace(x, product=_planned_for(x.product, device))
+        for x in eqn.params["members"]
+    )
+    avals: list[Any] = [atom.aval for atom in eqn.invars]
+    shares = None
+    if not any(map(_is_on_many_devices, avals)):
+        shares = siblings.shares_of(
+            members, avals, "cuda" if members[0].product.options.device else platform
+        )
+    places = [member.place for member in members]
+    return list(
+        zip(siblings.member_equations(eqn), places, shares or [1] * len(members), strict=True)
+    )
+
+
+def _is_on_many_devices(aval: Any) -> bool:
+    mesh = aval.sharding.mesh
+    return any(mesh.shape[axis] > 1 for axis in (*mesh.auto_axes, *mesh.explicit_axes))
+
+
+def _planned_for(product: Product, device: str | None) -> Product:
+    if device is None:
+        return product
+    return dataclasses.replace(product, options=dataclasses.replace(product.options, device=device))
+
+
 def _in_equation(
-    eqn: JaxprEqn, platform: str, device: str | None
+    eqn: JaxprEqn, platform: str, device: str | None, share: float
 ) -> Iterator[Entry | Dequantization]:
     name = eqn.primitive.name
     if eqn.primitive in PRODUCTS:
-        product: Product = eqn.params["product"]
-        if device is not None:
-            settings = dataclasses.replace(product.options, device=device)
-            product = dataclasses.replace(product, options=settings)
+        product = _planned_for(eqn.params["product"], device)
         card = routing.target_device(product, "cuda" if product.options.device else platform)
-        entry = _our_entry(eqn, product, platform, card)
+        entry = _our_entry(eqn, product, platform, card, share)
         yield dataclasses.replace(entry, fused=_fused(product))
         # Without a card XLA dequantizes for every product, and listing those would hide the rest.
         for clause in product.notes if card is None else entry.reason.split("; "):
@@ -123,7 +151,9 @@ def _fused(product: Product) -> tuple[str, ...]:
     return tuple(name for name, is_fused in parts.items() if is_fused)
 
 
-def _our_entry(eqn: JaxprEqn, product: Product, platform: str, device: "Device | None") -> Entry:
+def _our_entry(
+    eqn: JaxprEqn, product: Product, platform: str, device: "Device | None", share: float
+) -> Entry:
     operands: Mapping[str, Any] = product.named(var.aval for var in eqn.invars)
     result: Any = eqn.outvars[0].aval
     notes = list(product.notes)
@@ -157,7 +187,10 @@ def _our_entry(eqn: JaxprEqn, product: Product, platform: str, device: "Device |
     if any(mesh.shape[axis] > 1 for axis in mesh.auto_axes):
         notes.append("XLA splits over Auto mesh axes later, so a shard may get another kernel")
 
-    route = routing.choose_route(product, operands, device)
+    route = routing.shared_route(product, operands, device, share) if share < 1 else None
+    if route:
+        notes.append(f"it runs beside its siblings, on {share:.0%} of the GPU")
+    route = route or routing.choose_route(product, operands, device)
     if route.why_dequantized:
         role = narrow_role(product, operands)
         notes.append(f"XLA dequantizes {role} for this dense kernel, as {route.why_dequantized}")

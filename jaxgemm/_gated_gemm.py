@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxgemm import _matmul, _type_checks
 from jaxgemm._arguments import as_activation, as_multiplicand
 from jaxgemm._canonical import cached_trace
-from jaxgemm._operands import paired
+from jaxgemm._operands import paired_twice
 from jaxgemm._quant.array import QuantizedArray
 
 _NAMES = {"a": "x", "b": "w_gate", "up": "w_up"}
@@ -50,7 +50,7 @@ def _gated_gemm(x: Any, w_gate: Any, w_up: Any, activation: str, out_sharding: A
             f"w_gate has shape {w_gate.shape}, but w_up has shape {w_up.shape}. They must be "
             "equal: both are [..., K, N]."
         )
-    operands, notes = _paired_twice(x, w_gate, w_up)
+    operands, notes = paired_twice(x, w_gate, w_up)
     _type_checks.check_numeric(operands, _NAMES)
     dtype = jnp.promote_types(
         *(_type_checks.result_type(operands["a"], operands[role], None) for role in ("b", "up"))
@@ -60,12 +60,3 @@ def _gated_gemm(x: Any, w_gate: Any, w_up: Any, activation: str, out_sharding: A
     return _matmul.multiply(
         operands, axes, shape, None, out_sharding, dtype=dtype, activation=activation, notes=notes
     )
-
-
-def _paired_twice(x: Any, w_gate: Any, w_up: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
-    notes: tuple[str, ...] = ()
-    plain = not any(isinstance(w, QuantizedArray) for w in (w_gate, w_up))
-    if isinstance(x, QuantizedArray) and not (plain and w_gate.dtype == w_up.dtype):
-        x, notes = x.dequantize(), ("XLA dequantizes a, as the weights are quantized or differ",)
-    (gate, gate_notes), (up, up_notes) = paired(x, w_gate), paired(x, w_up)
-    return {**gate, "up": up["b"]}, tuple(dict.fromkeys((*notes, *gate_notes, *up_notes)))

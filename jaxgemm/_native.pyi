@@ -25,7 +25,9 @@ The tensor-core kernels differ from that, and so from the reference kernel, in t
         About 0.1% of weights then take the neighbouring bf16 value; none do if the scale has at
         most 12 significant bits and the zero is within the codes' range.
 
-Attributes, all required:
+One call holds one product, or up to `MOST_PRODUCTS` that run side by side. Their operands follow
+one another, as do their results, and several have no workspace. The attributes `product0`,
+`product1` and so on are dictionaries of these, all required:
     a_axes, b_axes, c_axes and so on (int64 arrays): one label for each dimension of
         that buffer, empty if it is absent. A label below `d`'s rank names that axis of `d`; a
         larger one names a contracted axis. A buffer is broadcast along each axis of `d` that it
@@ -43,6 +45,7 @@ Attributes, all required:
     split_k (int64): the slices in which K is summed, or 0 for the planner's choice.
     batch_invariant (bool): makes that choice depend on K alone. With a narrow operand it is one
         slice, and no `_postscaled` kernel runs.
+    share (f64): the part of the GPU that it is planned for, above 0 and at most 1.
 """
 
 from collections.abc import Sequence
@@ -94,6 +97,7 @@ class Plan:
     reduction: str  # "none", "serial", "block", "cluster", "workspace" or "stream"
 
 REFERENCE_KERNEL: str
+MOST_PRODUCTS: int
 CUDA_VERSION: str  # of the toolkit that built the extension
 ARCHITECTURES: list[str]
 
@@ -119,6 +123,7 @@ def plan(
     split_k: int = 0,
     batch_invariant: bool = False,
     workspace_bytes: int | None = None,  # on hand; None for as much as the budget allows
+    share: float = 1,
 ) -> Plan:
     """What the handler would run. `d`'s labels count up from 0. Raises ValueError if malformed."""
 

@@ -103,6 +103,16 @@ def paired(a: Any, b: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
     return operands, tuple(notes)
 
 
+def paired_twice(x: Any, w_gate: Any, w_up: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """`paired`, for the two weights of a gated product."""
+    notes: tuple[str, ...] = ()
+    plain = not any(isinstance(w, QuantizedArray) for w in (w_gate, w_up))
+    if isinstance(x, QuantizedArray) and not (plain and w_gate.dtype == w_up.dtype):
+        x, notes = x.dequantize(), ("XLA dequantizes a, as the weights are quantized or differ",)
+    (gate, gate_notes), (up, up_notes) = paired(x, w_gate), paired(x, w_up)
+    return {**gate, "up": up["b"]}, tuple(dict.fromkeys((*notes, *gate_notes, *up_notes)))
+
+
 def as_dense(operand: Any) -> Any:
     if isinstance(operand, QuantizedOperand):
         return _dequantized(operand.storage, operand.dtype)

@@ -16,27 +16,34 @@ namespace jaxgemm {
 template <TileConfig kTile>
 class BiasVector {
  public:
-  // `row` is the warp's first.
-  __device__ BiasVector(const EpilogueParams& params, const Tile& tile, uint32_t row)
-      : bias_(params.bias),
-        matrix_(bias_.outer.offset(params.outer(tile.output_batch))),
-        first_(along_rows() ? row + lane_index() % kWarpRows + lane_index() / kWarpRows * kPanel
-                            : tile.column + lane_index()),
-        last_((along_rows() ? params.m() : params.n()) - 1) {}
-
-  __device__ void prefetch() const {
-    const uint32_t unit = along_rows() ? 0 : lane_index() % kUnits;
-    ptx::prefetch_to_l1(bias_.tensor.address + index(unit) * bytes_of(bias_.tensor.dtype));
+  // `row` is the warp's first. Nothing here waits for the loads.
+  __device__ __forceinline__ void load(const EpilogueParams& params, const Tile& tile,
+                                       uint32_t row) {
+    const AddendParams& bias = params.bias;
+    const bool along_rows = bias.row_stride != 0, is_f32 = bias.tensor.dtype == DType::kF32;
+    const int bytes = is_f32 ? 4 : 2;
+    const uintptr_t matrix =
+        bias.tensor.address + bias.outer.offset(params.outer(tile.output_batch)) * bytes;
+    const int64_t stride = (bias.row_stride + bias.column_stride) * bytes;
+    const uint32_t first = along_rows
+                               ? row + lane_index() % kWarpRows + lane_index() / kWarpRows * kPanel
+                               : tile.column + lane_index();
+    const uint32_t last = (along_rows ? params.m() : params.n()) - 1;
+    for_constants<kUnits>([&](auto unit) {
+      bits_[unit] = ptx::load_word_or_half(
+          is_f32, matrix + min_of(first + unit * kColumnUnit, last) * stride);
+    });
   }
 
-  __device__ __forceinline__ void add_to(Accumulators<kTile>& acc) const {
+  __device__ __forceinline__ void add_to(Accumulators<kTile>& acc, const AddendParams& bias) const {
     float own[kUnits];
-    with_constant<0, kResultTypes>(static_cast<int>(bias_.tensor.dtype), [&](auto type) {
-      for_constants<kUnits>([&](auto unit) {
-        own[unit] = load_element(bias_.tensor.address, DType(int{type}), index(unit));
-      });
+    for_constants<kUnits>([&](auto unit) {
+      const uint32_t bits = bits_[unit];
+      own[unit] = bias.tensor.dtype == DType::kF16
+                      ? __half2float(__ushort_as_half(bits))
+                      : __uint_as_float(bias.tensor.dtype == DType::kBF16 ? bits << 16 : bits);
     });
-    if (along_rows()) return add_to_rows(acc, own[0]);
+    if (bias.row_stride != 0) return add_to_rows(acc, own[0]);
 #pragma unroll
     for (int i = 0; i < kTile.widest / 4; ++i) {
       const int column = i / 2 * 8 + i % 2, top = i / 2 * 4 + i % 2;
@@ -54,12 +61,6 @@ class BiasVector {
   static constexpr int kUnits = kTile.widest / kColumnUnit;
   static_assert(kColumnUnit == kWarpThreads && kTile.slabs() * kWarpRows <= kWarpThreads);
 
-  __device__ bool along_rows() const { return bias_.row_stride != 0; }
-  __device__ int64_t index(uint32_t unit) const {
-    return matrix_ +
-           min_of(first_ + unit * kColumnUnit, last_) * (bias_.row_stride + bias_.column_stride);
-  }
-
   static __device__ void add_to_rows(Accumulators<kTile>& acc, float own) {
 #pragma unroll
     for (int slab = 0; slab < kTile.slabs(); ++slab) {
@@ -72,9 +73,7 @@ class BiasVector {
     }
   }
 
-  const AddendParams& bias_;
-  int64_t matrix_;
-  uint32_t first_, last_;
+  uint32_t bits_[kUnits] = {};
 };
 
 }  // namespace jaxgemm

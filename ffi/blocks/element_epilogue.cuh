@@ -15,7 +15,7 @@ struct PairPosition {
 };
 
 // A thread holds `kPairs` pairs, and `locate(p)` says where pair p lies. What lies outside the
-// result is neither read nor stored. A plain epilogue has one matrix, and only a constant alpha.
+// result is neither read nor stored. A plain epilogue only scales.
 template <int kPairs, class Locate, bool kIsPlain = false>
 class ElementEpilogue {
  public:
@@ -93,8 +93,7 @@ class ElementEpilogue {
 #pragma unroll
       for (int i = 0; i < 2 * kPairs; ++i) {
         const PairPosition at = locate_(i / 2);
-        const int64_t index = addend.outer.offset(outer_) + at.row * addend.row_stride +
-                              (at.column + i % 2) * addend.column_stride;
+        const int64_t index = addend.index(outer_, at.row, at.column + i % 2);
         const float term =
             inside(i) ? load_element(addend.tensor.address, DType(int{type}), index) : 0;
         values[i] = add_multiple(values[i], factor, term);

@@ -32,14 +32,19 @@ class Epilogue {
   }
 
   // Sends for the tile's part of the bias and of c, which have the mainloop's time to arrive.
-  __device__ void prefetch(const Tile& tile) const {
-    if (has_bias_vector()) BiasVector<kTile>(params_, tile, row(tile, 0)).prefetch();
+  __device__ void prefetch(const Tile& tile) {
+    load_bias(tile);
     if (params_.c.in_vectors && combination(tile).reads(params_.c.tensor)) {
       const AddendReader reader(params_, params_.c, params_.outer(tile.output_batch));
       for (int slab = 0; slab < kSlabs; ++slab) {
         reader.prefetch(row(tile, slab), tile.column, tile.columns);
       }
     }
+  }
+
+  __device__ void load_bias(const Tile& tile) {
+    bias_ = {};
+    if (has_bias_vector()) bias_.load(params_, tile, row(tile, 0));
   }
 
   // Does all that needs no accumulators, while the last step still runs.
@@ -100,7 +105,7 @@ class Epilogue {
 
   __device__ void combine(Accumulators<kTile>& acc, const Tile& tile, LinearCombination linear) {
     if (linear.alpha != 1.0f) acc.for_each([&](float& sum) { sum = linear.scale(sum); });
-    if (has_bias_vector()) BiasVector<kTile>(params_, tile, row(tile, 0)).add_to(acc);
+    if (has_bias_vector()) bias_.add_to(acc, params_.bias);
 #pragma unroll 1
     for (int term = params_.bias.is_vector(); term < 1 + linear.reads(params_.c.tensor); ++term) {
       add_matrix(acc, tile, term == 0 ? params_.bias : params_.c, term == 0 ? 1 : linear.beta);
@@ -235,6 +240,7 @@ class Epilogue {
   WarpSlots slots_;
   ChunkWriter writer_;
   uint32_t first_row_;
+  BiasVector<kTile> bias_;
   Words held_[kHoldsResult ? kPanels : 1];
   Tile held_tile_;
   int held_chunks_ = 0;

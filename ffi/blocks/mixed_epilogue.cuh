@@ -33,6 +33,23 @@ class MixedEpilogue {
                           (scale_index(0) << scale.element_shift));
   }
 
+  // A skinny tile is soon done, and would then wait for these.
+  __device__ void prefetch_addends(const Tile& tile) const {
+    if (params_.only_scales || !params_.transposed || row_ >= params_.n()) return;
+    const OuterIndex outer = params_.outer(tile.output_batch);
+    const uint32_t end = min_of(tile.column + tile.columns, params_.m());
+    const auto prefetch = [&](const AddendParams& addend) {
+      if (!addend.tensor.present) return;
+#pragma unroll 1
+      for (uint32_t column = tile.column + lane_in_group(); column < end; column += 4) {
+        ptx::prefetch_to_l1(addend.tensor.address +
+                            addend.index(outer, column, row_) * bytes_of(addend.tensor.dtype));
+      }
+    };
+    prefetch(params_.bias);
+    prefetch(params_.c);
+  }
+
   // For the thread's two rows.
   __device__ float2 load_scales() const {
     const TwinnedTensor& scale = params_.scale.tensor;
@@ -59,7 +76,7 @@ class MixedEpilogue {
       scale_rows(acc, {factor, factor});
     }
     const uint32_t column = tile.column + 2 * lane_in_group();
-    if (params_.in_aligned_pairs) {
+    if (__builtin_expect(params_.in_aligned_pairs, 1)) {
       const int columns = min_of(tile.column + tile.columns, params_.m()) - column;
       return finish_in_place(acc, linear, outer, {column, columns, tile.columns});
     }
@@ -94,26 +111,31 @@ class MixedEpilogue {
   __device__ __forceinline__ void finish_in_place(Sums& acc, LinearCombination linear,
                                                   const OuterIndex& outer, Columns columns) const {
     scale_rows(acc, {linear.alpha, linear.alpha});
-    if (params_.bias.tensor.present) add_bias(acc, outer);
     const uintptr_t result =
         params_.d.row(outer, columns.first) + uintptr_t{row_} * bytes_of(params_.d_type);
+    // A copy of its own, as each jump over the code below would miss the instruction cache.
+    if (__builtin_expect(params_.only_scales, 1)) return write(acc, result, columns);
+    if (params_.bias.tensor.present) add_bias(acc, outer);
 #pragma unroll 1
     for (int saving = params_.saves; saving >= params_.only_saves; --saving) {
       if (member_ == 1 ? !saving : saving == params_.saves && linear.reads(params_.c.tensor))
         combine_with_stored(acc, linear.beta, outer, result, columns);
       if (member_ == 0 && !saving)
         activate_tile<kConfig.is_skinny() ? 8 : kPanel>(acc, params_.activation, columns.width);
-      const uintptr_t to = saving ? result + params_.output_offsets[1 + member_] : result;
-      for_each_pair(acc, params_.d_type, to, params_.d.pitch, columns,
-                    [](auto type, uintptr_t address, bool inside, float& x, float& y) {
-                      store_pair<DType(int{type})>(address, {x, y}, true, inside, false);
-                    });
+      write(acc, saving ? result + params_.output_offsets[1 + member_] : result, columns);
     }
+  }
+
+  __device__ __forceinline__ void write(Sums& acc, uintptr_t to, Columns columns) const {
+    for_each_pair(acc, params_.d_type, to, params_.d.pitch, columns,
+                  [](auto type, uintptr_t address, bool inside, float& x, float& y) {
+                    store_pair<DType(int{type})>(address, {x, y}, true, inside, false);
+                  });
   }
 
   __device__ __forceinline__ void add_bias(Sums& acc, const OuterIndex& outer) const {
     const AddendParams& bias = params_.bias;
-    const int64_t index = bias.outer.offset(outer) + row_ * bias.column_stride;
+    const int64_t index = bias.index(outer, 0, row_);
     const float x = load_element(bias.tensor.address, bias.tensor.dtype, index),
                 y = load_element(bias.tensor.address, bias.tensor.dtype,
                                  index + bias.column_stride);
@@ -129,8 +151,7 @@ class MixedEpilogue {
     const AddendParams& c = params_.c;
     const bool gates = member_ == 1;
     const int bytes = bytes_of(c.tensor.dtype);
-    const uintptr_t addend =
-        c.tensor.address + (c.outer.offset(outer) + columns.first * c.row_stride + row_) * bytes;
+    const uintptr_t addend = c.tensor.address + c.index(outer, columns.first, row_) * bytes;
     const auto combine = [&](float sum, float stored) {
       return add_multiple(gates ? -0.0f : sum, gates ? sum : beta, stored);
     };

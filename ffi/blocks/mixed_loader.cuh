@@ -102,7 +102,7 @@ class MixedLoader {
       // As late as can be, so that all of the above overlaps the set-up and the previous kernel.
       if (order.is_first(turn)) {
         Pipeline::wait_until_initialized(kSharers);
-        if (!order.tiles.is_independent) ptx::wait_for_previous_kernel();
+        ptx::wait_for_previous_kernel();
       }
 #pragma unroll 1
       for (uint32_t left = kConfig.stages_of(tile.steps); left > 0; --left, pipeline.advance()) {
@@ -163,7 +163,7 @@ class MixedLoader {
       const uint32_t first_k = tile.first_step * kTileK, stages = kConfig.stages_of(tile.steps);
       if (order.is_first(turn)) {
         Pipeline::wait_until_initialized(order.tiles.multicast.size());
-        if (!order.tiles.is_independent) ptx::wait_for_previous_kernel();
+        ptx::wait_for_previous_kernel();
       }
       if (params.table.quads > 0) {
         scales.prefetch(first_k, tile.steps * kTileK, threadIdx.x - kWarpThreads,

@@ -70,6 +70,9 @@ struct AddendParams {
   OuterStrides outer;
   bool in_vectors;  // its rows are contiguous and 16-byte aligned
 
+  JAXGEMM_HOST_DEVICE int64_t index(const OuterIndex& matrix, uint32_t row, uint32_t column) const {
+    return outer.offset(matrix) + row * row_stride + column * column_stride;
+  }
   // Whether it varies along one side of a matrix at most.
   JAXGEMM_HOST_DEVICE bool is_vector() const { return row_stride == 0 || column_stride == 0; }
 };
@@ -82,7 +85,8 @@ struct EpilogueParams {
   DType d_type;
   Activation activation;
   bool gated, saves, only_saves;
-  int d_alignment;  // and that of the saved outputs
+  bool only_scales;  // the rest is then never read, which spares a short kernel its cache misses
+  int d_alignment;   // and that of the saved outputs
   OuterIndexer outer;
   Coefficient alpha, beta;
   OuterStrides alpha_outer, beta_outer;

@@ -36,7 +36,7 @@ class RealigningLoader {
         }
         if (item < order.clusters && left == tile.steps) {
           Pipeline::wait_until_initialized(1);
-          if (!order.is_independent) ptx::wait_for_previous_kernel();
+          ptx::wait_for_previous_kernel();
         }
         pipeline.wait_until_empty();
         const uint32_t spill = pipeline.extra_address();

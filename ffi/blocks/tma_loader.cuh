@@ -47,7 +47,7 @@ class TmaLoader {
       // As late as can be, so that all of the above overlaps the set-up and the previous kernel.
       if (item < order.clusters) {
         Pipeline::wait_until_initialized(kASharers * kBSharers);
-        if (!order.is_independent) ptx::wait_for_previous_kernel();
+        ptx::wait_for_previous_kernel();
       }
       uint32_t left = tile.steps;
 #pragma unroll 1

@@ -15,7 +15,7 @@ void launch_tiles(const Plan& plan, const void* entry, const void* params, cudaS
                  .threads = plan.kernel->threads(),
                  .cluster_blocks = static_cast<int>(plan.order.cluster_blocks),
                  .shared_bytes = static_cast<int>(plan.stages.shared_bytes),
-                 .starts_early = plan.starts_early},
+                 .starts_early = true},
                 stream);
 }
 

@@ -72,6 +72,7 @@ EpilogueParams make_epilogue_params(const MatrixView& view) {
       .gated = view.gated,
       .saves = d.twins.count > 0,
       .only_saves = view.only_saves,
+      .only_scales = view.only_scales(),
       .d_alignment = alignment_class(view, kD, view.n),
       .outer = make_indexer(view),
       .alpha = Coefficient::from(view.tensors[kAlpha], view.alpha),

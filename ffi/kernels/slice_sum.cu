@@ -54,7 +54,7 @@ __device__ __forceinline__ void add_slices(const SliceSumParams& params, uint32_
   add_runs(Constant<1>{});
 }
 
-template <bool kGated>
+template <bool kGated, bool kIsPlain>
 __global__ void __launch_bounds__(kThreads, 1)
     sum_slices(const __grid_constant__ SliceSumParams params) {
   const uint32_t quad = blockIdx.x * kThreads + threadIdx.x;
@@ -66,8 +66,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   ptx::wait_for_previous_kernel();
   const auto locate = [&](int pair) { return PairPosition{row, in_row * kQuad + 2 * pair}; };
   const OuterIndex outer = params.epilogue.outer(batch);
-  const ElementEpilogue<2, decltype(locate)> epilogue(params.epilogue, outer,
-                                                      params.epilogue.combination(outer), locate);
+  const ElementEpilogue<2, decltype(locate), kIsPlain> epilogue(
+      params.epilogue, outer, params.epilogue.combination(outer), locate);
   const uint32_t slices = params.is_streamed
                               ? params.stream.slices(params.streams_columns ? in_row * kQuad : row)
                               : params.slices;
@@ -104,8 +104,10 @@ void launch_slice_sum(const KSplit& split, const MatrixView& partials, const Mat
       .stream = is_streamed ? StreamOrder(view.free_axis(narrow).size, split) : StreamOrder{},
       .gate_type = narrow == kB ? view.tensors[kD].dtype : DType::kF32,
   };
-  launch_kernel(reinterpret_cast<const void*>(view.gated ? sum_slices<true> : sum_slices<false>),
-                &params,
+  const auto kernel = view.gated           ? sum_slices<true, false>
+                      : view.only_scales() ? sum_slices<false, true>
+                                           : sum_slices<false, false>;
+  launch_kernel(reinterpret_cast<const void*>(kernel), &params,
                 {.blocks = static_cast<int>(ceil_div<uint32_t>(params.quads, kThreads)),
                  .threads = kThreads,
                  .starts_early = true},

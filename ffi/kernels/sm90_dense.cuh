@@ -36,7 +36,7 @@ __device__ __forceinline__ void consume(const DenseParams& params, Pipeline& pip
       schedule.first_slab() * kPanel + warp % kGroupWarps * kWarpRows);
   Accumulators<kTile> acc;
   Tile next = order.tile(schedule.item(), place.rank);
-  if (!order.is_independent) ptx::wait_for_previous_kernel();
+  ptx::wait_for_previous_kernel();
 #pragma unroll 1
   while (schedule.has_item()) {
     Tile tile = next;
@@ -61,6 +61,7 @@ __device__ __forceinline__ void consume(const DenseParams& params, Pipeline& pip
         const ClusterSum<kTile> sum(params.stages, pipeline, order.cluster_blocks, place.rank,
                                     warp);
         if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.epilogue.m())) return;
+        epilogue.load_bias(tile);  // for the columns that this block is left with
       }
     }
     serial.add_to_last_slice(acc);
@@ -91,8 +92,6 @@ __global__ void __launch_bounds__((TileConfig{kM, kN, kSchedule, kLoader}.thread
   if (place.warp < kGroupWarps) {
     if constexpr (kMovesRegisters) ptx::shrink_registers<Producer::kRegisters>();
     Producer::run(params.loader, params.order, pipeline, place);
-    // The next kernel waits for this one alone, which therefore must not end before the last has.
-    ptx::wait_for_previous_kernel();
   } else {
     // A small product is mostly latency, so these warps set up while the producer finds its tile.
     const uint32_t warp = place.warp - kGroupWarps;

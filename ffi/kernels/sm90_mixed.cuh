@@ -35,7 +35,7 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
       params.loader, pipeline, warp,
       {pipeline, static_cast<uint32_t>(order.tiles.multicast.size()), place.rank});
   Accumulators<kConfig.tile()> acc;
-  if (!order.tiles.is_independent) ptx::wait_for_previous_kernel();
+  ptx::wait_for_previous_kernel();
 #pragma unroll 1
   for (uint32_t cluster = ptx::cluster_index(), end = order.turns_end(cluster),
                 turn = order.first_turn(cluster);
@@ -48,6 +48,7 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
     float2 scales;
     if (kConfig.is_skinny()) {
       scales = epilogue.load_scales();
+      epilogue.prefetch_addends(tile);
     } else {
       epilogue.prefetch_scales();
     }
@@ -91,8 +92,6 @@ __global__ void __launch_bounds__(
   if (place.warp < kGroupWarps) {
     ptx::shrink_registers<Producer::kRegisters>();
     Producer::run(params.loader, params.order, pipeline, place);
-    // The next kernel waits for this one alone, which therefore must not end before the last has.
-    ptx::wait_for_previous_kernel();
   } else {
     const uint32_t warp = place.warp - kGroupWarps;
     if (warp == kGroupWarps && params.order.gated && ptx::elect_one())

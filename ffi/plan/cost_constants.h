@@ -48,8 +48,10 @@ struct CostConstants {
   double chunk_in_words = 621;
   double chunk_in_halves = 918;
   double addend_chunk = 450;
-  double moved_unit = 100;  // 32 columns of 64 rows, through an activation that costs nothing
-  double activated_unit = 350;
+  double bias = 900;
+  double rectified_unit = 70;  // an activation of 64 rows by 32 columns
+  double logistic_unit = 430;
+  double exact_gelu_unit = 700;
   double bytes_out_of_sm = 69.2;
   double split_sectors = 0.888;  // more traffic, where rows straddle 32-byte sectors
   double odd_panels = 0.0566;    // and where tiles end within 256 bytes

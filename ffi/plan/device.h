@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -15,6 +16,14 @@ struct Device {
   int shared_memory_bytes;  // the most that one block can ask for
   int64_t l2_bytes;
   double memory_bytes_per_second;
+
+  // The part of it that falls to one of several products. The largest cluster still fits.
+  Device part(double share) const {
+    Device part = *this;
+    part.sm_count = std::max<int>(std::min(8, sm_count), sm_count * share);
+    part.memory_bytes_per_second *= share;
+    return part;
+  }
 };
 
 inline const Device kH100{"H100", kHopper, 132, 227 << 10, 50 << 20, 3.352e12};

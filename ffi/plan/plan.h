@@ -15,6 +15,7 @@ struct Request {
   int64_t split_k = 0;  // slices of K; 0 leaves it to the planner
   bool batch_invariant = false;
   int64_t workspace_bytes = std::numeric_limits<int64_t>::max();  // on hand
+  double share = 1;  // of the GPU, where other products run beside it
 };
 
 // How much of an SM a block takes.
@@ -32,7 +33,6 @@ struct Plan {
   StageLayout stages{};
   WorkspaceLayout workspace{};
   Residency residency = Residency::kWhole;
-  bool starts_early = true;  // while the kernel before it still runs
   // For a and b: it passes through once, and should not push anything else out of L2.
   bool evicts_first[2] = {};
 };

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "plan/text.h"
+
 namespace jaxgemm {
 namespace {
 
@@ -26,21 +28,23 @@ bool is_better(const Plan& plan, const Plan& best) {
 
 Planner::Planner(const MatrixView& view, const Device& device, std::span<const KernelSpec> kernels,
                  const Request& request)
-    : view_(view), device_(device), kernels_(kernels), request_(request) {
-  const Plan aligned = aligned_plan();
+    : view_(view), device_(device.part(request.share)), kernels_(kernels), request_(request) {
+  if (!(request.share > 0 && request.share <= 1))
+    refuse("the share is ", request.share, ", but must be above 0 and at most 1");
+  const Plan aligned = aligned_plan(device);
   slices_ = {fixed_slice_steps(aligned), aligned.order.split.reduction == Reduction::kStream};
   if (request.batch_invariant) scaling_ = Scaling::kWeights;
   if (aligned.kernel) scaling_ = aligned.kernel->mixed.scaling;
 }
 
-Plan Planner::aligned_plan() const {
+Plan Planner::aligned_plan(const Device& whole) const {
   const auto misaligned = [](const TwinnedTensor& t) {
     return t.address_bits() % kVectorBytes != 0;
   };
   if (std::ranges::none_of(view_.tensors, misaligned)) return {};
   MatrixView aligned = view_;
   for (TwinnedTensor& tensor : aligned.tensors) tensor.move_to(0);
-  const Plan plan = Planner(aligned, device_, kernels_, request_).best();
+  const Plan plan = Planner(aligned, whole, kernels_, request_).best();
   return plan.kernel && plan.kernel->family != Family::kReference ? plan : Plan{};
 }
 

@@ -21,11 +21,11 @@ class Planner {
 
  private:
   // The plan at aligned addresses, if some are not. A base address must not change the bits.
-  Plan aligned_plan() const;
+  Plan aligned_plan(const Device& whole) const;
   int64_t fixed_slice_steps(const Plan& aligned) const;
 
   const MatrixView& view_;
-  const Device& device_;
+  Device device_;
   std::span<const KernelSpec> kernels_;
   const Request& request_;
   FixedSlices slices_;

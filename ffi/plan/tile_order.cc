@@ -45,7 +45,6 @@ TileOrder make_tile_order(const TileGrid& grid, const KSplit& split, int blocks)
   const int64_t tiles =
       grid.cluster_tiles() * (split.reduction == Reduction::kWorkspace ? split.slices() : 1);
   TileOrder order;
-  order.is_independent = false;
   order.n = grid.n;
   order.tile_m = grid.tile_m;
   order.tile_n = grid.tile_n;

@@ -33,9 +33,8 @@ struct TileOrder {
   // The items are the whole tiles of one band, for each slice of K. Such a product is short, so
   // finding them must be, and the fields that it takes come first.
   bool is_one_band;
-  bool is_independent;  // of the kernel before it, and so runs beside it
-  bool bands_of_rows;   // else bands of columns
-  uint32_t n;           // columns of the result
+  bool bands_of_rows;  // else bands of columns
+  uint32_t n;          // columns of the result
   uint32_t tile_m, tile_n;
   ClusterShape multicast;
   uint32_t items, clusters;

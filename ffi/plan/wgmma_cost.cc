@@ -128,8 +128,9 @@ class Estimate {
   double activation(double columns) const {
     if (split().uses_workspace() || (view_.activation == Activation::kNone && !view_.gated))
       return 0;
-    const double unit =
-        view_.activation <= Activation::kRelu ? kFit.moved_unit : kFit.activated_unit;
+    const double unit = view_.activation <= Activation::kRelu        ? kFit.rectified_unit
+                        : view_.activation == Activation::kGeluExact ? kFit.exact_gelu_unit
+                                                                     : kFit.logistic_unit;
     return unit * std::ceil(rows() / kPanel) * columns / kColumnUnit;
   }
 
@@ -149,7 +150,8 @@ class Estimate {
     const double addend = view_.tensors[kC].present ? kFit.addend_chunk : 0;
     const double written =
         outputs * rows() * std::min<double>(columns, view_.n.size) * result_bytes();
-    return std::max(chunks * (outputs * chunk + addend) + activation(columns),
+    return std::max(chunks * (outputs * chunk + addend) + activation(columns) +
+                        view_.tensors[kBias].present * kFit.bias,
                     sharing_ * written * store_traffic() / kFit.bytes_out_of_sm);
   }
 

@@ -80,6 +80,16 @@ __device__ __forceinline__ void store_global_if(bool live, uintptr_t address, fl
       : "memory");
 }
 
+// 32 bits or 16, with no branch.
+__device__ __forceinline__ uint32_t load_word_or_half(bool is_word, uintptr_t address) {
+  uint32_t bits;
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.b32 %0, [%2]; @!p ld.global.u16 %0, [%2];}"
+      : "=r"(bits)
+      : "r"(int{is_word}), "l"(address));
+  return bits;
+}
+
 // Spares accesses through it the check of which memory the address lies in.
 template <class T>
 __device__ __forceinline__ T* global_pointer(uintptr_t address) {

@@ -21,6 +21,7 @@ folding      replaces each product and its neighbours by a `Fusion`, with the he
   constants    which values are one known number
   passes       which products belong to a backward pass
 fusion       a folded product, and how it is bound
+siblings     short products with an operand in common, run side by side
 """
 
 from jaxgemm._accelerate import remat  # noqa: F401 (it registers a rule)

@@ -16,8 +16,7 @@ from jaxgemm._accelerate import derivatives, packed
 from jaxgemm._accelerate.graph import Atom, Step
 from jaxgemm._accelerate.trees import is_quantized
 from jaxgemm._devices import planning_device
-from jaxgemm._gated_gemm import _paired_twice
-from jaxgemm._operands import multiply_and_save, multiply_operands, paired
+from jaxgemm._operands import multiply_and_save, multiply_operands, paired, paired_twice
 from jaxgemm._primitives import Product, routing, xla_ops
 from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.product import Labels, Shape
@@ -152,7 +151,7 @@ def _operands(fusion: Fusion, values: Sequence[Any]) -> tuple[dict[str, Any], tu
     if fusion.negates_bias:
         operands["bias"] = -operands["bias"]
     if "up" in operands:
-        pair, notes = _paired_twice(*(operands[role] for role in MATRICES))
+        pair, notes = paired_twice(*(operands[role] for role in MATRICES))
     else:
         pair, notes = paired(operands["a"], operands["b"])
     return operands | pair, notes

@@ -29,6 +29,7 @@ class Step:
     inputs: Sequence[Atom]
     outputs: Sequence[Atom]
     fusion: Fusion | None = None  # what runs in place of `eqn`
+    siblings: tuple[Step, ...] = ()  # or these steps, side by side
 
     @property
     def name(self) -> str:
@@ -66,7 +67,9 @@ class Graph:
         self.outputs, self.consts = outputs, consts
         self.returned = set(variables(outputs))
         self._producers = {var: step for step in steps for var in step.outputs}
-        self._producers |= {var: step for step in steps if step.fusion for var in step.outputs}
+        self._producers |= {
+            var: step for step in steps if step.fusion or step.siblings for var in step.outputs
+        }
         self.positions: dict[Step, int] = {}
         live = self._live(steps)
         for step in steps:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from jax.extend import source_info_util
 from jax.extend.core import Literal, Var, jaxprs_in_params
 
-from jaxgemm._accelerate import custom_rules, fusion, nested, packed, shards
+from jaxgemm._accelerate import custom_rules, fusion, nested, packed, shards, siblings
 from jaxgemm._accelerate.folding import folded
 from jaxgemm._accelerate.graph import Graph, Step, closed_form, is_product, variables
 from jaxgemm._accelerate.passes import is_backward
@@ -32,6 +33,8 @@ class Rewriter:
     options: Options  # those of the call, since derivative rules are traced after it has returned
     strict: bool
     backward: bool = False  # whether the jaxpr is called from the backward pass of a gradient
+    # Not under a checkpoint or a custom rule, where JAX must see each product to split the passes.
+    groups_siblings: bool = True
 
     def call(self, fn: Callable[..., Sequence[Any]], args: Sequence[Any]) -> list[Any]:
         """`fn(*args)`, rewritten. It takes and returns arrays, and sees no QuantizedArray."""
@@ -66,6 +69,8 @@ class Rewriter:
         values: dict[Var, Any] = dict(zip(closed.jaxpr.invars, args, strict=True))
         quantized = [var for var, value in values.items() if is_quantized(value)]
         graph = folded(Graph.of(closed), quantized, self.options, self.backward)
+        if self.groups_siblings:
+            graph = siblings.grouped(graph)
         values.update(graph.consts)
         uses = collections.Counter(variables(graph.outputs))
         uses.update(var for step in graph.steps for var in variables(step.inputs))
@@ -76,23 +81,35 @@ class Rewriter:
         for step in graph.steps:
             inputs = list(map(read, step.inputs))
             uses.subtract(variables(step.inputs))
-            source = step.eqn.source_info
-            names = source_info_util.current_name_stack() + source.name_stack
-            place = source_info_util.user_context(source.traceback, name_stack=names)
-            with place, step.eqn.ctx.manager:
-                results = self._run(graph, _donating_only_the_dead(step, uses), inputs)
+            results = self._run_in_place(graph, _donating_only_the_dead(step, uses), inputs)
             values.update(x for x in zip(step.outputs, results, strict=True) if uses[x[0]])
             for var in variables(step.inputs):  # so that an eager call frees its buffers
                 if not uses[var]:
                     values.pop(var, None)
         return [_as_array(x) if isinstance(x, Literal) else values[x] for x in graph.outputs]
 
+    def _run_in_place(self, graph: Graph, step: Step, inputs: list[Any]) -> Sequence[Any]:
+        """With the names, the source line and the context of the equation."""
+        if step.siblings:
+            run = functools.partial(self._run_in_place, graph)
+            return siblings.bind(step.siblings, inputs, run)
+        source = step.eqn.source_info
+        names = source_info_util.current_name_stack() + source.name_stack
+        place = source_info_util.user_context(source.traceback, name_stack=names)
+        with place, step.eqn.ctx.manager:
+            return self._run(graph, step, inputs)
+
     def _run(self, graph: Graph, step: Step, inputs: list[Any]) -> Sequence[Any]:
         if step.fusion is not None:
             return fusion.bind(step.fusion, inputs, graph.is_used)
         has_quantized = any(map(is_quantized, inputs))
         if step.name in NESTED_RULES and (has_quantized or _needs_rewriting(step.eqn)):
-            inner = dataclasses.replace(self, backward=is_backward(step.eqn, self.backward))
+            is_split = step.name == "remat2" or step.name in custom_rules.RULES
+            inner = dataclasses.replace(
+                self,
+                backward=is_backward(step.eqn, self.backward),
+                groups_siblings=self.groups_siblings and not is_split,
+            )
             return NESTED_RULES[step.name](inner, step, inputs)
         if has_quantized:
             try:

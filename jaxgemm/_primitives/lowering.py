@@ -13,7 +13,7 @@ from jaxgemm._primitives.product import Product
 from jaxgemm._primitives.sharding import auto, explicit
 
 
-def _devices_sharing(ctx: mlir.LoweringRuleContext) -> int:
+def devices_sharing(ctx: mlir.LoweringRuleContext) -> int:
     """How many devices an array may be spread over here."""
     context = ctx.module_context.axis_context
     if isinstance(context, mlir.SPMDAxisContext):
@@ -32,7 +32,7 @@ def _lower(
     out_sharding: NamedSharding | None,
 ) -> Any:
     device = routing.target_device(product, platform)
-    devices = _devices_sharing(ctx)
+    devices = devices_sharing(ctx)
     for_xla = device is None or routing.reason_for_xla(product, product.named(ctx.avals_in), device)
     # Codes are decoded shard by shard even for XLA, which would otherwise send what it decoded.
     if for_xla and product.encoding is None:

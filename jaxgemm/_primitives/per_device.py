@@ -1,7 +1,7 @@
 """The product of one device's shards: the FFI call on CUDA, XLA's ops elsewhere."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -36,7 +36,7 @@ def _abstract_eval(*avals: ShapedArray, product: Product) -> list[ShapedArray]:
     return [result] * product.result_count
 
 
-def _ffi_attributes(product: Product) -> dict[str, Any]:
+def _ffi_attributes(product: Product, share: float) -> dict[str, Any]:
     axes, encoding = product.axes, routing.encoding_arguments(product)
     roles = [role for role in ROLES if role not in TWINS]
     return {
@@ -51,6 +51,7 @@ def _ffi_attributes(product: Product) -> dict[str, Any]:
         "kernel": product.options.kernel or "",
         "split_k": np.int64(product.options.split_k or 0),
         "batch_invariant": product.options.batch_invariant,
+        "share": np.float64(share),
     }
 
 
@@ -90,8 +91,17 @@ def lower_on_device(
     if route.plan.workspace_bytes:
         workspace = ShapedArray((route.plan.workspace_bytes,), np.dtype(np.uint8))
         ctx = ctx.replace(avals_out=[*ctx.avals_out, workspace])
-    results: Any = jax.ffi.ffi_lowering(FFI_TARGET)(ctx, *values, **_ffi_attributes(product))
-    return results[: product.result_count]
+    return call_handler(ctx, values, [product], [1])[: product.result_count]
+
+
+def call_handler(
+    ctx: mlir.LoweringRuleContext,
+    values: Sequence[Any],
+    products: Sequence[Product],
+    shares: Sequence[float],
+) -> Any:
+    attributes = {f"product{i}": _ffi_attributes(x, shares[i]) for i, x in enumerate(products)}
+    return jax.ffi.ffi_lowering(FFI_TARGET)(ctx, *values, **attributes)
 
 
 def register_lowering(primitive: Primitive, rule: Any) -> None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
 
 from jaxgemm import _dtypes
 from jaxgemm._devices import DEFAULT_DEVICE, HOPPER, planning_device
-from jaxgemm._extension import native
+from jaxgemm._extension import is_built, native
 from jaxgemm._options import Options
 from jaxgemm._primitives import dequantization
 from jaxgemm._primitives.precision import kernels_honour
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from jaxgemm._native import Device, Plan
 
 _STAND_IN_SIZE = 128  # for a symbolic one
+_WORTH_SHARING = 0.9  # of the time that the products take one after another
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,17 +111,57 @@ def choose_route(product: Product, operands: Mapping[str, Any], device: Device) 
     return least_moved
 
 
+def shared_route(
+    product: Product, operands: Mapping[str, Any], device: Device, share: float
+) -> Route | None:
+    """The plan on a share of the GPU, with no workspace, if a fast one moves no array."""
+    route = next(_routes(product, operands, device, share), None)
+    return route if route and _is_fast(route) and not route.transposes else None
+
+
+def shares_side_by_side(
+    products: Sequence[tuple[Product, Mapping[str, Any]]], platform: str
+) -> list[float] | None:
+    """Each one's share of the GPU, in proportion to its work; None if sharing gains nothing."""
+    if not 1 < len(products) <= (native().MOST_PRODUCTS if is_built() else 0):
+        return None
+    problems = []
+    for product, operands in products:
+        device = target_device(product, platform)
+        if device is None or product.options.demand_for_kernels():
+            return None
+        if reason_for_xla(product, operands, device):
+            return None
+        problems.append((product, operands, device))
+    alone = [choose_route(*problem).plan for problem in problems]
+    work = [
+        x.m * x.n * x.k * x.batch * (1 + p.gated) for x, (p, _) in zip(alone, products, strict=True)
+    ]
+    if not all(work):
+        return None
+    shares = [own / sum(work) for own in work]
+    limit = _WORTH_SHARING * sum(plan.estimates[plan.kernel] for plan in alone)
+    for problem, share in zip(problems, shares, strict=True):
+        route = shared_route(*problem, share)
+        if route is None or route.plan.estimates[route.plan.kernel] > limit:
+            return None
+    return shares
+
+
 def _is_fast(route: Route) -> bool:
     return route.plan.kernel not in ("", native().REFERENCE_KERNEL)
 
 
-def _routes(product: Product, operands: Mapping[str, Any], device: Device) -> Iterator[Route]:
+def _routes(
+    product: Product, operands: Mapping[str, Any], device: Device, share: float = 1
+) -> Iterator[Route]:
     """The planner's answer for each arrangement of the arrays, those that move least first."""
     settings = product.options
     given = product.sizes(operands)
     sizes = {x: size if isinstance(size, int) else _STAND_IN_SIZE for x, size in given.items()}
     # Symbolic sizes still show what to transpose, but not how much workspace to set aside.
-    workspace_bytes = None if all(isinstance(size, int) for size in given.values()) else 0
+    is_static = all(isinstance(size, int) for size in given.values())
+    workspace_bytes = None if is_static and share == 1 else 0
 
     def route(transposes: Mapping[str, Labels]) -> Route:
         moved, moved_sizes = rearranged(product, transposes, sizes)
@@ -141,6 +182,7 @@ def _routes(product: Product, operands: Mapping[str, Any], device: Device) -> It
             split_k=settings.split_k or 0,
             batch_invariant=settings.batch_invariant,
             workspace_bytes=workspace_bytes,
+            share=share,
         )
         return Route(plan, transposes)
 

@@ -1,0 +1,96 @@
+#include "handlers/decode.h"
+
+#include <algorithm>
+
+#include "plan/text.h"
+
+namespace jaxgemm {
+namespace ffi = xla::ffi;
+namespace {
+
+DType decode_dtype(ffi::DataType dtype, Role role) {
+  // In the order of DType.
+  constexpr ffi::DataType kTypes[kDTypeCount] = {ffi::F16, ffi::BF16,     ffi::F32,       ffi::S8,
+                                                 ffi::U8,  ffi::F8E4M3FN, ffi::F8E5M2,    ffi::S4,
+                                                 ffi::U4,  ffi::F4E2M1FN, ffi::F8E8M0FNU, ffi::S32};
+  const auto* found = std::ranges::find(kTypes, dtype);
+  if (found == std::end(kTypes)) refuse(kRoleNames[role], " is ", dtype, ", which no kernel takes");
+  return DType(found - kTypes);
+}
+
+LabelledBuffer decode_buffer(const ffi::AnyBuffer& buffer, Role role,
+                             std::span<const int64_t> labels) {
+  return {decode_dtype(buffer.element_type(), role),
+          reinterpret_cast<uintptr_t>(buffer.untyped_data()),
+          {buffer.dimensions().begin(), buffer.dimensions().size()},
+          labels};
+}
+
+Encoding decode_encoding(ffi::Dictionary attributes) {
+  const auto blocks = value_or_throw(attributes.get<ffi::Span<const int64_t>>("blocks"));
+  return {{blocks.begin(), blocks.size()},
+          value_or_throw(attributes.get<int64_t>("packed_label")),
+          value_or_throw(attributes.get<std::string_view>("packed_type"))};
+}
+
+void add_twin(LabelledBuffer& to, const ffi::AnyBuffer& buffer, Role role) {
+  const LabelledBuffer twin = decode_buffer(buffer, role, {});
+  if (twin.dtype != to.dtype || !std::ranges::equal(twin.shape, to.shape)) {
+    refuse("a twin of ", kRoleNames[role], " differs from it in type or shape");
+  }
+  to.twins.addresses[to.twins.count++] = twin.address;
+}
+
+}  // namespace
+
+ffi::AnyBuffer CallDecoder::next_operand() {
+  return value_or_throw(operands_.get<ffi::AnyBuffer>(operand_++));
+}
+
+ffi::AnyBuffer CallDecoder::next_result() {
+  return *value_or_throw(results_.get<ffi::AnyBuffer>(result_++));
+}
+
+Problem CallDecoder::next_problem(ffi::Dictionary attributes) {
+  const auto flag = [&](const std::string& name) {
+    return value_or_throw(attributes.get<bool>(name));
+  };
+  LabelledBuffers buffers;
+  buffers[kD] = decode_buffer(next_result(), kD, {});
+  for (Role role : {kA, kB, kC, kAlpha, kBeta, kBias, kScale, kZero}) {
+    const std::string name(kRoleNames[role]);
+    if (role != kA && role != kB && !flag("has_" + name)) continue;
+    const auto labels = value_or_throw(attributes.get<ffi::Span<const int64_t>>(name + "_axes"));
+    buffers[role] = decode_buffer(next_operand(), role, {labels.begin(), labels.size()});
+  }
+  const bool gated = flag("gated");
+  for (Role role : {kB, kScale, kZero}) {
+    if (gated && buffers[role]) add_twin(*buffers[role], next_operand(), role);
+  }
+  for (int i = 1; i <= flag("saves") * (1 + gated); ++i) add_twin(*buffers[kD], next_result(), kD);
+  return make_problem(
+      buffers, value_or_throw(attributes.get<float>("alpha")),
+      value_or_throw(attributes.get<float>("beta")), decode_encoding(attributes),
+      parse_activation(value_or_throw(attributes.get<std::string_view>("activation"))));
+}
+
+std::span<uint8_t> CallDecoder::workspace() const {
+  if (results_.size() <= result_) return {};
+  auto buffer = value_or_throw(results_.get<ffi::BufferR1<ffi::U8>>(result_));
+  if (reinterpret_cast<uintptr_t>(buffer->typed_data()) % kVectorBytes != 0) {
+    throw std::invalid_argument(text("the workspace is not aligned to ", kVectorBytes, " bytes"));
+  }
+  return {buffer->typed_data(), buffer->element_count()};
+}
+
+Request decode_request(ffi::Dictionary attributes, int64_t workspace_bytes) {
+  return {
+      .glob = std::string(value_or_throw(attributes.get<std::string_view>("kernel"))),
+      .split_k = value_or_throw(attributes.get<int64_t>("split_k")),
+      .batch_invariant = value_or_throw(attributes.get<bool>("batch_invariant")),
+      .workspace_bytes = workspace_bytes,
+      .share = value_or_throw(attributes.get<double>("share")),
+  };
+}
+
+}  // namespace jaxgemm
