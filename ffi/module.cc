@@ -65,6 +65,7 @@ std::string launch_at(const Operand& a, const Operand& b, const Operand& d, cons
        {},
        {},
        as_buffer(bias),
+       {},
        as_buffer(scale),
        as_buffer(zero)},
       /*alpha=*/1, /*beta=*/1, {blocks, packed_label, packed_type}, parse_activation(activation)));
@@ -76,14 +77,14 @@ std::string launch_at(const Operand& a, const Operand& b, const Operand& d, cons
 
 PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
                        const Operand* alpha, const Operand* beta, const Operand* bias,
-                       const Operand* scale, const Operand* zero,
+                       const Operand* index, const Operand* scale, const Operand* zero,
                        const std::vector<int64_t>& blocks, int64_t packed_label,
                        const std::string& packed_type, const std::string& activation, bool gated,
                        bool saves, const Device& device, const std::string& glob, int64_t split_k,
                        bool batch_invariant, std::optional<int64_t> workspace_bytes, double share) {
-  LabelledBuffers buffers{as_buffer(&a),   as_buffer(&b),    as_buffer(c),
-                          as_buffer(&d),   as_buffer(alpha), as_buffer(beta),
-                          as_buffer(bias), as_buffer(scale), as_buffer(zero)};
+  LabelledBuffers buffers{as_buffer(&a),    as_buffer(&b),   as_buffer(c),    as_buffer(&d),
+                          as_buffer(alpha), as_buffer(beta), as_buffer(bias), as_buffer(index),
+                          as_buffer(scale), as_buffer(zero)};
   for (Role role : {kB, kScale, kZero}) {
     if (gated && buffers[role]) buffers[role]->twins.count = 1;
   }
@@ -169,6 +170,7 @@ void export_kernels(nb::module_& m) {
       .def_ro("alignment_bytes", &KernelSpec::alignment_bytes);
   m.def("kernels", [] { return std::vector(all_kernels().begin(), all_kernels().end()); });
   m.attr("REFERENCE_KERNEL") = kReferenceKernel;
+  m.attr("STACK_LABEL") = kStackLabel;
   m.attr("MOST_PRODUCTS") = kMostBranches;
   m.attr("CUDA_VERSION") = version_text(CUDART_VERSION);
   m.attr("ARCHITECTURES") = std::vector<std::string>{JAXGEMM_ARCHITECTURES};
@@ -193,10 +195,11 @@ void export_planner(nb::module_& m) {
       .def_ro("reduction", &PlanReport::reduction);
   m.def("plan", &report_plan, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
         "alpha"_a = nb::none(), "beta"_a = nb::none(), "bias"_a = nb::none(),
-        "scale"_a = nb::none(), "zero"_a = nb::none(), "blocks"_a = std::vector<int64_t>{},
-        "packed_label"_a = -1, "packed_type"_a = "", "activation"_a = "", "gated"_a = false,
-        "saves"_a = false, "device"_a, "kernel"_a = "", "split_k"_a = 0,
-        "batch_invariant"_a = false, "workspace_bytes"_a = nb::none(), "share"_a = 1.0);
+        "index"_a = nb::none(), "scale"_a = nb::none(), "zero"_a = nb::none(),
+        "blocks"_a = std::vector<int64_t>{}, "packed_label"_a = -1, "packed_type"_a = "",
+        "activation"_a = "", "gated"_a = false, "saves"_a = false, "device"_a, "kernel"_a = "",
+        "split_k"_a = 0, "batch_invariant"_a = false, "workspace_bytes"_a = nb::none(),
+        "share"_a = 1.0);
 }
 
 }  // namespace

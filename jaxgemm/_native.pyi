@@ -3,9 +3,9 @@
 The `jaxgemm_gemm` target computes `d = activation(alpha * a . b + beta * c + bias)` on dense
 row-major buffers. A gated product is `d = activation(a . b) * (a . up)`, with no other terms.
 
-Operands: `a`, `b`, then those of `c`, `alpha`, `beta`, `bias`, `scale`, `zero` that are present, in
-    order. If gated, `up` follows, and its own scale and zero where `b` has them. Each has the type,
-    shape and labels of its twin. The wide operand of a gated product is always `a`.
+Operands: `a`, `b`, then those of `c`, `alpha`, `beta`, `bias`, `index`, `scale`, `zero` that are
+    present, in order. If gated, `up` follows, and its own scale and zero where `b` has them. Each
+    has the type, shape and labels of its twin. The wide operand of a gated product is always `a`.
 Results: `d`; if it saves, the activation's argument, and if also gated `a . up`, each with the type
     and shape of `d`; then a uint8 workspace of `Plan.workspace_bytes` unless that is 0.
 `alpha` and `beta` buffers are f32; `a`, `b`, `c`, `bias` and `d` are f16, bf16 or f32.
@@ -31,7 +31,8 @@ one another, as do their results, and several have no workspace. The attributes 
     a_axes, b_axes, c_axes and so on (int64 arrays): one label for each dimension of
         that buffer, empty if it is absent. A label below `d`'s rank names that axis of `d`; a
         larger one names a contracted axis. A buffer is broadcast along each axis of `d` that it
-        lacks or holds with size 1.
+        lacks or holds with size 1. Inputs other than `alpha` and `beta` may be stacked along an
+        axis labelled `STACK_LABEL`. `index`, an int32 scalar, then picks the layer, and is clamped.
     has_c, has_alpha and so on (bool): which optional buffers follow `a` and `b`.
     blocks (int64 array): for each label, how many neighbours share a scale and a zero. Labels past
         its end have 1. `scale` and `zero` have ceil(size / block) entries there, or are broadcast.
@@ -98,6 +99,7 @@ class Plan:
 
 REFERENCE_KERNEL: str
 MOST_PRODUCTS: int
+STACK_LABEL: int
 CUDA_VERSION: str  # of the toolkit that built the extension
 ARCHITECTURES: list[str]
 
@@ -110,6 +112,7 @@ def plan(
     alpha: Operand | None = None,
     beta: Operand | None = None,
     bias: Operand | None = None,
+    index: Operand | None = None,
     scale: Operand | None = None,
     zero: Operand | None = None,
     blocks: Sequence[int] = (),

@@ -21,7 +21,7 @@ class ChunkWriter {
     const Slot slot = slots_[turn_++];
     wait_for_slots<kWarpSlots - 1>();
     fill(slot);
-    const OuterIndex outer = params_.outer(batch);
+    const OuterIndex outer = params_.outer.in_result(batch);
     const uint32_t shift = params_.d_type == DType::kF32 ? 2 : 1;
     // TMA clips a chunk at the matrix's edge, but not at its tile's.
     const bool overhangs = (end - column) << shift < kSwizzleBytes && end < params_.n();

@@ -90,7 +90,7 @@ class Epilogue {
   }
 
   __device__ LinearCombination combination(const Tile& tile) const {
-    return params_.combination(params_.outer(tile.output_batch));
+    return params_.combination(params_.outer.in_result(tile.output_batch));
   }
 
   // Chunk i of a tile is in slab i % kSlabs, and is number i / kSlabs along its rows.

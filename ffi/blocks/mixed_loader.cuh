@@ -51,10 +51,6 @@ class MixedLoader {
   static constexpr int kPanels = ceil_div(kConfig.widest, kPanel);
   static constexpr bool kFetchesScales = kConfig.widening == Widening::kPacked;
 
-  static __device__ OuterIndex outer_index(const MixedLoaderParams& params, const Tile& tile) {
-    return tile.batch > 0 ? params.outer(tile.batch) : OuterIndex{};
-  }
-
   static __device__ ptx::TmaCoordinates coordinates(const Box& box, const OuterIndex& outer,
                                                     uint32_t free, uint32_t k) {
     const auto [inner, row] = box.corner(free, k);
@@ -93,7 +89,7 @@ class MixedLoader {
       const uint32_t bytes = codes.fetched_bytes +
                              kConfig.stage_steps * panels * wide.fetched_bytes +
                              (kFetchesScales ? params.scales.bytes + params.zeros.bytes : 0);
-      const OuterIndex outer = outer_index(params, tile);
+      const OuterIndex outer = params.outer.likely_first(tile.batch);
       const uint32_t own = kSharers > 1 ? place.rank : 0;
       auto codes_at = coordinates(codes, outer, tile.row, k);
       auto wide_at = coordinates(wide, outer, tile.column + own * kPanel, k);
@@ -157,7 +153,7 @@ class MixedLoader {
          turn < end; turn = order.after(turn)) {
       const uint32_t member = order.member(turn);
       const Tile tile = order.tile(turn, place.rank);
-      const OuterIndex outer = outer_index(params, tile);
+      const OuterIndex outer = params.outer.likely_first(tile.batch);
       const ScaleStager<kType, kConfig.scaling == Scaling::kWeights && kConfig.is_skinny() ? 2 : 1>
           scales(params, member, outer, tile.row);
       const uint32_t first_k = tile.first_step * kTileK, stages = kConfig.stages_of(tile.steps);

@@ -12,8 +12,7 @@ struct KCursor {
   OuterIndex outer;
 
   __device__ KCursor(const LoaderParams& params, const Tile& tile)
-      : k_end(params.inner_steps.divisor() * kTileK),
-        outer(tile.batch > 0 ? params.outer(tile.batch) : OuterIndex{}) {
+      : k_end(params.inner_steps.divisor() * kTileK), outer(params.outer.likely_first(tile.batch)) {
     const auto [outer_k, step] = params.inner_steps(tile.first_step);
     outer.at[kOuterAxes - 1] += outer_k;
     k = step * kTileK;

@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include "blocks/layer.h"
 #include "blocks/linear_combination.h"
 #include "plan/stage_layout.h"
 #include "plan/tile_order.h"
@@ -13,15 +14,29 @@ struct OuterIndex {
   uint32_t at[kOuterAxes];
 };
 
-// Turns a batch number into coordinates on the outer axes. A second contracted axis, if there is
-// one, is the last of them; its coordinate then comes out as 0.
+// Turns a batch number into coordinates on the outer axes. A stack or a second contracted axis is
+// the last of them. The coordinate along that contracted axis comes out as 0.
 struct OuterIndexer {
   FastDivmod first, second;
+  Layer layer;
 
   JAXGEMM_HOST_DEVICE OuterIndex operator()(uint32_t batch) const {
+    return in_layer(in_result(batch));
+  }
+  // The same, for the start of a kernel, where every instruction counts.
+  JAXGEMM_HOST_DEVICE OuterIndex likely_first(uint32_t batch) const {
+    return in_layer(batch > 0 ? in_result(batch) : OuterIndex{});
+  }
+  JAXGEMM_HOST_DEVICE OuterIndex in_result(uint32_t batch) const {
     const auto [rest, x] = first(batch);
     const auto [z, y] = second(rest);
     return {{x, y, z}};
+  }
+
+ private:
+  JAXGEMM_HOST_DEVICE OuterIndex in_layer(OuterIndex index) const {
+    index.at[kOuterAxes - 1] += layer();
+    return index;
   }
 };
 

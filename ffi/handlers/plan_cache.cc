@@ -22,7 +22,7 @@ std::string key_of(const MatrixView& view, const Device& device, const Request& 
   const auto add_axis = [&](const Axis& axis) {
     add(axis.size, axis.stride, axis.block, axis.packed);
   };
-  for (const Axis* axis : {&view.m, &view.n, &view.k}) add_axis(*axis);
+  for (const Axis* axis : {&view.m, &view.n, &view.k, &view.stack}) add_axis(*axis);
   for (const Axis& axis : view.batch) add_axis(axis);
   for (const Axis& axis : view.outer_k) add_axis(axis);
   for (const TwinnedTensor& tensor : view.tensors) {

@@ -118,7 +118,7 @@ __global__ void __launch_bounds__(kDirectMostWarps* kWarpThreads, 1)
   const auto [batch, tile_row] =
       kIsPlain ? FastDivmod::Result{0, flat_row} : params.tile_rows(flat_row);
   const uint32_t row = tile_row * kDirectTileM, column = tile_column * kDirectTileN;
-  const OuterIndex outer = params.epilogue.outer(batch);
+  const OuterIndex outer = kIsPlain ? OuterIndex{} : params.epilogue.outer(batch);
   ptx::wait_for_previous_kernel();
   const auto locate = [&](int pair) {
     return PairPosition{row + lane_index() / 4 + pair * 8, column + lane_index() % 4 * 2};
@@ -152,8 +152,8 @@ DirectOperand make_operand(const MatrixView& view, Role role) {
 
 template <DType kType>
 auto direct_entry(const MatrixView& view, bool is_split) {
-  const bool is_plain = view.batch.empty() && view.outer_k.empty() && view.only_scales() &&
-                        !view.tensors[kAlpha].present;
+  const bool is_plain = view.batch.empty() && view.outer_k.empty() && !view.is_stacked() &&
+                        view.only_scales() && !view.tensors[kAlpha].present;
   if (is_plain)
     return is_split ? sm90_mma_direct<kType, true, true> : sm90_mma_direct<kType, true, false>;
   return is_split ? sm90_mma_direct<kType, false, true> : sm90_mma_direct<kType, false, false>;
@@ -180,7 +180,7 @@ void launch_direct(const Plan& plan, const MatrixView& view, cudaStream_t stream
   launch_kernel(reinterpret_cast<const void*>(kernel), &params,
                 {.blocks = static_cast<int>(grid.blocks),
                  .threads = grid.warps * kWarpThreads,
-                 .starts_early = true},
+                 .starts_early = may_start_early(view)},
                 stream);
 }
 

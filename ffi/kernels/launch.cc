@@ -9,13 +9,14 @@
 namespace jaxgemm {
 namespace {
 
-void launch_tiles(const Plan& plan, const void* entry, const void* params, cudaStream_t stream) {
+void launch_tiles(const Plan& plan, const MatrixView& input, const void* entry, const void* params,
+                  cudaStream_t stream) {
   launch_kernel(entry, params,
                 {.blocks = static_cast<int>(plan.order.clusters * plan.order.cluster_blocks),
                  .threads = plan.kernel->threads(),
                  .cluster_blocks = static_cast<int>(plan.order.cluster_blocks),
                  .shared_bytes = static_cast<int>(plan.stages.shared_bytes),
-                 .starts_early = true},
+                 .starts_early = may_start_early(input)},
                 stream);
 }
 
@@ -27,7 +28,7 @@ void launch_product(const Plan& plan, const MatrixView& input, const MatrixView&
   if (kernel.family == Family::kMixed) {
     const MixedParams params = make_mixed_params(plan, input, output);
     const auto entry = is_f16 ? sm90_mixed_entry<DType::kF16> : sm90_mixed_entry<DType::kBF16>;
-    return launch_tiles(plan, entry(kernel), &params, stream);
+    return launch_tiles(plan, input, entry(kernel), &params, stream);
   }
   const DenseParams params{
       .loader = make_loader_params(plan, input),
@@ -36,7 +37,7 @@ void launch_product(const Plan& plan, const MatrixView& input, const MatrixView&
       .stages = plan.stages,
   };
   const auto entry = is_f16 ? sm90_dense_entry<DType::kF16> : sm90_dense_entry<DType::kBF16>;
-  launch_tiles(plan, entry(kernel), &params, stream);
+  launch_tiles(plan, input, entry(kernel), &params, stream);
 }
 
 }  // namespace

@@ -19,4 +19,8 @@ void launch_padding(const KernelSpec& kernel, const MatrixView& from, const Matr
 void launch_slice_sum(const KSplit& split, const MatrixView& partials, const MatrixView& view,
                       cudaStream_t stream);
 
+// A product finds its first tile before it waits for the kernel before it, which may write an
+// index.
+inline bool may_start_early(const MatrixView& view) { return !view.is_stacked(); }
+
 }  // namespace jaxgemm

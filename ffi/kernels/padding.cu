@@ -74,9 +74,10 @@ __global__ void __launch_bounds__(kThreads)
 Copy make_copy(const KernelSpec& kernel, const MatrixView& from, Role role, int member,
                uintptr_t to) {
   const Axis &inner = kernel.inner_axis(from, role), &rows = kernel.row_axis(from, role);
-  // A broadcast axis is copied once.
+  // A broadcast axis is copied once, and of a stack one layer.
   OuterAxes outer = from.outer_axes();
   for (Axis& axis : outer) axis.size = axis.stride[role] ? axis.size : 1;
+  if (from.is_stacked()) outer.back().size = 1;
   const int64_t row_pieces = padded_pitch(inner.size) * kElementBytes / kVectorBytes;
   Rows source = make_rows(from, role, inner, rows);
   source.address = from.tensors[role].address_of(member);
@@ -86,7 +87,7 @@ Copy make_copy(const KernelSpec& kernel, const MatrixView& from, Role role, int 
           .pieces = static_cast<uint32_t>(row_pieces * rows.size * extent(outer)),
           .row_pieces = FastDivmod(row_pieces),
           .matrix_rows = FastDivmod(rows.size),
-          .outer = {FastDivmod(outer[0].size), FastDivmod(outer[1].size)}};
+          .outer = {FastDivmod(outer[0].size), FastDivmod(outer[1].size), Layer::of(from)}};
 }
 
 }  // namespace

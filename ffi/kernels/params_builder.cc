@@ -53,7 +53,7 @@ OuterStrides outer_strides(const MatrixView& view, Role role, int unit) {
 
 OuterIndexer make_indexer(const MatrixView& view) {
   const OuterAxes outer = view.outer_axes();
-  return {FastDivmod(outer[0].size), FastDivmod(outer[1].size)};
+  return {FastDivmod(outer[0].size), FastDivmod(outer[1].size), Layer::of(view)};
 }
 
 Rows make_rows(const MatrixView& view, Role role, const Axis& inner, const Axis& rows) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "blocks/activate.h"
+#include "blocks/layer.h"
 #include "blocks/linear_combination.h"
 #include "kernels/reference_codes.h"
 #include "plan/matrix_view.h"
@@ -16,6 +17,7 @@ class ReferenceProduct {
   explicit ReferenceProduct(const MatrixView& view)
       : alpha_(Coefficient::from(view.tensors[kAlpha], view.alpha)),
         beta_(Coefficient::from(view.tensors[kBeta], view.beta)),
+        layer_(Layer::of(view)),
         activation_(view.activation),
         gated_(view.gated),
         scales_the_sum_(view.scales_the_sum()),
@@ -30,6 +32,7 @@ class ReferenceProduct {
     std::ranges::copy(view.tensors, tensors_);
     if (swaps) std::swap(tensors_[kA], tensors_[kB]);
     k_ = oriented(view.k);
+    stack_ = oriented(view.stack);
     for (const Axis& axis : {view.n, view.m}) {
       if (axis.size != 1) result_axes_[result_rank_++] = oriented(axis);
     }
@@ -40,7 +43,7 @@ class ReferenceProduct {
   JAXGEMM_HOST_DEVICE int64_t elements() const { return elements_; }
 
   JAXGEMM_HOST_DEVICE void compute(int64_t element) const {
-    Position origin = Position{}.moved(result_axes_, result_rank_, element);
+    Position origin = Position{}.moved(stack_, layer_()).moved(result_axes_, result_rank_, element);
     float result = 1;
     for (; origin.member <= gated_; ++origin.member) {
       float value[] = {combination(origin)};
@@ -138,11 +141,12 @@ class ReferenceProduct {
 
   TwinnedTensor tensors_[kRoleCount];
   Coefficient alpha_, beta_;
+  Layer layer_;
   Activation activation_;
   bool gated_, scales_the_sum_;
   int64_t elements_, outer_k_extent_;
   int result_rank_ = 0, outer_k_rank_ = 0;
-  Axis k_, outer_k_[kMaxAxes], result_axes_[kMaxAxes];
+  Axis k_, stack_, outer_k_[kMaxAxes], result_axes_[kMaxAxes];
 };
 
 }  // namespace jaxgemm

@@ -29,6 +29,7 @@ Offsets offsets_of(const MatrixView& view, Role role, const Axis& inner) {
   for (const auto* group : {&view.batch, &view.outer_k}) {
     for (const Axis& axis : *group) keep_worst(offsets.batch, axis.stride[role]);
   }
+  keep_worst(offsets.batch, view.stack.stride[role]);
   return offsets;
 }
 

@@ -47,7 +47,7 @@ struct CostConstants {
   double chunk = 221;  // a warp's time to send one by TMA
   double chunk_in_words = 621;
   double chunk_in_halves = 918;
-  double addend_chunk = 450;
+  double addend_chunk = 900;
   double bias = 900;
   double rectified_unit = 70;  // an activation of 64 rows by 32 columns
   double logistic_unit = 430;

@@ -147,7 +147,7 @@ struct Checks {
   }
 
   bool sizes() const {
-    const size_t outer_axes = view.batch.size() + view.outer_k.size();
+    const size_t outer_axes = view.batch.size() + view.outer_k.size() + view.is_stacked();
     // Halved to leave room for clusters that overhang and for the last wave's pieces.
     const int64_t most_tiles = kMaxDimension / 2 / kernel.cluster.size();
     const Role rows = kernel.row_operand(view);
@@ -159,6 +159,8 @@ struct Checks {
                    " axes beside M, N and K, but there are ", outer_axes) &&
            require(view.outer_k.size() <= 1, "takes 2 contracted axes, but there are ",
                    view.outer_k.size() + 1) &&
+           require(view.outer_k.empty() || !view.is_stacked(),
+                   "takes a stack with 1 contracted axis only") &&
            require(tiles <= most_tiles && view.steps() <= kMaxDimension, "too many tiles");
   }
 };

@@ -13,6 +13,7 @@ void swap_operands(Problem& problem) {
   for (auto* group : {&problem.batch, &problem.m, &problem.n, &problem.k}) {
     for (Axis& axis : *group) std::swap(axis.stride[kA], axis.stride[kB]);
   }
+  std::swap(problem.stack.stride[kA], problem.stack.stride[kB]);
 }
 
 // Returns the group's main axis and appends the rest to `others`.
@@ -74,7 +75,7 @@ int64_t MatrixView::bytes(Role role) const {
 }
 
 int64_t MatrixView::span_bytes(Role role) const {
-  int64_t last = 0;
+  int64_t last = (stack.size - 1) * stack.stride[role];
   for_each_axis(*this, [&](const Axis& axis) {
     last += (axis.length(role, tensors[role]) - 1) * axis.stride[role];
   });
@@ -85,6 +86,7 @@ OuterAxes MatrixView::outer_axes() const {
   OuterAxes outer;
   std::ranges::copy(batch, outer.begin());
   if (!outer_k.empty()) outer.back() = outer_k.front();
+  if (is_stacked()) outer.back() = stack;
   return outer;
 }
 
@@ -98,6 +100,7 @@ MatrixView view_as_matrices(const Problem& given) {
   view.tensors = problem.tensors;
   view.alpha = problem.alpha;
   view.beta = problem.beta;
+  view.stack = problem.stack;
   view.m = take_main_axis(problem.m, kA, kD, view.batch);
   view.n = take_main_axis(problem.n, kD, kB, view.batch);
   view.k = take_main_axis(problem.k, kA, kB, view.outer_k);

@@ -14,6 +14,7 @@ struct MatrixView {
   Axis m, n, k;
   std::vector<Axis> batch;    // every other axis of the result
   std::vector<Axis> outer_k;  // every other contracted axis
+  Axis stack;                 // of which one layer is read
   // Kernels store rows along n, so a result that runs along m is computed as (b^T a^T).
   bool swapped;
   Activation activation;
@@ -25,6 +26,7 @@ struct MatrixView {
     return !tensors[kC].present && !tensors[kBias].present && activation == Activation::kNone &&
            !gated && tensors[kD].twins.count == 0;
   }
+  bool is_stacked() const { return stack.size > 1; }
   // The sums behind each element of the result.
   int members() const { return 1 + gated; }
 
@@ -40,11 +42,11 @@ struct MatrixView {
   bool scales_the_sum() const;
   // Of a mainloop over all of K.
   int64_t steps() const { return extent(outer_k) * ceil_div<int64_t>(k.size, kTileK); }
-  // Of the tensor's own elements and its twins', however often they are broadcast.
+  // Of the tensor's own elements and its twins', however often they are broadcast, in one layer.
   int64_t bytes(Role role) const;
-  // From its first element to the end of its last.
+  // From its first element to the end of its last, in all layers.
   int64_t span_bytes(Role role) const;
-  // The batch axes first and a second contracted axis last. They must fit.
+  // The batch axes first, and last a second contracted axis or the stack. They must fit.
   OuterAxes outer_axes() const;
 };
 

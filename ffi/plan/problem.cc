@@ -25,19 +25,25 @@ void add_buffer(AxesByLabel& axes, Role role, const LabelledBuffer& buffer, cons
   for (int64_t dim = std::ssize(buffer.shape) - 1; dim >= 0; --dim) {
     const int64_t size = buffer.shape[dim];
     const int64_t label = role == kD ? dim : buffer.labels[dim];
-    const bool contracted = label >= result_rank;
+    const bool contracted = label >= result_rank, stacked = label == kStackLabel;
     const bool packed = tensor.packed && label == encoding.packed_label;
     if (size < 0 || size > kMaxDimension) {
       refuse("dimension ", dim, " of ", name, " is ", size, ", but the limit is ", kMaxDimension);
     }
-    if (label < 0 || (contracted && !is_operand && !is_scale)) {
+    if (stacked && (size == 0 || role == kAlpha || role == kBeta || role == kIndex)) {
+      refuse(name, " is a stack of ", size,
+             ", but a stack is not empty, and holds no alpha, beta or index");
+    }
+    if ((label < 0 && !stacked) || (contracted && !is_operand && !is_scale)) {
       refuse(name, " has label ", label, ", which is no axis of the result");
     }
     if (size == 1 && !packed) continue;
     Axis& axis = axes[label];
-    if (axis.size == 1 && (role == kD || (contracted && is_operand && !packed))) axis.size = size;
+    if (axis.size == 1 && (role == kD || stacked || (contracted && is_operand && !packed)))
+      axis.size = size;
     axis.packed |= packed;
-    if (is_scale && label < std::ssize(encoding.blocks)) axis.block = encoding.blocks[label];
+    if (is_scale && !stacked && label < std::ssize(encoding.blocks))
+      axis.block = encoding.blocks[label];
     if (axis.block < 1) refuse("label ", label, " has block ", axis.block, ", but the least is 1");
     if (axis.length(role, tensor) != size) {
       refuse("dimension ", dim, " of ", name, " is ", size, ", but must be ",
@@ -137,10 +143,13 @@ Problem make_problem(const LabelledBuffers& buffers, float alpha, float beta,
   const Role last = narrow_role(problem.tensors).value_or(kB);
   AxesByLabel axes;
   // The result and a wide operand go first: they fix the sizes that the others must match.
-  for (Role role : {kD, other_operand(last), last, kC, kAlpha, kBeta, kBias, kScale, kZero}) {
+  for (Role role :
+       {kD, other_operand(last), last, kC, kAlpha, kBeta, kBias, kIndex, kScale, kZero}) {
     if (!buffers[role]) continue;
     add_buffer(axes, role, *buffers[role], problem.tensors[role], encoding, result_rank);
   }
+  if (const auto stack = axes.extract(kStackLabel)) problem.stack = stack.mapped();
+  if (problem.stack.size > 1 && !buffers[kIndex]) refuse("a stack needs an index");
   for (const auto& [label, axis] : axes) {
     if (axis.size == 1) continue;
     (label < result_rank ? result_group(problem, axis) : problem.k).push_back(axis);

@@ -16,15 +16,18 @@
 
 namespace jaxgemm {
 
-enum Role { kA, kB, kC, kD, kAlpha, kBeta, kBias, kScale, kZero, kRoleCount };
+enum Role { kA, kB, kC, kD, kAlpha, kBeta, kBias, kIndex, kScale, kZero, kRoleCount };
 
 inline constexpr std::string_view kRoleNames[] = {"a",    "b",    "c",     "the result", "alpha",
-                                                  "beta", "bias", "scale", "zero"};
+                                                  "beta", "bias", "index", "scale",      "zero"};
 
 // Tile coordinates are 32-bit.
 inline constexpr int64_t kMaxDimension = (int64_t{1} << 31) - 1;
 // For the result's axes, and again for the contracted ones, once neighbours are merged.
 inline constexpr int kMaxAxes = 32;
+
+// Of an axis along which inputs are stacked. The index, a scalar on the device, picks their layer.
+inline constexpr int64_t kStackLabel = -1;
 
 struct Tensor {
   uintptr_t address = 0;
@@ -92,6 +95,7 @@ struct Problem {
   Activation activation = Activation::kNone;
   // No axis has size 1. Only a varies along m, only b along n, each with its scales if it has any.
   std::vector<Axis> batch, m, n, k;
+  Axis stack;
 };
 
 int64_t extent(std::span<const Axis> axes);

@@ -20,6 +20,9 @@ Tensors typed_tensors(const LabelledBuffers& buffers, const Encoding& encoding) 
   for (Role role : {kC, kD, kBias}) require(role, is_result_type, kWideTypes);
   for (Role role : {kAlpha, kBeta}) require(role, [](DType x) { return x == kF32; }, "float32");
 
+  require(kIndex, [](DType x) { return x == kI32; }, "int32");
+  if (buffers[kIndex] && !buffers[kIndex]->shape.empty()) refuse("the index must be a scalar");
+
   const std::optional<Role> narrow = narrow_role(tensors);
   if (!narrow) {
     for (Role role : {kA, kB}) require(role, is_result_type, kWideTypes);

@@ -81,6 +81,7 @@ MatrixView with_padded_operand(MatrixView view, const KernelSpec& kernel, Role r
   pack(kernel.major(view, role) == Major::kMN ? view.k : role == kA ? view.m : view.n);
   std::ranges::for_each(view.batch, pack);
   std::ranges::for_each(view.outer_k, pack);
+  view.stack.stride[role] = 0;
   view.tensors[role].move_to(address, stride * tensor.element_bits() / 8);
   return view;
 }
