@@ -12,7 +12,9 @@ namespace jaxgemm {
 template <MixedConfig kConfig, DType kType>
 class MixedLoader {
  public:
-  static constexpr int kRegisters = kConfig.widening == Widening::kAny ? 72 : 40;
+  static constexpr int kRegisters = kConfig.widening == Widening::kPacked ? 40
+                                    : kConfig.is_skinny()                 ? 88
+                                                                          : 72;
 
   static __device__ int full_arrivals(const MixedLoaderParams& params) {
     return 1 + params.stages_by_hand * kWarpThreads;

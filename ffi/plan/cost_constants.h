@@ -39,7 +39,7 @@ struct CostConstants {
   // Between a block's tiles.
   double cooperative_gap = 1420;
   double pingpong_gap = 1270;
-  double solo_gap = 992;
+  double solo_gap = 1900;
   double paired_gap = 1410;
 
   // Storing a tile.
