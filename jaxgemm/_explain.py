@@ -75,8 +75,8 @@ def _findings(
     jaxpr: Jaxpr, platform: str, device: str | None, inside: tuple[str, ...]
 ) -> Iterator[Entry | Dequantization]:
     for eqn in jaxpr.eqns:
-        for own, place, share in _members(eqn, platform, device):
-            for found in _in_equation(own, platform, device, share):
+        for own, place, route in _members(eqn, platform, device):
+            for found in _in_equation(own, platform, device, route):
                 yield dataclasses.replace(found, inside=inside, place=place)
         name = eqn.primitive.name
         if name != "pallas_call":  # its dots belong to its own kernel
@@ -85,24 +85,24 @@ def _findings(
                 yield from _findings(inner, platform, device, (*inside, scope))
 
 
-def _members(eqn: JaxprEqn, platform: str, device: str | None) -> list[tuple[JaxprEqn, str, float]]:
-    """The equation, or the siblings in it, each with its place and its share of the GPU."""
+def _members(
+    eqn: JaxprEqn, platform: str, device: str | None
+) -> list[tuple[JaxprEqn, str, routing.Route | None]]:
+    """The equation, or the siblings in it, each with its place and any special route."""
     if eqn.primitive is not siblings.siblings_p:
-        return [(eqn, source_info_util.summarize(eqn.source_info), 1)]
+        return [(eqn, source_info_util.summarize(eqn.source_info), None)]
     members = tuple(
         dataclasses.replace(x, product=_planned_for(x.product, device))
         for x in eqn.params["members"]
     )
     avals: list[Any] = [atom.aval for atom in eqn.invars]
-    shares = None
+    routes: list[routing.Route | None] = [None] * len(members)
     if not any(map(_is_on_many_devices, avals)):
-        shares = siblings.shares_of(
+        routes = siblings.routes_of(
             members, avals, "cuda" if members[0].product.options.device else platform
         )
     places = [member.place for member in members]
-    return list(
-        zip(siblings.member_equations(eqn), places, shares or [1] * len(members), strict=True)
-    )
+    return list(zip(siblings.member_equations(eqn), places, routes, strict=True))
 
 
 def _is_on_many_devices(aval: Any) -> bool:
@@ -117,13 +117,13 @@ def _planned_for(product: Product, device: str | None) -> Product:
 
 
 def _in_equation(
-    eqn: JaxprEqn, platform: str, device: str | None, share: float
+    eqn: JaxprEqn, platform: str, device: str | None, route: routing.Route | None
 ) -> Iterator[Entry | Dequantization]:
     name = eqn.primitive.name
     if eqn.primitive in PRODUCTS:
         product = _planned_for(eqn.params["product"], device)
         card = routing.target_device(product, "cuda" if product.options.device else platform)
-        entry = _our_entry(eqn, product, platform, card, share)
+        entry = _our_entry(eqn, product, platform, card, route)
         yield dataclasses.replace(entry, fused=_fused(product))
         # Without a card XLA dequantizes for every product, and listing those would hide the rest.
         for clause in product.notes if card is None else entry.reason.split("; "):
@@ -152,7 +152,11 @@ def _fused(product: Product) -> tuple[str, ...]:
 
 
 def _our_entry(
-    eqn: JaxprEqn, product: Product, platform: str, device: "Device | None", share: float
+    eqn: JaxprEqn,
+    product: Product,
+    platform: str,
+    device: "Device | None",
+    route: routing.Route | None,
 ) -> Entry:
     operands: Mapping[str, Any] = product.named(var.aval for var in eqn.invars)
     result: Any = eqn.outvars[0].aval
@@ -187,10 +191,11 @@ def _our_entry(
     if any(mesh.shape[axis] > 1 for axis in mesh.auto_axes):
         notes.append("XLA splits over Auto mesh axes later, so a shard may get another kernel")
 
-    route = routing.shared_route(product, operands, device, share) if share < 1 else None
-    if route:
-        notes.append(f"it runs beside its siblings, on {share:.0%} of the GPU")
     route = route or routing.choose_route(product, operands, device)
+    if route.share < 1:
+        notes.append(f"it runs beside its siblings, on {route.share:.0%} of the GPU")
+    if route.stacks.roles:
+        notes.append(f"it reads its layer of {', '.join(route.stacks.roles)} from the stack")
     if route.why_dequantized:
         role = narrow_role(product, operands)
         notes.append(f"XLA dequantizes {role} for this dense kernel, as {route.why_dequantized}")

@@ -7,6 +7,7 @@ rewriter     the interpreter
 nested       its rules for jit, scan, while, cond and remat
 shards       its rule for shard_map
 custom_rules its rules for custom_jvp and custom_vjp
+traced       a rewritten jaxpr over leaves
 derivatives  `jax.jvp` along some arguments
 packed       its rules for QuantizedArrays
 strict       the check behind `strict=True`
@@ -22,6 +23,7 @@ folding      replaces each product and its neighbours by a `Fusion`, with the he
   passes       which products belong to a backward pass
 fusion       a folded product, and how it is bound
 siblings     short products with an operand in common, run side by side
+stacks       short products in a loop, given the stacks that their operands are layers of
 """
 
 from jaxgemm._accelerate import remat  # noqa: F401 (it registers a rule)

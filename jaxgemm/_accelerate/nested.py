@@ -5,43 +5,22 @@ Each rule takes the rewriter, the step and its inputs, and gives the step's outp
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
+import numpy as np
 from jax import lax
-from jax.extend.core import jaxpr_as_fun, mapped_aval
+from jax.extend.core import mapped_aval
 
-from jaxgemm._accelerate import packed
+from jaxgemm._accelerate import packed, stacks
 from jaxgemm._accelerate.graph import Step
+from jaxgemm._accelerate.traced import Traced
 from jaxgemm._accelerate.trees import is_quantized
 from jaxgemm._jax_private import UNSPECIFIED, convert_constvars_jaxpr, scan_counts
 
 if TYPE_CHECKING:
     from jaxgemm._accelerate.rewriter import Rewriter
-
-
-@dataclasses.dataclass(frozen=True)
-class Traced:
-    """A jaxpr over the leaves of its arguments and results."""
-
-    closed: Any
-    results: list[Any]  # their shapes
-
-    @classmethod
-    def of(cls, fn: Callable[..., list[Any]], args: Sequence[Any]) -> Traced:
-        return cls(*jax.make_jaxpr(fn, return_shape=True)(*jax.tree.map(_type, args)))
-
-    def regrouped(self, leaves: Sequence[Any]) -> list[Any]:
-        return jax.tree.unflatten(jax.tree.structure(self.results), leaves)
-
-    def __call__(self, *args: Any) -> list[Any]:
-        return self.regrouped(jaxpr_as_fun(self.closed)(*jax.tree.leaves(args)))
-
-
-def _type(value: Any) -> Any:
-    return value if isinstance(value, jax.core.AbstractValue) else jax.typeof(value)
 
 
 def _for_leaves(settings: Iterable[Any], values: Sequence[Any], *packed_setting: Any) -> tuple:
@@ -125,6 +104,8 @@ def _while(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
     first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
     test_consts, consts, carry = inputs[:first], inputs[first:second], inputs[second:]
     body, carry = _loop_body(rewriter, params["body_jaxpr"], consts, carry, [])
+    if rewriter.groups_siblings:
+        body, _ = stacks.read_in_place(body, len(jax.tree.leaves(consts)), [])
     test = rewriter.rewrite(params["cond_jaxpr"], [*test_consts, *carry])
     results = step.bind(
         *jax.tree.leaves((test_consts, consts, carry)),
@@ -142,17 +123,26 @@ def _scan(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
     const_count, carry_count = scan_counts(params)
     first_stack = const_count + carry_count
     consts, carry = inputs[:const_count], inputs[const_count:first_stack]
-    stacks = list(map(_scannable, inputs[first_stack:]))
-    slices = jax.tree.map(lambda leaf: mapped_aval(length, 0, jax.typeof(leaf)), stacks)
+    scanned = list(map(_scannable, inputs[first_stack:]))
+    slices = jax.tree.map(lambda leaf: mapped_aval(length, 0, jax.typeof(leaf)), scanned)
     types = jaxpr.in_avals[first_stack:]
     slices = [x if is_quantized(x) else aval for x, aval in zip(slices, types, strict=True)]
     body, carry = _loop_body(rewriter, jaxpr, consts, carry, slices)
+    whole: list[Any] = []
+    if rewriter.groups_siblings:
+        leaves = jax.tree.leaves(scanned)
+        body, whole = stacks.read_in_place(body, len(jax.tree.leaves(consts)), leaves)
+    # Counted in the carry: a scanned `arange` would be one more pointer that moves.
+    start, stride = (length - 1, -1) if params["reverse"] else (0, 1)
+    counter = [np.int32(start)] if whole else []
 
-    def turn(carry: list[Any], slices: list[Any]) -> tuple[list[Any], list[Any]]:
-        results = body(*consts, *carry, *slices)
-        return results[:carry_count], results[carry_count:]
+    def turn(state: Any, slices: list[Any]) -> tuple[Any, list[Any]]:
+        carry, counter = state
+        results = body(*consts, *carry, *slices, *whole, *counter)
+        return (results[:carry_count], [x + stride for x in counter]), results[carry_count:]
 
-    carry, stacked = lax.scan(turn, carry, stacks, length, params["reverse"], params["unroll"])
+    settings = length, params["reverse"], params["unroll"]
+    (carry, _), stacked = lax.scan(turn, (carry, counter), scanned, *settings)
     return [*carry, *stacked]
 
 

@@ -19,6 +19,7 @@ from jaxgemm._accelerate.folding import folded
 from jaxgemm._accelerate.graph import Graph, Step, closed_form, is_product, variables
 from jaxgemm._accelerate.passes import is_backward
 from jaxgemm._accelerate.strict import check
+from jaxgemm._accelerate.traced import Traced
 from jaxgemm._accelerate.trees import is_quantized
 from jaxgemm._options import Options
 
@@ -33,7 +34,8 @@ class Rewriter:
     options: Options  # those of the call, since derivative rules are traced after it has returned
     strict: bool
     backward: bool = False  # whether the jaxpr is called from the backward pass of a gradient
-    # Not under a checkpoint or a custom rule, where JAX must see each product to split the passes.
+    # Whether short products are grouped, and given stacks. Not under a checkpoint or a custom rule,
+    # where JAX must see each product to split the passes.
     groups_siblings: bool = True
 
     def call(self, fn: Callable[..., Sequence[Any]], args: Sequence[Any]) -> list[Any]:
@@ -41,13 +43,11 @@ class Rewriter:
         closed = jax.make_jaxpr(fn)(*map(packed.dense_type, args))
         if not self.strict:
             return self.evaluate(closed, args)
-        rewritten = nested.Traced.of(lambda *args: self.evaluate(closed, args), args)
+        rewritten = Traced.of(lambda *args: self.evaluate(closed, args), args)
         check(rewritten.closed.jaxpr)
         return rewritten(*args)
 
-    def rewrite(
-        self, jaxpr: Any, args: Sequence[Any], unpacked: Collection[int] = ()
-    ) -> nested.Traced:
+    def rewrite(self, jaxpr: Any, args: Sequence[Any], unpacked: Collection[int] = ()) -> Traced:
         """A nested jaxpr, for these arguments or types. The `unpacked` outputs are dequantized."""
         # JAX caches a trace by its function, so a jaxpr that is called again keeps its function.
         functions, key = _functions.setdefault(jaxpr, {}), (self, frozenset(unpacked))
@@ -63,7 +63,7 @@ class Rewriter:
                 ]
 
             functions[key] = accelerated
-        return nested.Traced.of(functions[key], args)
+        return Traced.of(functions[key], args)
 
     def evaluate(self, closed: Any, args: Sequence[Any]) -> list[Any]:
         values: dict[Var, Any] = dict(zip(closed.jaxpr.invars, args, strict=True))

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import JaxprEqn
 
 from jaxgemm._accelerate.graph import Graph, Step, variables
-from jaxgemm._accelerate.nested import Traced
+from jaxgemm._accelerate.traced import Traced
 from jaxgemm._extension import is_built, native
 from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.siblings import Member, as_siblings, shares_of
@@ -44,12 +43,14 @@ def grouped(graph: Graph) -> Graph:
 
 
 def _is_short(step: Step) -> bool:
-    if step.fusion is None or not is_built():
+    if step.fusion is None:
         return False
     sizes = collections.ChainMap(*(step.fusion.operands[role].sizes for role in ("a", "b")))
-    return (
-        all(isinstance(x, int) for x in sizes.values()) and math.prod(sizes.values()) <= MOST_WORK
-    )
+    return is_short(sizes.values())
+
+
+def is_short(sizes: Collection[Any]) -> bool:
+    return is_built() and all(isinstance(x, int) for x in sizes) and math.prod(sizes) <= MOST_WORK
 
 
 def _as_step(family: tuple[Step, ...]) -> Step:
@@ -68,9 +69,7 @@ def bind(
         return [x for step in family for x in run(step, [next(rest) for _ in step.inputs])]
 
     traced = Traced.of(apart, values)
-    jaxpr = traced.closed.jaxpr
-    together = jaxpr.replace(eqns=_merged(jaxpr.eqns))
-    return Traced(ClosedJaxpr(together, traced.closed.consts), traced.results)(*values)
+    return traced.edited(eqns=_merged(traced.closed.jaxpr.eqns))(*values)
 
 
 def _merged(eqns: list[JaxprEqn]) -> list[JaxprEqn]:
@@ -86,9 +85,7 @@ def _merged(eqns: list[JaxprEqn]) -> list[JaxprEqn]:
             before.append(eqn)
             continue
         late.update(eqn.outvars)
-    members = tuple(
-        Member(**x.params, place=source_info_util.summarize(x.source_info)) for x in products
-    )
+    members = tuple(map(Member.of, products))
     avals = [atom.aval for eqn in products for atom in eqn.invars]
     if len({eqn.ctx for eqn in products}) > 1 or not shares_of(members, avals, "cuda"):
         return eqns

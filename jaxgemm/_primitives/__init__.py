@@ -9,7 +9,7 @@ dead_results their rule for dead-code elimination
 unfused      a gated product as two, where one kernel cannot read both weights
 lowering     XLA's ops, or the per-device primitive on each shard (see sharding/)
 per_device   the FFI call
-siblings     short products that run side by side
+siblings     short products that run side by side, or read a layer from its stack
 routing      which kernel runs a product, or why XLA does (with precision and rearrangement)
 xla_ops      the same product on XLA's own ops (with scale, and dequantization for codes)
 activations  the activations and the gate on XLA, and their derivatives

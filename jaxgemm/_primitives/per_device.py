@@ -12,11 +12,14 @@ from jax.interpreters import mlir
 
 from jaxgemm._primitives import dequantization, routing, xla_ops
 from jaxgemm._primitives.activations import Arrays
+from jaxgemm._primitives.encoding import DECODERS
 from jaxgemm._primitives.outer import varying_alike
-from jaxgemm._primitives.product import ROLES, TWINS, Product
+from jaxgemm._primitives.product import EPILOGUE, TWINS, Product
 from jaxgemm._primitives.rearrangement import RESULT, rearranged
 
 FFI_TARGET = "jaxgemm_gemm"
+INDEX = "index"  # of the layer, where some operands are stacks
+FFI_ROLES = ("a", "b", *EPILOGUE, INDEX, *DECODERS, *TWINS)  # in the order of the call's operands
 
 per_device_p = Primitive("jaxgemm_per_device")
 per_device_p.multiple_results = True
@@ -36,9 +39,12 @@ def _abstract_eval(*avals: ShapedArray, product: Product) -> list[ShapedArray]:
     return [result] * product.result_count
 
 
-def _ffi_attributes(product: Product, share: float) -> dict[str, Any]:
-    axes, encoding = product.axes, routing.encoding_arguments(product)
-    roles = [role for role in ROLES if role not in TWINS]
+def _ffi_attributes(product: Product, route: routing.Route) -> dict[str, Any]:
+    axes = {role: route.stacks.labels(role, labels) for role, labels in product.labels}
+    if route.stacks.roles:
+        axes[INDEX] = ()
+    encoding = routing.encoding_arguments(product)
+    roles = [role for role in FFI_ROLES if role not in TWINS]
     return {
         **{f"{role}_axes": np.array(axes.get(role, ()), np.int64) for role in roles},
         **{f"has_{role}": role in axes for role in roles[2:]},
@@ -51,7 +57,7 @@ def _ffi_attributes(product: Product, share: float) -> dict[str, Any]:
         "kernel": product.options.kernel or "",
         "split_k": np.int64(product.options.split_k or 0),
         "batch_invariant": product.options.batch_invariant,
-        "share": np.float64(share),
+        "share": np.float64(route.share),
     }
 
 
@@ -88,20 +94,21 @@ def lower_on_device(
         return emit(_dequantize_first)
     if route.transposes:
         return emit(_transpose_around, transposes=route.transposes)
-    if route.plan.workspace_bytes:
-        workspace = ShapedArray((route.plan.workspace_bytes,), np.dtype(np.uint8))
-        ctx = ctx.replace(avals_out=[*ctx.avals_out, workspace])
-    return call_handler(ctx, values, [product], [1])[: product.result_count]
+    return call_handler(ctx, values, [product], [route])
 
 
 def call_handler(
     ctx: mlir.LoweringRuleContext,
     values: Sequence[Any],
     products: Sequence[Product],
-    shares: Sequence[float],
+    routes: Sequence[routing.Route],
 ) -> Any:
-    attributes = {f"product{i}": _ffi_attributes(x, shares[i]) for i, x in enumerate(products)}
-    return jax.ffi.ffi_lowering(FFI_TARGET)(ctx, *values, **attributes)
+    parts = enumerate(zip(products, routes, strict=True))
+    attributes = {f"product{i}": _ffi_attributes(*part) for i, part in parts}
+    count = len(ctx.avals_out)
+    if size := routes[0].plan.workspace_bytes:  # only a lone product has one
+        ctx = ctx.replace(avals_out=[*ctx.avals_out, ShapedArray((size,), np.dtype(np.uint8))])
+    return jax.ffi.ffi_lowering(FFI_TARGET)(ctx, *values, **attributes)[:count]
 
 
 def register_lowering(primitive: Primitive, rule: Any) -> None:

@@ -15,7 +15,7 @@ from jaxgemm._extension import is_built, native
 from jaxgemm._options import Options
 from jaxgemm._primitives import dequantization
 from jaxgemm._primitives.precision import kernels_honour
-from jaxgemm._primitives.product import TWINS, Labels, Product
+from jaxgemm._primitives.product import TWINS, Labels, Product, Shape
 from jaxgemm._primitives.rearrangement import keeps_k_whole, rearranged, rearrangements
 
 if TYPE_CHECKING:
@@ -23,6 +23,24 @@ if TYPE_CHECKING:
 
 _STAND_IN_SIZE = 128  # for a symbolic one
 _WORTH_SHARING = 0.9  # of the time that the products take one after another
+_MOVED_POINTER_COST = 15  # microseconds that XLA takes to record a call into its graph again
+
+
+@dataclasses.dataclass(frozen=True)
+class Stacks:
+    """The operands that a kernel is given as whole stacks, with the index of one layer."""
+
+    roles: tuple[str, ...] = ()
+    length: int = 0
+
+    def shape(self, role: str, own: Shape) -> Shape:
+        return (self.length, *own) if role in self.roles else own
+
+    def labels(self, role: str, own: Labels) -> Labels:
+        return (native().STACK_LABEL, *own) if role in self.roles else own
+
+
+NO_STACKS = Stacks()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +48,8 @@ class Route:
     plan: Plan
     transposes: Mapping[str, Labels]  # the new order of each array that XLA transposes
     why_dequantized: str = ""  # if XLA dequantizes first; the rest is then for the dense product
+    share: float = 1  # of the GPU
+    stacks: Stacks = NO_STACKS
 
 
 def target_device(product: Product, platform: str) -> Device | None:
@@ -111,12 +131,30 @@ def choose_route(product: Product, operands: Mapping[str, Any], device: Device) 
     return least_moved
 
 
-def shared_route(
-    product: Product, operands: Mapping[str, Any], device: Device, share: float
+def direct_route(
+    product: Product,
+    operands: Mapping[str, Any],
+    device: Device,
+    share: float,
+    stacks: Stacks = NO_STACKS,
 ) -> Route | None:
-    """The plan on a share of the GPU, with no workspace, if a fast one moves no array."""
-    route = next(_routes(product, operands, device, share), None)
+    """A fast plan that moves no array, if there is one. On a share it has no workspace."""
+    route = next(_routes(product, operands, device, share, stacks), None)
     return route if route and _is_fast(route) and not route.transposes else None
+
+
+def stacked_route(
+    product: Product, operands: Mapping[str, Any], device: Device, share: float, stacks: Stacks
+) -> Route | None:
+    """The plan that reads `stacks` in place, unless the layers alone get a better kernel."""
+    sliced = direct_route(product, operands, device, share)
+    stacked = direct_route(product, operands, device, share, stacks)
+    if sliced is None or stacked is None:
+        return None
+    old, new = sliced.plan, stacked.plan
+    if product.options.batch_invariant and (old.kernel, old.split_k) != (new.kernel, new.split_k):
+        return None
+    return stacked if _time(new) <= _time(old) + _MOVED_POINTER_COST else None
 
 
 def shares_side_by_side(
@@ -140,12 +178,16 @@ def shares_side_by_side(
     if not all(work):
         return None
     shares = [own / sum(work) for own in work]
-    limit = _WORTH_SHARING * sum(plan.estimates[plan.kernel] for plan in alone)
+    limit = _WORTH_SHARING * sum(map(_time, alone))
     for problem, share in zip(problems, shares, strict=True):
-        route = shared_route(*problem, share)
-        if route is None or route.plan.estimates[route.plan.kernel] > limit:
+        route = direct_route(*problem, share)
+        if route is None or _time(route.plan) > limit:
             return None
     return shares
+
+
+def _time(plan: Plan) -> float:
+    return plan.estimates[plan.kernel]
 
 
 def _is_fast(route: Route) -> bool:
@@ -153,7 +195,11 @@ def _is_fast(route: Route) -> bool:
 
 
 def _routes(
-    product: Product, operands: Mapping[str, Any], device: Device, share: float = 1
+    product: Product,
+    operands: Mapping[str, Any],
+    device: Device,
+    share: float = 1,
+    stacks: Stacks = NO_STACKS,
 ) -> Iterator[Route]:
     """The planner's answer for each arrangement of the arrays, those that move least first."""
     settings = product.options
@@ -167,10 +213,16 @@ def _routes(
         moved, moved_sizes = rearranged(product, transposes, sizes)
         shapes = {role: moved.buffer_shape(role, moved_sizes) for role in moved.axes}
         buffers = {
-            role: native().Operand(operands[role].dtype.name, shapes[role], labels)
+            role: native().Operand(
+                operands[role].dtype.name,
+                stacks.shape(role, shapes[role]),
+                stacks.labels(role, labels),
+            )
             for role, labels in moved.labels
             if role not in TWINS
         }
+        if stacks.roles:
+            buffers["index"] = native().Operand("int32", (), ())
         result_shape = [moved_sizes[label] for label in moved.result]
         plan = native().plan(
             **buffers,
@@ -184,7 +236,7 @@ def _routes(
             workspace_bytes=workspace_bytes,
             share=share,
         )
-        return Route(plan, transposes)
+        return Route(plan, transposes, share=share, stacks=stacks)
 
     def arrangements() -> Iterator[Mapping[str, Labels]]:
         yield {}

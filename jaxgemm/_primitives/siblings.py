@@ -1,7 +1,11 @@
-"""Short products that run side by side, each on its share of the GPU, in one FFI call.
+"""One or more short products as one FFI call, in the form that starts soonest.
 
-A product of a few microseconds is mostly the wait for its launch and its first data, and siblings
-wait together. `siblings_p` means just its members, and every transformation takes them apart.
+A product of a few microseconds is mostly the wait for its launch and its first data. Siblings wait
+together, each on its share of the GPU. And where an operand is a layer of a stack, the kernel takes
+the stack and the index: a pointer that moved would make XLA record its CUDA graph again.
+
+`siblings_p` means just its members' products. A stack only repeats what the operand holds, so every
+transformation takes the members apart and forgets the stacks. Lowering reads one of the two.
 """
 
 from __future__ import annotations
@@ -12,14 +16,18 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
+import jax
+import jax.numpy as jnp
+from jax.core import ShapedArray
+from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 from jax.sharding import NamedSharding
 
 from jaxgemm._primitives import routing
 from jaxgemm._primitives.lowering import devices_sharing
-from jaxgemm._primitives.outer import primitive_for
-from jaxgemm._primitives.per_device import call_handler, register_lowering
+from jaxgemm._primitives.outer import fused_p, primitive_for
+from jaxgemm._primitives.per_device import FFI_ROLES, INDEX, call_handler, register_lowering
 from jaxgemm._primitives.product import Product
 
 T = TypeVar("T")
@@ -30,9 +38,30 @@ siblings_p.multiple_results = True
 
 @dataclasses.dataclass(frozen=True)
 class Member:
+    """Its inputs are the product's operands; then, if any are `stacked`, their stacks and index."""
+
     product: Product
     out_sharding: NamedSharding | None
     place: str = dataclasses.field(repr=False)  # in the user's source, for `explain`
+    stacked: tuple[str, ...] = ()  # the roles whose operand is `stack[index]`, reshaped
+    is_counted: bool = dataclasses.field(default=False, repr=False)  # the index is a loop's counter
+
+    @classmethod
+    def of(cls, eqn: JaxprEqn) -> Member:
+        return cls(**eqn.params, place=source_info_util.summarize(eqn.source_info))
+
+    @property
+    def input_count(self) -> int:
+        return len(self.product.labels) + len(self.stacked) + bool(self.stacked)
+
+    def operands(self, inputs: Sequence[T]) -> list[T]:
+        return list(inputs[: len(self.product.labels)])
+
+    def stacks(self, inputs: Sequence[T]) -> dict[str, T]:
+        return dict(zip(self.stacked, inputs[len(self.product.labels) : -1], strict=True))
+
+    def padded(self, of_operands: Sequence[Any], filler: Any) -> list[Any]:
+        return [*of_operands, *[filler] * (self.input_count - len(of_operands))]
 
     @property
     def primitive(self) -> Primitive:
@@ -52,7 +81,7 @@ def _cut(values: Sequence[T], counts: Sequence[int]) -> list[list[T]]:
 
 
 def _inputs(members: Members, values: Sequence[T]) -> list[list[T]]:
-    return _cut(values, [len(member.product.labels) for member in members])
+    return _cut(values, [member.input_count for member in members])
 
 
 def _outputs(members: Members, values: Sequence[T]) -> list[list[T]]:
@@ -60,7 +89,9 @@ def _outputs(members: Members, values: Sequence[T]) -> list[list[T]]:
 
 
 def _each(members: Members, *inputs: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
-    return zip(members, *(_inputs(members, values) for values in inputs), strict=True)
+    """Each member, and from each of these lists the entries for its operands."""
+    for member, *own in zip(members, *(_inputs(members, x) for x in inputs), strict=True):
+        yield member, *map(member.operands, own)
 
 
 def _joined(parts: Any) -> list[Any]:
@@ -68,11 +99,12 @@ def _joined(parts: Any) -> list[Any]:
 
 
 def member_equations(eqn: JaxprEqn) -> list[JaxprEqn]:
+    """The products, without their stacks."""
     members: Members = eqn.params["members"]
-    parts = zip(members, _inputs(members, eqn.invars), _outputs(members, eqn.outvars), strict=True)
+    parts = zip(_each(members, eqn.invars), _outputs(members, eqn.outvars), strict=True)
     return [
         eqn.replace(primitive=member.primitive, params=member.params, invars=ins, outvars=outs)
-        for member, ins, outs in parts
+        for (member, ins), outs in parts
     ]
 
 
@@ -91,6 +123,48 @@ def shares_of(members: Members, avals: Sequence[Any], platform: str) -> list[flo
     return routing.shares_side_by_side(products, platform)
 
 
+def routes_of(members: Members, avals: Sequence[Any], platform: str) -> list[routing.Route | None]:
+    """How each member runs on one device; None for one that runs as any product does."""
+    shares = shares_of(members, avals, platform) or [1] * len(members)
+    parts = zip(members, _inputs(members, avals), shares, strict=True)
+    return [_route(*part, platform) for part in parts]
+
+
+def _route(member: Member, avals: list[Any], share: float, platform: str) -> routing.Route | None:
+    product, operands = member.product, member.product.named(member.operands(avals))
+    device = routing.target_device(product, platform)
+    if device is None or routing.reason_for_xla(product, operands, device):
+        return None
+    if member.stacked:
+        stacks = routing.Stacks(member.stacked, member.stacks(avals)[member.stacked[0]].shape[0])
+        if route := routing.stacked_route(product, operands, device, share, stacks):
+            return route
+    return routing.direct_route(product, operands, device, share) if share < 1 else None
+
+
+def _buffers(*values: Any, members: Members, routes: Sequence[routing.Route]) -> list[Any]:
+    """The operands of the FFI call."""
+    buffers = []
+    for member, own, route in zip(members, _inputs(members, values), routes, strict=True):
+        named, stacks = member.product.named(member.operands(own)), route.stacks
+        if stacks.roles:
+            for role, stack in member.stacks(own).items():
+                named[role] = stack.reshape(stacks.shape(role, named[role].shape))
+            named[INDEX] = own[-1] if member.is_counted else _clamped(own[-1], stacks.length)
+        buffers += [named[role] for role in FFI_ROLES if role in named]
+    return buffers
+
+
+def _clamped(index: jax.Array, length: int) -> jax.Array:
+    """As int32, and in a buffer of its own: a scanned index is itself a pointer that moves."""
+    return jnp.clip(index, 0, min(length - 1, jnp.iinfo(index.dtype).max)).astype(jnp.int32)
+
+
+def _one_by_one(*values: Any, members: Members) -> list[Any]:
+    parts = zip(members, _inputs(members, values), strict=True)
+    return _joined(siblings_p.bind(*own, members=(member,)) for member, own in parts)
+
+
 def _apart(*values: Any, members: Members) -> list[Any]:
     return _joined(x.primitive.bind(*own, **x.params) for x, own in _each(members, values))
 
@@ -102,10 +176,20 @@ def _abstract_eval(*avals: Any, members: Members) -> list[Any]:
 
 
 def _lower(platform: str, ctx: mlir.LoweringRuleContext, *values: Any, members: Members) -> Any:
-    if devices_sharing(ctx) == 1 and (shares := shares_of(members, ctx.avals_in, platform)):
-        return call_handler(ctx, values, [member.product for member in members], shares)
-    apart = functools.partial(_apart, members=members)
-    return mlir.lower_fun(apart, multiple_results=True)(ctx, *values)
+    def emit(fn: Any, ctx: mlir.LoweringRuleContext) -> Any:
+        return mlir.lower_fun(functools.partial(fn, members=members))(ctx, *values)
+
+    found = routes_of(members, ctx.avals_in, platform) if devices_sharing(ctx) == 1 else []
+    routes = [route for route in found if route]
+    if not routes:
+        return emit(_apart, ctx)
+    if len(members) > 1 and routes[0].share == 1:
+        return emit(_one_by_one, ctx)
+    buffers = functools.partial(_buffers, routes=routes)
+    shapes = jax.eval_shape(functools.partial(buffers, members=members), *ctx.avals_in)
+    avals = [ShapedArray(x.shape, x.dtype) for x in shapes]
+    operands = emit(buffers, ctx.replace(avals_out=avals))
+    return call_handler(ctx.replace(avals_in=avals), operands, [x.product for x in members], routes)
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, members: Members) -> tuple[Any, ...]:
@@ -129,7 +213,8 @@ def _batch(
 def _transpose(cotangents: Sequence[Any], *values: Any, members: Members) -> list[Any]:
     parts = zip(_each(members, values), _outputs(members, cotangents), strict=True)
     return _joined(
-        ad.primitive_transposes[x.primitive](given, *own, **x.params) for (x, own), given in parts
+        x.padded(ad.primitive_transposes[x.primitive](given, *own, **x.params), None)
+        for (x, own), given in parts
     )
 
 
@@ -141,13 +226,30 @@ def _split_known(trace: Any, *tracers: Any, members: Members) -> list[Any]:
     )
 
 
+def _split_for_checkpoint(*arguments: Any) -> Any:
+    """As a call that holds the products, so that the policy is asked about each."""
+    *settings, eqn = arguments
+    apart = functools.partial(_apart, **eqn.params)
+    with eqn.ctx.manager:
+        (call,) = jax.make_jaxpr(jax.jit(apart))(*(atom.aval for atom in eqn.invars)).eqns
+    call = call.replace(invars=eqn.invars, outvars=eqn.outvars, source_info=eqn.source_info)
+    rule: Any = partial_eval.partial_eval_jaxpr_custom_rules[call.primitive]
+    return rule(*settings, call)
+
+
 def _drop_unused(used: Sequence[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | None]:
     eqn: JaxprEqn = rest[-1]  # jax 0.12 passes the live inputs before it
     members: Members = eqn.params["members"]
-    live, eqns = list(map(any, _outputs(members, used))), member_equations(eqn)
-    inputs = _joined([is_live] * len(x.invars) for is_live, x in zip(live, eqns, strict=True))
-    kept = list(itertools.compress(eqns, live))
-    return inputs, as_siblings(kept, tuple(itertools.compress(members, live))) if kept else None
+    needed, eqns, kept = [], [], []
+    parts = member_equations(eqn), _inputs(members, eqn.invars), _outputs(members, used)
+    for member, own, inputs, is_used in zip(members, *parts, strict=True):
+        needed += [any(is_used)] * len(inputs)
+        if any(is_used):
+            rule: Any = partial_eval.dce_rules[fused_p]  # which drops unused saved results
+            live = own if all(is_used) else rule(is_used, own)[1]
+            eqns.append(live.replace(invars=inputs))
+            kept.append(dataclasses.replace(member, product=live.params["product"]))
+    return needed, as_siblings(eqns, tuple(kept)) if kept else None
 
 
 siblings_p.def_abstract_eval(_abstract_eval)
@@ -157,4 +259,5 @@ ad.primitive_jvps[siblings_p] = _jvp
 ad.primitive_transposes[siblings_p] = _transpose
 batching.fancy_primitive_batchers[siblings_p] = _batch
 partial_eval.custom_partial_eval_rules[siblings_p] = _split_known
+partial_eval.partial_eval_jaxpr_custom_rules[siblings_p] = _split_for_checkpoint
 partial_eval.dce_rules[siblings_p] = _drop_unused

@@ -1,6 +1,7 @@
 """Compares an accelerated function with its plain self, and asks what was folded."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -88,6 +89,13 @@ def products(fn, *args):
 
 def primitives(fn, *args):
     return [eqn.primitive.name for eqn in jax.make_jaxpr(accelerate(fn))(*args).eqns]
+
+
+def stacked(fn, *args):
+    """For each product, the operands that a GPU would read from their stacks, as one string."""
+    entries = explain(fn, *args, device="H100")
+    found = (re.search("its layer of (.*) from the stack", entry.reason) for entry in entries)
+    return [match[1].replace(",", "") if match else "" for match in found]
 
 
 def dequantized(fn, *args):

@@ -6,15 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from accelerate.checks import stacked
 from support import assert_all_exact, assert_exact, f64, integers
-from support.exact_weights import weights
+from support.exact_weights import ran_mixed_kernels, weights
 from support.programs import cuda_ops
 
-from jaxgemm import accelerate, explain
+from jaxgemm import accelerate, explain, options
 
 pytestmark = pytest.mark.gpu
 
 WIDTH = 1024
+LAYERS = 3
+ROWS = [1, 7, 24, 65, 200]
 
 
 def signed_permutation(seed):
@@ -93,3 +96,153 @@ def test_stacked_weights_under_scan_are_not_copied(launched, quantized):
     )
     smallest_layer = WIDTH * WIDTH  # in bytes, at 4 bits
     assert program.memory_analysis().temp_size_in_bytes < smallest_layer
+
+
+def check_layers(layer, shared, stacks, roles, reverse=False):
+    """Scans `layer(shared, *layers)`. `stacks` pairs each stored stack with its values."""
+
+    @accelerate
+    def scanned(shared, stored):
+        return jax.lax.scan(
+            lambda _, own: (None, layer(shared, *own)), None, stored, reverse=reverse
+        )[1]
+
+    stored, values = zip(*stacks, strict=True)
+    assert set(stacked(scanned, shared, stored)) == {roles}
+    truth = [layer(jax.tree.map(f64, shared), *own) for own in zip(*values, strict=True)]
+    expected = jax.tree.map(lambda *layers: np.stack(layers), *truth)
+    assert_all_exact(jax.jit(scanned)(shared, stored), expected)
+    return {entry.kernel for entry in explain(scanned, shared, stored)}
+
+
+def dense_stack(*shape, seed=0, bound=3):
+    values = integers((LAYERS, *shape), "bfloat16", seed, bound=bound)
+    return values, f64(values)
+
+
+def activations(k):
+    return [integers((m, k), "bfloat16") for m in ROWS]
+
+
+def each_times(xs, w):
+    return [x @ w for x in xs]
+
+
+@pytest.mark.parametrize(
+    ("k", "n", "settings"),
+    [
+        (512, 384, {}),
+        (515, 381, {}),
+        (512, 384, {"kernel": "sm90_wgmma_*_align8"}),
+        (515, 381, {"kernel": "*_padded_*"}),
+        (515, 381, {"kernel": "*_realigned_*"}),
+        (515, 381, {"kernel": "*_direct_*"}),
+        (4096, 128, {"kernel": "sm90_wgmma_*", "split_k": 4}),
+    ],
+    ids=str,
+)
+def test_dense_layers_are_read_from_their_stacks(launched, k, n, settings):
+    def layer(xs, w, transposed):
+        return each_times(xs, w) + each_times(xs, transposed.T)
+
+    with options(**settings):
+        stacks = [dense_stack(k, n), dense_stack(n, k)]
+        planned = check_layers(layer, activations(k), stacks, "b", reverse=k % 2 == 1)
+    assert set(launched.names) == planned
+    assert launched.names_match(settings.get("kernel", "sm90_*mma_*"))
+
+
+@pytest.mark.parametrize("k", [256, 251])
+def test_stacked_activations(launched, k):
+    stacks = [dense_stack(m, k) for m in ROWS]
+    w = integers((k, 136), "bfloat16")
+    planned = check_layers(lambda w, *xs: each_times(xs, w), w, stacks, "a")
+    assert set(launched.names) == planned
+
+
+@pytest.mark.parametrize("n", [256, 131])
+def test_stacked_bias_and_c(launched, n):
+    stacks = [dense_stack(256, n, bound=1), dense_stack(n), dense_stack(24, n)]
+    x = integers((24, 256), "bfloat16", bound=1)
+    planned = check_layers(lambda x, w, bias, c: [x @ w + bias + c], x, stacks, "b c bias")
+    assert set(launched.names) == planned
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_attention_reads_a_stacked_cache(launched, rows):
+    def layer(shared, keys, values):
+        einsum = np.einsum if isinstance(keys, np.ndarray) else jnp.einsum
+        queries, scores = shared
+        return [einsum("bhqd,bthd->bhqt", queries, keys), einsum("bhqt,bthd->bhqd", scores, values)]
+
+    shared = [integers((2, 3, rows, width), "bfloat16") for width in (64, 104)]
+    stacks = [dense_stack(2, 104, 3, 64, seed=seed) for seed in range(2)]
+    assert check_layers(layer, shared, stacks, "b") == set(launched.names)
+    assert launched.names_match("sm90_*mma_*")
+
+
+@pytest.mark.parametrize(
+    ("code_type", "block", "scale", "zero", "n"),
+    [
+        ("int4", (128, 1), "bfloat16", None, 384),
+        ("uint4", (32, 1), "bfloat16", "uint8", 384),
+        ("int4", (None, 1), "bfloat16", None, 384),
+        ("int8", (None, 1), "bfloat16", None, 384),
+        ("int8", (64, 1), "bfloat16", "int8", 381),
+        ("float8_e4m3fn", (128, 128), "float32", None, 384),
+        ("float8_e4m3fn", (None, 1), "float32", None, 384),
+    ],
+    ids=str,
+)
+def test_quantized_layers_are_read_from_their_stacks(launched, code_type, block, scale, zero, n):
+    stored, values = weights((LAYERS, 512, n), code_type, block, scale=scale, zero=zero)
+    stacks = [(stored.astype("bfloat16"), values)]
+    check_layers(each_times, activations(512), stacks, "b scale zero" if zero else "b scale")
+    assert ran_mixed_kernels(launched)
+
+
+@pytest.mark.parametrize("quantized", [False, True], ids=["bf16", "uint4"])
+def test_gated_layers_are_read_from_their_stacks(launched, quantized):
+    def layer(xs, gate, up):
+        relu = (lambda x: x.clip(0)) if isinstance(gate, np.ndarray) else jax.nn.relu
+        return [relu(x @ gate) * (x @ up) for x in xs]
+
+    def stack(seed):
+        if quantized:
+            return weights((LAYERS, 256, 192), "uint4", (32, 1), zero="uint8", seed=seed)
+        return dense_stack(256, 192, seed=seed)
+
+    # Each row picks one row of the weights, so that the gate is exact in bf16.
+    xs = [jnp.asarray(np.eye(256)[np.arange(m) * 37 % 256], "bfloat16") for m in ROWS]
+    roles = "b scale zero up up_scale up_zero" if quantized else "b up"
+    check_layers(layer, xs, [stack(0), stack(1)], roles)
+    assert launched.names_match("sm90_*mma_*")
+
+
+def test_an_index_out_of_range_is_clamped(launched):
+    def pick(x, w, indices):
+        return jax.lax.map(lambda i: x @ w[i], indices)
+
+    x, (w, values) = integers((8, 256), "bfloat16"), dense_stack(256, 128)
+    indices = jnp.array([1, -1, 7, -3, -9])
+    assert stacked(accelerate(pick), x, w, indices) == ["b"]
+    assert_exact(jax.jit(accelerate(pick))(x, w, indices), f64(x) @ values[[1, 2, 2, 0, 0]])
+    assert launched.names_match("sm90_*mma_*")
+
+
+def test_a_loop_over_layers_replays_its_graph(launched):
+    def layers(x, stack):
+        return jax.lax.scan(lambda x, w: (jnp.abs(x @ w[0]) @ w[1], None), x, stack)[0]
+
+    matrices = np.stack([signed_permutation(seed) for seed in range(41)])
+    pairs = matrices[:-1], matrices[1:]
+    x = integers((8, WIDTH), "bfloat16", bound=100)
+    truth = f64(x)
+    for first, second in zip(*pairs, strict=True):
+        truth = np.abs(truth @ first) @ second
+    run, stack = jax.jit(accelerate(layers)), [jnp.asarray(w, "bfloat16") for w in pairs]
+    assert_exact(run(x, stack), truth)
+    assert launched.names_match("sm90_*mma_*")
+    launched.clear()
+    assert_exact(run(x, stack), truth)
+    assert len(launched.names) < 20  # of 80 products

@@ -1,0 +1,36 @@
+"""A traced function of pytrees, whose jaxpr can be edited and called."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+
+@dataclasses.dataclass(frozen=True)
+class Traced:
+    """A jaxpr over the leaves of its arguments and results."""
+
+    closed: Any
+    results: list[Any]  # their shapes
+
+    @classmethod
+    def of(cls, fn: Callable[..., list[Any]], args: Sequence[Any]) -> Traced:
+        return cls(*jax.make_jaxpr(fn, return_shape=True)(*jax.tree.map(_type, args)))
+
+    def edited(self, **changes: Any) -> Traced:
+        jaxpr = self.closed.jaxpr.replace(**changes)
+        return Traced(ClosedJaxpr(jaxpr, self.closed.consts), self.results)
+
+    def regrouped(self, leaves: Sequence[Any]) -> list[Any]:
+        return jax.tree.unflatten(jax.tree.structure(self.results), leaves)
+
+    def __call__(self, *args: Any) -> list[Any]:
+        return self.regrouped(jaxpr_as_fun(self.closed)(*jax.tree.leaves(args)))
+
+
+def _type(value: Any) -> Any:
+    return value if isinstance(value, jax.core.AbstractValue) else jax.typeof(value)
