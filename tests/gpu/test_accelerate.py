@@ -240,7 +240,8 @@ def test_a_loop_over_layers_replays_its_graph(launched):
     truth = f64(x)
     for first, second in zip(*pairs, strict=True):
         truth = np.abs(truth @ first) @ second
-    run, stack = jax.jit(accelerate(layers)), [jnp.asarray(w, "bfloat16") for w in pairs]
+    run = jax.jit(accelerate(layers), compiler_options={"xla_gpu_graph_min_graph_size": 1})
+    stack = [jnp.asarray(w, "bfloat16") for w in pairs]
     assert_exact(run(x, stack), truth)
     assert launched.names_match("sm90_*mma_*")
     launched.clear()
