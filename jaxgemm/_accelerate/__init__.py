@@ -11,7 +11,6 @@ traced       a rewritten jaxpr over leaves
 derivatives  `jax.jvp` along some arguments
 packed       its rules for QuantizedArrays
 strict       the check behind `strict=True`
-remat        shows our products to checkpoint policies as dots
 
 graph        one jaxpr as steps, with small calls inlined
 folding      replaces each product and its neighbours by a `Fusion`, with the help of:
@@ -26,7 +25,6 @@ siblings     short products with an operand in common, run side by side
 stacks       short products in a loop, given the stacks that their operands are layers of
 """
 
-from jaxgemm._accelerate import remat  # noqa: F401 (it registers a rule)
 from jaxgemm._accelerate.api import accelerate
 
 __all__ = ["accelerate"]

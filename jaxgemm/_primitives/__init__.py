@@ -6,6 +6,7 @@ outer        the two primitives that users' programs hold: types and binding
 autodiff     their JVP and transpose rules
 batching     their vmap rule
 dead_results their rule for dead-code elimination
+remat        their rule for checkpoint policies, which see them as dots
 unfused      a gated product as two, where one kernel cannot read both weights
 lowering     XLA's ops, or the per-device primitive on each shard (see sharding/)
 per_device   the FFI call
@@ -16,7 +17,7 @@ activations  the activations and the gate on XLA, and their derivatives
 specs        the shardings that are part of a type
 """
 
-from jaxgemm._primitives import autodiff, batching, dead_results, lowering  # noqa: F401 (rules)
+from jaxgemm._primitives import autodiff, batching, dead_results, lowering, remat  # noqa: F401
 from jaxgemm._primitives.outer import multiply, multiply_all
 from jaxgemm._primitives.product import Product
 

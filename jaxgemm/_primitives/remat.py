@@ -1,7 +1,4 @@
-"""Makes `jax.checkpoint` ask its policy about our products as it would about `dot_general`.
-
-The rule is on the primitives, so it also serves `gemm`, and a checkpoint outside `accelerate`.
-"""
+"""Makes `jax.checkpoint` ask its policy about our products as it would about `dot_general`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,8 +9,8 @@ from jax.ad_checkpoint import Offloadable, Saveable
 from jax.extend.core import JaxprEqn, Var
 from jax.interpreters.partial_eval import partial_eval_jaxpr_custom_rules
 
-from jaxgemm._primitives import Product
 from jaxgemm._primitives.outer import PRODUCTS
+from jaxgemm._primitives.product import Product
 
 Split = tuple[JaxprEqn | None, JaxprEqn | None, list[bool], list[bool], list[Any]]
 
