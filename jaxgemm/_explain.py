@@ -123,12 +123,12 @@ def _in_equation(
     if eqn.primitive in PRODUCTS:
         product = _planned_for(eqn.params["product"], device)
         card = routing.target_device(product, "cuda" if product.options.device else platform)
-        entry = _our_entry(eqn, product, platform, card, route)
-        yield dataclasses.replace(entry, fused=_fused(product))
-        # Without a card XLA dequantizes for every product, and listing those would hide the rest.
-        for clause in product.notes if card is None else entry.reason.split("; "):
-            if clause.startswith("XLA dequantizes"):
-                yield Dequantization(f"an operand of {entry.product}", clause)
+        for entry in _our_entries(eqn, product, platform, card, route):
+            yield entry
+            # Without a card XLA dequantizes for every product, and those would hide the rest.
+            for clause in product.notes if card is None else entry.reason.split("; "):
+                if clause.startswith("XLA dequantizes"):
+                    yield Dequantization(f"an operand of {entry.product}", clause)
     elif eqn.primitive is dequantizes_p:
         yield Dequantization(_short(eqn.params["array"]), eqn.params["reason"])
     elif name in JAX_PRODUCTS:
@@ -151,21 +151,23 @@ def _fused(product: Product) -> tuple[str, ...]:
     return tuple(name for name, is_fused in parts.items() if is_fused)
 
 
-def _our_entry(
+def _our_entries(
     eqn: JaxprEqn,
     product: Product,
     platform: str,
     device: "Device | None",
     route: routing.Route | None,
-) -> Entry:
+) -> list[Entry]:
+    """One, or two for a gated product that takes a kernel for each weight."""
     operands: Mapping[str, Any] = product.named(var.aval for var in eqn.invars)
     result: Any = eqn.outvars[0].aval
-    notes = list(product.notes)
+    notes, fused, why_two = list(product.notes), _fused(product), None
 
-    def left_to_xla(reason: str) -> Entry:
+    def left_to_xla(reason: str) -> list[Entry]:
         if product.encoding:
             notes.append(f"XLA dequantizes {product.encoding.role}")
-        return Entry(_describe_ours(product, operands), XLA, "; ".join([reason, *notes]))
+        reason = "; ".join([reason, *notes])
+        return [Entry(_describe_ours(product, operands), XLA, reason, fused=fused)]
 
     if device is None:
         return left_to_xla(
@@ -188,6 +190,7 @@ def _our_entry(
         if placement.summed_over:
             axes = ", ".join(map(repr, placement.summed_over))
             notes.append(f"K is split over {axes}, so float32 partial sums are added afterwards")
+            why_two = "the gate needs whole sums"
     if any(mesh.shape[axis] > 1 for axis in mesh.auto_axes):
         notes.append("XLA splits over Auto mesh axes later, so a shard may get another kernel")
 
@@ -199,6 +202,7 @@ def _our_entry(
     if route.why_dequantized:
         role = narrow_role(product, operands)
         notes.append(f"XLA dequantizes {role} for this dense kernel, as {route.why_dequantized}")
+        why_two = why_two or "an operand is dequantized"
     if route.transposes:
         moved = " and ".join("the result" if x == RESULT else x for x in route.transposes)
         why = "whose axes suit no tensor-core kernel as they lie"
@@ -207,14 +211,19 @@ def _our_entry(
         ):
             why = "since batch invariance needs the contracted axes side by side"
         notes.append(f"XLA transposes {moved}, {why}")
-    return Entry(
+    is_two = "gate" in fused and why_two is not None
+    if is_two:
+        notes.append(f"XLA gates two products, as {why_two}")
+    entry = Entry(
         _describe_ours(product, operands),
         route.plan.kernel,
         "; ".join([route.plan.reason, *notes]),
         dict(route.plan.rejected),
         workspace_bytes=route.plan.workspace_bytes,
         split_k=route.plan.split_k,
+        fused=() if is_two else fused,
     )
+    return [entry, entry] if is_two else [entry]
 
 
 def _gathers_for_blocks(placement: Placement, operands: Mapping[str, Any]) -> Iterator[str]:

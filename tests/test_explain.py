@@ -9,6 +9,7 @@ import pytest
 from jax import P, lax
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 from support import integers
+from support.meshes import cpu_mesh, put
 from support.programs import spec
 
 import jaxgemm
@@ -244,3 +245,22 @@ def test_a_deep_product_is_split_unless_that_is_forbidden():
     assert explain(gemm, *operands)[0].split_k > 1
     with jaxgemm.options(split_k=1):
         assert explain(gemm, *operands)[0].split_k == 1
+
+
+@pytest.mark.parametrize("why", ["whole sums", "is dequantized"])
+def test_a_gated_product_that_takes_two_kernels_has_two_entries(on_kernels, launched, why):
+    x, w = integers((8, 128), "bfloat16"), integers((128, 32), "bfloat16")
+    devices = 1
+    if why == "whole sums":
+        mesh = cpu_mesh([AxisType.Explicit], x=(devices := 2))
+        x, w, placed = put(mesh, x, None, "x"), put(mesh, w, "x"), NamedSharding(mesh, P())
+    else:
+        w, placed = jaxgemm.quantize(w, "int4", block=(8, 1)), None
+
+    def gated(x, gate, up):
+        return jaxgemm.gated_gemm(x, gate, up, out_sharding=placed)
+
+    entries = explain(gated, x, w, w)
+    assert [(why in entry.reason, entry.fused) for entry in entries] == [(True, ())] * 2
+    jax.block_until_ready(jax.jit(gated)(x, w, w))
+    assert launched.names == [entry.kernel for entry in entries] * devices
