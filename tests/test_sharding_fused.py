@@ -75,6 +75,39 @@ def test_saved_results_are_sharded_like_the_result(path, mesh):
     assert_all_exact(results, (np.maximum(gate, 0) * up, gate, up))
 
 
+def test_a_result_is_sharded_like_its_residual_even_if_the_weights_are_larger(on_kernels):
+    x, w, _ = gated_arguments(m=8, k=32, n=32)
+
+    def residual_layers(x, w):
+        return gemm(y := gemm(x, w, x), w, y)
+
+    with jax.set_mesh(mesh := cpu_mesh([AUTO], x=4)):
+        arguments = placed(mesh, (x, w), (P("x"), P(None, "x")))
+        compiled = jax.jit(residual_layers).lower(*arguments).compile()
+        assert compiled.output_shardings.spec == P("x")
+        assert collectives(compiled) == {"all-gather": 1}
+        assert "select(" not in compiled.as_text()  # what tied them together has cost nothing
+        y = f64(x) + f64(x) @ f64(w)
+        assert_exact(compiled(*arguments), y + y @ f64(w))
+
+
+def test_a_computed_bias_follows_the_result_and_not_the_weights(on_kernels):
+    x, w, _ = gated_arguments(m=64)
+
+    def layer(x, w, bias):
+        return gemm(x, w, bias=-bias)
+
+    with jax.set_mesh(mesh := cpu_mesh([AUTO], x=4)):
+        arguments = placed(mesh, (x, w, w[0]), (P("x"), P(None, "x"), P()))
+        compiled = jax.jit(layer, out_shardings=P("x")).lower(*arguments).compile()
+        assert collectives(compiled) == {"all-gather": 1}
+        assert_exact(compiled(*arguments), f64(x) @ f64(w) - f64(w[0]))
+
+        arguments = placed(mesh, (x, w, w[0]), (P(), P(), P("x")))
+        compiled = jax.jit(layer).lower(*arguments).compile()
+        assert (compiled.output_shardings.spec, collectives(compiled)) == (P(None, "x"), {})
+
+
 # Of x, the first weights, the hidden values and the last weights.
 STRATEGIES = {
     "data parallel": (P("x"), P(), P("x"), P()),

@@ -4,6 +4,11 @@ Inside a partly manual `shard_map`, the callback sees one manual group, whose de
 afresh for each operation, while collectives need the true numbers. So there the product gets an
 extra operand, the compass: a tiny array split over every other mesh axis in order, whose tiling
 shows how XLA has numbered them. Nothing reads its values.
+
+XLA propagates through elementwise ops before all others, so an addition ties a product's result to
+its addend: a residual stream keeps one sharding. To keep that tie once `c` or `bias` is folded in,
+the result is `select(flag, result, addend)`. The flag is an extra result of the product, which
+turns into a constant only when the product is split. XLA then drops the `select`.
 """
 
 import functools
@@ -12,17 +17,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.core import ShapedArray
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
+from jaxgemm._primitives import xla_ops
 from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.per_device import multiply_on_device
 from jaxgemm._primitives.product import Labels, Product
 from jaxgemm._primitives.sharding.placement import MeshAxes, place
-from jaxgemm._primitives.sharding.propagation import sharding_rule
+from jaxgemm._primitives.sharding.propagation import ADDENDS, sharding_rule
 from jaxgemm._primitives.sharding.tilings import auto_mesh, mesh_axes, mesh_that_fits
 from jaxgemm._primitives.specs import explicit_sharding
 
@@ -37,29 +44,53 @@ def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices
         values += tuple(_emit(lambda: [_compass(partly_manual)], alone))
         avals.append(aval)
         compass_rank = aval.ndim
+    flags = [ShapedArray((), jnp.bool_) for _ in _flags(product)]
 
     @custom_partitioning
     def partitioned(arrays: Sequence[jax.Array]) -> Arrays:
-        return multiply_on_device(product, product.named(arrays[: len(product.labels)]))
+        operands = product.named(arrays[: len(product.labels)])
+        return *multiply_on_device(product, operands), *_flags(product)
 
     partitioned.def_partition(
         functools.partial(_partition, product, devices, partly_manual),
         infer_sharding_from_operands=functools.partial(_infer_for_gspmd, product, devices),
-        sharding_rule=sharding_rule(product, product.named(ctx.avals_in), compass_rank),
+        sharding_rule=sharding_rule(product, product.named(ctx.avals_in), compass_rank, len(flags)),
         decode_shardings=False,
     )
     # custom_partitioning insists on concrete devices, but only counts them. With stand-ins, the
     # lowered program does not depend on its devices, and an AbstractMesh is enough.
     stand_ins = mlir.ShardingContext(devices, (jax.local_devices()[0],) * devices)
     module = ctx.module_context.replace(axis_context=stand_ins)
-    unplaced = ctx.replace(module_context=module, avals_in=avals)
-    outputs = _emit(lambda *arrays: partitioned(arrays), unplaced, *values)
+    unplaced = ctx.replace(
+        module_context=module, avals_in=avals, avals_out=[*ctx.avals_out, *flags]
+    )
+    outputs = list(_emit(lambda *arrays: partitioned(arrays), unplaced, *values))
+    if flags:
+        tie, result = functools.partial(_tied_to_addends, product), ctx.avals_out[0]
+        on_result = ctx.replace(avals_in=[*flags, result, *ctx.avals_in], avals_out=[result])
+        flag, operands = outputs.pop(), values[: len(product.labels)]
+        outputs[:1] = _emit(tie, on_result, flag, outputs[0], *operands)
 
     sharding = explicit_sharding(ctx.avals_out[0])
     if sharding is None:
         return outputs
     on_outputs = ctx.replace(avals_in=ctx.avals_out)
     return _emit(lambda *results: jax.reshard(results, sharding), on_outputs, *outputs)
+
+
+def _flags(product: Product) -> list[Any]:
+    """One if there is an addend, else none."""
+    return [np.True_] if any(role in product.axes for role in ADDENDS) else []
+
+
+def _tied_to_addends(
+    product: Product, flag: jax.Array, result: jax.Array, *operands: jax.Array
+) -> Arrays:
+    for role, operand in product.named(operands).items():
+        if role in ADDENDS:
+            addend = xla_ops.spread(operand, product.axes[role], jax.typeof(result))
+            result = lax.select(flag, result, addend)
+    return (result,)
 
 
 def _emit(fn: Any, ctx: mlir.LoweringRuleContext, *values: Any) -> Any:
@@ -116,7 +147,14 @@ def _infer_for_gspmd(
             taken = {axis for split in splits.values() for axis in split}
             if axes and splits.get(label) == () and taken.isdisjoint(axes):
                 splits[label] = axes
-    return (NamedSharding(mesh, jax.P(*(axes or None for axes in splits.values()))),) * len(results)
+    return _result_shardings(product, mesh, jax.P(*(axes or None for axes in splits.values())))
+
+
+def _result_shardings(
+    product: Product, mesh: AbstractMesh, spec: jax.P
+) -> tuple[NamedSharding, ...]:
+    specs = [spec] * product.result_count + [jax.P() for _ in _flags(product)]
+    return tuple(NamedSharding(mesh, each) for each in specs)
 
 
 def _partition(
@@ -151,12 +189,12 @@ def _partition(
 
     def on_each_device(shards: Sequence[jax.Array]) -> Arrays:
         with jax.sharding.use_abstract_mesh(auto_mesh({})):  # the user's has other axes
-            return placement.multiply(*shards[:count])
+            return *placement.multiply(*shards[:count]), *_flags(product)
 
     shardings = [NamedSharding(group, spec) for spec in placement.operand_specs()]
     return (
         whole or group,
         on_each_device,
-        (NamedSharding(group, placement.result_spec()),) * len(results),
+        _result_shardings(product, group, placement.result_spec()),
         ((*shardings, *(array.sharding for array in compass)),),
     )

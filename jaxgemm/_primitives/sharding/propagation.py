@@ -7,9 +7,11 @@ from jax.experimental.custom_partitioning import ArrayMapping, CompoundFactor, S
 
 from jaxgemm._primitives.product import Labels, Product, Shape
 
+ADDENDS = ("c", "bias")
+
 
 def sharding_rule(
-    product: Product, operands: Mapping[str, Any], compass_rank: int
+    product: Product, operands: Mapping[str, Any], compass_rank: int, flag_count: int
 ) -> SdyShardingRule:
     """A label is one factor, unless it has blocks or packed codes.
 
@@ -35,7 +37,14 @@ def sharding_rule(
     def mapping(labels: Labels, shape: Shape) -> ArrayMapping:
         return ArrayMapping(*map(factor, labels, shape))
 
-    arguments = [mapping(labels, operands[role].shape) for role, labels in product.labels]
+    def argument(role: str, labels: Labels) -> ArrayMapping:
+        # A broadcast addend follows the result alone (see auto.py). With shared factors it would
+        # take a weight's split even where the result does not, and then be gathered again.
+        if role in ADDENDS and len(labels) < product.rank:
+            return ArrayMapping(*(f"{role}{label}" for label in labels))
+        return mapping(labels, operands[role].shape)
+
+    arguments = [argument(role, labels) for role, labels in product.labels]
     result = mapping(product.result, product.result_shape(operands))
     if compass_rank:
         arguments.append(ArrayMapping(*(f"compass{axis}" for axis in range(compass_rank))))
@@ -43,7 +52,7 @@ def sharding_rule(
     inner: dict[str, Any] = {x: size for x, size in factor_sizes.items() if x not in whole_axes}
     return SdyShardingRule(
         tuple(arguments),
-        (result,) * product.result_count,
+        (result,) * product.result_count + (ArrayMapping(),) * flag_count,
         reduction_factors=tuple(f"axis{label}" for label in product.contracted),
         **inner,
     )
