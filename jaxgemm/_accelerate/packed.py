@@ -17,7 +17,7 @@ from jaxgemm._operands import QuantizedOperand, type_of
 from jaxgemm._primitives.specs import explicit_sharding
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.marker import marked
-from jaxgemm._quant.sharding import part_over
+from jaxgemm._quant.sharding import all_gathered, part_over
 
 
 class StaysDense(Exception):
@@ -207,6 +207,18 @@ def _vary(step: Step, array: QuantizedArray) -> QuantizedArray:
     return jax.tree.map(lambda leaf: varying_over(leaf, step.params["axes"]), array)
 
 
+def _all_gather(step: Step, array: QuantizedArray) -> QuantizedArray:
+    axis, names = step.params["all_gather_dimension"], frozenset(step.params["axis_name"])
+    is_checked = bool(step.inputs[0].aval.manual_axis_type.varying)
+
+    def gather(leaf: jax.Array, axis: int) -> jax.Array:
+        leaf = varying_over(leaf, names) if is_checked else leaf
+        return step.bind(leaf, all_gather_dimension=axis, tiled=True)[0]
+
+    shard = array if step.params["tiled"] else _along(array, axis, None)
+    return QuantizedArray._from_storage(all_gathered(shard._storage(), axis, names, gather))
+
+
 LEAFWISE = ("optimization_barrier",)  # any of whose operands may be quantized
 RULES: dict[str, Callable[..., Any]] = {
     "convert_element_type": lambda step, array: array.astype(step.params["new_dtype"]),
@@ -223,5 +235,6 @@ RULES: dict[str, Callable[..., Any]] = {
     "reduce_precision": _round,
     **dict.fromkeys(("copy", "name", "stop_gradient"), _on_each_leaf),
     "pvary": _vary,
+    **dict.fromkeys(("all_gather", "all_gather_invariant"), _all_gather),
     "optimization_barrier": lambda step, *values: lax.optimization_barrier(list(values)),
 }

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -44,6 +45,8 @@ def for_shard_map(storage: Storage, mesh: Any, spec: jax.P) -> tuple[Storage, di
     storage = _with_whole_blocks(storage, mesh, entries)
     for axis, (length, entry) in enumerate(zip(storage.shape, entries, strict=True)):
         if (count := shard_count(mesh, entry)) > 1:
+            if storage.scale.shape[axis] == 1:  # a lone block, which all the shards then share
+                storage = dataclasses.replace(storage, block=with_entry(storage.block, axis, None))
             _check_whole(storage, axis, length // count)
     specs = _leaf_specs(storage, entries)
     if mesh.explicit_axes:  # there, shard_map moves nothing itself
@@ -63,10 +66,43 @@ def from_shard_map(shard: Storage, spec: jax.P) -> tuple[Storage, dict[str, jax.
     entries = _in_stored_order(shard, spec)
     for axis, entry in enumerate(entries):
         if entry is not None:
-            block = with_entry(shard.block, axis, shard.block[axis] or shard.shape[axis])
-            shard = dataclasses.replace(shard, block=block)
-            _check_whole(shard, axis, shard.shape[axis])
+            shard = _joinable(shard, axis)
     return shard, _leaf_specs(shard, entries)
+
+
+def all_gathered(
+    shard: Storage, axis: int, names: frozenset[Any], gather: Callable[[Any, int], Any]
+) -> Storage:
+    """Under `shard_map`, the shards of the mesh axes `names`, joined by `gather(leaf, axis)`."""
+
+    def is_shared(*leaves: Any) -> bool:
+        """Without `check_vma` not even the codes are known to vary, so nothing is shared."""
+        codes, *rest = (
+            jax.typeof(x).manual_axis_type.varying for x in jax.tree.leaves((shard.codes, leaves))
+        )
+        return names <= codes and all(map(names.isdisjoint, rest))
+
+    axis, order = shard.axes[axis], shard.order
+    if axis < order_leading_axes(shard):
+        order = gather(order, axis)
+    elif order is not None and not is_shared(order):
+        raise ValueError("the shards that all_gather joins may each have their own act-order")
+    if shard.block[axis] is None and is_shared(shard.scale, shard.zero_point):
+        _check_whole(shard, axis, shard.shape[axis])
+    else:
+        shard = map_scales(_joinable(shard, axis), lambda leaf: gather(leaf, axis))
+    codes = gather(shard.codes, axis)
+    length = shard.shape[axis] * codes.shape[axis] // max(1, shard.codes.shape[axis])
+    shape = with_entry(shard.shape, axis, length)
+    return dataclasses.replace(shard, codes=codes, order=order, shape=shape)
+
+
+def _joinable(shard: Storage, axis: int) -> Storage:
+    """The same shard, in blocks that keep their meaning once it is joined to others."""
+    block = with_entry(shard.block, axis, shard.block[axis] or shard.shape[axis])
+    shard = dataclasses.replace(shard, block=block)
+    _check_whole(shard, axis, shard.shape[axis])
+    return shard
 
 
 def _check_whole(storage: Storage, axis: int, piece: int) -> None:
