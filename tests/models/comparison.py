@@ -1,0 +1,98 @@
+"""Runs a sharded model and its plain self, and compares their results and what they send."""
+
+import collections
+import dataclasses
+import functools
+import math
+import re
+
+import jax
+from accelerate.checks import assert_close, is_quantized
+from jax import P
+from support.programs import COLLECTIVES, communication
+
+from jaxgemm import accelerate
+
+TOLERANCES = {"float16": 0.01, "bfloat16": 0.06}
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    shards: list  # of the results, on this process's devices
+    counts: collections.Counter
+    moved_bytes: int
+    summed_elements: int  # not bytes, since our partial sums are f32
+    kernel_calls: int
+
+    @classmethod
+    def of(cls, fn, arguments, out_shardings):
+        quickly = {"xla_backend_optimization_level": 0}
+        jitted = jax.jit(fn, out_shardings=out_shardings, compiler_options=quickly)
+        compiled = jitted.lower(*arguments).compile()
+        text, moved, summed = compiled.as_text(), 0, 0
+        for types, op in re.findall(rf"= (.*?) ({COLLECTIVES})(?:-start)?\(", text):
+            for bits, shape in re.findall(r"[a-z](\d*)\[([\d,]*)\]", types):
+                size = math.prod(map(int, re.findall(r"\d+", shape)))
+                if "reduce" in op:
+                    summed += size
+                else:
+                    moved += size * int(bits or 8) // 8
+        results = jax.tree.leaves(jax.block_until_ready(compiled(*arguments)))
+        shards = jax.device_get([x.data for leaf in results for x in leaf.addressable_shards])
+        calls = text.count('custom_call_target="jaxgemm')
+        return cls(shards, communication(compiled), moved, summed, calls)
+
+
+def forward(model, weights, accelerated=True):
+    fn = accelerate(model.logits, strict=True) if accelerated else model.logits
+    return Run.of(fn, (weights, model.tokens()), model.spec("data", None, "model"))
+
+
+def training(model, weights, grad=None, frozen=()):
+    """The loss and its gradient. `grad` is "inside" or "outside" `accelerate`; None is plain."""
+
+    def trained(tree):
+        return [x for x, fixed in zip(leaves_of(tree), is_frozen, strict=True) if not fixed]
+
+    def step(loss, weights, tokens):
+        def of_trained(changed):
+            rest = iter(changed)
+            pairs = zip(leaves_of(weights), is_frozen, strict=True)
+            return loss(
+                structure.unflatten(x if fixed else next(rest) for x, fixed in pairs), tokens
+            )
+
+        return jax.value_and_grad(of_trained)(trained(weights))
+
+    leaves, structure = jax.tree.flatten(weights, is_leaf=is_quantized)
+    is_frozen = frozen or [False] * len(leaves)
+    fn = functools.partial(step, accelerate(model.loss) if grad == "outside" else model.loss)
+    fn = accelerate(fn, strict=True) if grad == "inside" else fn
+    return Run.of(fn, (weights, model.tokens()), (P(), trained(model.specs)))
+
+
+def leaves_of(weights):
+    return jax.tree.leaves(weights, is_leaf=is_quantized)
+
+
+def assert_same_values(model, ours, plain):
+    assert_close(ours.shards, plain.shards, TOLERANCES[model.dtype.dtype.name])
+
+
+def assert_alike(model, ours, plain, **extra):
+    """The same values and collectives, but for so many `extra` of a kind, and no more traffic."""
+    assert_same_values(model, ours, plain)
+    expected = plain.counts.copy()
+    expected.update({kind.replace("_", "-"): count for kind, count in extra.items()})
+    assert ours.counts == expected, (ours.counts, expected)  # one_process.py runs without pytest
+    assert ours.moved_bytes <= plain.moved_bytes
+    assert ours.summed_elements <= plain.summed_elements
+
+
+def assert_alike_but_packed(model, weights, ours, plain, **extra):
+    """Where the plain model gathers a weight, ours gathers each of its leaves that is split."""
+    gathers = 0
+    for weight in filter(is_quantized, leaves_of(weights) if model.gathers_weights else ()):
+        gathers += sum("data" in x.sharding.spec for x in jax.tree.leaves(weight)) - 1
+    assert_alike(model, ours, plain, all_gather=gathers, **extra)
+    assert not model.gathers_weights or ours.moved_bytes < 0.7 * plain.moved_bytes
