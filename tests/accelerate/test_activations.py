@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from accelerate.checks import (
+from jax import lax, nn
+from support import assert_all_exact
+from support.accelerated import (
     array,
     assert_same_value,
     assert_same_value_and_gradient,
@@ -16,8 +18,6 @@ from accelerate.checks import (
     loss_of,
     products,
 )
-from jax import lax, nn
-from support import assert_all_exact
 
 from jaxgemm import accelerate
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from accelerate.checks import array, assert_close, int4, products
+from support.accelerated import array, assert_close, int4, products
 
 from jaxgemm import accelerate
 

@@ -4,7 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from accelerate.checks import (
+from jax import lax
+from support import assert_exact
+from support.accelerated import (
     array,
     assert_same_value,
     assert_same_value_and_gradient,
@@ -14,8 +16,6 @@ from accelerate.checks import (
     products,
     run,
 )
-from jax import lax
-from support import assert_exact
 from support.programs import cuda_text
 
 import jaxgemm

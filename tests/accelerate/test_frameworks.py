@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import pytest
-from accelerate.checks import array, assert_close, dense, fused, int4, products
+from support.accelerated import array, assert_close, dense, fused, int4, products
 
 from jaxgemm import accelerate
 

@@ -5,7 +5,9 @@ import re
 import jax
 import jax.numpy as jnp
 import pytest
-from accelerate.checks import (
+from jax import P, lax
+from jax.sharding import AxisType, NamedSharding
+from support.accelerated import (
     array,
     assert_close,
     assert_same_value,
@@ -17,8 +19,6 @@ from accelerate.checks import (
     products,
     run,
 )
-from jax import P, lax
-from jax.sharding import AxisType, NamedSharding
 from support.meshes import cpu_mesh
 from support.programs import collectives, cuda_text, spec
 

@@ -4,7 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from accelerate.checks import (
+from jax import P, lax
+from jax.sharding import AxisType, NamedSharding
+from support import f64
+from support.accelerated import (
     array,
     assert_close,
     assert_same_value,
@@ -18,9 +21,6 @@ from accelerate.checks import (
     products,
     run,
 )
-from jax import P, lax
-from jax.sharding import AxisType, NamedSharding
-from support import f64
 from support.meshes import cpu_mesh
 from support.quantized_samples import sample
 

@@ -6,8 +6,8 @@ import random
 import jax
 import jax.numpy as jnp
 import pytest
-from accelerate.checks import array, assert_close, dense, gradient_of, int4, products, run
 from jax import lax
+from support.accelerated import array, assert_close, dense, gradient_of, int4, products, run
 
 from jaxgemm import accelerate, explain
 

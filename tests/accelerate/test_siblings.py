@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import pytest
-from accelerate.checks import (
+from support.accelerated import (
     array,
     assert_close,
     assert_same_value,

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from accelerate.checks import (
+from jax import lax
+from support.accelerated import (
     array,
     assert_close,
     assert_same_value,
@@ -18,7 +19,6 @@ from accelerate.checks import (
     run,
     stacked,
 )
-from jax import lax
 from support.exact_weights import weights
 from support.meshes import cpu_mesh
 from support.programs import cuda_ops, spec

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from accelerate.checks import stacked
 from support import assert_all_exact, assert_exact, f64, integers
+from support.accelerated import stacked
 from support.exact_weights import ran_mixed_kernels, weights
 from support.programs import cuda_ops
 

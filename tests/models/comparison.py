@@ -7,8 +7,8 @@ import math
 import re
 
 import jax
-from accelerate.checks import assert_close, is_quantized
 from jax import P
+from support.accelerated import assert_close, is_quantized
 from support.programs import COLLECTIVES, communication
 
 from jaxgemm import accelerate

@@ -1,7 +1,7 @@
 """Compares a framework's model, whose weights are a pytree, with its plain self."""
 
 import jax
-from accelerate.checks import array, assert_close, loss_of, products, run
+from support.accelerated import array, assert_close, loss_of, products, run
 
 from jaxgemm import accelerate
 

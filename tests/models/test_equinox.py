@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 import pytest
-from accelerate.checks import array, assert_close, dense, int4, loss_of
 from models.layers import assert_matches, folded_on_kernels, randomized
+from support.accelerated import array, assert_close, dense, int4, loss_of
 
 from jaxgemm import accelerate
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from accelerate.checks import fused
 from jax import P
 from support import assert_all_exact, assert_exact
+from support.accelerated import fused
 from support.meshes import AUTO, EXPLICIT, cpu_mesh, put, typed
 from support.programs import communication, spec
 

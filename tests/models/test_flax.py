@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from accelerate.checks import array, assert_close, run
 from accelerate.test_frameworks import state_of
 from models.layers import assert_matches, folded_on_kernels, randomized, with_gradient
+from support.accelerated import array, assert_close, run
 
 import jaxgemm
 from jaxgemm import accelerate

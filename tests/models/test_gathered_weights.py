@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 import pytest
-from accelerate.checks import array, dense, dequantized, int4, run
 from jax import P, lax
 from jax.sharding import NamedSharding
 from support import assert_exact
+from support.accelerated import array, dense, dequantized, int4, run
 from support.meshes import AUTO, EXPLICIT, cpu_mesh
 
 from jaxgemm import QuantizedArray, accelerate, quantize

@@ -10,7 +10,6 @@ import os
 import jax
 import jax.numpy as jnp
 import pytest
-from accelerate.checks import fused, is_quantized
 from models.comparison import (
     assert_alike,
     assert_alike_but_packed,
@@ -20,6 +19,7 @@ from models.comparison import (
     training,
 )
 from models.transformer import STRATEGIES, STYLES, Transformer
+from support.accelerated import fused, is_quantized
 
 EVERY_MODEL = list(itertools.starmap(Transformer, itertools.product(STRATEGIES, STYLES, (0, 1))))
 CHOICES = {"path": ("kernels", "xla"), "grad": ("inside", "outside"), "codes": ("int4", "int8")}

@@ -6,9 +6,9 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from accelerate.checks import dense, is_quantized, run
 from jax import P, lax
 from jax.sharding import Mesh, NamedSharding
+from support.accelerated import dense, is_quantized, run
 from support.meshes import AUTO, EXPLICIT
 
 import jaxgemm

@@ -6,9 +6,9 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
-from support import f64, normal
 
 from jaxgemm import QuantizedArray, accelerate, explain, quantize
+from support import f64, normal
 
 
 def array(*shape, seed=0, dtype="bfloat16"):
