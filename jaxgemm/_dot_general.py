@@ -6,6 +6,7 @@ import jax
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxgemm import _dtypes
 from jaxgemm._canonical import cached_trace, hashable, traced_dot_general
 from jaxgemm._devices import platform_of_call
 from jaxgemm._operands import as_dense, multiply_operands, paired, type_of
@@ -28,10 +29,10 @@ def dot_general(
     """`jax.lax.dot_general` on jaxgemm's kernels, with the same arguments, result type and errors.
 
     The result's axes are the batch axes, then the free axes of `lhs`, then those of `rhs`. Products
-    of f16 or bf16 operands accumulate in f32 and round once. One of the two may instead be narrow:
-    an 8-bit or 4-bit array, or a `QuantizedArray`, which counts as having the other's type. Other
-    types run on XLA's dot, as does a call with `reduction_order` (jax 0.12.2 and later); `explain`
-    says so.
+    of f16, bf16 or f32 operands accumulate in f32 and round once; two int8 ones accumulate in
+    int32. Against f16 or bf16, one operand may be narrow: an 8-bit or 4-bit array, or a
+    `QuantizedArray`, which counts as having the other's type. Other types run on XLA's dot, as does
+    a call with `reduction_order` (jax 0.12.2 and later); `explain` says so.
     """
     if reduction_order is not None:
         settings = current_options()
@@ -81,4 +82,7 @@ def _dot_general(
         options=current_options(),
         notes=notes,
     )
+    depth = product.depth(product.sizes(operands))
+    if _dtypes.wraps_before_float(a.dtype, b.dtype, product.dtype, depth):
+        operands["a"] = operands["a"].astype(_dtypes.BFLOAT16)  # exact, and JAX's sum is a float
     return multiply_operands(product, operands, eqn.params["out_sharding"])

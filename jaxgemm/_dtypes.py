@@ -1,11 +1,14 @@
 """Which types a product accumulates in, scales in and returns."""
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
 
 FLOAT16 = np.dtype(jnp.float16)
 BFLOAT16 = np.dtype(jnp.bfloat16)
 FLOAT32 = np.dtype(jnp.float32)
+INT8 = np.dtype(jnp.int8)
 INT32 = np.dtype(jnp.int32)
 
 KERNEL_INPUTS = (FLOAT16, BFLOAT16)
@@ -14,7 +17,7 @@ KERNEL_CODES = (
     *map(np.dtype, (jnp.int8, jnp.uint8, jnp.int4, jnp.uint4)),
     *map(np.dtype, (jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.float4_e2m1fn)),
 )
-KERNEL_ZEROS = (*KERNEL_RESULTS, INT32, np.dtype(jnp.int8), np.dtype(jnp.uint8))
+KERNEL_ZEROS = (*KERNEL_RESULTS, INT32, INT8, np.dtype(jnp.uint8))
 
 
 def is_integer(dtype: np.dtype) -> bool:
@@ -43,6 +46,23 @@ def tensor_core_type(a: np.dtype, b: np.dtype) -> np.dtype | None:
         if wide in KERNEL_INPUTS and (other == wide or other in KERNEL_CODES):
             return wide
     return None
+
+
+def kernel_type(a: np.dtype, b: np.dtype) -> np.dtype | None:
+    """Likewise, but also int8 for two of those, and f32 for that against any kernel's float."""
+    if a == b == INT8:
+        return INT8
+    if FLOAT32 in (a, b) and a in KERNEL_RESULTS and b in KERNEL_RESULTS:
+        return FLOAT32
+    return tensor_core_type(a, b)
+
+
+def wraps_before_float(a: np.dtype, b: np.dtype, result: np.dtype, depth: int) -> bool:
+    """Whether `depth` products could overflow the int32 sum behind a floating-point result."""
+    if not (is_inexact(result) and accumulator_type(a, b, result) == INT32):
+        return False
+    largest = math.prod(max(-int(x.min), int(x.max)) for x in map(jnp.iinfo, (a, b)))
+    return not isinstance(depth, int) or depth * largest > jnp.iinfo(INT32).max
 
 
 def default_result_type(a: np.dtype, b: np.dtype) -> np.dtype | None:

@@ -35,8 +35,8 @@ def explain(fn: Callable[..., Any], *args: Any, device: str | None = None) -> Ex
       fn: any traceable function. To see the backward products, pass its `jax.grad`.
       *args: pytrees of arrays or `jax.ShapeDtypeStruct`s, `QuantizedArray`s and NNX or Equinox
         models among them. Other leaves stay static, and no state changes.
-      device: "H100", "H200" or "A100", to plan for a card that need not be present. By default
-        the answer is for where the call would run on this machine.
+      device: "T4", "A100", "L4", "H100", "H200" or "B200", to plan for a card that need not be
+        present. By default the answer is for where the call would run on this machine.
 
     Returns:
       A sequence with one entry a product: `.kernel` (a name, or "xla"), `.reason`, `.rejected`
@@ -189,12 +189,18 @@ def _our_entries(
         }
         if placement.summed_over:
             axes = ", ".join(map(repr, placement.summed_over))
-            notes.append(f"K is split over {axes}, so float32 partial sums are added afterwards")
+            notes.append(
+                f"K is split over {axes}, so {product.dtype} partial sums are added afterwards"
+            )
             why_two = "the gate needs whole sums"
     if any(mesh.shape[axis] > 1 for axis in mesh.auto_axes):
         notes.append("XLA splits over Auto mesh axes later, so a shard may get another kernel")
 
     route = route or routing.choose_route(product, operands, device)
+    if route.why_xla:
+        return left_to_xla(route.why_xla)
+    if route.conversion:
+        notes.append(route.conversion)
     if route.share < 1:
         notes.append(f"it runs beside its siblings, on {route.share:.0%} of the GPU")
     if route.stacks.roles:
@@ -206,9 +212,8 @@ def _our_entries(
     if route.transposes:
         moved = " and ".join("the result" if x == RESULT else x for x in route.transposes)
         why = "whose axes suit no tensor-core kernel as they lie"
-        if product.options.batch_invariant and not keeps_k_whole(
-            product, {}, product.sizes(operands)
-        ):
+        is_whole = keeps_k_whole(product, {}, product.sizes(operands))
+        if routing.fixes_the_order(product, operands) and not is_whole:
             why = "since batch invariance needs the contracted axes side by side"
         notes.append(f"XLA transposes {moved}, {why}")
     is_two = "gate" in fused and why_two is not None

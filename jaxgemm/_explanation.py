@@ -16,7 +16,8 @@ class Entry:
     product: str  # its types and shapes, on one device where that is known
     kernel: str  # a kernel's name, or "xla"
     reason: str
-    rejected: Mapping[str, str] = dataclasses.field(default_factory=dict)  # why not each other one
+    # Why not each other kernel. There are hundreds, so it is not printed.
+    rejected: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
     inside: tuple[str, ...] = ()  # the enclosing jit, scan and so on, outermost first
     workspace_bytes: int = 0  # for padded copies and partial sums
     split_k: int = 1  # the slices in which our kernel sums K

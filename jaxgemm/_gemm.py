@@ -50,7 +50,8 @@ def gemm(
       transpose_b: the same for `b`.
       out_dtype: the result's type. By default that of `jnp.matmul`, except that 8-bit integers
         give int32, two fp8 operands bf16, and a narrow operand times f16 or bf16 that 16-bit type.
-      precision: as in `jax.lax.dot_general`.
+      precision: as in `jax.lax.dot_general`. On a GPU, f32 operands are rounded to tf32 unless it
+        is "highest", and "F16_F16_F16" sums f16 operands in f16.
       out_sharding: the result's sharding over Explicit mesh axes, as in `jnp.matmul`.
 
     Returns:

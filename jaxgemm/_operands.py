@@ -191,6 +191,8 @@ def _taken_apart(
 def _why_two_products(product: Product, operands: Mapping[str, Any]) -> str | None:
     """Why no one kernel can read both weights of a gated product, or None if one can."""
     a, b = operands["a"], operands["b"]
+    if a.dtype == b.dtype == _dtypes.INT8:
+        return "no kernel gates int32 sums"
     narrow = _dtypes.is_narrow(a.dtype) and _dtypes.tensor_core_type(a.dtype, b.dtype) is not None
     if narrow or isinstance(a, QuantizedOperand):
         return "the operand that they share is the narrow one"

@@ -59,7 +59,8 @@ def options(
       batch_invariant: make a row's bits independent of M, its position, the batch and alignment,
         and a column's of N. A product that no kernel takes raises a ValueError. An inner block
         cannot turn it off.
-      device: the card to plan for when lowering away from it: "H100", "H200" or "A100".
+      device: the card to plan for when lowering away from it: "T4", "A100", "L4", "H100", "H200"
+        or "B200".
     """
     given = {"kernel": kernel, "device": device}
     for name, value in given.items():

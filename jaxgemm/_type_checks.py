@@ -82,5 +82,7 @@ def constant(name: str, value: complex, scalar_type: np.dtype) -> complex:
     if value.imag == 0 and _dtypes.is_inexact(scalar_type):
         return float(value.real)
     if value.imag == 0 and float(value.real).is_integer():
-        return int(value.real)
+        limits = jnp.iinfo(scalar_type)
+        if limits.min <= int(value.real) <= limits.max:
+            return int(value.real)
     raise _wrong_kind(f"{name} is {value}", scalar_type)

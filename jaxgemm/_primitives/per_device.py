@@ -10,7 +10,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from jaxgemm._primitives import dequantization, routing, xla_ops
+from jaxgemm._primitives import conversion, dequantization, routing, xla_ops
 from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.encoding import DECODERS
 from jaxgemm._primitives.outer import varying_alike
@@ -51,8 +51,9 @@ def _ffi_attributes(product: Product, route: routing.Route) -> dict[str, Any]:
         "blocks": np.array(encoding["blocks"], np.int64),
         "packed_label": np.int64(encoding["packed_label"]),
         "packed_type": encoding["packed_type"],
-        "alpha": np.float32(product.alpha.real),
-        "beta": np.float32(product.beta.real if "c" in axes else 0),
+        "alpha": np.float64(product.alpha.real),
+        "beta": np.float64(product.beta.real if "c" in axes else 0),
+        "precision": route.precision,
         **routing.epilogue_arguments(product),
         "kernel": product.options.kernel or "",
         "split_k": np.int64(product.options.split_k or 0),
@@ -76,6 +77,20 @@ def _dequantize_first(*values: jax.Array, product: Product) -> Arrays:
     return dequantization.multiply_decoded(product, product.named(values), multiply_on_device)
 
 
+def _convert_around(*values: jax.Array, product: Product) -> Arrays:
+    return conversion.multiply_converted(product, product.named(values), multiply_on_device)
+
+
+def _all_on_xla(*values: jax.Array, product: Product, platform: str) -> Arrays:
+    def multiply(dense: Product, operands: Mapping[str, jax.Array]) -> Arrays:
+        alike = varying_alike(*dense.ordered(operands))
+        return xla_ops.multiply_on_xla(*alike, product=dense, platform=platform)
+
+    if product.encoding:
+        return dequantization.multiply_decoded(product, product.named(values), multiply)
+    return multiply(product, product.named(values))
+
+
 def lower_on_device(
     platform: str, ctx: mlir.LoweringRuleContext, *values: Any, product: Product
 ) -> Any:
@@ -85,11 +100,13 @@ def lower_on_device(
 
     device, operands = routing.target_device(product, platform), product.named(ctx.avals_in)
     if device is None or routing.reason_for_xla(product, operands, device):
-        if product.encoding:
-            return emit(_dequantize_first)
-        return emit(xla_ops.multiply_on_xla, platform=platform)
+        return emit(_all_on_xla, platform=platform)
 
     route = routing.choose_route(product, operands, device)
+    if route.why_xla:
+        return emit(_all_on_xla, platform=platform)
+    if route.conversion:
+        return emit(_convert_around)
     if route.why_dequantized:
         return emit(_dequantize_first)
     if route.transposes:

@@ -1,45 +1,69 @@
-"""What JAX's `precision` values mean for 16-bit operands."""
+"""What JAX's `precision` values ask of the kernels."""
 
 from typing import Any
 
 import numpy as np
 from jax import lax
 
-from jaxgemm._dtypes import BFLOAT16, FLOAT16, FLOAT32, tensor_core_type
+from jaxgemm._dtypes import BFLOAT16, FLOAT16, FLOAT32, kernel_type, tensor_core_type
 
-_PRESETS = {
-    FLOAT16: lax.DotAlgorithmPreset.F16_F16_F32,
-    BFLOAT16: lax.DotAlgorithmPreset.BF16_BF16_F32,
+FULL, TF32, F16_SUMS = "full", "tf32", "f16"  # as the planner and the handler take them
+
+_Preset = lax.DotAlgorithmPreset
+_ALGORITHMS: dict[np.dtype, list[tuple[Any, str]]] = {
+    FLOAT16: [
+        (_Preset.F16_F16_F32, FULL),
+        (lax.DotAlgorithm(FLOAT16, FLOAT16, FLOAT32), FULL),
+        (_Preset.F16_F16_F16, F16_SUMS),
+        (lax.DotAlgorithm(FLOAT16, FLOAT16, FLOAT16), F16_SUMS),
+    ],
+    BFLOAT16: [
+        (_Preset.BF16_BF16_F32, FULL),
+        (lax.DotAlgorithm(BFLOAT16, BFLOAT16, FLOAT32), FULL),
+    ],
+    FLOAT32: [
+        (_Preset.TF32_TF32_F32, TF32),
+        (_Preset.F32_F32_F32, FULL),
+        (lax.DotAlgorithm(FLOAT32, FLOAT32, FLOAT32), FULL),
+    ],
 }
 
 
 def _is_default(precision: Any) -> bool:
-    defaults = (None, lax.DotAlgorithmPreset.DEFAULT, (lax.Precision.DEFAULT,) * 2)
-    return precision in defaults
+    return precision in (None, _Preset.DEFAULT, (lax.Precision.DEFAULT,) * 2)
 
 
-def _names_our_algorithm(precision: Any, dtype: np.dtype) -> bool:
-    return dtype in _PRESETS and precision in (
-        _PRESETS[dtype],
-        lax.DotAlgorithm(dtype, dtype, FLOAT32),
-    )
+def _of_algorithm(precision: Any, dtype: np.dtype) -> str | None:
+    return next((ours for known, ours in _ALGORITHMS.get(dtype, ()) if known == precision), None)
 
 
-def kernels_honour(precision: Any, dtype: np.dtype) -> bool:
-    """16-bit values multiply exactly into f32, which meets every `lax.Precision` level."""
-    if isinstance(precision, lax.DotAlgorithm | lax.DotAlgorithmPreset):
-        return _is_default(precision) or _names_our_algorithm(precision, dtype)
-    return True
+def kernel_precision(precision: Any, a: np.dtype, b: np.dtype) -> str | None:
+    """How the kernels follow `precision` for these operands, or None if they cannot."""
+    dtype = kernel_type(a, b)
+    if dtype is None:
+        return None
+    if _is_default(precision):
+        return TF32 if dtype == FLOAT32 else FULL
+    if isinstance(precision, lax.DotAlgorithm | _Preset):
+        ours = _of_algorithm(precision, dtype)
+        return None if ours == F16_SUMS and a != b else ours
+    # Narrower values multiply exactly, which meets every level.
+    return TF32 if dtype == FLOAT32 and lax.Precision.HIGHEST not in precision else FULL
+
+
+def algorithms_for(a: np.dtype, b: np.dtype) -> list[str]:
+    """The names of the presets that the kernels follow for these operands."""
+    return [preset.name for preset in _Preset if kernel_precision(preset, a, b)]
 
 
 def cotangent_type(a: np.dtype, b: np.dtype, cotangent: np.dtype, precision: Any) -> np.dtype:
     """The type in which a cotangent enters the backward products of `a . b`.
 
-    Rounding it to bf16 keeps them on the kernels. f16 would lose its range, so that takes an
-    algorithm which asks for it.
+    Rounding it to bf16 keeps them on the 16-bit kernels. f16 would lose its range, so that takes
+    an algorithm which asks for it.
     """
     wide = tensor_core_type(a, b)
     if wide is None or cotangent not in (FLOAT16, BFLOAT16, FLOAT32):
         return cotangent
-    rounds = _names_our_algorithm(precision, wide) or (wide == BFLOAT16 and _is_default(precision))
+    rounds = _of_algorithm(precision, wide) or (wide == BFLOAT16 and _is_default(precision))
     return wide if rounds else cotangent

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -119,6 +120,10 @@ class Product:
         if self.encoding and self.encoding.packed_label is not None:
             sizes[self.encoding.packed_label] = self.encoding.packed_length
         return sizes
+
+    def depth(self, sizes: Mapping[int, int]) -> int:
+        """K: the terms in each sum."""
+        return math.prod(sizes[label] for label in self.contracted)
 
     def shape(self, role: str, sizes: Mapping[int, int]) -> Shape:
         """Of an operand, with codes counted one by one."""

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
+import numpy as np
 
 from jaxgemm import _dtypes
 from jaxgemm._devices import DEFAULT_DEVICE, HOPPER, planning_device
 from jaxgemm._extension import is_built, native
 from jaxgemm._options import Options
-from jaxgemm._primitives import dequantization
-from jaxgemm._primitives.precision import kernels_honour
+from jaxgemm._primitives import conversion, dequantization
+from jaxgemm._primitives.precision import algorithms_for, kernel_precision
 from jaxgemm._primitives.product import TWINS, Labels, Product, Shape
 from jaxgemm._primitives.rearrangement import keeps_k_whole, rearranged, rearrangements
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from jaxgemm._native import Device, Plan
 
 _STAND_IN_SIZE = 128  # for a symbolic one
+_MOST_REFERENCE_WORK = 2**22  # multiply-adds; XLA takes a larger product that no other kernel can
 _WORTH_SHARING = 0.9  # of the time that the products take one after another
 _MOVED_POINTER_COST = 15  # microseconds that XLA takes to record a call into its graph again
 
@@ -47,6 +49,9 @@ NO_STACKS = Stacks()
 class Route:
     plan: Plan
     transposes: Mapping[str, Labels]  # the new order of each array that XLA transposes
+    precision: str  # as the handler takes it
+    why_xla: str = ""  # if XLA runs it after all, since the plan is for the reference kernel
+    conversion: str = ""  # what XLA converts; the rest is then for the converted product
     why_dequantized: str = ""  # if XLA dequantizes first; the rest is then for the dense product
     share: float = 1  # of the GPU
     stacks: Stacks = NO_STACKS
@@ -62,14 +67,18 @@ def target_device(product: Product, platform: str) -> Device | None:
 
 
 def reason_for_xla(product: Product, operands: Mapping[str, Any], device: Device) -> str | None:
-    """Why XLA runs this product on `device`, or None if a kernel does."""
+    """Why XLA runs a product of these types on `device`; None if `choose_route` decides."""
     settings = product.options
     if reason := _unsupported(product, operands):
         refuse_if_kernels_are_demanded(settings, reason)
         return reason
-    if device.compute_capability == HOPPER or settings.kernel or settings.batch_invariant:
+    is_mixed = dequantization.narrow_role(product, operands) is not None
+    if device.compute_capability == HOPPER or is_mixed or settings.demand_for_kernels():
         return None
-    return f"the {device.name} is not a Hopper GPU, so XLA is kept unless a kernel is forced"
+    return (
+        f"the {device.name} is not a Hopper GPU, so dense products stay with XLA unless options "
+        "sets kernel, split_k or batch_invariant"
+    )
 
 
 def refuse_if_kernels_are_demanded(settings: Options, reason_for_xla: str) -> None:
@@ -82,19 +91,31 @@ def refuse_if_kernels_are_demanded(settings: Options, reason_for_xla: str) -> No
 
 def _unsupported(product: Product, operands: Mapping[str, Any]) -> str | None:
     a, b = (product.element_type(role, operands) for role in ("a", "b"))
-    wide = _dtypes.tensor_core_type(a, b)
-    if wide is None:
+    dtype = _dtypes.kernel_type(a, b)
+    if dtype is None:
+        return f"no kernel multiplies {a} by {b}; {_nearest_types(a, b)}"
+    results = (*_dtypes.KERNEL_RESULTS, *[_dtypes.INT32] * (dtype == _dtypes.INT8))
+    if conversion.written_type(product) not in results:
+        return f"no kernel writes {product.dtype}; they write {_one_of(map(str, results))}"
+    if kernel_precision(product.precision, a, b) is None:
         return (
-            f"no kernel multiplies {a} by {b}; one must be float16 or bfloat16, and the other "
-            "the same or narrow"
-        )
-    if product.dtype not in _dtypes.KERNEL_RESULTS:
-        return f"no kernel writes {product.dtype}; they write float16, bfloat16 or float32"
-    if not kernels_honour(product.precision, wide):
-        return (
-            f"no kernel follows precision={product.precision}; they sum {wide} products in float32"
+            f"no kernel follows precision={product.precision} for {a} by {b}; they follow "
+            f"{_one_of(['any lax.Precision', *algorithms_for(a, b)])}"
         )
     return None
+
+
+def _nearest_types(a: np.dtype, b: np.dtype) -> str:
+    if _dtypes.is_integer(a) and _dtypes.is_integer(b):
+        return "two integer operands must both be int8"
+    if _dtypes.is_narrow(a) or _dtypes.is_narrow(b):
+        return "a narrow operand needs float16 or bfloat16 against it"
+    return "they take float16, bfloat16 or float32 against the same type or float32"
+
+
+def _one_of(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} or {last}"
 
 
 def encoding_arguments(product: Product) -> dict[str, Any]:
@@ -113,8 +134,25 @@ def epilogue_arguments(product: Product) -> dict[str, Any]:
     return {"activation": product.activation or "", "gated": product.gated, "saves": product.saves}
 
 
+def precision_argument(product: Product, operands: Mapping[str, Any]) -> str:
+    """The precision of a product that the kernels take, as the planner and the handler do."""
+    a, b = (product.element_type(role, operands) for role in ("a", "b"))
+    precision = kernel_precision(product.precision, a, b)
+    assert precision is not None
+    return precision
+
+
+def fixes_the_order(product: Product, operands: Mapping[str, Any]) -> bool:
+    """Whether batch invariance limits the order of summation. Integers have one sum in any."""
+    is_exact = all(_dtypes.is_integer(operands[role].dtype) for role in ("a", "b"))
+    return product.options.batch_invariant and not is_exact
+
+
 def choose_route(product: Product, operands: Mapping[str, Any], device: Device) -> Route:
     """The plan for aligned base addresses. The handler plans again, on the real buffers."""
+    if converts := conversion.describe(product, operands):
+        route = choose_route(*conversion.converted_types(product, operands), device)
+        return dataclasses.replace(route, conversion=converts)
     settings = product.options
     routes = _routes(product, operands, device)
     least_moved = next(routes, None)
@@ -126,8 +164,11 @@ def choose_route(product: Product, operands: Mapping[str, Any], device: Device) 
     if dense := _dequantized_route(product, operands, device, least_moved):
         return dense
     assert least_moved is not None
-    if settings.batch_invariant and not settings.kernel and device.compute_capability == HOPPER:
+    if fixes_the_order(product, operands) and not settings.kernel:
         _refuse_reference_kernel(least_moved.plan)
+    if _work(least_moved.plan) > _MOST_REFERENCE_WORK and not settings.demand_for_kernels():
+        why = f"it is too large for the reference kernel, and {least_moved.plan.reason}"
+        return dataclasses.replace(least_moved, why_xla=why)
     return least_moved
 
 
@@ -139,6 +180,8 @@ def direct_route(
     stacks: Stacks = NO_STACKS,
 ) -> Route | None:
     """A fast plan that moves no array, if there is one. On a share it has no workspace."""
+    if conversion.describe(product, operands):
+        return None
     route = next(_routes(product, operands, device, share, stacks), None)
     return route if route and _is_fast(route) and not route.transposes else None
 
@@ -172,9 +215,7 @@ def shares_side_by_side(
             return None
         problems.append((product, operands, device))
     alone = [choose_route(*problem).plan for problem in problems]
-    work = [
-        x.m * x.n * x.k * x.batch * (1 + p.gated) for x, (p, _) in zip(alone, products, strict=True)
-    ]
+    work = [_work(x) * (1 + p.gated) for x, (p, _) in zip(alone, products, strict=True)]
     if not all(work):
         return None
     shares = [own / sum(work) for own in work]
@@ -188,6 +229,10 @@ def shares_side_by_side(
 
 def _time(plan: Plan) -> float:
     return plan.estimates[plan.kernel]
+
+
+def _work(plan: Plan) -> int:
+    return plan.m * plan.n * plan.k * plan.batch
 
 
 def _is_fast(route: Route) -> bool:
@@ -208,6 +253,7 @@ def _routes(
     # Symbolic sizes still show what to transpose, but not how much workspace to set aside.
     is_static = all(isinstance(size, int) for size in given.values())
     workspace_bytes = None if is_static and share == 1 else 0
+    precision = precision_argument(product, operands)
 
     def route(transposes: Mapping[str, Labels]) -> Route:
         moved, moved_sizes = rearranged(product, transposes, sizes)
@@ -229,6 +275,7 @@ def _routes(
             d=native().Operand(product.dtype.name, result_shape, moved.result),
             **(encoding_arguments(moved) if moved.encoding else {}),
             **epilogue_arguments(moved),
+            precision=precision,
             device=device,
             kernel=settings.kernel or "",
             split_k=settings.split_k or 0,
@@ -236,14 +283,14 @@ def _routes(
             workspace_bytes=workspace_bytes,
             share=share,
         )
-        return Route(plan, transposes, share=share, stacks=stacks)
+        return Route(plan, transposes, precision, share=share, stacks=stacks)
 
     def arrangements() -> Iterator[Mapping[str, Labels]]:
         yield {}
         yield from rearrangements(product, sizes)
 
     for transposes in arrangements():
-        if not settings.batch_invariant or keeps_k_whole(product, transposes, sizes):
+        if not fixes_the_order(product, operands) or keeps_k_whole(product, transposes, sizes):
             yield route(transposes)
 
 
@@ -253,7 +300,7 @@ def _dequantized_route(
     """The dense product of the dequantized operand, if that beats the reference kernel."""
     if dequantization.narrow_role(product, operands) is None:
         return None
-    if mixed is not None and mixed.plan.m * mixed.plan.n * mixed.plan.k * mixed.plan.batch == 0:
+    if mixed is not None and _work(mixed.plan) == 0:
         return None
     dense, sizes = dequantization.dense_product(product, operands), product.sizes(operands)
     wide = _dtypes.tensor_core_type(operands["a"].dtype, operands["b"].dtype)
@@ -263,6 +310,8 @@ def _dequantized_route(
         )
         for role in dense.axes
     }
+    if mixed is not None and (why_xla := reason_for_xla(dense, dense_operands, device)):
+        return dataclasses.replace(mixed, why_xla=f"{mixed.plan.reason}; {why_xla}")
     route = choose_route(dense, dense_operands, device)
     if mixed is None:
         why = "batch invariance needs the contracted axes side by side"

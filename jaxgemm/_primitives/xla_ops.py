@@ -13,7 +13,7 @@ from jax.sharding import NamedSharding
 from jaxgemm import _dtypes
 from jaxgemm._primitives.activations import Arrays, activate
 from jaxgemm._primitives.outer import varying_alike
-from jaxgemm._primitives.precision import kernels_honour
+from jaxgemm._primitives.precision import TF32, kernel_precision
 from jaxgemm._primitives.product import Labels, Product
 from jaxgemm._primitives.scale import scale_p
 from jaxgemm._primitives.specs import explicit_sharding, partitions, permuted_sharding
@@ -114,14 +114,13 @@ def _dot(
     a, b, precision = operands["a"], operands["b"], product.precision
     if wide := _dtypes.tensor_core_type(a.dtype, b.dtype):
         a, b = convert(a, wide), convert(b, wide)  # exact, and XLA has no dot for some codes
+    on_cpu = kernel_precision(precision, a.dtype, b.dtype) if platform == "cpu" else None
+    if on_cpu == TF32 and precision == lax.DotAlgorithmPreset.TF32_TF32_F32:
+        precision = lax.Precision.HIGH  # JAX refuses that preset on a CPU
     dtype = _dtypes.accumulator_type(a.dtype, b.dtype, product.dtype)
     if a.dtype == b.dtype == product.dtype and not (product.has_epilogue or partitioned):
         dtype = product.dtype  # XLA's fastest form, which still sums in f32
-    elif (
-        platform == "cpu"
-        and a.dtype == b.dtype == _dtypes.BFLOAT16
-        and kernels_honour(precision, a.dtype)
-    ):
+    elif on_cpu and a.dtype == b.dtype == _dtypes.BFLOAT16:
         # XLA's CPU backend cannot run bf16 x bf16 -> f32 in every layout. Widening is exact.
         a, b, precision = convert(a, dtype), convert(b, dtype), lax.Precision.HIGHEST
     if dtype.itemsize > 1:  # XLA fails to widen 4-bit integers inside a dot
