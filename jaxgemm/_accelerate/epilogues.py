@@ -27,6 +27,8 @@ class Epilogues:
 
     def extended(self, fusion: Fusion) -> list[Fusion]:
         """`fusion` and each longer one. The last is the one to run."""
+        if _dtypes.is_integer(fusion.result.dtype):  # it wraps, and the other rules are for floats
+            return self._grown([fusion], (_reshaped, _transposed))
         chain = self._grown([fusion], LINEAR_RULES)
         # If there are casts before an activation, the narrowest form is the one to save.
         for at in sorted(range(len(chain)), key=lambda x: (chain[x].result.dtype.itemsize, -x)):
@@ -84,16 +86,23 @@ class Epilogues:
     def _stays_fast(self, fusion: Fusion, dtype: np.dtype) -> bool:
         """Whether the backward products of a result of another type keep their kernels."""
         a, b = self._types
-        own = fusion.result.dtype
-        cotangent = cotangent_type(a, b, own, fusion.product.precision)
-        return own == dtype or cotangent == _dtypes.tensor_core_type(a, b)
+        own, wide = fusion.result.dtype, _dtypes.tensor_core_type(a, b)
+        if own == dtype or wide is None:
+            return True
+        return cotangent_type(a, b, own, fusion.product.precision) == wide
 
 
 def _recast(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
     is_float_cast = views.is_cast(step) and _dtypes.is_wide_float(step.outputs[0].aval.dtype)
-    if is_float_cast or views.is_reshape(step) or views.is_idle_rounding(step):
+    if is_float_cast or views.is_idle_rounding(step):
         return fusion.replace(result=fusion.result.at(step.outputs[0]))
     return None
+
+
+def _reshaped(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
+    if not views.is_reshape(step):
+        return None
+    return fusion.replace(result=fusion.result.at(step.outputs[0]))
 
 
 def _transposed(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
@@ -207,5 +216,5 @@ def _widens(step: Step) -> bool:
     )
 
 
-LAYOUT_RULES = (_recast, _transposed)
+LAYOUT_RULES = (_recast, _reshaped, _transposed)
 LINEAR_RULES = (*LAYOUT_RULES, _scaled, _biased, _with_residual)

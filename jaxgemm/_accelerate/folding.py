@@ -116,7 +116,10 @@ class _Folder:
         inputs = product.named(step.inputs)
         result, *saved = (View.of(var, product.result) for var in step.outputs)
         operands = {role: View.of(inputs[role], labels) for role, labels in product.labels}
-        return Fusion(product, operands, result, tuple(saved))
+        fusion = Fusion(product, operands, result, tuple(saved))
+        if step.eqn.primitive is lax.dot_general_p and self._would_wrap(fusion):
+            return fusion.replace(casts=(("a", _dtypes.BFLOAT16),))  # exact
+        return fusion
 
     def _through_views(self, graph: Graph, step: Step, fusion: Fusion) -> Fusion | None:
         """With the narrowest pair of views that a kernel takes, if there is one."""
@@ -128,7 +131,15 @@ class _Folder:
         candidates = [fusion.with_operands(a=a, b=b) for a, b in pairs]
         if is_backward(step.eqn, self.backward):
             candidates += filter(None, [self._with_rounded_cotangent(graph, x) for x in candidates])
-        return next(filter(self._is_taken, candidates), None)
+        taken = (x for x in candidates if self._is_taken(x) and not self._would_wrap(x))
+        return min(taken, key=lambda x: _dtypes.FLOAT32 in self._types(x), default=None)
+
+    def _would_wrap(self, fusion: Fusion) -> bool:
+        """Whether a kernel's int32 sum could overflow, where JAX's own is a float."""
+        a, b = self._types(fusion)
+        sizes, kept = fusion.operands["a"].sizes, fusion.result.labels
+        depth = math.prod(size for label, size in sizes.items() if label not in kept)
+        return _dtypes.wraps_before_float(a, b, fusion.result.dtype, depth)
 
     def _with_rounded_cotangent(self, graph: Graph, fusion: Fusion) -> Fusion | None:
         """The gradient of a 16-bit operand from an f32 cotangent, as our transpose rule has it."""
@@ -147,11 +158,12 @@ class _Folder:
         return None
 
     def _types(self, fusion: Fusion) -> list[np.dtype]:
-        """In which a kernel reads `a` and `b`. A QuantizedArray follows the other operand."""
+        """In which a kernel reads `a` and `b`. int8 stands for any QuantizedArray's codes."""
         a, b = (fusion.operands[role] for role in ("a", "b"))
         types = [dict(fusion.casts).get(role, fusion.operands[role].dtype) for role in ("a", "b")]
-        if self._is_quantized(a.atom) != self._is_quantized(b.atom):
-            return [types[self._is_quantized(a.atom)]] * 2
+        for index, view in enumerate((a, b)):
+            if self._is_quantized(view.atom) and _dtypes.is_wide_float(types[1 - index]):
+                types[index] = _dtypes.INT8
         return types
 
     def _is_quantized(self, atom: Atom) -> bool:

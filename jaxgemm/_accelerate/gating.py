@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from jaxgemm import _dtypes
 from jaxgemm._accelerate import views
 from jaxgemm._accelerate.fusion import Fusion, View
 from jaxgemm._accelerate.graph import Atom, Graph, Step
@@ -11,7 +12,11 @@ def gated_pairs(
     graph: Graph, fusions: Mapping[Step, Fusion]
 ) -> Iterator[tuple[Step, Step, Fusion]]:
     """The gate's step, the other product's step, and the fusion that replaces both."""
-    plain = {x.result.atom: step for step, x in fusions.items() if _is_bare(x) and not x.saved}
+    plain = {
+        x.result.atom: step
+        for step, x in fusions.items()
+        if _is_bare(x) and not x.saved and not _dtypes.is_integer(x.result.dtype)  # which wraps
+    }
     for step, gate in fusions.items():
         if not (gate.saved and _is_bare(gate)):
             continue

@@ -81,7 +81,10 @@ def is_idle_rounding(step: Step) -> bool:
 
 
 def is_exact_cast(step: Step) -> bool:
-    return is_cast(step) and holds(step.outputs[0].aval.dtype, step.inputs[0].aval.dtype)
+    if not is_cast(step):
+        return False
+    wide, narrow = step.outputs[0].aval.dtype, step.inputs[0].aval.dtype
+    return holds(wide, narrow) or (wide, narrow) == (_dtypes.INT32, _dtypes.INT8)
 
 
 def holds(wide: np.dtype, narrow: np.dtype) -> bool:
