@@ -30,32 +30,46 @@ add_library(planner STATIC
   ffi/plan/problem.cc
   ffi/plan/problem_types.cc
   ffi/plan/stage_layout.cc
+  ffi/plan/threadblock_cost.cc
   ffi/plan/tile_order.cc
   ffi/plan/wgmma_cost.cc
   ffi/plan/workspace.cc)
 target_include_directories(planner PUBLIC ffi)
 target_compile_options(planner PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>)
 
-set(PORTABLE_KERNELS ffi/kernels/reference.cu)
+set(HELPER_KERNELS ffi/kernels/reference.cu ffi/kernels/slice_sum.cu)
+set(TURING_KERNELS ffi/kernels/sm75_mma.cu ffi/kernels/sm75_simt.cu ffi/kernels/sm75_wmma.cu)
+set(AMPERE_KERNELS
+  ffi/kernels/sm80_mixed.cu
+  ffi/kernels/sm80_mma_16_bit.cu
+  ffi/kernels/sm80_mma_tf32_int8.cu)
 set(HOPPER_KERNELS
   ffi/kernels/direct.cu
   ffi/kernels/padding.cu
-  ffi/kernels/slice_sum.cu
   ffi/kernels/sm90_dense_bf16.cu
   ffi/kernels/sm90_dense_f16.cu
   ffi/kernels/sm90_mixed_bf16.cu
   ffi/kernels/sm90_mixed_f16.cu)
-set_source_files_properties(${PORTABLE_KERNELS} PROPERTIES COMPILE_OPTIONS
-  "-gencode=arch=compute_75,code=sm_75;-gencode=arch=compute_75,code=compute_75;-gencode=arch=compute_90a,code=sm_90a")
+# Portable kernels are assembled for each GPU from one PTX, so that all run the same program.
+set_source_files_properties(${HELPER_KERNELS} PROPERTIES COMPILE_OPTIONS
+  "-gencode=arch=compute_75,code=[sm_75,sm_80,compute_75];-gencode=arch=compute_90a,code=sm_90a")
+set_source_files_properties(${TURING_KERNELS} PROPERTIES COMPILE_OPTIONS
+  "-gencode=arch=compute_75,code=[sm_75,sm_80,sm_90,compute_75]")
+set_source_files_properties(${AMPERE_KERNELS} PROPERTIES COMPILE_OPTIONS
+  "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]")
 set_source_files_properties(${HOPPER_KERNELS} PROPERTIES COMPILE_OPTIONS
   "-gencode=arch=compute_90a,code=sm_90a")
 
 add_library(kernels STATIC
   ${HOPPER_KERNELS}
-  ${PORTABLE_KERNELS}
+  ${AMPERE_KERNELS}
+  ${TURING_KERNELS}
+  ${HELPER_KERNELS}
+  ffi/kernels/code_params_builder.cc
   ffi/kernels/launch.cc
   ffi/kernels/mixed_params_builder.cc
   ffi/kernels/params_builder.cc
+  ffi/kernels/threadblock_params_builder.cc
   ffi/runtime/device_query.cc
   ffi/runtime/fork.cc
   ffi/runtime/launch_kernel.cc
@@ -74,7 +88,7 @@ nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN 
   ffi/module.cc)
 target_link_libraries(_native PRIVATE kernels)
 target_include_directories(_native SYSTEM PRIVATE "${JAXLIB_FOLDER}/include")
-target_compile_definitions(_native PRIVATE "JAXGEMM_ARCHITECTURES=\"sm_75\",\"compute_75\",\"sm_90a\"")
+target_compile_definitions(_native PRIVATE "JAXGEMM_ARCHITECTURES=\"sm_75\",\"sm_80\",\"sm_90a\",\"compute_75\",\"compute_80\"")
 # The static CUDA runtime stays private, apart from the one that XLA loads.
 target_link_options(_native PRIVATE "LINKER:--exclude-libs,ALL")
 install(TARGETS _native LIBRARY DESTINATION jaxgemm)

@@ -36,7 +36,7 @@ struct PlanReport {
   std::map<std::string, std::string> rejected;
   std::map<std::string, double> estimates;
   int64_t m, n, k, batch;
-  int64_t workspace_bytes, split_k;
+  int64_t workspace_bytes, shared_bytes, split_k;
   std::string_view reduction;
 };
 
@@ -55,20 +55,21 @@ std::string launch_at(const Operand& a, const Operand& b, const Operand& d, cons
                       const Operand* bias, const Operand* scale, const Operand* zero,
                       const std::vector<int64_t>& blocks, int64_t packed_label,
                       const std::string& packed_type, const std::string& activation,
-                      const std::string& glob, int64_t split_k, uintptr_t workspace,
-                      int64_t workspace_bytes) {
-  const MatrixView view = view_as_matrices(make_problem(
-      {as_buffer(&a),
-       as_buffer(&b),
-       as_buffer(c),
-       as_buffer(&d),
-       {},
-       {},
-       as_buffer(bias),
-       {},
-       as_buffer(scale),
-       as_buffer(zero)},
-      /*alpha=*/1, /*beta=*/1, {blocks, packed_label, packed_type}, parse_activation(activation)));
+                      const std::string& precision, const std::string& glob, int64_t split_k,
+                      uintptr_t workspace, int64_t workspace_bytes) {
+  const MatrixView view =
+      view_as_matrices(make_problem({as_buffer(&a),
+                                     as_buffer(&b),
+                                     as_buffer(c),
+                                     as_buffer(&d),
+                                     {},
+                                     {},
+                                     as_buffer(bias),
+                                     {},
+                                     as_buffer(scale),
+                                     as_buffer(zero)},
+                                    /*alpha=*/1, /*beta=*/1, {blocks, packed_label, packed_type},
+                                    parse_activation(activation), parse_precision(precision)));
   const Plan plan = cached_plan(view, current_device(), {glob, split_k, false, workspace_bytes});
   launch(plan, view, workspace, nullptr);
   check_cuda(cudaStreamSynchronize(nullptr), "run the kernel");
@@ -79,9 +80,10 @@ PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, con
                        const Operand* alpha, const Operand* beta, const Operand* bias,
                        const Operand* index, const Operand* scale, const Operand* zero,
                        const std::vector<int64_t>& blocks, int64_t packed_label,
-                       const std::string& packed_type, const std::string& activation, bool gated,
-                       bool saves, const Device& device, const std::string& glob, int64_t split_k,
-                       bool batch_invariant, std::optional<int64_t> workspace_bytes, double share) {
+                       const std::string& packed_type, const std::string& activation,
+                       const std::string& precision, bool gated, bool saves, const Device& device,
+                       const std::string& glob, int64_t split_k, bool batch_invariant,
+                       std::optional<int64_t> workspace_bytes, double share) {
   LabelledBuffers buffers{as_buffer(&a),    as_buffer(&b),   as_buffer(c),    as_buffer(&d),
                           as_buffer(alpha), as_buffer(beta), as_buffer(bias), as_buffer(index),
                           as_buffer(scale), as_buffer(zero)};
@@ -91,7 +93,7 @@ PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, con
   if (saves) buffers[kD]->twins.count = 1 + gated;
   const Problem problem =
       make_problem(buffers, /*alpha=*/1, /*beta=*/1, {blocks, packed_label, packed_type},
-                   parse_activation(activation));
+                   parse_activation(activation), parse_precision(precision));
   Request request{glob, split_k, batch_invariant};
   request.share = share;
   if (workspace_bytes) request.workspace_bytes = *workspace_bytes;
@@ -108,6 +110,7 @@ PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, con
                     extent(problem.k),
                     extent(problem.batch),
                     plan.workspace.bytes(),
+                    plan.shared_bytes(),
                     plan.order.split.slices(),
                     kReductions[static_cast<int>(plan.order.split.reduction)]};
   for (const Verdict& verdict : verdicts) {
@@ -143,27 +146,24 @@ void export_kernels(nb::module_& m) {
   static constexpr auto tiled = [](Spec k) { return k.family != Family::kReference; };
   nb::class_<KernelSpec>(m, "Kernel")
       .def_ro("name", &KernelSpec::name)
-      .def_prop_ro("family",
-                   [](Spec k) {
-                     constexpr const char* kNames[] = {"simt", "mma", "wgmma", "wgmma"};
-                     return kNames[static_cast<int>(k.family)];
-                   })
+      .def_prop_ro("family", &family_name)
+      .def_ro("architecture", &KernelSpec::min_compute_capability)
+      .def_prop_ro("precision", [](Spec k) { return name_of(k.precision); })
+      .def_prop_ro("load_bytes",
+                   [](Spec k) { return nb::make_tuple(k.load_bytes[kA], k.load_bytes[kB]); })
       .def_prop_ro("dtype", [](Spec k) { return tiled(k) ? jax_name(k.dtype) : ""; })
-      .def_prop_ro("narrow",
-                   [](Spec k) {
-                     return k.family != Family::kMixed           ? ""
-                            : k.mixed.widening == Widening::kAny ? "any"
-                                                                 : "packed";
-                   })
+      .def_prop_ro(
+          "narrow",
+          [](Spec k) {
+            return !k.takes_codes() ? "" : k.mixed.widening == Widening::kAny ? "any" : "packed";
+          })
       .def_prop_ro("layout",
                    [](Spec k) {
                      return k.family == Family::kWgmma ? layout_name(k.a_major, k.b_major) : "";
                    })
       .def_prop_ro("tile",
                    [](Spec k) {
-                     return tiled(k) ? nb::make_tuple(
-                                           k.tile.m, k.tile_n,
-                                           k.family == Family::kMixed ? k.mixed.stage_k() : kTileK)
+                     return tiled(k) ? nb::make_tuple(k.tile.m, k.tile_n, k.depth())
                                      : nb::make_tuple(1, 1, 1);
                    })
       .def_prop_ro("cluster", [](Spec k) { return nb::make_tuple(k.cluster.m, k.cluster.n); })
@@ -191,15 +191,16 @@ void export_planner(nb::module_& m) {
       .def_ro("k", &PlanReport::k)
       .def_ro("batch", &PlanReport::batch)
       .def_ro("workspace_bytes", &PlanReport::workspace_bytes)
+      .def_ro("shared_bytes", &PlanReport::shared_bytes)
       .def_ro("split_k", &PlanReport::split_k)
       .def_ro("reduction", &PlanReport::reduction);
   m.def("plan", &report_plan, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
         "alpha"_a = nb::none(), "beta"_a = nb::none(), "bias"_a = nb::none(),
         "index"_a = nb::none(), "scale"_a = nb::none(), "zero"_a = nb::none(),
         "blocks"_a = std::vector<int64_t>{}, "packed_label"_a = -1, "packed_type"_a = "",
-        "activation"_a = "", "gated"_a = false, "saves"_a = false, "device"_a, "kernel"_a = "",
-        "split_k"_a = 0, "batch_invariant"_a = false, "workspace_bytes"_a = nb::none(),
-        "share"_a = 1.0);
+        "activation"_a = "", "precision"_a = "full", "gated"_a = false, "saves"_a = false,
+        "device"_a, "kernel"_a = "", "split_k"_a = 0, "batch_invariant"_a = false,
+        "workspace_bytes"_a = nb::none(), "share"_a = 1.0);
 }
 
 }  // namespace
@@ -216,7 +217,7 @@ NB_MODULE(_native, m) {
   m.def("launch_for_test", &launch_at, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
         "bias"_a = nb::none(), "scale"_a = nb::none(), "zero"_a = nb::none(),
         "blocks"_a = std::vector<int64_t>{}, "packed_label"_a = -1, "packed_type"_a = "",
-        "activation"_a = "", "kernel"_a = "", "split_k"_a = 0, "workspace"_a = 0,
-        "workspace_bytes"_a = 0);
+        "activation"_a = "", "precision"_a = "full", "kernel"_a = "", "split_k"_a = 0,
+        "workspace"_a = 0, "workspace_bytes"_a = 0);
   m.def("kernel_counts", &kernel_counts);
 }

@@ -10,20 +10,25 @@ Results: `d`; if it saves, the activation's argument, and if also gated `a . up`
     and shape of `d`; then a uint8 workspace of `Plan.workspace_bytes` unless that is 0.
 `alpha` and `beta` buffers are f32; `a`, `b`, `c`, `bias` and `d` are f16, bf16 or f32.
 
+`a` and `b` may both be int8, with no scale and no gate. Their sum is int32, and wraps. A float `d`
+takes it on in f32. `d` may also be int32, and then so are `alpha`, `beta`, `c` and `bias`; the
+epilogue wraps too, its only activation is "relu", and it saves nothing.
+
 One of `a` and `b` may instead be narrow, if the other is f16 or bf16: int8, uint8, int4, uint4,
 float8_e4m3fn, float8_e5m2 or float4_e2m1fn, or 4-bit codes packed in uint8 (_quant/packing.py).
 It stands for `(code - zero) * scale`, found in f32 and rounded to the other's type. A scale that
 is the same along every contracted axis multiplies the f32 sum instead. `scale` is f16, bf16, f32
 or float8_e8m0fnu. `zero` needs a `scale`, and is int8, uint8, int32, f16, bf16 or f32.
 
-A gated product with a narrow `b` rounds the activated gate to the type of `d` before it multiplies.
+A gated product rounds the activated gate to the type of `d` before it multiplies, if `b` is narrow
+or a threadblock kernel (one named `sm75_` or `sm80_`, but for the reference) runs it.
 
 The tensor-core kernels differ from that, and so from the reference kernel, in two ways:
     Those named `_postscaled` round no weight. They multiply the exact `code - zero`, and scale the
         f32 sum of each 128 of K. Base addresses do not decide whether one runs.
-    The others apply an f32 scale of int4 or uint4 codes against bf16 as the sum of two bf16 terms.
-        About 0.1% of weights then take the neighbouring bf16 value; none do if the scale has at
-        most 12 significant bits and the zero is within the codes' range.
+    The other `sm90_` and `_packed_` ones apply an f32 scale of int4 or uint4 codes against bf16 as
+        the sum of two bf16 terms. About 0.1% of weights then take the neighbouring bf16 value; none
+        do if the scale has at most 12 significant bits and the zero is within the codes' range.
 
 One call holds one product, or up to `MOST_PRODUCTS` that run side by side. Their operands follow
 one another, as do their results, and several have no workspace. The attributes `product0`,
@@ -39,7 +44,10 @@ one another, as do their results, and several have no workspace. The attributes 
     packed_label (int64): the axis along which the narrow operand is packed, or -1. Its length is
         taken from the result or the other operand.
     packed_type (str): the codes that it holds: "int4", "uint4" or "float4_e2m1fn"; else "".
-    alpha, beta (f32): the values used when the buffer is absent.
+    alpha, beta (f64): the values used when the buffer is absent, as f32 or int32.
+    precision (str): "full"; "tf32", which lets f32 operands be rounded to tf32; or "f16", which
+        asks for f16 operands to be summed in f16. Slices of K are still added in f32, and the
+        reference kernel is always "full".
     activation (str): "relu", "gelu", "gelu_exact", "silu", or "" for none.
     gated, saves (bool): as above.
     kernel (str): a glob that restricts the planner, or "" for its own choice.
@@ -76,13 +84,16 @@ class Device:
 
 class Kernel:
     name: str
-    family: str  # "wgmma", "mma" or "simt"
+    family: str  # "wgmma", "mma", "wmma", "simt" or "dp4a"
+    architecture: int  # the least compute capability; 90 means Hopper alone
     dtype: str  # of a and b, or of the wide one; "" if it takes any
+    precision: str  # that it follows: "full", "tf32" or "f16"
     narrow: str  # "" if it is dense, "any" for every narrow operand, "packed" for packed ones
     layout: str  # the unit-stride axes of a and b: "kk", "kn", "mk" or "mn"; "" if it takes any
     tile: tuple[int, int, int]
     cluster: tuple[int, int]
-    alignment_bytes: int  # that it needs of a and b
+    alignment_bytes: int  # that it needs of both a and b
+    load_bytes: tuple[int, int]  # of a and of b, in a dense threadblock kernel; else (0, 0)
 
 class Plan:
     kernel: str  # "" if no kernel that matches the glob can run the problem
@@ -94,6 +105,7 @@ class Plan:
     k: int
     batch: int
     workspace_bytes: int
+    shared_bytes: int  # of a block
     split_k: int  # the slices of K; fewer than asked for if K has too few steps (64, mixed 256)
     reduction: str  # "none", "serial", "block", "cluster", "workspace" or "stream"
 
@@ -119,6 +131,7 @@ def plan(
     packed_label: int = -1,
     packed_type: str = "",
     activation: str = "",
+    precision: str = "full",
     gated: bool = False,
     saves: bool = False,
     device: Device,
@@ -132,7 +145,7 @@ def plan(
 
 def kernels() -> list[Kernel]: ...
 def known_devices() -> list[Device]:
-    """Cards that can be planned for without being present: "H100", "H200" and "A100"."""
+    """Cards that can be planned for without being present: T4, A100, L4, H100, H200 and B200."""
 
 def query_device(ordinal: int) -> Device:
     """The facts that the handler plans with on that GPU. Raises RuntimeError on a CUDA error."""
@@ -159,6 +172,7 @@ def launch_for_test(
     packed_label: int = -1,
     packed_type: str = "",
     activation: str = "",
+    precision: str = "full",
     kernel: str = "",
     split_k: int = 0,
     workspace: int = 0,

@@ -51,15 +51,24 @@ __device__ __forceinline__ uint32_t e2m1_values(uint32_t codes, int first = 0) {
 }
 
 // In bf16, of codes with nothing above them. The least is subnormal, and the largest NaN.
+template <class Pair = ptx::Pair<DType::kBF16>>
 __device__ __forceinline__ uint32_t e8m0_values(uint32_t codes) {
-  using Pair = ptx::Pair<DType::kBF16>;
   const uint32_t powers = __vmaxu2(codes << 7, Pair::twice(0x40));
   return Pair::fma(powers, 0, powers);
 }
 
 // These two give f16, which holds every fp8 value, infinity and NaN.
 __device__ __forceinline__ uint32_t e4m3_values(uint32_t codes) {
+#if __CUDA_ARCH__ >= 890
   return ptx::e4m3_pair_to_f16(__byte_perm(codes, 0, 0x20));
+#else
+  // As e2m1_values. A magnitude of all ones is NaN, and its carry fills f16's exponent.
+  using Pair = ptx::Pair<DType::kF16>;
+  const uint32_t magnitudes = codes & Pair::twice(0x7F);
+  const uint32_t nans = (magnitudes + Pair::twice(1)) & Pair::twice(0x80);
+  return Pair::mul((magnitudes | nans) << 7 | (codes & Pair::twice(0x80)) << 8,
+                   Pair::power_of_two(8));
+#endif
 }
 
 __device__ __forceinline__ uint32_t e5m2_values(uint32_t codes) {

@@ -1,21 +1,33 @@
 // The epilogue's arithmetic, (alpha * sum + bias) + beta * c. Every kernel rounds it the same way.
 #pragma once
 
+#include <bit>
 #include <cmath>
 
-#include "plan/problem.h"
+#include "plan/matrix_view.h"
 
 namespace jaxgemm {
 
-// alpha or beta: a constant, or an f32 buffer on the device.
+// alpha or beta: a constant, or a buffer on the device. It is int32 if the result is, and else f32.
 struct Coefficient {
-  const float* values;
-  float constant;
+  const uint32_t* values;
+  uint32_t constant;
 
-  static Coefficient from(const Tensor& tensor, float constant) {
-    return {reinterpret_cast<const float*>(tensor.address), constant};
+  static Coefficient of(const MatrixView& view, Role role) {
+    const double constant = role == kAlpha ? view.alpha : view.beta;
+    return {reinterpret_cast<const uint32_t*>(view.tensors[role].address),
+            view.tensors[kD].dtype == DType::kI32
+                ? static_cast<uint32_t>(static_cast<int32_t>(constant))
+                : std::bit_cast<uint32_t>(static_cast<float>(constant))};
   }
-  JAXGEMM_HOST_DEVICE float at(int64_t offset) const { return values ? values[offset] : constant; }
+  static JAXGEMM_HOST_DEVICE float as_float(uint32_t bits) {
+    return __builtin_bit_cast(float, bits);
+  }
+
+  JAXGEMM_HOST_DEVICE uint32_t bits_at(int64_t offset) const {
+    return values ? values[offset] : constant;
+  }
+  JAXGEMM_HOST_DEVICE float at(int64_t offset) const { return as_float(bits_at(offset)); }
 };
 
 struct LinearCombination {
@@ -29,6 +41,17 @@ struct LinearCombination {
 #else
     return alpha * sum;
 #endif
+  }
+};
+
+// The whole epilogue of an int32 result, which wraps as XLA's does.
+struct IntegerCombination {
+  uint32_t alpha, beta;
+
+  JAXGEMM_HOST_DEVICE int32_t operator()(uint32_t sum, uint32_t bias, uint32_t c,
+                                         Activation activation) const {
+    const int32_t value = alpha * sum + bias + beta * c;
+    return activation == Activation::kRelu && value < 0 ? 0 : value;
   }
 };
 

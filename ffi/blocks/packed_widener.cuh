@@ -8,17 +8,16 @@
 #include "blocks/code_values.cuh"
 #include "blocks/fragments.cuh"
 #include "blocks/mixed_params.h"
-#include "blocks/pipeline.cuh"
 #include "blocks/scale_table.cuh"
 #include "blocks/unroll.cuh"
 #include "ptx/memory.cuh"
 
 namespace jaxgemm {
 
-template <MixedConfig kConfig, DType kType>
+template <MixedConfig kConfig, DType kType, class Params = MixedLoaderParams>
 class PackedWidener {
  public:
-  __device__ PackedWidener(const MixedLoaderParams& params, uint32_t warp)
+  __device__ PackedWidener(const Params& params, uint32_t warp)
       : params_(params),
         code_offset_(swizzled_piece(lane_index(), warp)),
         row_(warp * kWarpRows + 2 * lane_group()),
@@ -63,20 +62,20 @@ class PackedWidener {
   static constexpr __device__ bool has_every_width(int form) { return form >= 2 * kKinds; }
 
   // Reads the even or the odd batch of a round from the current stage.
-  template <int kForm, int kOdd>
-  __device__ __forceinline__ void fetch(const Pipeline& pipeline) {
+  template <int kForm, int kOdd, class Stage>
+  __device__ __forceinline__ void fetch(const Stage& stage) {
     constexpr int kKind = kForm % kKinds, kFirst = kOdd * kSteps % kConfig.stage_steps;
     Bits& bits = bits_[kOdd];
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      ptx::load_matrices_transposed(
-          pipeline.a_address() + code_offset_ + (kFirst + step) * kStepBytes, bits.codes[step]);
+      ptx::load_matrices_transposed(stage.a_address() + code_offset_ + (kFirst + step) * kStepBytes,
+                                    bits.codes[step]);
     }
     if constexpr (kFirst > 0 && kFirst * kTileK < kGranule<kForm>) return;
     // A wide tile has one form for groups of 32 and of 64.
     const uint32_t line_step = !kConfig.is_skinny() && granule() > kLeastGranule ? 0 : kMixedRows;
     const uint32_t first = (kFirst * kTileK >> params_.granule_shift) * kMixedRows;
-    const uint32_t scales = pipeline.extra_address(), zeros = scales + params_.scales.bytes;
+    const uint32_t scales = stage.extra_address(), zeros = scales + params_.scales.bytes;
 #pragma unroll
     for (int line = 0; line < ceil_div(kSteps * kTileK, kGranule<kForm>); ++line) {
       const auto at = [&](uint32_t box, int bytes) {
@@ -179,7 +178,7 @@ class PackedWidener {
     return kKind >= kSumsInF16 ? values : entry.scaled(values, kKind == kTwoTerms);
   }
 
-  const MixedLoaderParams& params_;
+  const Params& params_;
   uint32_t code_offset_, row_, low_flip_, high_flip_, zero_flip_, zero_offset_;
   Bits bits_[2];
 };

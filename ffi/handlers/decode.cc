@@ -69,9 +69,10 @@ Problem CallDecoder::next_problem(ffi::Dictionary attributes) {
   }
   for (int i = 1; i <= flag("saves") * (1 + gated); ++i) add_twin(*buffers[kD], next_result(), kD);
   return make_problem(
-      buffers, value_or_throw(attributes.get<float>("alpha")),
-      value_or_throw(attributes.get<float>("beta")), decode_encoding(attributes),
-      parse_activation(value_or_throw(attributes.get<std::string_view>("activation"))));
+      buffers, value_or_throw(attributes.get<double>("alpha")),
+      value_or_throw(attributes.get<double>("beta")), decode_encoding(attributes),
+      parse_activation(value_or_throw(attributes.get<std::string_view>("activation"))),
+      parse_precision(value_or_throw(attributes.get<std::string_view>("precision"))));
 }
 
 std::span<uint8_t> CallDecoder::workspace() const {

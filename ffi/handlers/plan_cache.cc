@@ -18,7 +18,7 @@ std::string key_of(const MatrixView& view, const Device& device, const Request& 
     (key.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
   };
   add(&device, request.split_k, request.batch_invariant, request.workspace_bytes, request.share);
-  add(view.activation, view.batch.size(), view.outer_k.size());
+  add(view.activation, view.precision, view.batch.size(), view.outer_k.size());
   const auto add_axis = [&](const Axis& axis) {
     add(axis.size, axis.stride, axis.block, axis.packed);
   };

@@ -70,7 +70,7 @@ __device__ __forceinline__ void multiply_step(const DirectParams& params, OuterI
       b[i / 2][i % 2] = params.b.pair(right, 8 * i, end);
     }
 #pragma unroll
-    for (int i = 0; i < count; ++i) ptx::mma_16x8x16<kType>(sums, a[i], b[i]);
+    for (int i = 0; i < count; ++i) ptx::mma<kType>(sums, a[i], b[i]);
   };
   if (depth >= kTileK) return multiply(Constant<kInstructions>{}, kTileK);
   with_constant<1, kInstructions + 1>(ceil_div(depth, kInstructionK),
@@ -125,7 +125,7 @@ __global__ void __launch_bounds__(kDirectMostWarps* kWarpThreads, 1)
   };
   const ElementEpilogue<2, decltype(locate), kIsPlain> epilogue(
       params.epilogue, outer,
-      kIsPlain ? LinearCombination{params.epilogue.alpha.constant, 0}
+      kIsPlain ? LinearCombination{Coefficient::as_float(params.epilogue.alpha.constant), 0}
                : params.epilogue.combination(outer),
       locate);
 

@@ -1,6 +1,7 @@
 #include "kernels/instances.h"
 
 #include <limits>
+#include <set>
 #include <vector>
 
 #include "plan/direct_grid.h"
@@ -8,6 +9,8 @@
 
 namespace jaxgemm {
 namespace {
+
+constexpr int kEveryLaterGpu = std::numeric_limits<int>::max();
 
 bool offers(const Variant& variant, Remedy remedy) {
   if (kDenseInstances[variant.instance].loader == Loader::kRealigning)
@@ -92,6 +95,52 @@ KernelSpec direct_kernel(DType dtype) {
   };
 }
 
+std::string threadblock_type(const ThreadblockConfig& config) {
+  constexpr const char* kCodes[] = {"", "_narrow", "_packed"};
+  return text(config.precision() == Precision::kTf32 ? "tf32" : short_name(config.type),
+              kCodes[static_cast<int>(config.codes)]);
+}
+
+// With loads of a and b that are so many bytes wide, or 0 for the widest that each call allows.
+KernelSpec threadblock_kernel(int instance, int a_bytes, int b_bytes) {
+  const ThreadblockConfig& config = kThreadblockInstances[instance];
+  const int element = bytes_of(config.type);
+  KernelSpec kernel{
+      .name = "",
+      .family = Family::kThreadblock,
+      .min_compute_capability = config.architecture,
+      .max_compute_capability = kEveryLaterGpu,
+      .alignment_bytes = std::max(element, std::min(a_bytes, b_bytes)),
+      .dtype = config.type,
+      .precision = config.precision(),
+      .tile = {config.tile.m, config.tile.n, Schedule::kSolo, Loader::kTma},
+      .tile_n = config.tile.n,
+      .instance = instance,
+      .mixed = config.mixed(),
+      .threadblock = config,
+      .load_bytes = {a_bytes, b_bytes},
+  };
+  kernel.name =
+      text("sm", config.architecture, "_", family_name(kernel), "_", threadblock_type(config), "_",
+           config.tile.m, "x", config.tile.n, "x", config.depth,
+           config.operation == WarpOperation::kWmma
+               ? text("_", config.wmma.m, "x", config.wmma.n, "x", kInstructionK)
+               : "",
+           kernel.precision == Precision::kF16 ? "_f16acc" : "",
+           a_bytes != b_bytes ? text("_a", a_bytes / element, "b", b_bytes / element) : "",
+           "_align", kernel.alignment_bytes / element);
+  return kernel;
+}
+
+void add_threadblock_kernels(std::vector<KernelSpec>& kernels, int instance) {
+  const ThreadblockConfig& config = kThreadblockInstances[instance];
+  if (config.codes != Codes::kNone) return kernels.push_back(threadblock_kernel(instance, 0, 0));
+  const std::set<int, std::greater<>> widths{kVectorBytes, 8, 4, bytes_of(config.type)};
+  for (int a_bytes : widths) {
+    for (int b_bytes : widths) kernels.push_back(threadblock_kernel(instance, a_bytes, b_bytes));
+  }
+}
+
 // Of plans that cost the same the planner takes the first, so the plainest kernels lead.
 std::vector<KernelSpec> list_kernels() {
   std::vector<KernelSpec> kernels;
@@ -114,11 +163,13 @@ std::vector<KernelSpec> list_kernels() {
     }
   }
   for (DType dtype : {DType::kBF16, DType::kF16}) kernels.push_back(direct_kernel(dtype));
+  for (int instance = 0; instance < std::ssize(kThreadblockInstances); ++instance)
+    add_threadblock_kernels(kernels, instance);
   kernels.push_back({
       .name = kReferenceKernel,
       .family = Family::kReference,
-      .min_compute_capability = 75,
-      .max_compute_capability = std::numeric_limits<int>::max(),
+      .min_compute_capability = kTuring,
+      .max_compute_capability = kEveryLaterGpu,
       .alignment_bytes = 1,
   });
   return kernels;

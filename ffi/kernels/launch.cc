@@ -4,6 +4,8 @@
 #include "kernels/params_builder.h"
 #include "kernels/sm90_dense.h"
 #include "kernels/sm90_mixed.h"
+#include "kernels/threadblock.h"
+#include "kernels/threadblock_params_builder.h"
 #include "runtime/launch_kernel.h"
 
 namespace jaxgemm {
@@ -15,15 +17,28 @@ void launch_tiles(const Plan& plan, const MatrixView& input, const void* entry, 
                 {.blocks = static_cast<int>(plan.order.clusters * plan.order.cluster_blocks),
                  .threads = plan.kernel->threads(),
                  .cluster_blocks = static_cast<int>(plan.order.cluster_blocks),
-                 .shared_bytes = static_cast<int>(plan.stages.shared_bytes),
-                 .starts_early = may_start_early(input)},
+                 .shared_bytes = plan.shared_bytes(),
+                 .starts_early = !plan.kernel->is_threadblock() && may_start_early(input)},
                 stream);
+}
+
+const void* threadblock_entry_of(const KernelSpec& kernel) {
+  using enum Unit;
+  constexpr const void* (*kEntries[])(int) = {
+      threadblock_entry<kSm75Mma>,      threadblock_entry<kSm75Wmma>,
+      threadblock_entry<kSm75Simt>,     threadblock_entry<kSm80Mma16>,
+      threadblock_entry<kSm80MmaOther>, threadblock_entry<kSm80Mixed>};
+  return kEntries[static_cast<int>(unit_of(kernel.threadblock))](kernel.instance);
 }
 
 // `input` says where a and b are, and `output` where the epilogue puts their product.
 void launch_product(const Plan& plan, const MatrixView& input, const MatrixView& output,
                     cudaStream_t stream) {
   const KernelSpec& kernel = *plan.kernel;
+  if (kernel.is_threadblock()) {
+    const ThreadblockParams params = make_threadblock_params(plan, input, output);
+    return launch_tiles(plan, input, threadblock_entry_of(kernel), &params, stream);
+  }
   const bool is_f16 = kernel.dtype == DType::kF16;
   if (kernel.family == Family::kMixed) {
     const MixedParams params = make_mixed_params(plan, input, output);
@@ -59,7 +74,7 @@ void launch(const Plan& plan, const MatrixView& view, uintptr_t workspace, cudaS
   const MatrixView partials =
       partial_sums(view, plan.order.split, workspace + plan.workspace.partials_offset());
   launch_product(plan, input, partials, stream);
-  launch_slice_sum(plan.order.split, partials, view, stream);
+  launch_slice_sum(plan, partials, view, stream);
 }
 
 }  // namespace jaxgemm

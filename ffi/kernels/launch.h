@@ -16,7 +16,7 @@ void launch_direct(const Plan& plan, const MatrixView& view, cudaStream_t stream
 void launch_padding(const KernelSpec& kernel, const MatrixView& from, const MatrixView& to,
                     cudaStream_t stream);
 // Adds up the slices that are the result of `partials`, and finishes `view`'s product with them.
-void launch_slice_sum(const KSplit& split, const MatrixView& partials, const MatrixView& view,
+void launch_slice_sum(const Plan& plan, const MatrixView& partials, const MatrixView& view,
                       cudaStream_t stream);
 
 // A product finds its first tile before it waits for the kernel before it, which may write an

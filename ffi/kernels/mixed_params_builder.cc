@@ -1,22 +1,14 @@
 #include "kernels/mixed_params_builder.h"
 
-#include <algorithm>
 #include <bit>
 
+#include "kernels/code_params_builder.h"
 #include "kernels/params_builder.h"
 #include "plan/mixed_view.h"
 #include "runtime/tensor_map.h"
 
 namespace jaxgemm {
 namespace {
-
-uint32_t log2_of(uint32_t power) { return std::countr_zero(power); }
-
-OuterMask mask_of(const MatrixView& view, Role role) {
-  OuterMask mask{};
-  for (int i = 0; i < kOuterAxes; ++i) mask.bits |= (view.outer_axes()[i].stride[role] != 0) << i;
-  return mask;
-}
 
 // Describes a or b, in boxes of `box_rows` stored rows of `pitch` bytes.
 void set_operand(Box& box, BitRows& bit_rows, std::span<CUtensorMap> maps, const Plan& plan,
@@ -33,13 +25,8 @@ void set_operand(Box& box, BitRows& bit_rows, std::span<CUtensorMap> maps, const
   box.inner_shift = bits == 4;
   box.row_shift = tensor.packed;
   box.rows = box_rows;
-  box.pitch_shift = log2_of(pitch);
-  bit_rows = {{tensor.address * 8, (tensor.address + tensor.distance_to(1)) * 8},
-              rows.stride[role] * bits,
-              inner.size * bits,
-              outer_strides(view, role, bits),
-              static_cast<uint32_t>(rows.size),
-              static_cast<uint32_t>(std::max(bits, 8))};
+  box.pitch_shift = std::countr_zero<uint32_t>(pitch);
+  bit_rows = make_bit_rows(kernel, view, role);
   if (!kernel.finds_aligned(view, role)) return;
 
   OuterAxes outer = view.outer_axes();
@@ -62,54 +49,22 @@ void set_operands(MixedLoaderParams& loader, const Plan& plan, const MixedView& 
               plan.stages.b_rows, kSwizzleBytes);
 }
 
-ScaleSource make_source(const MatrixView& view, Role role, const Axis& fine, const Axis& coarse) {
-  const TwinnedTensor& tensor = view.tensors[role];
-  return {tensor, log2_of(bytes_of(tensor.dtype)), fine.stride[role], coarse.stride[role],
-          outer_strides(view, role)};
-}
-
-bool lies_in_quads(const ScaleSource& source) {
-  int64_t offsets = source.tensor.address_bits() >> source.element_shift | source.coarse_stride;
-  for (int64_t stride : source.outer.stride) offsets |= stride;
-  return !source.tensor.present || (source.fine_stride == 1 && offsets % 4 == 0);
-}
-
-TableParams make_table(const MixedView& mixed) {
-  const Axis &fine = mixed.form.table_along_k ? mixed.k : mixed.rows, &coarse = mixed.coarse_axis();
-  const int line_quads = mixed.line_entries() / 2;
-  TableParams table{
-      .scale = mixed.scales_the_sum ? ScaleSource{} : make_source(mixed.view, kScale, fine, coarse),
-      .zero = make_source(mixed.view, kZero, fine, coarse),
-      .fine_block = FastDivmod(fine.block),
-      .fine_size = static_cast<uint32_t>(fine.size),
-      .coarse_size = static_cast<uint32_t>(coarse.size),
-      .in_vectors = fine.block == 1 && fine.size % 4 == 0,
-      .line_shift = log2_of(line_quads),
-      .quads = static_cast<uint32_t>(mixed.table_lines() * line_quads),
-  };
-  table.in_vectors &= lies_in_quads(table.scale) && lies_in_quads(table.zero);
-  return table;
-}
-
 void set_scale_box(ScaleBox& box, std::span<CUtensorMap> maps, const MixedView& mixed, Role role) {
-  box.type = mixed.wide_type;  // of the ones that stand in for absent scales
+  box = make_scale_box(mixed, role);
   if (!mixed.stages(role)) return;
   const TwinnedTensor& tensor = mixed.view.tensors[role];
   Axis lines = mixed.k;
   lines.size = lines.length(role, tensor);
   make_tensor_maps(maps, tensor, role, mixed.rows, lines, mixed.view.outer_axes(),
                    mixed.table_lines(), kMixedRows * bytes_of(tensor.dtype), kUnswizzled);
-  box = {static_cast<uint16_t>(mixed.box_bytes(role)), tensor.dtype, mask_of(mixed.view, role)};
 }
 
 MixedLoaderParams make_loader(const Plan& plan, const MixedView& mixed) {
-  const Axis& coarse = mixed.coarse_axis();
   MixedLoaderParams loader{};
-  loader.coarse_block = FastDivmod(coarse.has_scales() ? coarse.block : kMaxDimension);
+  loader.coarse_block = FastDivmod(mixed.coarse_block());
   loader.step_bytes = (plan.stages.extra_offset - plan.stages.b_offset) / mixed.config.stage_steps;
   loader.k = mixed.k.size;
-  loader.granule_shift =
-      log2_of(mixed.granule(mixed.form.table_along_k ? kMixedRows : mixed.config.stage_k()));
+  loader.granule_shift = mixed.granule_shift();
   loader.code_type = mixed.code_type;
   loader.form = mixed.form;
   loader.form_index = mixed.form_index();
@@ -138,10 +93,8 @@ MixedParams make_mixed_params(const Plan& plan, const MatrixView& input, const M
                     : StreamOrder{}},
       .loader = make_loader(plan, mixed),
       .epilogue = {make_epilogue_params(output), stores_aligned_pairs(mixed.narrow, output),
-                   mixed.narrow == kB,
-                   mixed.scales_the_sum ? make_source(input, kScale, mixed.rows, mixed.k)
-                                        : ScaleSource{},
-                   make_indexer(input), FastDivmod(mixed.rows.block)},
+                   mixed.narrow == kB, make_sum_scale(mixed), make_indexer(input),
+                   FastDivmod(mixed.rows.block)},
   };
 }
 

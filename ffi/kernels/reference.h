@@ -15,12 +15,13 @@ namespace jaxgemm {
 class ReferenceProduct {
  public:
   explicit ReferenceProduct(const MatrixView& view)
-      : alpha_(Coefficient::from(view.tensors[kAlpha], view.alpha)),
-        beta_(Coefficient::from(view.tensors[kBeta], view.beta)),
+      : alpha_(Coefficient::of(view, kAlpha)),
+        beta_(Coefficient::of(view, kBeta)),
         layer_(Layer::of(view)),
         activation_(view.activation),
         gated_(view.gated),
         scales_the_sum_(view.scales_the_sum()),
+        multiplies_integers_(multiplies_integers(view.tensors)),
         elements_(view.m.size * view.n.size * extent(view.batch)),
         outer_k_extent_(extent(view.outer_k)) {
     // A narrow operand always takes b's place.
@@ -44,12 +45,13 @@ class ReferenceProduct {
 
   JAXGEMM_HOST_DEVICE void compute(int64_t element) const {
     Position origin = Position{}.moved(stack_, layer_()).moved(result_axes_, result_rank_, element);
+    if (tensors_[kD].dtype == DType::kI32) return compute_integer(origin);
     float result = 1;
     for (; origin.member <= gated_; ++origin.member) {
       float value[] = {combination(origin)};
       if (origin.member == 0) activate(activation_, value);
       // As the mixed-input kernels must.
-      const bool rounds = origin.member == 0 && is_code(tensors_[kB].dtype);
+      const bool rounds = gated_ && origin.member == 0 && is_code(tensors_[kB].dtype);
       result *= rounds ? rounded(tensors_[kD].dtype, value[0]) : value[0];
     }
     store_element(tensors_[kD].address, tensors_[kD].dtype, origin.at[kD], result);
@@ -97,7 +99,8 @@ class ReferenceProduct {
     const auto term = [&](Role role) {
       return load_element(tensors_[role].address, tensors_[role].dtype, at[role]);
     };
-    float value = contract(origin);
+    float value =
+        multiplies_integers_ ? static_cast<int32_t>(contract_integers(origin)) : contract(origin);
     if (scales_the_sum_) value *= scale(origin);
     value = linear.scale(value);
     if (tensors_[kBias].present) value = add_multiple(value, 1, term(kBias));
@@ -139,11 +142,38 @@ class ReferenceProduct {
     return sum;
   }
 
+  template <class T>
+  JAXGEMM_HOST_DEVICE T& integer(Role role, const Position& position) const {
+    return reinterpret_cast<T*>(tensors_[role].address)[position.at[role]];
+  }
+
+  JAXGEMM_HOST_DEVICE uint32_t contract_integers(const Position& origin) const {
+    uint32_t sum = 0;
+    for (int64_t outer = 0; outer < outer_k_extent_; ++outer) {
+      const Position start = origin.moved(outer_k_, outer_k_rank_, outer);
+      for (uint32_t k = 0; k < k_.size; ++k) {
+        const Position term = start.moved(k_, k);
+        sum += integer<int8_t>(kA, term) * integer<int8_t>(kB, term);
+      }
+    }
+    return sum;
+  }
+
+  JAXGEMM_HOST_DEVICE void compute_integer(const Position& origin) const {
+    const IntegerCombination linear{alpha_.bits_at(origin.at[kAlpha]),
+                                    beta_.bits_at(origin.at[kBeta])};
+    const auto term = [&](Role role) {
+      return tensors_[role].present ? integer<uint32_t>(role, origin) : 0;
+    };
+    integer<int32_t>(kD, origin) =
+        linear(contract_integers(origin), term(kBias), term(kC), activation_);
+  }
+
   TwinnedTensor tensors_[kRoleCount];
   Coefficient alpha_, beta_;
   Layer layer_;
   Activation activation_;
-  bool gated_, scales_the_sum_;
+  bool gated_, scales_the_sum_, multiplies_integers_;
   int64_t elements_, outer_k_extent_;
   int result_rank_ = 0, outer_k_rank_ = 0;
   Axis k_, stack_, outer_k_[kMaxAxes], result_axes_[kMaxAxes];

@@ -1,6 +1,6 @@
 // Split-K's second kernel: adds the partial sums in the order of their slices, then the epilogue.
 #include "blocks/add_slice.cuh"
-#include "blocks/element_epilogue.cuh"
+#include "blocks/integer_epilogue.cuh"
 #include "blocks/touch_params.cuh"
 #include "kernels/launch.h"
 #include "kernels/params_builder.h"
@@ -22,7 +22,7 @@ struct SliceSumParams {
   // Streamed tiles lie along the narrow operand's free axis, and differ in their counts of slices.
   bool is_streamed, streams_columns;
   StreamOrder stream;
-  DType gate_type;  // a mixed-input kernel rounds its gate, so its slices do too
+  DType gate_type;  // slices round the gate if their kernel would
 };
 
 template <int kMembers>
@@ -85,10 +85,28 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
+__global__ void __launch_bounds__(kThreads, 1)
+    sum_integer_slices(const __grid_constant__ SliceSumParams params) {
+  const uint32_t quad = blockIdx.x * kThreads + threadIdx.x;
+  const auto [flat_row, in_row] = params.row_quads(quad);
+  const auto [batch, row] = params.matrix_rows(flat_row);
+  if (quad >= params.quads) return;
+  ptx::wait_for_previous_kernel();
+  const uint4* next = reinterpret_cast<const uint4*>(params.partials) + quad;
+  uint32_t sums[kQuad] = {};
+  for (uint32_t slice = 0; slice < params.slices; ++slice, next += params.quads) {
+    const uint4 terms = __ldcg(next);
+    sums[0] += terms.x, sums[1] += terms.y, sums[2] += terms.z, sums[3] += terms.w;
+  }
+  const auto locate = [&](int pair) { return PairPosition{row, in_row * kQuad + 2 * pair}; };
+  finish_integers(params.epilogue, params.epilogue.outer(batch), locate, sums);
+}
+
 }  // namespace
 
-void launch_slice_sum(const KSplit& split, const MatrixView& partials, const MatrixView& view,
+void launch_slice_sum(const Plan& plan, const MatrixView& partials, const MatrixView& view,
                       cudaStream_t stream) {
+  const KSplit& split = plan.order.split;
   const int64_t row_quads = partials.n.size / kQuad, matrices = extent(view.batch);
   const bool is_streamed = split.reduction == Reduction::kStream;
   const Role narrow = narrow_role(view.tensors).value_or(kA);
@@ -102,11 +120,12 @@ void launch_slice_sum(const KSplit& split, const MatrixView& partials, const Mat
       .is_streamed = is_streamed,
       .streams_columns = narrow == kB,
       .stream = is_streamed ? StreamOrder(view.free_axis(narrow).size, split) : StreamOrder{},
-      .gate_type = narrow == kB ? view.tensors[kD].dtype : DType::kF32,
+      .gate_type = plan.kernel->family != Family::kWgmma ? view.tensors[kD].dtype : DType::kF32,
   };
-  const auto kernel = view.gated           ? sum_slices<true, false>
-                      : view.only_scales() ? sum_slices<false, true>
-                                           : sum_slices<false, false>;
+  const auto kernel = multiplies_integers(view.tensors) ? sum_integer_slices
+                      : view.gated                      ? sum_slices<true, false>
+                      : view.only_scales()              ? sum_slices<false, true>
+                                                        : sum_slices<false, false>;
   launch_kernel(reinterpret_cast<const void*>(kernel), &params,
                 {.blocks = static_cast<int>(ceil_div<uint32_t>(params.quads, kThreads)),
                  .threads = kThreads,

@@ -12,10 +12,8 @@
 namespace jaxgemm {
 namespace {
 
-constexpr int kSharedBytesReservedPerBlock = 1024;
-
 int64_t whole_slice(const KernelSpec& kernel, int64_t steps, int64_t length) {
-  if (kernel.family != Family::kMixed) return length;
+  if (!kernel.takes_codes()) return length;
   return std::min(steps, round_up<int64_t>(length, kMixedSliceSteps));
 }
 
@@ -37,7 +35,9 @@ std::vector<Reduction> reductions(const KernelSpec& kernel, const MatrixView& vi
                                   bool imposed) {
   if (slices == 1) return {Reduction::kNone};
   std::vector<Reduction> able;
-  if (kernel.tile.shares_k_between_blocks()) {
+  if (kernel.is_threadblock()) {
+    able.push_back(Reduction::kWorkspace);
+  } else if (kernel.tile.shares_k_between_blocks()) {
     // A cluster's sum would part the gate from up.
     if (slices <= kMaxClusterSlices && kernel.cluster.size() == 1 && !view.gated) {
       able.push_back(Reduction::kCluster);
@@ -45,7 +45,8 @@ std::vector<Reduction> reductions(const KernelSpec& kernel, const MatrixView& vi
     able.push_back(Reduction::kWorkspace);
   }
   // It gains no speed, and serves only to keep an order of summation.
-  if (imposed && kernel.family == Family::kWgmma && kernel.tile.sums_slices_serially())
+  if (imposed && (kernel.is_threadblock() ||
+                  (kernel.family == Family::kWgmma && kernel.tile.sums_slices_serially())))
     able.push_back(Reduction::kSerial);
   return able;
 }
@@ -85,8 +86,7 @@ std::vector<KSplit> splits(const KernelSpec& kernel, const MatrixView& view, con
 }
 
 int shared_room(const Device& device, Residency residency) {
-  if (residency == Residency::kWhole) return device.shared_memory_bytes;
-  return (device.shared_memory_bytes - kSharedBytesReservedPerBlock) / 2;
+  return device.shared_room(residency == Residency::kWhole ? 1 : 2);
 }
 
 std::vector<Plan> direct_plans(const KernelSpec& kernel, const MatrixView& view,
@@ -171,6 +171,19 @@ Plan make_candidate(const KernelSpec& kernel, const MatrixView& view, const Devi
   return plan;
 }
 
+// With the ring that lets `resident` blocks share an SM.
+Plan make_threadblock_candidate(const KernelSpec& kernel, const MatrixView& view,
+                                const Device& device, const TileGrid& grid, const KSplit& split,
+                                int resident) {
+  Plan plan{.kernel = &kernel, .order = make_tile_order(grid, split, kMaxDimension)};
+  plan.memory = make_threadblock_memory(kernel, view, device.shared_room(resident),
+                                        split.reduction == Reduction::kSerial);
+  plan.workspace = make_workspace_layout(kernel, view, split);
+  if (plan.shared_bytes() <= device.shared_memory_bytes)
+    plan.microseconds = threadblock_microseconds(plan, view, device);
+  return plan;
+}
+
 }  // namespace
 
 std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& view,
@@ -193,6 +206,11 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
       least_refused = least_refused ? std::min(least_refused, needed) : needed;
       continue;
     }
+    if (kernel.is_threadblock()) {
+      for (int resident = kernel.threadblock.blocks_per_sm; resident > 0; --resident)
+        plans.push_back(make_threadblock_candidate(kernel, view, device, grid, split, resident));
+      continue;
+    }
     plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kWhole));
     if (kernel.tile.most_blocks_per_sm() == 1) continue;
     const bool has_more_items = plans.back().order.items > plans.back().order.clusters;
@@ -202,7 +220,7 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
   }
   const bool had_plans = !plans.empty();
   std::erase_if(plans, [&](const Plan& plan) {
-    return static_cast<int>(plan.stages.shared_bytes) > shared_room(device, plan.residency);
+    return plan.shared_bytes() > shared_room(device, plan.residency);
   });
   if (plans.empty() && why_not) {
     *why_not =

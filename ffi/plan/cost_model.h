@@ -33,4 +33,6 @@ double wgmma_microseconds(const Plan& plan, const MatrixView& view, const Device
 
 double mixed_microseconds(const Plan& plan, const MatrixView& view, const Device& device);
 
+double threadblock_microseconds(const Plan& plan, const MatrixView& view, const Device& device);
+
 }  // namespace jaxgemm

@@ -24,14 +24,18 @@ std::string describe_failure(const std::vector<Verdict>& verdicts,
   return message;
 }
 
-// The obstacle met by the tensor-core kernel that comes nearest to fitting.
-std::string nearest_obstacle(const std::vector<Verdict>& verdicts, const MatrixView& view) {
+// The obstacle met by the tiled kernel that comes nearest to fitting.
+std::string nearest_obstacle(const std::vector<Verdict>& verdicts, const MatrixView& view,
+                             const Device& device) {
   const auto nearness = [&](const Verdict& verdict) {
     const KernelSpec& kernel = *verdict.kernel;
     const auto fits = [&](Role role) { return kernel.inner_axis(view, role).stride[role] == 1; };
     const std::optional<Role> narrow = narrow_role(view.tensors);
-    return std::tuple(kernel.family == (narrow ? Family::kMixed : Family::kWgmma),
+    return std::tuple(kernel.family != Family::kReference, runs_on(kernel, device),
+                      kernel.takes_codes() == narrow.has_value(),
                       kernel.dtype == view.tensors[narrow == kA ? kB : kA].dtype,
+                      kernel.precision == view.precision, family_name(kernel) == "wgmma",
+                      -kernel.alignment_bytes * kernel.is_threadblock(),
                       kernel.mixed.widening == Widening::kAny, fits(kA) + fits(kB),
                       kernel.remedy == Remedy::kRealigned, kernel.tile_n);
   };
@@ -69,10 +73,12 @@ std::string describe_alignment(const Plan& plan, const MatrixView& view, const D
     if (!fault.empty()) message += text("; ", fault, ", so ", remedy);
   };
   for (Role role : {kA, kB}) {
-    note(
-        role, kernel.inner_axis(view, role),
-        plan.workspace.padded_bytes[role] > 0 ? "a padded copy is made" : "the kernel realigns it");
+    note(role, kernel.inner_axis(view, role),
+         kernel.is_threadblock()                 ? "it is loaded in narrower pieces"
+         : plan.workspace.padded_bytes[role] > 0 ? "a padded copy is made"
+                                                 : "the kernel realigns it");
   }
+  if (kernel.is_threadblock()) return message;
   note(kD, view.n, "it is stored in narrower pieces");
   if (message.empty()) return message;
   request.glob.clear();
@@ -100,8 +106,8 @@ Explanation explain_plan(const MatrixView& view, const Device& device,
     Verdict& verdict = verdicts.emplace_back(Verdict{&kernel, {}, {}});
     verdict.plan = planner.best_of(kernel, &verdict.why_not);
     if (!verdict.plan.kernel || &kernel == plan.kernel) continue;
-    verdict.why_not = kernel.family == Family::kReference
-                          ? "used only where no tensor-core kernel can run"
+    verdict.why_not = planner.tier(kernel) > planner.tier(*plan.kernel)
+                          ? text("used only where no kernel like ", plan.kernel->name, " can run")
                           : text("no faster: an estimated ", verdict.plan.microseconds,
                                  " us against ", plan.microseconds);
   }
@@ -110,7 +116,7 @@ Explanation explain_plan(const MatrixView& view, const Device& device,
   } else if (plan.kernel->family == Family::kReference) {
     reason = verdicts.size() == 1
                  ? describe_rank(verdicts)
-                 : "no tensor-core kernel can run it: " + nearest_obstacle(verdicts, view);
+                 : "no tiled kernel can run it: " + nearest_obstacle(verdicts, view, device);
   } else {
     reason = text(describe_rank(verdicts), ", at an estimated ", plan.microseconds, " us",
                   view.swapped ? "; a and b are swapped, as the result runs along M" : "",

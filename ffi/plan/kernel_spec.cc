@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "plan/alignment.h"
+#include "plan/flat_k.h"
 #include "plan/mixed_view.h"
 #include "plan/text.h"
 
@@ -23,11 +24,9 @@ struct Checks {
     return holds;
   }
 
-  bool runs_on(const Device& device) const {
-    return require(device.compute_capability >= kernel.min_compute_capability &&
-                       device.compute_capability <= kernel.max_compute_capability,
-                   "needs sm_", kernel.min_compute_capability, ", but the ", device.name, " is sm_",
-                   device.compute_capability);
+  bool architecture(const Device& device) const {
+    return require(runs_on(kernel, device), "needs sm_", kernel.min_compute_capability,
+                   ", but the ", device.name, " is sm_", device.compute_capability);
   }
 
   bool type(Role role) const {
@@ -62,12 +61,18 @@ struct Checks {
   }
 
   bool aligned(Role role, const Axis& inner) const {
-    if (alignment_class(view, role, inner) == kVectorBytes) return true;
+    // A threadblock kernel falls back on narrower loads.
+    if (kernel.is_threadblock() || alignment_class(view, role, inner) == kVectorBytes) return true;
     return require(false, why_not ? describe_misalignment(view, role, inner) : "");
   }
 
   bool alignment(Role role) const {
     const Axis& inner = kernel.inner_axis(view, role);
+    if (kernel.is_threadblock()) {
+      const int given = alignment_class(view, role, inner);
+      return require(given >= kernel.load_bytes[role], "loads ", kernel.load_bytes[role],
+                     " bytes at a time, but ", view.name(role), " is aligned to ", given);
+    }
     const bool takes_any = kernel.alignment_bytes < kVectorBytes &&
                            alignment_class(view, role, inner) >= bytes_of(view.tensors[role].dtype);
     return takes_any || aligned(role, inner);
@@ -130,18 +135,30 @@ struct Checks {
            require(!has_e8m0 || block == kLeastGranule,
                    "takes e8m0 scales for groups of 32 only") &&
            require(!overhangs, "takes no zero points with a short last group") &&
+           require(!kernel.is_threadblock() || view.major(mixed.wide) == Major::kK,
+                   "needs unit stride along K in ", view.name(mixed.wide)) &&
            aligned(mixed.narrow, mixed.rows) && scale_box(mixed, kScale) && scale_box(mixed, kZero);
   }
 
   bool types() const {
-    if (kernel.family != Family::kMixed) return type(kA) && type(kB);
+    if (!kernel.takes_codes()) return type(kA) && type(kB);
     if (!require(narrow_role(view.tensors).has_value(), "needs a narrow operand")) return false;
     const MixedView mixed(view, kernel.mixed);
     return type(mixed.wide) && encoding(mixed) && scaling(mixed) && widening(mixed);
   }
 
+  bool precision() const {
+    const bool is_finer =
+        kernel.precision == Precision::kFull && view.precision == Precision::kTf32;
+    if (kernel.precision == view.precision || is_finer) return true;
+    return require(false, view.precision == Precision::kF16 ? "sums in f32, but f16 is asked for"
+                          : kernel.precision == Precision::kF16
+                              ? "sums in f16, which only precision='F16_F16_F16' asks for"
+                              : "rounds to tf32, but full precision is asked for");
+  }
+
   bool gating() const {
-    if (!view.gated || kernel.family == Family::kMixed) return true;
+    if (!view.gated || kernel.family == Family::kMixed || kernel.is_threadblock()) return true;
     return require(kernel.tile_n % (2 * kPanel) == 0,
                    "a gated product needs a tile whose width is a multiple of ", 2 * kPanel);
   }
@@ -161,7 +178,10 @@ struct Checks {
                    view.outer_k.size() + 1) &&
            require(view.outer_k.empty() || !view.is_stacked(),
                    "takes a stack with 1 contracted axis only") &&
-           require(tiles <= most_tiles && view.steps() <= kMaxDimension, "too many tiles");
+           require(tiles <= most_tiles && view.steps() <= kMaxDimension, "too many tiles") &&
+           require(
+               !kernel.is_threadblock() || FlatK::length(view, kernel.depth()) <= FlatK::kLongest,
+               "takes a K of up to ", FlatK::kLongest);
   }
 };
 
@@ -171,6 +191,13 @@ bool KernelSpec::finds_aligned(const MatrixView& view, Role role) const {
   return alignment_class(view, role, inner_axis(view, role)) == kVectorBytes;
 }
 
+std::string_view family_name(const KernelSpec& kernel) {
+  constexpr std::string_view kFamilies[] = {"simt", "mma", "wgmma", "wgmma"};
+  constexpr std::string_view kOperations[] = {"mma", "wmma", "simt", "dp4a"};
+  return kernel.is_threadblock() ? kOperations[static_cast<int>(kernel.threadblock.operation)]
+                                 : kFamilies[static_cast<int>(kernel.family)];
+}
+
 std::string layout_name(Major a_major, Major b_major) {
   return {a_major == Major::kK ? 'k' : 'm', b_major == Major::kK ? 'k' : 'n'};
 }
@@ -178,9 +205,9 @@ std::string layout_name(Major a_major, Major b_major) {
 bool can_implement(const KernelSpec& kernel, const MatrixView& view, const Device& device,
                    std::string* why_not) {
   const Checks check{kernel, view, why_not};
-  if (!check.runs_on(device)) return false;
+  if (!check.architecture(device)) return false;
   if (kernel.family == Family::kReference) return true;
-  if (!check.types() || !check.gating() || !check.sizes()) return false;
+  if (!check.types() || !check.precision() || !check.gating() || !check.sizes()) return false;
   const bool operands_fit = kernel.family == Family::kDirect
                                 ? check.direct_strides(kA) && check.direct_strides(kB)
                                 : check.operand_strides(kA) && check.operand_strides(kB);

@@ -5,11 +5,11 @@
 
 #include "plan/device.h"
 #include "plan/matrix_view.h"
-#include "plan/mixed_config.h"
+#include "plan/threadblock_config.h"
 
 namespace jaxgemm {
 
-enum class Family { kReference, kDirect, kWgmma, kMixed };
+enum class Family { kReference, kDirect, kWgmma, kMixed, kThreadblock };
 
 // What a kernel does about an a or b that is not 16-byte aligned.
 enum class Remedy {
@@ -25,8 +25,9 @@ struct KernelSpec {
   int alignment_bytes;  // of the base address, row pitch and batch strides of a and b
   // Of a and b, or of the wide one, for all but the reference kernel.
   DType dtype{};
-  // The rest describes wgmma kernels.
-  Major a_major{}, b_major{};  // a mixed-input kernel takes any
+  Precision precision{};
+  // The rest describes tiled kernels.
+  Major a_major{}, b_major{};  // of a dense wgmma kernel; the others take any
   TileConfig tile{};
   int tile_n = 0;
   ClusterShape cluster{};
@@ -34,11 +35,23 @@ struct KernelSpec {
   int instance = 0;  // in the table of instances
 
   MixedConfig mixed{};
+  ThreadblockConfig threadblock{};
+  int load_bytes[2] = {};  // of a and b, in a dense threadblock kernel
 
-  int threads() const { return family == Family::kMixed ? mixed.threads() : tile.threads(); }
+  bool is_threadblock() const { return family == Family::kThreadblock; }
+  bool takes_codes() const { return family == Family::kMixed || threadblock.codes != Codes::kNone; }
+  int threads() const {
+    if (is_threadblock()) return threadblock.threads();
+    return family == Family::kMixed ? mixed.threads() : tile.threads();
+  }
+  // Of a stage.
+  int depth() const {
+    if (is_threadblock()) return threadblock.depth;
+    return family == Family::kMixed ? mixed.stage_k() : kTileK;
+  }
   Major major(Role role) const { return role == kA ? a_major : b_major; }
   Major major(const MatrixView& view, Role role) const {
-    return family == Family::kMixed ? view.major(role) : major(role);
+    return family == Family::kMixed || is_threadblock() ? view.major(role) : major(role);
   }
   const Axis& inner_axis(const MatrixView& view, Role role) const {
     return major(view, role) == Major::kK ? view.k : view.free_axis(role);
@@ -48,9 +61,9 @@ struct KernelSpec {
   }
   // The operand whose free axis a tile's rows are.
   Role row_operand(const MatrixView& view) const {
-    return family == Family::kMixed ? narrow_role(view.tensors).value() : kA;
+    return takes_codes() ? narrow_role(view.tensors).value() : kA;
   }
-  // A dense tile holds a gate's panels and up's in turn. A mixed-input one takes each in its turn.
+  // A dense wgmma tile holds a gate's panels beside up's. Any other takes each in its turn.
   int sums_side_by_side(const MatrixView& view) const {
     return family == Family::kWgmma ? view.members() : 1;
   }
@@ -64,8 +77,16 @@ struct KernelSpec {
   bool finds_aligned(const MatrixView& view, Role role) const;
 };
 
+// The second word of its name.
+std::string_view family_name(const KernelSpec& kernel);
+
 // "kn" for a K-major a and an N-major b.
 std::string layout_name(Major a_major, Major b_major);
+
+inline bool runs_on(const KernelSpec& kernel, const Device& device) {
+  return device.compute_capability >= kernel.min_compute_capability &&
+         device.compute_capability <= kernel.max_compute_capability;
+}
 
 // Says whether the kernel can run the problem and, if `why_not` is given, what stands in the way.
 bool can_implement(const KernelSpec& kernel, const MatrixView& view, const Device& device,

@@ -94,6 +94,7 @@ MatrixView view_as_matrices(const Problem& given) {
   Problem problem = given;
   MatrixView view{};
   view.activation = problem.activation;
+  view.precision = problem.precision;
   view.gated = problem.tensors[kB].twins.count > 0;
   view.swapped = !view.gated && !problem.m.empty() && problem.m.front().stride[kD] == 1;
   if (view.swapped) swap_operands(problem);

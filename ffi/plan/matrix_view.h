@@ -10,7 +10,7 @@ using OuterAxes = std::array<Axis, kOuterAxes>;
 
 struct MatrixView {
   Tensors tensors;
-  float alpha, beta;
+  double alpha, beta;
   Axis m, n, k;
   std::vector<Axis> batch;    // every other axis of the result
   std::vector<Axis> outer_k;  // every other contracted axis
@@ -18,6 +18,7 @@ struct MatrixView {
   // Kernels store rows along n, so a result that runs along m is computed as (b^T a^T).
   bool swapped;
   Activation activation;
+  Precision precision;
   bool gated;
   bool only_saves;  // d itself is not written, as a later kernel does that
 

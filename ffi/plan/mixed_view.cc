@@ -1,6 +1,7 @@
 #include "plan/mixed_view.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "plan/alignment.h"
@@ -70,6 +71,10 @@ int MixedView::form_index() const {
 
 int MixedView::granule(int most) const {
   return coarse_axis().has_scales() ? std::gcd<int64_t>(coarse_axis().block, most) : most;
+}
+
+int MixedView::granule_shift() const {
+  return std::countr_zero<uint32_t>(granule(form.table_along_k ? kMixedRows : config.stage_k()));
 }
 
 int MixedView::table_lines() const {

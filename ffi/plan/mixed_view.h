@@ -29,10 +29,14 @@ struct MixedView {
   int form_index() const;
   // The axis across the lines of a stage's scales.
   const Axis& coarse_axis() const { return form.table_along_k ? rows : k; }
+  int64_t coarse_block() const {
+    return coarse_axis().has_scales() ? coarse_axis().block : kMaxDimension;
+  }
   // The longest run of it, up to `most`, that never crosses the edge of a block.
   int granule(int most) const;
 
   // The rest is of a stage.
+  int granule_shift() const;  // from the coarse axis to lines
   int table_lines() const;
   int line_entries() const { return (form.table_along_k ? config.stage_k() : kMixedRows) / 2; }
   int code_bytes() const { return kMixedRows * config.stage_k() * bits_of(code_type) / 8; }

@@ -31,10 +31,13 @@ struct Plan {
   // The rest is for tiled kernels.
   TileOrder order{};
   StageLayout stages{};
+  ThreadblockMemory memory{};  // in place of `stages`, for a threadblock kernel
   WorkspaceLayout workspace{};
   Residency residency = Residency::kWhole;
   // For a and b: it passes through once, and should not push anything else out of L2.
   bool evicts_first[2] = {};
+
+  int shared_bytes() const { return std::max(stages.shared_bytes, memory.bytes); }
 };
 
 }  // namespace jaxgemm

@@ -15,15 +15,6 @@ constexpr int64_t kInvariantUnsplitSteps = 16384 / kTileK;
 constexpr int64_t kInvariantSliceSteps = 2048 / kTileK;
 constexpr int64_t kInvariantMaxSlices = 128;
 
-// The reference kernel sums in another order than the tensor cores. It is a last resort even where
-// it would be quicker, so that a tiny problem gets the same bits as its larger neighbours.
-bool is_better(const Plan& plan, const Plan& best) {
-  const auto rank = [](const Plan& p) {
-    return std::pair(p.kernel->family == Family::kReference, p.microseconds);
-  };
-  return plan.kernel && (!best.kernel || rank(plan) < rank(best));
-}
-
 }  // namespace
 
 Planner::Planner(const MatrixView& view, const Device& device, std::span<const KernelSpec> kernels,
@@ -31,10 +22,15 @@ Planner::Planner(const MatrixView& view, const Device& device, std::span<const K
     : view_(view), device_(device.part(request.share)), kernels_(kernels), request_(request) {
   if (!(request.share > 0 && request.share <= 1))
     refuse("the share is ", request.share, ", but must be above 0 and at most 1");
+  allows_wgmma_ = std::ranges::any_of(kernels, [&](const KernelSpec& kernel) {
+    return family_name(kernel) == "wgmma" && allows(kernel);
+  });
   const Plan aligned = aligned_plan(device);
   slices_ = {fixed_slice_steps(aligned), aligned.order.split.reduction == Reduction::kStream};
-  if (request.batch_invariant) scaling_ = Scaling::kWeights;
+  if (request.batch_invariant) scaling_ = Scaling::kWeights, codes_ = Codes::kAny;
   if (aligned.kernel) scaling_ = aligned.kernel->mixed.scaling;
+  if (aligned.kernel && aligned.kernel->is_threadblock())
+    codes_ = aligned.kernel->threadblock.codes;
 }
 
 Plan Planner::aligned_plan(const Device& whole) const {
@@ -51,6 +47,7 @@ Plan Planner::aligned_plan(const Device& whole) const {
 int64_t Planner::fixed_slice_steps(const Plan& aligned) const {
   const int64_t steps = view_.steps();
   if (request_.split_k > 0) return ceil_div(steps, std::min(request_.split_k, steps + 1));
+  if (multiplies_integers(view_.tensors)) return 0;  // any order gives the same bits
   if (request_.batch_invariant) {
     // A mixed-input kernel has no registers for a second set of sums, so a large M could not
     // follow.
@@ -64,11 +61,33 @@ bool Planner::allows(const KernelSpec& kernel) const {
   return request_.glob.empty() || fnmatch(request_.glob.c_str(), kernel.name.c_str(), 0) == 0;
 }
 
+Tier Planner::tier(const KernelSpec& kernel) const {
+  if (kernel.family == Family::kReference) return Tier::kReference;
+  // It gives the bits of both, and is slow but for tiny products, so it must never be alone.
+  if (kernel.family == Family::kDirect && !allows_wgmma_) return Tier::kAmpereMma;
+  if (!kernel.is_threadblock()) return Tier::kHopper;
+  const ThreadblockConfig& config = kernel.threadblock;
+  if (!config.uses_tensor_cores()) return Tier::kSimt;
+  if (config.operation == WarpOperation::kWmma) return Tier::kWmma;
+  return config.architecture == kAmpere ? Tier::kAmpereMma : Tier::kTuringMma;
+}
+
+bool Planner::is_better(const Plan& plan, const Plan& best) const {
+  const auto rank = [&](const Plan& p) { return std::pair(tier(*p.kernel), p.microseconds); };
+  return plan.kernel && (!best.kernel || rank(plan) < rank(best));
+}
+
+bool Planner::keeps_rounding(const KernelSpec& kernel) const {
+  if (!kernel.takes_codes()) return true;
+  const Codes codes = kernel.threadblock.codes;
+  return kernel.mixed.scaling == scaling_.value_or(kernel.mixed.scaling) &&
+         (!kernel.is_threadblock() || codes == codes_.value_or(codes));
+}
+
 Plan Planner::best_of(const KernelSpec& kernel, std::string* why_not) const {
   Plan best;
   if (!can_implement(kernel, view_, device_, why_not)) return best;
-  if (kernel.family == Family::kMixed &&
-      kernel.mixed.scaling != scaling_.value_or(kernel.mixed.scaling)) {
+  if (!keeps_rounding(kernel)) {
     if (why_not)
       *why_not = request_.batch_invariant ? "scales in a way that a larger batch cannot follow"
                                           : "would give other bits than aligned addresses do";
@@ -84,7 +103,7 @@ Plan Planner::best_of(const KernelSpec& kernel, std::string* why_not) const {
 Plan Planner::best() const {
   Plan best;
   for (const KernelSpec& kernel : kernels_) {
-    if (!allows(kernel)) continue;
+    if ((best.kernel && tier(kernel) > tier(*best.kernel)) || !allows(kernel)) continue;
     const Plan plan = best_of(kernel);
     if (is_better(plan, best)) best = plan;
   }

@@ -7,6 +7,11 @@
 
 namespace jaxgemm {
 
+// Kinds of kernel, from the best. Each may sum in an order of its own, so a later kind is taken
+// only where no earlier one can run, even if it would be quicker. A tiny problem then gets the same
+// bits as its larger neighbours.
+enum class Tier { kHopper, kAmpereMma, kTuringMma, kWmma, kSimt, kReference };
+
 class Planner {
  public:
   // Keeps references to its arguments.
@@ -16,6 +21,7 @@ class Planner {
   // The cheapest plan of any kernel that the request allows.
   Plan best() const;
   bool allows(const KernelSpec& kernel) const;
+  Tier tier(const KernelSpec& kernel) const;
   // The cheapest plan of one kernel. If it has none, `why_not` gets the reason.
   Plan best_of(const KernelSpec& kernel, std::string* why_not = nullptr) const;
 
@@ -23,13 +29,18 @@ class Planner {
   // The plan at aligned addresses, if some are not. A base address must not change the bits.
   Plan aligned_plan(const Device& whole) const;
   int64_t fixed_slice_steps(const Plan& aligned) const;
+  bool keeps_rounding(const KernelSpec& kernel) const;
+  bool is_better(const Plan& plan, const Plan& best) const;
 
   const MatrixView& view_;
   Device device_;
   std::span<const KernelSpec> kernels_;
   const Request& request_;
   FixedSlices slices_;
+  bool allows_wgmma_;
+  // How the weights must be rounded, if that is fixed.
   std::optional<Scaling> scaling_;
+  std::optional<Codes> codes_;
 };
 
 }  // namespace jaxgemm

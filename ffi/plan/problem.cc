@@ -131,14 +131,16 @@ int64_t result_elements(const Problem& problem) {
   return extent(problem.batch) * extent(problem.m) * extent(problem.n);
 }
 
-Problem make_problem(const LabelledBuffers& buffers, float alpha, float beta,
-                     const Encoding& encoding, Activation activation) {
+Problem make_problem(const LabelledBuffers& buffers, double alpha, double beta,
+                     const Encoding& encoding, Activation activation, Precision precision) {
   Problem problem;
   problem.tensors = typed_tensors(buffers, encoding);
   problem.alpha = alpha;
   problem.beta = beta;
   problem.activation = activation;
+  problem.precision = precision;
   check_twins(problem);
+  check_arithmetic(problem);
   const int64_t result_rank = std::ssize(buffers[kD].value().shape);
   const Role last = narrow_role(problem.tensors).value_or(kB);
   AxesByLabel axes;

@@ -13,6 +13,7 @@
 #include "plan/activation.h"
 #include "plan/dtype.h"
 #include "plan/packing.h"
+#include "plan/precision.h"
 
 namespace jaxgemm {
 
@@ -80,7 +81,13 @@ struct Axis {
 
 using Tensors = std::array<TwinnedTensor, kRoleCount>;
 
+// Such a product is summed in int32, and neither operand counts as narrow.
+inline bool multiplies_integers(const Tensors& tensors) {
+  return tensors[kA].dtype == DType::kI8 && tensors[kB].dtype == DType::kI8;
+}
+
 inline std::optional<Role> narrow_role(const Tensors& tensors) {
+  if (multiplies_integers(tensors)) return std::nullopt;
   for (Role role : {kA, kB}) {
     if (is_code(tensors[role].dtype)) return role;
   }
@@ -91,8 +98,9 @@ constexpr Role other_operand(Role role) { return role == kA ? kB : kA; }
 
 struct Problem {
   Tensors tensors;
-  float alpha = 1, beta = 0;  // stand in for absent tensors
+  double alpha = 1, beta = 0;  // stand in for absent tensors
   Activation activation = Activation::kNone;
+  Precision precision = Precision::kFull;
   // No axis has size 1. Only a varies along m, only b along n, each with its scales if it has any.
   std::vector<Axis> batch, m, n, k;
   Axis stack;
@@ -121,7 +129,8 @@ struct Encoding {
 
 // Merges axes that are contiguous in every tensor, which folds a mapped axis into m or n.
 // The result's own labels are not read. Throws std::invalid_argument if the buffers do not fit.
-Problem make_problem(const LabelledBuffers& buffers, float alpha, float beta,
-                     const Encoding& encoding = {}, Activation activation = Activation::kNone);
+Problem make_problem(const LabelledBuffers& buffers, double alpha, double beta,
+                     const Encoding& encoding = {}, Activation activation = Activation::kNone,
+                     Precision precision = Precision::kFull);
 
 }  // namespace jaxgemm

@@ -1,5 +1,7 @@
 #include "plan/problem_types.h"
 
+#include <cmath>
+
 #include "plan/text.h"
 
 namespace jaxgemm {
@@ -17,17 +19,24 @@ Tensors typed_tensors(const LabelledBuffers& buffers, const Encoding& encoding) 
     }
   };
   constexpr char kWideTypes[] = "float16, bfloat16 or float32";
-  for (Role role : {kC, kD, kBias}) require(role, is_result_type, kWideTypes);
-  for (Role role : {kAlpha, kBeta}) require(role, [](DType x) { return x == kF32; }, "float32");
+  const auto is_int32 = [](DType x) { return x == kI32; };
+  if (multiplies_integers(tensors) && tensors[kD].dtype == kI32) {
+    for (Role role : {kC, kBias, kAlpha, kBeta}) require(role, is_int32, "int32, as the result is");
+  } else {
+    for (Role role : {kC, kD, kBias}) require(role, is_result_type, kWideTypes);
+    for (Role role : {kAlpha, kBeta}) require(role, [](DType x) { return x == kF32; }, "float32");
+  }
 
-  require(kIndex, [](DType x) { return x == kI32; }, "int32");
+  require(kIndex, is_int32, "int32");
   if (buffers[kIndex] && !buffers[kIndex]->shape.empty()) refuse("the index must be a scalar");
 
   const std::optional<Role> narrow = narrow_role(tensors);
   if (!narrow) {
-    for (Role role : {kA, kB}) require(role, is_result_type, kWideTypes);
+    if (!multiplies_integers(tensors)) {
+      for (Role role : {kA, kB}) require(role, is_result_type, kWideTypes);
+    }
     if (tensors[kScale].present || tensors[kZero].present || encoding.packed_label >= 0) {
-      refuse("a scale, a zero and packing need a narrow operand, but a and b are both wide");
+      refuse("a scale, a zero and packing need a narrow operand, but neither a nor b is one");
     }
     return tensors;
   }
@@ -46,6 +55,30 @@ Tensors typed_tensors(const LabelledBuffers& buffers, const Encoding& encoding) 
     require(*narrow, is_4_bit, "int4, uint4 or float4_e2m1fn to be packed");
   }
   return tensors;
+}
+
+void check_arithmetic(const Problem& problem) {
+  const Tensors& tensors = problem.tensors;
+  if (problem.precision != Precision::kFull) {
+    const DType needed = problem.precision == Precision::kTf32 ? DType::kF32 : DType::kF16;
+    for (Role role : {kA, kB}) {
+      if (tensors[role].dtype == needed) continue;
+      refuse(kRoleNames[role], " is ", jax_name(tensors[role].dtype), ", but must be ",
+             jax_name(needed), " at precision '", name_of(problem.precision), "'");
+    }
+  }
+  if (multiplies_integers(tensors) && tensors[kB].twins.count > 0)
+    refuse("a and b are int8, but a gated product needs a float a");
+  if (tensors[kD].dtype != DType::kI32) return;
+  if (tensors[kD].twins.count > 0 ||
+      (problem.activation != Activation::kNone && problem.activation != Activation::kRelu))
+    refuse("an int32 result saves nothing, and takes no activation but relu");
+  for (Role role : {kAlpha, kBeta}) {
+    const double value = role == kAlpha ? problem.alpha : problem.beta;
+    if (value != std::trunc(value) || value < INT32_MIN || value > INT32_MAX)
+      refuse(kRoleNames[role], " is ", std::to_string(value),
+             ", but must be an int32, as the result is");
+  }
 }
 
 }  // namespace jaxgemm

@@ -86,4 +86,20 @@ StageLayout make_mixed_stage_layout(const KernelSpec& kernel, const MatrixView& 
   return layout;
 }
 
+ThreadblockMemory make_threadblock_memory(const KernelSpec& kernel, const MatrixView& view,
+                                          int room, bool keeps_running_sums) {
+  const ThreadblockConfig& config = kernel.threadblock;
+  const int table_bytes =
+      config.codes == Codes::kPacked ? MixedView(view, kernel.mixed).table_bytes() : 0;
+  const int stage_bytes = config.scales_offset() + table_bytes;
+  const int sum_bytes = keeps_running_sums ? config.tile.m * config.tile.n * sizeof(float) : 0;
+  ThreadblockMemory memory;
+  memory.stages = std::clamp((room - sum_bytes) / stage_bytes, kMinStages, config.most_stages());
+  memory.stage_bytes = stage_bytes;
+  memory.running_sums =
+      std::max<int>(memory.stages * stage_bytes, config.warps() * config.slab_bytes());
+  memory.bytes = memory.running_sums + sum_bytes;
+  return memory;
+}
+
 }  // namespace jaxgemm

@@ -38,4 +38,8 @@ StageLayout make_stage_layout(const KernelSpec& kernel, const MatrixView& view, 
 StageLayout make_mixed_stage_layout(const KernelSpec& kernel, const MatrixView& view, int room,
                                     int64_t steps, int cluster_slices);
 
+// The deepest ring that fits `room` bytes, or else one of two stages.
+ThreadblockMemory make_threadblock_memory(const KernelSpec& kernel, const MatrixView& view,
+                                          int room, bool keeps_running_sums);
+
 }  // namespace jaxgemm

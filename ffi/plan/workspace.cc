@@ -23,7 +23,8 @@ int64_t padded_pitch(int64_t row_length) {
 MatrixView partial_sums(const MatrixView& view, const KSplit& split, uintptr_t address) {
   MatrixView partials{};
   partials.alpha = 1;
-  partials.tensors[kD] = {{address, DType::kF32, true}, {}};
+  partials.tensors[kD] = {
+      {address, multiplies_integers(view.tensors) ? DType::kI32 : DType::kF32, true}, {}};
   Axis matrices{split.slices() * extent(view.batch)};
   partials.m.size = view.m.size;
   partials.n.size = round_up<int64_t>(view.n.size, kVectorBytes / sizeof(float));

@@ -30,7 +30,7 @@ int64_t padded_pitch(int64_t row_length);
 MatrixView with_padded_operand(MatrixView view, const KernelSpec& kernel, Role role,
                                uintptr_t address);
 
-// A view whose result is the bare f32 sums of each slice, at `address`: [slice, batch, m, n].
+// A view whose result is the bare 32-bit sums of each slice, at `address`: [slice, batch, m, n].
 // Those of a gated product are two such arrays, the twins of its result.
 MatrixView partial_sums(const MatrixView& view, const KSplit& split, uintptr_t address);
 

@@ -41,8 +41,13 @@ __device__ __forceinline__ void store_shared(uint32_t address, uint4 v) {
 }
 
 template <class T>
+__device__ __forceinline__ T* shared_pointer(uint32_t address) {
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
+template <class T>
 __device__ __forceinline__ T load_shared(uint32_t address) {
-  return *static_cast<const T*>(__cvta_shared_to_generic(address));
+  return *shared_pointer<const T>(address);
 }
 
 __device__ __forceinline__ void store_shared_4(uint32_t address, const float* v) {
@@ -90,6 +95,45 @@ __device__ __forceinline__ uint32_t load_word_or_half(bool is_word, uintptr_t ad
   return bits;
 }
 
+// 2^`shift` bytes, up to 4, with no branch.
+__device__ __forceinline__ uint32_t load_bits(uint32_t shift, uintptr_t address) {
+  uint32_t bits;
+  asm volatile(
+      "{.reg .pred p, q, r; setp.eq.b32 p, %1, 0; setp.eq.b32 q, %1, 1; setp.eq.b32 r, %1, 2;"
+      " mov.b32 %0, 0; @p ld.global.u8 %0, [%2]; @q ld.global.u16 %0, [%2]; @r ld.global.b32 %0, "
+      "[%2];}"
+      : "=&r"(bits)
+      : "r"(shift), "l"(address));
+  return bits;
+}
+
+// These three give zeros unless they are live.
+__device__ __forceinline__ uint32_t load_word_if(bool live, uintptr_t address) {
+  uint32_t v = 0;
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.b32 %0, [%2];}"
+               : "+r"(v)
+               : "r"(int{live}), "l"(address));
+  return v;
+}
+
+__device__ __forceinline__ uint4 load_16_if(bool live, uintptr_t address) {
+  uint4 v{};
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%5];}"
+               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+               : "r"(int{live}), "l"(address));
+  return v;
+}
+
+__device__ __forceinline__ uint64_t load_4_or_8_if(bool live, bool is_8, uintptr_t address) {
+  uint2 v{};
+  asm volatile(
+      "{.reg .pred p, q; setp.ne.b32 p, %2, 0; setp.ne.b32 q, %3, 0;"
+      " @p ld.global.v2.b32 {%0, %1}, [%4]; @q ld.global.b32 %0, [%4];}"
+      : "+r"(v.x), "+r"(v.y)
+      : "r"(int{live && is_8}), "r"(int{live && !is_8}), "l"(address));
+  return uint64_t{v.y} << 32 | v.x;
+}
+
 // Spares accesses through it the check of which memory the address lies in.
 template <class T>
 __device__ __forceinline__ T* global_pointer(uintptr_t address) {
@@ -110,6 +154,25 @@ __device__ __forceinline__ void copy_async_16(uint32_t to, uintptr_t from, uint3
                : "memory");
 }
 
+// Copies 16 bytes if `live`: those at `from` if it is `inside`, and otherwise zeros.
+__device__ __forceinline__ void copy_async_16_if(bool live, uint32_t to, uintptr_t from,
+                                                 bool inside) {
+  asm volatile(
+      "{.reg .pred p, q; setp.ne.b32 p, %0, 0; setp.eq.b32 q, %3, 0;"
+      " @p cp.async.cg.shared.global.L2::128B [%1], [%2], 16, q;}" ::"r"(int{live}),
+      "r"(to), "l"(from), "r"(int{inside})
+      : "memory");
+}
+
+// As copy_async_16, for 4 or 8 bytes.
+template <int kBytes>
+__device__ __forceinline__ void copy_async_piece(uint32_t to, uintptr_t from,
+                                                 uint32_t valid_bytes) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes),
+               "r"(valid_bytes)
+               : "memory");
+}
+
 __device__ __forceinline__ void copy_async_commit() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }
@@ -117,6 +180,14 @@ __device__ __forceinline__ void copy_async_commit() {
 template <int kStillRunning>
 __device__ __forceinline__ void copy_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kStillRunning) : "memory");
+}
+
+// Predicated, where an `if` might become a branch.
+template <int kStillRunning>
+__device__ __forceinline__ void copy_async_wait_if(bool live) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p cp.async.wait_group %1;}" ::"r"(int{live}),
+               "n"(kStillRunning)
+               : "memory");
 }
 
 __device__ __forceinline__ void prefetch_to_l1(uintptr_t address) {

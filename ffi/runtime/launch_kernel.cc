@@ -25,7 +25,8 @@ void launch_kernel(const void* kernel, const void* params, const LaunchShape& sh
     attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
     attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
   }
-  if (shape.starts_early) {
+  // Only the code for Hopper has the instruction that waits.
+  if (shape.starts_early && current_device().compute_capability == kHopper) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }

@@ -1,0 +1,101 @@
+// The two ways in which a wide operand reaches its stage.
+//
+// A mainloop calls start() before it multiplies a stage, and finish() after. start() has no
+// branches, so that it can be mixed in with the arithmetic, and finish() makes up for it wherever a
+// chunk is not one aligned load.
+#pragma once
+
+#include "blocks/threadblock/chunks.cuh"
+
+namespace jaxgemm {
+
+// Copies by cp.async. `first` is where the thread's first chunk goes in a stage; the rest follow a
+// block's worth of chunks apart.
+template <int kThreads, int kElementBytes, int kFree, int kDepth>
+class AsyncLoader {
+ public:
+  using Walk = ChunkWalk<kThreads, kElementBytes, kFree, kDepth>;
+
+  __device__ AsyncLoader(const Walk& walk, int piece_bytes, uint32_t first)
+      : walk_(walk), piece_bytes_(piece_bytes), first_(first) {}
+
+  template <class Locate>
+  __device__ __forceinline__ void start(uint32_t stage, uint32_t k, Locate locate) {
+    const Chunks chunks = walk_.chunks(locate(k + walk_.own_k()));
+    is_copied_ = chunks.are_whole(piece_bytes_);
+#pragma unroll
+    for (int i = 0; i < Walk::kCount; ++i) {
+      ptx::copy_async_16_if(is_copied_, target(stage, i), walk_.address(chunks, i),
+                            walk_.is_inside(chunks, i));
+    }
+  }
+
+  template <class Locate>
+  __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, Locate locate) const {
+    if (is_copied_) return;
+    const Chunks chunks = walk_.chunks(locate(k + walk_.own_k()));
+#pragma unroll 1
+    for (int i = 0; i < Walk::kCount; ++i) {
+      copy_chunk_in_pieces<kElementBytes>(target(stage, i), walk_.address(chunks, i),
+                                          walk_.bytes(chunks, i), piece_bytes_);
+    }
+  }
+
+ private:
+  __device__ uint32_t target(uint32_t stage, int i) const {
+    return stage + first_ + i * kThreads * kVectorBytes;
+  }
+
+  Walk walk_;
+  int piece_bytes_;
+  uint32_t first_;
+  bool is_copied_;
+};
+
+// Copies through registers. `store(stage, line, byte, chunk)` puts a chunk in its place.
+template <int kThreads, int kElementBytes, int kFree, int kDepth, class Store>
+class RegisterLoader {
+ public:
+  using Walk = ChunkWalk<kThreads, kElementBytes, kFree, kDepth>;
+
+  __device__ RegisterLoader(const Walk& walk, int piece_bytes, Store store)
+      : walk_(walk), piece_bytes_(piece_bytes), store_(store) {}
+
+  template <class Locate>
+  __device__ __forceinline__ void start(uint32_t, uint32_t k, Locate locate) {
+    const Chunks chunks = walk_.chunks(locate(k + walk_.own_k()));
+    is_held_ = chunks.are_whole(piece_bytes_);
+#pragma unroll
+    for (int i = 0; i < Walk::kCount; ++i)
+      held_[i] = ptx::load_16_if(is_held_ && walk_.is_inside(chunks, i), walk_.address(chunks, i));
+  }
+
+  template <class Locate>
+  __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, Locate locate) const {
+    if (is_held_) {
+#pragma unroll
+      for (int i = 0; i < Walk::kCount; ++i) store(stage, i, held_[i]);
+      return;
+    }
+    const Chunks chunks = walk_.chunks(locate(k + walk_.own_k()));
+#pragma unroll 1
+    for (int i = 0; i < Walk::kCount; ++i) {
+      store(stage, i,
+            gather_chunk<kElementBytes>(walk_.address(chunks, i), walk_.bytes(chunks, i),
+                                        piece_bytes_));
+    }
+  }
+
+ private:
+  __device__ void store(uint32_t stage, int i, uint4 chunk) const {
+    store_(stage, walk_.line() + i * walk_.line_step(), walk_.byte(), chunk);
+  }
+
+  Walk walk_;
+  int piece_bytes_;
+  Store store_;
+  bool is_held_;
+  uint4 held_[Walk::kCount];
+};
+
+}  // namespace jaxgemm

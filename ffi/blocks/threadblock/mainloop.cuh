@@ -1,0 +1,97 @@
+// The loop over K, through a ring of two or more stages, with one barrier a stage.
+//
+// While a stage is multiplied, the loaders refill the one before it. Each step of a warp reads the
+// fragments of the next, so the barrier comes before a stage's last step: by then every warp has
+// read all of this stage, and the next one has landed.
+#pragma once
+
+#include "blocks/threadblock/params.h"
+#include "blocks/unroll.cuh"
+#include "ptx/memory.cuh"
+
+namespace jaxgemm {
+
+template <ThreadblockConfig kConfig>
+class Ring {
+ public:
+  __device__ Ring(const ThreadblockMemory& memory, uint32_t first)
+      : memory_(memory), first_(first) {}
+
+  __device__ uint32_t first() const { return first_; }
+  __device__ uint32_t last() const { return first_ + (stages() - 1) * stage_bytes(); }
+  __device__ uint32_t after(uint32_t stage) const {
+    return stage == last() ? first_ : stage + stage_bytes();
+  }
+
+  __device__ void end_stage() const {
+    if constexpr (kConfig.is_multistage()) ptx::copy_async_commit();
+  }
+  __device__ void wait_for_oldest_stage() const {
+    if constexpr (kConfig.is_multistage()) {
+      for_constants<kConfig.most_stages() - 1>(
+          [&](auto newer) { ptx::copy_async_wait_if<newer>(stages() - 2 == newer); });
+    }
+    __syncthreads();
+  }
+  // After this its memory is free for other uses.
+  __device__ void drain() const {
+    if constexpr (kConfig.is_multistage()) ptx::copy_async_wait<0>();
+    __syncthreads();
+  }
+
+ private:
+  __device__ uint32_t stages() const { return kConfig.most_stages() > 2 ? memory_.stages : 2; }
+  __device__ uint32_t stage_bytes() const {
+    return kConfig.codes == Codes::kPacked ? memory_.stage_bytes : kConfig.scales_offset();
+  }
+
+  const ThreadblockMemory& memory_;
+  uint32_t first_;
+};
+
+// Stages past the end of K are loaded as zeros, and are not multiplied.
+template <ThreadblockConfig kConfig, class Warp, class Rows, class Columns>
+__device__ __forceinline__ void run_mainloop(const Ring<kConfig>& ring, const FlatK& flat,
+                                             const KRange& range, Warp warp, Rows rows,
+                                             Columns columns) {
+  constexpr int kSteps = Warp::kSteps;
+  static_assert(kSteps % 2 == 0, "a stage must start with the first set of fragments");
+  // Spread out, the copies hold up fewer matrix loads. A load into registers needs all the time.
+  constexpr int kColumnsStep = kConfig.is_multistage() && kSteps > 2;
+  const auto locate = [&](uint32_t k) { return flat.position(k, range); };
+  uint32_t loading = ring.first(), loading_k = range.begin;
+  const auto finish_loading = [&]() JAXGEMM_INLINE {
+    rows.finish(loading, loading_k, locate);
+    columns.finish(loading, loading_k, locate);
+    ring.end_stage();
+    loading = ring.after(loading);
+    loading_k += kConfig.depth;
+  };
+#pragma unroll 1
+  do {
+    rows.start(loading, loading_k, locate);
+    columns.start(loading, loading_k, locate);
+    finish_loading();
+  } while (loading != ring.last());
+  ring.wait_for_oldest_stage();
+
+  uint32_t stage = ring.first();
+  warp.template read<0>(stage);
+#pragma unroll 1
+  for (int left = range.end - range.begin; left > 0; left -= kConfig.depth) {
+    for_constants<kSteps>([&](auto step) JAXGEMM_INLINE {
+      if constexpr (step == kSteps - 1) {
+        finish_loading();
+        ring.wait_for_oldest_stage();
+        stage = ring.after(stage);
+      }
+      warp.template read<(step + 1) % kSteps>(stage);
+      if constexpr (step == 0) rows.start(loading, loading_k, locate);
+      if constexpr (step == kColumnsStep) columns.start(loading, loading_k, locate);
+      warp.template multiply<step>();
+    });
+  }
+  ring.drain();
+}
+
+}  // namespace jaxgemm

@@ -1,0 +1,54 @@
+// What the host hands to each block of a threadblock kernel.
+#pragma once
+
+#include "blocks/mixed_params.h"
+#include "plan/flat_k.h"
+#include "plan/threadblock_config.h"
+
+namespace jaxgemm {
+
+// a or b, unless it is narrow. Its lines are its rows in memory, along K or across it.
+struct LineParams {
+  Rows lines;
+  int64_t twin_distance;
+  int piece_bytes;  // of each load
+  bool k_major;
+};
+
+struct CodeParams {
+  BitRows lines;
+  uint32_t rows;  // the length of its free axis
+  TableParams table;
+  FastDivmod coarse_block;
+  ScaleBox scales, zeros;  // for Codes::kPacked
+  uint8_t granule_shift;
+  DType code_type;
+  CodeForm form;
+  int piece_bytes, scale_piece_bytes;
+  // That which multiplies the sum, along the tile's rows.
+  ScaleSource sum_scale;
+  FastDivmod sum_block;
+};
+
+struct ThreadblockParams {
+  TileOrder order;
+  ThreadblockMemory memory;
+  OuterIndexer outer;  // the epilogue's counts the slices of K too, if they go to the workspace
+  FlatK k;
+  LineParams rows, columns;  // the operands that give a tile's rows and its columns
+  bool gated;
+  bool transposed;  // a tile's rows are the result's columns
+  EpilogueParams epilogue;
+  CodeParams codes;
+};
+
+// One pass over K: the part of the problem that a block's loaders read.
+struct Pass {
+  OuterIndex outer;
+  uint32_t output_batch;
+  uint32_t row, column;
+  uint32_t member;  // 1 for up
+  KRange k;
+};
+
+}  // namespace jaxgemm
