@@ -211,7 +211,7 @@ def _our_entries(
         why_two = why_two or "an operand is dequantized"
     if route.transposes:
         moved = " and ".join("the result" if x == RESULT else x for x in route.transposes)
-        why = "whose axes suit no tensor-core kernel as they lie"
+        why = "whose axes suit no tiled kernel as they lie"
         is_whole = keeps_k_whole(product, {}, product.sizes(operands))
         if routing.fixes_the_order(product, operands) and not is_whole:
             why = "since batch invariance needs the contracted axes side by side"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import fnmatch
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from jaxgemm._devices import DEFAULT_DEVICE, HOPPER, planning_device
 from jaxgemm._extension import is_built, native
 from jaxgemm._options import Options
 from jaxgemm._primitives import conversion, dequantization
-from jaxgemm._primitives.precision import algorithms_for, kernel_precision
+from jaxgemm._primitives.precision import FULL, TF32, algorithms_for, kernel_precision
 from jaxgemm._primitives.product import TWINS, Labels, Product, Shape
 from jaxgemm._primitives.rearrangement import keeps_k_whole, rearranged, rearrangements
 
@@ -50,7 +51,7 @@ class Route:
     plan: Plan
     transposes: Mapping[str, Labels]  # the new order of each array that XLA transposes
     precision: str  # as the handler takes it
-    why_xla: str = ""  # if XLA runs it after all, since the plan is for the reference kernel
+    why_xla: str = ""  # if XLA runs it after all, since the plan would be too slow
     conversion: str = ""  # what XLA converts; the rest is then for the converted product
     why_dequantized: str = ""  # if XLA dequantizes first; the rest is then for the dense product
     share: float = 1  # of the GPU
@@ -139,7 +140,14 @@ def precision_argument(product: Product, operands: Mapping[str, Any]) -> str:
     a, b = (product.element_type(role, operands) for role in ("a", "b"))
     precision = kernel_precision(product.precision, a, b)
     assert precision is not None
-    return precision
+    # XLA does not round an outer product either, and rotary angles depend on that.
+    is_outer = precision == TF32 and product.depth(product.sizes(operands)) == 1
+    return FULL if is_outer and _allows_full_f32(product.options.kernel or "*") else precision
+
+
+def _allows_full_f32(glob: str) -> bool:
+    able = (x for x in native().kernels() if (x.dtype, x.precision) == ("float32", FULL))
+    return any(fnmatch.fnmatchcase(kernel.name, glob) for kernel in able)
 
 
 def fixes_the_order(product: Product, operands: Mapping[str, Any]) -> bool:
@@ -157,6 +165,9 @@ def choose_route(product: Product, operands: Mapping[str, Any], device: Device) 
     routes = _routes(product, operands, device)
     least_moved = next(routes, None)
     if least_moved is not None:
+        if _wastes_its_tiles(least_moved.plan, operands) and not settings.demand_for_kernels():
+            why = "M and N are both 1, which would leave the tiles of this type's kernels empty"
+            return dataclasses.replace(least_moved, why_xla=why)
         if fast := next(filter(_is_fast, itertools.chain([least_moved], routes)), None):
             return fast
         if not least_moved.plan.kernel:
@@ -183,7 +194,9 @@ def direct_route(
     if conversion.describe(product, operands):
         return None
     route = next(_routes(product, operands, device, share, stacks), None)
-    return route if route and _is_fast(route) and not route.transposes else None
+    if route is None or route.transposes or _wastes_its_tiles(route.plan, operands):
+        return None
+    return route if _is_fast(route) else None
 
 
 def stacked_route(
@@ -233,6 +246,12 @@ def _time(plan: Plan) -> float:
 
 def _work(plan: Plan) -> int:
     return plan.m * plan.n * plan.k * plan.batch
+
+
+def _wastes_its_tiles(plan: Plan, operands: Mapping[str, Any]) -> bool:
+    """Inner and elementwise products, of the types that have no direct kernel."""
+    a, b = operands["a"].dtype, operands["b"].dtype
+    return plan.m == plan.n == 1 and a == b and a not in _dtypes.KERNEL_INPUTS
 
 
 def _is_fast(route: Route) -> bool:
