@@ -119,14 +119,14 @@ def test_the_slices_follow_from_k_alone():
 def test_a_product_that_only_the_reference_kernel_takes_is_refused():
     a, b = spec((2, 1, 2, 1, 2, 1, 8, 8)), spec((2, 1, 2, 1, 2, 8, 8))
     c = spec((2, 2, 1, 1, 2, 2, 1, 8))
-    with pytest.raises(ValueError, match=r"batch_invariant=True.*no tensor-core kernel"):
+    with pytest.raises(ValueError, match=r"batch_invariant=True.*no tiled kernel"):
         cuda_text(gemm, a, b, c)
 
 
 def test_a_backward_product_left_to_xla_is_refused():
-    halves = spec((64, 64), "float16")
-    with pytest.raises(ValueError, match=r"batch_invariant=True.*float32"):
-        cuda_text(jax.grad(lambda a, b: gemm(a, b).sum()), halves, halves)
+    halves, codes = spec((64, 64), "float16"), spec((64, 64), "int8")
+    with pytest.raises(ValueError, match=r"batch_invariant=True.*float32 by int8"):
+        cuda_text(jax.grad(lambda a, b: gemm(a, b).sum()), halves, codes)
 
 
 @pytest.mark.skipif(

@@ -81,10 +81,11 @@ def test_an_unknown_device_is_refused():
 @pytest.mark.parametrize(
     ("fn", "dtypes", "reason"),
     [
-        (gemm, ["float32", "float32"], "float32 by float32"),
+        (gemm, ["float16", "bfloat16"], "float16 by bfloat16"),
+        (gemm, ["complex64"] * 2, "complex64 by complex64"),
         (gemm, ["int16", "bfloat16"], "int16 by bfloat16"),
         (lambda a, b: gemm(a, b, out_dtype="float8_e5m2"), ["float16"] * 2, "writes float8_e5m2"),
-        (lambda a, b: gemm(a, b, precision="F16_F16_F16"), ["float16"] * 2, "F16_F16_F16"),
+        (lambda a, b: gemm(a, b, precision="F32_F32_F32"), ["float16"] * 2, "F32_F32_F32"),
         (jnp.matmul, ["bfloat16"] * 2, "JAX's own dot_general"),
         (
             lambda a, b: lax.ragged_dot(a, b[None], jnp.array([8])),
@@ -110,7 +111,7 @@ def test_a_reduction_order_is_left_to_xla():
     assert (entry.kernel, entry.reason) == ("xla", "no kernel follows a given reduction_order")
 
 
-@pytest.mark.parametrize(("dtype", "backward"), [("bfloat16", "sm90"), ("float16", "xla")])
+@pytest.mark.parametrize(("dtype", "backward"), [("bfloat16", "sm90"), ("float16", "sm80")])
 def test_the_backward_products_of_an_f32_result(dtype, backward):
     gradient = jax.grad(lambda a, b: gemm(a, b, out_dtype="float32").sum(), (0, 1))
     entries = explain(gradient, spec((128, 128), dtype), spec((128, 128), dtype))

@@ -126,11 +126,12 @@ def test_every_aligned_contraction_reaches_the_tensor_cores(problem):
         (("float16", "float16"), "highest", True),
         (("float16", "float16"), "F16_F16_F32", True),
         (("bfloat16", "bfloat16"), lax.DotAlgorithm(jnp.bfloat16, jnp.bfloat16, jnp.float32), True),
-        (("float16", "float16"), "F16_F16_F16", False),
+        (("float16", "float16"), "F16_F16_F16", True),
         (("float16", "float16"), "BF16_BF16_F32", False),
         (("float16", "bfloat16"), None, False),
-        (("float32", "float32"), None, False),
-        (("int8", "int8"), None, False),
+        (("float32", "float32"), None, True),
+        (("int8", "int8"), None, True),
+        (("int8", "uint8"), None, False),
     ],
 )
 def test_which_types_and_precisions_are_left_to_xla(dtypes, precision, ours):
@@ -140,11 +141,11 @@ def test_which_types_and_precisions_are_left_to_xla(dtypes, precision, ours):
     assert (ops[TARGET], ops["dot_general"]) == ((1, 0) if ours else (0, 1))
 
 
-def test_the_default_matmul_precision_reaches_the_backward_pass():
+def test_the_default_matmul_precision_reaches_a_backward_pass_on_xla():
     halves = spec((64, 64), "float16")
-    with jax.default_matmul_precision("F16_F16_F16"):
+    with jax.default_matmul_precision("BF16_BF16_BF16"):
         text = cuda_text(pullback(gemm), halves, halves, halves)
-    assert text.count("accumulation_type = f16") == 2
+    assert text.count("accumulation_type = bf16") == 2
 
 
 def test_the_cpu_gets_only_the_ops_of_xla():

@@ -36,7 +36,7 @@ def test_the_kernel_reaches_a_backward_pass_traced_outside_the_block(on_kernels,
 
 
 def test_a_forced_kernel_that_cannot_run_gives_the_reason_of_each_match(native):
-    glob = "sm90_wgmma_bf16_*_kn_align8"
+    glob = "sm90_wgmma_bf16_128x256x64_*_kn_align8"
     with options(kernel=glob, device="H100"), pytest.raises(ValueError) as error:
         cuda_text(gemm, spec((128, 67)), spec((67, 128)))
     matches = [x.name for x in native.kernels() if fnmatch.fnmatchcase(x.name, glob)]
@@ -51,13 +51,13 @@ def test_a_glob_that_matches_nothing_is_an_error_on_the_gpu(native):
 
 @pytest.mark.parametrize("setting", [("kernel", "*"), ("split_k", 2), ("batch_invariant", True)])
 def test_a_setting_that_xla_cannot_follow_is_an_error_for_a_type_without_kernels(native, setting):
-    wide, message = spec((128, 128), "float32"), re.escape("{}={!r}".format(*setting))
-    with options(**dict([setting])), pytest.raises(ValueError, match=f"{message}.*float32 by"):
+    wide, message = spec((128, 128), "int32"), re.escape("{}={!r}".format(*setting))
+    with options(**dict([setting])), pytest.raises(ValueError, match=f"{message}.*int32 by"):
         cuda_text(gemm, wide, wide)
 
 
 def test_forbidding_a_split_leaves_other_types_to_xla(native):
-    wide = spec((128, 128), "float32")
+    wide = spec((128, 128), "int32")
     with options(split_k=1):
         assert cuda_ops(gemm, wide, wide) == {"dot_general": 1}
 
@@ -105,8 +105,6 @@ def test_other_gpus_keep_xla_unless_a_kernel_is_forced(native):
         assert cuda_ops(gemm, SQUARE, SQUARE) == {"dot_general": 1}
         with options(kernel=native.REFERENCE_KERNEL):
             assert cuda_ops(gemm, SQUARE, SQUARE) == {"jaxgemm_gemm": 1}
-        with options(batch_invariant=True):
-            assert cuda_ops(gemm, SQUARE, SQUARE) == {"jaxgemm_gemm": 1}
         with options(kernel="sm90_*"), pytest.raises(ValueError, match="sm90_"):
             cuda_ops(gemm, SQUARE, SQUARE)
 
@@ -126,7 +124,7 @@ def test_a_block_ends_with_an_exception_and_stays_in_its_thread(native):
 @pytest.mark.parametrize(
     ("settings", "error", "message"),
     [
-        ({"device": "H1000"}, ValueError, "device='H1000'.*'H100', 'H200', 'A100'"),
+        ({"device": "H1000"}, ValueError, "device='H1000'.*'H200'.*'A100'"),
         ({"device": 0}, TypeError, "device must be a string or None, got 0"),
         ({"kernel": ["a", "b"]}, TypeError, "kernel must be a string"),
         ({"kernel": ""}, ValueError, "matches no kernel"),

@@ -110,7 +110,8 @@ def test_names_are_unique_and_end_with_the_alignment(native):
     assert len({kernel.name for kernel in kernels}) == len(kernels)
     for kernel in kernels:
         assert kernel.name.split("_")[1] == kernel.family
-        assert kernel.name.endswith(f"_align{max(1, kernel.alignment_bytes // 2)}")
+        element_bytes = np.dtype(kernel.dtype or "float16").itemsize
+        assert kernel.name.endswith(f"_align{max(1, kernel.alignment_bytes // element_bytes)}")
 
 
 @pytest.mark.parametrize("aligned", [True, False])
@@ -192,7 +193,7 @@ def test_otherwise_only_a_small_result_splits_a_deep_k():
         (Einsum.matrices(8, 8, -1), "is -1, but the limit"),
         (Einsum.matrices(2**30, 8, 2**30, batch=2**30), r"more than 2\^63 elements"),
         (Einsum.matrices(8, 8, 8, dtype="int16"), "no kernel takes the type 'int16'"),
-        (Einsum.matrices(8, 8, 8, dtype="int8"), "b is int8, but must be float16 or bfloat16"),
+        (Einsum.matrices(8, 8, 8, dtype="uint8"), "b is uint8, but must be float16 or bfloat16"),
     ],
 )
 def test_a_problem_past_the_limits_is_refused(problem, message):
@@ -211,8 +212,8 @@ def test_the_largest_dimension_is_planned(sizes):
     assert on_tensor_cores(plan(Einsum.matrices(*sizes)).kernel)
 
 
-def test_an_a100_gets_no_hopper_kernel(native):
+def test_an_a100_gets_no_hopper_kernel():
     chosen = plan(SQUARE, device="A100")
-    assert chosen.kernel == native.REFERENCE_KERNEL
+    assert chosen.kernel.startswith("sm80_mma_bf16_")
     assert chosen.rejected[ALIGNED] == "needs sm_90, but the A100 is sm_80"
     assert plan(SQUARE, device="A100", kernel="sm90_*").kernel == ""

@@ -117,9 +117,8 @@ def test_dense_and_mixed_kernels_keep_to_their_own_problems(native):
     dense = Einsum.matrices(16, 1024, 256).plan(device="H100")
     assert {dense.rejected[x.name] for x in mixed_kernels("bfloat16")} == {"needs a narrow operand"}
     mixed = plan(GROUPS)
-    others = set(mixed.estimates) - {kernel.name for kernel in mixed_kernels("bfloat16")}
+    others = set(mixed.estimates) - {kernel.name for kernel in native.kernels() if kernel.narrow}
     assert others == {native.REFERENCE_KERNEL}
-    assert plan(GROUPS, device="A100").kernel == native.REFERENCE_KERNEL
 
 
 @pytest.mark.parametrize("split_k", [0, 1, 2, 8])
@@ -195,7 +194,7 @@ def test_any_request_gets_a_plan_or_a_reason():
         ({"zero": ("int8", (1, 8, 255), (0, 3, 2))}, "of zero is 255, but must be 256 or 1"),
         ({"b": ("uint8", (1, 1024, 256), (0, 3, 2))}, "of b is 1024, but must be 512"),
         ({"b": ("int8", (1, 512, 256), (0, 3, 2))}, "must be uint8, as it is packed"),
-        ({"b": ("bfloat16", (1, 1024, 256), (0, 3, 2))}, "a and b are both wide"),
+        ({"b": ("bfloat16", (1, 1024, 256), (0, 3, 2))}, "neither a nor b is one"),
         ({"a": ("float32", (1, 16, 1024), (0, 1, 3))}, "float16 or bfloat16 against a narrow"),
         ({"a": ("int8", (1, 16, 1024), (0, 1, 3))}, "float16 or bfloat16 against a narrow"),
         ({"scale": ("int8", (1, 8, 256), (0, 3, 2))}, "scale is int8, but must be"),

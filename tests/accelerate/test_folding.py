@@ -135,7 +135,7 @@ def test_broadcasts_that_are_needed_and_small_shapes(fn):
         (lambda x, w: x.astype(F32) @ w.astype(F32), "float8_e4m3fn", "bf16 f8_e4m3fn f32"),
         (lambda x, w: x @ w.astype(x.dtype), "int16", "bf16 bf16 bf16"),
         (lambda x, w: x @ w.astype(x.dtype), "float32", "bf16 bf16 bf16"),
-        (lambda x, w: x.astype(F32) @ w.astype(F32), "float16", "f32 f32 f32"),
+        (lambda x, w: x.astype(F32) @ w.astype(F32), "float16", "f32 f16 f32"),
         (lambda x, w: x @ w.astype("float8_e5m2").astype(x.dtype), "float32", "bf16 f8_e5m2 bf16"),
         (lambda x, w: (x @ w).astype(F32), "bfloat16", "bf16 bf16 f32"),
         (lambda x, w: (x @ w).astype(F32).sum(), "bfloat16", "bf16 bf16 bf16"),
@@ -224,10 +224,10 @@ def test_nothing_is_folded_where_xla_keeps_the_products():
 
 
 def test_a_demand_for_kernels_is_refused_on_the_gpu_alone():
-    fn, x = accelerate(lambda x: x @ x.mT), X.astype(F32)
+    fn, x = accelerate(lambda x: x @ x.mT), (8 * X).astype("int32")
     with jaxgemm.options(batch_invariant=True):
         assert_exact(fn(x), x @ x.mT)
-        with pytest.raises(ValueError, match=r"batch_invariant=True.*float32 by float32"):
+        with pytest.raises(ValueError, match=r"batch_invariant=True.*int32 by int32"):
             cuda_text(fn, x)
 
 

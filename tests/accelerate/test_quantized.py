@@ -179,8 +179,8 @@ def test_strict_names_the_place_and_the_reason():
 
     with pytest.raises(ValueError, match=r"i4\[64,64\] at .*normalise.* dequantized: div needs"):
         accelerate(lambda x, w: x @ normalise(w), strict=True)(X, W)
-    with pytest.raises(ValueError, match=r"test_quantized.py.* left to XLA: .*float32 by float32"):
-        accelerate(lambda x: jax.jit(lambda x: x @ x.T)(x), strict=True)(X.astype("float32"))
+    with pytest.raises(ValueError, match=r"test_quantized.py.* left to XLA: .*int32 by int32"):
+        accelerate(lambda x: jax.jit(lambda x: x @ x.T)(x), strict=True)(X.astype("int32"))
     with pytest.raises(ValueError, match="no kernel takes two quantized operands"):
         accelerate(jnp.matmul, strict=True)(W, W)
     assert_close(accelerate(jnp.matmul, strict=True)(X, W), X @ dense(W))
@@ -188,7 +188,10 @@ def test_strict_names_the_place_and_the_reason():
 
 def test_strict_reaches_custom_rules():
     fn = jax.custom_vjp(lambda x: x)
-    fn.defvjp(lambda x: (x, None), lambda _, g: ((g @ jnp.eye(64)).astype(g.dtype),))
+    fn.defvjp(
+        lambda x: (x, None),
+        lambda _, g: (jnp.dot(g, jnp.eye(64, dtype=g.dtype), precision="F32_F32_F32"),),
+    )
     strict = accelerate(fn, strict=True)
     strict(X)
     with pytest.raises(ValueError, match="left to XLA"):

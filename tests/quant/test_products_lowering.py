@@ -137,14 +137,11 @@ def test_explain_shows_each_dequantization(other, on_xla, reason):
     assert re.search(reason, entry.reason)
 
 
-def test_other_gpus_keep_xla_unless_a_kernel_is_forced(native):
+def test_other_gpus_keep_the_codes_packed_too():
     q = abstract()
     with jaxgemm.options(device="A100"):
-        assert TARGET not in cuda_ops(gemm, X, q)
-        assert re.search("not a Hopper.*XLA dequantizes b", explain(gemm, X, q)[0].reason)
-        with jaxgemm.options(kernel="*"):
-            assert_only_launches(1, gemm, X, q)
-            assert explain(gemm, X, q)[0].kernel == native.REFERENCE_KERNEL
+        assert_only_launches(1, gemm, X, q)
+        assert explain(gemm, X, q)[0].kernel.startswith("sm80_mma_bf16_")
 
 
 def test_a_type_without_a_kernel_is_refused_where_kernels_are_demanded():

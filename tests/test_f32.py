@@ -1,0 +1,161 @@
+"""f32 operands, and what each `precision` asks of the kernels."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from support import assert_all_exact, assert_exact, f64, in_float64, integers
+from support.programs import cuda_text, spec
+
+import jaxgemm
+from jaxgemm import gemm
+
+F32, F16, BF16 = "float32", "float16", "bfloat16"
+
+
+def precisions(fn, *dtypes):
+    """Of each call to the handler."""
+    text = cuda_text(fn, *(spec((256, 256), dtype) for dtype in dtypes))
+    return re.findall(r'precision = "(\w+)"', text)
+
+
+def explained(fn, *dtypes):
+    return jaxgemm.explain(fn, *(spec((256, 256), dtype) for dtype in dtypes))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision", "attribute", "kernel"),
+    [
+        (F32, None, "tf32", "sm80_mma_tf32_"),
+        (F32, "default", "tf32", "sm80_mma_tf32_"),
+        (F32, "high", "tf32", "sm80_mma_tf32_"),
+        (F32, "TF32_TF32_F32", "tf32", "sm80_mma_tf32_"),
+        (F32, "highest", "full", "sm75_simt_f32_"),
+        (F32, ("default", "highest"), "full", "sm75_simt_f32_"),
+        (F32, "F32_F32_F32", "full", "sm75_simt_f32_"),
+        (F32, lax.DotAlgorithm(jnp.float32, jnp.float32, jnp.float32), "full", "sm75_simt_f32_"),
+        (F16, None, "full", "sm90_"),
+        (F16, "F16_F16_F32", "full", "sm90_"),
+        (F16, "F16_F16_F16", "f16", "sm80_mma_f16_.*_f16acc_"),
+        (BF16, "high", "full", "sm90_"),
+    ],
+)
+def test_the_precision_picks_the_kernel(for_h100, dtype, precision, attribute, kernel):
+    def fn(a, b):
+        return gemm(a, b, precision=precision)
+
+    assert precisions(fn, dtype, dtype) == [attribute]
+    assert re.match(kernel, explained(fn, dtype, dtype)[0].kernel)
+
+
+@pytest.mark.parametrize(
+    ("dtypes", "precision"),
+    [
+        ((F32, F32), "TF32_TF32_F32_X3"),
+        ((F32, F32), "BF16_BF16_F32"),
+        ((F32, F32), "BF16_BF16_F32_X6"),
+        ((F32, F32), "F16_F16_F16"),
+        ((BF16, BF16), "F16_F16_F16"),
+        ((BF16, BF16), "BF16_BF16_BF16"),
+        ((F16, "int8"), "F16_F16_F16"),
+    ],
+)
+def test_other_algorithms_stay_with_xla(for_h100, dtypes, precision):
+    def fn(a, b):
+        return gemm(a, b, precision=precision)
+
+    (entry,) = explained(fn, *dtypes)
+    assert entry.kernel == "xla"
+    assert f"no kernel follows precision={precision} " in entry.reason
+    assert precisions(fn, *dtypes) == []
+
+
+@pytest.mark.parametrize(
+    ("dtype", "default", "attribute"),
+    [(F32, "tensorfloat32", "tf32"), (F32, "highest", "full"), (F16, "F16_F16_F16", "f16")],
+)
+def test_the_default_matmul_precision_reaches_both_passes(for_h100, dtype, default, attribute):
+    step = jax.value_and_grad(lambda a, b: gemm(a, b).sum(), (0, 1))
+    with jax.default_matmul_precision(default):
+        assert precisions(step, dtype, dtype) == [attribute] * 3
+
+
+def test_an_outer_product_is_not_rounded_unless_tf32_is_forced(for_h100):
+    operands = spec((4096, 1), F32), spec((1, 64), F32)
+    assert jaxgemm.explain(gemm, *operands)[0].kernel.startswith("sm75_simt_f32_")
+    assert 'precision = "full"' in cuda_text(gemm, *operands)
+    with jaxgemm.options(kernel="sm80_*"):
+        assert jaxgemm.explain(gemm, *operands)[0].kernel.startswith("sm80_mma_tf32_")
+
+
+@pytest.mark.parametrize("dtype", [F32, "int8"])
+def test_inner_products_stay_with_xla_unless_the_options_need_a_kernel(on_kernels, launched, dtype):
+    a, fn = integers((5, 64), dtype), jax.vmap(gemm)
+    assert "M and N are both 1" in jaxgemm.explain(fn, a, a)[0].reason
+    for invariant in (False, True):
+        with jaxgemm.options(batch_invariant=invariant):
+            assert_exact(fn(a, a), (f64(a) ** 2).sum(1))
+        assert len(launched.names) == invariant
+
+
+def test_full_precision_keeps_every_bit(path):
+    a, b = np.float32(1 + 2**-20) * np.eye(64, dtype=np.float32), np.ones((64, 64), np.float32)
+    assert_exact(gemm(a, b, precision="highest"), 1 + 2**-20)
+    with jax.default_matmul_precision("highest"):
+        assert_exact(gemm(a, b), 1 + 2**-20)
+
+
+@pytest.mark.parametrize(
+    ("dtypes", "precision"),
+    [
+        ((F32, F32), None),
+        ((F32, F32), "TF32_TF32_F32"),
+        ((F32, BF16), "highest"),
+        ((F16, F32), None),
+        ((F16, F16), "F16_F16_F16"),
+    ],
+)
+def test_values_and_gradients(path, launched, dtypes, precision):
+    a, b = integers((2, 9, 13), dtypes[0], bound=1), integers((13, 7), dtypes[1], bound=1)
+    c = integers((9, 7), F32)
+
+    def ours(a, b, c):
+        keywords = {"alpha": 0.5, "beta": 2, "activation": "relu", "precision": precision}
+        return gemm(a, b, c, **keywords, out_dtype=F32)
+
+    def with_gradients(fn):
+        return lambda *x: (fn(*x), jax.grad(lambda *x: fn(*x).sum(), (0, 1, 2))(*x))
+
+    formula = with_gradients(lambda a, b, c: jax.nn.relu(0.5 * (a @ b) + 2 * c))
+    assert_all_exact(jax.jit(with_gradients(ours))(a, b, c), in_float64(formula, a, b, c))
+    assert launched.names_match("sm[78]?_*") == (path == "kernels")
+
+
+def test_a_gated_product_widens_both_weights(path, launched):
+    x, gate, up = integers((5, 24), F32), integers((24, 8), BF16), integers((24, 8), BF16, 1)
+    result = jaxgemm.gated_gemm(x, gate, up, activation="relu")
+    assert_exact(result, np.maximum(f64(x) @ f64(gate), 0) * (f64(x) @ f64(up)))
+    assert len(launched.names) == (path == "kernels")
+
+
+def test_the_backward_products_of_f16_with_an_f32_result_are_tf32(for_h100):
+    step = jax.value_and_grad(lambda a, b: gemm(a, b, out_dtype=F32).sum(), (0, 1))
+    assert precisions(step, F16, F16) == ["full", "tf32", "tf32"]
+    notes = sorted(entry.reason.rpartition("; ")[2] for entry in explained(step, F16, F16)[1:])
+    assert notes == ["XLA widens a to float32", "XLA widens b to float32"]
+
+
+def test_those_products_keep_the_range_of_the_cotangent(path):
+    a, b = np.full((8, 8), 2**-12, np.float16), np.full((8, 8), 2**-12, np.float16)
+    gradient = jax.grad(lambda a: (2.0**20 * gemm(a, b, out_dtype=F32)).sum())(a)
+    assert_exact(gradient, 8 * 2**8)
+
+
+def test_what_explain_leaves_to_xla_launches_nothing_once_it_is_dequantized(on_kernels, launched):
+    x, q = integers((8, 64), F32), jaxgemm.quantize(integers((64, 8), F32), "int8", block=(32, 1))
+    assert jaxgemm.explain(gemm, x, q)[0].kernel == "xla"
+    jax.block_until_ready(gemm(x, q))
+    assert launched.names == []
