@@ -178,16 +178,16 @@ def test_the_gradient_of_a_broadcast_operand_is_summed_in_f32_by_one_launch(on_k
 
 
 @pytest.mark.parametrize(
-    ("dtype", "precision", "cotangent", "expected", "launches"),
+    ("dtype", "precision", "cotangent", "expected", "kernel"),
     [
-        ("bfloat16", None, (1 + 2.0**-9, -1), 0, 1),
-        ("bfloat16", "BF16_BF16_F32", (1 + 2.0**-9, -1), 0, 1),
-        ("bfloat16", "highest", (1 + 2.0**-9, -1), 2.0**-9, 0),
-        ("float16", None, (2.0**20, 2.0**12 - 2.0**20), 2.0**12, 0),  # past the range of f16
+        ("bfloat16", None, (1 + 2.0**-9, -1), 0, "sm90_*"),
+        ("bfloat16", "BF16_BF16_F32", (1 + 2.0**-9, -1), 0, "sm90_*"),
+        ("bfloat16", "highest", (1 + 2.0**-9, -1), 2.0**-9, "*_simt_f32_*"),
+        ("float16", None, (2.0**20, 2.0**12 - 2.0**20), 2.0**12, "*_tf32_*"),  # too large for f16
     ],
 )
 def test_when_an_f32_cotangent_is_rounded(
-    on_kernels, launched, dtype, precision, cotangent, expected, launches
+    on_kernels, launched, dtype, precision, cotangent, expected, kernel
 ):
     @jax.jit
     def pullback(a, b, cotangent):
@@ -196,7 +196,8 @@ def test_when_an_f32_cotangent_is_rounded(
 
     a, b = jnp.ones((8, 8), dtype), jnp.ones((8, 2), dtype)
     assert_exact(pullback(a, b, jnp.tile(jnp.array(cotangent), (8, 1))), expected)
-    assert len(launched.names) == launches
+    assert len(launched.names) == 1
+    assert launched.names_match(kernel)
 
 
 @pytest.mark.parametrize("remat", [False, True])

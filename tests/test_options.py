@@ -36,7 +36,7 @@ def test_the_kernel_reaches_a_backward_pass_traced_outside_the_block(on_kernels,
 
 
 def test_a_forced_kernel_that_cannot_run_gives_the_reason_of_each_match(native):
-    glob = "sm90_wgmma_bf16_128x256x64_*_kn_align8"
+    glob = "sm90_wgmma_bf16_*_kn_align8"
     with options(kernel=glob, device="H100"), pytest.raises(ValueError) as error:
         cuda_text(gemm, spec((128, 67)), spec((67, 128)))
     matches = [x.name for x in native.kernels() if fnmatch.fnmatchcase(x.name, glob)]

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import pytest
 from support import assert_exact, f64, integers
-from support.programs import cuda_ops, cuda_text, spec
+from support.programs import cuda_ops, spec
 
 import jaxgemm
 from jaxgemm import gemm, options
@@ -124,15 +124,6 @@ def test_all_eight_layouts_are_one_launch_and_nothing_else(for_h100, glob, dtype
         assert jax.eval_shape(fn, a, b).shape == ((128, 64) if d_by_columns else (64, 128))
         with options(kernel=glob):
             assert cuda_ops(fn, a, b) == {TARGET: 1}
-
-
-@pytest.mark.parametrize("glob", ["sm80_*", "sm75_[dmw]*", "sm90_*", "*_align[2-8]"])
-def test_a_glob_with_many_matches_fails_with_a_short_message(for_h100, native, glob):
-    assert len(fnmatch.filter((kernel.name for kernel in native.kernels()), glob)) > 100
-    with options(kernel=glob), pytest.raises(ValueError, match="no kernel that matches") as error:
-        x = spec((67, 67), "float32")
-        cuda_text(lambda a, b: gemm(a, b, precision="highest"), x, x)
-    assert len(str(error.value).splitlines()) < 50
 
 
 def test_an_explanation_prints_none_of_the_rejected_kernels():

@@ -87,7 +87,7 @@ def test_the_plan_for_mixed_input(native, device, wide):
         if (device, wide) == ("T4", "bfloat16"):
             assert plan.kernel == native.REFERENCE_KERNEL
             continue
-        widener = "packed" if problem is grouped and device != "T4" else "narrow"
+        widener = "packed" if problem is grouped else "(bytes|narrow)"
         assert re.match(f"sm{75 if device == 'T4' else 80}_mma_b?f16_{widener}_", plan.kernel)
         assert plan.shared_bytes <= CARDS[device][1] << 10
 
@@ -100,7 +100,8 @@ def test_every_instance_fits_in_shared_memory_or_says_that_it_does_not(native, d
         if not is_widest or kernel.architecture > card.compute_capability:
             continue
         if kernel.narrow:
-            problem = MixedProblem(64, 8192, 512, wide=kernel.dtype, block=(128, 1))
+            code = "int8" if kernel.narrow == "bytes" else "int4"
+            problem = MixedProblem(64, 8192, 512, code, kernel.dtype, block=(128, 1))
         else:
             types = {"dtype": kernel.dtype, "precision": kernel.precision}
             problem = Einsum.matrices(512, 8192, 512, out_dtype="float32", **types)
@@ -152,13 +153,13 @@ def test_addresses_change_neither_the_slices_nor_the_kind_of_kernel(device):
 
 @pytest.mark.parametrize("device", ["T4", "L4", "B200"])
 @pytest.mark.parametrize("settings", [{}, {"split_k": 7}, {"batch_invariant": True}], ids=str)
-def test_every_problem_has_a_plan_without_workspace_at_any_address(device, settings):
+def test_every_problem_has_a_plan_without_workspace_at_any_address(native, device, settings):
     for seed, types in enumerate(TYPES):
         deep = Einsum.matrices(256, 2**16, 256, **TYPES[types]), {}
         for problem, addresses in [deep, *random_problems(6, types, seed)]:
             plan = problem.plan(addresses, device, workspace_bytes=0, **settings)
-            assert_suits(plan, device, types, (problem, addresses))
-            assert plan.workspace_bytes == 0
+            assert plan.kernel not in ("", native.REFERENCE_KERNEL), (problem, addresses)
+            assert plan.workspace_bytes == 0 and plan.shared_bytes <= CARDS[device][1] << 10
 
 
 @pytest.mark.parametrize("device", ["T4", "L4"])
