@@ -1,9 +1,10 @@
-"""Runs each schedule, mixed instance, remedy, reduction and fusion, for compute-sanitizer.
+"""Runs each schedule, instance, remedy, reduction and fusion, for compute-sanitizer.
 
     FLAGS="--error-exitcode 1 --report-api-errors no"
     compute-sanitizer --tool memcheck $FLAGS python tests/gpu/sanitize.py
     compute-sanitizer --tool racecheck $FLAGS python tests/gpu/sanitize.py
 
+Arguments choose among dense, mixed, fused and portable; without any, all of them run.
 Every buffer is an allocation of its own exact size, so that a step past its end is reported.
 """
 
@@ -23,7 +24,8 @@ from support.fused_values import FusedValues
 from support.kernel_table import representatives
 from support.mixed_problem import MixedProblem
 from support.mixed_values import draw
-from support.ways import distinct_ways
+from support.portable import INSTANCES
+from support.ways import both_reductions, distinct_ways
 
 from jaxgemm._devices import HOPPER, first_gpu
 from jaxgemm._extension import native
@@ -67,14 +69,20 @@ FUSED_CASES = [
     (Fused(Einsum.matrices(8, 8, 8, batch=140), "relu", "bn", saves=True), [1]),
     (Fused(Einsum.matrices(8, 8, 8, batch=140), "relu", gated=True), [1]),
 ]
+PORTABLE_MIXED_CASES = [
+    (Fused(INT4, "silu", gated=True, saves=True), True),
+    (Fused(MixedProblem(9, 1801, 37, "int4", "float16", block=(128, 1), side="a")), False),
+    (Fused(ODD_INT8.but(codes_axes="nk"), "relu", "n"), False),
+]
 
 
 def launch(problem, inputs, workspace_bytes=0, saved=(), **request):
     """The kernel's name and its results. This way compiles nothing, which the tool makes slow."""
     results = ("d", *saved)
+    poison = -1 if problem.out_dtype == "int32" else np.nan
     on_host = {
         **inputs,
-        **{role: np.full(problem.shape("d"), np.nan, problem.out_dtype) for role in results},
+        **{role: np.full(problem.shape("d"), poison, problem.out_dtype) for role in results},
         "workspace": np.full(max(1, workspace_bytes), 0xFF, np.uint8),
     }
     buffers = jax.block_until_ready(jax.device_put(on_host))
@@ -123,24 +131,59 @@ def fused_outcomes():
     for problem, splits in FUSED_CASES:
         values = FusedValues(problem)
         for way, request in distinct_ways(problem, problem.kernels(), splits).items():
-            name, *results = launch(problem, values.buffers, saved=problem.saved, **request)
-            is_right = name == request["kernel"]
-            try:
-                values.assert_right(results, name)
-            except AssertionError as error:
-                is_right = False
-                print(error)
-            yield is_right, "gated" if problem.gated else "fused", problem.shape("d"), name, way[-1]
+            yield *fused_outcome(values, request), way[-1]
 
 
-def main():
+def fused_outcome(values, request):
+    problem = values.problem
+    name, *results = launch(problem, values.buffers, saved=problem.saved, **request)
+    is_right = name == request["kernel"]
+    try:
+        values.assert_right(results, name)
+    except AssertionError as error:
+        is_right = False
+        print(error)
+    return is_right, "gated" if problem.gated else "fused", problem.shape("d"), name
+
+
+def portable_problems():
+    """Each with the names of its kernels, and whether to split K."""
+    for instance in INSTANCES:
+        aligned = instance.matrices(80, 656, 48, c_dtype=instance.out_dtype)
+        odd = instance.matrices(35, 195, 37, "mk", batch=2)
+        yield Fused(aligned), [instance.pick(aligned)], False
+        yield Fused(odd, "relu", gated=not instance.is_integer), [instance.pick(odd)], True
+    for problem, is_split in PORTABLE_MIXED_CASES:
+        yield problem, problem.but(product=problem.product.but(portable=True)).kernels(), is_split
+
+
+def portable_outcomes():
+    for problem, names, is_split in portable_problems():
+        values = FusedValues(problem)
+        for name in names:
+            unsplit = {"none": {"kernel": name, "split_k": 1}}
+            for way, request in (
+                both_reductions(problem, name, 2) if is_split else unsplit
+            ).items():
+                yield *fused_outcome(values, request), way
+
+
+PARTS = {
+    "dense": dense_outcomes,
+    "mixed": mixed_outcomes,
+    "fused": fused_outcomes,
+    "portable": portable_outcomes,
+}
+
+
+def main(parts):
+    if unknown := set(parts) - set(PARTS):
+        sys.exit(f"{', '.join(unknown)} is not a part. Use {', '.join(PARTS)}.")
     gpu = first_gpu()
     if gpu is None or gpu.compute_capability != HOPPER:
         sys.exit("This needs a Hopper GPU, and JAX sees none.")
     outcomes = []
-    for is_right, *launched in itertools.chain(
-        dense_outcomes(), mixed_outcomes(), fused_outcomes()
-    ):
+    for is_right, *launched in itertools.chain(*(PARTS[part]() for part in parts or PARTS)):
         outcomes.append(is_right)
         print("ok   " if is_right else "WRONG", *launched, flush=True)
     print(f"{sum(outcomes)} passed, {outcomes.count(False)} failed")
@@ -148,4 +191,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from support import assert_all_exact, assert_exact, f64, integers
 from support.accelerated import stacked
-from support.exact_weights import ran_mixed_kernels, weights
+from support.exact_weights import weights
+from support.kernel_table import is_mixed
 from support.programs import cuda_ops
 
 from jaxgemm import accelerate, explain, options
@@ -138,6 +139,11 @@ def each_times(xs, w):
         (515, 381, {"kernel": "*_realigned_*"}),
         (515, 381, {"kernel": "*_direct_*"}),
         (4096, 128, {"kernel": "sm90_wgmma_*", "split_k": 4}),
+        *(
+            pytest.param(k, n, {"kernel": glob, "split_k": split_k}, id=f"portable-{k}-{glob}")
+            for k, n, split_k in [(512, 384, 1), (515, 381, 3)]
+            for glob in ("sm80_mma_*", "sm75_simt_bf16_*")
+        ),
     ],
     ids=str,
 )
@@ -161,11 +167,11 @@ def test_stacked_activations(launched, k):
 
 
 @pytest.mark.parametrize("n", [256, 131])
-def test_stacked_bias_and_c(launched, n):
+def test_stacked_bias_and_c(launched, generation, n):
     stacks = [dense_stack(256, n, bound=1), dense_stack(n), dense_stack(24, n)]
     x = integers((24, 256), "bfloat16", bound=1)
     planned = check_layers(lambda x, w, bias, c: [x @ w + bias + c], x, stacks, "b c bias")
-    assert set(launched.names) == planned
+    assert set(launched.names) == planned and launched.names_match(generation)
 
 
 @pytest.mark.parametrize("rows", [1, 40])
@@ -194,15 +200,17 @@ def test_attention_reads_a_stacked_cache(launched, rows):
     ],
     ids=str,
 )
-def test_quantized_layers_are_read_from_their_stacks(launched, code_type, block, scale, zero, n):
+def test_quantized_layers_are_read_from_their_stacks(
+    launched, generation, code_type, block, scale, zero, n
+):
     stored, values = weights((LAYERS, 512, n), code_type, block, scale=scale, zero=zero)
     stacks = [(stored.astype("bfloat16"), values)]
     check_layers(each_times, activations(512), stacks, "b scale zero" if zero else "b scale")
-    assert ran_mixed_kernels(launched)
+    assert launched.names_match(generation) and all(map(is_mixed, launched.names))
 
 
 @pytest.mark.parametrize("quantized", [False, True], ids=["bf16", "uint4"])
-def test_gated_layers_are_read_from_their_stacks(launched, quantized):
+def test_gated_layers_are_read_from_their_stacks(launched, generation, quantized):
     def layer(xs, gate, up):
         relu = (lambda x: x.clip(0)) if isinstance(gate, np.ndarray) else jax.nn.relu
         return [relu(x @ gate) * (x @ up) for x in xs]
@@ -216,7 +224,7 @@ def test_gated_layers_are_read_from_their_stacks(launched, quantized):
     xs = [jnp.asarray(np.eye(256)[np.arange(m) * 37 % 256], "bfloat16") for m in ROWS]
     roles = "b scale zero up up_scale up_zero" if quantized else "b up"
     check_layers(layer, xs, [stack(0), stack(1)], roles)
-    assert launched.names_match("sm90_*mma_*")
+    assert launched.names_match(generation)
 
 
 def test_an_index_out_of_range_is_clamped(launched):

@@ -55,8 +55,8 @@ def test_every_dense_kernel(native, dtype, layout, sizes):
 @pytest.mark.parametrize("side", "ab")
 @pytest.mark.parametrize("wide", HALF_TYPES)
 @pytest.mark.parametrize("sizes", [(24, 384, 144), (137, 256, 131)], ids=str)
-def test_every_mixed_kernel(sizes, wide, side):
-    product = MixedProblem(*sizes, **INT4, wide=wide, side=side, out_dtype=wide)
+def test_every_mixed_kernel(sizes, wide, side, portable):
+    product = MixedProblem(*sizes, **INT4, wide=wide, side=side, out_dtype=wide, portable=portable)
     check_kernels(Fused(product, "gelu", "n", wide, saves=True), every=True)
     check_kernels(Fused(product.but(block=(None, 1)), "relu", "m"), every=True)
 
@@ -71,10 +71,10 @@ def test_each_shape_and_type_of_bias_with_each_type_of_result(bias, sizes):
 
 @pytest.mark.parametrize("side", "ab")
 @pytest.mark.parametrize("bias", BIASES)
-def test_each_shape_and_type_of_bias_with_narrow_weights(bias, side):
+def test_each_shape_and_type_of_bias_with_narrow_weights(bias, side, portable):
     for m, dtype in zip((9, 40, 137), RESULT_TYPES, strict=True):
         product = MixedProblem(m, 256, 144, **INT4, side=side, batch=2, out_dtype=dtype)
-        check_kernels(Fused(product, "relu", bias, dtype))
+        check_kernels(Fused(product.but(portable=portable), "relu", bias, dtype))
 
 
 def test_a_result_that_runs_along_m():

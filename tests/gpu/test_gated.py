@@ -62,8 +62,8 @@ def test_every_dense_kernel(native, dtype, layout, sizes):
 
 @pytest.mark.parametrize("wide", HALF_TYPES)
 @pytest.mark.parametrize("sizes", [(24, 640, 144), (137, 384, 131)], ids=str)
-def test_every_mixed_kernel(native, sizes, wide):
-    product = MixedProblem(*sizes, **INT4, wide=wide, out_dtype=wide)
+def test_every_mixed_kernel(native, sizes, wide, portable):
+    product = MixedProblem(*sizes, **INT4, wide=wide, out_dtype=wide, portable=portable)
     for problem in (gated(product), gated(product, "silu", saves=True)):
         FusedValues(problem).check([*problem.kernels(every=True), native.REFERENCE_KERNEL])
 
@@ -77,8 +77,8 @@ def test_each_encoding_from_one_row_to_many(encoding):
 
 
 @each_encoding
-def test_each_encoding_with_odd_sizes_other_layouts_and_a_batch(encoding):
-    product = MixedProblem(19, 331, 131, **encoding, batch=2)
+def test_each_encoding_with_odd_sizes_other_layouts_and_a_batch(encoding, portable):
+    product = MixedProblem(19, 331, 131, **encoding, batch=2, portable=portable)
     for layout in ({}, {"codes_axes": "nk"}, {"x_axes": "km"}):
         check_kernels(gated(product.but(**layout), saves=True))
 

@@ -31,8 +31,8 @@ def showing_all_codes(problem):
     return draw(problem, **given)
 
 
-def encodings(code, wide):
-    raw = MixedProblem(K, K, N, code, wide)
+def encodings(code, wide, portable):
+    raw = MixedProblem(K, K, N, code, wide, portable=portable)
     scaled = [raw.but(block=(128, 1)), raw.but(block=(None, 1), scale="float32")]
     if code == "float4_e2m1fn":
         scaled.append(raw.but(block=(32, 1), scale=E8M0))
@@ -40,21 +40,23 @@ def encodings(code, wide):
 
 
 @pytest.mark.parametrize("code", CODES)
-def test_raw_and_quantized_on_either_side(code, wide):
-    problems = [problem.but(side=side) for problem in encodings(code, wide) for side in "ab"]
+def test_raw_and_quantized_on_either_side(code, wide, portable):
+    problems = [x.but(side=side) for x in encodings(code, wide, portable) for side in "ab"]
     check_through_gemm([showing_all_codes(problem) for problem in problems])
 
 
 @pytest.mark.parametrize("code", CODES)
-def test_with_unit_stride_along_k(code, wide):
-    for problem, side in zip(encodings(code, wide), "abab", strict=False):
+def test_with_unit_stride_along_k(code, wide, portable):
+    for problem, side in zip(encodings(code, wide, portable), "abab", strict=False):
         check_launches(showing_all_codes(problem.but(codes_axes="nk", side=side)))
 
 
 @pytest.mark.parametrize("side", "ab")
-def test_every_e8m0_scale_with_every_e2m1_code(side, wide):
+def test_every_e8m0_scale_with_every_e2m1_code(side, wide, portable):
     powers = 2.0 ** (np.arange(-24, 16) if wide == "float16" else np.arange(-127, 128))
-    problem = MixedProblem(64, 64, 144, "float4_e2m1fn", wide, (32, 1), E8M0, side=side)
+    problem = MixedProblem(
+        64, 64, 144, "float4_e2m1fn", wide, (32, 1), E8M0, side=side, portable=portable
+    )
     codes = f32(every_code(problem.code))[np.add.outer(np.arange(64), np.arange(144)) % 16]
     # The gain keeps the least results normal in f32.
     for scales, gain in [(powers[powers < 1], 1024), (powers[powers >= 1], 1)]:

@@ -65,9 +65,9 @@ def test_a_streamed_product_has_the_same_bits_at_a_misaligned_base():
 
 
 @each_encoding
-def test_every_remedy_is_right_at_any_address(encoding):
+def test_every_remedy_is_right_at_any_address(encoding, portable):
     problem = MixedProblem(19, 384, 160, **ENCODINGS[encoding], c_dtype="float16", side="a")
-    values = draw(problem)
+    values = draw(problem.but(portable=portable))
     for offsets in base_offsets(problem):
         check_launches(values, offsets=offsets)
 

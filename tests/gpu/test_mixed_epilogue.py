@@ -16,15 +16,19 @@ pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("side", "ab")]
 
 @pytest.mark.parametrize("sizes", [(40, 256, 144), (37, 256, 131)], ids=["aligned", "odd"])
 @pytest.mark.parametrize("block", [(128, 1), (None, 1)], ids=str)
-def test_every_type_of_c_and_of_the_result(side, block, sizes):
+def test_every_type_of_c_and_of_the_result(side, block, sizes, portable):
     for c_dtype, out_dtype in itertools.product([None, *RESULT_TYPES], RESULT_TYPES):
         types = {"c_dtype": c_dtype, "out_dtype": out_dtype}
-        check_launches(draw(MixedProblem(*sizes, block=block, side=side, **types)))
+        check_launches(
+            draw(MixedProblem(*sizes, block=block, side=side, portable=portable, **types))
+        )
 
 
 @pytest.mark.parametrize("split_k", [1, 2, 9])
-def test_scalars_and_a_broadcast_c_apply_once_after_the_channel_scales(side, split_k):
-    problem = MixedProblem(24, 2304, 48, block=(None, 1), side=side, c_dtype="float16")
+def test_scalars_and_a_broadcast_c_apply_once_after_the_channel_scales(side, split_k, portable):
+    problem = MixedProblem(
+        24, 2304, 48, block=(None, 1), side=side, c_dtype="float16", portable=portable
+    )
     values = draw(problem)
     product, c = f64(values.x[0]) @ values.weights()[0], values.c[0]
     product, c = (product, c) if side == "b" else (product.T, c.T)

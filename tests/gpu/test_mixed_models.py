@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 from support import assert_all_exact, assert_exact, f64, integers
-from support.exact_weights import ran_mixed_kernels, weights
+from support.exact_weights import weights
+from support.kernel_table import is_mixed
 
 from jaxgemm import gemm
 
@@ -20,7 +21,7 @@ SETTINGS = {
 
 
 @pytest.mark.parametrize("wide", ["float16", "bfloat16"])
-def test_the_forward_and_the_backward_product(launched, wide, m):
+def test_the_forward_and_the_backward_product(launched, generation, wide, m):
     layers = [weights((384, 272), **{"scale": wide, **x}) for x in SETTINGS.values()]
     x, cotangent = integers((m, 384), wide), integers((m, 272), wide)
 
@@ -31,12 +32,13 @@ def test_the_forward_and_the_backward_product(launched, wide, m):
     every_layer = jax.jit(lambda x, qs, cotangent: [both_ways(x, q, cotangent) for q in qs])
     results = every_layer(x, [q for q, _ in layers], cotangent)
     assert_all_exact(results, [(f64(x) @ w, f64(cotangent) @ w.T) for _, w in layers])
-    assert ran_mixed_kernels(launched) and len(launched.names) >= 2 * len(layers)
+    assert launched.names_match(generation) and all(map(is_mixed, launched.names))
+    assert len(launched.names) >= 2 * len(layers)
 
 
 # Odd sizes put each layer at another offset from alignment.
 @pytest.mark.parametrize("sizes", [(384, 144), (259, 37)], ids=["aligned", "odd"])
-def test_stacked_weights_under_scan_and_as_a_batch(launched, sizes, m):
+def test_stacked_weights_under_scan_and_as_a_batch(launched, generation, sizes, m):
     stacks = [weights((3, *sizes), **settings) for settings in SETTINGS.values()]
     x = integers((m, sizes[0]), "bfloat16")
 
@@ -50,4 +52,4 @@ def test_stacked_weights_under_scan_and_as_a_batch(launched, sizes, m):
     for results in jax.device_get(scanned_and_batched(x, [q for q, _ in stacks])):
         for result, (_, w) in zip(results, stacks, strict=True):
             assert_exact(result, np.matmul(f64(x), w))
-    assert ran_mixed_kernels(launched)
+    assert launched.names_match(generation) and all(map(is_mixed, launched.names))

@@ -30,8 +30,8 @@ EXTREME_ZEROS = {
 
 @each_wide_type
 @pytest.mark.parametrize("block", BLOCKS, ids=str)
-def test_blocks_that_are_whole_or_end_short(block, wide):
-    whole = MixedProblem(19, 768, 272, wide=wide, block=block)
+def test_blocks_that_are_whole_or_end_short(block, wide, portable):
+    whole = MixedProblem(19, 768, 272, wide=wide, block=block, portable=portable)
     short = whole.but(k=808)
     for problem in [
         whole.but(code="uint4", zero="uint8"),
@@ -45,12 +45,12 @@ def test_blocks_that_are_whole_or_end_short(block, wide):
 
 @each_wide_type
 @pytest.mark.parametrize("code", CODES)
-def test_every_bit_of_every_type_of_scale(code, wide):
+def test_every_bit_of_every_type_of_scale(code, wide, portable):
     """Postscaled kernels round no weight, and the others round each one once."""
     rng = np.random.default_rng(0)
     zero = {"uint4": "uint8", "int8": "int8"}.get(code)
     for scale, block in itertools.product([*RESULT_TYPES, E8M0], [(128, 1), (None, 1)]):
-        problem = MixedProblem(256, 256, 48, code, wide, block, scale, zero)
+        problem = MixedProblem(256, 256, 48, code, wide, block, scale, zero, portable=portable)
         has_two_terms = code in ("int4", "uint4") and wide == "bfloat16"
         digits = 1 if scale == E8M0 else 12 if has_two_terms else 24
         counts = problem.scale_counts
@@ -60,11 +60,11 @@ def test_every_bit_of_every_type_of_scale(code, wide):
         check_launches(draw(problem, x=np.eye(256), scale=scales))
 
 
-def test_two_terms_of_a_longer_f32_scale_move_few_weights_to_a_neighbour():
+def test_two_terms_of_a_longer_f32_scale_move_few_weights_to_a_neighbour(portable):
     problem = MixedProblem(256, 256, 512, "uint4", block=(32, 1), scale="float32", zero="uint8")
     scales = np.random.default_rng(0).uniform(0.01, 1, problem.scale_counts)
     values = draw(problem, x=np.eye(256), scale=scales)
-    for kernel in problem.kernels():
+    for kernel in problem.but(portable=portable).kernels():
         assert not is_postscaled(kernel)
         got, expected = launch(values, kernel), values.expected(kernel)
         assert (abs(got - expected) <= float(jnp.finfo("bfloat16").eps) * abs(expected)).all()
@@ -73,12 +73,12 @@ def test_two_terms_of_a_longer_f32_scale_move_few_weights_to_a_neighbour():
 
 @each_wide_type
 @pytest.mark.parametrize("code", INTEGER_CODES)
-def test_extreme_zero_points_of_every_type(code, wide):
+def test_extreme_zero_points_of_every_type(code, wide, portable):
     rng = np.random.default_rng(0)
     for zero, extremes in EXTREME_ZEROS.items():
         # Without groups, it is `code - zero` that the wide type must hold.
         for block in [(128, 1), (None, 1), (1, 32)] if "8" in zero else [(128, 1)]:
-            problem = MixedProblem(256, 256, 48, code, wide, block, zero=zero)
+            problem = MixedProblem(256, 256, 48, code, wide, block, zero=zero, portable=portable)
             zeros = rng.choice(extremes, problem.scale_counts)
             within_f16 = 2 ** -np.ceil(np.log2(np.maximum(abs(zeros) / 4096, 1)))
             scales = within_f16 * rng.integers(2, 8, zeros.shape) / 4
@@ -87,11 +87,11 @@ def test_extreme_zero_points_of_every_type(code, wide):
 
 @pytest.mark.parametrize("block", [(32, 1), (128, 1), (1, 32)], ids=str)
 @pytest.mark.parametrize(("code", "zero"), [("uint8", 255), ("uint4", 15), ("int4", -8)])
-def test_a_zero_code_past_the_end_of_k_would_overflow_f16(code, zero, block):
+def test_a_zero_code_past_the_end_of_k_would_overflow_f16(code, zero, block, portable):
     for k, axes in [(131, "kn"), (200, "kn"), (160, "kn"), (384, "kn"), (200, "nk")]:
         zero_type = "uint8" if zero > 0 else "int8"
         problem = MixedProblem(9, k, 48, code, "float16", block, zero=zero_type, codes_axes=axes)
         codes = zero - np.sign(zero) * np.random.default_rng(k).integers(0, 2, (k, 48))
-        values = draw(problem, codes=codes, zero=zero, scale=8192)
+        values = draw(problem.but(portable=portable), codes=codes, zero=zero, scale=8192)
         assert np.isfinite(f32(values.weights())).all()
         check_launches(values)

@@ -49,16 +49,17 @@ def test_every_name_on_partial_tiles(wide, family, alignment):
 
 @pytest.mark.parametrize("sizes", [(40, 384, 160), (37, 331, 135)], ids=["aligned", "odd"])
 @pytest.mark.parametrize("encoding", ENCODINGS)
-def test_every_layout_on_either_side(encoding, sizes):
+def test_every_layout_on_either_side(encoding, sizes, portable):
     for side, x_axes, codes_axes in itertools.product("ab", ["mk", "km"], ["kn", "nk"]):
         layout = {"side": side, "x_axes": x_axes, "codes_axes": codes_axes}
-        check_launches(draw(MixedProblem(*sizes, **ENCODINGS[encoding], **layout, batch=2)))
+        problem = MixedProblem(*sizes, **ENCODINGS[encoding], **layout, batch=2, portable=portable)
+        check_launches(draw(problem))
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
-def test_sizes_of_one(encoding):
+def test_sizes_of_one(encoding, portable):
     for sizes in [(1, 256, 48), (9, 1, 48), (9, 256, 1), (1, 1, 1)]:
-        check_launches(draw(MixedProblem(*sizes, **ENCODINGS[encoding])))
+        check_launches(draw(MixedProblem(*sizes, **ENCODINGS[encoding], portable=portable)))
 
 
 @pytest.mark.parametrize("sizes", [(19, 3072, 144), (67, 2931, 135)], ids=["aligned", "odd"])
@@ -97,8 +98,9 @@ def test_a_few_more_tiles_than_blocks_are_streamed(encoding, m, side):
 
 
 @pytest.mark.parametrize("encoding", ["int4 groups", "raw int4", "int8 groups"])
-def test_more_matrices_than_blocks(encoding):
-    check_launches(draw(MixedProblem(5, 256, 16, **ENCODINGS[encoding], batch=300)))
+def test_more_matrices_than_blocks(encoding, portable):
+    problem = MixedProblem(5, 256, 16, **ENCODINGS[encoding], batch=300, portable=portable)
+    check_launches(draw(problem))
 
 
 @pytest.mark.parametrize(("code", "k"), [("int8", 2**15), ("int4", 2**16)])
@@ -117,5 +119,6 @@ def test_codes_past_2_to_the_31_bytes(code, k):
     def product(x, q):
         return jaxgemm.gemm(x, q, out_dtype="float32")
 
-    results = run_on_each(problem.kernels(), product, np.ones((8, k), problem.wide), weights())
+    names = [*problem.kernels(), *problem.but(portable=True).kernels()]
+    results = run_on_each(names, product, np.ones((8, k), problem.wide), weights())
     assert_each_exact(results, np.tile((k + 128) * (np.arange(HUGE_N) % 13 - 6) + 64, (8, 1)))

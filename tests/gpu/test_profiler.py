@@ -1,4 +1,5 @@
 import csv
+import fnmatch
 
 import pytest
 
@@ -21,10 +22,11 @@ def profile(tmp_path, flags):
 
 
 def test_a_sweep_verifies_and_times_every_kernel(tmp_path, native):
-    # N is a multiple of 16, so that rows of bytes are aligned too.
-    status, rows = profile(tmp_path, "--kernels=* --m=520 --n=784 --k=328")
+    # N and K are multiples of 16, so that rows of bytes are aligned too.
+    status, rows = profile(tmp_path, "--kernels=* --m=520 --n=784 --k=336")
     assert [row for row in rows if row["Disposition"] != "Passed"] == []
-    assert {row["Operation"] for row in rows} == {kernel.name for kernel in native.kernels()}
+    widest = {kernel.name for kernel in native.kernels() if kernel.load_bytes in [(0, 0), (16, 16)]}
+    assert {row["Operation"] for row in rows} == widest
     assert all(row["Runtime"] for row in rows)
     assert status == 0
 
@@ -39,10 +41,7 @@ def test_a_sweep_verifies_and_times_every_kernel(tmp_path, native):
         "--B=s4 --scale_block=32 --scale_type=f16 --C=f32",
         "--B=e2m1 --scale_block=32",
         "--B=e4m3:column --scale_block=128x128 --C=f32",
-        "--A=s8 --B=s8:column",
         "--A=e4m3 --B=e4m3:column",
-        "--A=tf32",
-        "--A=f32",
         "--bias --activation=gelu_exact --C=f32",
         "--gated",
         "--gated --B=s4 --scale_block=128",
@@ -51,6 +50,25 @@ def test_a_sweep_verifies_and_times_every_kernel(tmp_path, native):
 def test_the_bounds_hold_for_other_types_and_epilogues(tmp_path, types):
     _, (row,) = profile(tmp_path, f"--m=256 --n=256 --k=4096 {types}")
     assert row["Disposition"] == "Passed", row["Reason"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "glob"),
+    [
+        ("--A=tf32:column --C=f32:column --beta=2", "sm80_mma_tf32_*"),
+        ("--A=f32 --gated", "sm75_simt_f32_*"),
+        ("--A=s8 --B=s8:column --alpha=4097 --beta=-3 --bias --activation=relu", "sm80_mma_int8_*"),
+        ("--A=s8:nk32 --B=s8:tk32", "sm80_mma_int8_*_align16"),
+        ("--accum=f16 --split_k_slices=1", "sm80_mma_f16_*_f16acc_*"),
+        ("--gated --kernels=sm80_mma_bf16_[0-9]", "sm80_mma_bf16_*"),
+    ],
+)
+def test_the_bounds_hold_on_the_portable_kernels(tmp_path, flags, glob):
+    _, rows = profile(tmp_path, f"--m=256 --n=256 --k=4096 {flags}")
+    assert rows
+    for row in rows:
+        assert row["Disposition"] == "Passed", row["Reason"]
+        assert fnmatch.fnmatchcase(row["Operation"], glob)
 
 
 def kernels_of_a_call(monkeypatch, program, problem):

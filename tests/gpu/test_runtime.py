@@ -70,6 +70,20 @@ def test_a_chain_of_dependent_products(launched, size, with_xla_between):
         assert_exact(result, truth)
 
 
+@pytest.mark.parametrize("size", [SIZE, SIZE + 1])
+def test_a_chain_that_alternates_with_portable_kernels(launched, size):
+    globs = ["sm80_mma_bf16_*", "sm75_simt_bf16_*"]
+    portable = [{"kernel": glob, "split_k": split_k} for glob in globs for split_k in (1, 3)]
+    ways = [way for own in portable for way in ({}, own)] + [{}]
+    x, p = np.asarray(integers((size, size), "bfloat16")), signed_permutation(size)
+    run = jax.jit(functools.partial(chain, jaxgemm.gemm, ways))
+    results = [run(x, p) for _ in range(5)]
+    assert {name[:4] for name in launched.names} == {"sm75", "sm80", "sm90"}
+    expected = chain(numpy_gemm, ways, x, p)
+    for result in results:
+        assert_exact(result, expected)
+
+
 @pytest.mark.parametrize("tokens", [1, 16, 512])
 def test_a_loop_over_streamed_weights_reuses_its_buffers(launched, tokens):
     x, p = integers((tokens, 2048), "bfloat16"), signed_permutation(2048)

@@ -88,7 +88,8 @@ def test_rows_past_the_grid_limit_and_offsets_past_31_bits(launched, m, k, n, ou
         return (d == rows_mod_13((m, n), out_dtype, k)).all(), jnp.full_like(d, jnp.nan)
 
     remedies = ["*_padded_*", "*_realigned_*", "*_direct_*"]
-    for glob in remedies if k % 8 else [None]:
+    portable = ["sm80_mma_*", "sm75_simt_bf16_*"]
+    for glob in (remedies if k % 8 else [None]) + portable:
         launched.clear()
         with jaxgemm.options(kernel=glob):
             d = jaxgemm.gemm(a, b, out_dtype=out_dtype)

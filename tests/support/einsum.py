@@ -13,11 +13,14 @@ class Einsum:
     dtype: str = "bfloat16"
     out_dtype: str = "bfloat16"
     c_dtype: str | None = None  # c has the result's shape
+    precision: str = "full"
 
     @classmethod
     def matrices(cls, m, k, n, layout="kn", batch=1, **dtypes):
+        """`layout` has the unit-stride axes of a, of b and, unless that is N, of the result."""
         a, b = "mk" if layout[0] == "k" else "km", "nk" if layout[1] == "k" else "kn"
-        return cls(f"b{a},b{b}->bmn", {"b": batch, "m": m, "k": k, "n": n}, **dtypes)
+        d = "nm" if layout[2:] == "m" else "mn"
+        return cls(f"b{a},b{b}->b{d}", {"b": batch, "m": m, "k": k, "n": n}, **dtypes)
 
     @property
     def letters(self):
@@ -33,7 +36,7 @@ class Einsum:
 
     def operands(self, addresses=None, twins=None):
         labels = list(dict.fromkeys([*self.letters["d"], *self.sizes]))
-        return {
+        keywords = {
             role: native().Operand(
                 self.dtype_of(role),
                 self.shape(role),
@@ -43,6 +46,7 @@ class Einsum:
             )
             for role, letters in self.letters.items()
         }
+        return keywords if self.precision == "full" else keywords | {"precision": self.precision}
 
     def plan(self, addresses=None, device=None, **request):
         """For the named card, else this machine's GPU, else an H100."""

@@ -6,7 +6,7 @@ from jaxgemm._devices import planning_device
 from jaxgemm._extension import native
 from jaxgemm._primitives.product import TWINS
 from support.einsum import Einsum
-from support.kernel_table import on_tensor_cores, smallest_and_largest
+from support.kernel_table import is_portable, on_tensor_cores, smallest_and_largest
 from support.mixed_problem import MixedProblem
 
 SAVED = ("saved", "saved_up")
@@ -76,6 +76,8 @@ class Fused:
     def kernels(self, addresses=None, every=False, **request):
         """The tensor-core kernels that take it: `every` one, or each kind's extremes."""
         able = self.plan(addresses, **request).estimates
-        kernels = [x for x in native().kernels() if x.name in able and on_tensor_cores(x.name)]
+        portable = self.is_mixed and self.product.portable
+        is_wanted = is_portable if portable else on_tensor_cores
+        kernels = [x for x in native().kernels() if x.name in able and is_wanted(x.name)]
         assert kernels, f"no tensor-core kernel takes {self}"
-        return [kernel.name for kernel in kernels] if every else smallest_and_largest(kernels)
+        return [x.name for x in kernels] if every or portable else smallest_and_largest(kernels)

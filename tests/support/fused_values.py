@@ -10,7 +10,7 @@ from jaxgemm._primitives.product import TWINS
 from support import mixed_values
 from support.forcing import bits
 from support.guard_bands import launch_guarded
-from support.kernel_table import is_postscaled
+from support.kernel_table import is_portable, is_postscaled
 from support.mixed_values import f32, typed
 
 IN_FLOAT64 = {
@@ -61,7 +61,8 @@ class FusedValues:
         for role in ("c", "bias"):
             if role in problem.roles:
                 shape = problem.shape(role)
-                values = self._rng.integers(-32, 33, shape) / 8 if exact else self._normal(shape)
+                unit = 1 if problem.dtype_of(role) == "int32" else 1 / 8
+                values = self._rng.integers(-32, 33, shape) * unit if exact else self._normal(shape)
                 self.buffers[role] = typed(values, problem.dtype_of(role))
                 self._addend = self._addend + self.buffers[role].astype(np.float64)
 
@@ -70,10 +71,18 @@ class FusedValues:
 
     def _draw_dense(self, exact):
         problem = self.problem
-        draw = (lambda shape: f32(self._rng.integers(-3, 4, shape))) if exact else self._normal
+        is_integer = problem.dtype_of("a") == "int8"
+        most = 127 if problem.out_dtype == "int32" else 3
+
+        def draw(shape):
+            is_whole = exact or is_integer
+            return (
+                f32(self._rng.integers(-most, most + 1, shape)) if is_whole else self._normal(shape)
+            )
+
         a, *weights = (draw(problem.shape(x)) for x in ("a", "b", "up")[: 2 + problem.gated])
         sums = [np.einsum(problem.product.spec, a, w, optimize=True) for w in weights]
-        factor = _shrinkage(sums[0])
+        factor = 1 if is_integer else _shrinkage(sums[0])
         for role, values in zip(("a", "b", "up"), (a * factor, *weights), strict=False):
             self.buffers[role] = typed(values, problem.dtype_of(role))
         return lambda scales_sums: [total.astype(np.float64) * factor for total in sums]
@@ -111,7 +120,8 @@ class FusedValues:
 
     def assert_right(self, results, kernel, how=""):
         problem = self.problem
-        rounds_gate, what = problem.gated and problem.is_mixed, f"{kernel} {how} in {problem}"
+        rounds_gate = problem.gated and (problem.is_mixed or is_portable(kernel))
+        what = f"{kernel} {how} in {problem}"
         assert_activated(results, problem.activation, self.sums(kernel), rounds_gate, what)
 
     def launch(self, offsets=None, **request):
@@ -132,9 +142,10 @@ class FusedValues:
             request = {"kernel": request} if isinstance(request, str) else request
             name, results = self.launch(offsets, **request)
             assert name == request["kernel"]
-            if right.get(is_postscaled(name)) != bits(results):
+            rounding = is_postscaled(name), is_portable(name)
+            if right.get(rounding) != bits(results):
                 self.assert_right(results, name, f"{request} at {offsets}")
-                right[is_postscaled(name)] = bits(results)
+                right[rounding] = bits(results)
 
 
 def check_kernels(problem, offsets=None, every=False):

@@ -7,13 +7,18 @@ from jaxgemm._extension import native
 
 LAYOUTS = ["kn", "kk", "mn", "mk"]
 SCHEDULES = ["cooperative", "pingpong", "solo", "direct"]
-MIXED_FAMILIES = ["narrow", "packed", "postscaled"]
+MIXED_FAMILIES = ["narrow", "packed", "bytes", "postscaled"]
 REMEDIES = ["padded", "realigned"]
-TENSOR_CORES = "sm90_*mma_*"
+TENSOR_CORES = "sm90_*mma_*"  # Hopper's own kernels
 
 
 def on_tensor_cores(name):
     return fnmatch.fnmatchcase(name, TENSOR_CORES)
+
+
+def is_portable(name):
+    """Whether it is a threadblock kernel, which every GPU from its own generation on can run."""
+    return not on_tensor_cores(name) and name != native().REFERENCE_KERNEL
 
 
 def kind(name):
@@ -22,19 +27,24 @@ def kind(name):
 
 
 def tensor_core_kernels(dtype, layout, alignment=""):
-    """The dense ones for such operands. `alignment` ends their names: "align8" or "align1"."""
+    """Hopper's dense ones for such operands. `alignment` ends their names: "align8" or "align1"."""
     kernels = [
         kernel
         for kernel in native().kernels()
         if kernel.dtype == dtype and kernel.layout in (layout, "") and not kernel.narrow
-        if kernel.name.endswith(alignment)
+        if kernel.name.endswith(alignment) and on_tensor_cores(kernel.name)
     ]
     assert kernels, f"no kernel for {dtype} {layout} {alignment}"
     return kernels
 
 
-def mixed_kernels(dtype):
-    return [kernel for kernel in native().kernels() if kernel.narrow and kernel.dtype == dtype]
+def mixed_kernels(dtype, portable=False):
+    """Hopper's own, or the portable ones."""
+    return [
+        kernel
+        for kernel in native().kernels()
+        if kernel.narrow and kernel.dtype == dtype and is_portable(kernel.name) == portable
+    ]
 
 
 def is_mixed(name):

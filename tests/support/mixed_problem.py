@@ -27,6 +27,7 @@ class MixedProblem:
     batch: int = 1
     c_dtype: str | None = None
     out_dtype: str = "float32"
+    portable: bool = False  # whether `kernels` gives the portable ones in place of Hopper's
 
     def but(self, **changes):
         return dataclasses.replace(self, **changes)
@@ -100,11 +101,15 @@ class MixedProblem:
     def kernels(self, addresses=None, multicast=True):
         """The smallest and the largest tile of each kind that takes it, with no needless remedy.
 
-        Only a kernel without `multicast` can add slices of K in its cluster.
+        Only a kernel without `multicast` can add slices of K in its cluster. The portable ones are
+        few, so it gives them all.
         """
-        able = [x for x in mixed_kernels(self.wide) if self.plan(addresses, kernel=x.name).kernel]
+        candidates = mixed_kernels(self.wide, self.portable)
+        able = [x for x in candidates if self.plan(addresses, kernel=x.name).kernel]
         able = [x for x in able if multicast or x.cluster == (1, 1)]
         assert able, f"no mixed kernel takes {self}"
+        if self.portable:
+            return [kernel.name for kernel in able]
         kinds = {kind(kernel.name) for kernel in able}
         return [
             name

@@ -18,3 +18,10 @@ def distinct_ways(problem, names, splits, addresses=None, workspaces=(None, 0)):
             if not needed:  # less workspace would change nothing
                 break
     return ways
+
+
+def both_reductions(problem, name, split_k):
+    """A request for each way in which this portable kernel adds slices."""
+    ways = {way[-1]: request for way, request in distinct_ways(problem, [name], [split_k]).items()}
+    assert set(ways) == {"workspace", "serial"}, f"{name} adds {split_k} slices by {list(ways)}"
+    return ways

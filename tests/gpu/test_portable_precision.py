@@ -1,0 +1,109 @@
+"""What each precision rounds: nothing, the operands to tf32, or the sums to f16."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import assert_as_accurate_as_xla, assert_exact, f64
+from support.forcing import stored_as
+from support.guard_bands import launch_guarded
+from support.portable import INSTANCES, each
+
+import jaxgemm
+
+pytestmark = pytest.mark.gpu
+
+M, K, N = 144, 336, 80
+F16_SUMS = "F16_F16_F16"
+
+
+def as_tf32(values):
+    """Rounded to nearest. How a tie goes is left open, so tests have none."""
+    return ((values.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
+
+
+def without_ties(values):
+    return (values.view(np.uint32) | 1).view(np.float32)
+
+
+def launch(instance, a, b, layout="kn", split_k=1):
+    problem = instance.matrices(*a.shape, b.shape[1], layout)
+    inputs = dict(zip("ab", stored_as(layout, a, b), strict=True))
+    request = {"kernel": instance.glob, "split_k": split_k, "workspace_bytes": 0}
+    name, result = launch_guarded(problem, inputs, {}, **request)
+    assert instance.has(name)
+    return result[0]
+
+
+def of_precision(precision):
+    return each("instance", [x for x in INSTANCES if x.precision == precision and not x.is_integer])
+
+
+@of_precision("full")
+def test_f32_sums_are_as_accurate_as_xlas(instance):
+    a, b = instance.inexact((M, K)), instance.inexact((K, N))
+    assert_as_accurate_as_xla(launch(instance, a, b), a, b)
+
+
+@pytest.mark.parametrize("layout", ["kn", "mk"])
+@of_precision("tf32")
+def test_tf32_rounds_the_operands_to_nearest_and_nothing_else(instance, layout):
+    a, b = (without_ties(instance.inexact(shape)) for shape in [(M, K), (K, N)])
+    assert_as_accurate_as_xla(launch(instance, a, b, layout), as_tf32(a), as_tf32(b))
+
+
+@of_precision("f16")
+def test_f16_sums_lose_no_more_than_their_roundings(instance):
+    a, b = instance.inexact((M, K)), instance.inexact((K, N))
+    result, truth = launch(instance, a, b), f64(a) @ f64(b)
+    assert_exact(result, result.astype(np.float16))
+    # Half a step of the largest sum, for each instruction.
+    allowed = K / 16 * float(jnp.finfo("float16").eps) / 2 * np.abs(truth).max()
+    assert np.abs(result - truth).max() <= allowed
+
+
+def halves_after_2048():
+    """Their product is 2052, but 2048 if it is summed in f16, where each half is lost."""
+    b = np.zeros((9 * 64, 16), np.float16)
+    b[::64], b[0] = 0.5, 2048
+    return np.ones((16, len(b)), np.float16), b
+
+
+@each("instance", [x for x in INSTANCES if x.dtype == "float16"])
+def test_only_f16acc_kernels_sum_in_f16_and_none_adds_slices_so(instance):
+    a, b = halves_after_2048()
+    assert_exact(launch(instance, a, b), 2048 if "_f16acc_" in instance.glob else 2052)
+    assert_exact(launch(instance, a, b, split_k=9), 2052)
+
+
+@pytest.mark.parametrize("glob", [None, "sm80_mma_*", "sm75_wmma_*"])
+def test_only_f16_f16_f16_asks_for_f16_sums(launched, glob):
+    a, b = halves_after_2048()
+    axes = ((1,), (0,)), ((), ())
+    for precision in [None, "default", "highest", "F16_F16_F32", F16_SUMS]:
+        launched.clear()
+        with jaxgemm.options(kernel=glob, split_k=1):
+            result = jaxgemm.dot_general(a, b, axes, precision, preferred_element_type="float16")
+        (name,) = launched.names
+        assert launched.names_match(glob or "*mma_*")
+        assert ("_f16acc_" in name) == (precision == F16_SUMS)
+        assert_exact(result, 2048 if precision == F16_SUMS else 2052)
+
+
+@pytest.mark.parametrize(
+    ("precision", "default", "glob"),
+    [
+        (None, None, "sm80_mma_tf32_*"),
+        ("highest", None, "sm75_simt_f32_*"),
+        (None, "highest", "sm75_simt_f32_*"),
+    ],
+)
+def test_f32_is_exact_at_highest_and_tf32_by_default(launched, precision, default, glob):
+    values = without_ties(np.random.default_rng(0).standard_normal((N, N), np.float32))
+    identity = np.eye(N, dtype=np.float32)
+    with jax.default_matmul_precision(default):
+        pairs = [(values, identity), (identity, values)]
+        results = [jaxgemm.gemm(a, b, precision=precision) for a, b in pairs]
+    assert launched.names_match(glob)
+    for result in results:
+        assert_exact(result, as_tf32(values) if "tf32" in glob else values)
