@@ -11,6 +11,7 @@ import click
 from benchmarks import (
     page,
     peers,
+    portable_suites,
     quantized_suites,
     regret_study,
     results,
@@ -21,7 +22,7 @@ from benchmarks import (
 )
 from benchmarks.models import cases
 from benchmarks.models import study as model_study
-from benchmarks.suites import QUANTIZED_SECTIONS, STUDIES, SUITES
+from benchmarks.suites import PORTABLE_SECTIONS, QUANTIZED_SECTIONS, STUDIES, SUITES
 from jaxgemm._cli import flags, preflight
 from jaxgemm._cli.invoke import invoke
 from jaxgemm._profiler import hardware
@@ -29,7 +30,11 @@ from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.measure import Settings
 
 _SECTIONS = [*SUITES, *STUDIES, *cases.CASES]
-_GROUPS = {"quantized": QUANTIZED_SECTIONS, cases.GROUP: tuple(cases.CASES)}
+_GROUPS = {
+    "quantized": QUANTIZED_SECTIONS,
+    portable_suites.GROUP: PORTABLE_SECTIONS,
+    cases.GROUP: tuple(cases.CASES),
+}
 _NAMES = [*_SECTIONS, *_GROUPS]
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -88,8 +93,9 @@ def run(
 ) -> int:
     """Measure the named suites, studies and models, or all of them.
 
-    "quantized" names every suite and study with quantized weights, and "models" every model. The
-    exit status is 1 if a result was wrong. A missed target is only reported.
+    "quantized" names every suite and study with quantized weights, "portable" those that force
+    the portable kernels, and "models" every model. The exit status is 1 if a result was wrong. A
+    missed target is only reported.
     """
     saved = _open(output)
     preflight.require_writable("--output", output)
@@ -129,6 +135,7 @@ def run(
 
     quantized = {name: problems[name] for name in names if name in QUANTIZED_SECTIONS}
     quantized_rows = studies.quantized(quantized, settings)
+    portable_rows = studies.forced([SUITES[x] for x in names if x in PORTABLE_SECTIONS], settings)
     model_rows = model_study.measure(models, compile_threads, details)
 
     any_wrong = False
@@ -140,6 +147,8 @@ def run(
             rows = itertools.islice(model_rows, 1)
         elif name in quantized:
             rows = itertools.islice(quantized_rows, len(problems[name]))
+        elif name in PORTABLE_SECTIONS:
+            rows = itertools.islice(portable_rows, len(problems[name]))
         else:
             rows = _measure(name, problems[name], settings, regret_rivals, not why_no_torch)
         _echo_rows(name, saved.record(name, environment, rerun_flags.get(name, ""), rows))

@@ -51,7 +51,8 @@ def _draw(generator: random.Random, largest: int, aligned: bool) -> GemmProblem:
 
 def choose_rivals(plan: kernels.Plan, count: int) -> list[str]:
     """Each kind's best comes first, since near twins of the pick would hide a wrong model."""
-    estimates = plan.estimates
+    generation = plan.pick.partition("_")[0]  # older ones rank below it whatever their estimates
+    estimates = {name: time for name, time in plan.estimates.items() if name.startswith(generation)}
     is_aligned = any(name.endswith(f"_align{ALIGNMENT}") for name in estimates)
     ranked = [
         name

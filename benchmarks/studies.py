@@ -8,6 +8,7 @@ import jax
 
 from benchmarks import quantized_study, regret_study
 from benchmarks.results import Row, microseconds
+from benchmarks.suite import UNQUANTIZED, Suite
 from jaxgemm._profiler import hardware, kernels
 from jaxgemm._profiler.contenders import XLA_PROGRAM, Program, jaxgemm_program
 from jaxgemm._profiler.gemm_problem import GemmProblem
@@ -31,10 +32,22 @@ def quantized(sections: Mapping[str, Sequence[GemmProblem]], settings: Settings)
         for name, problems in sections.items()
         for contest in quantized_study.contests(name, problems)
     ]
-    for contest, measured in zip(contests, measure(contests, settings), strict=True):
-        problem = contest.problem
-        weights = quantized_study.describe_weights(problem)
-        yield _suite_row(problem, measured) | {"weights": weights, "bytes": problem.bytes}
+    return _suite_rows(contests, settings)
+
+
+def forced(suites: Iterable[Suite], settings: Settings) -> Iterator[Row]:
+    """Likewise for suites that name their kernels."""
+    contests = [
+        Contest(
+            problem,
+            {"jaxgemm": jaxgemm_program(kernel=glob)},
+            dict.fromkeys(suite.peers, XLA_PROGRAM),
+            {UNQUANTIZED: problem.unquantized} if suite.is_quantized else {},
+        )
+        for suite in suites
+        for problem, glob in zip(suite.problems, suite.kernels, strict=True)
+    ]
+    return _suite_rows(contests, settings)
 
 
 def against_itself(problems: Sequence[GemmProblem], settings: Settings) -> Iterator[Row]:
@@ -86,6 +99,15 @@ def _measure(
 ) -> Iterator[tuple[GemmProblem, Measured]]:
     contests = [Contest(problem, ours, peers) for problem in problems]
     return zip(problems, measure(contests, settings), strict=True)
+
+
+def _suite_rows(contests: Sequence[Contest], settings: Settings) -> Iterator[Row]:
+    for contest, measured in zip(contests, measure(contests, settings), strict=True):
+        problem = contest.problem
+        row = _suite_row(problem, measured)
+        if problem.is_mixed:
+            row |= {"weights": quantized_study.describe_weights(problem), "bytes": problem.bytes}
+        yield row
 
 
 def _suite_row(problem: GemmProblem, measured: Measured) -> Row:

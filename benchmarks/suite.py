@@ -21,6 +21,7 @@ class Suite:
     same_speed_as: str = ""  # a suite of the same sizes
     targets_at_m: Mapping[int, float] = field(default_factory=dict)
     is_charted: bool = True
+    kernels: tuple[str, ...] = ()  # a glob for each problem, unless the planner has a free choice
 
     @property
     def is_quantized(self) -> bool:

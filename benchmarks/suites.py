@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from benchmarks import fused_suites, quantized_suites, regret_study
+from benchmarks import fused_suites, portable_suites, quantized_suites, regret_study
 from benchmarks.quantized_suites import ZERO_POINTS
 from benchmarks.suite import Suite, problems
 
@@ -105,6 +105,7 @@ SUITES = {
         ),
         *quantized_suites.SUITES,
         *fused_suites.SUITES,
+        *portable_suites.SUITES,
     ]
 }
 
@@ -118,7 +119,11 @@ STUDIES = {
     "regret": regret_study.DESCRIPTION,
 }
 
-QUANTIZED_SECTIONS = (ZERO_POINTS, *(name for name, suite in SUITES.items() if suite.is_quantized))
+PORTABLE_SECTIONS = tuple(suite.name for suite in portable_suites.SUITES)
+QUANTIZED_SECTIONS = (
+    ZERO_POINTS,
+    *(name for name, suite in SUITES.items() if suite.is_quantized and not suite.kernels),
+)
 
 BATCH_INVARIANCE_PROBLEMS = tuple(
     problem for name in ("dense", "mid", "decode") for problem in SUITES[name].problems
