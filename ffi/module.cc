@@ -155,6 +155,7 @@ void export_kernels(nb::module_& m) {
       .def_prop_ro(
           "narrow",
           [](Spec k) {
+            if (k.threadblock.codes == Codes::kBytes) return "bytes";
             return !k.takes_codes() ? "" : k.mixed.widening == Widening::kAny ? "any" : "packed";
           })
       .def_prop_ro("layout",

@@ -88,7 +88,7 @@ class Kernel:
     architecture: int  # the least compute capability; 90 means Hopper alone
     dtype: str  # of a and b, or of the wide one; "" if it takes any
     precision: str  # that it follows: "full", "tf32" or "f16"
-    narrow: str  # "" if it is dense, "any" for every narrow operand, "packed" for packed ones
+    narrow: str  # the narrow operands that it takes: "any", "packed", "bytes", or "" if it is dense
     layout: str  # the unit-stride axes of a and b: "kk", "kn", "mk" or "mn"; "" if it takes any
     tile: tuple[int, int, int]
     cluster: tuple[int, int]

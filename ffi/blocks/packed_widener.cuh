@@ -1,33 +1,24 @@
 // Widens 4-bit codes that are packed along K, in little more than three instructions a pair.
 //
-// A transposing matrix load gives a thread one word for each instruction of wgmma. Both its halves
-// hold that thread's two rows, and each byte the codes 8 apart along K. So each of the four pairs
-// is a mask away.
+// A transposing matrix load gives a thread one word for each instruction of wgmma.
 #pragma once
 
-#include "blocks/code_values.cuh"
 #include "blocks/fragments.cuh"
-#include "blocks/mixed_params.h"
-#include "blocks/scale_table.cuh"
+#include "blocks/packed_decoder.cuh"
+#include "blocks/pipeline.cuh"
 #include "blocks/unroll.cuh"
 #include "ptx/memory.cuh"
 
 namespace jaxgemm {
 
-template <MixedConfig kConfig, DType kType, class Params = MixedLoaderParams>
-class PackedWidener {
+template <MixedConfig kConfig, DType kType>
+class PackedWidener : PackedKind {
  public:
-  __device__ PackedWidener(const Params& params, uint32_t warp)
+  __device__ PackedWidener(const MixedLoaderParams& params, uint32_t warp)
       : params_(params),
         code_offset_(swizzled_piece(lane_index(), warp)),
         row_(warp * kWarpRows + 2 * lane_group()),
-        low_flip_(uniform(Integers::flip(params.code_type))),
-        high_flip_(uniform(Integers::flip(params.code_type, 4))),
-        zero_flip_(uniform(Integers::flip(params.zeros.type))) {
-    const float offset =
-        (1.0f * sign_bit(params.zeros.type) - sign_bit(params.code_type)) / Integers::kDivisor;
-    zero_offset_ = uniform(ptx::round_pair<kType>(offset, offset));
-  }
+        decoder_(params.code_type, params.zeros.type) {}
 
   // Calls `body(form)` with the constant that the other methods take.
   template <class Body>
@@ -62,35 +53,27 @@ class PackedWidener {
   static constexpr __device__ bool has_every_width(int form) { return form >= 2 * kKinds; }
 
   // Reads the even or the odd batch of a round from the current stage.
-  template <int kForm, int kOdd, class Stage>
-  __device__ __forceinline__ void fetch(const Stage& stage) {
+  template <int kForm, int kOdd>
+  __device__ __forceinline__ void fetch(const Pipeline& pipeline) {
     constexpr int kKind = kForm % kKinds, kFirst = kOdd * kSteps % kConfig.stage_steps;
     Bits& bits = bits_[kOdd];
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      ptx::load_matrices_transposed(stage.a_address() + code_offset_ + (kFirst + step) * kStepBytes,
-                                    bits.codes[step]);
+      ptx::load_matrices_transposed(
+          pipeline.a_address() + code_offset_ + (kFirst + step) * kStepBytes, bits.codes[step]);
     }
     if constexpr (kFirst > 0 && kFirst * kTileK < kGranule<kForm>) return;
     // A wide tile has one form for groups of 32 and of 64.
     const uint32_t line_step = !kConfig.is_skinny() && granule() > kLeastGranule ? 0 : kMixedRows;
     const uint32_t first = (kFirst * kTileK >> params_.granule_shift) * kMixedRows;
-    const uint32_t scales = stage.extra_address(), zeros = scales + params_.scales.bytes;
+    const uint32_t scales = pipeline.extra_address(), zeros = scales + params_.scales.bytes;
 #pragma unroll
     for (int line = 0; line < ceil_div(kSteps * kTileK, kGranule<kForm>); ++line) {
       const auto at = [&](uint32_t box, int bytes) {
         return (box + (first + line * line_step) * bytes) + row_ * bytes;
       };
-      if (kKind == kMicroscaled) {
-        bits.scales[line].x = ptx::load_shared<uint16_t>(at(scales, 1));
-        continue;
-      }
-      if (kKind == kSumsInF32 || (kKind == kTwoTerms && params_.scales.type == DType::kF32)) {
-        bits.scales[line] = ptx::load_shared<uint2>(at(scales, 4));
-      } else if (kKind == kTwoTerms || params_.scales.bytes > 0) {
-        bits.scales[line].x = ptx::load_shared<uint32_t>(at(scales, 2));
-      }
-      if (params_.zeros.bytes > 0) bits.zeros[line] = ptx::load_shared<uint16_t>(at(zeros, 1));
+      PackedDecoder<kType>::template fetch<kKind>(params_, scales, zeros, at, bits.scales[line],
+                                                  bits.zeros[line]);
     }
   }
 
@@ -106,8 +89,10 @@ class PackedWidener {
       batch[step].transform([&](uint32_t, int i) {
         const int k = step * kTileK + 4 * i, line = k / kGranule<kForm>;
         if (k % kGranule<kForm> == 0)
-          entry = make_entry<kKind>(scales.scales[line], scales.zeros[line]);
-        return weights<kKind>(bits.codes[step][i / 4], entry.spread(i % 2), i % 2, i / 2 % 2);
+          entry = decoder_.template make_entry<kKind>(scales.scales[line], scales.zeros[line],
+                                                      params_.scales);
+        return decoder_.template weights<kKind>(bits.codes[step][i / 4], entry.spread(i % 2), i % 2,
+                                                i / 2 % 2);
       });
     }
   }
@@ -123,15 +108,12 @@ class PackedWidener {
 
  private:
   using Pair = ptx::Pair<kType>;
-  using Integers = IntegerCodes<kType>;
   using Entry = PairEntry<kType>;
-  // The last three kinds are named for the type of the scale, and leave it to the mainloop.
-  // A form is a kind, plus kKinds for each doubling of the run of K that a scale serves.
-  enum Kind { kOneTerm, kTwoTerms, kMicroscaled, kSumsInF16, kSumsInBF16, kSumsInF32, kKinds };
 
   static constexpr bool kIsF16 = kType == DType::kF16;
   static constexpr int kSteps = kConfig.batch_steps(), kMostLines = kSteps * kTileK / kLeastGranule;
   static constexpr int kStepBytes = kTileK / 2 * kSwizzleBytes;
+  // A form is a kind, plus kKinds for each doubling of the run of K that a scale serves.
   template <int kForm>
   static constexpr int kGranule = kLeastGranule << kForm / kKinds;
 
@@ -145,41 +127,9 @@ class PackedWidener {
 
   __device__ uint32_t granule() const { return 1 << params_.granule_shift; }
 
-  static __device__ uint32_t spread_bytes(uint32_t two) { return __byte_perm(two, 0, 0x4140); }
-
-  template <int kKind>
-  __device__ Entry make_entry(uint2 bits, uint32_t zeros) const {
-    if constexpr (kKind == kMicroscaled) return {e8m0_values(spread_bytes(bits.x))};
-    Entry entry{bits.x};
-    if constexpr (kKind == kTwoTerms) {
-      const float2 floats{__uint_as_float(bits.x), __uint_as_float(bits.y)};
-      entry = Entry::make(
-          params_.scales.type == DType::kF32 ? floats : ptx::Pair<DType::kF16>::to_floats(bits.x),
-          {}, ScaleMath::kTwoTerms);
-    }
-    // A zero becomes a float just as a code does.
-    constexpr uint32_t kMinusUnit =
-        Pair::power_of_two(Integers::kUnitExponent) | Pair::twice(0x8000);
-    entry.bias = Pair::fma(spread_bytes(zeros) ^ zero_flip_, kMinusUnit, zero_offset_);
-    // A high code comes out above 64, not 1024.
-    if constexpr (kIsF16)
-      entry.rest = Pair::add(entry.bias, ptx::round_pair<kType>(1024 - 64, 1024 - 64));
-    return entry;
-  }
-
-  template <int kKind>
-  __device__ uint32_t weights(uint32_t word, const Entry& entry, int row, bool high) const {
-    if constexpr (kKind == kMicroscaled)
-      return Pair::mul(e2m1_values<kType>(word, 8 * row + 4 * high), entry.scale);
-    const uint32_t bits = ptx::mask_and_flip(word >> 8 * row, Pair::twice(high ? 0xF0 : 0xF),
-                                             high ? high_flip_ : low_flip_);
-    const uint32_t values = Pair::fma(bits, Pair::power_of_two(Integers::kUnitExponent - 4 * high),
-                                      kIsF16 && high ? entry.rest : entry.bias);
-    return kKind >= kSumsInF16 ? values : entry.scaled(values, kKind == kTwoTerms);
-  }
-
-  const Params& params_;
-  uint32_t code_offset_, row_, low_flip_, high_flip_, zero_flip_, zero_offset_;
+  const MixedLoaderParams& params_;
+  uint32_t code_offset_, row_;
+  PackedDecoder<kType> decoder_;
   Bits bits_[2];
 };
 

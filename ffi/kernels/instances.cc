@@ -96,7 +96,7 @@ KernelSpec direct_kernel(DType dtype) {
 }
 
 std::string threadblock_type(const ThreadblockConfig& config) {
-  constexpr const char* kCodes[] = {"", "_narrow", "_packed"};
+  constexpr const char* kCodes[] = {"", "_narrow", "_packed", "_bytes"};
   return text(config.precision() == Precision::kTf32 ? "tf32" : short_name(config.type),
               kCodes[static_cast<int>(config.codes)]);
 }

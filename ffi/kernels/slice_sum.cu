@@ -1,6 +1,6 @@
 // Split-K's second kernel: adds the partial sums in the order of their slices, then the epilogue.
 #include "blocks/add_slice.cuh"
-#include "blocks/integer_epilogue.cuh"
+#include "blocks/run_epilogue.cuh"
 #include "blocks/touch_params.cuh"
 #include "kernels/launch.h"
 #include "kernels/params_builder.h"
@@ -98,8 +98,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     const uint4 terms = __ldcg(next);
     sums[0] += terms.x, sums[1] += terms.y, sums[2] += terms.z, sums[3] += terms.w;
   }
-  const auto locate = [&](int pair) { return PairPosition{row, in_row * kQuad + 2 * pair}; };
-  finish_integers(params.epilogue, params.epilogue.outer(batch), locate, sums);
+  RunEpilogue<kQuad>(params.epilogue, params.epilogue.outer(batch))
+      .finish({row, in_row * kQuad}, sums, 0);
 }
 
 }  // namespace

@@ -7,11 +7,11 @@
 
 #include <utility>
 
+#include "blocks/threadblock/code_warp.cuh"
 #include "blocks/threadblock/mainloop.cuh"
-#include "blocks/threadblock/packed_loader.cuh"
-#include "blocks/threadblock/packed_warp.cuh"
 #include "blocks/threadblock/simt_warp.cuh"
 #include "blocks/threadblock/staged_epilogue.cuh"
+#include "blocks/threadblock/sum_scale.cuh"
 #include "blocks/threadblock/widening_loader.cuh"
 #include "blocks/threadblock/wmma_warp.cuh"
 #include "kernels/threadblock.h"
@@ -39,16 +39,15 @@ struct WideOperand {
     const ChunkWalk<kThreads, kBytes, kFree, kDepth> walk(own.lines, k_major, pass.outer,
                                                           kGivesRows ? pass.row : pass.column,
                                                           pass.member * own.twin_distance);
+    constexpr int kFragmentRows = kGivesRows ? kConfig.wmma.m : kConfig.wmma.n;
+    const auto store = WarpOf<kConfig>::store(tile(k_major), kOffset, kFragmentRows);
     if constexpr (kConfig.is_multistage()) {
       static_assert(kThreads * kVectorBytes % (tile(true).period() * tile(true).line_bytes()) == 0);
       static_assert(kThreads * kVectorBytes % (tile(false).period() * tile(false).line_bytes()) ==
                     0);
-      return AsyncLoader(walk, own.piece_bytes,
-                         kOffset + tile(k_major).swizzled(walk.line(), walk.byte()));
+      return AsyncLoader(walk, own.piece_bytes, store);
     } else {
-      constexpr int kFragmentRows = kGivesRows ? kConfig.wmma.m : kConfig.wmma.n;
-      return RegisterLoader(walk, own.piece_bytes,
-                            WarpOf<kConfig>::store(tile(k_major), kOffset, kFragmentRows));
+      return RegisterLoader(walk, own.piece_bytes, store);
     }
   }
 };
@@ -67,11 +66,10 @@ __device__ __forceinline__ void multiply_pass(const ThreadblockParams& params, c
         columns);
   };
   const bool rows_are_k_major = params.rows.k_major, columns_are_k_major = params.columns.k_major;
-  if constexpr (kConfig.codes == Codes::kPacked) {
-    ThreadblockWidener<kConfig> widener(params.codes, WarpPlace<kConfig>().index);
-    widener.with_form([&](auto form) JAXGEMM_INLINE {
-      run(PackedWarp<kConfig, form>(sums, widener, Columns::tile(true)),
-          PackedLoader<kConfig>(params, pass), true);
+  if constexpr (kConfig.widens_in_registers()) {
+    with_code_form<kConfig>(params.codes, [&](auto kind, auto k_major) JAXGEMM_INLINE {
+      run(CodeWarp<kConfig, kind, k_major == 1>(sums, params.codes, Columns::tile(true)),
+          CodeLoader<kConfig, k_major == 1>(params, pass), true);
     });
   } else if constexpr (kConfig.codes == Codes::kAny) {
     const WideningLoader<kConfig> codes(params.codes, pass);
@@ -120,6 +118,7 @@ __global__ void __launch_bounds__(kConfigOf<kInstance>.threads(),
     multiply_pass<kConfig>(params, find_pass(params, member, turn), shared, sums);
     // Found again, since the mainloop has no registers to keep it in.
     const Pass pass = find_pass(params, member, turn);
+    if constexpr (kConfig.codes != Codes::kNone) scale_sums(params.codes, pass, sums);
     StagedEpilogue<kConfig>(params, pass, {turn == 0, turn == turns - 1}, shared).finish(sums);
     if (++turn == turns) {
       if (member == params.gated) return;

@@ -222,6 +222,9 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
   std::erase_if(plans, [&](const Plan& plan) {
     return plan.shared_bytes() > shared_room(device, plan.residency);
   });
+  // Integers give the same bits in one slice.
+  if (plans.empty() && multiplies_integers(view.tensors) && fixed.steps > 0)
+    return candidate_plans(kernel, view, device, {}, workspace_bytes, why_not);
   if (plans.empty() && why_not) {
     *why_not =
         least_refused    ? text("needs ", least_refused, " bytes of workspace, but may use ", room)

@@ -115,6 +115,17 @@ struct Checks {
            require(mixed.subtracts_exactly(), "needs 8-bit zero points with the codes' sign");
   }
 
+  bool storage(const CodeForm& form) const {
+    if (kernel.threadblock.codes != Codes::kBytes) {
+      return require(form.storage == CodeStorage::kPacked && !form.k_major,
+                     "needs 4-bit codes that are packed along K");
+    }
+    const bool is_plain_e4m3 = form.kind == CodeKind::kE4M3 && form.math == ScaleMath::kNone;
+    return require(
+        form.storage == CodeStorage::kBytes && (form.kind == CodeKind::kInteger || is_plain_e4m3),
+        "needs 8-bit integer codes, or e4m3 with no scale along K");
+  }
+
   bool widening(const MixedView& mixed) const {
     if (kernel.mixed.widening == Widening::kAny) return true;
     constexpr int kSliceUnit = kMixedSliceSteps * kTileK;
@@ -124,8 +135,7 @@ struct Checks {
     // Past the end of K a code of 0 meets the last zero and scale, and might overflow.
     const bool overhangs = form.math != ScaleMath::kSums && mixed.stages(kScale) &&
                            mixed.stages(kZero) && mixed.k.size % block != 0;
-    return require(form.storage == CodeStorage::kPacked && !form.k_major,
-                   "needs 4-bit codes that are packed along K") &&
+    return storage(form) &&
            require(!form.table_along_k && (block % kSliceUnit == 0 || kSliceUnit % block == 0),
                    "needs groups of 32, 64, 128 or a multiple of ", kSliceUnit, " along K") &&
            require(form.math != ScaleMath::kFloats,

@@ -15,6 +15,12 @@ constexpr int64_t kInvariantUnsplitSteps = 16384 / kTileK;
 constexpr int64_t kInvariantSliceSteps = 2048 / kTileK;
 constexpr int64_t kInvariantMaxSlices = 128;
 
+// Threadblock kernels give the same bits if this is the same.
+constexpr int kPlainSummation = -1;
+int summation_of(const KernelSpec& kernel) {
+  return kernel.threadblock.widens_in_registers() ? kernel.instance : kPlainSummation;
+}
+
 }  // namespace
 
 Planner::Planner(const MatrixView& view, const Device& device, std::span<const KernelSpec> kernels,
@@ -27,10 +33,10 @@ Planner::Planner(const MatrixView& view, const Device& device, std::span<const K
   });
   const Plan aligned = aligned_plan(device);
   slices_ = {fixed_slice_steps(aligned), aligned.order.split.reduction == Reduction::kStream};
-  if (request.batch_invariant) scaling_ = Scaling::kWeights, codes_ = Codes::kAny;
+  if (request.batch_invariant) scaling_ = Scaling::kWeights, summation_ = kPlainSummation;
   if (aligned.kernel) scaling_ = aligned.kernel->mixed.scaling;
   if (aligned.kernel && aligned.kernel->is_threadblock())
-    codes_ = aligned.kernel->threadblock.codes;
+    summation_ = summation_of(*aligned.kernel);
 }
 
 Plan Planner::aligned_plan(const Device& whole) const {
@@ -79,9 +85,9 @@ bool Planner::is_better(const Plan& plan, const Plan& best) const {
 
 bool Planner::keeps_rounding(const KernelSpec& kernel) const {
   if (!kernel.takes_codes()) return true;
-  const Codes codes = kernel.threadblock.codes;
+  const int summation = summation_of(kernel);
   return kernel.mixed.scaling == scaling_.value_or(kernel.mixed.scaling) &&
-         (!kernel.is_threadblock() || codes == codes_.value_or(codes));
+         (!kernel.is_threadblock() || summation == summation_.value_or(summation));
 }
 
 Plan Planner::best_of(const KernelSpec& kernel, std::string* why_not) const {

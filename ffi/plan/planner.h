@@ -38,9 +38,9 @@ class Planner {
   const Request& request_;
   FixedSlices slices_;
   bool allows_wgmma_;
-  // How the weights must be rounded, if that is fixed.
+  // How a mixed-input kernel must round its weights and order its sums, if that is fixed.
   std::optional<Scaling> scaling_;
-  std::optional<Codes> codes_;
+  std::optional<int> summation_;
 };
 
 }  // namespace jaxgemm

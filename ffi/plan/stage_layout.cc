@@ -90,14 +90,14 @@ ThreadblockMemory make_threadblock_memory(const KernelSpec& kernel, const Matrix
                                           int room, bool keeps_running_sums) {
   const ThreadblockConfig& config = kernel.threadblock;
   const int table_bytes =
-      config.codes == Codes::kPacked ? MixedView(view, kernel.mixed).table_bytes() : 0;
+      config.widens_in_registers() ? MixedView(view, kernel.mixed).table_bytes() : 0;
   const int stage_bytes = config.scales_offset() + table_bytes;
   const int sum_bytes = keeps_running_sums ? config.tile.m * config.tile.n * sizeof(float) : 0;
   ThreadblockMemory memory;
   memory.stages = std::clamp((room - sum_bytes) / stage_bytes, kMinStages, config.most_stages());
   memory.stage_bytes = stage_bytes;
-  memory.running_sums =
-      std::max<int>(memory.stages * stage_bytes, config.warps() * config.slab_bytes());
+  memory.running_sums = std::max<int>(memory.stages * stage_bytes,
+                                      config.warps() * config.warp_slices() * config.slab_bytes());
   memory.bytes = memory.running_sums + sum_bytes;
   return memory;
 }

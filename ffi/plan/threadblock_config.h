@@ -15,8 +15,10 @@ enum class WarpOperation { kMma, kWmma, kSimt, kDp4a };
 // Where a narrow operand is widened. It always gives the tile's rows.
 enum class Codes {
   kNone,
-  kAny,     // on its way into shared memory
-  kPacked,  // in registers, as by Widening::kPacked
+  kAny,  // on its way into shared memory
+  // These two in registers, with scales as Widening::kPacked takes them.
+  kPacked,
+  kBytes,
 };
 
 struct Extent {
@@ -34,15 +36,20 @@ struct ThreadblockConfig {
   Codes codes = Codes::kNone;
   Extent wmma = {16, 16};
 
+  JAXGEMM_HOST_DEVICE constexpr bool widens_in_registers() const { return codes > Codes::kAny; }
+  // Its tile is too narrow to share out. So several warps take the same part of it, each with its
+  // own share of a stage's K.
+  JAXGEMM_HOST_DEVICE constexpr int warp_slices() const {
+    return widens_in_registers() ? depth / kTileK : 1;
+  }
   JAXGEMM_HOST_DEVICE constexpr int warp_columns() const { return tile.n / warp.n; }
-  JAXGEMM_HOST_DEVICE constexpr int warps() const { return tile.m / warp.m * warp_columns(); }
+  JAXGEMM_HOST_DEVICE constexpr int warps() const {
+    return tile.m / warp.m * warp_columns() * warp_slices();
+  }
   JAXGEMM_HOST_DEVICE constexpr int threads() const { return warps() * kWarpThreads; }
   // With cp.async. Otherwise operands pass through registers, into two stages.
   JAXGEMM_HOST_DEVICE constexpr bool is_multistage() const { return architecture >= kAmpere; }
-  JAXGEMM_HOST_DEVICE constexpr int most_stages() const {
-    if (!is_multistage() || codes == Codes::kAny) return 2;
-    return codes == Codes::kPacked ? 6 : 4;
-  }
+  JAXGEMM_HOST_DEVICE constexpr int most_stages() const { return is_multistage() ? 4 : 2; }
   JAXGEMM_HOST_DEVICE constexpr bool uses_tensor_cores() const {
     return operation <= WarpOperation::kWmma;
   }
@@ -51,7 +58,7 @@ struct ThreadblockConfig {
     return type == DType::kF32 && uses_tensor_cores() ? Precision::kTf32 : Precision::kFull;
   }
   JAXGEMM_HOST_DEVICE constexpr MixedConfig mixed() const {
-    return {tile.n, depth / kTileK, codes == Codes::kPacked ? Widening::kPacked : Widening::kAny};
+    return {tile.n, depth / kTileK, widens_in_registers() ? Widening::kPacked : Widening::kAny};
   }
 
   // Without tensor cores, a stage holds 32-bit words: an f32, or four int8 along K.
@@ -65,7 +72,8 @@ struct ThreadblockConfig {
   }
   // A stage holds the operand that gives the rows, the other one, and any scales and zeros.
   JAXGEMM_HOST_DEVICE constexpr int columns_offset() const {
-    return codes == Codes::kPacked ? tile.m * depth / 2 : operand_bytes(tile.m);
+    if (!widens_in_registers()) return operand_bytes(tile.m);
+    return tile.m * depth / (codes == Codes::kPacked ? 2 : 1);
   }
   JAXGEMM_HOST_DEVICE constexpr int scales_offset() const {
     return columns_offset() + operand_bytes(tile.n);

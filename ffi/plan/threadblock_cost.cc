@@ -39,9 +39,9 @@ double stage_clocks(const KernelSpec& kernel, const MatrixView& view, const Devi
   const double products = 1.0 * config.tile.m * config.tile.n * config.depth;
   const double loads = loaded_bytes(kernel, view, rows, config.tile.m) +
                        loaded_bytes(kernel, view, other_operand(rows), config.tile.n);
-  const int widened_rows = config.codes == Codes::kPacked ? config.warp.m : 0;
-  const double fragments = 1.0 * config.warps() * (config.warp.m - widened_rows + config.warp.n) *
-                           config.depth * bytes_of(config.type);
+  const int wide_rows = config.widens_in_registers() ? 0 : config.warp.m;
+  const double fragments = 1.0 * config.warps() * (wide_rows + config.warp.n) * config.depth /
+                           config.warp_slices() * bytes_of(config.type);
   const double code = config.codes == Codes::kNone  ? 0
                       : config.codes == Codes::kAny ? kAnyCode
                                                     : kPackedCode;

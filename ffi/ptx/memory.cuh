@@ -182,14 +182,6 @@ __device__ __forceinline__ void copy_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kStillRunning) : "memory");
 }
 
-// Predicated, where an `if` might become a branch.
-template <int kStillRunning>
-__device__ __forceinline__ void copy_async_wait_if(bool live) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p cp.async.wait_group %1;}" ::"r"(int{live}),
-               "n"(kStillRunning)
-               : "memory");
-}
-
 __device__ __forceinline__ void prefetch_to_l1(uintptr_t address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }

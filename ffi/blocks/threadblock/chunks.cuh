@@ -26,6 +26,7 @@ template <int kThreads, int kElementBytes, int kFree, int kDepth>
 class ChunkWalk {
  public:
   static constexpr int kCount = kFree * kDepth * kElementBytes / kVectorBytes / kThreads;
+  static constexpr int kBytes = kElementBytes, kSpacing = kThreads * kVectorBytes;
   static_assert(kCount > 0);
 
   // `origin` is the tile's first index on the operand's free axis.

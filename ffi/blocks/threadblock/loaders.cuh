@@ -9,15 +9,26 @@
 
 namespace jaxgemm {
 
-// Copies by cp.async. `first` is where the thread's first chunk goes in a stage; the rest follow a
-// block's worth of chunks apart.
-template <int kThreads, int kElementBytes, int kFree, int kDepth>
+// Puts a chunk where mma's swizzle wants it. `offset` is the operand's in a stage.
+struct SwizzledStore {
+  OperandTile tile;
+  uint32_t offset;
+
+  __device__ void operator()(uint32_t stage, uint32_t line, uint32_t byte, uint4 chunk) const {
+    ptx::store_shared(stage + offset + tile.swizzled(line, byte), chunk);
+  }
+};
+
+// Copies by cp.async. A thread's chunks must lie whole periods of the swizzle apart.
+template <class Walk>
 class AsyncLoader {
  public:
-  using Walk = ChunkWalk<kThreads, kElementBytes, kFree, kDepth>;
+  static constexpr bool kIsAsync = true;
 
-  __device__ AsyncLoader(const Walk& walk, int piece_bytes, uint32_t first)
-      : walk_(walk), piece_bytes_(piece_bytes), first_(first) {}
+  __device__ AsyncLoader(const Walk& walk, int piece_bytes, SwizzledStore store)
+      : walk_(walk),
+        piece_bytes_(piece_bytes),
+        first_(store.offset + store.tile.swizzled(walk.line(), walk.byte())) {}
 
   template <class Locate>
   __device__ __forceinline__ void start(uint32_t stage, uint32_t k, Locate locate) {
@@ -32,18 +43,19 @@ class AsyncLoader {
 
   template <class Locate>
   __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, Locate locate) const {
-    if (is_copied_) return;
+    if (is_copied_) [[likely]]
+      return;
     const Chunks chunks = walk_.chunks(locate(k + walk_.own_k()));
 #pragma unroll 1
     for (int i = 0; i < Walk::kCount; ++i) {
-      copy_chunk_in_pieces<kElementBytes>(target(stage, i), walk_.address(chunks, i),
-                                          walk_.bytes(chunks, i), piece_bytes_);
+      copy_chunk_in_pieces<Walk::kBytes>(target(stage, i), walk_.address(chunks, i),
+                                         walk_.bytes(chunks, i), piece_bytes_);
     }
   }
 
  private:
   __device__ uint32_t target(uint32_t stage, int i) const {
-    return stage + first_ + i * kThreads * kVectorBytes;
+    return stage + first_ + i * Walk::kSpacing;
   }
 
   Walk walk_;
@@ -53,10 +65,10 @@ class AsyncLoader {
 };
 
 // Copies through registers. `store(stage, line, byte, chunk)` puts a chunk in its place.
-template <int kThreads, int kElementBytes, int kFree, int kDepth, class Store>
+template <class Walk, class Store>
 class RegisterLoader {
  public:
-  using Walk = ChunkWalk<kThreads, kElementBytes, kFree, kDepth>;
+  static constexpr bool kIsAsync = false;
 
   __device__ RegisterLoader(const Walk& walk, int piece_bytes, Store store)
       : walk_(walk), piece_bytes_(piece_bytes), store_(store) {}
@@ -72,7 +84,7 @@ class RegisterLoader {
 
   template <class Locate>
   __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, Locate locate) const {
-    if (is_held_) {
+    if (is_held_) [[likely]] {
 #pragma unroll
       for (int i = 0; i < Walk::kCount; ++i) store(stage, i, held_[i]);
       return;
@@ -81,8 +93,8 @@ class RegisterLoader {
 #pragma unroll 1
     for (int i = 0; i < Walk::kCount; ++i) {
       store(stage, i,
-            gather_chunk<kElementBytes>(walk_.address(chunks, i), walk_.bytes(chunks, i),
-                                        piece_bytes_));
+            gather_chunk<Walk::kBytes>(walk_.address(chunks, i), walk_.bytes(chunks, i),
+                                       piece_bytes_));
     }
   }
 

@@ -28,8 +28,12 @@ class Ring {
   }
   __device__ void wait_for_oldest_stage() const {
     if constexpr (kConfig.is_multistage()) {
-      for_constants<kConfig.most_stages() - 1>(
-          [&](auto newer) { ptx::copy_async_wait_if<newer>(stages() - 2 == newer); });
+      static_assert(kConfig.most_stages() == 4);
+      ptx::copy_async_wait<2>();
+      if (stages() < 4) {
+        ptx::copy_async_wait<1>();
+        if (stages() < 3) ptx::copy_async_wait<0>();
+      }
     }
     __syncthreads();
   }
@@ -42,7 +46,7 @@ class Ring {
  private:
   __device__ uint32_t stages() const { return kConfig.most_stages() > 2 ? memory_.stages : 2; }
   __device__ uint32_t stage_bytes() const {
-    return kConfig.codes == Codes::kPacked ? memory_.stage_bytes : kConfig.scales_offset();
+    return kConfig.widens_in_registers() ? memory_.stage_bytes : kConfig.scales_offset();
   }
 
   const ThreadblockMemory& memory_;
@@ -55,9 +59,9 @@ __device__ __forceinline__ void run_mainloop(const Ring<kConfig>& ring, const Fl
                                              const KRange& range, Warp warp, Rows rows,
                                              Columns columns) {
   constexpr int kSteps = Warp::kSteps;
+  static_assert(kSteps > 2 || !Columns::kIsAsync);
   static_assert(kSteps % 2 == 0, "a stage must start with the first set of fragments");
-  // Spread out, the copies hold up fewer matrix loads. A load into registers needs all the time.
-  constexpr int kColumnsStep = kConfig.is_multistage() && kSteps > 2;
+
   const auto locate = [&](uint32_t k) { return flat.position(k, range); };
   uint32_t loading = ring.first(), loading_k = range.begin;
   const auto finish_loading = [&]() JAXGEMM_INLINE {
@@ -67,12 +71,18 @@ __device__ __forceinline__ void run_mainloop(const Ring<kConfig>& ring, const Fl
     loading = ring.after(loading);
     loading_k += kConfig.depth;
   };
+  // A load into registers needs no free stage, and all the time that it can get.
+  const auto start_into_registers = [&]() JAXGEMM_INLINE {
+    if constexpr (!Rows::kIsAsync) rows.start(loading, loading_k, locate);
+    if constexpr (!Columns::kIsAsync) columns.start(loading, loading_k, locate);
+  };
 #pragma unroll 1
   do {
     rows.start(loading, loading_k, locate);
     columns.start(loading, loading_k, locate);
     finish_loading();
   } while (loading != ring.last());
+  start_into_registers();
   ring.wait_for_oldest_stage();
 
   uint32_t stage = ring.first();
@@ -82,12 +92,14 @@ __device__ __forceinline__ void run_mainloop(const Ring<kConfig>& ring, const Fl
     for_constants<kSteps>([&](auto step) JAXGEMM_INLINE {
       if constexpr (step == kSteps - 1) {
         finish_loading();
+        start_into_registers();
         ring.wait_for_oldest_stage();
         stage = ring.after(stage);
       }
       warp.template read<(step + 1) % kSteps>(stage);
-      if constexpr (step == 0) rows.start(loading, loading_k, locate);
-      if constexpr (step == kColumnsStep) columns.start(loading, loading_k, locate);
+      // Spread out, the copies hold up fewer matrix loads.
+      if constexpr (Rows::kIsAsync && step == 0) rows.start(loading, loading_k, locate);
+      if constexpr (Columns::kIsAsync && step == 1) columns.start(loading, loading_k, locate);
       warp.template multiply<step>();
     });
   }

@@ -1,6 +1,7 @@
 // A warp's part of a tile on mma.sync.
 #pragma once
 
+#include "blocks/threadblock/loaders.cuh"
 #include "blocks/threadblock/mma_fragments.cuh"
 #include "blocks/threadblock/warp_place.cuh"
 
@@ -23,19 +24,37 @@ struct MmaSums {
     }
   }
 
+  // The thread's first or second row of a unit.
+  static __device__ uint32_t own_row(int half) {
+    constexpr bool kHasNeighbours = kConfig.type == DType::kI8 || kConfig.widens_in_registers();
+    return kHasNeighbours ? 2 * lane_group() + half : lane_group() + 8 * half;
+  }
+
+  // By `factor(row)`, where rows count from the warp's first.
+  template <class Factor>
+  __device__ __forceinline__ void scale_rows(Factor factor) {
+#pragma unroll
+    for (int i = 0; i < 2 * kRowUnits; ++i) {
+      const float scale = factor(i / 2 * kUnitRows + own_row(i % 2));
+#pragma unroll
+      for (int j = 0; j < 4 * kColumnUnits; ++j) {
+        float& sum = sums[i / 2][j / 2][i % 2 * 2 + j % 2];
+        sum = __fmul_rn(sum, scale);
+      }
+    }
+  }
+
   template <int kSlab>
   __device__ __forceinline__ void store_slab(uint32_t slab) const {
     constexpr bool kIsInt8 = kConfig.type == DType::kI8;
-    constexpr bool kHasNeighbours = kIsInt8 || kConfig.codes == Codes::kPacked;
     constexpr int kPitch = kConfig.slab_pitch(), kBytes = bytes_of(kConfig.sum_type);
 #pragma unroll
     for (int j = 0; j < 2 * kColumnUnits; ++j) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const uint32_t row = kHasNeighbours ? 2 * lane_group() + half : lane_group() + 8 * half;
         const uint32_t column =
             kIsInt8 ? j / 2 * 16 + 4 * lane_in_group() + j % 2 * 2 : 8 * j + 2 * lane_in_group();
-        const uint32_t to = slab + (row * kPitch + column) * kBytes;
+        const uint32_t to = slab + (own_row(half) * kPitch + column) * kBytes;
         const auto& own = sums[kSlab];
         if constexpr (kIsInt8) {
           const int i = 2 * half + j % 2;
@@ -61,11 +80,9 @@ class MmaWarp {
         rows_(rows, 0, place_.row),
         columns_(columns, kConfig.columns_offset(), place_.column) {}
 
-  // For RegisterLoader.
-  static __device__ auto store(OperandTile tile, uint32_t offset, int) {
-    return [=](uint32_t stage, uint32_t line, uint32_t byte, uint4 chunk) {
-      ptx::store_shared(stage + offset + tile.swizzled(line, byte), chunk);
-    };
+  // For the loaders.
+  static __device__ SwizzledStore store(OperandTile tile, uint32_t offset, int) {
+    return {tile, offset};
   }
 
   template <int kStep>

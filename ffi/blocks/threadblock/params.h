@@ -20,7 +20,7 @@ struct CodeParams {
   uint32_t rows;  // the length of its free axis
   TableParams table;
   FastDivmod coarse_block;
-  ScaleBox scales, zeros;  // for Codes::kPacked
+  ScaleBox scales, zeros;  // for a kernel that widens in registers
   uint8_t granule_shift;
   DType code_type;
   CodeForm form;

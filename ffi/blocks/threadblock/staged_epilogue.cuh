@@ -1,11 +1,13 @@
 // Takes a warp's sums through shared memory, so that one short loop finishes those of any
 // instruction, and its stores run along the result's rows.
+//
+// Warps that shared K each store as many slabs as there are of them, and each then adds up one.
 #pragma once
 
 #include <type_traits>
 
-#include "blocks/code_values.cuh"
-#include "blocks/integer_epilogue.cuh"
+#include "blocks/run_epilogue.cuh"
+#include "blocks/thread_index.cuh"
 #include "blocks/threadblock/params.h"
 #include "blocks/threadblock/warp_place.cuh"
 
@@ -23,22 +25,25 @@ class StagedEpilogue {
                             uint32_t shared)
       : params_(params),
         pass_(pass),
-        outer_(params.epilogue.outer(pass.output_batch)),
+        output_(params.epilogue, params.epilogue.outer(pass.output_batch)),
         turn_(turn),
-        slab_(shared + place_.index * kSlabBytes),
-        running_(shared + params.memory.running_sums) {}
+        shared_(shared) {}
 
   template <class Sums>
   __device__ __forceinline__ void finish(const Sums& sums) const {
 #pragma unroll 1
-    for (uint32_t slab = 0; slab < kSlabs; ++slab) {
-      with_constant<0, kSlabs>(
-          slab, [&](auto own) JAXGEMM_INLINE { sums.template store_slab<own>(slab_); });
-      __syncwarp();
+    for (uint32_t round = 0; round < kRounds; ++round) {
+      with_constant<0, kRounds>(round, [&](auto own) JAXGEMM_INLINE {
+        for_constants<kSlices>([&](auto i) JAXGEMM_INLINE {
+          sums.template store_slab<decltype(own){} * kSlices + i>(
+              slab_of(place_.index - place_.slice + i, place_.slice));
+        });
+      });
+      synchronize();
 #pragma unroll 1
-      for (uint32_t first = 0; first < kSlabPairs; first += kPairs * kWarpThreads)
-        finish_pairs(slab, first + lane_index());
-      __syncwarp();
+      for (uint32_t run = lane_index(); run < kSlabRuns; run += kWarpThreads)
+        finish_run(round, run);
+      synchronize();
     }
   }
 
@@ -46,90 +51,80 @@ class StagedEpilogue {
   static constexpr DType kSumType = kConfig.sum_type;
   using Value = std::conditional_t<kSumType == DType::kI32, uint32_t, float>;
   static constexpr bool kIsMixed = kConfig.codes != Codes::kNone;
-  static constexpr int kPairs = 4;
+  static constexpr int kRun = 8, kSlices = kConfig.warp_slices();
   static constexpr int kRows = kConfig.slab_rows(), kColumns = kConfig.warp.n;
   static constexpr int kPitch = kConfig.slab_pitch(), kSlabBytes = kConfig.slab_bytes();
-  static constexpr int kSlabs = kConfig.warp.m / kRows, kSlabPairs = kRows * kColumns / 2;
-  static_assert(kSlabPairs % (kPairs * kWarpThreads) == 0);
+  static constexpr int kRounds = kConfig.warp.m / kRows / kSlices,
+                       kSlabRuns = kRows * kColumns / kRun;
+  static_assert(kSlabRuns % kWarpThreads == 0);
 
+  static __device__ void synchronize() { kSlices > 1 ? __syncthreads() : __syncwarp(); }
   __device__ bool is_transposed() const { return kIsMixed && params_.transposed; }
-
-  // In the slab, of element 0 or 1 of a pair.
-  __device__ PairPosition in_slab(uint32_t pair, uint32_t element) const {
-    if (is_transposed()) return {2 * pair % kRows + element, 2 * pair / kRows};
-    return {2 * pair / kColumns, 2 * pair % kColumns + element};
+  __device__ uint32_t slab_of(uint32_t reader, uint32_t slice) const {
+    return shared_ + (reader * kSlices + slice) * kSlabBytes;
   }
 
-  __device__ Value staged(PairPosition at) const {
-    const uint32_t address = slab_ + (at.row * kPitch + at.column) * bytes_of(kSumType);
+  __device__ __forceinline__ void read_run(uint32_t slice, PairPosition at,
+                                           Value (&values)[kRun]) const {
+    const uint32_t from =
+        slab_of(place_.index, slice) + (at.row * kPitch + at.column) * bytes_of(kSumType);
     if constexpr (kSumType == DType::kF16) {
-      return __half2float(ptx::load_shared<__half>(address));
+      const uint4 pairs = ptx::load_shared<uint4>(from);
+      const uint32_t words[] = {pairs.x, pairs.y, pairs.z, pairs.w};
+#pragma unroll
+      for (int i = 0; i < kRun; i += 2) {
+        const float2 two = ptx::Pair<kSumType>::to_floats(words[i / 2]);
+        values[i] = two.x, values[i + 1] = two.y;
+      }
+    } else if (is_transposed()) {
+#pragma unroll
+      for (int i = 0; i < kRun; ++i)
+        values[i] = ptx::load_shared<Value>(from + i * kPitch * sizeof(Value));
     } else {
-      return ptx::load_shared<Value>(address);
+      using Quad = std::conditional_t<kSumType == DType::kI32, uint4, float4>;
+#pragma unroll
+      for (int i = 0; i < kRun; i += 4) {
+        const Quad quad = ptx::load_shared<Quad>(from + i * sizeof(Value));
+        values[i] = quad.x, values[i + 1] = quad.y, values[i + 2] = quad.z, values[i + 3] = quad.w;
+      }
     }
   }
 
-  __device__ float scaled(float sum, uint32_t row) const {
-    const CodeParams& codes = params_.codes;
-    if constexpr (kConfig.codes == Codes::kPacked)
-      sum = __fmul_rn(sum, IntegerCodes<kConfig.type>::sum_factor(codes.code_type));
-    const ScaleSource& source = codes.sum_scale;
-    if (!source.tensor.present) return sum;
-    const int64_t index = source.outer.offset(pass_.outer) +
-                          codes.sum_block(min(row, codes.rows - 1)).quotient * source.fine_stride;
-    return __fmul_rn(
-        sum, load_scale(source.tensor.address_of(pass_.member), source.tensor.dtype, index));
-  }
-
-  __device__ __forceinline__ void finish_pairs(uint32_t slab, uint32_t first) const {
-    const uint32_t row = pass_.row + place_.row + slab * kRows;
-    const uint32_t column = pass_.column + place_.column;
-    Value values[2 * kPairs];
+  __device__ __forceinline__ void finish_run(uint32_t round, uint32_t run) const {
+    const PairPosition at = is_transposed()
+                                ? PairPosition{run * kRun % kRows, run * kRun / kRows}
+                                : PairPosition{run * kRun / kColumns, run * kRun % kColumns};
+    Value values[kRun];
+    read_run(0, at, values);
 #pragma unroll
-    for (int i = 0; i < 2 * kPairs; ++i) {
-      const PairPosition at = in_slab(first + i / 2 * kWarpThreads, i % 2);
-      values[i] = staged(at);
-      if constexpr (kIsMixed) values[i] = scaled(values[i], row + at.row);
+    for (int slice = 1; slice < kSlices; ++slice) {
+      Value terms[kRun];
+      read_run(slice, at, terms);
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) values[i] += terms[i];
     }
     if (!turn_.is_first || !turn_.is_last) {
-      const uint32_t own = (place_.index * kSlabs + slab) * kSlabPairs + first;
-      Value* running = ptx::shared_pointer<Value>(running_) + 2 * own;
+      Value* running = ptx::shared_pointer<Value>(shared_ + params_.memory.running_sums) +
+                       (place_.index * kRounds + round) * kSlabRuns * kRun + run;
 #pragma unroll
-      for (int i = 0; i < 2 * kPairs; ++i) {
-        Value& sum = running[i / 2 * 2 * kWarpThreads + i % 2];
+      for (int i = 0; i < kRun; ++i) {
+        Value& sum = running[i * kSlabRuns];
         sum = values[i] = turn_.is_first ? values[i] : sum + values[i];
       }
       if (!turn_.is_last) return;
     }
-    const auto locate = [&](int pair) {
-      const PairPosition at = in_slab(first + pair * kWarpThreads, 0);
-      return is_transposed() ? PairPosition{column + at.column, row + at.row}
-                             : PairPosition{row + at.row, column + at.column};
-    };
-    const EpilogueParams& output = params_.epilogue;
-    if constexpr (kSumType == DType::kI32) {
-      finish_integers(output, outer_, locate, values);
-    } else {
-      const ElementEpilogue<kPairs, decltype(locate)> epilogue(output, outer_,
-                                                               output.combination(outer_), locate);
-      epilogue.combine(values, pass_.member);
-      if (output.only_saves) return;
-      // The activated gate waits in the result.
-      if (pass_.member == 0) {
-        activate(output.activation, values);
-      } else {
-        epilogue.multiply_by_result(values);
-      }
-      epilogue.write(values);
-    }
+    const uint32_t row = pass_.row + place_.row + (round * kSlices + place_.slice) * kRows + at.row;
+    const uint32_t column = pass_.column + place_.column + at.column;
+    output_.finish(is_transposed() ? PairPosition{column, row} : PairPosition{row, column}, values,
+                   pass_.member);
   }
 
   WarpPlace<kConfig> place_;
   const ThreadblockParams& params_;
   const Pass& pass_;
-  OuterIndex outer_;
+  RunEpilogue<kRun> output_;
   SliceTurn turn_;
-  uint32_t slab_, running_;
+  uint32_t shared_;
 };
 
 }  // namespace jaxgemm
