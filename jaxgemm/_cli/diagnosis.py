@@ -15,6 +15,7 @@ from jaxgemm._profiler.versions import installed_version
 
 _CUDA_PLUGINS = ("jax-cuda13-plugin", "jax-cuda12-plugin")
 _OLDEST_COMPUTE_CAPABILITY = 75
+AMPERE = 80  # the first with bf16 and tf32 on its tensor cores
 _INSTALL_PLUGIN = 'pip install --upgrade "jax[cuda13]"'
 
 
@@ -121,9 +122,20 @@ def find_remark(facts: Facts) -> str:
             "No NVIDIA GPU was found, so products run on XLA's own ops. If there is one, install "
             "its driver; in a container, pass --gpus=all."
         )
-    if facts.compute_capability not in (0, _devices.HOPPER):
-        return f"The {facts.gpu} is not a Hopper GPU, so dense products stay with XLA by default."
-    return ""
+    capability = facts.compute_capability
+    if capability in (0, _devices.HOPPER):
+        return ""
+    remarks = [
+        f"The {facts.gpu} is not a Hopper GPU, so dense products stay with XLA unless options sets "
+        "kernel, split_k or batch_invariant.",
+        "Narrow and quantized operands run on the sm80 kernels."
+        if capability >= AMPERE
+        else "Narrow and quantized operands run on the sm75 kernels against f16. Against bf16, "
+        "which its tensor cores lack, they stay with XLA.",
+    ]
+    if capability > _devices.HOPPER:
+        remarks.append("The driver compiles them for this card on first use, and caches them.")
+    return " ".join(remarks)
 
 
 def _how_to_reach_gpu(facts: Facts) -> str:

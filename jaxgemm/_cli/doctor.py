@@ -4,11 +4,14 @@ import click
 
 from jaxgemm._cli import diagnosis
 from jaxgemm._cli.diagnosis import Facts, Fault
-from jaxgemm._profiler import hardware
+from jaxgemm._profiler import hardware, kernels
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.measure import Settings, first_line
 from jaxgemm._profiler.problem_space import Case
 from jaxgemm._profiler.sweep import profile_case
+from jaxgemm._profiler.tensors import TYPES, Tensor
+
+_GPU_SIZE, _CPU_SIZE = 4096, 512
 
 
 @click.command()
@@ -19,7 +22,7 @@ def doctor() -> int:
         _echo(name, text)
     faults = diagnosis.find_faults(facts)
     if facts.backend and not (facts.backend == "gpu" and faults):
-        faults += _run_product()
+        faults += _run_product(facts)
 
     click.echo()
     for fault in faults:
@@ -48,16 +51,22 @@ def _report(facts: Facts) -> dict[str, str]:
     }
 
 
-def _run_product() -> list[Fault]:
-    size = 4096 if hardware.on_gpu() else 512
-    problem = GemmProblem(size, size, size)
+def _run_product(facts: Facts) -> list[Fault]:
+    """Where it would stay with XLA, a kernel is forced too, to show that this card can run one."""
+    size = _GPU_SIZE if hardware.on_gpu() else _CPU_SIZE
+    tensor = Tensor(TYPES["f16" if 0 < facts.compute_capability < diagnosis.AMPERE else "bf16"])
+    problem = GemmProblem(size, size, size, tensor, tensor, tensor)
     try:
-        (row,) = profile_case(Case(problem, kernels=None), Settings(), compare_xla=False)
+        forced = kernels.plan(problem).if_forced
+        case = Case(problem, kernels=(forced,) if forced else None)
+        rows = profile_case(case, Settings(), compare_xla=False)
     except RuntimeError as error:
         return [_product_fault(first_line(error))]
-    speed = f", {row.flops_per_second / 1e12:.3g} TFLOP/s" if row.flops_per_second else ""
-    _echo("product", f"{problem.size} bf16 on {row.kernel}: {row.disposition}{speed}")
-    return [_product_fault(row.reason)] if row.disposition.is_error else []
+    for row in rows:
+        speed = f", {row.flops_per_second / 1e12:.3g} TFLOP/s" if row.flops_per_second else ""
+        what = f"{problem.size} {tensor.element.name} on {row.kernel}"
+        _echo("product", f"{what}: {row.disposition}{speed}")
+    return [_product_fault(row.reason) for row in rows if row.disposition.is_error]
 
 
 def _product_fault(reason: str) -> Fault:

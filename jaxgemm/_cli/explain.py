@@ -16,7 +16,7 @@ _RUNNERS_UP = 3
 
 @click.command()
 @flags.problem_options
-@click.option("--device", help="A card to plan for, such as H100. It need not be present.")
+@click.option("--device", help="A card to plan for, such as T4 or H100. It need not be present.")
 @flags.switch("--batch-invariant", False, "Plan as under options(batch_invariant=True).")
 @flags.switch("--verbose", False, "Give the reason for every kernel.")
 def explain(space: ProblemSpace, device: str | None, batch_invariant: bool, verbose: bool) -> None:
@@ -47,9 +47,14 @@ def _describe(
     yield f"kernel: {plan.pick}"
     for index, line in enumerate(reason_lines(plan.reason, plan.workspace_bytes)):
         yield f"{'' if index else 'reason:':<8}{line}"
+    if plan.if_forced:
+        yield f"with options(kernel='*'): {plan.if_forced}"
+    table = kernels.table()
+    names = {kernel.name for kernel in table}
+    shown = names if verbose else kernels.widest(names, plan)
     families: dict[str, list[kernels.KernelInfo]] = {}
-    for kernel in kernels.table():
-        if kernel.name != plan.pick:
+    for kernel in table:
+        if kernel.name in shown and kernel.name != plan.pick:
             families.setdefault(kernel.family, []).append(kernel)
     for family, members in families.items():
         yield f"rejected, {family}:"

@@ -69,13 +69,17 @@ def _parse_scalar(item: str) -> list[float]:
     return [value]
 
 
-def _parse_tensor(allowed: Sequence[str], item: str) -> list[TensorChoice]:
+def _parse_tensor(allowed: Sequence[str], interleaved: str, item: str) -> list[TensorChoice]:
     type_name, _, layout_name = item.lower().partition(":")
-    element, layout = tensors.find_type(type_name), tensors.LAYOUTS.get(layout_name)
+    layouts = tensors.LAYOUTS | ({interleaved: interleaved} if interleaved else {})
+    element, layout = tensors.find_type(type_name), layouts.get(layout_name)
     if type_name != "*" and (element is None or element.name not in allowed):
         raise ValueError(f"names no type for this tensor; use {', '.join(allowed)} or *")
     if layout is None and layout_name not in ("", "*"):
-        raise ValueError(f"names no layout; use {type_name}:row or {type_name}:column")
+        also = f", or s8:{interleaved} if interleaved" if interleaved else ""
+        raise ValueError(
+            f"names no layout for this tensor; use {type_name}:row or {type_name}:column{also}"
+        )
     return [TensorChoice(element, layout)]
 
 
@@ -92,10 +96,10 @@ def _parse_block(item: str) -> list[BlockChoice]:
     return [BlockChoice((along_k, across))]
 
 
-def _parse_scale_type(item: str) -> list[tensors.ElementType | None]:
+def _parse_type(allowed: Sequence[str], of: str, item: str) -> list[tensors.ElementType | None]:
     element = tensors.find_type(item)
-    if item != "*" and (element is None or element.name not in tensors.SCALE_TYPES):
-        raise ValueError(f"names no type for scales; use {', '.join(tensors.SCALE_TYPES)} or *")
+    if item != "*" and (element is None or element.name not in allowed):
+        raise ValueError(f"names no type for {of}; use {', '.join(allowed)} or *")
     return [element]
 
 
@@ -126,10 +130,12 @@ def _switches(name: str, help: str) -> Callable[[Any], Any]:
     )
 
 
+def _tensors(allowed: Sequence[str], interleaved: str = "") -> ListOf:
+    return ListOf("type:layout", functools.partial(_parse_tensor, allowed, interleaved))
+
+
 _COUNTS = ListOf("ints", _parse_counts)
 _SCALARS = ListOf("floats", _parse_scalar)
-_OPERAND = ListOf("type:layout", functools.partial(_parse_tensor, tensors.OPERAND_TYPES))
-_RESULT = ListOf("type:layout", functools.partial(_parse_tensor, tensors.RESULT_TYPES))
 
 _SIZE_HELP = f"A value, a list or start:end:step. [default: {DEFAULT_DIMENSION}]"
 _PROBLEM_OPTIONS = [
@@ -145,18 +151,33 @@ _PROBLEM_OPTIONS = [
     click.option(
         "--A",
         "a",
-        type=_OPERAND,
+        type=_tensors(tensors.OPERAND_TYPES, tensors.INTERLEAVED_A),
         default="*",
         help=f"Such as f16:column. Types: {', '.join(tensors.OPERAND_TYPES)}, or JAX's names. "
+        f"f32 is exact, unlike tf32. s8:{tensors.INTERLEAVED_A} is interleaved. "
         "[default: bf16:row]",
     ),
-    click.option("--B", "b", type=_OPERAND, default="*", help="Likewise. [default: A's type, row]"),
+    click.option(
+        "--B",
+        "b",
+        type=_tensors(tensors.OPERAND_TYPES, tensors.INTERLEAVED_B),
+        default="*",
+        help=f"Likewise, with s8:{tensors.INTERLEAVED_B}. [default: A's type, row]",
+    ),
     click.option(
         "--C",
         "c",
-        type=_RESULT,
+        type=_tensors(tensors.RESULT_TYPES),
         default="*",
         help=f"Of C and D. Types: {', '.join(tensors.RESULT_TYPES)}. [default: gemm's own, row]",
+    ),
+    click.option(
+        "--accum",
+        "--accumulator-type",
+        "accum",
+        type=ListOf("types", functools.partial(_parse_type, tensors.SUM_TYPES, "sums")),
+        default="*",
+        help="Of the sums; f16 operands may ask for f16. [default: f32, or s32 for integers]",
     ),
     click.option("--alpha", type=_SCALARS, default="1", help="A value or a list. [default: 1]"),
     click.option("--beta", type=_SCALARS, default="0", help="C is read unless 0. [default: 0]"),
@@ -181,7 +202,7 @@ _PROBLEM_OPTIONS = [
     click.option(
         "--scale_type",
         "--scale-type",
-        type=ListOf("types", _parse_scale_type),
+        type=ListOf("types", functools.partial(_parse_type, tensors.SCALE_TYPES, "scales")),
         default="*",
         help=f"One of {', '.join(tensors.SCALE_TYPES)}. [default: quantize's own]",
     ),

@@ -50,7 +50,13 @@ _PATH = click.Path(path_type=Path, readable=False)
     default="profile",
     help="enumerate only lists the kernels that match.",
 )
-@click.option("--kernels", "wanted", type=_GLOBS, help="Run every kernel that matches.")
+@click.option(
+    "--kernels",
+    "wanted",
+    type=_GLOBS,
+    help="Run every kernel that matches. A portable one runs with its widest loads "
+    "that fit, unless the glob has 'align' in it.",
+)
 @click.option("--ignore-kernels", "ignored", type=_GLOBS, help="Leave these out.")
 @flags.switch("--verification-enabled", True, "Check each result against f64.")
 @flags.switch("--compare-xla", True, "Time XLA's own product too; it autotunes each shape.")
@@ -124,7 +130,7 @@ def profile(
     if plot:
         _check_plot(plot, output, overwrite)
     preflight.require_backend()
-    cases = _cases(space, matches)
+    cases = _cases(space, matches, wanted or ())
     settings = Settings(
         verification_enabled, warmup_iterations, profiling_iterations, workspace_count, seed
     )
@@ -170,9 +176,12 @@ def _select(
     return matches
 
 
-def _cases(space: ProblemSpace, matches: list[kernels.KernelInfo] | None) -> list[Case]:
+def _cases(
+    space: ProblemSpace, matches: list[kernels.KernelInfo] | None, wanted: tuple[str, ...]
+) -> list[Case]:
     telling = _TELLING_GPU_SIZES if hardware.on_gpu() else _TELLING_CPU_SIZES
-    every_case = space.cases(matches, default_sizes=() if matches else telling)
+    at_any_width = kernels.named_with_widths(wanted) if wanted else frozenset()
+    every_case = space.cases(matches, () if matches else telling, at_any_width)
     cases = list(itertools.islice(every_case, flags.MAX_PROBLEMS + 1))
     if len(cases) > flags.MAX_PROBLEMS:
         raise click.UsageError(

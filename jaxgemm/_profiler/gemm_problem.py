@@ -13,7 +13,16 @@ from jaxgemm._profiler import verification
 from jaxgemm._profiler.epilogue import DEFAULT_GATE, Epilogue
 from jaxgemm._profiler.operand import Operand
 from jaxgemm._profiler.scaling import FLAGS, Scaling
-from jaxgemm._profiler.tensors import TYPES, ElementType, Tensor, are_mixed
+from jaxgemm._profiler.tensors import (
+    INTERLEAVED_A,
+    INTERLEAVED_B,
+    INTERLEAVED_RUN,
+    TYPES,
+    ElementType,
+    Tensor,
+    are_mixed,
+    default_sum_type,
+)
 
 _BF16 = Tensor(TYPES["bf16"])
 _NO_EPILOGUE = Epilogue()
@@ -49,6 +58,7 @@ class GemmProblem:
     split_k_slices: int = 0  # 0 leaves it to the planner
     scaling: Scaling | None = None  # of a mixed problem's narrow operand; None for raw codes
     epilogue: Epilogue = _NO_EPILOGUE
+    accum: ElementType | None = None  # the type of the sums, if it is not the operands' default
 
     @property
     def size(self) -> str:
@@ -63,6 +73,7 @@ class GemmProblem:
             for name, default in [("alpha", 1), ("beta", 0), ("split_k_slices", 0)]
             if getattr(self, name) != default
         ]
+        extras += [f" accum={self.accum.name}"] if self.accum else []
         scales = self.scaling.arguments() if self.scaling else {}
         details = (scales | self.epilogue.arguments()).items()
         extras += [f" {name}={value}" for name, value in details if value not in ("", "false")]
@@ -83,7 +94,12 @@ class GemmProblem:
             "batch_count": self.batch_count,
             **(self.scaling.arguments() if self.scaling else dict.fromkeys(FLAGS, "")),
             **self.epilogue.arguments(),
+            "accum": self.sum_type.name,
         }
+
+    @property
+    def sum_type(self) -> ElementType:
+        return self.accum or default_sum_type(self.a.element, self.b.element)
 
     def why_unsupported(self) -> str:
         """Why no kernel can be asked for this problem, or ""."""
@@ -92,9 +108,26 @@ class GemmProblem:
             return "an s32 result needs integer operands, and s32 values for alpha and beta"
         if self.scaling and self.scaling.zero_points and not self.narrow.element.is_integer:
             return f"zero points need integer codes, not {self.narrow.element.name}"
-        if self.epilogue and self.c.element.is_integer:
-            return "a bias, an activation or a gate needs a floating-point result"
+        needs_floats = self.epilogue.gated or self.epilogue.activation not in (None, "relu")
+        if needs_floats and self.c.element.is_integer:
+            return "a gate, or an activation other than relu, needs a floating-point result"
+        if self.accum and not self.accum == self.a.element == self.b.element == TYPES["f16"]:
+            operands = f"{self.a.element.name} by {self.b.element.name}"
+            default = default_sum_type(self.a.element, self.b.element).name
+            return f"{operands} is summed in {default}, not {self.accum.name}"
+        if self.a.is_interleaved or self.b.is_interleaved:
+            return self._why_not_interleaved()
         return self._why_not_gated() if self.epilogue.gated else ""
+
+    def _why_not_interleaved(self) -> str:
+        needed = f"s8:{INTERLEAVED_A}", f"s8:{INTERLEAVED_B}", "s32"
+        if (str(self.a), str(self.b), self.c.element.name) != needed:
+            return "an interleaved product needs A={}, B={} and C={}".format(*needed)
+        if self.k % INTERLEAVED_RUN:
+            return f"interleaved operands need a multiple of {INTERLEAVED_RUN} for K, not {self.k}"
+        if self.alpha != 1 or self.beta or self.epilogue:
+            return "an interleaved product is a dot_general, which has no alpha, beta or epilogue"
+        return ""
 
     def _why_not_gated(self) -> str:
         if self.alpha != 1 or self.beta or self.epilogue.bias:
@@ -199,10 +232,15 @@ class GemmProblem:
         transpose_a, transpose_b = self.a.is_column_major, self.b.is_column_major
         if self.c.is_column_major:  # D.T = B.T @ A.T
             a, b, transpose_a, transpose_b = b, a, not transpose_b, not transpose_a
+        precision = "F16_F16_F16" if self.accum else self._precision
         with jaxgemm.options(split_k=self.split_k_slices or None):
+            if self.a.is_interleaved:
+                *batch, runs, _, in_run = range(a.ndim)
+                axes = ((runs, in_run),) * 2, (tuple(batch),) * 2
+                return jaxgemm.dot_general(a, b, axes, preferred_element_type=self.c.element.dtype)
             if self.epilogue.gated:
                 weights = [_transposed(w) if transpose_b else w for w in (b, up)]
-                with jax.default_matmul_precision(self._precision):
+                with jax.default_matmul_precision(precision):
                     return jaxgemm.gated_gemm(
                         a, *weights, activation=self.epilogue.activation or DEFAULT_GATE
                     )
@@ -217,11 +255,14 @@ class GemmProblem:
                 transpose_a=transpose_a,
                 transpose_b=transpose_b,
                 out_dtype=self.c.element.dtype,
-                precision=self._precision,
+                precision=precision,
             )
 
     def with_xla(self, *inputs: Any) -> jax.Array:
-        """The epilogue is in the result's type, as a model has it and as XLA's patterns expect."""
+        """The epilogue is in the result's type, as a model has it and as XLA's patterns expect.
+
+        It is never asked for f16 sums, which not all of XLA's backends have.
+        """
         a, b, c, bias, up = self._named(inputs)
         d = self._xla_product(a, b, c)
         d = self.epilogue.activate(d if bias is None else d + bias)
@@ -246,7 +287,9 @@ class GemmProblem:
             d += self._scalar(self.beta) * c.astype(epilogue_dtype)
         return d.astype(result_dtype)
 
-    def bounds(self, *inputs: Any, strict: jax.Array, postscaled: jax.Array) -> verification.Bounds:
+    def bounds(
+        self, *inputs: Any, strict: jax.Array, postscaled: jax.Array, rounds_gate: jax.Array
+    ) -> verification.Bounds:
         """The least and greatest correct value of each element, from f64. Needs 64-bit mode."""
         a, b, c, bias, up = self._named(inputs)
         a, b = (self._in_f64(operand, postscaled) for operand in (a, b))
@@ -255,7 +298,10 @@ class GemmProblem:
             exact = int(self.alpha) * self._exact_product(a, b).astype(jnp.int64)
             if c is not None:
                 exact += int(self.beta) * c.astype(jnp.int64)
-            return verification.Bounds(exact.astype(jnp.int32), exact.astype(jnp.int32))
+            wrapped = self.epilogue.activate(
+                (exact if bias is None else exact + bias).astype(dtype)
+            )
+            return verification.Bounds(wrapped, wrapped)
 
         addends = [(self.beta, c), (1.0, bias)]
         terms = [factor * x.astype(jnp.float64) for factor, x in addends if x is not None]
@@ -266,7 +312,7 @@ class GemmProblem:
         if self.epilogue.activation:
             d = verification.activated(d, self.epilogue.activation)
         if up is not None:
-            gate = verification.rounded(d, dtype) if self.is_mixed else d
+            gate = verification.rounded(d, dtype, where=rounds_gate | self.is_mixed)
             d = verification.multiplied(
                 gate, self._estimate(a, self._in_f64(up, postscaled), strict)
             )
@@ -288,7 +334,9 @@ class GemmProblem:
         if self._scales_the_sum:  # a peer rounds those weights too
             peer_drift = max(peer_drift, verification.partial_sum_error(self.wide_type))
         drift = jnp.where(strict, 0, peer_drift)
-        drift += verification.accumulation_error(self.a.element, self.b.element, self.k)
+        drift += verification.accumulation_error(
+            self.a.element, self.b.element, self.sum_type, self.k
+        )
         slack = abs(self.alpha) * drift * (2 * typical + jnp.abs(product))
         return verification.Estimate(self.alpha * product, slack)
 
@@ -339,8 +387,10 @@ class GemmProblem:
     def _operand(self, tensor: Tensor, axes: str) -> Operand:
         batch = (self.batch_count,) if self.batch_count > 1 else ()
         stored = _stored(tensor, axes)
-        shape = batch + tuple(getattr(self, axis) for axis in stored)
-        if self.scaling is None or not tensor.element.is_narrow:
+        runs = {"r": -(-self.k // INTERLEAVED_RUN), "i": INTERLEAVED_RUN}
+        sizes = {"m": self.m, "n": self.n, "k": self.k, **runs}
+        shape = batch + tuple(sizes[axis] for axis in stored)
+        if self.scaling is None or not tensor.element.is_narrow or tensor.is_interleaved:
             return Operand(tensor.element, shape)
         along_k, across = self.scaling.block
         block = (1,) * len(batch) + tuple(along_k if axis == "k" else across for axis in stored)
@@ -358,4 +408,6 @@ def _transposed(weights: Any) -> Any:
 
 
 def _stored(tensor: Tensor, axes: str) -> str:
+    if tensor.is_interleaved:  # K's runs, the free axis, and the place in a run
+        return f"r{axes.replace('k', '')}i"
     return axes[::-1] if tensor.is_column_major else axes

@@ -79,12 +79,17 @@ def _start_poisoned(compile: Compile, like: jax.ShapeDtypeStruct) -> Future[Comp
 
 
 def _start_bounds(compile: Compile, problem: GemmProblem) -> Future[Compiled]:
-    def bounds(inputs: list[Any], strict: jax.Array, postscaled: jax.Array) -> verification.Bounds:
-        return problem.bounds(*inputs, strict=strict, postscaled=postscaled)
+    def bounds(inputs: list[Any], rules: dict[str, jax.Array]) -> verification.Bounds:
+        return problem.bounds(*inputs, **rules)
 
     shapes = problem.input_shapes
     with jax.enable_x64(True):
-        return _start(compile, bounds, shapes, np.True_, np.False_)
+        return _start(
+            compile,
+            bounds,
+            shapes,
+            dict.fromkeys(("strict", "postscaled", "rounds_gate"), np.True_),
+        )
 
 
 def _start_any_wrong(compile: Compile, result: Any) -> Future[Compiled]:

@@ -1,8 +1,9 @@
 """The table of kernels, and what the planner says about each for a problem."""
 
 import fnmatch
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,11 +13,14 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 import jaxgemm
 from jaxgemm import _devices, _extension
 from jaxgemm._explanation import XLA, Entry
-from jaxgemm._primitives import routing
+from jaxgemm._primitives import conversion, routing
 from jaxgemm._primitives.outer import dot_p, fused_p
+from jaxgemm._primitives.precision import F16_SUMS, TF32
 from jaxgemm._primitives.product import TWINS
 from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.tensors import ElementType, find_type
+from jaxgemm._profiler.tensors import TYPES, ElementType, find_type
+
+_LOAD_WIDTHS = re.compile(r"(_a\d+b\d+)?_align\d+$")
 
 
 class Unsupported(ValueError):
@@ -29,7 +33,14 @@ class KernelInfo:
     family: str
     element: ElementType | None  # of both operands, or of the wide one; None if it takes any
     unit_strides: str  # the contiguous axis of each operand, such as "kn"; "" if it takes any
-    narrow: str = ""  # "any" or "packed" for a mixed-input kernel
+    narrow: str = ""  # "any", "packed" or "bytes" for a mixed-input kernel
+    accum: ElementType | None = None  # the type of its sums, if that is not its operands' default
+    load_bytes: int = 0  # of a and of b together, if it is a dense portable kernel
+
+    @property
+    def instance(self) -> str:
+        """What it shares with the kernels that differ from it only in their loads' widths."""
+        return _LOAD_WIDTHS.sub("", self.name) if self.load_bytes else self.name
 
     @property
     def needs_packed_codes(self) -> bool:
@@ -61,8 +72,12 @@ class KernelInfo:
             if not problem.is_mixed or self.element != problem.wide_type:
                 return False
             is_packed = problem.scaling is not None and problem.narrow.element.bits == 4
+            if self.narrow == "bytes":
+                return problem.narrow.element.bits == 8
             return is_packed or not self.needs_packed_codes
-        has_types = self.element is None or self.element == a.element == b.element
+        has_types = self.element is None or (
+            self.element == a.element == b.element and self.accum == problem.accum
+        )
         return has_types and self.operand_layouts(problem.c.layout) in (None, (a.layout, b.layout))
 
 
@@ -73,6 +88,7 @@ class Plan:
     estimates: Mapping[str, float] = field(default_factory=dict)  # us, of each that can run it
     rejected: Mapping[str, str] = field(default_factory=dict)
     workspace_bytes: int = 0
+    if_forced: str = ""  # the planner's choice, where the pick is XLA though a kernel could run it
 
     def why_not(self, kernel: str) -> str:
         return self.rejected.get(kernel, self.reason)
@@ -81,7 +97,13 @@ class Plan:
 def table() -> list[KernelInfo]:
     return [
         KernelInfo(
-            kernel.name, kernel.family, find_type(kernel.dtype), kernel.layout, kernel.narrow
+            kernel.name,
+            kernel.family,
+            TYPES["tf32"] if kernel.precision == TF32 else find_type(kernel.dtype),
+            kernel.layout,
+            kernel.narrow,
+            TYPES["f16"] if kernel.precision == F16_SUMS else None,
+            sum(kernel.load_bytes),
         )
         for kernel in _extension.native().kernels()
     ]
@@ -94,6 +116,24 @@ def matching(wanted: Sequence[str], ignored: Sequence[str]) -> list[KernelInfo]:
         return any(fnmatch.fnmatchcase(name, f"*{glob.lower()}*") for glob in globs)
 
     return [k for k in table() if matches(k.name, wanted) and not matches(k.name, ignored)]
+
+
+def named_with_widths(wanted: Sequence[str]) -> frozenset[str]:
+    """The kernels that a glob asks for by their alignment, and not only by their kind."""
+    globs = [glob for glob in wanted if "align" in glob.lower()]
+    return frozenset(kernel.name for kernel in matching(globs, []))
+
+
+def widest(names: Collection[str], plan: Plan) -> set[str]:
+    """Of each instance among these, the kernel with the widest loads that can run the problem."""
+    wanted = set(names)
+    named = [kernel for kernel in table() if kernel.name in wanted]
+    named.sort(key=lambda kernel: (kernel.name in plan.estimates, kernel.load_bytes))
+    return set({kernel.instance: kernel.name for kernel in named}.values())
+
+
+def is_portable(name: str) -> bool:
+    return name.startswith(("sm75_", "sm80_")) and not is_reference(name)
 
 
 def is_reference(name: str) -> bool:
@@ -128,9 +168,10 @@ def plan(problem: GemmProblem, device: str | None = None, batch_invariant: bool 
         chosen = explain(None)
     except ValueError as error:  # the options need a kernel, and none takes these types
         raise Unsupported(str(error).partition(". ")[0]) from None
+    if_forced = ""
     if chosen.kernel == XLA:
         try:
-            if explain("*").kernel == XLA:
+            if (if_forced := explain("*").kernel) == XLA:
                 return Plan(XLA, "the kernels need an NVIDIA GPU")
         except ValueError:  # no kernel takes these types
             return Plan(XLA, chosen.reason)
@@ -143,22 +184,35 @@ def plan(problem: GemmProblem, device: str | None = None, batch_invariant: bool 
         batch_invariant=batch_invariant,
     )
     return Plan(
-        chosen.kernel, chosen.reason, as_given.estimates, as_given.rejected, chosen.workspace_bytes
+        chosen.kernel,
+        chosen.reason,
+        as_given.estimates,
+        as_given.rejected,
+        chosen.workspace_bytes,
+        if_forced,
     )
 
 
 def _planner_operands(jaxpr: Jaxpr) -> dict[str, Any]:
-    """The buffers, their encoding and the epilogue, read from the traced product."""
+    """The buffers, their encoding, the epilogue and the precision, read from the traced product."""
     eqn = next(_products(jaxpr))
     product = eqn.params["product"]
-    arrays = product.named(var.aval for var in eqn.invars) | {"d": eqn.outvars[0].aval}
+    operands = product.named(var.aval for var in eqn.invars)
+    if conversion.describe(product, operands):
+        product, operands = conversion.converted_types(product, operands)
+    arrays = {**operands, "d": jax.ShapeDtypeStruct(product.result_shape(operands), product.dtype)}
     labels = {**product.axes, "d": product.result}
     buffers = {
         role: _extension.native().Operand(array.dtype.name, array.shape, labels[role])
         for role, array in arrays.items()
         if role not in TWINS
     }
-    return buffers | routing.encoding_arguments(product) | routing.epilogue_arguments(product)
+    return {
+        **buffers,
+        **routing.encoding_arguments(product),
+        **routing.epilogue_arguments(product),
+        "precision": routing.precision_argument(product, operands),
+    }
 
 
 def _products(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:

@@ -223,6 +223,9 @@ def _first_call(
     # The CPU's test handlers name a kernel, but run the reference.
     on_gpu = any(device.platform != "cpu" for device in result.devices())
     postscaled = on_gpu and kernels.is_postscaled(kernel)
-    errors = arrays.describe_errors(result, strict=strict, postscaled=postscaled)
+    rounds_gate = arrays.problem.epilogue.gated and kernels.is_portable(kernel)
+    errors = arrays.describe_errors(
+        result, strict=strict, postscaled=postscaled, rounds_gate=rounds_gate
+    )
     disposition = Disposition.INCORRECT if errors else Disposition.PASSED
     return Measurement(disposition, kernel, reason=errors)

@@ -10,7 +10,15 @@ from jaxgemm._profiler.epilogue import DEFAULT_GATE, Epilogue
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.kernels import KernelInfo, is_postscaled
 from jaxgemm._profiler.scaling import ScaleBlock, Scaling, default_scale_type
-from jaxgemm._profiler.tensors import TYPES, ElementType, Tensor, are_mixed
+from jaxgemm._profiler.tensors import (
+    INTERLEAVED_A,
+    INTERLEAVED_B,
+    TYPES,
+    ElementType,
+    Tensor,
+    are_mixed,
+    default_sum_type,
+)
 
 Size = tuple[int, int, int]
 
@@ -44,6 +52,11 @@ class _Choices(NamedTuple):
     scale_type: ElementType | None
     zero_points: bool
     act_order: bool
+    accum: ElementType | None
+
+    @property
+    def is_interleaved(self) -> bool:
+        return self.a.layout == INTERLEAVED_A or self.b.layout == INTERLEAVED_B
 
     @property
     def asks_for_scales(self) -> bool:
@@ -56,12 +69,14 @@ class _Arrays(NamedTuple):
     b: Tensor
     c: Tensor
     scaling: Scaling | None
+    accum: ElementType | None
 
 
 @dataclass(frozen=True)
 class Case:
     problem: GemmProblem
     kernels: tuple[str, ...] | None  # None for the planner's choice
+    at_any_width: frozenset[str] = frozenset()  # those that run though wider loads would fit
 
 
 @dataclass(frozen=True)
@@ -83,6 +98,7 @@ class ProblemSpace:
     bias: Sequence[bool]
     activation: Sequence[str | None]
     gated: Sequence[bool]
+    accum: Sequence[ElementType | None]
 
     @property
     def combinations(self) -> int:
@@ -93,7 +109,10 @@ class ProblemSpace:
         return any(_resolve(choices, None).scaling for choices in self._choices())
 
     def cases(
-        self, kernels: Sequence[KernelInfo] | None, default_sizes: Sequence[Size] = ()
+        self,
+        kernels: Sequence[KernelInfo] | None,
+        default_sizes: Sequence[Size] = (),
+        at_any_width: frozenset[str] = frozenset(),
     ) -> Iterator[Case]:
         """`default_sizes`, if any, stand in when none of m, n and k is given."""
         dimensions = (self.m, self.n, self.k)
@@ -108,14 +127,14 @@ class ProblemSpace:
             Epilogue(bias, activation or (DEFAULT_GATE if gated else None), gated)
             for bias, activation, gated in itertools.product(self.bias, self.activation, self.gated)
         )
-        for (a, b, c, scaling), names in groups:
+        for (a, b, c, scaling, accum), names in groups:
             for epilogue, alpha, beta, slices, batch, (m, n, k) in itertools.product(
                 epilogues, self.alpha, self.beta, self.split_k_slices, self.batch_count, sizes
             ):
                 problem = GemmProblem(
-                    m, n, k, a, b, c, alpha, beta, batch, slices, scaling, epilogue
+                    m, n, k, a, b, c, alpha, beta, batch, slices, scaling, epilogue, accum
                 )
-                yield Case(problem, names)
+                yield Case(problem, names, at_any_width)
 
     def _choices(self) -> Iterator[_Choices]:
         lists = [getattr(self, flag) for flag in _Choices._fields]
@@ -141,23 +160,36 @@ def _resolve(choices: _Choices, kernel: KernelInfo | None) -> _Arrays:
     a, b = _operand_types(choices, kernel)
     c_layout = choices.c.layout or "row"
     a_layout, b_layout = (kernel and kernel.operand_layouts(c_layout)) or ("row", "row")
+    if choices.is_interleaved:
+        a_layout, b_layout = INTERLEAVED_A, INTERLEAVED_B
+    accum = choices.accum or (kernel.accum if kernel and a == b == kernel.element else None)
     return _Arrays(
         Tensor(a, choices.a.layout or a_layout),
         Tensor(b, choices.b.layout or b_layout),
         Tensor(choices.c.element or _default_result(a, b), c_layout),
         _scaling(choices, a, b, kernel) if are_mixed(a, b) else None,
+        None if accum == default_sum_type(a, b) else accum,
     )
 
 
 def _operand_types(choices: _Choices, kernel: KernelInfo | None) -> tuple[ElementType, ElementType]:
     a, b = choices.a.element, choices.b.element
-    wide = (kernel and kernel.element) or TYPES["bf16"]
-    if not (choices.asks_for_scales or (kernel and kernel.narrow)):
-        return a or b or wide, b or a or wide
+    default = _default_operand(choices, kernel)
+    if not (choices.asks_for_scales or (kernel and kernel.narrow)) or choices.is_interleaved:
+        return a or b or default, b or a or default
+    wide = default if default.bits == 16 else TYPES["bf16"]
     is_4_bit = choices.asks_for_scales or (kernel and kernel.is_for_4_bit_codes)
     narrow = TYPES["s4" if is_4_bit else "s8"]
     a = a or (narrow if b and not b.is_narrow else wide)
     return a, b or (wide if a.is_narrow else narrow)
+
+
+def _default_operand(choices: _Choices, kernel: KernelInfo | None) -> ElementType:
+    if choices.is_interleaved or choices.accum == TYPES["s32"]:
+        return TYPES["s8"]
+    if choices.accum == TYPES["f16"]:
+        return TYPES["f16"]
+    return (kernel and kernel.element) or TYPES["bf16"]
 
 
 def _scaling(

@@ -56,10 +56,10 @@ def profile_case(case: Case, settings: Settings, compare_xla: bool) -> list[Row]
     try:
         plan = kernels.plan(problem)
     except kernels.Unsupported as error:
-        names = case.kernels or [""]
+        names = _worth_a_row(case, kernels.Plan(XLA, str(error))) or [""]
         return [Row(problem, name, Disposition.NOT_SUPPORTED, str(error)) for name in names]
 
-    asked = case.kernels or ()
+    asked = _worth_a_row(case, plan)
     programs = {name: jaxgemm_program(kernel=name) for name in asked if name in plan.estimates}
     if case.kernels is None or plan.pick in (XLA, *asked):
         programs[plan.pick] = jaxgemm_program()
@@ -91,6 +91,14 @@ def profile_case(case: Case, settings: Settings, compare_xla: bool) -> list[Row]
         for name, each in measured.items()
     ]
     return sorted(rows, key=lambda row: row.seconds or float("inf")) + refused
+
+
+def _worth_a_row(case: Case, plan: kernels.Plan) -> list[str]:
+    """Narrower loads give the same bits more slowly, so they run only on request."""
+    if not case.kernels:
+        return []
+    kept = kernels.widest(case.kernels, plan) | case.at_any_width
+    return [name for name in case.kernels if name in kept]
 
 
 def _kernel_that_ran(asked: str, measurement: Measurement) -> str:

@@ -59,6 +59,7 @@ TYPES = {
 OPERAND_TYPES = tuple(name for name in TYPES if name not in ("s32", "ue8m0"))
 RESULT_TYPES = ("f16", "bf16", "f32", "s32")
 SCALE_TYPES = ("f16", "bf16", "f32", "ue8m0")
+SUM_TYPES = ("f16", "f32", "s32")
 
 _TYPE_ALIASES = {
     **{f"f{name}": name for name in ("e4m3", "e5m2", "e2m1")},
@@ -66,6 +67,8 @@ _TYPE_ALIASES = {
     **{element.dtype.name: name for name, element in TYPES.items() if name != "tf32"},
 }
 LAYOUTS = {"row": "row", "t": "row", "column": "column", "col": "column", "n": "column"}
+# A as `[K / 32, M, 32]`, and B as `[K / 32, N, 32]`.
+INTERLEAVED_A, INTERLEAVED_B, INTERLEAVED_RUN = "nk32", "tk32", 32
 
 
 def find_type(name: str) -> ElementType | None:
@@ -79,6 +82,10 @@ def are_mixed(a: ElementType, b: ElementType) -> bool:
     return (a.is_narrow and b.bits == 16) or (b.is_narrow and a.bits == 16)
 
 
+def default_sum_type(a: ElementType, b: ElementType) -> ElementType:
+    return TYPES["s32" if a.is_integer and b.is_integer else "f32"]
+
+
 @dataclass(frozen=True)
 class Tensor:
     element: ElementType
@@ -87,6 +94,10 @@ class Tensor:
     @property
     def is_column_major(self) -> bool:
         return self.layout == "column"
+
+    @property
+    def is_interleaved(self) -> bool:
+        return self.layout in (INTERLEAVED_A, INTERLEAVED_B)
 
     def __str__(self) -> str:
         return f"{self.element.name}:{self.layout}"

@@ -1,5 +1,6 @@
 """What counts as a correct result: every element lies between two bounds worked out in f64."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -26,13 +27,16 @@ class Bounds(NamedTuple):
     upper: jax.Array
 
 
-def accumulation_error(a: ElementType, b: ElementType, k: int) -> float:
+def accumulation_error(a: ElementType, b: ElementType, sums: ElementType, k: int) -> float:
     """How far a sum of `k` products may drift, relative to the size of its partial sums.
 
-    Tensor cores truncate at each step, so the drift grows with K and not with its root.
+    Tensor cores truncate f32 sums at each step, so the drift grows with K. They round f16 sums to
+    nearest, and those drift with its root.
     """
     if a.is_integer and b.is_integer:
         return 0.0
+    if sums.bits == 16:
+        return 2.0**-11 * (math.sqrt(k) + 8)
     if a.bits == b.bits == 8 and not (a.is_integer or b.is_integer):
         return 2.0**-14 * (k / 16 + 64)  # Hopper's fp8 instructions keep 14 bits of the sum
     return 2.0**-24 * (k / 4 + 64)
@@ -55,11 +59,11 @@ def activated(x: Estimate, activation: str) -> Estimate:
     return Estimate(ACTIVATIONS[activation](x.exact), slack)
 
 
-def rounded(x: Estimate, dtype: Any) -> Estimate:
+def rounded(x: Estimate, dtype: Any, where: jax.Array) -> Estimate:
     """On the way to the result; `rounded_bounds` is for the last rounding."""
     limits = jnp.finfo(dtype)
     size = jnp.maximum(jnp.abs(x.exact) + x.slack, float(limits.tiny))
-    return Estimate(x.exact, x.slack + float(limits.eps) / 2 * size)
+    return Estimate(x.exact, x.slack + jnp.where(where, float(limits.eps) / 2 * size, 0))
 
 
 def multiplied(x: Estimate, y: Estimate) -> Estimate:

@@ -54,28 +54,37 @@ class Workload:
             [source.get(seed, index) for source in helpers.sources] for index in range(set_count)
         ]
         self.results = [poisoned() for _ in range(set_count)]
-        self._bounds: dict[tuple[bool, bool], verification.Bounds] = {}
+        self._bounds: dict[tuple[bool, ...], verification.Bounds] = {}
 
     def poison_results(self) -> None:
         """So that a kernel which skips an element cannot pass on the last kernel's answer."""
         for index in range(len(self.results)):
             self.results[index] = self._helpers.poisoned.result()()
 
-    def describe_errors(self, result: jax.Array, *, strict: bool, postscaled: bool = False) -> str:
+    def describe_errors(
+        self,
+        result: jax.Array,
+        *,
+        strict: bool,
+        postscaled: bool = False,
+        rounds_gate: bool = False,
+    ) -> str:
         """What is wrong with this result of the last input set, or "".
 
         `postscaled` says that its kernel scales the sums of groups, and so rounds no weight.
+        `rounds_gate` says that it rounds the activated gate even if no operand is narrow.
         """
         expected = self.problem.result_shape
         if (result.shape, result.dtype) != (expected.shape, expected.dtype):
             return f"the result is {jax.typeof(result)}, not {expected.dtype}{list(expected.shape)}"
         assert self._helpers.bounds and self._helpers.any_wrong
-        rules = strict, postscaled
-        if rules not in self._bounds:
+        rules = {"strict": strict, "postscaled": postscaled, "rounds_gate": rounds_gate}
+        key = tuple(rules.values())
+        if key not in self._bounds:
             self._bounds.clear()
             find_bounds = self._helpers.bounds.result()
-            self._bounds[rules] = find_bounds(self.inputs[-1], *map(np.bool_, rules))
-        bounds = self._bounds[rules]
+            self._bounds[key] = find_bounds(self.inputs[-1], jax.tree.map(np.bool_, rules))
+        bounds = self._bounds[key]
         if not self._helpers.any_wrong.result()(result, bounds):
             return ""
         wrong = jax.device_get(verification.find_wrong(result, bounds))

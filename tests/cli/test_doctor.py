@@ -4,6 +4,7 @@ import jax
 import pytest
 
 import jaxgemm
+from jaxgemm._cli import diagnosis, doctor
 from jaxgemm._cli.diagnosis import Facts, find_faults, find_remark
 
 VERSIONS = {"jax": "0.11.2", "jaxlib": "0.11.2", "jax-cuda13-plugin": "0.11.2"}
@@ -23,6 +24,22 @@ def test_it_reports_the_installation_and_runs_a_product(cli, native):
     for part in (jax.__version__, *native.ARCHITECTURES, "driver", ": Passed", "All is well"):
         assert part in outcome.out
     assert outcome.status == 0
+
+
+@pytest.mark.parametrize(
+    ("device", "capability", "forced"),
+    [("T4", 75, " f16 on sm75_mma_f16_"), ("L4", 89, " bf16 on sm80_mma_bf16_")],
+)
+def test_on_another_card_it_also_runs_a_portable_kernel(
+    cli, handlers, monkeypatch, device, capability, forced
+):
+    facts = dataclasses.replace(HEALTHY, gpu=device, compute_capability=capability)
+    monkeypatch.setattr(diagnosis, "gather", lambda: facts)
+    monkeypatch.setattr(doctor, "_CPU_SIZE", 64)
+    with jaxgemm.options(device=device):
+        outcome = cli("doctor")
+    assert outcome.status == 0
+    assert forced in outcome.out and "16 on xla: Passed" in outcome.out
 
 
 def test_a_backend_that_cannot_start_is_a_problem(cli, monkeypatch):
@@ -66,7 +83,10 @@ def test_each_fault_comes_with_its_fix(change, fix):
     ("facts", "remark"),
     [
         (Facts({}, is_linux=False, extension_error="not built", backend="cpu"), "No NVIDIA GPU"),
-        (dataclasses.replace(HEALTHY, compute_capability=80), "not a Hopper"),
+        (dataclasses.replace(HEALTHY, compute_capability=75), "sm75 kernels against f16"),
+        (dataclasses.replace(HEALTHY, compute_capability=80), "dense products stay with XLA"),
+        (dataclasses.replace(HEALTHY, compute_capability=89), "run on the sm80 kernels"),
+        (dataclasses.replace(HEALTHY, compute_capability=120), "The driver compiles them"),
     ],
 )
 def test_other_machines_are_not_faults(facts, remark):

@@ -1,5 +1,8 @@
+import re
+
 import jax
 import jax.numpy as jnp
+import pytest
 
 import jaxgemm
 
@@ -12,7 +15,7 @@ def test_it_names_the_kernel_that_the_api_picks(cli, native):
     )
     assert outcome.status == 0
     assert f"kernel: {entry.kernel}\n" in outcome.out
-    assert f"rejected, simt:\n    {native.REFERENCE_KERNEL}: " in outcome.out
+    assert f"    {native.REFERENCE_KERNEL}: " in outcome.out.partition("rejected, simt:")[2]
 
 
 def test_it_names_the_kernel_that_the_api_picks_for_quantized_weights(cli, native):
@@ -44,10 +47,35 @@ def test_verbose_accounts_for_every_kernel(cli, native):
 
 
 def test_without_a_gpu_it_says_so_and_plans_for_an_h100(cli, native, without_gpu):
-    outcome = cli("explain --A=s8")
+    outcome = cli("explain --A=u8")
     assert outcome.out.startswith("No GPU")
     assert "Planning for the H100" in outcome.out
-    assert "kernel: xla\n  reason: no kernel multiplies int8" in outcome.out
+    assert "kernel: xla\n  reason: no kernel multiplies uint8" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("device", "dense", "mixed"),
+    [
+        ("T4", "with options(kernel='*'): sm75_mma_f16_", "sm75_mma_f16_"),
+        ("A100", "with options(kernel='*'): sm80_mma_f16_", "sm80_mma_f16_"),
+        ("L4", "with options(kernel='*'): sm80_mma_f16_", "sm80_mma_f16_"),
+        ("H100", "kernel: sm90_wgmma_f16_", "sm90_wgmma_f16_"),
+        ("H200", "kernel: sm90_wgmma_f16_", "sm90_wgmma_f16_"),
+        ("b200", "with options(kernel='*'): sm80_mma_f16_", "sm80_mma_f16_"),
+    ],
+)
+def test_it_plans_for_each_card(cli, native, device, dense, mixed):
+    outcome = cli(f"explain --A=f16 --B=f16,s4 --scale_block=128 --device={device}")
+    heading, of_dense, of_mixed = outcome.out.split("\n\n")
+    assert heading == f"Planning for the {device.upper()}"
+    assert dense in of_dense and ("kernel: xla" in of_dense) == ("options" in dense)
+    assert f"kernel: {mixed}" in of_mixed
+
+
+def test_it_leaves_out_the_narrower_loads(cli, native):
+    outcome = cli("explain --A=s8 --device=H100")
+    assert "kernel: sm80_mma_int8_" in outcome.out
+    assert re.search(r"rejected, dp4a:\n    sm75_dp4a_\w+_align16: .*\n(?!    )", outcome.out)
 
 
 def test_an_unknown_device_lists_the_known_ones(cli, native):
@@ -66,4 +94,4 @@ def test_it_takes_split_k_and_batch_invariance(cli, native):
     assert "K is summed in 4 slices" in cli(f"{deep} --split_k_slices=4").out
     assert "K is summed in" in cli(deep).out
     assert "K is summed in" not in cli(f"{deep} --batch-invariant").out
-    assert "not supported: options(batch_invariant" in cli(f"{deep} --A=s8 --batch-invariant").out
+    assert "not supported: options(batch_invariant" in cli(f"{deep} --A=u8 --batch-invariant").out

@@ -97,7 +97,7 @@ def test_each_kernel_gets_its_own_type_and_layout(cli, read_csv, native, handler
 def test_the_planners_pick_is_marked_with_what_it_lost(cli, read_csv, handlers):
     operands = jnp.ones((16, 32), jnp.bfloat16), jnp.ones((32, 24), jnp.bfloat16)
     pick = jaxgemm.explain(jaxgemm.gemm, *operands)[0].kernel
-    outcome = cli(f"{SMALL} --kernels={pick},simt")
+    outcome = cli(f"{SMALL} --kernels={pick},reference")
     rows = {row["Operation"]: row for row in read_csv()}
     assert {name: row["PlannerPick"] for name, row in rows.items()} == {pick: "1", REFERENCE: "0"}
     best = min(float(row["Runtime"]) for row in rows.values())
@@ -107,7 +107,7 @@ def test_the_planners_pick_is_marked_with_what_it_lost(cli, read_csv, handlers):
 
 
 def test_kernels_that_cannot_run_say_why(cli, read_csv, handlers):
-    outcome = cli(f"{SMALL} --k=33 --A=bf16:row --B=bf16:row --kernels=bf16*_kn_align8,simt")
+    outcome = cli(f"{SMALL} --k=33 --A=bf16:row --B=bf16:row --kernels=bf16*_kn_align8,reference")
     first, *refused = read_csv()
     assert outcome.status == 0
     assert (first["Operation"], first["Disposition"]) == (REFERENCE, "Passed")
@@ -117,7 +117,7 @@ def test_kernels_that_cannot_run_say_why(cli, read_csv, handlers):
 
 
 def test_types_without_a_kernel_are_verified_on_xla(cli, read_csv, handlers):
-    assert cli(f"{SMALL} --A=u8:column --B=s8:row --C=f32:row --kernels=simt").status == 0
+    assert cli(f"{SMALL} --A=u8:column --B=s8:row --C=f32:row --kernels=reference").status == 0
     on_xla, refused = read_csv()
     assert (on_xla["Operation"], on_xla["Disposition"]) == ("xla", "Passed")
     assert (refused["Operation"], refused["Disposition"]) == (REFERENCE, "Not supported")
@@ -138,9 +138,9 @@ def test_a_problem_that_nothing_can_run_says_why(cli, read_csv, flags, reason):
 def test_split_k_slices_reach_the_handler(cli, read_csv, handlers, monkeypatch):
     asked, attributes = [], per_device._ffi_attributes
 
-    def record(product):
-        asked.append(attributes(product)["split_k"])
-        return attributes(product)
+    def record(*arguments):
+        asked.append(attributes(*arguments)["split_k"])
+        return attributes(*arguments)
 
     monkeypatch.setattr(per_device, "_ffi_attributes", record)
     assert cli(f"{SMALL} --k=520 --split_k_slices=0,1,3 --compare-xla=false").status == 0
@@ -150,7 +150,7 @@ def test_split_k_slices_reach_the_handler(cli, read_csv, handlers, monkeypatch):
 
 
 def test_a_split_of_a_type_without_kernels_is_not_supported(cli, read_csv, handlers):
-    assert cli(f"{SMALL} --A=f32 --split_k_slices=4").status == 1
+    assert cli(f"{SMALL} --A=u8 --split_k_slices=4").status == 1
     (row,) = read_csv()
     assert row["Disposition"] == "Not supported"
     assert "split_k=4" in row["Reason"]
@@ -160,7 +160,7 @@ def test_enumerate_lists_the_matches(cli, native):
     outcome = cli(
         "profile --mode=enumerate --kernels=*wgmma*align8 --ignore-kernels=_f16_,pingpong"
     )
-    aligned = [kernel for kernel in native.kernels() if kernel.alignment_bytes == 16]
+    aligned = [x for x in native.kernels() if x.alignment_bytes == 16 and x.family == "wgmma"]
     names = [kernel.name for kernel in aligned if kernel.dtype == "bfloat16"]
     assert outcome.out.split() == [name for name in names if "pingpong" not in name]
 
@@ -211,6 +211,9 @@ def test_tags_stay_text_in_a_spreadsheet(cli, read_csv):
         ("--m=1:999 --n=1:999", ["999 of m", "998,001"]),
         ("--A=f64", ["--A", "'f64'", "bf16"]),
         ("--B=f16:diagonal", ["--B", "f16:column"]),
+        ("--A=s8:tk32", ["--A", "'s8:tk32'", "s8:nk32"]),
+        ("--C=s32:nk32", ["--C", "s32:column"]),
+        ("--accum=bf16", ["--accum", "'bf16'", "s32"]),
         ("--C=s4", ["--C", "s32"]),
         ("--B=ue8m0", ["--B", "e2m1"]),
         ("--scale_block=group", ["--scale_block", "'group'", "128x128"]),

@@ -80,7 +80,7 @@ def test_swapped_gate_and_up_are_incorrect(cli, read_csv, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [
-        ("--bias --A=s8", "floating-point"),
+        ("--activation=gelu --A=s8", "floating-point"),
         ("--gated --bias", "no alpha, beta or bias"),
         ("--gated --C=f32", "A's type"),
         ("--gated --B=bf16:column", "row-major"),

@@ -137,7 +137,7 @@ def test_open_flags_complete_a_mixed_pair(cases, native, flags, expected):
     assert sorted(found) == expected
 
 
-@pytest.mark.parametrize("sizes", ["", "--m=520 --n=784 --k=328"])
+@pytest.mark.parametrize("sizes", ["", "--m=520 --n=784 --k=336"])
 def test_a_sweep_gives_every_kernel_a_problem_that_it_can_run(cases, native, sizes):
     reached = set()
     for case in cases(f"--kernels=* {sizes}"):
