@@ -14,6 +14,7 @@
 #include "blocks/threadblock/sum_scale.cuh"
 #include "blocks/threadblock/widening_loader.cuh"
 #include "blocks/threadblock/wmma_warp.cuh"
+#include "blocks/touch_params.cuh"
 #include "kernels/threadblock.h"
 
 namespace jaxgemm {
@@ -67,8 +68,9 @@ __device__ __forceinline__ void multiply_pass(const ThreadblockParams& params, c
   };
   const bool rows_are_k_major = params.rows.k_major, columns_are_k_major = params.columns.k_major;
   if constexpr (kConfig.widens_in_registers()) {
-    with_code_form<kConfig>(params.codes, [&](auto kind, auto k_major) JAXGEMM_INLINE {
-      run(CodeWarp<kConfig, kind, k_major == 1>(sums, params.codes, Columns::tile(true)),
+    with_code_form<kConfig>(params.codes, [&](auto kind, auto k_major,
+                                              auto granule) JAXGEMM_INLINE {
+      run(CodeWarp<kConfig, kind, k_major == 1, granule>(sums, params.codes, Columns::tile(true)),
           CodeLoader<kConfig, k_major == 1>(params, pass), true);
     });
   } else if constexpr (kConfig.codes == Codes::kAny) {
@@ -112,6 +114,7 @@ __global__ void __launch_bounds__(kConfigOf<kInstance>.threads(),
   const KSplit& split = params.order.split;
   const uint32_t turns = split.reduction == Reduction::kSerial ? split.slices() : 1;
   uint32_t member = 0, turn = 0;
+  touch_params(params);
 #pragma unroll 1
   while (true) {
     typename WarpOf<kConfig>::Sums sums;

@@ -9,11 +9,12 @@ namespace jaxgemm {
 namespace {
 
 // In clocks, and bytes a clock.
-constexpr double kStart = 3500, kLoadLatency = 1100, kBarrier = 60;
+constexpr double kStart = 3500, kLoadLatency = 1100, kBarrier = 220;
 constexpr double kBytesIntoSm = 56, kSharedBytes = 128;
-constexpr double kPackedCode = 0.025, kAnyCode = 0.11;  // to widen one
-constexpr double kResultElement = 0.25;
-constexpr double kSecondKernel = 4000;
+constexpr double kPackedCode = 0.025, kAnyCode = 0.2;  // to widen one
+constexpr double kLoaderInstructions = 170;            // of a stage, which only tensor cores hide
+constexpr double kResultElement = 0.08, kThreadResultElement = 30;
+constexpr double kSecondKernel = 4500;
 constexpr double kOverlap = 3;
 
 // Multiply-adds of an SM in a clock.
@@ -21,9 +22,10 @@ double peak_rate(const ThreadblockConfig& config, const Device& device) {
   const int capability = device.compute_capability;
   if (config.operation == WarpOperation::kDp4a) return 256;
   if (config.operation == WarpOperation::kSimt) return capability <= kAmpere ? 64 : 128;
-  const bool is_for_data_centres =
-      capability == kAmpere || (capability >= kHopper && capability < 110);
-  return (is_for_data_centres ? 2048.0 : 1024.0) / bytes_of(config.type);
+  const double of_int8 = capability == kAmpere                       ? 2048
+                         : capability >= kHopper && capability < 110 ? 2700
+                                                                     : 1024;
+  return of_int8 / bytes_of(config.type);
 }
 
 // A narrow load costs about as much as a whole one.
@@ -46,8 +48,9 @@ double stage_clocks(const KernelSpec& kernel, const MatrixView& view, const Devi
                       : config.codes == Codes::kAny ? kAnyCode
                                                     : kPackedCode;
   return overlapped(
-      {products / peak_rate(config, device), loads / kBytesIntoSm,
-       (fragments + config.scales_offset()) / kSharedBytes, code * config.tile.m * config.depth},
+      {products / peak_rate(config, device) + !config.uses_tensor_cores() * kLoaderInstructions,
+       loads / kBytesIntoSm, (fragments + config.scales_offset()) / kSharedBytes,
+       code * config.tile.m * config.depth},
       kOverlap);
 }
 
@@ -64,19 +67,19 @@ double threadblock_microseconds(const Plan& plan, const MatrixView& view, const 
   const double blocks = ceil_div<int64_t>(plan.order.items, device.sm_count);
   const int resident = std::min(config.blocks_per_sm, device.blocks_that_fit(plan.memory.bytes));
   const double stage = stage_clocks(kernel, view, device);
-  const double epilogue = turns * kResultElement * config.tile.m * config.tile.n;
+  const double sums = 1.0 * turns * config.tile.m * config.tile.n;
   // Blocks that share an SM fill each other's waits.
   const double waits =
       stages * (kBarrier + std::max(0.0, kLoadLatency / (plan.memory.stages - 1) - stage)) +
-      turns * kLoadLatency;
-  const double work = stages * stage + epilogue;
+      turns * kLoadLatency + sums / config.threads() * kThreadResultElement;
+  const double work = stages * stage + sums * kResultElement;
   const double on_sm =
       view.members() *
       overlapped({blocks * work, std::ceil(blocks / resident) * (work + waits)}, 2 * kOverlap);
 
   const double in_memory = memory_clocks(view.bytes(kA) + view.bytes(kB) + view.bytes(kD), device);
   const double sum = split.uses_workspace()
-                         ? kSecondKernel + memory_clocks(plan.workspace.partial_bytes, device)
+                         ? kSecondKernel + memory_clocks(2 * plan.workspace.partial_bytes, device)
                          : 0;
   return (kStart + overlapped({on_sm, in_memory}, kOverlap) + sum) / kClocksPerMicrosecond;
 }

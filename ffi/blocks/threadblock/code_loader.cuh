@@ -39,11 +39,10 @@ class BoxLoader {
   }
 
   __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, uint32_t end) const {
-    if (!is_mine_) [[likely]]
-      return;
+    if (!is_mine_) return;
     if constexpr (!kConfig.is_multistage()) {
       ptx::store_shared(stage + to_, held_);
-    } else if (params_.scale_piece_bytes == kVectorBytes) [[likely]] {
+    } else if (params_.scale_piece_bytes == kVectorBytes) {
       ptx::copy_async_16_if(true, stage + to_, from(k), bytes(k, end) > 0);
     } else {
       copy_chunk_in_pieces<1>(stage + to_, from(k), bytes(k, end), params_.scale_piece_bytes);

@@ -13,7 +13,8 @@ namespace jaxgemm {
 // Beside those of PackedKind. It takes no scale.
 inline constexpr int kE4M3Kind = PackedKind::kKinds;
 
-template <ThreadblockConfig kConfig, int kKind, bool kIsKMajor>
+// A scale serves at least `kGranule` of K.
+template <ThreadblockConfig kConfig, int kKind, bool kIsKMajor, int kGranule>
 class CodeWarp {
  public:
   using Sums = MmaSums<kConfig>;
@@ -54,7 +55,7 @@ class CodeWarp {
       }
     }
     columns_.read(stage, kStep, b_[kStep % 2]);
-    if constexpr (kKind != kE4M3Kind && kK % kLeastGranule == 0) {
+    if constexpr (kKind != kE4M3Kind && kK % kGranule == 0) {
       const uint32_t scales = stage + kScalesOffset;
       const uint32_t first =
           ((place_.slice * kTileK + kK) >> params_.granule_shift) * kMixedRows + row_;
@@ -73,7 +74,7 @@ class CodeWarp {
   __device__ __forceinline__ void multiply() {
 #pragma unroll
     for (int unit = 0; unit < kUnits; ++unit) {
-      if constexpr (kKind != kE4M3Kind && kStep * kInstructionK % kLeastGranule == 0)
+      if constexpr (kKind != kE4M3Kind && kStep * kInstructionK % kGranule == 0)
         entries_[unit] =
             decoder_.template make_entry<kKind>(scales_[unit], zeros_[unit], params_.scales);
       uint32_t pairs[4];
@@ -120,24 +121,28 @@ class CodeWarp {
   PairEntry<kType> entries_[kUnits];
 };
 
-// Calls `body(kind, is_k_major)` with the constants that suit the codes.
+// Calls `body(kind, is_k_major, granule)` with the constants that suit the codes.
 template <ThreadblockConfig kConfig, class Body>
 __device__ __forceinline__ void with_code_form(const CodeParams& params, Body body) {
-  const auto in_either_layout = [&](auto kind) JAXGEMM_INLINE {
-    with_constant<0, 2>(params.form.k_major,
-                        [&](auto k_major) JAXGEMM_INLINE { body(kind, k_major); });
-  };
+  constexpr Constant<kLeastGranule> kFine;
   if constexpr (kConfig.codes == Codes::kBytes) {
-    if (params.code_type == DType::kE4M3) return in_either_layout(Constant<kE4M3Kind>{});
-    in_either_layout(Constant<PackedKind::kOneTerm>{});
+    with_constant<0, 2>(params.form.k_major, [&](auto k_major) JAXGEMM_INLINE {
+      if (params.code_type == DType::kE4M3) return body(Constant<kE4M3Kind>{}, k_major, kFine);
+      body(Constant<PackedKind::kOneTerm>{}, k_major, kFine);
+    });
   } else {
+    constexpr Constant<0> kAcrossK;
+    const auto with_granule = [&](auto kind) JAXGEMM_INLINE {
+      if (1 << params.granule_shift >= kTileK) return body(kind, kAcrossK, Constant<kTileK>{});
+      body(kind, kAcrossK, kFine);
+    };
     if constexpr (kConfig.type == DType::kBF16) {
       if (params.code_type == DType::kE2M1)
-        return body(Constant<PackedKind::kMicroscaled>{}, Constant<0>{});
+        return body(Constant<PackedKind::kMicroscaled>{}, kAcrossK, kFine);
       if (params.form.math == ScaleMath::kTwoTerms)
-        return body(Constant<PackedKind::kTwoTerms>{}, Constant<0>{});
+        return with_granule(Constant<PackedKind::kTwoTerms>{});
     }
-    body(Constant<PackedKind::kOneTerm>{}, Constant<0>{});
+    with_granule(Constant<PackedKind::kOneTerm>{});
   }
 }
 

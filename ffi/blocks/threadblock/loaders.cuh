@@ -43,8 +43,7 @@ class AsyncLoader {
 
   template <class Locate>
   __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, Locate locate) const {
-    if (is_copied_) [[likely]]
-      return;
+    if (is_copied_) return;
     const Chunks chunks = walk_.chunks(locate(k + walk_.own_k()));
 #pragma unroll 1
     for (int i = 0; i < Walk::kCount; ++i) {
@@ -84,7 +83,7 @@ class RegisterLoader {
 
   template <class Locate>
   __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, Locate locate) const {
-    if (is_held_) [[likely]] {
+    if (is_held_) {
 #pragma unroll
       for (int i = 0; i < Walk::kCount; ++i) store(stage, i, held_[i]);
       return;

@@ -62,7 +62,11 @@ __device__ __forceinline__ void run_mainloop(const Ring<kConfig>& ring, const Fl
   static_assert(kSteps > 2 || !Columns::kIsAsync);
   static_assert(kSteps % 2 == 0, "a stage must start with the first set of fragments");
 
-  const auto locate = [&](uint32_t k) { return flat.position(k, range); };
+  const auto locate = [&](uint32_t k) {
+    // A narrow operand has one contracted axis.
+    return kConfig.codes == Codes::kNone ? flat.position(k, range)
+                                         : FlatK::Position{0, k, static_cast<int>(range.end - k)};
+  };
   uint32_t loading = ring.first(), loading_k = range.begin;
   const auto finish_loading = [&]() JAXGEMM_INLINE {
     rows.finish(loading, loading_k, locate);

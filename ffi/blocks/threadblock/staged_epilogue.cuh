@@ -1,7 +1,7 @@
 // Takes a warp's sums through shared memory, so that one short loop finishes those of any
 // instruction, and its stores run along the result's rows.
 //
-// Warps that shared K each store as many slabs as there are of them, and each then adds up one.
+// Warps that shared K store several slabs at once, and each of those is added up by one of them.
 #pragma once
 
 #include <type_traits>
@@ -34,14 +34,15 @@ class StagedEpilogue {
 #pragma unroll 1
     for (uint32_t round = 0; round < kRounds; ++round) {
       with_constant<0, kRounds>(round, [&](auto own) JAXGEMM_INLINE {
-        for_constants<kSlices>([&](auto i) JAXGEMM_INLINE {
-          sums.template store_slab<decltype(own){} * kSlices + i>(
-              slab_of(place_.index - place_.slice + i, place_.slice));
+        for_constants<kReaders>([&](auto i) JAXGEMM_INLINE {
+          sums.template store_slab<decltype(own){} * kReaders + i>(
+              slab_of(reader(i), place_.slice));
         });
       });
       synchronize();
 #pragma unroll 1
-      for (uint32_t run = lane_index(); run < kSlabRuns; run += kWarpThreads)
+      for (uint32_t run = lane_index(); run < kSlabRuns && place_.slice < kReaders;
+           run += kWarpThreads)
         finish_run(round, run);
       synchronize();
     }
@@ -51,15 +52,20 @@ class StagedEpilogue {
   static constexpr DType kSumType = kConfig.sum_type;
   using Value = std::conditional_t<kSumType == DType::kI32, uint32_t, float>;
   static constexpr bool kIsMixed = kConfig.codes != Codes::kNone;
-  static constexpr int kRun = 8, kSlices = kConfig.warp_slices();
+  static constexpr int kRun = 8, kSlices = kConfig.warp_slices(),
+                       kReaders = kConfig.slabs_at_once();
   static constexpr int kRows = kConfig.slab_rows(), kColumns = kConfig.warp.n;
   static constexpr int kPitch = kConfig.slab_pitch(), kSlabBytes = kConfig.slab_bytes();
-  static constexpr int kRounds = kConfig.warp.m / kRows / kSlices,
+  static constexpr int kRounds = kConfig.warp.m / kRows / kReaders,
                        kSlabRuns = kRows * kColumns / kRun;
   static_assert(kSlabRuns % kWarpThreads == 0);
 
   static __device__ void synchronize() { kSlices > 1 ? __syncthreads() : __syncwarp(); }
   __device__ bool is_transposed() const { return kIsMixed && params_.transposed; }
+  // Among all the block's warps that read a slab, the one with that slice of this warp's part.
+  __device__ uint32_t reader(uint32_t slice) const {
+    return place_.index / kSlices * kReaders + slice;
+  }
   __device__ uint32_t slab_of(uint32_t reader, uint32_t slice) const {
     return shared_ + (reader * kSlices + slice) * kSlabBytes;
   }
@@ -67,7 +73,7 @@ class StagedEpilogue {
   __device__ __forceinline__ void read_run(uint32_t slice, PairPosition at,
                                            Value (&values)[kRun]) const {
     const uint32_t from =
-        slab_of(place_.index, slice) + (at.row * kPitch + at.column) * bytes_of(kSumType);
+        slab_of(reader(place_.slice), slice) + (at.row * kPitch + at.column) * bytes_of(kSumType);
     if constexpr (kSumType == DType::kF16) {
       const uint4 pairs = ptx::load_shared<uint4>(from);
       const uint32_t words[] = {pairs.x, pairs.y, pairs.z, pairs.w};
@@ -105,7 +111,7 @@ class StagedEpilogue {
     }
     if (!turn_.is_first || !turn_.is_last) {
       Value* running = ptx::shared_pointer<Value>(shared_ + params_.memory.running_sums) +
-                       (place_.index * kRounds + round) * kSlabRuns * kRun + run;
+                       (reader(place_.slice) * kRounds + round) * kSlabRuns * kRun + run;
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
         Value& sum = running[i * kSlabRuns];
@@ -113,7 +119,8 @@ class StagedEpilogue {
       }
       if (!turn_.is_last) return;
     }
-    const uint32_t row = pass_.row + place_.row + (round * kSlices + place_.slice) * kRows + at.row;
+    const uint32_t row =
+        pass_.row + place_.row + (round * kReaders + place_.slice) * kRows + at.row;
     const uint32_t column = pass_.column + place_.column + at.column;
     output_.finish(is_transposed() ? PairPosition{column, row} : PairPosition{row, column}, values,
                    pass_.member);

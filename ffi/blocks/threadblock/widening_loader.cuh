@@ -41,14 +41,12 @@ class WideningLoader {
   template <class Locate>
   __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, Locate) {
     const Patch patch = patch_at(k);
-    if (!is_held_) [[unlikely]]
-      gather(patch);
+    if (!is_held_) gather(patch);
     Pairs pairs;
     decode(patch, pairs);
     apply_scales(pairs);
     // What lies past the end of K meets zeros, and must not be infinite.
-    if (patch.lines < kLines || patch.elements < kPatchSide) [[unlikely]]
-      clear_outside(patch, pairs);
+    if (patch.lines < kLines || patch.elements < kPatchSide) clear_outside(patch, pairs);
 #pragma unroll
     for (int i = 0; i < kLines; ++i) {
       ptx::store_shared(stage + tile().swizzled(line() + i, 2 * element()),
