@@ -20,10 +20,13 @@ Bars = list[tuple[str, float]]
 
 def draw(sections: Mapping[str, Section], path: Path) -> bool:
     """Returns whether there was anything to draw. Layouts and sweeps are left to the page."""
+    charted = {
+        name: x for name, x in sections.items() if name in SUITES and SUITES[name].is_charted
+    }
     groups = {
         _heading(name, section): bars
-        for name, section in sections.items()
-        if name in SUITES and SUITES[name].is_charted and (bars := _bars(name, section))
+        for name, section in charted.items()
+        if (bars := _bars(name, section))
     }
     if not groups:
         return False
@@ -38,7 +41,7 @@ def draw(sections: Mapping[str, Section], path: Path) -> bool:
     ):
         _draw_column(axes, column)
         axes.set(xlim=(0, max(longest, 1) * 1.18), ylim=(height, 0))
-    devices = {section["environment"]["device"] for section in sections.values()}
+    devices = {section["environment"]["device"] for section in charted.values()}
     figure.suptitle(f"jaxgemm on {' and '.join(sorted(devices))}\nMxNxK, bf16", fontsize=11)
     # The same results give the same bytes.
     with matplotlib.rc_context({"svg.hashsalt": "jaxgemm"}):

@@ -3,7 +3,7 @@ import fnmatch
 import json
 
 import jaxgemm
-from benchmarks import suites
+from benchmarks import chart, suites
 from benchmarks.results import DEFAULT_PATH
 
 PORTABLE = [suites.SUITES[name] for name in suites.PORTABLE_SECTIONS]
@@ -44,3 +44,15 @@ def test_the_real_sizes_reach_their_kernels_as_they_lie(native):
                     problem.with_jaxgemm, *problem.input_shapes, device="H100"
                 )
             assert fnmatch.fnmatchcase(entry.kernel, glob) and "XLA" not in entry.reason, entry
+
+
+def test_the_chart_names_only_the_cards_of_its_own_bars(tmp_path):
+    published = json.loads(DEFAULT_PATH.read_text())["sections"]
+    sections = {name: published[name] for name in ("dense", "portable-mma")}
+    for name, section in sections.items():
+        section["environment"]["device"] = f"the card of {name}"
+
+    assert chart.draw(sections, tmp_path / "chart.svg")
+    drawn = (tmp_path / "chart.svg").read_text()
+    assert "the card of dense" in drawn
+    assert "the card of portable-mma" not in drawn
