@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 DEFAULT_DEVICE = "H100"
 HOPPER = 90  # compute capability
+AMPERE = 80  # the first with bf16 and tf32 on its tensor cores
 
 
 def known_device(name: str) -> Device:

@@ -15,7 +15,6 @@ from jaxgemm._profiler.versions import installed_version
 
 _CUDA_PLUGINS = ("jax-cuda13-plugin", "jax-cuda12-plugin")
 _OLDEST_COMPUTE_CAPABILITY = 75
-AMPERE = 80  # the first with bf16 and tf32 on its tensor cores
 _INSTALL_PLUGIN = 'pip install --upgrade "jax[cuda13]"'
 
 
@@ -129,7 +128,7 @@ def find_remark(facts: Facts) -> str:
         f"The {facts.gpu} is not a Hopper GPU, so dense products stay with XLA unless options sets "
         "kernel, split_k or batch_invariant.",
         "Narrow and quantized operands run on the sm80 kernels."
-        if capability >= AMPERE
+        if capability >= _devices.AMPERE
         else "Narrow and quantized operands run on the sm75 kernels against f16. Against bf16, "
         "which its tensor cores lack, they stay with XLA.",
     ]

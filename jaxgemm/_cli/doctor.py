@@ -4,6 +4,7 @@ import click
 
 from jaxgemm._cli import diagnosis
 from jaxgemm._cli.diagnosis import Facts, Fault
+from jaxgemm._devices import AMPERE
 from jaxgemm._profiler import hardware, kernels
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.measure import Settings, first_line
@@ -54,7 +55,7 @@ def _report(facts: Facts) -> dict[str, str]:
 def _run_product(facts: Facts) -> list[Fault]:
     """Where it would stay with XLA, a kernel is forced too, to show that this card can run one."""
     size = _GPU_SIZE if hardware.on_gpu() else _CPU_SIZE
-    tensor = Tensor(TYPES["f16" if 0 < facts.compute_capability < diagnosis.AMPERE else "bf16"])
+    tensor = Tensor(TYPES["f16" if 0 < facts.compute_capability < AMPERE else "bf16"])
     problem = GemmProblem(size, size, size, tensor, tensor, tensor)
     try:
         forced = kernels.plan(problem).if_forced

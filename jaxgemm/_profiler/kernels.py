@@ -198,8 +198,7 @@ def _planner_operands(jaxpr: Jaxpr) -> dict[str, Any]:
     eqn = next(_products(jaxpr))
     product = eqn.params["product"]
     operands = product.named(var.aval for var in eqn.invars)
-    if conversion.describe(product, operands):
-        product, operands = conversion.converted_types(product, operands)
+    product, operands = conversion.converted_types(product, operands)
     arrays = {**operands, "d": jax.ShapeDtypeStruct(product.result_shape(operands), product.dtype)}
     labels = {**product.axes, "d": product.result}
     buffers = {
