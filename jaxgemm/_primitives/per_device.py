@@ -19,7 +19,8 @@ from jaxgemm._primitives.rearrangement import RESULT, rearranged
 
 FFI_TARGET = "jaxgemm_gemm"
 INDEX = "index"  # of the layer, where some operands are stacks
-FFI_ROLES = ("a", "b", *EPILOGUE, INDEX, *DECODERS, *TWINS)  # in the order of the call's operands
+# In the order of the call's operands.
+FFI_ROLES = ("a", "b", *EPILOGUE, INDEX, *DECODERS, "a_scale", "b_scale", *TWINS)
 
 per_device_p = Primitive("jaxgemm_per_device")
 per_device_p.multiple_results = True
