@@ -18,7 +18,8 @@ void launch_tiles(const Plan& plan, const MatrixView& input, const void* entry, 
                  .threads = plan.kernel->threads(),
                  .cluster_blocks = static_cast<int>(plan.order.cluster_blocks),
                  .shared_bytes = plan.shared_bytes(),
-                 .starts_early = !plan.kernel->is_threadblock() && may_start_early(input)},
+                 .starts_early = !plan.kernel->is_threadblock() && may_start_early(input),
+                 .needs_l1 = plan.kernel->is_threadblock()},
                 stream);
 }
 

@@ -74,7 +74,7 @@ __device__ __forceinline__ void multiply_pass(const ThreadblockParams& params, c
           CodeLoader<kConfig, k_major == 1>(params, pass), true);
     });
   } else if constexpr (kConfig.codes == Codes::kAny) {
-    const WideningLoader<kConfig> codes(params.codes, pass);
+    const WideningLoader<kConfig> codes(params.codes, params.rows.piece_bytes, pass);
     run(MmaWarp<kConfig>(sums, codes.tile(), Columns::tile(columns_are_k_major)), codes,
         columns_are_k_major);
   } else if constexpr (!kConfig.uses_tensor_cores()) {
@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(kConfigOf<kInstance>.threads(),
     if constexpr (kConfig.codes != Codes::kNone) scale_sums(params.codes, pass, sums);
     StagedEpilogue<kConfig>(params, pass, {turn == 0, turn == turns - 1}, shared).finish(sums);
     if (++turn == turns) {
-      if (member == params.gated) return;
+      if (member == params.epilogue.gated) return;
       turn = 0, ++member;
     }
     __syncthreads();

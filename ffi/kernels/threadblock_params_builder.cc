@@ -40,7 +40,7 @@ CodeParams make_codes(const KernelSpec& kernel, const MatrixView& view) {
       .granule_shift = static_cast<uint8_t>(mixed.granule_shift()),
       .code_type = mixed.code_type,
       .form = mixed.form,
-      .piece_bytes = alignment_class(view, mixed.narrow, kernel.inner_axis(view, mixed.narrow)),
+
       .scale_piece_bytes = scale_piece_bytes(mixed),
       .sum_scale = make_sum_scale(mixed),
       .sum_block = FastDivmod(mixed.rows.block),
@@ -60,7 +60,7 @@ ThreadblockParams make_threadblock_params(const Plan& plan, const MatrixView& in
       .k = FlatK(input, kernel.depth()),
       .rows = make_lines(kernel, input, rows),
       .columns = make_lines(kernel, input, other_operand(rows)),
-      .gated = input.gated,
+
       .transposed = rows == kB,
       .epilogue = make_epilogue_params(output),
       .codes = kernel.takes_codes() ? make_codes(kernel, input) : CodeParams{},

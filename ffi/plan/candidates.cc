@@ -14,8 +14,7 @@ namespace {
 
 int64_t whole_slice(const KernelSpec& kernel, int64_t steps, int64_t length) {
   if (!kernel.takes_codes()) return length;
-  return std::min(steps,
-                  round_up<int64_t>(length, std::max(kMixedSliceSteps, kernel.mixed.stage_steps)));
+  return std::min(steps, round_up<int64_t>(length, kMixedSliceSteps));
 }
 
 // Lengths of slice worth pricing: the counts that a cluster holds, and those that fill the GPU.

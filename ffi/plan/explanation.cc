@@ -88,9 +88,12 @@ std::string describe_alignment(const Plan& plan, const MatrixView& view, const D
          text("; misalignment costs about ", std::max(0.0, plan.microseconds - aligned), " us");
 }
 
-std::string describe_rank(const std::vector<Verdict>& verdicts) {
+std::string describe_rank(const std::vector<Verdict>& verdicts, const Planner& planner,
+                          const Plan& best) {
   if (verdicts.size() == 1) return "the only kernel that matches the kernel option";
-  const auto able = std::ranges::count_if(verdicts, [](auto& v) { return v.plan.kernel; });
+  const auto able = std::ranges::count_if(verdicts, [&](const Verdict& verdict) {
+    return verdict.plan.kernel && planner.tier(*verdict.kernel) == planner.tier(*best.kernel);
+  });
   return text("the fastest of ", able, " that can run it");
 }
 
@@ -115,11 +118,11 @@ Explanation explain_plan(const MatrixView& view, const Device& device,
     reason = describe_failure(verdicts, kernels, request.glob);
   } else if (plan.kernel->family == Family::kReference) {
     reason = verdicts.size() == 1
-                 ? describe_rank(verdicts)
+                 ? describe_rank(verdicts, planner, plan)
                  : "no tiled kernel can run it: " + nearest_obstacle(verdicts, view, device);
   } else {
-    reason = text(describe_rank(verdicts), ", at an estimated ", plan.microseconds, " us",
-                  view.swapped ? "; a and b are swapped, as the result runs along M" : "",
+    reason = text(describe_rank(verdicts, planner, plan), ", at an estimated ", plan.microseconds,
+                  " us", view.swapped ? "; a and b are swapped, as the result runs along M" : "",
                   describe_split(plan.order.split),
                   describe_alignment(plan, view, device, kernels, request));
   }

@@ -96,8 +96,8 @@ ThreadblockMemory make_threadblock_memory(const KernelSpec& kernel, const Matrix
   ThreadblockMemory memory;
   memory.stages = std::clamp((room - sum_bytes) / stage_bytes, kMinStages, config.most_stages());
   memory.stage_bytes = stage_bytes;
-  memory.running_sums = std::max<int>(
-      memory.stages * stage_bytes, config.warps() * config.slabs_at_once() * config.slab_bytes());
+  memory.running_sums = std::max<int>(memory.stages * stage_bytes,
+                                      config.warps() * config.warp_slices() * config.slab_bytes());
   memory.bytes = memory.running_sums + sum_bytes;
   return memory;
 }

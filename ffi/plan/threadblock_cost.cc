@@ -11,7 +11,7 @@ namespace {
 // In clocks, and bytes a clock.
 constexpr double kStart = 3500, kLoadLatency = 1100, kBarrier = 220;
 constexpr double kBytesIntoSm = 56, kSharedBytes = 128;
-constexpr double kPackedCode = 0.025, kAnyCode = 0.2;  // to widen one
+constexpr double kPackedCode = 0.036, kAnyCode = 0.2;  // to widen one
 constexpr double kLoaderInstructions = 170;            // of a stage, which only tensor cores hide
 constexpr double kResultElement = 0.08, kThreadResultElement = 30;
 constexpr double kSecondKernel = 4500;
@@ -68,14 +68,16 @@ double threadblock_microseconds(const Plan& plan, const MatrixView& view, const 
   const int resident = std::min(config.blocks_per_sm, device.blocks_that_fit(plan.memory.bytes));
   const double stage = stage_clocks(kernel, view, device);
   const double sums = 1.0 * turns * config.tile.m * config.tile.n;
-  // Blocks that share an SM fill each other's waits.
+  // Blocks that share an SM fill each other's waits, as do warps that share a scheduler.
+  const double barrier = kBarrier * std::min(1.0, 4.0 / config.warps());
   const double waits =
-      stages * (kBarrier + std::max(0.0, kLoadLatency / (plan.memory.stages - 1) - stage)) +
+      stages * (barrier + std::max(0.0, kLoadLatency / (plan.memory.stages - 1) - stage)) +
       turns * kLoadLatency + sums / config.threads() * kThreadResultElement;
   const double work = stages * stage + sums * kResultElement;
-  const double on_sm =
-      view.members() *
-      overlapped({blocks * work, std::ceil(blocks / resident) * (work + waits)}, 2 * kOverlap);
+  const double in_turn = std::ceil(blocks / resident) * (work + waits);
+  const double on_sm = view.members() * (std::min<double>(blocks, resident) > 1
+                                             ? overlapped({blocks * work, in_turn}, 2 * kOverlap)
+                                             : in_turn);
 
   const double in_memory = memory_clocks(view.bytes(kA) + view.bytes(kB) + view.bytes(kD), device);
   const double sum = split.uses_workspace()

@@ -20,7 +20,7 @@ void launch_kernel(const void* kernel, const void* params, const LaunchShape& sh
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster_blocks), 1, 1};
   }
-  if (shape.shared_bytes > 0) {
+  if (shape.shared_bytes > 0 && !shape.needs_l1) {
     // Kernels share an SM only if they divide its L1 cache and shared memory alike.
     attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
     attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;

@@ -11,6 +11,8 @@ struct LaunchShape {
   // Lets the kernel start while the one before it drains. It must then call
   // ptx::wait_for_previous_kernel before it touches global memory.
   bool starts_early = false;
+  // Loads into registers wait in L1, so they need all of it that shared memory leaves.
+  bool needs_l1 = false;
 };
 
 // Launches a kernel that takes `*params` as its one argument. Throws CudaError.

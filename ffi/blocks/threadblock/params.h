@@ -24,7 +24,7 @@ struct CodeParams {
   uint8_t granule_shift;
   DType code_type;
   CodeForm form;
-  int piece_bytes, scale_piece_bytes;
+  int scale_piece_bytes;
   // That which multiplies the sum, along the tile's rows.
   ScaleSource sum_scale;
   FastDivmod sum_block;
@@ -36,8 +36,7 @@ struct ThreadblockParams {
   OuterIndexer outer;  // the epilogue's counts the slices of K too, if they go to the workspace
   FlatK k;
   LineParams rows, columns;  // the operands that give a tile's rows and its columns
-  bool gated;
-  bool transposed;  // a tile's rows are the result's columns
+  bool transposed;           // a tile's rows are the result's columns
   EpilogueParams epilogue;
   CodeParams codes;
 };

@@ -34,15 +34,13 @@ class StagedEpilogue {
 #pragma unroll 1
     for (uint32_t round = 0; round < kRounds; ++round) {
       with_constant<0, kRounds>(round, [&](auto own) JAXGEMM_INLINE {
-        for_constants<kReaders>([&](auto i) JAXGEMM_INLINE {
-          sums.template store_slab<decltype(own){} * kReaders + i>(
-              slab_of(reader(i), place_.slice));
+        for_constants<kSlices>([&](auto i) JAXGEMM_INLINE {
+          sums.template store_slab<decltype(own){} * kSlices + i>(slab_of(reader(i), place_.slice));
         });
       });
       synchronize();
 #pragma unroll 1
-      for (uint32_t run = lane_index(); run < kSlabRuns && place_.slice < kReaders;
-           run += kWarpThreads)
+      for (uint32_t run = lane_index(); run < kSlabRuns; run += kWarpThreads)
         finish_run(round, run);
       synchronize();
     }
@@ -52,19 +50,18 @@ class StagedEpilogue {
   static constexpr DType kSumType = kConfig.sum_type;
   using Value = std::conditional_t<kSumType == DType::kI32, uint32_t, float>;
   static constexpr bool kIsMixed = kConfig.codes != Codes::kNone;
-  static constexpr int kRun = 8, kSlices = kConfig.warp_slices(),
-                       kReaders = kConfig.slabs_at_once();
+  static constexpr int kRun = 8, kSlices = kConfig.warp_slices();
   static constexpr int kRows = kConfig.slab_rows(), kColumns = kConfig.warp.n;
   static constexpr int kPitch = kConfig.slab_pitch(), kSlabBytes = kConfig.slab_bytes();
-  static constexpr int kRounds = kConfig.warp.m / kRows / kReaders,
+  static constexpr int kRounds = kConfig.warp.m / kRows / kSlices,
                        kSlabRuns = kRows * kColumns / kRun;
   static_assert(kSlabRuns % kWarpThreads == 0);
 
   static __device__ void synchronize() { kSlices > 1 ? __syncthreads() : __syncwarp(); }
   __device__ bool is_transposed() const { return kIsMixed && params_.transposed; }
-  // Among all the block's warps that read a slab, the one with that slice of this warp's part.
+  // The warp with that slice of this warp's part.
   __device__ uint32_t reader(uint32_t slice) const {
-    return place_.index / kSlices * kReaders + slice;
+    return place_.index / kSlices * kSlices + slice;
   }
   __device__ uint32_t slab_of(uint32_t reader, uint32_t slice) const {
     return shared_ + (reader * kSlices + slice) * kSlabBytes;
@@ -119,8 +116,7 @@ class StagedEpilogue {
       }
       if (!turn_.is_last) return;
     }
-    const uint32_t row =
-        pass_.row + place_.row + (round * kReaders + place_.slice) * kRows + at.row;
+    const uint32_t row = pass_.row + place_.row + (round * kSlices + place_.slice) * kRows + at.row;
     const uint32_t column = pass_.column + place_.column + at.column;
     output_.finish(is_transposed() ? PairPosition{column, row} : PairPosition{row, column}, values,
                    pass_.member);

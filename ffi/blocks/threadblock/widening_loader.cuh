@@ -18,15 +18,15 @@ class WideningLoader {
  public:
   static constexpr bool kIsAsync = false;
 
-  __device__ WideningLoader(const CodeParams& params, const Pass& pass)
-      : params_(params), pass_(pass) {}
+  __device__ WideningLoader(const CodeParams& params, int piece_bytes, const Pass& pass)
+      : params_(params), piece_bytes_(piece_bytes), pass_(pass) {}
 
   __device__ OperandTile tile() const { return {2, kRows, kDepth, params_.form.k_major}; }
 
   template <class Locate>
   __device__ __forceinline__ void start(uint32_t, uint32_t k, Locate) {
     const Patch patch = patch_at(k);
-    is_held_ = params_.piece_bytes >= bits() && patch.elements % kPatchSide == 0;
+    is_held_ = piece_bytes_ >= bits() && patch.elements % kPatchSide == 0;
 #pragma unroll
     for (int i = 0; i < kLines; ++i) {
       codes_[i] = ptx::load_4_or_8_if(is_held_ && patch.elements > 0 && i < patch.lines,
@@ -175,6 +175,7 @@ class WideningLoader {
   }
 
   const CodeParams& params_;
+  int piece_bytes_;
   const Pass& pass_;
   bool is_held_;
   uint64_t codes_[kLines];
