@@ -48,7 +48,8 @@ class ActOrder:
                 moved.append(role)
         in_result = self.label in product.result
         moved += ["the result"] * in_result
-        note = f"XLA permutes {' and '.join(moved)} for the act-order of {product.encoding.role}"
+        owner = product.encoding.narrow_role
+        note = f"XLA permutes {' and '.join(moved)} for the act-order of {owner}"
         product = dataclasses.replace(product, notes=(*product.notes, note)).relabelled(axes)
         results = multiply_all(product, operands, out_sharding)
         if not in_result:

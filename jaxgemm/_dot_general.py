@@ -1,5 +1,6 @@
 """`dot_general`: the drop-in for `jax.lax.dot_general`."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -9,11 +10,14 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxgemm import _dtypes
 from jaxgemm._canonical import cached_trace, hashable, traced_dot_general
 from jaxgemm._devices import platform_of_call
-from jaxgemm._operands import as_dense, multiply_operands, paired, type_of
+from jaxgemm._operands import multiply_operands
 from jaxgemm._options import current_options
+from jaxgemm._pairing import paired
 from jaxgemm._primitives import Product
+from jaxgemm._primitives.precision import rounded_by_lax
 from jaxgemm._primitives.routing import refuse_if_kernels_are_demanded
 from jaxgemm._quant.array import QuantizedArray
+from jaxgemm._quantized_operand import as_dense, type_of
 
 
 def dot_general(
@@ -39,7 +43,7 @@ def dot_general(
         if settings.cpu_handlers or platform_of_call(jax.tree.leaves((lhs, rhs))) == "cuda":
             refuse_if_kernels_are_demanded(settings, "no kernel follows a given reduction_order")
         only_in_new_jax: dict[str, Any] = {"reduction_order": reduction_order}
-        operands, _ = paired(lhs, rhs)
+        operands = paired(lhs, rhs)
         return lax.dot_general(
             as_dense(operands["a"]),
             as_dense(operands["b"]),
@@ -68,7 +72,7 @@ def _dot_general(
     preferred_element_type: Any,
     out_sharding: Any,
 ) -> jax.Array:
-    operands, notes = paired(lhs, rhs)
+    operands = paired(lhs, rhs)
     a, b = type_of(operands["a"]), type_of(operands["b"])
     eqn = traced_dot_general(
         a, b, dimension_numbers, precision, preferred_element_type, out_sharding=out_sharding
@@ -80,9 +84,12 @@ def _dot_general(
         dtype=eqn.outvars[0].aval.dtype,  # type: ignore[attr-defined]
         precision=eqn.params["precision"],
         options=current_options(),
-        notes=notes,
     )
     depth = product.depth(product.sizes(operands))
     if _dtypes.wraps_before_float(a.dtype, b.dtype, product.dtype, depth):
         operands["a"] = operands["a"].astype(_dtypes.BFLOAT16)  # exact, and JAX's sum is a float
+    if role := rounded_by_lax(product.precision, a.dtype, b.dtype, product.dtype):
+        operands[role] = operands[role].astype(product.dtype)
+        note = f"XLA rounds {role} to {product.dtype}, as jax.lax.dot_general does"
+        product = dataclasses.replace(product, notes=(note,))
     return multiply_operands(product, operands, eqn.params["out_sharding"])

@@ -10,14 +10,14 @@ BFLOAT16 = np.dtype(jnp.bfloat16)
 FLOAT32 = np.dtype(jnp.float32)
 INT8 = np.dtype(jnp.int8)
 INT32 = np.dtype(jnp.int32)
+UINT32 = np.dtype(jnp.uint32)
 
 KERNEL_INPUTS = (FLOAT16, BFLOAT16)
 KERNEL_RESULTS = (FLOAT16, BFLOAT16, FLOAT32)
-KERNEL_CODES = (
-    *map(np.dtype, (jnp.int8, jnp.uint8, jnp.int4, jnp.uint4)),
-    *map(np.dtype, (jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.float4_e2m1fn)),
-)
-KERNEL_ZEROS = (*KERNEL_RESULTS, INT32, INT8, np.dtype(jnp.uint8))
+INT8_TYPES = (INT8, np.dtype(jnp.uint8))
+FP8_TYPES = (np.dtype(jnp.float8_e4m3fn), np.dtype(jnp.float8_e5m2))
+KERNEL_CODES = (*INT8_TYPES, *FP8_TYPES, *map(np.dtype, (jnp.int4, jnp.uint4, jnp.float4_e2m1fn)))
+KERNEL_ZEROS = (*KERNEL_RESULTS, INT32, *INT8_TYPES)
 
 
 def is_integer(dtype: np.dtype) -> bool:
@@ -48,13 +48,19 @@ def tensor_core_type(a: np.dtype, b: np.dtype) -> np.dtype | None:
     return None
 
 
+def is_8_bit_pair(a: np.dtype, b: np.dtype) -> bool:
+    """Whether the tensor cores multiply these as they are: two of int8's kind, or two of fp8's."""
+    return any(a in kind and b in kind for kind in (INT8_TYPES, FP8_TYPES))
+
+
 def kernel_type(a: np.dtype, b: np.dtype) -> np.dtype | None:
-    """Likewise, but also int8 for two of those, and f32 for that against any kernel's float."""
-    if a == b == INT8:
-        return INT8
-    if FLOAT32 in (a, b) and a in KERNEL_RESULTS and b in KERNEL_RESULTS:
-        return FLOAT32
-    return tensor_core_type(a, b)
+    """As `tensor_core_type`, but also the first of an 8-bit pair's kind, and f32 for the rest."""
+    if is_8_bit_pair(a, b):
+        return INT8 if a in INT8_TYPES else FP8_TYPES[0]
+    if wide := tensor_core_type(a, b):
+        return wide
+    is_known = all(dtype in (*KERNEL_RESULTS, *KERNEL_CODES) for dtype in (a, b))
+    return FLOAT32 if is_known and not (is_narrow(a) and is_narrow(b)) else None
 
 
 def wraps_before_float(a: np.dtype, b: np.dtype, result: np.dtype, depth: int) -> bool:

@@ -14,7 +14,6 @@ from jaxgemm._explanation import XLA, Dequantization, Entry, Explanation
 from jaxgemm._jax_private import hidden_jaxprs
 from jaxgemm._options import options
 from jaxgemm._primitives import Product, routing, siblings
-from jaxgemm._primitives.dequantization import narrow_role
 from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.rearrangement import RESULT, keeps_k_whole
 from jaxgemm._primitives.sharding import explicit
@@ -165,7 +164,7 @@ def _our_entries(
 
     def left_to_xla(reason: str) -> list[Entry]:
         if product.encoding:
-            notes.append(f"XLA dequantizes {product.encoding.role}")
+            notes.append(f"XLA dequantizes {' and '.join(product.encoding.roles)}")
         reason = "; ".join([reason, *notes])
         return [Entry(_describe_ours(product, operands), XLA, reason, fused=fused)]
 
@@ -205,9 +204,8 @@ def _our_entries(
         notes.append(f"it runs beside its siblings, on {route.share:.0%} of the GPU")
     if route.stacks.roles:
         notes.append(f"it reads its layer of {', '.join(route.stacks.roles)} from the stack")
-    if route.why_dequantized:
-        role = narrow_role(product, operands)
-        notes.append(f"XLA dequantizes {role} for this dense kernel, as {route.why_dequantized}")
+    if route.dequantization:
+        notes.append(route.dequantization)
         why_two = why_two or "an operand is dequantized"
     if route.transposes:
         moved = " and ".join("the result" if x == RESULT else x for x in route.transposes)
@@ -233,17 +231,15 @@ def _our_entries(
 
 def _gathers_for_blocks(placement: Placement, operands: Mapping[str, Any]) -> Iterator[str]:
     product = placement.product
-    if product.encoding is None:
-        return
-    role = product.encoding.role
-    sharding = operands[role].sharding
-    for label, axes in splits_of(sharding.spec, product.axes[role]).items():
-        size, shards = placement.sizes[label], shard_count(sharding.mesh, axes)
-        if not product.can_split(label, size, shards):
-            yield (
-                f"the codes of {role} are gathered, as {shards} shards of an axis of {size} would "
-                "cut a block or a run of 16 packed codes"
-            )
+    for role in product.quantized_roles:
+        sharding = operands[role].sharding
+        for label, axes in splits_of(sharding.spec, product.axes[role]).items():
+            size, shards = placement.sizes[label], shard_count(sharding.mesh, axes)
+            if not product.can_split(label, size, shards):
+                yield (
+                    f"the codes of {role} are gathered, as {shards} shards of an axis of {size} "
+                    "would cut a block or a run of 16 packed codes"
+                )
 
 
 def _describe_ours(product: Product, operands: Mapping[str, Any]) -> str:

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxgemm import _matmul, _type_checks
 from jaxgemm._arguments import as_activation, as_multiplicand
 from jaxgemm._canonical import cached_trace
-from jaxgemm._operands import paired_twice
+from jaxgemm._pairing import paired_twice
 from jaxgemm._quant.array import QuantizedArray
 
 _NAMES = {"a": "x", "b": "w_gate", "up": "w_up"}
@@ -50,7 +50,7 @@ def _gated_gemm(x: Any, w_gate: Any, w_up: Any, activation: str, out_sharding: A
             f"w_gate has shape {w_gate.shape}, but w_up has shape {w_up.shape}. They must be "
             "equal: both are [..., K, N]."
         )
-    operands, notes = paired_twice(x, w_gate, w_up)
+    operands = paired_twice(x, w_gate, w_up)
     _type_checks.check_numeric(operands, _NAMES)
     dtype = jnp.promote_types(
         *(_type_checks.result_type(operands["a"], operands[role], None) for role in ("b", "up"))
@@ -58,5 +58,5 @@ def _gated_gemm(x: Any, w_gate: Any, w_up: Any, activation: str, out_sharding: A
     _type_checks.check_activation(activation, dtype, "Convert x, as in x.astype(jnp.bfloat16).")
     shape, axes = _matmul.label_axes(operands, _NAMES)
     return _matmul.multiply(
-        operands, axes, shape, None, out_sharding, dtype=dtype, activation=activation, notes=notes
+        operands, axes, shape, None, out_sharding, dtype=dtype, activation=activation
     )

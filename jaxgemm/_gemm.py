@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxgemm import _dtypes, _matmul, _type_checks
 from jaxgemm._arguments import as_activation, as_array, as_dtype, as_flag, as_multiplicand
 from jaxgemm._canonical import cached_trace, hashable
-from jaxgemm._operands import paired
+from jaxgemm._pairing import paired
 from jaxgemm._quant.array import QuantizedArray
 
 _NAMES = {"a": "a", "b": "b"}
@@ -92,7 +92,7 @@ def _gemm(
     precision: Any,
     out_sharding: Any,
 ) -> jax.Array:
-    pair, notes = paired(operands["a"], operands["b"])
+    pair = paired(operands["a"], operands["b"])
     operands = {**operands, **pair}
     _type_checks.check_numeric(operands, _NAMES)
     dtype = _type_checks.result_type(pair["a"], pair["b"], out_dtype)
@@ -113,6 +113,5 @@ def _gemm(
         alpha=_type_checks.constant("alpha", alpha, scalar_type),
         beta=_type_checks.constant("beta", beta, scalar_type),
         activation=activation,
-        notes=notes,
     )
     return result if out_dtype is None else result.astype(dtype)  # a type asked for is not weak

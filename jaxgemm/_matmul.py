@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgemm._canonical import traced_dot_general
-from jaxgemm._operands import multiply_operands, type_of
+from jaxgemm._operands import multiply_operands
 from jaxgemm._options import current_options
 from jaxgemm._primitives import Product
 from jaxgemm._primitives.product import Labels, Shape
 from jaxgemm._primitives.specs import permuted_sharding
+from jaxgemm._quantized_operand import type_of
 
 
 def multiply(

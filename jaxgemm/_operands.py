@@ -1,122 +1,25 @@
 """Takes a QuantizedArray apart into the labelled operands of a product. No code moves."""
 
-from __future__ import annotations
-
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jax.core import ShapedArray
 from jax.sharding import NamedSharding
 
 from jaxgemm import _dtypes
 from jaxgemm._act_order import ActOrder
+from jaxgemm._pairing import within_reach
 from jaxgemm._primitives import Product, multiply_all
 from jaxgemm._primitives.activations import Arrays
-from jaxgemm._primitives.encoding import Encoding, unpacked_type
+from jaxgemm._primitives.encoding import Encoding
+from jaxgemm._primitives.precision import FULL, input_type, kernel_precision
 from jaxgemm._primitives.product import TWINS, Labels
-from jaxgemm._primitives.specs import permuted_sharding
 from jaxgemm._primitives.unfused import multiply_then_gate
-from jaxgemm._quant import decoding, packing
-from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.storage import Storage
-from jaxgemm._quant.stored_axes import logical_shape
-
-
-@dataclasses.dataclass(frozen=True)
-class QuantizedOperand:
-    """For checks of shapes and types, it looks like the array that it is multiplied as."""
-
-    storage: Storage
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return logical_shape(self.storage)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.storage.dtype
-
-    def squeeze(self, axis: Sequence[int]) -> QuantizedOperand:
-        stored = self.storage
-        gone = [stored.axes[x] for x in axis]
-        kept = [x for x in range(self.ndim) if x not in gone]
-        codes, order = stored.codes, None
-        if stored.packed_axis is not None and stored.packed_axis in gone:
-            nibbles = packing.unpack(codes, stored.packed_axis, 1)
-            codes = packing.codes_of(nibbles, stored.code_type)
-        if stored.order is not None and stored.order_axis in kept:
-            order = lax.squeeze(stored.order, [x for x in gone if x < stored.order.ndim - 1])
-
-        def position(stored_axis: int | None) -> int | None:
-            return kept.index(stored_axis) if stored_axis in kept else None
-
-        zero = stored.zero_point
-        squeezed = dataclasses.replace(
-            stored,
-            codes=lax.squeeze(codes, gone),
-            scale=lax.squeeze(stored.scale, gone),
-            zero_point=None if zero is None else lax.squeeze(zero, gone),
-            shape=tuple(stored.shape[x] for x in kept),
-            block=tuple(stored.block[x] for x in kept),
-            packed_axis=position(stored.packed_axis),
-            axes=tuple(kept.index(x) for x in stored.axes if x in kept),
-            order=order,
-            order_axis=position(stored.order_axis),
-        )
-        return QuantizedOperand(squeezed)
-
-
-def type_of(operand: Any) -> ShapedArray:
-    if not isinstance(operand, QuantizedOperand):
-        return jax.typeof(operand)
-    stored = operand.storage
-    aval = unpacked_type(jax.typeof(stored.codes), stored.shape, stored.dtype)
-    return aval.update(shape=operand.shape, sharding=permuted_sharding(aval.sharding, stored.axes))
-
-
-def paired(a: Any, b: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """`a` and `b` with at most one quantized, against a wide float; and notes for `explain`."""
-    operands, notes = {"a": a, "b": b}, []
-    if isinstance(a, QuantizedArray) and isinstance(b, QuantizedArray):
-        role = "b" if _size(b) < _size(a) else "a"
-        operands[role] = _dequantized(operands[role]._storage(), jnp.result_type(a.dtype, b.dtype))
-        notes.append(f"XLA dequantizes {role}, as no kernel takes two quantized operands")
-    for role, other in (("a", "b"), ("b", "a")):
-        if not isinstance(operands[role], QuantizedArray):
-            continue
-        storage, against = operands[role]._storage(), operands[other].dtype
-        if _dtypes.is_wide_float(against):
-            dtype = against if against in _dtypes.KERNEL_INPUTS else storage.dtype
-            operands[role] = QuantizedOperand(dataclasses.replace(storage, dtype=dtype))
-        else:
-            operands[role] = _dequantized(storage, storage.dtype)
-            notes.append(f"XLA dequantizes {role}, as no kernel multiplies its codes by {against}")
-    return operands, tuple(notes)
-
-
-def paired_twice(x: Any, w_gate: Any, w_up: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """`paired`, for the two weights of a gated product."""
-    notes: tuple[str, ...] = ()
-    plain = not any(isinstance(w, QuantizedArray) for w in (w_gate, w_up))
-    if isinstance(x, QuantizedArray) and not (plain and w_gate.dtype == w_up.dtype):
-        x, notes = x.dequantize(), ("XLA dequantizes a, as the weights are quantized or differ",)
-    (gate, gate_notes), (up, up_notes) = paired(x, w_gate), paired(x, w_up)
-    return {**gate, "up": up["b"]}, tuple(dict.fromkeys((*notes, *gate_notes, *up_notes)))
-
-
-def as_dense(operand: Any) -> Any:
-    if isinstance(operand, QuantizedOperand):
-        return _dequantized(operand.storage, operand.dtype)
-    return operand
+from jaxgemm._quantized_operand import QuantizedOperand, as_dense, code_type_of
 
 
 def multiply_operands(
@@ -138,64 +41,79 @@ def multiply_and_save(
 def _multiply(
     product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
 ) -> Arrays:
+    product, operands = within_reach(product, operands)
     if product.gated and (why := _why_two_products(product, operands)):
         return multiply_then_gate(product, operands, out_sharding, why, multiply_operands)
-    role = next((x for x in ("a", "b") if isinstance(operands[x], QuantizedOperand)), None)
-    if role is None:
+    roles = [role for role in ("a", "b") if isinstance(operands[role], QuantizedOperand)]
+    if not roles:
         return multiply_all(product, operands, out_sharding)
+    role = roles[0]
     stored: Storage = operands[role].storage
-    labels = _stored_labels(stored, product.axes[role])
-    order = None if stored.order is None else ActOrder.of(stored, labels)
-    if order is not None and not order.moves_outside(product):
+    if stored.order is None:
+        return multiply_all(*_taken_apart(product, operands, roles), out_sharding)
+    labels = operands[role].stored_labels(product.axes[role])
+    if not ActOrder.of(stored, labels).moves_outside(product):
         note = f"XLA dequantizes {role}, whose act-order changes along a contracted axis"
         product = dataclasses.replace(product, notes=(*product.notes, note))
         return multiply_all(product, {**operands, role: as_dense(operands[role])}, out_sharding)
-
-    encoding, axes, leaves = _taken_apart(stored, role, labels)
-    if product.gated:
-        _, _, up = _taken_apart(operands["up"].storage, role, labels)
-        twins = {twin: own for twin, own in TWINS.items() if own in up}
-        axes |= {twin: axes[own] for twin, own in twins.items()}
-        leaves |= {twin: up[own] for twin, own in twins.items()}
-    product = dataclasses.replace(product, encoding=encoding).relabelled(product.axes | axes)
-    operands = {**operands, **leaves}
-    if order is None:
-        return multiply_all(product, operands, out_sharding)
-    # Relabelling may have renumbered the contracted axes.
+    # Relabelling may renumber the contracted axes.
+    product, operands = _taken_apart(product, operands, roles)
     return ActOrder.of(stored, product.axes[role]).multiply(product, operands, out_sharding)
 
 
-def _stored_labels(stored: Storage, labels: Labels) -> Labels:
-    return tuple(labels[stored.axes.index(x)] for x in range(len(stored.shape)))
-
-
 def _taken_apart(
-    stored: Storage, role: str, labels: Labels
-) -> tuple[Encoding, dict[str, Labels], dict[str, jax.Array]]:
-    """The encoding, and the labels and values of the codes, the scale and the zero point."""
-    whole = [x for x, count in enumerate(stored.scale.shape) if count == 1]
-    blocks = {label: stored.block[x] or 1 for x, label in enumerate(labels) if x not in whole}
-    decoders = {"scale": stored.scale}
+    product: Product, operands: Mapping[str, Any], roles: list[str]
+) -> tuple[Product, dict[str, Any]]:
+    """With codes, scales and zero points in place of the QuantizedOperands that have `roles`."""
+    encoding, axes, leaves = _encoding(product, operands, roles), product.axes, dict(operands)
+    for role in roles:
+        labels = product.axes[role]
+        own = _leaves(operands[role].storage, encoding, role)
+        axes |= dict.fromkeys(own, tuple(operands[role].blocks(labels)))
+        axes[role] = operands[role].stored_labels(labels)
+        leaves |= own
+    if product.gated:
+        up = _leaves(operands["up"].storage, encoding, "b")
+        twins = {twin: own for twin, own in TWINS.items() if own in up}
+        axes |= {twin: axes[own] for twin, own in twins.items()}
+        leaves |= {twin: up[own] for twin, own in twins.items()}
+    return dataclasses.replace(product, encoding=encoding).relabelled(axes), leaves
+
+
+def _encoding(product: Product, operands: Mapping[str, Any], roles: list[str]) -> Encoding:
+    code_types = tuple((role, code_type_of(operands[role])) for role in roles)
+    blocks = {x for role in roles for x in operands[role].blocks(product.axes[role]).items()}
+    encoding = Encoding(code_types, tuple(x for x in sorted(blocks) if x[1] != 1))
+    first = operands[roles[0]]
+    if _dtypes.is_8_bit_pair(code_type_of(operands["a"]), code_type_of(operands["b"])):
+        return dataclasses.replace(encoding, pair_type=first.dtype)
+    if (packed := first.storage.packed_axis) is None:
+        return encoding
+    label = first.stored_labels(product.axes[roles[0]])[packed]
+    return dataclasses.replace(
+        encoding, packed_label=label, packed_length=first.storage.shape[packed]
+    )
+
+
+def _leaves(stored: Storage, encoding: Encoding, role: str) -> dict[str, jax.Array]:
+    whole = [axis for axis, count in enumerate(stored.scale.shape) if count == 1]
+    decoders = {encoding.scale(role): stored.scale}
     if (zero := stored.zero_point) is not None:
         decoders["zero"] = zero if zero.dtype in _dtypes.KERNEL_ZEROS else zero.astype(jnp.float32)
-    encoding = Encoding(role, stored.code_type, tuple(x for x in blocks.items() if x[1] != 1))
-    if (packed := stored.packed_axis) is not None:
-        encoding = dataclasses.replace(
-            encoding, packed_label=labels[packed], packed_length=stored.shape[packed]
-        )
-    axes = {role: labels, **dict.fromkeys(decoders, tuple(blocks))}
-    leaves = {name: lax.squeeze(decoder, whole) for name, decoder in decoders.items()}
-    return encoding, axes, {role: stored.codes, **leaves}
+    return {role: stored.codes, **{name: lax.squeeze(x, whole) for name, x in decoders.items()}}
 
 
 def _why_two_products(product: Product, operands: Mapping[str, Any]) -> str | None:
-    """Why no one kernel can read both weights of a gated product, or None if one can."""
-    a, b = operands["a"], operands["b"]
-    if a.dtype == b.dtype == _dtypes.INT8:
-        return "no kernel gates int32 sums"
-    narrow = _dtypes.is_narrow(a.dtype) and _dtypes.tensor_core_type(a.dtype, b.dtype) is not None
-    if narrow or isinstance(a, QuantizedOperand):
+    """Why no one kernel should read both weights of a gated product, or None if one should."""
+    a, b = code_type_of(operands["a"]), code_type_of(operands["b"])
+    if _dtypes.is_8_bit_pair(a, b):
+        return "no kernel gates two 8-bit operands"
+    dtype = input_type(product.precision, a, b)
+    if isinstance(operands["a"], QuantizedOperand) or (_dtypes.is_narrow(a) and dtype is not None):
         return "the operand that they share is the narrow one"
+    is_full_f32 = dtype == _dtypes.FLOAT32 and kernel_precision(product.precision, a, b) == FULL
+    if is_full_f32 and not (product.options.kernel or product.options.batch_invariant):
+        return "the tensor-core kernel for full f32 has no gate"
     gate, up = (_traits(operands[role], product.axes[role]) for role in ("b", "up"))
     if gate.get("act-order") or up.get("act-order"):
         return "each weight may have its own act-order"
@@ -211,18 +129,9 @@ def _traits(weight: Any, labels: Labels) -> dict[str, Any]:
     return {
         "being quantized": True,
         "type": (stored.code_type, stored.dtype),
-        "layout": (_stored_labels(stored, labels), stored.packed_axis),
+        "layout": (weight.stored_labels(labels), stored.packed_axis),
         "blocks": [None if count == 1 else block for block, count in blocks],
         "their scales' type": stored.scale.dtype,
         "their zero points": None if stored.zero_point is None else stored.zero_point.dtype.name,
         "act-order": stored.order is not None,
     }
-
-
-def _size(array: QuantizedArray) -> int:
-    """Counting a symbolic length as 1: it is a batch's, and the other operand is the weight."""
-    return int(np.prod([length for length in array.shape if isinstance(length, int)]))
-
-
-def _dequantized(storage: Storage, dtype: np.dtype) -> jax.Array:
-    return decoding.dequantize(dataclasses.replace(storage, dtype=dtype))

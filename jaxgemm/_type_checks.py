@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxgemm import _dtypes
+from jaxgemm._quantized_operand import QuantizedOperand
 
 
 def check_numeric(operands: Mapping[str, Any], names: Mapping[str, str]) -> None:
@@ -37,6 +38,9 @@ def check_activation(activation: str | None, result: np.dtype, fix_for_integers:
 
 def result_type(a: Any, b: Any, out_dtype: np.dtype | None) -> np.dtype:
     if out_dtype is None:
+        for own, other in ((a, b), (b, a)):
+            if isinstance(own, QuantizedOperand) and _dtypes.is_narrow(other.dtype):
+                return own.dtype
         promoted = (x if isinstance(x, jax.Array) else x.dtype for x in (a, b))
         return _dtypes.default_result_type(a.dtype, b.dtype) or jnp.result_type(*promoted)
     if not _holds(out_dtype, a.dtype) or not _holds(out_dtype, b.dtype):

@@ -128,10 +128,11 @@ def test_every_aligned_contraction_reaches_the_tensor_cores(problem):
         (("bfloat16", "bfloat16"), lax.DotAlgorithm(jnp.bfloat16, jnp.bfloat16, jnp.float32), True),
         (("float16", "float16"), "F16_F16_F16", True),
         (("float16", "float16"), "BF16_BF16_F32", False),
-        (("float16", "bfloat16"), None, False),
+        (("float16", "bfloat16"), None, True),
         (("float32", "float32"), None, True),
         (("int8", "int8"), None, True),
-        (("int8", "uint8"), None, False),
+        (("int8", "uint8"), None, True),
+        (("int8", "int4"), None, False),
     ],
 )
 def test_which_types_and_precisions_are_left_to_xla(dtypes, precision, ours):

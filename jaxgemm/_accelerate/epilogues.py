@@ -27,7 +27,7 @@ class Epilogues:
 
     def extended(self, fusion: Fusion) -> list[Fusion]:
         """`fusion` and each longer one. The last is the one to run."""
-        if _dtypes.is_integer(fusion.result.dtype):  # it wraps, and the other rules are for floats
+        if not _dtypes.is_wide_float(fusion.result.dtype):  # it wraps, or is coarsely rounded
             return self._grown([fusion], (_reshaped, _transposed))
         chain = self._grown([fusion], LINEAR_RULES)
         # If there are casts before an activation, the narrowest form is the one to save.

@@ -18,7 +18,7 @@ from jaxgemm._accelerate.graph import Atom, Graph, Step, closed_form, is_product
 from jaxgemm._accelerate.passes import is_backward
 from jaxgemm._options import Options
 from jaxgemm._primitives import Product
-from jaxgemm._primitives.precision import cotangent_type
+from jaxgemm._primitives.precision import cotangent_type, rounded_by_lax
 
 DOT_PARAMS = {"dimension_numbers", "precision", "preferred_element_type", "out_sharding"}
 BODIES = {  # each takes the last of its step's inputs
@@ -117,8 +117,14 @@ class _Folder:
         result, *saved = (View.of(var, product.result) for var in step.outputs)
         operands = {role: View.of(inputs[role], labels) for role, labels in product.labels}
         fusion = Fusion(product, operands, result, tuple(saved))
-        if step.eqn.primitive is lax.dot_general_p and self._would_wrap(fusion):
+        return self._as_lax_means(fusion) if step.eqn.primitive is lax.dot_general_p else fusion
+
+    def _as_lax_means(self, fusion: Fusion) -> Fusion:
+        a, b = self._types(fusion)
+        if self._would_wrap(fusion):
             return fusion.replace(casts=(("a", _dtypes.BFLOAT16),))  # exact
+        if role := rounded_by_lax(fusion.product.precision, a, b, fusion.result.dtype):
+            return fusion.replace(casts=((role, fusion.result.dtype),))
         return fusion
 
     def _through_views(self, graph: Graph, step: Step, fusion: Fusion) -> Fusion | None:
@@ -129,10 +135,15 @@ class _Folder:
         a_views = views.views_of(graph, a, batch & set(b_views[-1].labels))
         pairs = sorted(itertools.product(reversed(a_views), reversed(b_views)), key=_bytes)
         candidates = [fusion.with_operands(a=a, b=b) for a, b in pairs]
+        if not self._is_fp8(fusion):  # those kernels sum less exactly than the wide types ask
+            candidates = [x for x in candidates if not self._is_fp8(x)]
         if is_backward(step.eqn, self.backward):
             candidates += filter(None, [self._with_rounded_cotangent(graph, x) for x in candidates])
         taken = (x for x in candidates if self._is_taken(x) and not self._would_wrap(x))
         return min(taken, key=lambda x: _dtypes.FLOAT32 in self._types(x), default=None)
+
+    def _is_fp8(self, fusion: Fusion) -> bool:
+        return all(dtype in _dtypes.FP8_TYPES for dtype in self._types(fusion))
 
     def _would_wrap(self, fusion: Fusion) -> bool:
         """Whether a kernel's int32 sum could overflow, where JAX's own is a float."""

@@ -16,7 +16,8 @@ from jaxgemm._accelerate import derivatives, packed
 from jaxgemm._accelerate.graph import Atom, Step
 from jaxgemm._accelerate.trees import is_quantized
 from jaxgemm._devices import planning_device
-from jaxgemm._operands import multiply_and_save, multiply_operands, paired, paired_twice
+from jaxgemm._operands import multiply_and_save, multiply_operands
+from jaxgemm._pairing import paired, paired_twice
 from jaxgemm._primitives import Product, routing, xla_ops
 from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.product import Labels, Shape
@@ -127,12 +128,11 @@ def _multiply_with_learned_alpha(fusion: Fusion, values: Sequence[Any]) -> Array
 def _bound(fusion: Fusion, values: Sequence[Any]) -> tuple[Product, dict[str, Any]]:
     dtypes = {view.dtype for view in (fusion.result, *fusion.saved)}
     axes = {role: view.labels for role, view in fusion.operands.items()}
-    operands, notes = _operands(fusion, values)
+    operands = _operands(fusion, values)
     product = dataclasses.replace(
         fusion.product.relabelled(axes, fusion.result.labels),
         dtype=dtypes.pop() if len(dtypes) == 1 else _dtypes.FLOAT32,
         saves=bool(fusion.saved),
-        notes=(*fusion.product.notes, *notes),
     )
     if "alpha" in operands and product.alpha != 1:
         operands["alpha"] *= product.alpha
@@ -140,7 +140,7 @@ def _bound(fusion: Fusion, values: Sequence[Any]) -> tuple[Product, dict[str, An
     return product, operands
 
 
-def _operands(fusion: Fusion, values: Sequence[Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
+def _operands(fusion: Fusion, values: Sequence[Any]) -> dict[str, Any]:
     operands = {}
     for (role, view), value in zip(fusion.operands.items(), values, strict=True):
         if is_quantized(value) and (role not in MATRICES or fusion.product.encoding):
@@ -151,10 +151,8 @@ def _operands(fusion: Fusion, values: Sequence[Any]) -> tuple[dict[str, Any], tu
     if fusion.negates_bias:
         operands["bias"] = -operands["bias"]
     if "up" in operands:
-        pair, notes = paired_twice(*(operands[role] for role in MATRICES))
-    else:
-        pair, notes = paired(operands["a"], operands["b"])
-    return operands | pair, notes
+        return operands | paired_twice(*(operands[role] for role in MATRICES))
+    return operands | paired(operands["a"], operands["b"])
 
 
 def _sharding(result: View) -> Any:

@@ -15,7 +15,7 @@ def gated_pairs(
     plain = {
         x.result.atom: step
         for step, x in fusions.items()
-        if _is_bare(x) and not x.saved and not _dtypes.is_integer(x.result.dtype)  # which wraps
+        if _is_bare(x) and not x.saved and _dtypes.is_wide_float(x.result.dtype)  # others wrap
     }
     for step, gate in fusions.items():
         if not (gate.saved and _is_bare(gate)):

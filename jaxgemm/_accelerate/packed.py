@@ -13,11 +13,11 @@ from jax.sharding import NamedSharding
 
 from jaxgemm._accelerate.graph import Step
 from jaxgemm._accelerate.trees import is_quantized
-from jaxgemm._operands import QuantizedOperand, type_of
 from jaxgemm._primitives.specs import explicit_sharding
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.marker import marked
 from jaxgemm._quant.sharding import all_gathered, part_over
+from jaxgemm._quantized_operand import QuantizedOperand, type_of
 
 
 class StaysDense(Exception):

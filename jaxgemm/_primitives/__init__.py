@@ -1,7 +1,7 @@
 """The JAX primitives behind the public functions.
 
 product      what a product computes, as labelled axes
-encoding     how a quantized operand is stored, by label
+encoding     how the quantized operands are stored, by label
 outer        the two primitives that users' programs hold: types and binding
 autodiff     their JVP and transpose rules
 batching     their vmap rule
@@ -12,7 +12,7 @@ lowering     XLA's ops, or the per-device primitive on each shard (see sharding/
 per_device   the FFI call
 siblings     short products that run side by side, or read a layer from its stack
 routing      which kernel runs a product, or why XLA does (with precision and rearrangement)
-conversion   the exact casts that XLA makes around a kernel
+conversion   the casts that XLA makes around a kernel
 xla_ops      the same product on XLA's own ops (with scale, and dequantization for codes)
 activations  the activations and the gate on XLA, and their derivatives
 specs        the shardings that are part of a type

@@ -15,9 +15,8 @@ from jax.sharding import NamedSharding
 from jaxgemm import _dtypes
 from jaxgemm._primitives import dequantization, xla_ops
 from jaxgemm._primitives.activations import Arrays, result_tangent
-from jaxgemm._primitives.encoding import DECODERS
 from jaxgemm._primitives.outer import PRODUCTS, multiply, multiply_all
-from jaxgemm._primitives.precision import cotangent_type
+from jaxgemm._primitives.precision import cotangent_type, once_widened
 from jaxgemm._primitives.product import MULTIPLICANDS, Product
 from jaxgemm._primitives.specs import explicit_sharding
 from jaxgemm._quant.code_types import E8M0
@@ -105,14 +104,15 @@ def _linear_tangent(
 ) -> jax.Array:
     # alpha stays inside each term, so that the backward products apply it in their epilogue.
     factors = _only(operands, FACTORS)
-    quantized = (product.encoding.role, *DECODERS) if product.encoding else ()
+    quantized = _quantized_parts(product)
     terms = [
         multiply(product, {**factors, role: tangent}, out_sharding)
         for role, tangent in _only(moving, FACTORS).items()
-        if role not in quantized
+        if not any(role in parts for parts in quantized.values())
     ]
-    if quantized_tangents := _only(moving, quantized):
-        terms.append(_quantized_term(product, factors, quantized_tangents, out_sharding))
+    for role, parts in quantized.items():
+        if tangents := _only(moving, parts):
+            terms.append(_quantized_term(product, factors, role, tangents, out_sharding))
     wide = jax.typeof(result).update(dtype=_epilogue_type(product, operands))
     if addend_tangents := _only(moving, ADDENDS):
         addends = _only(operands, ADDENDS)
@@ -130,35 +130,42 @@ def _linear_tangent(
     return functools.reduce(lax.add, terms)
 
 
+def _quantized_parts(product: Product) -> dict[str, tuple[str, ...]]:
+    """For each quantized operand, the roles of its codes and its decoders."""
+    encoding = product.encoding
+    return {role: (role, *encoding.decoders(role)) for role in encoding.roles} if encoding else {}
+
+
 def _quantized_term(
     product: Product,
     factors: Mapping[str, jax.Array],
+    role: str,
     tangents: dict[str, jax.Array],
     out_sharding: NamedSharding | None,
 ) -> jax.Array:
-    """A dense product with the tangent of the array that the codes stand for."""
+    """The product with the wide tangent of the array that an operand's codes stand for."""
     assert product.encoding is not None
-    role, wide = product.encoding.role, factors[product.encoding.wide_role].dtype
-    if "scale" in tangents and factors["scale"].dtype == E8M0:
+    scale, wide = product.encoding.scale(role), dequantization.decoded_type(product, factors, role)
+    if scale in tangents and factors[scale].dtype == E8M0:
         raise TypeError(
             f"The scale of {role} is float8_e8m0fnu, which has neither a sign nor a zero, and so "
             "cannot hold a derivative. Freeze it with jax.lax.stop_gradient, or rebuild the "
             "QuantizedArray with a float32 scale."
         )
     # A weight's gradient is a sum over the batch, and may overflow f16 where the scale's does not.
-    dtype = _dtypes.FLOAT32 if wide == _dtypes.FLOAT16 else dequantization.decoded_type(wide)
-    stored = _only(factors, (role, *DECODERS))
+    dtype = _dtypes.FLOAT32 if wide == _dtypes.FLOAT16 else wide
+    stored = _only(factors, _quantized_parts(product)[role])
     sizes = product.sizes(factors)
 
     # Recomputed, so that the backward pass keeps the codes, not a wide copy of them.
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def decode(changed: dict[str, jax.Array]) -> jax.Array:
-        return dequantization.decode(product, {**stored, **changed}, sizes, dtype)
+        return dequantization.decode(product, {**stored, **changed}, role, sizes, dtype)
 
     _, tangent = jax.jvp(decode, (_only(stored, list(tangents)),), (tangents,))
-    dense = {**_only(factors, ("a", "b", "alpha")), role: tangent}
+    term, operands = dequantization.with_wide_operand(product, factors, role, tangent)
     note = f"XLA dequantizes the derivative of {role}, whose scale, zero point or codes have one"
-    return multiply(dataclasses.replace(product, notes=(note,)), dense, out_sharding)
+    return multiply(dataclasses.replace(term, notes=(note,)), operands, out_sharding)
 
 
 def _transpose(
@@ -175,8 +182,8 @@ def _transpose(
                 "Use jax.vjp in place of jax.linear_transpose."
             )
         return [_shared_cotangent(product, operands, cotangents[1:]), *[None] * (len(values) - 1)]
-    if product.encoding:
-        for role, value in _only(operands, (product.encoding.role, *DECODERS)).items():
+    for parts in _quantized_parts(product).values():
+        for role, value in _only(operands, parts).items():
             if ad.is_undefined_primal(value):
                 raise NotImplementedError(
                     f"A product cannot be transposed with respect to {role}, which is part of a "
@@ -238,11 +245,21 @@ def _backward_product(
         wide = jax.typeof(cotangent).update(dtype=_epilogue_type(product, operands))
         alpha = xla_ops.spread(factors.pop("alpha"), axes.pop("alpha"), wide)
         cotangent = xla_ops.convert(cotangent, wide.dtype) * alpha
-    a, b = _aval(operands["a"]), _aval(operands["b"])
-    dtype = cotangent_type(a.dtype, b.dtype, cotangent.dtype, product.precision)
-    factors[role] = xla_ops.convert(cotangent, dtype)
+    factors[role] = xla_ops.convert(cotangent, _cotangent_type(product, operands, cotangent.dtype))
     backward = product.relabelled({**axes, role: product.result}, result=axes[role])
+    if not _dtypes.is_narrow(factors[role].dtype):
+        backward, factors = dequantization.with_wide_operand(backward, factors, role, factors[role])
     return dataclasses.replace(backward, dtype=target.dtype, finished_as=None, notes=()), factors
+
+
+def _cotangent_type(product: Product, operands: Mapping[str, Any], own: np.dtype) -> np.dtype:
+    avals = {role: _aval(operands[role]) for role in ("a", "b")}
+    if product.encoding is None:
+        return cotangent_type(avals["a"].dtype, avals["b"].dtype, own, product.precision)
+    wide = dequantization.decoded_type(product, avals, product.encoding.roles[0])
+    if _dtypes.is_narrow(own):
+        return wide
+    return cotangent_type(wide, wide, own, once_widened(product.precision))
 
 
 def _alpha_cotangent(

@@ -52,18 +52,19 @@ def _batch(
         for role in unlike:
             map_at_front(role)
 
+    # A scale and its zero point have the same labels, and the codes have those too.
+    if "zero" in mapped and mapped["zero"] != mapped["scale"]:
+        map_at_front("scale")
+        map_at_front("zero")
     if encoding := product.encoding:
-        # A scale and its zero point have the same labels, and the codes have those too.
-        if mapped.get("zero", mapped["scale"]) != mapped["scale"]:
-            map_at_front("scale")
-            map_at_front("zero")
-        if mapped["scale"] is not None and mapped[encoding.role] is None:
-            map_at_front(encoding.role)
+        for role in encoding.roles:
+            if mapped[encoding.scale(role)] is not None and mapped[role] is None:
+                map_at_front(role)
 
     if mapped["a"] is None and mapped["b"] is None and product.options.batch_invariant:
         # XLA may round an epilogue differently, so each one gets a product in the kernel.
         smaller = min(("a", "b"), key=lambda role: _static_size(operands[role]))
-        map_at_front(encoding.wide_role if encoding else smaller)
+        map_at_front(encoding.wide_role if encoding and not encoding.is_pair else smaller)
 
     if mapped["a"] is None and mapped["b"] is None:
         # Only the epilogue differs, so the product is computed once.

@@ -1,7 +1,7 @@
-"""Exact conversions on XLA that bring a product within reach of the kernels.
+"""Conversions on XLA that bring a product within reach of the kernels.
 
-A 16-bit operand is widened against an f32 one. An integer result of fewer than 32 bits is the low
-bits of the int32 one.
+Unlike operands are widened to f32, or rounded to the 16-bit type that an algorithm names. Another
+integer result is the low bits of the int32 one, and an fp8 result is the f32 one, rounded.
 """
 
 import dataclasses
@@ -14,40 +14,68 @@ from jax import lax
 
 from jaxgemm import _dtypes
 from jaxgemm._primitives.activations import Arrays
-from jaxgemm._primitives.product import Product
+from jaxgemm._primitives.precision import input_type
+from jaxgemm._primitives.product import TWINS, Product
 
 
-def widened_roles(product: Product, operands: Mapping[str, Any]) -> list[str]:
-    if _dtypes.FLOAT32 not in (operands["a"].dtype, operands["b"].dtype):
-        return []
+def operand_types(product: Product, operands: Mapping[str, Any]) -> dict[str, np.dtype]:
+    """The new type of each operand that needs one."""
+    if product.is_scaled_pair:
+        return dict.fromkeys(_scales_to_widen(product, operands), _dtypes.FLOAT32)
+    a, b = (product.element_type(role, operands) for role in ("a", "b"))
+    dtype = input_type(product.precision, a, b)
+    if dtype is None or _dtypes.is_narrow(dtype):
+        return {}
+
+    def is_read_as_it_is(role: str) -> bool:
+        own = operands[role].dtype
+        is_quantized = TWINS.get(role, role) in product.quantized_roles
+        return own == dtype or is_quantized or (_dtypes.is_narrow(own) and dtype != _dtypes.FLOAT32)
+
     roles = ("a", "b", "up") if product.gated else ("a", "b")
-    return [role for role in roles if operands[role].dtype != _dtypes.FLOAT32]
+    return {role: dtype for role in roles if not is_read_as_it_is(role)}
+
+
+def _scales_to_widen(product: Product, operands: Mapping[str, Any]) -> list[str]:
+    """If either of a pair's scales varies along K, the kernels read both as f32."""
+    assert product.encoding is not None
+    scales = [product.encoding.scale(role) for role in product.encoding.roles]
+    varies = any(label in product.contracted for x in scales for label in product.axes[x])
+    taken = (_dtypes.FLOAT32,) if varies else _dtypes.KERNEL_RESULTS
+    return [scale for scale in scales if operands[scale].dtype not in taken]
 
 
 def written_type(product: Product) -> np.dtype:
     """Of the kernel's own result."""
+    if product.dtype in _dtypes.FP8_TYPES:
+        return _dtypes.FLOAT32
     is_short = _dtypes.is_integer(product.dtype) and product.dtype.itemsize < 4
-    return _dtypes.INT32 if is_short else product.dtype
+    has_same_bits = product.dtype == _dtypes.UINT32 and not product.has_epilogue
+    return _dtypes.INT32 if is_short or has_same_bits else product.dtype
 
 
 def describe(product: Product, operands: Mapping[str, Any]) -> str:
     """What XLA converts, or "" if the kernels take the product as it is."""
-    if roles := widened_roles(product, operands):
-        return f"XLA widens {' and '.join(roles)} to float32"
-    if written_type(product) != product.dtype:
-        return f"XLA wraps the int32 result to {product.dtype}"
-    return ""
+    clauses = []
+    if types := operand_types(product, operands):
+        (dtype,) = set(types.values())
+        verb = "widens" if dtype == _dtypes.FLOAT32 else "rounds"
+        clauses.append(f"XLA {verb} {' and '.join(types)} to {dtype}")
+    if (written := written_type(product)) != product.dtype:
+        verb = "wraps" if written == _dtypes.INT32 else "rounds"
+        clauses.append(f"XLA {verb} the {written} result to {product.dtype}")
+    return "; ".join(clauses)
 
 
 def converted_types(
     product: Product, operands: Mapping[str, Any]
 ) -> tuple[Product, dict[str, Any]]:
     """The product that the kernel sees, and its operands' types."""
-    widened = {
-        role: jax.ShapeDtypeStruct(operands[role].shape, _dtypes.FLOAT32)
-        for role in widened_roles(product, operands)
+    converted = {
+        role: jax.ShapeDtypeStruct(operands[role].shape, dtype)
+        for role, dtype in operand_types(product, operands).items()
     }
-    return dataclasses.replace(product, dtype=written_type(product)), {**operands, **widened}
+    return dataclasses.replace(product, dtype=written_type(product)), {**operands, **converted}
 
 
 def multiply_converted(

@@ -1,4 +1,4 @@
-"""How a product's quantized operand is stored, by label, so that relabelling moves none of it."""
+"""How a product's quantized operands are stored, by label, so that relabelling moves none of it."""
 
 from __future__ import annotations
 
@@ -13,26 +13,56 @@ from jaxgemm._primitives.specs import partitions
 from jaxgemm._quant.explicit_axes import shard_count
 from jaxgemm._quant.packing import RUN
 
-DECODERS = ("scale", "zero")  # the operands that give the codes their values
+PAIR_SCALES = {"a": "a_scale", "b": "b_scale"}
+DECODERS = ("scale", "zero", *PAIR_SCALES.values())  # the operands that give codes their values
 
 
 @dataclasses.dataclass(frozen=True)
 class Encoding:
-    """The operand `role` holds codes, and stands for `(code - zero) * scale`.
+    """Each of its `roles` holds codes, and stands for `(code - zero) * scale`.
 
-    `scale` and `zero` have the same labels, all of them on the codes too. They lack the label of
-    an axis that has one scale for the whole of it.
+    Against a wide operand there is one, with a `scale` and maybe a `zero`. In a pair of 8-bit
+    operands either or both may be quantized, with `a_scale` and `b_scale`, and no zero.
+
+    An operand's scale and zero have the same labels, all of them on its codes too. They lack the
+    label of an axis that has one scale for the whole of it. Two scales with a label in common have
+    the same block along it.
     """
 
-    role: str  # "a" or "b"
-    code_type: np.dtype
-    blocks: tuple[tuple[int, int], ...]  # (label, block), for the scale's labels where it is not 1
+    code_types: tuple[tuple[str, np.dtype], ...]  # by role, "a" or "b"
+    blocks: tuple[tuple[int, int], ...]  # (label, block), for the scales' labels where it is not 1
+    pair_type: np.dtype | None = None  # the type that a pair stands for
     packed_label: int | None = None
     packed_length: int = 0  # in codes: a short last run hides it from the buffer's shape
 
     @property
+    def is_pair(self) -> bool:
+        return self.pair_type is not None
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return tuple(role for role, _ in self.code_types)
+
+    @property
+    def narrow_role(self) -> str:
+        assert not self.is_pair
+        return self.roles[0]
+
+    @property
     def wide_role(self) -> str:
-        return "b" if self.role == "a" else "a"
+        return "b" if self.narrow_role == "a" else "a"
+
+    def code_type(self, role: str) -> np.dtype:
+        return dict(self.code_types)[role]
+
+    def scale(self, role: str) -> str:
+        return PAIR_SCALES[role] if self.is_pair else "scale"
+
+    def decoders(self, role: str) -> tuple[str, ...]:
+        """Those that the operand may have."""
+        if role not in self.roles:
+            return ()
+        return (PAIR_SCALES[role],) if self.is_pair else ("scale", "zero")
 
     def block(self, label: int) -> int:
         return dict(self.blocks).get(label, 1)

@@ -112,10 +112,10 @@ def _result_type(
     *avals: ShapedArray, product: Product, out_sharding: NamedSharding | None
 ) -> ShapedArray:
     operands = product.named(avals)
-    if encoding := product.encoding:
-        shape = product.shape(encoding.role, product.sizes(operands))
-        dtype = operands[encoding.wide_role].dtype
-        operands[encoding.role] = unpacked_type(operands[encoding.role], shape, dtype)
+    if (encoding := product.encoding) and not encoding.is_pair:
+        role, dtype = encoding.narrow_role, operands[encoding.wide_role].dtype
+        shape = product.shape(role, product.sizes(operands))
+        operands[role] = unpacked_type(operands[role], shape, dtype)
     for role, aval in operands.items():
         if any(isinstance(size, int) and size > MAX_DIMENSION for size in aval.shape):
             raise ValueError(

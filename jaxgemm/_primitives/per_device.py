@@ -19,8 +19,7 @@ from jaxgemm._primitives.rearrangement import RESULT, rearranged
 
 FFI_TARGET = "jaxgemm_gemm"
 INDEX = "index"  # of the layer, where some operands are stacks
-# In the order of the call's operands.
-FFI_ROLES = ("a", "b", *EPILOGUE, INDEX, *DECODERS, "a_scale", "b_scale", *TWINS)
+FFI_ROLES = ("a", "b", *EPILOGUE, INDEX, *DECODERS, *TWINS)  # in the order of the call's operands
 
 per_device_p = Primitive("jaxgemm_per_device")
 per_device_p.multiple_results = True
@@ -87,6 +86,8 @@ def _all_on_xla(*values: jax.Array, product: Product, platform: str) -> Arrays:
         alike = varying_alike(*dense.ordered(operands))
         return xla_ops.multiply_on_xla(*alike, product=dense, platform=platform)
 
+    if product.is_scaled_pair:
+        return dequantization.multiply_unrounded(product, product.named(values), multiply)
     if product.encoding:
         return dequantization.multiply_decoded(product, product.named(values), multiply)
     return multiply(product, product.named(values))
@@ -106,9 +107,9 @@ def lower_on_device(
     route = routing.choose_route(product, operands, device)
     if route.why_xla:
         return emit(_all_on_xla, platform=platform)
-    if route.conversion:
+    if conversion.describe(product, operands):  # the route may also name those of later steps
         return emit(_convert_around)
-    if route.why_dequantized:
+    if route.dequantization:
         return emit(_dequantize_first)
     if route.transposes:
         return emit(_transpose_around, transposes=route.transposes)

@@ -34,7 +34,7 @@ class Product:
     operand is broadcast along the result axes that it lacks, so transposes, broadcasts, vmap and
     backward products all change labels and move no data.
 
-    With an `encoding`, one of `a` and `b` holds codes, and there is a `scale` and maybe a `zero`.
+    With an `encoding`, `a` or `b` or both hold codes, and have scales.
 
     With an `up` it is gated: `activation(a . b) * (a . up)`, with no other terms. Only `b` and `up`
     may then be narrow, and they have the same type, shape, labels and encoding.
@@ -81,6 +81,14 @@ class Product:
     @property
     def gated(self) -> bool:
         return "up" in self.axes
+
+    @property
+    def quantized_roles(self) -> tuple[str, ...]:
+        return self.encoding.roles if self.encoding else ()
+
+    @property
+    def is_scaled_pair(self) -> bool:
+        return self.encoding is not None and self.encoding.is_pair
 
     @property
     def is_linear(self) -> bool:
@@ -134,18 +142,19 @@ class Product:
         encoding, role = self.encoding, TWINS.get(role, role)
         if encoding and role in DECODERS:
             return tuple(-(-sizes[label] // encoding.block(label)) for label in self.axes[role])
-        packed = encoding.packed_label if encoding and role == encoding.role else None
+        packed = encoding.packed_label if encoding and role in encoding.roles else None
         return tuple(packed_length(sizes[x]) if x == packed else sizes[x] for x in self.axes[role])
 
     def element_type(self, role: str, operands: Mapping[str, Any]) -> np.dtype:
         """Of an operand; of its codes if those are packed."""
-        if self.encoding and TWINS.get(role, role) == self.encoding.role:
-            return self.encoding.code_type
+        if self.encoding and (own := TWINS.get(role, role)) in self.encoding.roles:
+            return self.encoding.code_type(own)
         return operands[role].dtype
 
     def can_split(self, label: int, size: int, shards: int) -> bool:
         """Whether each of that many shards along a label is a product of its own."""
-        if self.encoding is None or shards == 1 or label not in self.axes[self.encoding.role]:
+        has_codes = any(label in self.axes[role] for role in self.quantized_roles)
+        if self.encoding is None or shards == 1 or not has_codes:
             return True
         granule = self.encoding.granule(label)
         # Uneven shards have padding. Along K, no code or scale would do as its zero.
@@ -184,7 +193,7 @@ class Product:
             self,
             labels=labels,
             beta=self.beta if "c" in kept else 1,
-            encoding=self.encoding if "scale" in kept else None,
+            encoding=None if kept.isdisjoint(DECODERS) else self.encoding,
         )
 
     def linear(self) -> Product:
@@ -199,7 +208,8 @@ class Product:
     def summed(self, operands: Mapping[str, Any]) -> Product:
         """`a . b` alone and not yet rounded, for an epilogue that XLA applies."""
         a, b = operands["a"].dtype, operands["b"].dtype
-        return self.bare(_dtypes.accumulator_type(a, b, self.dtype))
+        wide_type = _dtypes.epilogue_type if self.encoding else _dtypes.accumulator_type
+        return self.bare(wide_type(a, b, self.dtype))
 
     def groups(self) -> tuple[Labels, Labels, Labels]:
         """The result's labels on both operands (batch), on `a` alone (M) and on `b` alone (N)."""
@@ -235,5 +245,5 @@ class Product:
         shown = [f"{name}={value}" for name, value in settings.items() if value]
         shown += [f"{x}={getattr(self, x)}" for x in ("alpha", "beta") if getattr(self, x) != 1]
         if self.encoding:
-            shown.append(f"{self.encoding.role}={self.encoding.code_type}")
+            shown += [f"{role}={code_type}" for role, code_type in self.encoding.code_types]
         return " ".join([self.subscripts(), f"of {','.join(self.axes)}", *shown])

@@ -15,11 +15,11 @@ RESULT = "d"
 def rearrangements(product: Product, sizes: Mapping[int, int]) -> list[dict[str, Labels]]:
     """Candidate new orders for some of the arrays, those that move the fewest elements first.
 
-    A quantized array stays as it lies, and `up` moves with `b`.
+    Codes that meet a wide operand stay as they lie, and `up` moves with `b`.
     """
     arrays = {RESULT: product.result, **product.axes}
-    pinned = product.encoding.role if product.encoding else None
-    movable = [x for x in ("a", "b", "c", "bias", RESULT) if x in arrays and x != pinned]
+    pinned = () if product.is_scaled_pair else product.quantized_roles
+    movable = [x for x in ("a", "b", "c", "bias", RESULT) if x in arrays and x not in pinned]
 
     def significant(labels: Labels) -> Labels:
         return tuple(label for label in labels if sizes[label] != 1)

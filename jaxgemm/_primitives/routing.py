@@ -8,7 +8,6 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxgemm import _dtypes
@@ -53,7 +52,7 @@ class Route:
     precision: str  # as the handler takes it
     why_xla: str = ""  # if XLA runs it after all, since the plan would be too slow
     conversion: str = ""  # what XLA converts; the rest is then for the converted product
-    why_dequantized: str = ""  # if XLA dequantizes first; the rest is then for the dense product
+    dequantization: str = ""  # what XLA dequantizes first, and why; the rest is for what is left
     share: float = 1  # of the GPU
     stacks: Stacks = NO_STACKS
 
@@ -73,13 +72,32 @@ def reason_for_xla(product: Product, operands: Mapping[str, Any], device: Device
     if reason := _unsupported(product, operands):
         refuse_if_kernels_are_demanded(settings, reason)
         return reason
-    is_mixed = dequantization.narrow_role(product, operands) is not None
-    if device.compute_capability == HOPPER or is_mixed or settings.demand_for_kernels():
+    is_hopper, is_demanded = device.compute_capability == HOPPER, settings.demand_for_kernels()
+    if is_hopper or is_demanded or _is_mixed_in_16_bits(product, operands):
         return None
     return (
         f"the {device.name} is not a Hopper GPU, so dense products stay with XLA unless options "
         "sets kernel, split_k or batch_invariant"
     )
+
+
+def _is_mixed_in_16_bits(product: Product, operands: Mapping[str, Any]) -> bool:
+    """Or becomes so, once one of a pair is dequantized."""
+    role = dequantization.narrow_role(product, operands)
+    if role is None:
+        return False
+    return dequantization.decoded_type(product, operands, role) in _dtypes.KERNEL_INPUTS
+
+
+def _why_no_kernel_reads_codes(
+    product: Product, operands: Mapping[str, Any], device: Device
+) -> str | None:
+    """Whatever their layout, so that the planner need not be asked."""
+    if product.is_scaled_pair and device.compute_capability != HOPPER:
+        return f"the {device.name} has no kernel that scales two 8-bit operands"
+    if product.encoding and _dtypes.FLOAT32 in (operands["a"].dtype, operands["b"].dtype):
+        return "no kernel multiplies its codes by float32"
+    return None
 
 
 def refuse_if_kernels_are_demanded(settings: Options, reason_for_xla: str) -> None:
@@ -108,10 +126,10 @@ def _unsupported(product: Product, operands: Mapping[str, Any]) -> str | None:
 
 def _nearest_types(a: np.dtype, b: np.dtype) -> str:
     if _dtypes.is_integer(a) and _dtypes.is_integer(b):
-        return "two integer operands must both be int8"
-    if _dtypes.is_narrow(a) or _dtypes.is_narrow(b):
-        return "a narrow operand needs float16 or bfloat16 against it"
-    return "they take float16, bfloat16 or float32 against the same type or float32"
+        return "two integer operands must each be int8 or uint8"
+    if _dtypes.is_narrow(a) and _dtypes.is_narrow(b):
+        return "two narrow operands must each be int8 or uint8, or float8_e4m3fn or float8_e5m2"
+    return "they take float16, bfloat16 or float32 against one of those, or a narrow operand"
 
 
 def _one_of(names: Iterable[str]) -> str:
@@ -126,7 +144,7 @@ def encoding_arguments(product: Product) -> dict[str, Any]:
     blocks = [encoding.block(label) for label in labels] if encoding else []
     if encoding is None or encoding.packed_label is None:
         return {"blocks": blocks, "packed_label": -1, "packed_type": ""}
-    packed_type = encoding.code_type.name
+    packed_type = encoding.code_type(encoding.narrow_role).name
     return {"blocks": blocks, "packed_label": encoding.packed_label, "packed_type": packed_type}
 
 
@@ -160,7 +178,9 @@ def choose_route(product: Product, operands: Mapping[str, Any], device: Device) 
     """The plan for aligned base addresses. The handler plans again, on the real buffers."""
     if converts := conversion.describe(product, operands):
         route = choose_route(*conversion.converted_types(product, operands), device)
-        return dataclasses.replace(route, conversion=converts)
+        return dataclasses.replace(route, conversion=_clauses(converts, route.conversion))
+    if why := _why_no_kernel_reads_codes(product, operands, device):
+        return _dequantized_route(product, operands, device, why)
     settings = product.options
     routes = _routes(product, operands, device)
     least_moved = next(routes, None)
@@ -172,9 +192,11 @@ def choose_route(product: Product, operands: Mapping[str, Any], device: Device) 
             return fast
         if not least_moved.plan.kernel:
             raise ValueError(least_moved.plan.reason)
-    if dense := _dequantized_route(product, operands, device, least_moved):
-        return dense
-    assert least_moved is not None
+    if least_moved is None:
+        why = "batch invariance needs the contracted axes side by side"
+        return _dequantized_route(product, operands, device, why)
+    if better := _beating_the_reference(product, operands, device, least_moved):
+        return better
     if fixes_the_order(product, operands) and not settings.kernel:
         _refuse_reference_kernel(least_moved.plan)
     if _work(least_moved.plan) > _MOST_REFERENCE_WORK and not settings.demand_for_kernels():
@@ -191,7 +213,9 @@ def direct_route(
     stacks: Stacks = NO_STACKS,
 ) -> Route | None:
     """A fast plan that moves no array, if there is one. On a share it has no workspace."""
-    if conversion.describe(product, operands):
+    if conversion.describe(product, operands) or _why_no_kernel_reads_codes(
+        product, operands, device
+    ):
         return None
     route = next(_routes(product, operands, device, share, stacks), None)
     if route is None or route.transposes or _wastes_its_tiles(route.plan, operands):
@@ -250,8 +274,8 @@ def _work(plan: Plan) -> int:
 
 def _wastes_its_tiles(plan: Plan, operands: Mapping[str, Any]) -> bool:
     """Inner and elementwise products, of the types that have no direct kernel."""
-    a, b = operands["a"].dtype, operands["b"].dtype
-    return plan.m == plan.n == 1 and a == b and a not in _dtypes.KERNEL_INPUTS
+    is_16_bit = any(operands[role].dtype in _dtypes.KERNEL_INPUTS for role in ("a", "b"))
+    return plan.m == plan.n == 1 and not is_16_bit
 
 
 def _is_fast(route: Route) -> bool:
@@ -313,31 +337,32 @@ def _routes(
             yield route(transposes)
 
 
-def _dequantized_route(
-    product: Product, operands: Mapping[str, Any], device: Device, mixed: Route | None
+def _beating_the_reference(
+    product: Product, operands: Mapping[str, Any], device: Device, reference: Route
 ) -> Route | None:
-    """The dense product of the dequantized operand, if that beats the reference kernel."""
-    if dequantization.narrow_role(product, operands) is None:
+    """The route with an operand dequantized, or by XLA, if that beats the reference kernel."""
+    if dequantization.narrow_role(product, operands) is None or _work(reference.plan) == 0:
         return None
-    if mixed is not None and _work(mixed.plan) == 0:
-        return None
-    dense, sizes = dequantization.dense_product(product, operands), product.sizes(operands)
-    wide = _dtypes.tensor_core_type(operands["a"].dtype, operands["b"].dtype)
-    dense_operands = {
-        role: jax.ShapeDtypeStruct(
-            dense.shape(role, sizes), wide if role in ("a", "b") else operands[role].dtype
-        )
-        for role in dense.axes
-    }
-    if mixed is not None and (why_xla := reason_for_xla(dense, dense_operands, device)):
-        return dataclasses.replace(mixed, why_xla=f"{mixed.plan.reason}; {why_xla}")
-    route = choose_route(dense, dense_operands, device)
-    if mixed is None:
-        why = "batch invariance needs the contracted axes side by side"
-        return dataclasses.replace(route, why_dequantized=why)
-    return (
-        dataclasses.replace(route, why_dequantized=mixed.plan.reason) if _is_fast(route) else None
-    )
+    if product.is_scaled_pair and product.options.batch_invariant:
+        return None  # the same row may reach an 8-bit kernel elsewhere, which does not round it
+    if why_xla := reason_for_xla(*dequantization.dequantized_types(product, operands), device):
+        return dataclasses.replace(reference, why_xla=_clauses(reference.plan.reason, why_xla))
+    route = _dequantized_route(product, operands, device, reference.plan.reason)
+    return route if _is_fast(route) else None
+
+
+def _dequantized_route(
+    product: Product, operands: Mapping[str, Any], device: Device, why: str
+) -> Route:
+    route = choose_route(*dequantization.dequantized_types(product, operands), device)
+    role = dequantization.narrow_role(product, operands)
+    purpose = "" if product.is_scaled_pair else " for this dense kernel"
+    note = f"XLA dequantizes {role}{purpose}, as {why}"
+    return dataclasses.replace(route, dequantization=_clauses(note, route.dequantization))
+
+
+def _clauses(*clauses: str) -> str:
+    return "; ".join(filter(None, clauses))
 
 
 def _refuse_reference_kernel(plan: Plan) -> None:

@@ -12,8 +12,9 @@ from jax.sharding import NamedSharding
 
 from jaxgemm import _dtypes
 from jaxgemm._primitives.activations import Arrays, activate
+from jaxgemm._primitives.conversion import operand_types
 from jaxgemm._primitives.outer import varying_alike
-from jaxgemm._primitives.precision import TF32, kernel_precision
+from jaxgemm._primitives.precision import F16_SUMS, is_algorithm, kernel_precision
 from jaxgemm._primitives.product import Labels, Product
 from jaxgemm._primitives.scale import scale_p
 from jaxgemm._primitives.specs import explicit_sharding, partitions, permuted_sharding
@@ -78,7 +79,8 @@ def epilogue(product: Product, sums: Sequence[jax.Array], operands: Mapping[str,
     if product.is_linear:
         return (convert(total, product.dtype),)
     # The mixed-input kernels hold the activated gate in the result's type while they sum `up`.
-    rounds_gate = _dtypes.is_narrow(product.element_type("b", operands))
+    a, b = (product.element_type(role, operands) for role in ("a", "b"))
+    rounds_gate = _dtypes.is_narrow(b) and not _dtypes.is_narrow(a)
     results = activate(product.activation, product.dtype, rounds_gate, (total, *up))
     return results[: product.result_count]
 
@@ -111,12 +113,13 @@ def _dot(
     out_sharding: NamedSharding | None,
     partitioned: bool,
 ) -> jax.Array:
-    a, b, precision = operands["a"], operands["b"], product.precision
+    types, precision = operand_types(product.linear(), operands), product.precision
+    a, b = (operands[role].astype(types.get(role, operands[role].dtype)) for role in ("a", "b"))
     if wide := _dtypes.tensor_core_type(a.dtype, b.dtype):
         a, b = convert(a, wide), convert(b, wide)  # exact, and XLA has no dot for some codes
     on_cpu = kernel_precision(precision, a.dtype, b.dtype) if platform == "cpu" else None
-    if on_cpu == TF32 and precision == lax.DotAlgorithmPreset.TF32_TF32_F32:
-        precision = lax.Precision.HIGH  # JAX refuses that preset on a CPU
+    if on_cpu not in (None, F16_SUMS) and is_algorithm(precision):
+        precision = lax.Precision.HIGHEST  # which meets them all, where JAX refuses most on a CPU
     dtype = _dtypes.accumulator_type(a.dtype, b.dtype, product.dtype)
     if a.dtype == b.dtype == product.dtype and not (product.has_epilogue or partitioned):
         dtype = product.dtype  # XLA's fastest form, which still sums in f32

@@ -119,21 +119,17 @@ def test_batch_invariance_dequantizes_codes_whose_contracted_axes_lie_apart():
 
 
 @pytest.mark.parametrize(
-    ("other", "on_xla", "reason"),
+    ("other", "kernel", "reason"),
     [
-        (spec((16, 512), "float32"), True, "float32 by int4.*XLA dequantizes b"),
-        (
-            spec((16, 512), "int8"),
-            False,
-            "XLA dequantizes b, as no kernel multiplies its codes by int8",
-        ),
-        (None, False, "XLA dequantizes a, as no kernel takes two quantized operands"),
+        (spec((16, 512), "float32"), "tf32", "XLA dequantizes b .* its codes by float32"),
+        (spec((16, 512), "int8"), "bf16_narrow", "XLA dequantizes b, as .* int8 by int4"),
+        (None, "bf16_packed", "XLA dequantizes a, as no kernel multiplies int8 by int4"),
     ],
     ids=["f32", "int8", "quantized"],
 )
-def test_explain_shows_each_dequantization(other, on_xla, reason):
+def test_explain_shows_each_dequantization(other, kernel, reason):
     (entry,) = explain(gemm, other or abstract((16, 512), "int8", (None,)), abstract())
-    assert (entry.kernel == "xla") == on_xla
+    assert entry.kernel.startswith(f"sm90_wgmma_{kernel}_")
     assert re.search(reason, entry.reason)
 
 
@@ -145,8 +141,8 @@ def test_other_gpus_keep_the_codes_packed_too():
 
 
 def test_a_type_without_a_kernel_is_refused_where_kernels_are_demanded():
-    with jaxgemm.options(batch_invariant=True), pytest.raises(ValueError, match="float32 by int4"):
-        cuda_text(gemm, spec((16, 512), "float32"), abstract())
+    with jaxgemm.options(batch_invariant=True), pytest.raises(ValueError, match="writes float4"):
+        cuda_text(lambda x, q: gemm(x, q, out_dtype="float4_e2m1fn"), X, abstract())
 
 
 def test_an_export_with_a_symbolic_batch_runs_at_any_size(on_kernels, launched):

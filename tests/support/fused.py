@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgemm._operands import multiply_and_save, paired
+from jaxgemm._operands import multiply_and_save
 from jaxgemm._options import current_options
+from jaxgemm._pairing import paired
 from jaxgemm._primitives import Product
 from support.arrays import f64
 
@@ -29,9 +30,9 @@ def plain_gated(activation):
 
 def saving(x, w, *, activation, bias=None, up=None, out_dtype=None):
     """The result and what it saves, for `x[M, K]`, `w[K, N]` and `bias[N]` or `up[K, N]`."""
-    operands, _ = paired(x, w)
+    operands = paired(x, w)
     operands |= {} if bias is None else {"bias": bias}
-    operands |= {} if up is None else {"up": paired(x, up)[0]["b"]}
+    operands |= {} if up is None else {"up": paired(x, up)["b"]}
     labels = {"a": (0, 2), "b": (2, 1), "bias": (1,), "up": (2, 1)}
     dtype = jnp.dtype(out_dtype or x.dtype)
     product = Product((), 2, dtype, None, current_options(), activation=activation)
