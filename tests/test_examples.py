@@ -74,3 +74,14 @@ def test_the_nnx_example_learns_and_its_products_reach_the_kernels(native, capsy
     kernels = re.findall(r"^\d+ .* -> \S+ +(\S+)", table, re.MULTILINE)
     assert len(kernels) == 8  # three forward; the inputs need no gradient
     assert all(kernel.startswith("sm90_") for kernel in kernels)
+
+
+def test_the_fp8_example_learns_as_bf16_does_with_every_product_in_fp8(native, capsys):
+    runpy.run_path(str(EXAMPLES / "train_fp8.py"), run_name="__main__")
+    training, table = capsys.readouterr().out.split("\n\n")
+    fp8, bf16 = np.array(re.findall(r"([\d.]+) in fp8, +([\d.]+) in bf16", training), float).T
+    assert fp8[-1] < fp8[0] / 3
+    np.testing.assert_allclose(fp8, bf16, rtol=0.05)
+    kernels = re.findall(r"^\d+ .* -> \S+ +(\S+)", table, re.MULTILINE)
+    assert len(kernels) == 6  # three for each layer
+    assert all(kernel.startswith("sm90_wgmma_fp8_") for kernel in kernels)
