@@ -46,8 +46,11 @@ set(AMPERE_KERNELS
 set(HOPPER_KERNELS
   ffi/kernels/direct.cu
   ffi/kernels/padding.cu
+  ffi/kernels/quantize.cu
+  ffi/kernels/repacking.cu
   ffi/kernels/sm90_dense_bf16.cu
   ffi/kernels/sm90_dense_f16.cu
+  ffi/kernels/sm90_k_major.cu
   ffi/kernels/sm90_mixed_bf16.cu
   ffi/kernels/sm90_mixed_f16.cu)
 # Portable kernels are assembled for each GPU from one PTX, so that all run the same program.
@@ -66,6 +69,7 @@ add_library(kernels STATIC
   ${TURING_KERNELS}
   ${HELPER_KERNELS}
   ffi/kernels/code_params_builder.cc
+  ffi/kernels/k_major_params_builder.cc
   ffi/kernels/launch.cc
   ffi/kernels/mixed_params_builder.cc
   ffi/kernels/params_builder.cc
@@ -85,6 +89,7 @@ nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN 
   ffi/handlers/gemm.cc
   ffi/handlers/kernel_counts.cc
   ffi/handlers/plan_cache.cc
+  ffi/handlers/quantize.cc
   ffi/module.cc)
 target_link_libraries(_native PRIVATE kernels)
 target_include_directories(_native SYSTEM PRIVATE "${JAXLIB_FOLDER}/include")

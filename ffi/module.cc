@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -10,6 +11,7 @@
 #include "handlers/gemm.h"
 #include "handlers/kernel_counts.h"
 #include "handlers/plan_cache.h"
+#include "handlers/quantize.h"
 #include "kernels/instances.h"
 #include "kernels/launch.h"
 #include "plan/explanation.h"
@@ -38,6 +40,7 @@ struct PlanReport {
   int64_t m, n, k, batch;
   int64_t workspace_bytes, shared_bytes, split_k;
   std::string_view reduction;
+  std::pair<int64_t, int64_t> exact_tiles;
 };
 
 std::optional<LabelledBuffer> as_buffer(const Operand* operand) {
@@ -53,6 +56,7 @@ std::optional<LabelledBuffer> as_buffer(const Operand* operand) {
 // XLA decides where a result lies, so tests of its alignment and its surroundings come this way.
 std::string launch_at(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
                       const Operand* bias, const Operand* scale, const Operand* zero,
+                      const Operand* a_scale, const Operand* b_scale,
                       const std::vector<int64_t>& blocks, int64_t packed_label,
                       const std::string& packed_type, const std::string& activation,
                       const std::string& precision, const std::string& glob, int64_t split_k,
@@ -67,7 +71,9 @@ std::string launch_at(const Operand& a, const Operand& b, const Operand& d, cons
                                      as_buffer(bias),
                                      {},
                                      as_buffer(scale),
-                                     as_buffer(zero)},
+                                     as_buffer(zero),
+                                     as_buffer(a_scale),
+                                     as_buffer(b_scale)},
                                     /*alpha=*/1, /*beta=*/1, {blocks, packed_label, packed_type},
                                     parse_activation(activation), parse_precision(precision)));
   const Plan plan = cached_plan(view, current_device(), {glob, split_k, false, workspace_bytes});
@@ -79,14 +85,16 @@ std::string launch_at(const Operand& a, const Operand& b, const Operand& d, cons
 PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
                        const Operand* alpha, const Operand* beta, const Operand* bias,
                        const Operand* index, const Operand* scale, const Operand* zero,
+                       const Operand* a_scale, const Operand* b_scale,
                        const std::vector<int64_t>& blocks, int64_t packed_label,
                        const std::string& packed_type, const std::string& activation,
                        const std::string& precision, bool gated, bool saves, const Device& device,
                        const std::string& glob, int64_t split_k, bool batch_invariant,
                        std::optional<int64_t> workspace_bytes, double share) {
-  LabelledBuffers buffers{as_buffer(&a),    as_buffer(&b),   as_buffer(c),    as_buffer(&d),
-                          as_buffer(alpha), as_buffer(beta), as_buffer(bias), as_buffer(index),
-                          as_buffer(scale), as_buffer(zero)};
+  LabelledBuffers buffers{as_buffer(&a),   as_buffer(&b),      as_buffer(c),
+                          as_buffer(&d),   as_buffer(alpha),   as_buffer(beta),
+                          as_buffer(bias), as_buffer(index),   as_buffer(scale),
+                          as_buffer(zero), as_buffer(a_scale), as_buffer(b_scale)};
   for (Role role : {kB, kScale, kZero}) {
     if (gated && buffers[role]) buffers[role]->twins.count = 1;
   }
@@ -112,7 +120,8 @@ PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, con
                     plan.workspace.bytes(),
                     plan.shared_bytes(),
                     plan.order.split.slices(),
-                    kReductions[static_cast<int>(plan.order.split.reduction)]};
+                    kReductions[static_cast<int>(plan.order.split.reduction)],
+                    {plan.workspace.flags_offset(), plan.workspace.flag_bytes / sizeof(uint32_t)}};
   for (const Verdict& verdict : verdicts) {
     if (verdict.kernel != plan.kernel) report.rejected[verdict.kernel->name] = verdict.why_not;
     if (verdict.plan.kernel) report.estimates[verdict.kernel->name] = verdict.plan.microseconds;
@@ -122,9 +131,10 @@ PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, con
 
 std::string version_text(int version) { return text(version / 1000, ".", version % 1000 / 10); }
 
-nb::dict gemm_target(XLA_FFI_Handler* handler) {
+nb::dict targets_of(XLA_FFI_Handler* gemm, XLA_FFI_Handler* quantize) {
   nb::dict targets;
-  targets["jaxgemm_gemm"] = nb::capsule(reinterpret_cast<void*>(handler));
+  targets["jaxgemm_gemm"] = nb::capsule(reinterpret_cast<void*>(gemm));
+  targets["jaxgemm_quantize"] = nb::capsule(reinterpret_cast<void*>(quantize));
   return targets;
 }
 
@@ -152,16 +162,23 @@ void export_kernels(nb::module_& m) {
       .def_prop_ro("load_bytes",
                    [](Spec k) { return nb::make_tuple(k.load_bytes[kA], k.load_bytes[kB]); })
       .def_prop_ro("dtype", [](Spec k) { return tiled(k) ? jax_name(k.dtype) : ""; })
+      .def_prop_ro("dtypes",
+                   [](Spec k) {
+                     std::vector<std::string_view> names;
+                     for (int i = 0; i < kDTypeCount; ++i) {
+                       if (tiled(k) && k.takes(DType(i))) names.push_back(jax_name(DType(i)));
+                     }
+                     return names;
+                   })
       .def_prop_ro(
           "narrow",
           [](Spec k) {
             if (k.threadblock.codes == Codes::kBytes) return "bytes";
             return !k.takes_codes() ? "" : k.mixed.widening == Widening::kAny ? "any" : "packed";
           })
-      .def_prop_ro("layout",
-                   [](Spec k) {
-                     return k.family == Family::kWgmma ? layout_name(k.a_major, k.b_major) : "";
-                   })
+      .def_prop_ro(
+          "layout",
+          [](Spec k) { return k.has_one_layout() ? layout_name(k.a_major, k.b_major) : ""; })
       .def_prop_ro("tile",
                    [](Spec k) {
                      return tiled(k) ? nb::make_tuple(k.tile.m, k.tile_n, k.depth())
@@ -194,14 +211,15 @@ void export_planner(nb::module_& m) {
       .def_ro("workspace_bytes", &PlanReport::workspace_bytes)
       .def_ro("shared_bytes", &PlanReport::shared_bytes)
       .def_ro("split_k", &PlanReport::split_k)
-      .def_ro("reduction", &PlanReport::reduction);
+      .def_ro("reduction", &PlanReport::reduction)
+      .def_ro("exact_tiles", &PlanReport::exact_tiles);
   m.def("plan", &report_plan, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
         "alpha"_a = nb::none(), "beta"_a = nb::none(), "bias"_a = nb::none(),
         "index"_a = nb::none(), "scale"_a = nb::none(), "zero"_a = nb::none(),
-        "blocks"_a = std::vector<int64_t>{}, "packed_label"_a = -1, "packed_type"_a = "",
-        "activation"_a = "", "precision"_a = "full", "gated"_a = false, "saves"_a = false,
-        "device"_a, "kernel"_a = "", "split_k"_a = 0, "batch_invariant"_a = false,
-        "workspace_bytes"_a = nb::none(), "share"_a = 1.0);
+        "a_scale"_a = nb::none(), "b_scale"_a = nb::none(), "blocks"_a = std::vector<int64_t>{},
+        "packed_label"_a = -1, "packed_type"_a = "", "activation"_a = "", "precision"_a = "full",
+        "gated"_a = false, "saves"_a = false, "device"_a, "kernel"_a = "", "split_k"_a = 0,
+        "batch_invariant"_a = false, "workspace_bytes"_a = nb::none(), "share"_a = 1.0);
 }
 
 }  // namespace
@@ -213,12 +231,13 @@ NB_MODULE(_native, m) {
   export_devices(m);
   export_kernels(m);
   export_planner(m);
-  m.def("cuda_handlers", [] { return gemm_target(cuda_gemm_handler()); });
-  m.def("cpu_test_handlers", [] { return gemm_target(cpu_test_gemm_handler()); });
+  m.def("cuda_handlers", [] { return targets_of(cuda_gemm_handler(), cuda_quantize_handler()); });
+  m.def("cpu_test_handlers",
+        [] { return targets_of(cpu_test_gemm_handler(), cpu_test_quantize_handler()); });
   m.def("launch_for_test", &launch_at, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
         "bias"_a = nb::none(), "scale"_a = nb::none(), "zero"_a = nb::none(),
-        "blocks"_a = std::vector<int64_t>{}, "packed_label"_a = -1, "packed_type"_a = "",
-        "activation"_a = "", "precision"_a = "full", "kernel"_a = "", "split_k"_a = 0,
-        "workspace"_a = 0, "workspace_bytes"_a = 0);
+        "a_scale"_a = nb::none(), "b_scale"_a = nb::none(), "blocks"_a = std::vector<int64_t>{},
+        "packed_label"_a = -1, "packed_type"_a = "", "activation"_a = "", "precision"_a = "full",
+        "kernel"_a = "", "split_k"_a = 0, "workspace"_a = 0, "workspace_bytes"_a = 0);
   m.def("kernel_counts", &kernel_counts);
 }

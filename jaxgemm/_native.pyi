@@ -3,16 +3,19 @@
 The `jaxgemm_gemm` target computes `d = activation(alpha * a . b + beta * c + bias)` on dense
 row-major buffers. A gated product is `d = activation(a . b) * (a . up)`, with no other terms.
 
-Operands: `a`, `b`, then those of `c`, `alpha`, `beta`, `bias`, `index`, `scale`, `zero` that are
-    present, in order. If gated, `up` follows, and its own scale and zero where `b` has them. Each
-    has the type, shape and labels of its twin. The wide operand of a gated product is always `a`.
+Operands: `a`, `b`, then those of `c`, `alpha`, `beta`, `bias`, `index`, `scale`, `zero`, `a_scale`,
+    `b_scale` that are present, in order. If gated, `up` follows, and its own scale and zero where
+    `b` has them. Each has the type, shape and labels of its twin. The wide operand of a gated
+    product is always `a`.
 Results: `d`; if it saves, the activation's argument, and if also gated `a . up`, each with the type
     and shape of `d`; then a uint8 workspace of `Plan.workspace_bytes` unless that is 0.
 `alpha` and `beta` buffers are f32; `a`, `b`, `c`, `bias` and `d` are f16, bf16 or f32.
 
-`a` and `b` may both be int8, with no scale and no gate. Their sum is int32, and wraps. A float `d`
-takes it on in f32. `d` may also be int32, and then so are `alpha`, `beta`, `c` and `bias`; the
-epilogue wraps too, its only activation is "relu", and it saves nothing.
+`a` and `b` may both be 8-bit, with no gate: each int8 or uint8, or each float8_e4m3fn or
+float8_e5m2. They stand for `a * a_scale` and `b * b_scale`. Those scales are f16, bf16 or f32, and
+either may be absent. No operand is rounded: the scales multiply sums of codes, in f32. A sum of
+integers is int32, and wraps. Without scales `d` may be int32 too, and then so are `alpha`, `beta`,
+`c` and `bias`; the epilogue wraps, its only activation is "relu", and it saves nothing.
 
 One of `a` and `b` may instead be narrow, if the other is f16 or bf16: int8, uint8, int4, uint4,
 float8_e4m3fn, float8_e5m2 or float4_e2m1fn, or 4-bit codes packed in uint8 (_quant/packing.py).
@@ -40,21 +43,29 @@ one another, as do their results, and several have no workspace. The attributes 
         axis labelled `STACK_LABEL`. `index`, an int32 scalar, then picks the layer, and is clamped.
     has_c, has_alpha and so on (bool): which optional buffers follow `a` and `b`.
     blocks (int64 array): for each label, how many neighbours share a scale and a zero. Labels past
-        its end have 1. `scale` and `zero` have ceil(size / block) entries there, or are broadcast.
+        its end have 1. Each scale and zero has ceil(size / block) entries there, or is broadcast.
     packed_label (int64): the axis along which the narrow operand is packed, or -1. Its length is
         taken from the result or the other operand.
     packed_type (str): the codes that it holds: "int4", "uint4" or "float4_e2m1fn"; else "".
     alpha, beta (f64): the values used when the buffer is absent, as f32 or int32.
-    precision (str): "full"; "tf32", which lets f32 operands be rounded to tf32; or "f16", which
-        asks for f16 operands to be summed in f16. Slices of K are still added in f32, and the
-        reference kernel is always "full".
+    precision (str): "full"; "tf32", which lets f32 operands be rounded to tf32; "f16", which asks
+        for f16 operands to be summed in f16; or "fast", which lets fp8 sums stay in the tensor
+        cores' short accumulator. Slices of K are still added in f32, and the reference kernel is
+        always "full".
     activation (str): "relu", "gelu", "gelu_exact", "silu", or "" for none.
     gated, saves (bool): as above.
     kernel (str): a glob that restricts the planner, or "" for its own choice.
     split_k (int64): the slices in which K is summed, or 0 for the planner's choice.
-    batch_invariant (bool): makes that choice depend on K alone. With a narrow operand it is one
-        slice, and no `_postscaled` kernel runs.
+    batch_invariant (bool): makes that choice depend on K alone. With a narrow operand, or 8-bit ones
+        that are not summed exactly, it is one slice. No `_postscaled` or `_split` kernel runs.
     share (f64): the part of the GPU that it is planned for, above 0 and at most 1.
+
+The `jaxgemm_quantize` target rounds `x` (f16, bf16 or f32; dense, row-major, not empty) to fp8, on
+Hopper only. Its results are the codes (float8_e4m3fn or float8_e5m2) and an f32 scale for each
+block. It is not in `kernel_counts`. Attributes:
+    block_rows, block_columns (int64): the block along the last two axes: 1 by at most 32768,
+        128 by 1, or 128 by 128.
+    largest_scale (f32): no scale is above it.
 """
 
 from collections.abc import Sequence
@@ -86,8 +97,9 @@ class Kernel:
     name: str
     family: str  # "wgmma", "mma", "wmma", "simt" or "dp4a"
     architecture: int  # the least compute capability; 90 means Hopper alone
-    dtype: str  # of a and b, or of the wide one; "" if it takes any
-    precision: str  # that it follows: "full", "tf32" or "f16"
+    dtype: str  # of a and b, or of the wide one; "" if it takes any. See `dtypes` for 8-bit ones.
+    dtypes: list[str]  # that each of a and b may be, in a dense kernel
+    precision: str  # that it follows: "full", "tf32", "f16" or "fast"
     narrow: str  # the narrow operands that it takes: "any", "packed", "bytes", or "" if it is dense
     layout: str  # the unit-stride axes of a and b: "kk", "kn", "mk" or "mn"; "" if it takes any
     tile: tuple[int, int, int]
@@ -106,8 +118,11 @@ class Plan:
     batch: int
     workspace_bytes: int
     shared_bytes: int  # of a block
-    split_k: int  # the slices of K; fewer than asked for if K has too few steps (64, mixed 256)
+    split_k: int  # the slices of K, in whole steps: 32 for f32, 128 for 8-bit, 256 mixed, else 64
     reduction: str  # "none", "serial", "block", "cluster", "workspace" or "stream"
+    # A `_split` kernel's offset in the workspace, and count, of a uint32 for each 128 x 128 tile of
+    # the result. It is not 0 where the exact kernel took the tile over.
+    exact_tiles: tuple[int, int]
 
 REFERENCE_KERNEL: str
 MOST_PRODUCTS: int
@@ -127,6 +142,8 @@ def plan(
     index: Operand | None = None,
     scale: Operand | None = None,
     zero: Operand | None = None,
+    a_scale: Operand | None = None,
+    b_scale: Operand | None = None,
     blocks: Sequence[int] = (),
     packed_label: int = -1,
     packed_type: str = "",
@@ -168,6 +185,8 @@ def launch_for_test(
     bias: Operand | None = None,
     scale: Operand | None = None,
     zero: Operand | None = None,
+    a_scale: Operand | None = None,
+    b_scale: Operand | None = None,
     blocks: Sequence[int] = (),
     packed_label: int = -1,
     packed_type: str = "",

@@ -1,9 +1,8 @@
-// A warp's part of a bias that varies along one side of its tile only. Each lane loads one element
-// of every 32, at any alignment, and the lanes trade them as they add.
+// A warp's part of a bias that varies along one side of its tile only. It may have any alignment.
 #pragma once
 
 #include "blocks/accumulators.cuh"
-#include "blocks/element.h"
+#include "blocks/column_values.cuh"
 #include "blocks/linear_combination.h"
 #include "blocks/params.h"
 #include "blocks/thread_index.cuh"
@@ -37,29 +36,22 @@ class BiasVector {
 
   __device__ __forceinline__ void add_to(Accumulators<kTile>& acc, const AddendParams& bias) const {
     float own[kUnits];
-    for_constants<kUnits>([&](auto unit) {
-      const uint32_t bits = bits_[unit];
-      own[unit] = bias.tensor.dtype == DType::kF16
-                      ? __half2float(__ushort_as_half(bits))
-                      : __uint_as_float(bias.tensor.dtype == DType::kBF16 ? bits << 16 : bits);
-    });
+    for_constants<kUnits>(
+        [&](auto unit) { own[unit] = value_of_bits(bits_[unit], bias.tensor.dtype); });
     if (bias.row_stride != 0) return add_to_rows(acc, own[0]);
-#pragma unroll
-    for (int i = 0; i < kTile.widest / 4; ++i) {
-      const int column = i / 2 * 8 + i % 2, top = i / 2 * 4 + i % 2;
-      const float value =
-          __shfl_sync(~0u, own[column / kColumnUnit], column % kColumnUnit + lane_index() % 4 * 2);
+    for_own_columns<kTile>([&](OwnColumn column) JAXGEMM_INLINE {
+      const float value = column.of(own);
 #pragma unroll
       for (auto& sums : acc.sums) {
-        sums[top] = add_multiple(sums[top], 1, value);
-        sums[top + 2] = add_multiple(sums[top + 2], 1, value);
+        sums[column.top()] = add_multiple(sums[column.top()], 1, value);
+        sums[column.bottom()] = add_multiple(sums[column.bottom()], 1, value);
       }
-    }
+    });
   }
 
  private:
   static constexpr int kUnits = kTile.widest / kColumnUnit;
-  static_assert(kColumnUnit == kWarpThreads && kTile.slabs() * kWarpRows <= kWarpThreads);
+  static_assert(kTile.slabs() * kWarpRows <= kWarpThreads);
 
   static __device__ void add_to_rows(Accumulators<kTile>& acc, float own) {
 #pragma unroll

@@ -27,7 +27,8 @@ class ClusterSum {
 
   // Every consumer warp of the cluster calls this. Producers have exited or soon will, and the
   // cluster's barrier does not wait for those. Returns false if the warp has nothing to store.
-  __device__ bool run(Accumulators<kTile>& acc, Tile& tile, bool has_rows) const {
+  __device__ bool run(Accumulators<kTile>& acc, Tile& tile, bool has_rows,
+                      bool adds_integers = false) const {
     const uint32_t units = tile.columns / kUnitColumns, first = rank_ * share_;
     const uint32_t own = first < units ? min_of(share_, units - first) : 0;
     if (lane_index() == 0) {
@@ -44,7 +45,8 @@ class ClusterSum {
     send(acc, units);
     if (own == 0) return false;
     ptx::mbarrier_wait(barrier_, 0);
-    add(acc, own);
+    adds_integers ? add(acc, own, 0.0f, [](auto... terms) { add_integer_slice(terms...); })
+                  : add(acc, own, kEmptySum, [](auto... terms) { add_slice(terms...); });
     tile.column += first * kUnitColumns;
     tile.columns = own * kUnitColumns;
     return true;
@@ -83,18 +85,20 @@ class ClusterSum {
     }
   }
 
-  __device__ void add(Accumulators<kTile>& acc, uint32_t own) const {
+  template <class Add>
+  __device__ __forceinline__ void add(Accumulators<kTile>& acc, uint32_t own, float empty,
+                                      Add add_four) const {
 #pragma unroll
     for (int unit = 0; unit < kUnits / 2; ++unit) {
       if (unit >= own) break;
       float* sums = acc.sums[0] + unit * kUnitSums;
 #pragma unroll
-      for (int i = 0; i < kUnitSums; ++i) sums[i] = kEmptySum;
+      for (int i = 0; i < kUnitSums; ++i) sums[i] = empty;
 #pragma unroll 1
       for (uint32_t sender = 0; sender < blocks_; ++sender) {
 #pragma unroll
         for (int i = 0; i < kUnitSums; i += 4) {
-          add_slice(sums + i, ptx::load_shared<float4>(address(sender, unit) + offset(i)));
+          add_four(sums + i, ptx::load_shared<float4>(address(sender, unit) + offset(i)));
         }
       }
     }

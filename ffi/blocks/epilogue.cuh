@@ -50,6 +50,8 @@ class Epilogue {
   // Does all that needs no accumulators, while the last step still runs.
   __device__ LinearCombination prepare(const Tile& tile) {
     store_all_held();
+    // This shows the compiler that their registers are free for a finisher.
+    if constexpr (kTile.wants_k_major()) memset(held_, 0, sizeof held_);
     return combination(tile);
   }
 
@@ -81,8 +83,7 @@ class Epilogue {
 
  private:
   static constexpr int kSlabs = kTile.slabs(), kPanels = kTile.b_panels();
-  static constexpr bool kHoldsResult =
-      kTile.schedule == Schedule::kCooperative && kTile.loader == Loader::kTma;
+  static constexpr bool kHoldsResult = kTile.holds_result();
   using Words = uint32_t[kChunkWords];
 
   __device__ uint32_t row(const Tile& tile, int slab) const {

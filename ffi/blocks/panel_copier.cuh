@@ -18,7 +18,7 @@ class PanelCopier {
       : rows_(operand.rows), cache_policy_(operand.cache_policy), warp_(warp) {}
 
   // Moves to any step of the tile whose first row or column is `first`.
-  __device__ void seek(uint32_t first, uint32_t panels, const KCursor& cursor,
+  __device__ void seek(uint32_t first, uint32_t panels, const KCursor<>& cursor,
                        int64_t to_twin = 0) {
     const uintptr_t matrix = rows_.row(cursor.outer, 0) + to_twin;
     const uint32_t top = kKMajor ? first : cursor.k, left = kKMajor ? cursor.k : first;

@@ -7,19 +7,20 @@
 namespace jaxgemm {
 
 // Walks a tile's steps along the contracted axes.
+template <int kDepth = kTileK>
 struct KCursor {
   uint32_t k, k_end;
   OuterIndex outer;
 
   __device__ KCursor(const LoaderParams& params, const Tile& tile)
-      : k_end(params.inner_steps.divisor() * kTileK), outer(params.outer.likely_first(tile.batch)) {
+      : k_end(params.inner_steps.divisor() * kDepth), outer(params.outer.likely_first(tile.batch)) {
     const auto [outer_k, step] = params.inner_steps(tile.first_step);
     outer.at[kOuterAxes - 1] += outer_k;
-    k = step * kTileK;
+    k = step * kDepth;
   }
 
   __device__ void advance() {
-    k += kTileK;
+    k += kDepth;
     if (k == k_end) {
       k = 0;
       ++outer.at[kOuterAxes - 1];
@@ -47,7 +48,8 @@ class PanelFetcher {
   // That reach each of the blocks in a step.
   __device__ uint32_t bytes() const { return panels_ * operand_.box_bytes; }
 
-  __device__ void load(uint32_t to, const KCursor& cursor, uint32_t barrier) const {
+  template <int kDepth>
+  __device__ void load(uint32_t to, const KCursor<kDepth>& cursor, uint32_t barrier) const {
     const auto& mask = operand_.outer_mask;
     const auto& outer = cursor.outer.at;
 #pragma unroll

@@ -67,6 +67,8 @@ struct OperandParams {
   uint64_t cache_policy;
   Rows rows;
   int64_t twin_distance;
+  int64_t span_bytes;
+  bool is_k_major;
 
   JAXGEMM_HOST_DEVICE bool is_realigned() const { return box_bytes == 0; }
 };

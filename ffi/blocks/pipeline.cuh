@@ -42,6 +42,9 @@ class Pipeline {
   __device__ uint32_t a_address() const { return ring_ + offset(); }
   __device__ uint32_t b_address() const { return a_address() + layout_.b_offset; }
   __device__ uint32_t extra_address() const { return a_address() + layout_.extra_offset; }
+  __device__ uint32_t table_address() const {
+    return barriers_ - (stage_ + 1) * layout_.table_bytes;
+  }
   __device__ uint32_t full_barrier() const { return full(stage_); }
   __device__ uint32_t first_empty_barrier() const { return empty(0); }
   // Eight bytes that the producer may fill before it arrives on the stage's barrier.

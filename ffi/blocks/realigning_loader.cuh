@@ -12,22 +12,25 @@ namespace jaxgemm {
 template <TileConfig kTile, Major kAMajor, Major kBMajor>
 class RealigningLoader {
  public:
-  static constexpr int kFullArrivals = 1 + kGroupThreads;
   static constexpr int kRegisters = 88;
+
+  static __device__ int full_arrivals(const DenseParams&) { return 1 + kGroupThreads; }
 
   static __device__ void prefetch_maps(const LoaderParams& params) {
     if (!params.a.is_realigned()) ptx::prefetch_tensor_map(params.a.maps[0]);
     if (!params.b.is_realigned()) ptx::prefetch_tensor_map(params.b.maps[0]);
   }
 
-  static __device__ void run(const LoaderParams& params, const TileOrder& order, Pipeline& pipeline,
-                             Place place) {
+  static __device__ void run(const DenseParams& all, Pipeline& pipeline, Place place) {
+    const LoaderParams& params = all.loader;
+    const TileOrder& order = all.order;
+
     PanelCopier<kAMajor, kTile.a_panels()> a(params.a, place.warp);
     PanelCopier<kBMajor, kTile.b_panels()> b(params.b, place.warp);
 #pragma unroll 1
     for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
       const Tile tile = order.tile(item, place.rank).of_sums(params.gated);
-      KCursor cursor(params, tile);
+      KCursor<> cursor(params, tile);
 #pragma unroll 1
       for (uint32_t left = tile.steps; left > 0; --left, cursor.advance(), pipeline.advance()) {
         if (left == tile.steps || cursor.k == 0) {
@@ -68,7 +71,7 @@ class RealigningLoader {
   static_assert(kTile.b_panels() == 2);
 
   static __device__ void fetch_aligned(const LoaderParams& params, const Tile& tile,
-                                       const KCursor& cursor, const Pipeline& pipeline) {
+                                       const KCursor<>& cursor, const Pipeline& pipeline) {
     const PanelFetcher<kAMajor, kTile.a_panels()> a(params.a, tile.row, kTile.a_panels());
     const PanelFetcher<kBMajor, kTile.b_panels()> b(params.b, tile.column, tile.panels(), 0,
                                                     params.gated);

@@ -10,8 +10,9 @@ namespace jaxgemm {
 template <TileConfig kTile, Major kAMajor, Major kBMajor>
 class TmaLoader {
  public:
-  static constexpr int kFullArrivals = 1;
   static constexpr int kRegisters = 24;
+
+  static __device__ int full_arrivals(const DenseParams&) { return 1; }
 
   static __device__ void prefetch_maps(const LoaderParams& params) {
     ptx::prefetch_tensor_map(params.a.maps[0]);
@@ -19,8 +20,9 @@ class TmaLoader {
     if (params.gated) ptx::prefetch_tensor_map(params.b.maps[1]);
   }
 
-  static __device__ void run(const LoaderParams& params, const TileOrder& order, Pipeline& pipeline,
-                             Place place) {
+  static __device__ void run(const DenseParams& all, Pipeline& pipeline, Place place) {
+    const LoaderParams& params = all.loader;
+    const TileOrder& order = all.order;
     if (place.warp != 0) return Pipeline::wait_until_initialized(order.multicast.size());
     // One warp must keep pace with the tensor cores, so the cluster's shape is settled up here.
     if (order.multicast.size() == 1) {
@@ -43,7 +45,7 @@ class TmaLoader {
                                                                  kTile.a_panels(), place.rank);
       const PanelFetcher<kBMajor, kTile.b_panels(), kBSharers> b(
           params.b, tile.column, tile.panels(), place.rank, params.gated);
-      KCursor cursor(params, tile);
+      KCursor<kTile.depth()> cursor(params, tile);
       // As late as can be, so that all of the above overlaps the set-up and the previous kernel.
       if (item < order.clusters) {
         Pipeline::wait_until_initialized(kASharers * kBSharers);

@@ -2,38 +2,50 @@
 #pragma once
 
 #include "blocks/accumulators.cuh"
-#include "blocks/panel_shifter.cuh"
+#include "blocks/params.h"
 #include "blocks/pipeline.cuh"
 #include "blocks/unroll.cuh"
+#include "plan/tile_order.h"
 
 namespace jaxgemm {
 
-template <TileConfig kTile, DType kType, Major kAMajor, Major kBMajor>
+// A group's a, and b, in the ring's first stage.
+struct StageDescriptors {
+  ptx::WgmmaDescriptor a, b;
+
+  __device__ StageDescriptors(const Pipeline& first_stage, int first_slab)
+      : a(ptx::wgmma_descriptor(first_stage.a_address() + first_slab * kPanelBytes, kPanelBytes)),
+        b(ptx::wgmma_descriptor(first_stage.b_address(), kPanelBytes)) {}
+};
+
+// `Multiplier` issues a stage's instructions, in one of some forms, once `Preparer` has made its
+// panels fit for them.
+template <TileConfig kTile, class Multiplier, class Preparer>
 class WgmmaMainloop {
  public:
-  __device__ WgmmaMainloop(const Pipeline& first_stage, int first_slab,
-                           PanelShifter<kTile, kAMajor, kBMajor> shifter,
+  template <class Params>
+  __device__ WgmmaMainloop(const Params& params, StageDescriptors first, uint32_t warp,
                            StageReleaser<kTile.loader> releaser)
-      : a_(ptx::wgmma_descriptor(first_stage.a_address() + first_slab * kPanelBytes, kPanelBytes)),
-        b_(ptx::wgmma_descriptor(first_stage.b_address(), kPanelBytes)),
-        shifter_(shifter),
-        releaser_(releaser) {}
+      : first_(first), multiplier_(params), preparer_(params.loader, warp), releaser_(releaser) {}
 
   // Returns with the last step still running. `meanwhile(step)` runs while the tensor cores work.
   // Nothing may touch the accumulators until `finish` returns.
   template <class Meanwhile>
   __device__ void start(Accumulators<kTile>& acc, Pipeline& pipeline, uint32_t steps,
                         const Tile& tile, Meanwhile meanwhile) {
-    const auto with_width = [&](auto body) {
-      with_constant<1, kTile.widest / kColumnUnit + 1>(tile.columns / kColumnUnit, body);
+    const auto multiply_stage = [&](auto form, bool accumulate) JAXGEMM_INLINE {
+      const auto a = first_.a.plus(pipeline.offset()), b = first_.b.plus(pipeline.offset());
+      ptx::wgmma_fence();
+      multiplier_.template multiply<form>(acc, a, b, accumulate);
+      ptx::wgmma_commit();
     };
-    const auto loop = [&](auto multiply) {
+    const auto loop = [&](auto multiply) JAXGEMM_INLINE {
       // ptxas serializes wgmma if the loop might not run at all.
       uint32_t step = 0;
 #pragma unroll 1
       do {
         pipeline.wait_until_full();
-        shifter_.prepare(pipeline, tile);
+        preparer_.prepare(pipeline, tile);
         multiply(step > 0);
         ptx::wgmma_wait<1>();
         if (step > 0) releaser_.release(running_);
@@ -42,36 +54,52 @@ class WgmmaMainloop {
         meanwhile(step);
       } while (++step < steps);
     };
-    acc.pin();
+    multiplier_.take(acc);
     // A group that has the tensor cores to itself needs the shortest loop, so it gets one for each
-    // width. The others have long bodies, which are better not repeated.
+    // form. The others have long bodies, which are better not repeated.
     if constexpr (kTile.schedule != Schedule::kCooperative && kTile.loader == Loader::kTma) {
-      with_width([&](auto units) {
-        loop([&](bool accumulate) { multiply_stage<units>(acc, pipeline, accumulate); });
+      multiplier_.with_form(tile, [&](auto form) JAXGEMM_INLINE {
+        loop([&](bool accumulate) JAXGEMM_INLINE { multiply_stage(form, accumulate); });
       });
     } else {
-      loop([&](bool accumulate) {
-        with_width([&](auto units) { multiply_stage<units>(acc, pipeline, accumulate); });
+      loop([&](bool accumulate) JAXGEMM_INLINE {
+        multiplier_.with_form(tile,
+                              [&](auto form) JAXGEMM_INLINE { multiply_stage(form, accumulate); });
       });
     }
   }
 
-  __device__ void finish(Accumulators<kTile>& acc) const {
+  __device__ void finish(Accumulators<kTile>& acc) {
     ptx::wgmma_wait<0>();
-    acc.pin();
+    multiplier_.give_back(acc);
     releaser_.release(running_);
   }
 
  private:
-  template <Major kMajor>
-  static constexpr int kInstructionBytes =
-      kInstructionK * (kMajor == Major::kK ? bytes_of(kType) : kSwizzleBytes);
+  StageDescriptors first_;
+  Multiplier multiplier_;
+  Preparer preparer_;
+  StageReleaser<kTile.loader> releaser_;
+  uint32_t running_ = 0;  // the stage whose products are in flight
+};
+
+// For f16 and bf16. Its form is the tile's width.
+template <TileConfig kTile, DType kType, Major kAMajor, Major kBMajor>
+class HalfMultiplier {
+ public:
+  __device__ explicit HalfMultiplier(const DenseParams&) {}
+
+  __device__ void take(Accumulators<kTile>& acc) const { acc.pin(); }
+  __device__ void give_back(Accumulators<kTile>& acc) const { acc.pin(); }
+
+  template <class Body>
+  __device__ __forceinline__ void with_form(const Tile& tile, Body body) const {
+    with_constant<1, kTile.widest / kColumnUnit + 1>(tile.columns / kColumnUnit, body);
+  }
 
   template <int kUnits>
-  __device__ void multiply_stage(Accumulators<kTile>& acc, const Pipeline& pipeline,
-                                 bool accumulate) const {
-    const auto a = a_.plus(pipeline.offset()), b = b_.plus(pipeline.offset());
-    ptx::wgmma_fence();
+  __device__ __forceinline__ void multiply(Accumulators<kTile>& acc, ptx::WgmmaDescriptor a,
+                                           ptx::WgmmaDescriptor b, bool accumulate) const {
 #pragma unroll
     for (int k = 0; k < kTileK / kInstructionK; ++k) {
 #pragma unroll
@@ -81,13 +109,12 @@ class WgmmaMainloop {
             b.plus(k * kInstructionBytes<kBMajor>).bits(), accumulate || k > 0);
       }
     }
-    ptx::wgmma_commit();
   }
 
-  ptx::WgmmaDescriptor a_, b_;
-  PanelShifter<kTile, kAMajor, kBMajor> shifter_;
-  StageReleaser<kTile.loader> releaser_;
-  uint32_t running_ = 0;  // the stage whose products are in flight
+ private:
+  template <Major kMajor>
+  static constexpr int kInstructionBytes =
+      kInstructionK * (kMajor == Major::kK ? bytes_of(kType) : kSwizzleBytes);
 };
 
 }  // namespace jaxgemm

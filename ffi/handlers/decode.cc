@@ -57,7 +57,7 @@ Problem CallDecoder::next_problem(ffi::Dictionary attributes) {
   };
   LabelledBuffers buffers;
   buffers[kD] = decode_buffer(next_result(), kD, {});
-  for (Role role : {kA, kB, kC, kAlpha, kBeta, kBias, kIndex, kScale, kZero}) {
+  for (Role role : {kA, kB, kC, kAlpha, kBeta, kBias, kIndex, kScale, kZero, kAScale, kBScale}) {
     const std::string name(kRoleNames[role]);
     if (role != kA && role != kB && !flag("has_" + name)) continue;
     const auto labels = value_or_throw(attributes.get<ffi::Span<const int64_t>>(name + "_axes"));

@@ -6,6 +6,7 @@
 #include "handlers/decode.h"
 #include "handlers/kernel_counts.h"
 #include "handlers/plan_cache.h"
+#include "handlers/report_errors.h"
 #include "kernels/launch.h"
 #include "kernels/reference.h"
 #include "plan/text.h"
@@ -47,19 +48,6 @@ std::vector<Planned> plan_call(ffi::RemainingArgs operands, ffi::RemainingRets r
     count_choice(*plan.kernel);
   }
   return products;
-}
-
-// An exception that reached XLA would abort the process.
-template <class Body>
-ffi::Error report_errors(Body body) {
-  try {
-    body();
-    return ffi::Error::Success();
-  } catch (const std::invalid_argument& error) {
-    return ffi::Error::InvalidArgument(text("jaxgemm: ", error.what()));
-  } catch (const std::exception& error) {
-    return ffi::Error::Internal(text("jaxgemm: ", error.what()));
-  }
 }
 
 ffi::Error gemm_on_cuda(cudaStream_t stream, ffi::RemainingArgs operands,

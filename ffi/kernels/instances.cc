@@ -4,6 +4,7 @@
 #include <set>
 #include <vector>
 
+#include "kernels/k_major_instances.h"
 #include "plan/direct_grid.h"
 #include "plan/text.h"
 
@@ -19,10 +20,10 @@ bool offers(const Variant& variant, Remedy remedy) {
 }
 
 constexpr const char* kRemedies[] = {"", "_padded", "_realigned"};
+constexpr const char* kSchedules[] = {"cooperative", "pingpong", "solo"};
 
 KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const Variant& variant,
                         Remedy remedy) {
-  constexpr const char* kSchedules[] = {"cooperative", "pingpong", "solo"};
   const auto& [instance, tile_n, cluster, also_padded] = variant;
   const TileConfig& tile = kDenseInstances[instance];
   const int alignment_bytes = remedy == Remedy::kNone ? kVectorBytes : bytes_of(dtype);
@@ -41,6 +42,48 @@ KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const Variant
       .tile = tile,
       .tile_n = tile_n,
       .cluster = cluster,
+      .remedy = remedy,
+      .instance = instance,
+  };
+}
+
+bool offers(const TileConfig& tile, const KMajorVariant& variant, Remedy remedy) {
+  if (variant.schedule != tile.schedule || variant.tile_n > tile.widest) return false;
+  if (tile.splits_f32()) return remedy == Remedy::kPadded;
+  return remedy != Remedy::kRealigned || (tile.transposes_panels() && variant.cluster.size() == 1);
+}
+
+KernelSpec k_major_kernel(int instance, const KMajorVariant& variant, Remedy remedy) {
+  struct Traits {
+    const char *type, *tag;
+    DType dtype;
+    Precision precision;
+  };
+  // In the order of Arithmetic.
+  constexpr Traits kTraits[] = {{},
+                                {"tf32", "", DType::kF32, Precision::kTf32},
+                                {"int8", "", DType::kI8, Precision::kFull},
+                                {"fp8", "_fastacc", DType::kE4M3, Precision::kFast},
+                                {"fp8", "", DType::kE4M3, Precision::kFull},
+                                {"f32", "_split", DType::kF32, Precision::kFull}};
+  const TileConfig& tile = kKMajorInstances[instance];
+  const auto& [type, tag, dtype, precision] = kTraits[static_cast<int>(tile.arithmetic)];
+  const int alignment_bytes = remedy == Remedy::kNone ? kVectorBytes : bytes_of(dtype);
+  return {
+      .name = text("sm90_wgmma_", type, "_", tile.m, "x", variant.tile_n, "x", tile.depth(), "_",
+                   variant.cluster.m, "x", variant.cluster.n, "_",
+                   kSchedules[static_cast<int>(tile.schedule)], tag,
+                   tile.splits_f32() ? "" : kRemedies[static_cast<int>(remedy)], "_align",
+                   alignment_bytes / bytes_of(dtype)),
+      .family = Family::kWgmma,
+      .min_compute_capability = kHopper,
+      .max_compute_capability = kHopper,
+      .alignment_bytes = alignment_bytes,
+      .dtype = dtype,
+      .precision = precision,
+      .tile = tile,
+      .tile_n = variant.tile_n,
+      .cluster = variant.cluster,
       .remedy = remedy,
       .instance = instance,
   };
@@ -159,6 +202,12 @@ std::vector<KernelSpec> list_kernels() {
           if (!offers(kMixedInstances[instance], variant, remedy)) continue;
           kernels.push_back(mixed_kernel(dtype, instance, variant, remedy));
         }
+      }
+    }
+    for (int instance = 0; instance < std::ssize(kKMajorInstances); ++instance) {
+      for (const KMajorVariant& variant : kKMajorVariants) {
+        if (offers(kKMajorInstances[instance], variant, remedy))
+          kernels.push_back(k_major_kernel(instance, variant, remedy));
       }
     }
   }

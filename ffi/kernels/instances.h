@@ -1,4 +1,5 @@
-// The one table of kernel instances. Host-only, so the planner can read it without CUDA.
+// The table of kernel instances, with k_major_instances.h. Host-only, so the planner can read it
+// without CUDA.
 #pragma once
 
 #include <span>

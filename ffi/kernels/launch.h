@@ -7,6 +7,8 @@
 
 namespace jaxgemm {
 
+struct SplitParams;
+
 // All the kernels of a plan. `workspace` holds plan.workspace.bytes(), aligned to 16.
 void launch(const Plan& plan, const MatrixView& view, uintptr_t workspace, cudaStream_t stream);
 
@@ -15,6 +17,12 @@ void launch_direct(const Plan& plan, const MatrixView& view, cudaStream_t stream
 // Copies each operand whose address differs between the two views.
 void launch_padding(const KernelSpec& kernel, const MatrixView& from, const MatrixView& to,
                     cudaStream_t stream);
+// The same for a kernel that wants K-major operands, which it also transposes.
+void launch_repacking(const MatrixView& from, const MatrixView& to, cudaStream_t stream);
+// Notes the lines of f32 a and b, and then repacks them as two terms. The notes must start as
+// zeros.
+void launch_splitting(const MatrixView& from, const MatrixView& to, const SplitParams& split,
+                      cudaStream_t stream);
 // Adds up the slices that are the result of `partials`, and finishes `view`'s product with them.
 void launch_slice_sum(const Plan& plan, const MatrixView& partials, const MatrixView& view,
                       cudaStream_t stream);

@@ -1,5 +1,6 @@
 #include "kernels/params_builder.h"
 
+#include "blocks/panel_layout.h"
 #include "plan/alignment.h"
 #include "runtime/tensor_map.h"
 
@@ -13,11 +14,20 @@ OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, 
   operand.rows = make_rows(view, role, inner, rows);
   operand.twin_distance = view.tensors[role].distance_to(1);
   operand.cache_policy = cache_policy(plan, role);
-  if (!kernel.finds_aligned(view, role)) return operand;
-  const int row_bytes =
-      box_row_bytes(kernel.major(role), inner.size * bytes_of(kernel.dtype), kSwizzleBytes);
+  operand.span_bytes = view.span_bytes(role);
+  operand.is_k_major = kernel.major(view, role) == Major::kK;
+  if (kernel.realigns(view, role)) return operand;
+  int row_bytes = box_row_bytes(kernel.major(view, role), inner.size * bytes_of(kernel.dtype),
+                                kSwizzleBytes),
+      pitch = kSwizzleBytes;
+  if (kernel.tile.wants_k_major() && !operand.is_k_major) {
+    const PanelLayout panel{static_cast<uint32_t>(kernel.tile.element_bytes()), false};
+    box_rows = panel.lines();
+    row_bytes = panel.line_bytes();
+    pitch = panel.is_swizzled() ? row_bytes : kUnswizzled;
+  }
   make_tensor_maps(operand.maps, view.tensors[role], role, inner, rows, view.outer_axes(), box_rows,
-                   row_bytes);
+                   row_bytes, pitch, kernel.precision == Precision::kTf32);
   for (int i = 0; i < kOuterAxes; ++i)
     operand.outer_mask[i] = operand.rows.outer.stride[i] ? ~0u : 0;
   operand.box_bytes = box_rows * row_bytes;
@@ -98,7 +108,7 @@ LoaderParams make_loader_params(const Plan& plan, const MatrixView& view) {
   return {.a = make_operand(plan, view, kA, plan.stages.a_rows),
           .b = make_operand(plan, view, kB, plan.stages.b_rows),
           .outer = make_indexer(view),
-          .inner_steps = FastDivmod(ceil_div<int64_t>(view.k.size, kTileK)),
+          .inner_steps = FastDivmod(view.inner_steps()),
           .gated = view.gated};
 }
 

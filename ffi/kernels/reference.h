@@ -21,7 +21,8 @@ class ReferenceProduct {
         activation_(view.activation),
         gated_(view.gated),
         scales_the_sum_(view.scales_the_sum()),
-        multiplies_integers_(multiplies_integers(view.tensors)),
+        multiplies_bytes_(multiplies_bytes(view.tensors)),
+        has_block_scales_(view.has_block_scales()),
         elements_(view.m.size * view.n.size * extent(view.batch)),
         outer_k_extent_(extent(view.outer_k)) {
     // A narrow operand always takes b's place.
@@ -99,9 +100,12 @@ class ReferenceProduct {
     const auto term = [&](Role role) {
       return load_element(tensors_[role].address, tensors_[role].dtype, at[role]);
     };
+    const bool sums_integers =
+        multiplies_bytes_ && is_8_bit_integer(tensors_[kA].dtype) && !has_block_scales_;
     float value =
-        multiplies_integers_ ? static_cast<int32_t>(contract_integers(origin)) : contract(origin);
+        sums_integers ? static_cast<int32_t>(contract_integers(origin)) : contract(origin);
     if (scales_the_sum_) value *= scale(origin);
+    if (multiplies_bytes_ && !has_block_scales_) value *= operand_scales(origin);
     value = linear.scale(value);
     if (tensors_[kBias].present) value = add_multiple(value, 1, term(kBias));
     if (linear.reads(tensors_[kC])) value = add_multiple(value, linear.beta, term(kC));
@@ -113,6 +117,18 @@ class ReferenceProduct {
   JAXGEMM_HOST_DEVICE float scale(const Position& position) const {
     return load_scale(tensors_[kScale].address_of(position.member), tensors_[kScale].dtype,
                       position.at[kScale]);
+  }
+
+  JAXGEMM_HOST_DEVICE float operand_scales(const Position& position) const {
+    const auto of = [&](Role role) {
+      const Tensor& scale = tensors_[role];
+      return scale.present ? load_element(scale.address, scale.dtype, position.at[role]) : 1;
+    };
+    return of(kAScale) * of(kBScale);
+  }
+
+  JAXGEMM_HOST_DEVICE float product_of_codes(const Position& term) const {
+    return load_code(tensors_[kA], term.at[kA], 0) * load_code(tensors_[kB], term.at[kB], 0);
   }
 
   JAXGEMM_HOST_DEVICE float b_value(const Position& position) const {
@@ -134,7 +150,10 @@ class ReferenceProduct {
         float run = 0;
         for (uint32_t k = first; k < end; ++k) {
           const Position term = start.moved(k_, k);
-          run = fmaf(load_element(a.address, a.dtype, term.at[kA]), b_value(term), run);
+          run =
+              multiplies_bytes_
+                  ? fmaf(product_of_codes(term), has_block_scales_ ? operand_scales(term) : 1, run)
+                  : fmaf(load_element(a.address, a.dtype, term.at[kA]), b_value(term), run);
         }
         sum += run;
       }
@@ -151,10 +170,8 @@ class ReferenceProduct {
     uint32_t sum = 0;
     for (int64_t outer = 0; outer < outer_k_extent_; ++outer) {
       const Position start = origin.moved(outer_k_, outer_k_rank_, outer);
-      for (uint32_t k = 0; k < k_.size; ++k) {
-        const Position term = start.moved(k_, k);
-        sum += integer<int8_t>(kA, term) * integer<int8_t>(kB, term);
-      }
+      for (uint32_t k = 0; k < k_.size; ++k)
+        sum += static_cast<int32_t>(product_of_codes(start.moved(k_, k)));
     }
     return sum;
   }
@@ -173,7 +190,7 @@ class ReferenceProduct {
   Coefficient alpha_, beta_;
   Layer layer_;
   Activation activation_;
-  bool gated_, scales_the_sum_, multiplies_integers_;
+  bool gated_, scales_the_sum_, multiplies_bytes_, has_block_scales_;
   int64_t elements_, outer_k_extent_;
   int result_rank_ = 0, outer_k_rank_ = 0;
   Axis k_, stack_, outer_k_[kMaxAxes], result_axes_[kMaxAxes];

@@ -114,6 +114,10 @@ __global__ void __launch_bounds__(kConfigOf<kInstance>.threads(),
   const KSplit& split = params.order.split;
   const uint32_t turns = split.reduction == Reduction::kSerial ? split.slices() : 1;
   uint32_t member = 0, turn = 0;
+  if constexpr (kConfig.operation == WarpOperation::kSimt && kConfig.type == DType::kF32) {
+    const Tile tile = params.order.tile(ptx::fresh_block_index(), 0);
+    if (params.chosen.first && !params.chosen.at(tile.batch, tile.row, tile.column)) return;
+  }
   touch_params(params);
 #pragma unroll 1
   while (true) {

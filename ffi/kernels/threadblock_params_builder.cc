@@ -64,6 +64,7 @@ ThreadblockParams make_threadblock_params(const Plan& plan, const MatrixView& in
       .transposed = rows == kB,
       .epilogue = make_epilogue_params(output),
       .codes = kernel.takes_codes() ? make_codes(kernel, input) : CodeParams{},
+      .chosen = {},
   };
 }
 

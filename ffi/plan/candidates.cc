@@ -6,11 +6,19 @@
 
 #include "plan/cost_model.h"
 #include "plan/direct_grid.h"
+#include "plan/split_f32.h"
 #include "plan/stream_order.h"
 #include "plan/text.h"
 
 namespace jaxgemm {
 namespace {
+
+TileGrid tile_grid(const KernelSpec& kernel, const MatrixView& view) {
+  const Role rows = kernel.row_operand(view);
+  return {view.free_axis(rows).size, view.free_axis(other_operand(rows)).size,
+          extent(view.batch),        kernel.tile.m,
+          kernel.tile_columns(view), kernel.cluster};
+}
 
 int64_t whole_slice(const KernelSpec& kernel, int64_t steps, int64_t length) {
   if (!kernel.takes_codes()) return length;
@@ -186,6 +194,20 @@ Plan make_threadblock_candidate(const KernelSpec& kernel, const MatrixView& view
 
 }  // namespace
 
+Plan exact_plan(std::span<const KernelSpec> kernels, const MatrixView& view, const Device& device) {
+  // Summed in slices, it is more accurate than one long chain of FMA.
+  constexpr uint32_t kSliceSteps = 16;
+  const KernelSpec& kernel = *std::ranges::find_if(kernels, [&](const KernelSpec& kernel) {
+    return kernel.is_threadblock() && !kernel.threadblock.uses_tensor_cores() &&
+           kernel.tile.m == kExactTile && kernel.tile_n == kExactTile &&
+           can_implement(kernel, view, device);
+  });
+  const uint32_t steps = view.steps();
+  return make_threadblock_candidate(kernel, view, device, tile_grid(kernel, view),
+                                    {steps, std::min(steps, kSliceSteps), Reduction::kSerial},
+                                    kernel.threadblock.blocks_per_sm);
+}
+
 std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& view,
                                   const Device& device, FixedSlices fixed, int64_t workspace_bytes,
                                   std::string* why_not) {
@@ -193,10 +215,7 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
     return {{.kernel = &kernel, .microseconds = reference_microseconds(view, device)}};
   }
   if (kernel.family == Family::kDirect) return direct_plans(kernel, view, device, fixed.steps);
-  const Role rows = kernel.row_operand(view);
-  const TileGrid grid{view.free_axis(rows).size, view.free_axis(other_operand(rows)).size,
-                      extent(view.batch),        kernel.tile.m,
-                      kernel.tile_columns(view), kernel.cluster};
+  const TileGrid grid = tile_grid(kernel, view);
   const int64_t room = std::min(workspace_bytes, workspace_budget(kernel, view, device));
   int64_t least_refused = 0;
   std::vector<Plan> plans;

@@ -18,4 +18,7 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
                                   const Device& device, FixedSlices fixed, int64_t workspace_bytes,
                                   std::string* why_not = nullptr);
 
+// The kernel that takes over the flagged tiles of split f32.
+Plan exact_plan(std::span<const KernelSpec> kernels, const MatrixView& view, const Device& device);
+
 }  // namespace jaxgemm

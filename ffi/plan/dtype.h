@@ -35,6 +35,12 @@ JAXGEMM_HOST_DEVICE constexpr bool is_code(DType dtype) {
 JAXGEMM_HOST_DEVICE constexpr bool is_4_bit(DType dtype) {
   return dtype >= DType::kI4 && dtype <= DType::kE2M1;
 }
+JAXGEMM_HOST_DEVICE constexpr bool is_8_bit_integer(DType dtype) {
+  return dtype == DType::kI8 || dtype == DType::kU8;
+}
+JAXGEMM_HOST_DEVICE constexpr bool is_fp8(DType dtype) {
+  return dtype == DType::kE4M3 || dtype == DType::kE5M2;
+}
 JAXGEMM_HOST_DEVICE constexpr bool is_integer_code(DType dtype) {
   using enum DType;
   return dtype == kI8 || dtype == kU8 || dtype == kI4 || dtype == kU4;

@@ -33,10 +33,11 @@ std::string nearest_obstacle(const std::vector<Verdict>& verdicts, const MatrixV
     const std::optional<Role> narrow = narrow_role(view.tensors);
     return std::tuple(kernel.family != Family::kReference, runs_on(kernel, device),
                       kernel.takes_codes() == narrow.has_value(),
-                      kernel.dtype == view.tensors[narrow == kA ? kB : kA].dtype,
+                      kernel.takes(view.tensors[narrow == kA ? kB : kA].dtype),
                       kernel.precision == view.precision, family_name(kernel) == "wgmma",
                       -kernel.alignment_bytes * kernel.is_threadblock(),
-                      kernel.mixed.widening == Widening::kAny, fits(kA) + fits(kB),
+                      kernel.mixed.widening == Widening::kAny,
+                      kernel.tile.promotes() && is_fp8(kernel.dtype), fits(kA) + fits(kB),
                       kernel.remedy == Remedy::kRealigned, kernel.tile_n);
   };
   return std::ranges::max_element(verdicts, {}, nearness)->why_not;
@@ -49,6 +50,18 @@ std::string describe_split(const KSplit& split) {
   if (split.reduction == Reduction::kStream) return "; K is streamed through the workspace";
   return text("; K is summed in ", split.slices(), " slices, ",
               kWhere[static_cast<int>(split.reduction)]);
+}
+
+std::string describe_layout(const KernelSpec& kernel, const MatrixView& view) {
+  if (kernel.tile.splits_f32())
+    return "; a and b are split into two f16 terms, and FMA takes over any tile in doubt";
+  std::string message;
+  for (Role role : {kA, kB}) {
+    if (!kernel.tile.wants_k_major() || view.major(role) == Major::kK) continue;
+    message += text("; ", view.name(role), " is not K-major, so it is transposed ",
+                    kernel.pads(view, role) ? "into the workspace" : "in shared memory");
+  }
+  return message;
 }
 
 // The nearest problem in which a, b and the result are all aligned.
@@ -67,7 +80,7 @@ std::string describe_alignment(const Plan& plan, const MatrixView& view, const D
                                std::span<const KernelSpec> kernels, Request request) {
   const KernelSpec& kernel = *plan.kernel;
   std::string message;
-  if (kernel.family == Family::kDirect) return message;
+  if (kernel.family == Family::kDirect || kernel.tile.splits_f32()) return message;
   const auto note = [&](Role role, const Axis& inner, const char* remedy) {
     const std::string fault = describe_misalignment(view, role, inner);
     if (!fault.empty()) message += text("; ", fault, ", so ", remedy);
@@ -123,7 +136,7 @@ Explanation explain_plan(const MatrixView& view, const Device& device,
   } else {
     reason = text(describe_rank(verdicts, planner, plan), ", at an estimated ", plan.microseconds,
                   " us", view.swapped ? "; a and b are swapped, as the result runs along M" : "",
-                  describe_split(plan.order.split),
+                  describe_split(plan.order.split), describe_layout(*plan.kernel, view),
                   describe_alignment(plan, view, device, kernels, request));
   }
   return explanation;

@@ -25,17 +25,16 @@ class FlatK {
   // For stages of `depth` elements.
   FlatK(const MatrixView& view, int depth)
       : run_(view.outer_k.empty() ? kMaxDimension : padded_run(view, depth)),
-        inner_steps_(ceil_div<int64_t>(view.k.size, kTileK)),
+        inner_steps_(view.inner_steps()),
         inner_size_(view.k.size),
         length_(length(view, depth)),
-        slice_unit_(depth > kTileK ? depth : kTileK) {}
+        step_k_(view.step_k()) {}
 
   static int64_t length(const MatrixView& view, int depth) {
     return (extent(view.outer_k) - 1) * padded_run(view, depth) + view.k.size;
   }
 
-  // From the planner's steps. Only integers, whose sums are exact, have their slices moved to whole
-  // stages by this.
+  // From the planner's steps.
   JAXGEMM_HOST_DEVICE KRange range(uint32_t first_step, uint32_t steps) const {
     return {start_of(first_step), start_of(first_step + steps)};
   }
@@ -54,12 +53,12 @@ class FlatK {
 
   JAXGEMM_HOST_DEVICE uint32_t start_of(uint32_t step) const {
     const auto [outer, inner] = inner_steps_(step);
-    const uint32_t in_run = (inner * kTileK + slice_unit_ - 1) & -slice_unit_;
-    return min_of(outer * run_.divisor() + min_of(in_run, run_.divisor()), length_);
+
+    return min_of(outer * run_.divisor() + inner * step_k_, length_);
   }
 
   FastDivmod run_, inner_steps_;
-  uint32_t inner_size_, length_, slice_unit_;
+  uint32_t inner_size_, length_, step_k_;
 };
 
 }  // namespace jaxgemm

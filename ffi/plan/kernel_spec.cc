@@ -5,6 +5,7 @@
 #include "plan/alignment.h"
 #include "plan/flat_k.h"
 #include "plan/mixed_view.h"
+#include "plan/split_f32.h"
 #include "plan/text.h"
 
 namespace jaxgemm {
@@ -31,7 +32,8 @@ struct Checks {
 
   bool type(Role role) const {
     const DType given = view.tensors[role].dtype;
-    return require(given == kernel.dtype, "needs ", short_name(kernel.dtype), ", but ",
+    return require(kernel.takes(given), "needs ",
+                   is_fp8(kernel.dtype) ? "fp8" : short_name(kernel.dtype), ", but ",
                    view.name(role), " is ", short_name(given));
   }
 
@@ -75,7 +77,9 @@ struct Checks {
     }
     const bool takes_any = kernel.alignment_bytes < kVectorBytes &&
                            alignment_class(view, role, inner) >= bytes_of(view.tensors[role].dtype);
-    return takes_any || aligned(role, inner);
+    return takes_any ||
+           (aligned(role, inner) && require(!kernel.needs_remedy(view, role),
+                                            "needs unit stride along K in ", view.name(role)));
   }
 
   bool encoding(const MixedView& mixed) const {
@@ -150,21 +154,51 @@ struct Checks {
            aligned(mixed.narrow, mixed.rows) && scale_box(mixed, kScale) && scale_box(mixed, kZero);
   }
 
+  bool operand_scales() const {
+    if (!has_operand_scales(view.tensors)) return true;
+    const auto has_blocks = [](const Axis& axis) { return axis.block > 1; };
+    if (!require(kernel.tile.wants_k_major(), "takes no scales on two 8-bit operands") ||
+        !require(std::ranges::none_of(view.batch, has_blocks),
+                 "takes no blocks along a batch axis"))
+      return false;
+    if (!view.has_block_scales()) return true;
+    const auto is_f32 = [&](Role role) { return view.tensors[role].dtype == DType::kF32; };
+    return require(kernel.tile.arithmetic == Arithmetic::kFp8,
+                   "takes no scales that vary along K") &&
+           require(view.outer_k.empty(), "takes scales along 1 contracted axis only") &&
+           require(view.k.block % view.step_k() == 0, "needs blocks of a multiple of ",
+                   view.step_k(), " along K, but they are ", view.k.block) &&
+           require(is_f32(kAScale) && is_f32(kBScale), "needs f32 scales where one varies along K");
+  }
+
+  bool splitting() const {
+    if (!kernel.tile.splits_f32()) return true;
+    return require(!view.gated, "takes no gated product") &&
+           require(view.k.size * extent(view.outer_k) >= 2 * kLeastSplitTerms,
+                   "is less accurate than FMA for a K below ", 2 * kLeastSplitTerms) &&
+           require(FlatK::length(view, view.step_k()) <= FlatK::kLongest, "takes a K of up to ",
+                   FlatK::kLongest);
+  }
+
   bool types() const {
-    if (!kernel.takes_codes()) return type(kA) && type(kB);
+    if (!kernel.takes_codes()) return type(kA) && type(kB) && operand_scales() && splitting();
     if (!require(narrow_role(view.tensors).has_value(), "needs a narrow operand")) return false;
     const MixedView mixed(view, kernel.mixed);
     return type(mixed.wide) && encoding(mixed) && scaling(mixed) && widening(mixed);
   }
 
   bool precision() const {
-    const bool is_finer =
-        kernel.precision == Precision::kFull && view.precision == Precision::kTf32;
-    if (kernel.precision == view.precision || is_finer) return true;
-    return require(false, view.precision == Precision::kF16 ? "sums in f32, but f16 is asked for"
-                          : kernel.precision == Precision::kF16
-                              ? "sums in f16, which only precision='F16_F16_F16' asks for"
-                              : "rounds to tf32, but full precision is asked for");
+    using enum Precision;
+    // Block scales need each step's own sum, which leaves no long one to keep short.
+    const Precision asked = view.has_block_scales() ? kFull : view.precision;
+    if (kernel.precision == asked || (kernel.precision == kFull && asked == kTf32)) return true;
+    constexpr const char* kReasons[] = {
+        "", "rounds to tf32, but full precision is asked for",
+        "sums in f16, which only precision='F16_F16_F16' asks for",
+        "keeps a short accumulator, which only precision='ANY_F8_ANY_F8_F32_FAST_ACCUM' asks for"};
+    return require(false, kernel.precision != kFull ? kReasons[static_cast<int>(kernel.precision)]
+                          : asked == kF16 ? "sums in f32, but f16 is asked for"
+                                          : "sums in f32, but the short accumulator is asked for");
   }
 
   bool gating() const {
@@ -199,6 +233,12 @@ struct Checks {
 
 bool KernelSpec::finds_aligned(const MatrixView& view, Role role) const {
   return alignment_class(view, role, inner_axis(view, role)) == kVectorBytes;
+}
+
+bool KernelSpec::needs_remedy(const MatrixView& view, Role role) const {
+  const bool needs_k_major = tile.wants_k_major() && !tile.transposes_panels();
+  return !finds_aligned(view, role) || tile.splits_f32() ||
+         (needs_k_major && view.major(role) != Major::kK);
 }
 
 std::string_view family_name(const KernelSpec& kernel) {

@@ -11,11 +11,11 @@ namespace jaxgemm {
 
 enum class Family { kReference, kDirect, kWgmma, kMixed, kThreadblock };
 
-// What a kernel does about an a or b that is not 16-byte aligned.
+// What a kernel does about an a or b that TMA cannot fetch for it.
 enum class Remedy {
   kNone,
-  kPadded,     // copies it into the workspace first, with aligned rows
-  kRealigned,  // reads it where it lies, through the realigning loader
+  kPadded,     // copies it into the workspace first, aligned and in the layout that it wants
+  kRealigned,  // reads it where it lies, without TMA
 };
 
 struct KernelSpec {
@@ -27,7 +27,7 @@ struct KernelSpec {
   DType dtype{};
   Precision precision{};
   // The rest describes tiled kernels.
-  Major a_major{}, b_major{};  // of a dense wgmma kernel; the others take any
+  Major a_major{}, b_major{};  // of a dense 16-bit wgmma kernel; the others take any
   TileConfig tile{};
   int tile_n = 0;
   ClusterShape cluster{};
@@ -47,11 +47,23 @@ struct KernelSpec {
   // Of a stage.
   int depth() const {
     if (is_threadblock()) return threadblock.depth;
-    return family == Family::kMixed ? mixed.stage_k() : kTileK;
+    return family == Family::kMixed ? mixed.stage_k() : tile.depth();
   }
-  Major major(Role role) const { return role == kA ? a_major : b_major; }
+  // As a or b of a dense product.
+  bool takes(DType type) const {
+    if (!tile.wants_k_major()) return type == dtype;
+    return is_fp8(dtype)             ? is_fp8(type)
+           : is_8_bit_integer(dtype) ? is_8_bit_integer(type)
+                                     : type == dtype;
+  }
+  bool has_one_layout() const { return family == Family::kWgmma && !tile.wants_k_major(); }
+  // In memory.
   Major major(const MatrixView& view, Role role) const {
-    return family == Family::kMixed || is_threadblock() ? view.major(role) : major(role);
+    return !has_one_layout() ? view.major(role) : role == kA ? a_major : b_major;
+  }
+  // As the loader finds it, after any copy.
+  Major loaded_major(const MatrixView& view, Role role) const {
+    return tile.wants_k_major() && pads(view, role) ? Major::kK : major(view, role);
   }
   const Axis& inner_axis(const MatrixView& view, Role role) const {
     return major(view, role) == Major::kK ? view.k : view.free_axis(role);
@@ -75,6 +87,14 @@ struct KernelSpec {
   }
   // Whether TMA can read a or b where it lies.
   bool finds_aligned(const MatrixView& view, Role role) const;
+  // Whether a or b would have to be copied for its TMA loader, and what it does about that.
+  bool needs_remedy(const MatrixView& view, Role role) const;
+  bool pads(const MatrixView& view, Role role) const {
+    return remedy == Remedy::kPadded && needs_remedy(view, role);
+  }
+  bool realigns(const MatrixView& view, Role role) const {
+    return remedy == Remedy::kRealigned && (tile.wants_k_major() || !finds_aligned(view, role));
+  }
 };
 
 // The second word of its name.

@@ -8,12 +8,16 @@ namespace jaxgemm {
 namespace {
 
 void swap_operands(Problem& problem) {
-  std::swap(problem.tensors[kA], problem.tensors[kB]);
+  const auto swap_roles = [](auto& by_role) {
+    std::swap(by_role[kA], by_role[kB]);
+    std::swap(by_role[kAScale], by_role[kBScale]);
+  };
+  swap_roles(problem.tensors);
   std::swap(problem.m, problem.n);
   for (auto* group : {&problem.batch, &problem.m, &problem.n, &problem.k}) {
-    for (Axis& axis : *group) std::swap(axis.stride[kA], axis.stride[kB]);
+    for (Axis& axis : *group) swap_roles(axis.stride);
   }
-  std::swap(problem.stack.stride[kA], problem.stack.stride[kB]);
+  swap_roles(problem.stack.stride);
 }
 
 // Returns the group's main axis and appends the rest to `others`.
@@ -56,9 +60,18 @@ bool MatrixView::scales_the_sum() const {
   return tensors[kScale].present && !varies(k) && std::ranges::none_of(outer_k, varies);
 }
 
+bool MatrixView::has_block_scales() const {
+  return has_operand_scales(tensors) &&
+         (k.has_scales() || std::ranges::any_of(outer_k, &Axis::has_scales));
+}
+
+int MatrixView::step_k() const {
+  return kSwizzleBytes / std::max(bytes_of(tensors[kA].dtype), bytes_of(tensors[kB].dtype));
+}
+
 std::string_view MatrixView::name(Role role) const {
-  if (swapped && role == kA) return kRoleNames[kB];
-  if (swapped && role == kB) return kRoleNames[kA];
+  if (swapped && role <= kB) return kRoleNames[other_operand(role)];
+  if (swapped && role >= kAScale) return kRoleNames[role == kAScale ? kBScale : kAScale];
   return kRoleNames[role];
 }
 

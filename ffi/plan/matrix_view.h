@@ -41,8 +41,13 @@ struct MatrixView {
   Major major(Role role) const;
   // Whether the narrow operand's scale is the same along every contracted axis.
   bool scales_the_sum() const;
+  // Whether a_scale or b_scale varies along a contracted axis.
+  bool has_block_scales() const;
+  // Of K in a step, which is what a swizzled row of the wider operand holds.
+  int step_k() const;
+  int64_t inner_steps() const { return ceil_div<int64_t>(k.size, step_k()); }
   // Of a mainloop over all of K.
-  int64_t steps() const { return extent(outer_k) * ceil_div<int64_t>(k.size, kTileK); }
+  int64_t steps() const { return extent(outer_k) * inner_steps(); }
   // Of the tensor's own elements and its twins', however often they are broadcast, in one layer.
   int64_t bytes(Role role) const;
   // From its first element to the end of its last, in all layers.

@@ -131,7 +131,7 @@ class MixedEstimate {
   }
 
   double padding() const {
-    const double bytes = plan_.workspace.partials_offset();
+    const double bytes = plan_.workspace.copied_bytes();
     // With nothing to pad it is its realigning twin, whose name is the truer.
     if (bytes == 0) return kernel_.remedy == Remedy::kPadded;
     return kFit.padding_kernel + memory_clocks(2 * bytes, device_);

@@ -11,8 +11,8 @@ namespace {
 
 // Under batch invariance the slices follow from K alone. Up to this depth there is one, which
 // every kernel can run; past it, a small result would leave most of the GPU idle for too long.
-constexpr int64_t kInvariantUnsplitSteps = 16384 / kTileK;
-constexpr int64_t kInvariantSliceSteps = 2048 / kTileK;
+constexpr int64_t kInvariantUnsplitK = 16384;
+constexpr int64_t kInvariantSliceK = 2048;
 constexpr int64_t kInvariantMaxSlices = 128;
 
 // Threadblock kernels give the same bits if this is the same.
@@ -33,8 +33,10 @@ Planner::Planner(const MatrixView& view, const Device& device, std::span<const K
   });
   const Plan aligned = aligned_plan(device);
   slices_ = {fixed_slice_steps(aligned), aligned.order.split.reduction == Reduction::kStream};
-  if (request.batch_invariant) scaling_ = Scaling::kWeights, summation_ = kPlainSummation;
-  if (aligned.kernel) scaling_ = aligned.kernel->mixed.scaling;
+  if (request.batch_invariant)
+    scaling_ = Scaling::kWeights, summation_ = kPlainSummation, splits_f32_ = false;
+  if (aligned.kernel)
+    scaling_ = aligned.kernel->mixed.scaling, splits_f32_ = aligned.kernel->tile.splits_f32();
   if (aligned.kernel && aligned.kernel->is_threadblock())
     summation_ = summation_of(*aligned.kernel);
 }
@@ -55,10 +57,10 @@ int64_t Planner::fixed_slice_steps(const Plan& aligned) const {
   if (request_.split_k > 0) return ceil_div(steps, std::min(request_.split_k, steps + 1));
   if (multiplies_integers(view_.tensors)) return 0;  // any order gives the same bits
   if (request_.batch_invariant) {
-    // A mixed-input kernel has no registers for a second set of sums, so a large M could not
-    // follow.
-    if (steps <= kInvariantUnsplitSteps || narrow_role(view_.tensors)) return steps;
-    return std::max(kInvariantSliceSteps, ceil_div(steps, kInvariantMaxSlices));
+    // A kernel of codes has no registers for a second set of sums, so a large M could not follow.
+    const bool has_codes = narrow_role(view_.tensors) || multiplies_bytes(view_.tensors);
+    if (steps <= kInvariantUnsplitK / view_.step_k() || has_codes) return steps;
+    return std::max(kInvariantSliceK / view_.step_k(), ceil_div(steps, kInvariantMaxSlices));
   }
   return aligned.kernel ? aligned.order.split.slice_steps : 0;
 }
@@ -71,6 +73,11 @@ Tier Planner::tier(const KernelSpec& kernel) const {
   if (kernel.family == Family::kReference) return Tier::kReference;
   // It gives the bits of both, and is slow but for tiny products, so it must never be alone.
   if (kernel.family == Family::kDirect && !allows_wgmma_) return Tier::kAmpereMma;
+  // Its passes cost a small product more than FMA does.
+  if (kernel.tile.splits_f32()) return Tier::kSimt;
+  // Short runs of K leave most of its stage empty, and integers have the same bits in any kernel.
+  if (!kernel.is_threadblock() && multiplies_integers(view_.tensors) && !view_.outer_k.empty())
+    return Tier::kAmpereMma;
   if (!kernel.is_threadblock()) return Tier::kHopper;
   const ThreadblockConfig& config = kernel.threadblock;
   if (!config.uses_tensor_cores()) return Tier::kSimt;
@@ -84,6 +91,7 @@ bool Planner::is_better(const Plan& plan, const Plan& best) const {
 }
 
 bool Planner::keeps_rounding(const KernelSpec& kernel) const {
+  if (kernel.tile.splits_f32() != splits_f32_.value_or(kernel.tile.splits_f32())) return false;
   if (!kernel.takes_codes()) return true;
   const int summation = summation_of(kernel);
   return kernel.mixed.scaling == scaling_.value_or(kernel.mixed.scaling) &&
@@ -95,8 +103,10 @@ Plan Planner::best_of(const KernelSpec& kernel, std::string* why_not) const {
   if (!can_implement(kernel, view_, device_, why_not)) return best;
   if (!keeps_rounding(kernel)) {
     if (why_not)
-      *why_not = request_.batch_invariant ? "scales in a way that a larger batch cannot follow"
-                                          : "would give other bits than aligned addresses do";
+      *why_not = !request_.batch_invariant ? "would give other bits than aligned addresses do"
+                 : kernel.tile.splits_f32()
+                     ? "leaves whole tiles to the exact kernel, so one row's bits depend on others"
+                     : "scales in a way that a larger batch cannot follow";
     return best;
   }
   for (const Plan& plan :

@@ -41,6 +41,7 @@ class Planner {
   // How a mixed-input kernel must round its weights and order its sums, if that is fixed.
   std::optional<Scaling> scaling_;
   std::optional<int> summation_;
+  std::optional<bool> splits_f32_;
 };
 
 }  // namespace jaxgemm

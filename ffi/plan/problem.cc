@@ -14,7 +14,7 @@ using AxesByLabel = std::map<int64_t, Axis>;
 void add_buffer(AxesByLabel& axes, Role role, const LabelledBuffer& buffer, const Tensor& tensor,
                 const Encoding& encoding, int64_t result_rank) {
   const std::string_view name = kRoleNames[role];
-  const bool is_operand = role == kA || role == kB, is_scale = role == kScale || role == kZero;
+  const bool is_operand = role == kA || role == kB, is_scale = role >= kScale;
   if (role != kD && buffer.labels.size() != buffer.shape.size()) {
     refuse(name, " has ", buffer.shape.size(), " dimensions but ", buffer.labels.size(), " labels");
   }
@@ -69,7 +69,7 @@ bool continues(const Axis& inner, const Axis& outer, const Tensors& tensors) {
 void extend(Axis& inner, const Axis& outer) {
   if (!inner.has_scales() && outer.has_scales()) {
     inner.block = std::max<int64_t>(1, inner.size * outer.block);
-    for (Role role : {kScale, kZero}) inner.stride[role] = outer.stride[role];
+    for (Role role : kBlockRoles) inner.stride[role] = outer.stride[role];
   }
   inner.size *= outer.size;
 }
@@ -90,7 +90,8 @@ void merge_neighbours(std::vector<Axis>& axes, Role order, const Tensors& tensor
 
 std::vector<Axis>& result_group(Problem& problem, const Axis& axis) {
   const auto varies = [&](Role role) {
-    return axis.stride[role] != 0 || (axis.has_scales() && narrow_role(problem.tensors) == role);
+    return axis.stride[role] != 0 || axis.stride[scale_of(role)] != 0 ||
+           (axis.has_scales() && narrow_role(problem.tensors) == role);
   };
   const bool in_a = varies(kA), in_b = varies(kB);
   const bool in_neither = axis.stride[kA] == 0 && axis.stride[kB] == 0;
@@ -145,8 +146,8 @@ Problem make_problem(const LabelledBuffers& buffers, double alpha, double beta,
   const Role last = narrow_role(problem.tensors).value_or(kB);
   AxesByLabel axes;
   // The result and a wide operand go first: they fix the sizes that the others must match.
-  for (Role role :
-       {kD, other_operand(last), last, kC, kAlpha, kBeta, kBias, kIndex, kScale, kZero}) {
+  for (Role role : {kD, other_operand(last), last, kC, kAlpha, kBeta, kBias, kIndex, kScale, kZero,
+                    kAScale, kBScale}) {
     if (!buffers[role]) continue;
     add_buffer(axes, role, *buffers[role], problem.tensors[role], encoding, result_rank);
   }

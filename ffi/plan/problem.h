@@ -1,8 +1,10 @@
 // A product d = activation(alpha * a . b + beta * c + bias), as strided axes over real addresses.
 // A gated one is d = activation(a . b) * (a . up), where up is the twin of b.
 // One of a and b may be narrow, and then stands for (code - zero) * scale.
+// Or both are 8-bit, and stand for a * a_scale and b * b_scale.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -17,10 +19,28 @@
 
 namespace jaxgemm {
 
-enum Role { kA, kB, kC, kD, kAlpha, kBeta, kBias, kIndex, kScale, kZero, kRoleCount };
+// Those from kScale on have one element for each block.
+enum Role {
+  kA,
+  kB,
+  kC,
+  kD,
+  kAlpha,
+  kBeta,
+  kBias,
+  kIndex,
+  kScale,
+  kZero,
+  kAScale,
+  kBScale,
+  kRoleCount
+};
 
-inline constexpr std::string_view kRoleNames[] = {"a",    "b",    "c",     "the result", "alpha",
-                                                  "beta", "bias", "index", "scale",      "zero"};
+inline constexpr Role kBlockRoles[] = {kScale, kZero, kAScale, kBScale};
+
+inline constexpr std::string_view kRoleNames[] = {"a",     "b",    "c",       "the result",
+                                                  "alpha", "beta", "bias",    "index",
+                                                  "scale", "zero", "a_scale", "b_scale"};
 
 // Tile coordinates are 32-bit.
 inline constexpr int64_t kMaxDimension = (int64_t{1} << 31) - 1;
@@ -71,23 +91,36 @@ struct Axis {
   int64_t block = 1;                // neighbours that share a scale and a zero
   bool packed = false;              // the packed tensor's codes share bytes along it
 
-  bool has_scales() const { return stride[kScale] != 0 || stride[kZero] != 0; }
+  bool has_scales() const {
+    return std::ranges::any_of(kBlockRoles, [&](Role role) { return stride[role] != 0; });
+  }
   // How many elements the tensor in `role` has along it.
   int64_t length(Role role, const Tensor& tensor) const {
-    if (role == kScale || role == kZero) return ceil_div(size, block);
+    if (role >= kScale) return ceil_div(size, block);
     return packed && tensor.packed ? packed_length(size) : size;
   }
 };
 
 using Tensors = std::array<TwinnedTensor, kRoleCount>;
 
-// Such a product is summed in int32, and neither operand counts as narrow.
+// Two 8-bit integers or two fp8. Neither then counts as narrow.
+inline bool multiplies_bytes(const Tensors& tensors) {
+  const DType a = tensors[kA].dtype, b = tensors[kB].dtype;
+  return (is_8_bit_integer(a) && is_8_bit_integer(b)) || (is_fp8(a) && is_fp8(b));
+}
+
+inline bool has_operand_scales(const Tensors& tensors) {
+  return tensors[kAScale].present || tensors[kBScale].present;
+}
+
+// Such a product is summed in int32 to the end, so any order gives the same bits.
 inline bool multiplies_integers(const Tensors& tensors) {
-  return tensors[kA].dtype == DType::kI8 && tensors[kB].dtype == DType::kI8;
+  return multiplies_bytes(tensors) && is_8_bit_integer(tensors[kA].dtype) &&
+         !has_operand_scales(tensors);
 }
 
 inline std::optional<Role> narrow_role(const Tensors& tensors) {
-  if (multiplies_integers(tensors)) return std::nullopt;
+  if (multiplies_bytes(tensors)) return std::nullopt;
   for (Role role : {kA, kB}) {
     if (is_code(tensors[role].dtype)) return role;
   }
@@ -95,6 +128,7 @@ inline std::optional<Role> narrow_role(const Tensors& tensors) {
 }
 
 constexpr Role other_operand(Role role) { return role == kA ? kB : kA; }
+constexpr Role scale_of(Role operand) { return operand == kA ? kAScale : kBScale; }
 
 struct Problem {
   Tensors tensors;

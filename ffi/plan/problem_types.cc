@@ -30,9 +30,14 @@ Tensors typed_tensors(const LabelledBuffers& buffers, const Encoding& encoding) 
   require(kIndex, is_int32, "int32");
   if (buffers[kIndex] && !buffers[kIndex]->shape.empty()) refuse("the index must be a scalar");
 
+  for (Role role : {kAScale, kBScale}) require(role, is_result_type, kWideTypes);
+  if (has_operand_scales(tensors) && !multiplies_bytes(tensors))
+    refuse("a_scale and b_scale need a and b to be two 8-bit integers or two fp8, but they are ",
+           jax_name(tensors[kA].dtype), " and ", jax_name(tensors[kB].dtype));
+
   const std::optional<Role> narrow = narrow_role(tensors);
   if (!narrow) {
-    if (!multiplies_integers(tensors)) {
+    if (!multiplies_bytes(tensors)) {
       for (Role role : {kA, kB}) require(role, is_result_type, kWideTypes);
     }
     if (tensors[kScale].present || tensors[kZero].present || encoding.packed_label >= 0) {
@@ -59,7 +64,11 @@ Tensors typed_tensors(const LabelledBuffers& buffers, const Encoding& encoding) 
 
 void check_arithmetic(const Problem& problem) {
   const Tensors& tensors = problem.tensors;
-  if (problem.precision != Precision::kFull) {
+  if (problem.precision == Precision::kFast) {
+    if (!is_fp8(tensors[kA].dtype) || !is_fp8(tensors[kB].dtype))
+      refuse("a and b are ", jax_name(tensors[kA].dtype), " and ", jax_name(tensors[kB].dtype),
+             ", but must be fp8 at precision 'fast'");
+  } else if (problem.precision != Precision::kFull) {
     const DType needed = problem.precision == Precision::kTf32 ? DType::kF32 : DType::kF16;
     for (Role role : {kA, kB}) {
       if (tensors[role].dtype == needed) continue;
@@ -67,8 +76,8 @@ void check_arithmetic(const Problem& problem) {
              jax_name(needed), " at precision '", name_of(problem.precision), "'");
     }
   }
-  if (multiplies_integers(tensors) && tensors[kB].twins.count > 0)
-    refuse("a and b are int8, but a gated product needs a float a");
+  if (multiplies_bytes(tensors) && tensors[kB].twins.count > 0)
+    refuse("a and b are 8-bit, but a gated product needs a wider a");
   if (tensors[kD].dtype != DType::kI32) return;
   if (tensors[kD].twins.count > 0 ||
       (problem.activation != Activation::kNone && problem.activation != Activation::kRelu))

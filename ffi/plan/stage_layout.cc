@@ -32,17 +32,16 @@ void set_ring(StageLayout& layout, int stages, int fixed_bytes, const SharedTile
 
 StageLayout make_stage_layout(const KernelSpec& kernel, const MatrixView& view, int room,
                               int64_t steps, int cluster_slices) {
-  const auto realigned = [&](Role role) {
-    return kernel.remedy == Remedy::kRealigned && !kernel.finds_aligned(view, role);
-  };
+  const auto realigned = [&](Role role) { return kernel.realigns(view, role); };
   const auto box_rows = [&](Role role, int panels) -> uint32_t {
-    if (panels > 1 || kernel.major(role) != Major::kK || realigned(role)) return kPanel;
+    if (panels > 1 || kernel.loaded_major(view, role) != Major::kK || realigned(role))
+      return kPanel;
     return std::min<int64_t>(kPanel, round_up<int64_t>(view.free_axis(role).size, kSwizzleRows));
   };
   const int a_panels = kernel.tile.a_panels();
   const int b_panels = ceil_div<int64_t>(
       std::min<int64_t>(kernel.tile_n, kernel.sum_columns(view, view.n.size)), kPanel);
-  const bool spills = realigned(kA) || realigned(kB);
+  const bool spills = kernel.has_one_layout() && (realigned(kA) || realigned(kB));
 
   StageLayout layout;
   layout.a_rows = box_rows(kA, a_panels);
@@ -51,10 +50,17 @@ StageLayout make_stage_layout(const KernelSpec& kernel, const MatrixView& view, 
   layout.extra_offset = layout.b_offset + b_panels * layout.b_rows * kSwizzleBytes;
   layout.stage_bytes = layout.extra_offset + (spills ? (a_panels + b_panels) * kSpillBytes : 0);
 
+  if (view.has_block_scales()) {
+    layout.table_bytes =
+        kernel.tile.m * sizeof(float) +
+        (scales_each_column(view) ? b_panels * kPanel * sizeof(float) : kVectorBytes);
+  }
+
   const int64_t useful = std::clamp<int64_t>(steps, kMinStages, kMaxStages);
   const int fixed_bytes = kernel.tile.staging_bytes() + kBarrierBytes;
-  set_ring(layout, std::min<int64_t>(useful, (room - fixed_bytes) / layout.stage_bytes),
-           fixed_bytes,
+  const int stages =
+      std::min<int64_t>(useful, (room - fixed_bytes) / (layout.stage_bytes + layout.table_bytes));
+  set_ring(layout, stages, fixed_bytes + stages * layout.table_bytes,
            {std::min<int64_t>(kernel.tile.m, view.m.size),
             std::min<int64_t>(kernel.tile_n, view.n.size), kColumnUnit, cluster_slices});
   return layout;

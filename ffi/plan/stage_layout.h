@@ -1,4 +1,5 @@
-// A block's shared memory: the ring of stages, then the epilogue's slots, then the barriers.
+// A block's shared memory: the ring of stages, the epilogue's slots, any tables of block scales,
+// and the barriers.
 #pragma once
 
 #include "plan/fast_divmod.h"
@@ -27,7 +28,14 @@ struct StageLayout {
   // When a cluster shares K, the ring later holds the slices of each block's own columns.
   uint32_t units_per_owner;
   uint32_t ring_bytes, shared_bytes;
+  uint32_t table_bytes =
+      0;  // of a stage's block scales: one for each row, then those of the columns
 };
+
+// Whether b's block scales can differ within a panel. Otherwise a table has one for each panel.
+inline bool scales_each_column(const MatrixView& view) {
+  return view.n.stride[kBScale] != 0 && view.n.block % kPanel != 0;
+}
 
 // The deepest ring that fits `room` bytes, but no deeper than a block's `steps` can fill. The
 // inboxes of a cluster that shares K (else `cluster_slices` is 1) may take it past `room`.

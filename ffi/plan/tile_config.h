@@ -5,11 +5,11 @@
 
 namespace jaxgemm {
 
-// Operands move in panels of 64 x 64 elements: one TMA box, 128 bytes a row.
+// Operands move in panels of 64 rows by 128 bytes of K, which is one TMA box.
 inline constexpr int kPanel = 64;
 inline constexpr int kSwizzleBytes = 128;
 inline constexpr int kPanelBytes = kPanel * kSwizzleBytes;
-inline constexpr int kTileK = kPanel;  // one step of a mainloop
+inline constexpr int kTileK = kPanel;  // one step of a 16-bit mainloop
 inline constexpr int kInstructionK = 16;
 inline constexpr int kColumnUnit = 32;  // of a tile's width
 
@@ -47,11 +47,43 @@ enum class Loader {
   kRealigning,  // copies a misaligned operand in aligned pieces, and shifts it in shared memory
 };
 
+// How a dense kernel multiplies. wgmma reads all but 16-bit operands K-major only.
+enum class Arithmetic {
+  k16Bit,
+  kTf32,
+  kInt8,
+  kFastFp8,
+  // These two move the tensor cores' sums into f32 after each step.
+  kFp8,
+  kSplitF32,  // three products of two f16 terms
+};
+
 // What is compiled in. Tiles may be narrower than `widest`, which is settled at launch.
 struct TileConfig {
   int m, widest;
   Schedule schedule;
   Loader loader;
+  Arithmetic arithmetic = Arithmetic::k16Bit;
+
+  JAXGEMM_HOST_DEVICE constexpr bool wants_k_major() const {
+    return arithmetic != Arithmetic::k16Bit;
+  }
+  JAXGEMM_HOST_DEVICE constexpr bool promotes() const { return arithmetic >= Arithmetic::kFp8; }
+  JAXGEMM_HOST_DEVICE constexpr bool splits_f32() const {
+    return arithmetic == Arithmetic::kSplitF32;
+  }
+  JAXGEMM_HOST_DEVICE constexpr int element_bytes() const {
+    return !wants_k_major() ? 2 : arithmetic == Arithmetic::kTf32 || splits_f32() ? 4 : 1;
+  }
+  JAXGEMM_HOST_DEVICE constexpr int depth() const { return kSwizzleBytes / element_bytes(); }
+  // Only a tile that is bound by memory has the time to transpose its panels in shared memory.
+  JAXGEMM_HOST_DEVICE constexpr bool transposes_panels() const {
+    return wants_k_major() && schedule == Schedule::kSolo;
+  }
+  // Whether it has the registers to keep a rounded result through the next tile's mainloop.
+  JAXGEMM_HOST_DEVICE constexpr bool holds_result() const {
+    return schedule == Schedule::kCooperative && loader == Loader::kTma && !promotes();
+  }
 
   JAXGEMM_HOST_DEVICE constexpr int consumer_groups() const {
     return schedule == Schedule::kSolo ? 1 : 2;
@@ -78,6 +110,7 @@ struct TileConfig {
   }
   // Summing slices of K in one block takes a second set of accumulators.
   JAXGEMM_HOST_DEVICE constexpr bool sums_slices_serially() const {
+    if (wants_k_major()) return arithmetic == Arithmetic::kTf32 && schedule == Schedule::kSolo;
     return schedule == Schedule::kCooperative && widest <= 128;
   }
 };

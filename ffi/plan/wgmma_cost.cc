@@ -25,7 +25,8 @@ class Estimate {
 
   double clocks() const {
     const double width = std::min<int64_t>(
-        kernel_.tile_n, round_up<int64_t>(sum_columns(view_.n.size), kColumnUnit));
+        kernel_.tile_n, round_up<int64_t>(sum_columns(view_.n.size),
+                                          kernel_.has_one_layout() ? kColumnUnit : kPanel));
     const bool has_tail = order_.items > order_.whole_items;
     const double last_width =
         has_tail ? std::min<double>(width, sum_columns(order_.piece_n)) : width;
@@ -39,9 +40,8 @@ class Estimate {
  private:
   const KSplit& split() const { return order_.split; }
   bool is(Schedule schedule) const { return kernel_.tile.schedule == schedule; }
-  bool realigns(Role role) const {
-    return kernel_.remedy == Remedy::kRealigned && !kernel_.finds_aligned(view_, role);
-  }
+  bool realigns(Role role) const { return kernel_.realigns(view_, role); }
+  bool is_k_major(Role role) const { return kernel_.loaded_major(view_, role) == Major::kK; }
   int64_t sum_columns(int64_t columns) const { return kernel_.sum_columns(view_, columns); }
   bool is_one_wave() const { return order_.items <= order_.clusters; }
   double sharers(Role role) const { return role == kA ? kernel_.cluster.n : kernel_.cluster.m; }
@@ -59,8 +59,8 @@ class Estimate {
 
   bool splits_lines(Role role) const {
     const bool pitch_fits = plan_.workspace.padded_bytes[role] > 0 ||
-                            kernel_.row_axis(view_, role).stride[role] % kPanel == 0;
-    return !pitch_fits || (role == kB && kernel_.b_major == Major::kMN && kernel_.tile_n % kPanel);
+                            kernel_.row_axis(view_, role).stride[role] % kernel_.depth() == 0;
+    return !pitch_fits || (role == kB && !is_k_major(kB) && kernel_.tile_n % kPanel);
   }
 
   // In a single wave, the block at the edge decides the time.
@@ -73,7 +73,7 @@ class Estimate {
   // Every block asks L2 for the same few lines of a narrow MN-major operand, row by row.
   double crowding(Role role) const {
     const double size = round_up<int64_t>(view_.free_axis(role).size, 8);
-    if (kernel_.major(role) == Major::kK || size >= kPanel || realigns(role)) return 0;
+    if (is_k_major(role) || size >= kPanel || realigns(role)) return 0;
     const double boxes = extent(view_.batch) * (split().spans_blocks() ? split().slices() : 1);
     return kFit.narrow_box * std::max(1.0, readers_ / sharers(role) / boxes) *
            std::sqrt(kPanel / size);
@@ -81,7 +81,7 @@ class Estimate {
 
   double mainloop(double width) const {
     const double panels[] = {1.0 * kernel_.tile.a_panels(), std::ceil(width / kPanel)};
-    double arriving = 0, fetched = 0, issue = kFit.step_floor;
+    double arriving = 0, fetched = 0, transposed = 0, issue = kFit.step_floor;
     for (Role role : {kA, kB}) {
       const double bytes =
           panels[role] * (role == kA ? plan_.stages.a_rows : plan_.stages.b_rows) * kSwizzleBytes;
@@ -90,9 +90,13 @@ class Estimate {
       arriving += bytes * (1 + splits_lines(role) * kFit.split_lines_in_sm);
       fetched += bytes * (1 + splits_lines(role) * kFit.split_lines_in_l2) * weight / sharers(role);
       issue += filling(role) + (realigns(role) ? panels[role] * realigned_panel() : 0);
+      if (kernel_.tile.transposes_panels() && !is_k_major(role)) transposed += panels[role];
     }
     // A narrow wgmma waits for its operands.
-    const double multiply = panels[kA] * kFit.column * std::max(width, (kPanel + width) / 2);
+    const double multiply = panels[kA] * kFit.column * std::max(width, (kPanel + width) / 2) *
+                                (kernel_.tile.splits_f32() ? 1.5 : 1) +
+                            transposed * kKMajorFit.transposed_panel_bandwidth;
+    issue += transposed * kKMajorFit.transposed_panel + promotion(width);
     const double from_l2 =
         split().reduction == Reduction::kCluster
             ? arriving / kFit.unshared_bytes_from_l2
@@ -105,7 +109,17 @@ class Estimate {
     return order_.item_steps * (step + kFit.stall * refill());
   }
 
+  // One group's time for a step in which it waits for each of its sums.
+  double promotion(double width) const {
+    if (kernel_.tile.arithmetic != Arithmetic::kFp8) return 0;
+    const bool each_column = view_.has_block_scales() && scales_each_column(view_);
+    return width *
+               (kFit.column + kKMajorFit.promoted_column + each_column * kKMajorFit.scaled_column) +
+           std::ceil(width / (2 * kPanel)) * kKMajorFit.promotion;
+  }
+
   double realigned_panel() const {
+    if (kernel_.tile.wants_k_major()) return kKMajorFit.copied_panel;
     return (kFit.copied_panel + kFit.shifted_panel / kernel_.tile.consumer_groups()) *
            (1 + kFit.realign_sharing * (sharing_ - 1));
   }
@@ -164,8 +178,8 @@ class Estimate {
       return overlapped({multiply, own}, kFit.turn_overlap);
     }
     if (is(Schedule::kSolo)) return kFit.solo_gap + multiply + store;
-    const bool holds_result =
-        result_bytes() == 2 && !view_.tensors[kC].present && view_.tensors[kD].twins.count == 0;
+    const bool holds_result = !kernel_.tile.promotes() && result_bytes() == 2 &&
+                              !view_.tensors[kC].present && view_.tensors[kD].twins.count == 0;
     if (!holds_result) return kFit.cooperative_gap + multiply + store;
     const double exposed = activation(width / view_.members());
     return kFit.cooperative_gap + exposed +
@@ -198,8 +212,7 @@ class Estimate {
     for (Role role : {kA, kB}) {
       const double span = role == kA ? kernel_.tile.m * kernel_.cluster.m
                                      : kernel_.tile_columns(view_) * kernel_.cluster.n;
-      const double lines =
-          kernel_.major(role) == Major::kK ? 1 : std::clamp(span / kPanel, 1.0, 4.0);
+      const double lines = is_k_major(role) ? 1 : std::clamp(span / kPanel, 1.0, 4.0);
       bytes += view_.bytes(role) * (1 + kFit.short_run * sharing_ / lines);
     }
     if (order_.cluster_blocks > 2) bytes *= 1 + kFit.large_cluster_memory;
@@ -207,7 +220,13 @@ class Estimate {
   }
 
   double padding() const {
-    const double bytes = plan_.workspace.partials_offset();
+    const double bytes = plan_.workspace.copied_bytes();
+    if (kernel_.tile.splits_f32())
+      return kKMajorFit.splitting_kernels +
+             memory_clocks(3 * bytes, device_) / kKMajorFit.repacking_efficiency;
+    if (kernel_.tile.wants_k_major() && bytes > 0)
+      return kKMajorFit.repacking_kernel +
+             memory_clocks(2 * bytes, device_) / kKMajorFit.repacking_efficiency;
     return bytes == 0 ? 0 : kFit.padding_kernel + memory_clocks(2 * bytes, device_);
   }
 

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "plan/split_f32.h"
+
 namespace jaxgemm {
 namespace {
 
-constexpr int64_t kSectionAlignment = 256;
 constexpr int64_t kSmallBudget = int64_t{64} << 20;
 // The kernels that pad and that add slices number its 16-byte pieces in 31 bits.
 constexpr int64_t kLargestBudget = kMaxDimension / 2 * kVectorBytes;
@@ -13,11 +14,22 @@ constexpr int64_t kLargestBudget = kMaxDimension / 2 * kVectorBytes;
 // Stands for sizes whose sum might not fit 64 bits.
 constexpr int64_t kFarPastAnyBudget = int64_t{1} << 56;
 
+bool is_copied_along_k(const KernelSpec& kernel, const MatrixView& view, Role role) {
+  return kernel.tile.wants_k_major() || kernel.major(view, role) == Major::kK;
+}
+
+int64_t copied_length(const KernelSpec& kernel, const MatrixView& view, Role role) {
+  return is_copied_along_k(kernel, view, role) ? view.k.size : view.free_axis(role).size;
+}
+
 }  // namespace
 
-int64_t padded_pitch(int64_t row_length) {
+int64_t padded_pitch(const KernelSpec& kernel, const MatrixView& view, Role role) {
+  const int64_t length = copied_length(kernel, view, role);
+  const int line = 8 * kSwizzleBytes / view.tensors[role].element_bits();
   // Whole cache lines where that costs little, since a box's row then lies in one line.
-  return round_up<int64_t>(row_length, row_length >= 8 * kPanel ? kPanel : kVectorBytes / 2);
+  return round_up<int64_t>(
+      length, length >= 8 * line || kernel.tile.splits_f32() ? line : line / kRowPieces);
 }
 
 MatrixView partial_sums(const MatrixView& view, const KSplit& split, uintptr_t address) {
@@ -43,13 +55,21 @@ WorkspaceLayout make_workspace_layout(const KernelSpec& kernel, const MatrixView
                                       const KSplit& split) {
   WorkspaceLayout layout;
   for (Role role : {kA, kB}) {
-    if (kernel.remedy != Remedy::kPadded || kernel.finds_aligned(view, role)) continue;
+    if (!kernel.pads(view, role)) continue;
     if (role == narrow_role(view.tensors)) continue;  // codes are read where they lie
-    const int64_t length = kernel.inner_axis(view, role).size;
-    const bool fits = 1.0 * view.bytes(role) / length * padded_pitch(length) < kFarPastAnyBudget;
+    const int64_t column_bytes = view.bytes(role) / copied_length(kernel, view, role),
+                  pitch = padded_pitch(kernel, view, role);
+    const bool fits = 1.0 * column_bytes * pitch < kFarPastAnyBudget;
     layout.padded_bytes[role] =
-        fits ? round_up(view.bytes(role) / length * padded_pitch(length), kSectionAlignment)
-             : kFarPastAnyBudget;
+        fits ? round_up(column_bytes * pitch, kSectionAlignment) : kFarPastAnyBudget;
+    if (kernel.tile.splits_f32() && fits)
+      layout.note_bytes[role] =
+          column_bytes / sizeof(float) / extent(view.outer_k) * sizeof(LineNote);
+  }
+  if (kernel.tile.splits_f32()) {
+    layout.flag_bytes = sizeof(uint32_t) * extent(view.batch) *
+                        ceil_div<int64_t>(view.m.size, kExactTile) *
+                        ceil_div<int64_t>(view.n.size, kExactTile);
   }
   if (split.uses_workspace()) {
     const bool fits = 1.0 * split.slices() * view.bytes(kD) < kFarPastAnyBudget;
@@ -62,7 +82,7 @@ WorkspaceLayout make_workspace_layout(const KernelSpec& kernel, const MatrixView
 int64_t workspace_budget(const KernelSpec& kernel, const MatrixView& view, const Device& device) {
   const int64_t tiles = extent(view.batch) * ceil_div<int64_t>(view.m.size, 2 * kPanel) *
                         ceil_div<int64_t>(view.n.size, 2 * kPanel / kernel.sums_side_by_side(view));
-  const bool aligned = kernel.finds_aligned(view, kA) && kernel.finds_aligned(view, kB);
+  const bool aligned = !kernel.needs_remedy(view, kA) && !kernel.needs_remedy(view, kB);
   // An SM widens no faster than its share of memory delivers, so a second wave must be well filled.
   const bool is_skinny = kernel.family == Family::kMixed && kernel.mixed.is_skinny();
   if (aligned && tiles >= device.sm_count * (is_skinny ? 1.5 : 1)) return 0;
@@ -72,14 +92,15 @@ int64_t workspace_budget(const KernelSpec& kernel, const MatrixView& view, const
 MatrixView with_padded_operand(MatrixView view, const KernelSpec& kernel, Role role,
                                uintptr_t address) {
   const Tensor& tensor = view.tensors[role];
-  int64_t stride = round_up<int64_t>(padded_pitch(kernel.inner_axis(view, role).size),
-                                     8 * kVectorBytes / tensor.element_bits());
+  const bool along_k = is_copied_along_k(kernel, view, role);
+  int64_t stride = padded_pitch(kernel, view, role);
   const auto pack = [&](Axis& axis) {
     if (axis.stride[role] == 0) return;
     axis.stride[role] = stride;
     stride *= axis.length(role, tensor);
   };
-  pack(kernel.major(view, role) == Major::kMN ? view.k : role == kA ? view.m : view.n);
+  pack(!along_k ? view.k : role == kA ? view.m : view.n);
+  if (kernel.tile.wants_k_major()) view.k.stride[role] = 1;
   std::ranges::for_each(view.batch, pack);
   std::ranges::for_each(view.outer_k, pack);
   view.stack.stride[role] = 0;

@@ -67,33 +67,35 @@ __device__ __forceinline__ WgmmaDescriptor wgmma_descriptor(uint32_t address,
   ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
 #define JAXGEMM_NAMES_256 JAXGEMM_NAMES_224 \
   ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define JAXGEMM_SUMS_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define JAXGEMM_SUMS_16(i) \
-  JAXGEMM_SUMS_4(i), JAXGEMM_SUMS_4(i + 4), JAXGEMM_SUMS_4(i + 8), JAXGEMM_SUMS_4(i + 12)
-#define JAXGEMM_SUMS_N8 JAXGEMM_SUMS_4(0)
-#define JAXGEMM_SUMS_N16 JAXGEMM_SUMS_N8, JAXGEMM_SUMS_4(4)
-#define JAXGEMM_SUMS_N32 JAXGEMM_SUMS_16(0)
-#define JAXGEMM_SUMS_N64 JAXGEMM_SUMS_N32, JAXGEMM_SUMS_16(16)
-#define JAXGEMM_SUMS_N96 JAXGEMM_SUMS_N64, JAXGEMM_SUMS_16(32)
-#define JAXGEMM_SUMS_N128 JAXGEMM_SUMS_N96, JAXGEMM_SUMS_16(48)
-#define JAXGEMM_SUMS_N160 JAXGEMM_SUMS_N128, JAXGEMM_SUMS_16(64)
-#define JAXGEMM_SUMS_N192 JAXGEMM_SUMS_N160, JAXGEMM_SUMS_16(80)
-#define JAXGEMM_SUMS_N224 JAXGEMM_SUMS_N192, JAXGEMM_SUMS_16(96)
-#define JAXGEMM_SUMS_N256 JAXGEMM_SUMS_N224, JAXGEMM_SUMS_16(112)
+// `C` is their constraint.
+#define JAXGEMM_SUMS_4(C, i) C(d[i]), C(d[i + 1]), C(d[i + 2]), C(d[i + 3])
+#define JAXGEMM_SUMS_16(C, i) \
+  JAXGEMM_SUMS_4(C, i), JAXGEMM_SUMS_4(C, i + 4), \
+  JAXGEMM_SUMS_4(C, i + 8), JAXGEMM_SUMS_4(C, i + 12)
+#define JAXGEMM_SUMS_N8(C) JAXGEMM_SUMS_4(C, 0)
+#define JAXGEMM_SUMS_N16(C) JAXGEMM_SUMS_N8(C), JAXGEMM_SUMS_4(C, 4)
+#define JAXGEMM_SUMS_N32(C) JAXGEMM_SUMS_16(C, 0)
+#define JAXGEMM_SUMS_N64(C) JAXGEMM_SUMS_N32(C), JAXGEMM_SUMS_16(C, 16)
+#define JAXGEMM_SUMS_N96(C) JAXGEMM_SUMS_N64(C), JAXGEMM_SUMS_16(C, 32)
+#define JAXGEMM_SUMS_N128(C) JAXGEMM_SUMS_N96(C), JAXGEMM_SUMS_16(C, 48)
+#define JAXGEMM_SUMS_N160(C) JAXGEMM_SUMS_N128(C), JAXGEMM_SUMS_16(C, 64)
+#define JAXGEMM_SUMS_N192(C) JAXGEMM_SUMS_N160(C), JAXGEMM_SUMS_16(C, 80)
+#define JAXGEMM_SUMS_N224(C) JAXGEMM_SUMS_N192(C), JAXGEMM_SUMS_16(C, 96)
+#define JAXGEMM_SUMS_N256(C) JAXGEMM_SUMS_N224(C), JAXGEMM_SUMS_16(C, 112)
 // The arguments after `n` are the numbers of the inputs, which follow the accumulators.
 #define JAXGEMM_WGMMA(n, A, B, ACCUMULATE, TRANSPOSE_A, TRANSPOSE_B, TYPES) \
   asm volatile( \
       "{.reg .pred p; setp.ne.b32 p, %" #ACCUMULATE ", 0;\n" \
       "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32%" #TYPES " {" JAXGEMM_NAMES_##n "}, " \
       "%" #A ", %" #B ", p, 1, 1, %" #TRANSPOSE_A ", %" #TRANSPOSE_B ";}" \
-      : JAXGEMM_SUMS_N##n \
+      : JAXGEMM_SUMS_N##n("+f") \
       : "l"(a), "l"(b), "r"(int{accumulate}), "n"(int{kTransposeA}), "n"(int{kTransposeB}), \
         "C"(OperandTypes<kType>::kSuffix))
 #define JAXGEMM_WGMMA_FROM_REGISTERS(n, A0, A1, A2, A3, B, ACCUMULATE, TRANSPOSE_B, TYPES) \
   asm volatile( \
       "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32%" #TYPES " {" JAXGEMM_NAMES_##n "}, " \
       "{%" #A0 ",%" #A1 ",%" #A2 ",%" #A3 "}, %" #B ", %" #ACCUMULATE ", 1, 1, %" #TRANSPOSE_B ";" \
-      : JAXGEMM_SUMS_N##n \
+      : JAXGEMM_SUMS_N##n("+f") \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kAccumulate}), \
         "n"(int{kTransposeB}), "C"(OperandTypes<kType>::kSuffix))
 // clang-format on

@@ -30,7 +30,7 @@ void mend_small_tensor(CUtensorMap& map, uint64_t span_bytes) {
 
 void make_tensor_maps(std::span<CUtensorMap> maps, const TwinnedTensor& tensor, Role role,
                       const Axis& inner, const Axis& rows, const OuterAxes& outer, int box_rows,
-                      int box_row_bytes, int pitch) {
+                      int box_row_bytes, int pitch, bool rounds_to_tf32) {
   static const auto encode = find_encoder();
   const int element_bytes = bytes_of(tensor.dtype);
   cuuint64_t sizes[kRank] = {static_cast<cuuint64_t>(inner.size)};
@@ -45,7 +45,8 @@ void make_tensor_maps(std::span<CUtensorMap> maps, const TwinnedTensor& tensor, 
   const cuuint32_t box[kRank] = {static_cast<cuuint32_t>(box_row_bytes / element_bytes),
                                  static_cast<cuuint32_t>(box_rows), 1, 1, 1};
   const cuuint32_t steps[kRank] = {1, 1, 1, 1, 1};
-  const auto type = element_bytes == 4   ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+  const auto type = rounds_to_tf32       ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                    : element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
                     : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
                                          : CU_TENSOR_MAP_DATA_TYPE_UINT8;
   const auto swizzle = pitch == 128  ? CU_TENSOR_MAP_SWIZZLE_128B

@@ -11,11 +11,11 @@ inline constexpr int kUnswizzled = 0;
 
 // A five-dimensional TMA map over (inner, rows, outer...) of the tensor in `role`, whose boxes are
 // `box_rows` swizzled rows, `pitch` bytes apart in shared memory however short they are. An axis
-// along which the tensor is broadcast gets size 1. Throws
-// CudaError.
-// One for the tensor, and one for each of its twins.
+// along which the tensor is broadcast gets size 1. There is one for the tensor, and one for each of
+// its twins. Throws CudaError.
 void make_tensor_maps(std::span<CUtensorMap> maps, const TwinnedTensor& tensor, Role role,
                       const Axis& inner, const Axis& rows, const OuterAxes& outer, int box_rows,
-                      int box_row_bytes = kSwizzleBytes, int pitch = kSwizzleBytes);
+                      int box_row_bytes = kSwizzleBytes, int pitch = kSwizzleBytes,
+                      bool rounds_to_tf32 = false);
 
 }  // namespace jaxgemm

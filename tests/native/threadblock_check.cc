@@ -8,8 +8,9 @@
 
 using namespace jaxgemm;
 
-MatrixView contraction(int64_t runs, int64_t run, bool along_k) {
+MatrixView contraction(int64_t runs, int64_t run, bool along_k, int depth) {
   MatrixView view{};
+  view.tensors[kA].dtype = view.tensors[kB].dtype = depth > kTileK ? DType::kI8 : DType::kF16;
   view.m.size = view.n.size = 2;
   view.k.size = run;
   view.k.stride[kA] = 1;
@@ -20,7 +21,7 @@ MatrixView contraction(int64_t runs, int64_t run, bool along_k) {
 }
 
 void check_slices(int64_t runs, int64_t run, bool along_k, int depth, uint32_t slice_steps) {
-  const MatrixView view = contraction(runs, run, along_k);
+  const MatrixView view = contraction(runs, run, along_k, depth);
   const FlatK flat(view, depth);
   const auto check = [&](bool holds) {
     CHECK(holds, "%ld runs of %ld, stages of %d, slices of %u\n", runs, run, depth, slice_steps);

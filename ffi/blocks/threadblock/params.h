@@ -3,6 +3,7 @@
 
 #include "blocks/mixed_params.h"
 #include "plan/flat_k.h"
+#include "plan/split_f32.h"
 #include "plan/threadblock_config.h"
 
 namespace jaxgemm {
@@ -39,6 +40,7 @@ struct ThreadblockParams {
   bool transposed;           // a tile's rows are the result's columns
   EpilogueParams epilogue;
   CodeParams codes;
+  TileFlags chosen;  // if it is given, the other tiles are left as they are
 };
 
 // One pass over K: the part of the problem that a block's loaders read.

@@ -1,0 +1,87 @@
+// Makes an MN-major panel K-major where it lies. No access has a bank conflict.
+#pragma once
+
+#include "blocks/panel_layout.h"
+#include "blocks/params.h"
+#include "blocks/pipeline.cuh"
+#include "ptx/memory.cuh"
+#include "ptx/tma.cuh"
+
+namespace jaxgemm {
+
+__device__ __forceinline__ void group_sync() { ptx::named_barrier_sync(1, kGroupThreads); }
+
+// A thread takes 4 x 4 elements.
+__device__ __forceinline__ void transpose_words(uint32_t panel, uint32_t thread) {
+  constexpr PanelLayout kFrom{4, false}, kTo{4, true};
+  const uint32_t across = thread % 16, along = thread % 8 ^ thread / 16;
+  uint4 q[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    q[i] = ptx::load_shared<uint4>(panel + kFrom.place(4 * along + i, across));
+  group_sync();
+  const auto to = [&](int i) { return panel + kTo.place(4 * across + i, along); };
+  ptx::store_shared(to(0), uint4{q[0].x, q[1].x, q[2].x, q[3].x});
+  ptx::store_shared(to(1), uint4{q[0].y, q[1].y, q[2].y, q[3].y});
+  ptx::store_shared(to(2), uint4{q[0].z, q[1].z, q[2].z, q[3].z});
+  ptx::store_shared(to(3), uint4{q[0].w, q[1].w, q[2].w, q[3].w});
+}
+
+// A warp takes 16 rows, 32 of K at a time. A transposing load gives a lane two rows by two of K in
+// each word, which a pair of words turns into four of K for each row. The later half of each matrix
+// takes its pair in the other order, and so lands on other banks.
+__device__ __forceinline__ void transpose_bytes(uint32_t panel, uint32_t thread) {
+  constexpr PanelLayout kFrom{1, false}, kTo{1, true};
+  const uint32_t warp = thread / kWarpThreads, lane = thread % kWarpThreads;
+  const uint32_t line = lane % 8, half = lane / 16, second = (lane / 8 ^ line / 4) % 2;
+  const uint32_t from = kFrom.place(16 * half + line / 2 * 4 + line % 2 + 2 * second, warp);
+  const uint32_t to = kTo.place(16 * warp + 2 * line + second, half);
+  const uint32_t first_row = 0x6420 ^ lane / 2 % 2 * 0x4444 ^ half * 0x1111;
+  uint32_t words[4][4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    ptx::load_matrices_transposed(panel + from + i * kPanelBytes / 4, words[i]);
+  group_sync();
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    uint32_t rows[4];
+#pragma unroll
+    for (int j = 0; j < 4; ++j)
+      rows[j] = __byte_perm(words[i][j & 2], words[i][j | 1], first_row ^ j % 2 * 0x1111);
+    ptx::store_matrices(panel + (to ^ i * 2 * kVectorBytes), rows);
+  }
+}
+
+// By all of one warpgroup, which must synchronize before it reads the panel.
+template <int kElementBytes>
+__device__ __forceinline__ void transpose_panel(uint32_t panel, uint32_t thread) {
+  kElementBytes == 1 ? transpose_bytes(panel, thread) : transpose_words(panel, thread);
+}
+
+// Prepares a mainloop's stages.
+template <TileConfig kTile>
+class PanelTransposer {
+ public:
+  __device__ PanelTransposer(const LoaderParams& params, uint32_t) : params_(params) {}
+
+  __device__ __forceinline__ void prepare(const Pipeline& pipeline, const Tile& tile) const {
+    if constexpr (kTile.transposes_panels()) {
+      static_assert(kTile.a_panels() == 1 && kTile.consumer_groups() == 1);
+      if (params_.a.is_k_major && params_.b.is_k_major) return;
+      // An MN-major a is a whole panel, and so lies just before those of b.
+      const int end = params_.b.is_k_major ? 0 : tile.panels();
+#pragma unroll 1
+      for (int panel = params_.a.is_k_major ? 0 : -1; panel < end; ++panel) {
+        transpose_panel<kTile.element_bytes()>(pipeline.b_address() + panel * kPanelBytes,
+                                               threadIdx.x % kGroupThreads);
+      }
+      ptx::fence_async_proxy();
+      group_sync();
+    }
+  }
+
+ private:
+  const LoaderParams& params_;
+};
+
+}  // namespace jaxgemm

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "blocks/k_major_params.h"
+#include "plan/plan.h"
+
+namespace jaxgemm {
+
+// Where the notes and flags of split f32 lie in the workspace.
+SplitParams make_split_params(const Plan& plan, const MatrixView& view, uintptr_t workspace);
+
+// It encodes tensor maps, and throws CudaError.
+KMajorParams make_k_major_params(const Plan& plan, const MatrixView& input,
+                                 const MatrixView& output, uintptr_t workspace);
+
+}  // namespace jaxgemm

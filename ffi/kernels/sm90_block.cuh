@@ -1,0 +1,107 @@
+// A block of any of Hopper's dense kernels, from its producer, its mainloop and its finisher.
+// Grid:  persistent, in clusters that share one operand by multicast; or a cluster for each tile,
+//        whose blocks share its K.
+// Roles: warpgroup 0 loads; the one or two after it multiply and store.
+// Edges: loaders fill them with zeros and the epilogue clips, so the mainloop has no masks.
+#pragma once
+
+#include "blocks/cluster_sum.cuh"
+#include "blocks/consumer_schedule.cuh"
+#include "blocks/epilogue.cuh"
+#include "blocks/finisher.cuh"
+#include "blocks/serial_sum.cuh"
+#include "blocks/wgmma_mainloop.cuh"
+
+namespace jaxgemm {
+
+template <TileConfig kTile, class Mainloop, class Finisher, class Params>
+__device__ __forceinline__ void consume(const Params& params, Pipeline& pipeline, Place place) {
+  const TileOrder& order = params.order;
+  const uint32_t warp = place.warp - kGroupWarps;
+  ConsumerSchedule<kTile> schedule(order, ptx::cluster_index(), warp / kGroupWarps);
+  const uint32_t first_row = schedule.first_slab() * kPanel + warp % kGroupWarps * kWarpRows;
+  Mainloop mainloop(params, {pipeline, schedule.first_slab()}, warp,
+                    {pipeline, static_cast<uint32_t>(order.multicast.size()), place.rank});
+  Epilogue<kTile> epilogue(
+      params.epilogue,
+      {pipeline.ring() + params.stages.ring_bytes + warp * kWarpSlots * kSlotBytes}, first_row);
+  Accumulators<kTile> acc;
+  Tile next = order.tile(schedule.item(), place.rank);
+  ptx::wait_for_previous_kernel();
+#pragma unroll 1
+  while (schedule.has_item()) {
+    Tile tile = next;
+    const Tile sums = tile.of_sums(params.loader.gated);
+    epilogue.prefetch(tile);
+    schedule.wait_for_turn(pipeline, tile.steps);
+    SerialSum<kTile> serial;
+    const uint32_t steps =
+        serial.sum_leading_slices(acc, tile.steps, order.split.slice_steps, [&](uint32_t slice) {
+          mainloop.start(acc, pipeline, slice, sums, [](uint32_t) {});
+          mainloop.finish(acc);
+        });
+    mainloop.start(acc, pipeline, steps, sums,
+                   [&](uint32_t step) { epilogue.continue_storing(step); });
+    schedule.pass_turn();
+    schedule.next_item();
+    if (schedule.has_item()) next = order.tile(schedule.item(), place.rank);
+    const LinearCombination linear = epilogue.prepare(tile);
+    const Finisher finisher(params, tile, first_row);
+    mainloop.finish(acc);
+    finisher.finish_slice(acc);
+    if constexpr (kTile.shares_k_between_blocks()) {
+      if (order.split.reduction == Reduction::kCluster) {
+        const ClusterSum<kTile> sum(params.stages, pipeline, order.cluster_blocks, place.rank,
+                                    warp);
+        if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.epilogue.m(),
+                     finisher.adds_integers()))
+          return;
+        epilogue.load_bias(tile);  // for the columns that this block is left with
+      }
+    }
+    serial.add_to_last_slice(acc);
+    finisher.finish_sum(acc, tile);
+    epilogue.store(acc, tile, linear);
+  }
+  epilogue.finish();
+}
+
+template <TileConfig kTile, class Producer, class Mainloop, class Finisher = PlainFinisher,
+          class Params>
+__device__ __forceinline__ void run_block(const Params& params) {
+  // Three warpgroups start with 168 registers a thread, and two with 128. The producer gives up
+  // what it can spare.
+  constexpr bool kMovesRegisters = kTile.consumer_groups() == 2 || kTile.wants_k_major();
+  constexpr int kConsumerRegisters = kTile.consumer_groups() == 2
+                                         ? (3 * 168 - Producer::kRegisters) / 2
+                                         : 2 * 128 - Producer::kRegisters;
+
+  extern __shared__ __align__(1024) uint8_t shared[];
+  const uint32_t ring = ptx::shared_address(shared);
+  const Place place{uniform(ptx::cluster_rank()), uniform(threadIdx.x / kWarpThreads)};
+  const int sharers = params.order.multicast.size();
+  Pipeline pipeline(params.stages, ring);
+
+  ptx::let_next_kernel_start();
+  if (place.warp < kGroupWarps) {
+    if constexpr (kMovesRegisters) ptx::shrink_registers<Producer::kRegisters>();
+    Producer::run(params, pipeline, place);
+  } else {
+    // A small product is mostly latency, so these warps set up while the producer finds its tile.
+    const uint32_t warp = place.warp - kGroupWarps;
+    if (warp < kGroupWarps && ptx::elect_one()) {
+      if (warp == 0) Producer::prefetch_maps(params.loader);
+      pipeline.initialize(
+          warp, Producer::full_arrivals(params),
+          sharers * kTile.groups_per_tile() * StageReleaser<kTile.loader>::kArrivals);
+    }
+    Pipeline::wait_until_initialized(sharers);
+    if (warp == 0 && params.epilogue.d_alignment == kVectorBytes && ptx::elect_one()) {
+      ptx::prefetch_tensor_map(params.epilogue.maps[0]);
+    }
+    if constexpr (kMovesRegisters) ptx::grow_registers<kConsumerRegisters>();
+    consume<kTile, Mainloop, Finisher>(params, pipeline, place);
+  }
+}
+
+}  // namespace jaxgemm

@@ -1,0 +1,41 @@
+// A product of tf32, 8-bit or split f32 operands, with their scales and its whole epilogue.
+// Needs: sm_90a; A, B and D with a unit stride. A cooperative tile needs A and B K-major and
+// aligned
+//        to 16 bytes; a solo one takes them as they come.
+#pragma once
+
+#include <type_traits>
+
+#include "blocks/byte_finisher.cuh"
+#include "blocks/fp8_mainloop.cuh"
+#include "blocks/k_major_producer.cuh"
+#include "blocks/split_finisher.cuh"
+#include "blocks/split_mainloop.cuh"
+#include "kernels/k_major_instances.h"
+#include "kernels/sm90_block.cuh"
+
+namespace jaxgemm {
+
+template <int kInstance>
+inline constexpr TileConfig kKMajorTile = kKMajorInstances[kInstance];
+
+template <int kInstance>
+__global__ void __launch_bounds__(kKMajorTile<kInstance>.threads(),
+                                  kKMajorTile<kInstance>.most_blocks_per_sm())
+    sm90_k_major(const __grid_constant__ KMajorParams params) {
+  constexpr TileConfig kTile = kKMajorTile<kInstance>;
+  using Producer = KMajorProducer<kTile>;
+  if constexpr (kTile.splits_f32()) {
+    run_block<kTile, Producer, SplitMainloop<kTile>, SplitFinisher<kTile>>(params);
+  } else if constexpr (kTile.promotes()) {
+    run_block<kTile, Producer, Fp8Mainloop<kTile>, ByteFinisher<kTile>>(params);
+  } else {
+    using Finisher =
+        std::conditional_t<kTile.element_bytes() == 1, ByteFinisher<kTile>, PlainFinisher>;
+    run_block<kTile, Producer,
+              WgmmaMainloop<kTile, KMajorMultiplier<kTile>, PanelTransposer<kTile>>, Finisher>(
+        params);
+  }
+}
+
+}  // namespace jaxgemm
