@@ -9,9 +9,12 @@ from time import perf_counter
 import click
 
 from benchmarks import (
+    accuracy_study,
     page,
     peers,
     portable_suites,
+    precision_suites,
+    quantize_study,
     quantized_suites,
     regret_study,
     results,
@@ -22,7 +25,13 @@ from benchmarks import (
 )
 from benchmarks.models import cases
 from benchmarks.models import study as model_study
-from benchmarks.suites import PORTABLE_SECTIONS, QUANTIZED_SECTIONS, STUDIES, SUITES
+from benchmarks.suites import (
+    PORTABLE_SECTIONS,
+    PRECISION_SECTIONS,
+    QUANTIZED_SECTIONS,
+    STUDIES,
+    SUITES,
+)
 from jaxgemm._cli import flags, preflight
 from jaxgemm._cli.invoke import invoke
 from jaxgemm._profiler import hardware
@@ -32,6 +41,7 @@ from jaxgemm._profiler.measure import Settings
 _SECTIONS = [*SUITES, *STUDIES, *cases.CASES]
 _GROUPS = {
     "quantized": QUANTIZED_SECTIONS,
+    precision_suites.GROUP: PRECISION_SECTIONS,
     portable_suites.GROUP: PORTABLE_SECTIONS,
     cases.GROUP: tuple(cases.CASES),
 }
@@ -48,7 +58,7 @@ def benchmarks() -> None:
 @click.argument("names", nargs=-1, type=click.Choice(_NAMES), metavar="[NAME]...")
 @click.option("--output", type=_FILE, default=results.DEFAULT_PATH, help="Results to merge into.")
 @click.option("--commit", help="The commit to record, for a copy without .git.")
-@click.option("--torch/--no-torch", default=True, help="Time cuBLAS through PyTorch, if present.")
+@click.option("--torch/--no-torch", default=True, help="Time PyTorch's products, if present.")
 @click.option(
     "--compile-threads",
     type=click.IntRange(0, 256),
@@ -93,9 +103,10 @@ def run(
 ) -> int:
     """Measure the named suites, studies and models, or all of them.
 
-    "quantized" names every suite and study with quantized weights, "portable" those that force
-    the portable kernels, and "models" every model. The exit status is 1 if a result was wrong. A
-    missed target is only reported.
+    "quantized" names every suite and study with quantized weights, "precisions" the suites of
+    fp8, int8, tf32 and f32, "portable" those that force the portable kernels, and "models" every
+    model. The exit status is 1 if a result was wrong or a peer failed. A missed target is only
+    reported.
     """
     saved = _open(output)
     preflight.require_writable("--output", output)
@@ -122,10 +133,10 @@ def run(
             raise click.UsageError(f"--details is for whole models; add {cases.GROUP} to the names")
         details.mkdir(parents=True, exist_ok=True)
 
-    wants_cublas = any("cublas" in SUITES[name].peers for name in names if name in SUITES)
-    why_no_torch = wants_cublas and (peers.why_no_torch() if torch else "--no-torch was given")
+    wants_torch = any(peers.needs_torch(SUITES[name]) for name in names if name in SUITES)
+    why_no_torch = wants_torch and (peers.why_no_torch() if torch else "--no-torch was given")
     if why_no_torch:
-        click.echo(f"Not timing cuBLAS: {why_no_torch}.")
+        click.echo(f"Not timing PyTorch: {why_no_torch}.")
     environment = results.describe_environment(commit)
     click.echo(page.describe(environment))
     rerun_flags = {
@@ -136,6 +147,8 @@ def run(
     quantized = {name: problems[name] for name in names if name in QUANTIZED_SECTIONS}
     quantized_rows = studies.quantized(quantized, settings)
     portable_rows = studies.forced([SUITES[x] for x in names if x in PORTABLE_SECTIONS], settings)
+    precise = [SUITES[name] for name in names if name in PRECISION_SECTIONS]
+    precision_rows = studies.precisions(precise, settings, not why_no_torch)
     model_rows = model_study.measure(models, compile_threads, details)
 
     any_wrong = False
@@ -149,8 +162,10 @@ def run(
             rows = itertools.islice(quantized_rows, len(problems[name]))
         elif name in PORTABLE_SECTIONS:
             rows = itertools.islice(portable_rows, len(problems[name]))
+        elif name in PRECISION_SECTIONS:
+            rows = itertools.islice(precision_rows, len(problems[name]))
         else:
-            rows = _measure(name, problems[name], settings, regret_rivals, not why_no_torch)
+            rows = _measure(name, problems.get(name, ()), settings, regret_rivals, not why_no_torch)
         _echo_rows(name, saved.record(name, environment, rerun_flags.get(name, ""), rows))
         for check in scores.checks(name, saved.sections):
             target = f" (target {check.target}: {check.verdict})" if check.target else ""
@@ -212,10 +227,10 @@ def _measure(
     name: str, problems: Sequence[GemmProblem], settings: Settings, rivals: int, with_torch: bool
 ) -> Iterator[results.Row]:
     if name in SUITES:
-        wanted = SUITES[name].peers + SUITES[name].must_beat
-        available = {peer: peers.PEERS[peer] for peer in wanted if with_torch or peer != "cublas"}
-        return studies.against_peers(problems, available, settings)
+        return studies.against_peers(SUITES[name], settings, with_torch)
     return {  # generators, so only the one that is returned does any work
+        accuracy_study.NAME: accuracy_study.measure(settings.compile_threads),
+        quantize_study.NAME: quantize_study.measure(settings.compile_threads),
         "self-agreement": studies.against_itself(problems, settings),
         "first-call": studies.first_calls(problems),
         "batch-invariant": studies.batch_invariance(problems, settings),

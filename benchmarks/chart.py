@@ -42,7 +42,8 @@ def draw(sections: Mapping[str, Section], path: Path) -> bool:
         _draw_column(axes, column)
         axes.set(xlim=(0, max(longest, 1) * 1.18), ylim=(height, 0))
     devices = {section["environment"]["device"] for section in charted.values()}
-    figure.suptitle(f"jaxgemm on {' and '.join(sorted(devices))}\nMxNxK, bf16", fontsize=11)
+    title = f"jaxgemm on {' and '.join(sorted(devices))}\nMxNxK, bf16 unless stated"
+    figure.suptitle(title, fontsize=11)
     # The same results give the same bytes.
     with matplotlib.rc_context({"svg.hashsalt": "jaxgemm"}):
         figure.savefig(path, dpi=130, facecolor="white", metadata={"Date": None})
@@ -57,7 +58,8 @@ def _heading(name: str, section: Section) -> str:
 
 def _bars(name: str, section: Section) -> Bars:
     ratios = [(tables.label(row), scores.ratio(row, SUITES[name].peers)) for row in section["rows"]]
-    return [(label, ratio) for label, ratio in ratios if ratio]
+    # With its scales a label would crowd out the bars.
+    return [(label.partition(", scales")[0], ratio) for label, ratio in ratios if ratio]
 
 
 def _height(groups: Mapping[str, Bars]) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from benchmarks import scores, tables
 from benchmarks.models import cases
 from benchmarks.results import Row, Section
-from benchmarks.suites import QUANTIZED_SECTIONS, STUDIES, SUITES
+from benchmarks.suites import PRECISION_SECTIONS, QUANTIZED_SECTIONS, STUDIES, SUITES
 
 CHART = "performance.svg"
 _WORST_SHOWN = 8
@@ -26,6 +26,11 @@ With [quantized weights](quantization.md) the peer is "16-bit XLA": XLA's produc
 weights of the same shape and layout, in the activations' type. jaxgemm's weights are normal values
 put through `quantize`, and their bytes include the scales. Types have
 [the profiler's names](profiler.md#problems): s4 is int4, and s8 is int8."""
+
+_PRECISION_INTRODUCTION = """\
+Rows of [other precisions](precision.md) name their operands as the profiler does. "scales
+128/128x128" gives [the blocks](profiler.md#8-bit-pairs) of `a`, then of `b`: here, groups of 128
+along K, and squares."""
 
 
 def describe(environment: Mapping[str, str]) -> str:
@@ -48,6 +53,8 @@ def render(sections: Mapping[str, Section], has_chart: bool) -> str:
     parts = [_INTRODUCTION]
     if any(name in QUANTIZED_SECTIONS for name in sections):
         parts.append(_QUANTIZED_INTRODUCTION)
+    if any(name in PRECISION_SECTIONS for name in sections):
+        parts.append(_PRECISION_INTRODUCTION)
     if has_chart:
         parts.append(f"![Speed against the fastest peer, for each shape]({CHART})")
     if summary:

@@ -1,15 +1,28 @@
 """What jaxgemm is compared with: XLA, cuBLAS through PyTorch, and padding by hand."""
 
+import functools
 import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from benchmarks.suite import K_MAJOR, SCALED_MM, UNQUANTIZED, Suite
 from jaxgemm._profiler import hardware
 from jaxgemm._profiler.compilation import Compile
-from jaxgemm._profiler.contenders import XLA_PROGRAM, Builder, Fence, JaxProgram, Program
+from jaxgemm._profiler.contenders import (
+    XLA_PROGRAM,
+    Builder,
+    ContenderError,
+    Fence,
+    JaxProgram,
+    Program,
+    jaxgemm_program,
+)
 from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.tensors import Tensor
 from jaxgemm._profiler.workload import Workload
 
 _PADDED_MULTIPLE = 64
@@ -24,26 +37,66 @@ def _padded_product(problem: GemmProblem, a: jax.Array, b: jax.Array) -> jax.Arr
     return jax.lax.optimization_barrier(d)[:rows, :columns]
 
 
+@dataclass(frozen=True)
 class TorchProgram:
+    # Takes `torch`, the problem and one input set. What it returns takes the result as `out`.
+    bind: Callable[..., Callable[..., Any]]
+
     def prepare(self, problem: GemmProblem, set_count: int, compile: Compile) -> Builder:
-        return TorchContender  # cuBLAS compiles nothing
+        return self._build  # cuBLAS compiles nothing
+
+    def _build(self, workload: Workload) -> "TorchContender":
+        try:
+            return TorchContender(workload, self.bind)
+        except Exception as error:  # PyTorch's refusals have many types
+            raise ContenderError(f"PyTorch raised {type(error).__name__}: {error}") from error
+
+
+def _matmul(torch: Any, problem: GemmProblem, a: jax.Array, b: jax.Array) -> Callable[..., Any]:
+    return functools.partial(torch.matmul, _view(torch, a, problem.a), _view(torch, b, problem.b))
+
+
+def _scaled_mm(torch: Any, problem: GemmProblem, a: Any, b: Any) -> Callable[..., Any]:
+    """For `a[M,K]` in groups of 128, and `b[N,K]` in those or in blocks of 128x128.
+
+    PyTorch knows the blocks by the scales' shapes and strides. Those of groups must be contiguous
+    along M or N, and those of square blocks along K.
+    """
+
+    def codes(array: Any, tensor: Tensor) -> Any:
+        # As bytes, since not every release takes fp8 through DLPack.
+        as_bytes = jax.lax.bitcast_convert_type(array.qvalue, jnp.uint8)
+        return _view(torch, as_bytes, tensor).view(getattr(torch, array.code_type.name))
+
+    def scale(array: Any) -> Any:
+        stored = torch.from_dlpack(array.scale)
+        return stored.mT.contiguous().mT if array.block == (128,) else stored
+
+    operands = codes(a, problem.a), codes(b, problem.b), scale(a), scale(b).mT
+    out_dtype = getattr(torch, problem.c.element.dtype.name)
+    return functools.partial(torch._scaled_mm, *operands, out_dtype=out_dtype)
+
+
+def _view(torch: Any, array: jax.Array, tensor: Tensor) -> Any:
+    stored = torch.from_dlpack(array.block_until_ready())
+    return stored.mT if tensor.is_column_major else stored
 
 
 class TorchContender:
-    """`torch.matmul` on each input set, replayed as one CUDA graph.
+    """A product for each input set, replayed as one CUDA graph.
 
     It reads JAX's own buffers, since JAX has reserved most of the card's memory.
     """
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, bind: Callable[..., Callable[..., Any]]) -> None:
         self._torch = torch = importlib.import_module("torch")
-        problem = workload.problem
+        problem, like = workload.problem, workload.problem.result_shape
         jax.block_until_ready(workload.inputs)
-        self._operands = [
-            (self._view(a, problem.a.is_column_major), self._view(b, problem.b.is_column_major))
-            for a, b in workload.inputs
+        self._products = [bind(torch, problem, *inputs) for inputs in workload.inputs]
+        self._results = [
+            torch.empty(like.shape, dtype=getattr(torch, like.dtype.name), device="cuda")
+            for _ in self._products
         ]
-        self._results = [a.new_empty(problem.result_shape.shape) for a, _ in self._operands]
 
         # cuBLAS sets up a stream on first use, which it cannot do during a capture.
         stream = torch.cuda.Stream()
@@ -69,13 +122,9 @@ class TorchContender:
     def last_result(self) -> jax.Array:
         return jnp.from_dlpack(self._results[-1])
 
-    def _view(self, array: jax.Array, transposed: bool) -> Any:
-        tensor = self._torch.from_dlpack(array)
-        return tensor.mT if transposed else tensor
-
     def _multiply(self) -> None:
-        for (a, b), result in zip(self._operands, self._results, strict=True):
-            self._torch.matmul(a, b, out=result)
+        for product, result in zip(self._products, self._results, strict=True):
+            product(out=result)
 
 
 class _TorchFence:
@@ -92,9 +141,21 @@ class _TorchFence:
 
 PEERS: dict[str, Program] = {
     "xla": XLA_PROGRAM,
-    "cublas": TorchProgram(),
+    UNQUANTIZED: XLA_PROGRAM,
+    K_MAJOR: jaxgemm_program(),
+    "cublas": TorchProgram(_matmul),
+    SCALED_MM: TorchProgram(_scaled_mm),
     "padded": JaxProgram(_padded_product, compiler_options={"xla_gpu_enable_triton_gemm": False}),
 }
+
+
+def needs_torch(suite: Suite) -> bool:
+    return any(isinstance(PEERS[name], TorchProgram) for name in suite.peers)
+
+
+def of_suite(suite: Suite, with_torch: bool) -> dict[str, Program]:
+    wanted = {name: PEERS[name] for name in suite.peers + suite.must_beat}
+    return {name: x for name, x in wanted.items() if with_torch or not isinstance(x, TorchProgram)}
 
 
 def why_no_torch() -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from benchmarks import suites
+from benchmarks import accuracy_study, quantize_study, suites
 from benchmarks.models.case import Case
 from benchmarks.models.cases import CASES
 from benchmarks.quantized_suites import ZERO_POINT_COST, ZERO_POINTS
@@ -62,6 +62,12 @@ def zero_point_slowdown(row: Row) -> float | None:
     return _quotient(row, "jaxgemm", "symmetric")
 
 
+def error_ratio(row: Row) -> float | None:
+    """XLA's RMS error over ours."""
+    ours, theirs = row["rms"].get("jaxgemm"), row["rms"].get("xla")
+    return theirs / ours if ours and theirs is not None else None
+
+
 def _quotient(row: Row, above: str, below: str) -> float | None:
     times = row["microseconds"]
     return times[above] / times[below] if above in times and below in times else None
@@ -79,6 +85,8 @@ def checks(name: str, sections: Mapping[str, Section]) -> list[Check]:
     if name in CASES:
         return failures + _model_checks(CASES[name], *rows)
     study_checks = {
+        accuracy_study.NAME: _accuracy_checks,
+        quantize_study.NAME: _quantize_checks,
         ZERO_POINTS: _zero_point_checks,
         "self-agreement": _self_agreement_checks,
         "first-call": _first_call_checks,
@@ -89,7 +97,8 @@ def checks(name: str, sections: Mapping[str, Section]) -> list[Check]:
 
 
 def _name(row: Row) -> str:
-    return " ".join(row[key] for key in ("case", "size", "epilogue", "weights") if key in row)
+    keys = ("case", "mode", "inputs", "size", "dtype", "block", "operands", "epilogue", "weights")
+    return " ".join(row[key] for key in keys if key in row)
 
 
 def _at_least(what: str, value: float, target: float | None, is_whole: bool) -> Check:
@@ -147,6 +156,23 @@ def _model_checks(case: Case, row: Row) -> list[Check]:
         growth = row["peak_bytes"]["jaxgemm"] / row["peak_bytes"]["xla"] - 1
         found.append(Check("peak memory", f"{growth:+.1%}", f"{limit:+.0%}", growth <= limit))
     return found
+
+
+def _accuracy_checks(rows: list[Row]) -> list[Check]:
+    found = []
+    for mode in accuracy_study.MODES:
+        ratios = [error_ratio(row) for row in rows if row["mode"] == mode.name]
+        if known := [value for value in ratios if value is not None]:
+            what = f"{mode.name}, XLA's error over ours at its least"
+            found.append(_at_least(what, min(known), mode.target, known == ratios))
+    return found
+
+
+def _quantize_checks(rows: list[Row]) -> list[Check]:
+    shares = [quantize_study.share_of_copy(row, "jaxgemm") for row in rows if row["has_target"]]
+    known = [share for share in shares if share]
+    what = "least share of a copy's bandwidth"
+    return [_at_least(what, min(known), quantize_study.TARGET, known == shares)] if known else []
 
 
 def _zero_point_checks(rows: list[Row]) -> list[Check]:

@@ -6,9 +6,9 @@ from time import perf_counter
 
 import jax
 
-from benchmarks import quantized_study, regret_study
+from benchmarks import peers, precision_suites, quantized_study, regret_study
 from benchmarks.results import Row, microseconds
-from benchmarks.suite import UNQUANTIZED, Suite
+from benchmarks.suite import K_MAJOR, UNQUANTIZED, Suite
 from jaxgemm._profiler import hardware, kernels
 from jaxgemm._profiler.contenders import XLA_PROGRAM, Program, jaxgemm_program
 from jaxgemm._profiler.gemm_problem import GemmProblem
@@ -18,11 +18,9 @@ from jaxgemm._profiler.workload import Workload
 Measured = Mapping[str, Measurement]
 
 
-def against_peers(
-    problems: Sequence[GemmProblem], peers: Mapping[str, Program], settings: Settings
-) -> Iterator[Row]:
-    for problem, measured in _measure(problems, {"jaxgemm": jaxgemm_program()}, peers, settings):
-        yield _suite_row(problem, measured)
+def against_peers(suite: Suite, settings: Settings, with_torch: bool) -> Iterator[Row]:
+    contests = [_contest(suite, x, jaxgemm_program(), with_torch) for x in suite.problems]
+    return _suite_rows(contests, settings)
 
 
 def quantized(sections: Mapping[str, Sequence[GemmProblem]], settings: Settings) -> Iterator[Row]:
@@ -38,28 +36,39 @@ def quantized(sections: Mapping[str, Sequence[GemmProblem]], settings: Settings)
 def forced(suites: Iterable[Suite], settings: Settings) -> Iterator[Row]:
     """Likewise for suites that name their kernels."""
     contests = [
-        Contest(
-            problem,
-            {"jaxgemm": jaxgemm_program(kernel=glob)},
-            dict.fromkeys(suite.peers, XLA_PROGRAM),
-            {UNQUANTIZED: problem.unquantized} if suite.is_quantized else {},
-        )
+        _contest(suite, problem, jaxgemm_program(kernel=glob), with_torch=False)
         for suite in suites
         for problem, glob in zip(suite.problems, suite.kernels, strict=True)
     ]
     return _suite_rows(contests, settings)
 
 
+def precisions(suites: Iterable[Suite], settings: Settings, with_torch: bool) -> Iterator[Row]:
+    """Likewise for suites whose rows differ in their operands' types, layouts and scales."""
+    ours = peers.PEERS[K_MAJOR]  # the same object, so that a K-major product is compiled once
+    contests = [_contest(x, problem, ours, with_torch) for x in suites for problem in x.problems]
+    settings = replace(settings, wall_clock_turns=precision_suites.TURNS)
+    for contest, measured in zip(contests, measure(contests, settings), strict=True):
+        problem = contest.problem
+        operands = precision_suites.describe_operands(problem)
+        yield _suite_row(problem, measured) | {"operands": operands, "bytes": problem.bytes}
+
+
+def _contest(suite: Suite, problem: GemmProblem, ours: Program, with_torch: bool) -> Contest:
+    variants = {UNQUANTIZED: problem.unquantized, K_MAJOR: precision_suites.laid_out(problem)}
+    return Contest(problem, {"jaxgemm": ours}, peers.of_suite(suite, with_torch), variants)
+
+
 def against_itself(problems: Sequence[GemmProblem], settings: Settings) -> Iterator[Row]:
     """How far apart the timer puts two copies of the same code."""
     twins = {"first": jaxgemm_program(), "second": jaxgemm_program()}
-    for problem, measured in _measure(problems, twins, {}, settings):
+    for problem, measured in _measure(problems, twins, settings):
         yield _row(problem, measured)
 
 
 def batch_invariance(problems: Sequence[GemmProblem], settings: Settings) -> Iterator[Row]:
     pair = {"default": jaxgemm_program(), "invariant": jaxgemm_program(batch_invariant=True)}
-    for problem, measured in _measure(problems, pair, {}, settings):
+    for problem, measured in _measure(problems, pair, settings):
         yield _row(problem, measured) | {"kernel": measured["invariant"].kernel}
 
 
@@ -92,12 +101,9 @@ def regret(problems: Sequence[GemmProblem], rival_count: int, settings: Settings
 
 
 def _measure(
-    problems: Sequence[GemmProblem],
-    ours: Mapping[str, Program],
-    peers: Mapping[str, Program],
-    settings: Settings,
+    problems: Sequence[GemmProblem], ours: Mapping[str, Program], settings: Settings
 ) -> Iterator[tuple[GemmProblem, Measured]]:
-    contests = [Contest(problem, ours, peers) for problem in problems]
+    contests = [Contest(problem, ours, {}) for problem in problems]
     return zip(problems, measure(contests, settings), strict=True)
 
 

@@ -7,6 +7,8 @@ from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.tensors import TYPES, Tensor
 
 UNQUANTIZED = "unquantized"  # the peer that is XLA on 16-bit weights
+SCALED_MM = "scaled_mm"  # PyTorch's product of fp8 operands with scales
+K_MAJOR = "k-major"  # jaxgemm itself, on operands that are both contiguous along K
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,15 @@
 import math
 from dataclasses import replace
 
-from benchmarks import fused_suites, portable_suites, quantized_suites, regret_study
+from benchmarks import (
+    accuracy_study,
+    fused_suites,
+    portable_suites,
+    precision_suites,
+    quantize_study,
+    quantized_suites,
+    regret_study,
+)
 from benchmarks.quantized_suites import ZERO_POINTS
 from benchmarks.suite import Suite, problems
 
@@ -105,11 +113,14 @@ SUITES = {
         ),
         *quantized_suites.SUITES,
         *fused_suites.SUITES,
+        *precision_suites.SUITES,
         *portable_suites.SUITES,
     ]
 }
 
 STUDIES = {
+    accuracy_study.NAME: accuracy_study.DESCRIPTION,
+    quantize_study.NAME: quantize_study.DESCRIPTION,
     ZERO_POINTS: "What zero points cost on the int4-decode shapes: uint4 codes with them, against "
     "int4 codes without.",
     "self-agreement": "Two copies of the same code, timed against each other: the timer's noise.",
@@ -120,9 +131,14 @@ STUDIES = {
 }
 
 PORTABLE_SECTIONS = tuple(suite.name for suite in portable_suites.SUITES)
+PRECISION_SECTIONS = tuple(suite.name for suite in precision_suites.SUITES)
 QUANTIZED_SECTIONS = (
     ZERO_POINTS,
-    *(name for name, suite in SUITES.items() if suite.is_quantized and not suite.kernels),
+    *(
+        name
+        for name, suite in SUITES.items()
+        if suite.is_quantized and name not in PORTABLE_SECTIONS + PRECISION_SECTIONS
+    ),
 )
 
 BATCH_INVARIANCE_PROBLEMS = tuple(

@@ -1,19 +1,28 @@
 """The cells that show a row of results, in the terminal and on the page."""
 
-from benchmarks import scores
+from benchmarks import accuracy_study, quantize_study, scores
 from benchmarks.models.cases import CASES
 from benchmarks.quantized_suites import ZERO_POINTS
 from benchmarks.results import Row
-from benchmarks.suite import UNQUANTIZED
+from benchmarks.suite import K_MAJOR, SCALED_MM, UNQUANTIZED
 from benchmarks.suites import SUITES
 from jaxgemm._cli.row_table import format_figure
 
-PEER_NAMES = {"xla": "XLA", "cublas": "cuBLAS", "padded": "padded", UNQUANTIZED: "16-bit XLA"}
+PEER_NAMES = {
+    "xla": "XLA",
+    "cublas": "cuBLAS",
+    "padded": "padded",
+    UNQUANTIZED: "16-bit XLA",
+    SCALED_MM: "PyTorch",
+    K_MAJOR: "K-major",
+}
 _MISSING = "-"
 
 
 def cells(section: str, row: Row) -> dict[str, str]:
     """Heading to text. Every row of a section has the same headings."""
+    if section == accuracy_study.NAME:
+        return _accuracy_cells(row)
     times = row["microseconds"]
 
     def time(name: str, scale: float = 1.0) -> str:
@@ -29,6 +38,18 @@ def cells(section: str, row: Row) -> dict[str, str]:
             "jaxgemm, GiB": format_figure(peaks.get("jaxgemm"), 2**-30),
             "plain, GiB": format_figure(peaks.get("xla"), 2**-30),
             "difference": _optional(row["difference"], "{:.1%}"),
+        }
+    if section == quantize_study.NAME:
+        shares = {x: quantize_study.share_of_copy(row, x) for x in ("jaxgemm", "xla")}
+        return {
+            "x": f"{row['size']} {row['dtype']}",
+            "block": row["block"],
+            "jaxgemm, us": time("jaxgemm"),
+            "XLA, us": time("xla"),
+            "jaxgemm, of copy": _optional(shares["jaxgemm"], "{:.2f}x"),
+            "XLA, of copy": _optional(shares["xla"], "{:.2f}x"),
+            "has a target": "yes" if row["has_target"] else "no",
+            "kernel": row["kernel"],
         }
     shown = {"MxNxK": label(row)}
     if section == "self-agreement":
@@ -66,11 +87,31 @@ def cells(section: str, row: Row) -> dict[str, str]:
         shown["GB/s"] = _optional(ours and row["bytes"] / ours / 1e3, "{:.0f}")
     shown["of floor"] = _optional(ours and floor and floor / ours, "{:.0%}")
     shown["kernel"] = row["kernel"]
-    return shown | ({"weights": row["weights"]} if suite.is_quantized else {})
+    return shown | ({"weights": row["weights"]} if "weights" in row else {})
+
+
+def _accuracy_cells(row: Row) -> dict[str, str]:
+    def errors(measure: str, heading: str) -> dict[str, str]:
+        return {
+            f"{side}, {heading}": _optional(row[measure].get(side.lower()), "{:.2e}")
+            for side in ("jaxgemm", "XLA")
+        }
+
+    return {
+        "mode": row["mode"],
+        "inputs": row["inputs"],
+        "K": str(row["k"]),
+        **errors("rms", "RMS"),
+        "ratio": _optional(scores.error_ratio(row), "{:.2f}x"),
+        **errors("worst", "worst"),
+        "kernel": row["kernels"].get("jaxgemm", _MISSING),
+    }
 
 
 def label(row: Row) -> str:
     """The size, the type if it is neither bf16 nor given with the weights, and any epilogue."""
+    if "operands" in row:
+        return f"{row['size']} {row['operands']}"
     element = row["problem"]["A"].partition(":")[0]
     size = row["size"] + ("" if element == "bf16" or "weights" in row else f" {element}")
     return f"{size}, {row['epilogue']}" if "epilogue" in row else size

@@ -83,6 +83,6 @@ def _summarize(
 
 
 def _why_not(kernel: kernels.KernelInfo, plan: kernels.Plan) -> str:
-    if kernel.name in plan.estimates and plan.pick == XLA:
+    if kernel.name in plan.estimates and (plan.pick == XLA or kernel.name not in plan.rejected):
         return "can run it, if forced with options(kernel=...)"
     return plan.why_not(kernel.name)

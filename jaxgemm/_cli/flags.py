@@ -83,17 +83,29 @@ def _parse_tensor(allowed: Sequence[str], interleaved: str, item: str) -> list[T
     return [TensorChoice(element, layout)]
 
 
-def _parse_block(item: str) -> list[BlockChoice]:
-    name = item.lower()
-    if name in ("*", "none", *scaling.NAMED_BLOCKS):
-        return [BlockChoice(scaling.NAMED_BLOCKS.get(name), is_raw=name == "none")]
+def _parse_blocks(item: str) -> list[BlockChoice]:
+    if item == "*":
+        return [BlockChoice()]
+    first, slash, second = item.lower().partition("/")
+    of_a, of_b = _parse_block(first), _parse_block(second if slash else first)
+    if of_a is None and of_b is None:
+        return [BlockChoice(is_raw=True)]
+    return [BlockChoice(pair=(of_a, of_b)) if slash else BlockChoice(of_a)]
+
+
+def _parse_block(name: str) -> scaling.ScaleBlock | None:
+    if name in (scaling.RAW, *scaling.NAMED_BLOCKS):
+        return scaling.NAMED_BLOCKS.get(name)
     match = re.fullmatch(f"{_BLOCK_SIZE}(?:x{_BLOCK_SIZE})?", name)
     if match is None:
-        raise ValueError("names no block; try 128, 128x128, channel, tensor or none")
+        raise ValueError(
+            "names no block; try 128, 128x128, channel, tensor or none, or A's and B's as in "
+            "128/128x128"
+        )
     along_k, across = (None if x == scaling.WHOLE_AXIS else int(x) for x in match.groups("1"))
     if not all(size is None or 1 <= size <= MAX_DIMENSION for size in (along_k, across)):
         raise ValueError(f"is out of range; sizes go from 1 to {MAX_DIMENSION}")
-    return [BlockChoice((along_k, across))]
+    return along_k, across
 
 
 def _parse_type(allowed: Sequence[str], of: str, item: str) -> list[tensors.ElementType | None]:
@@ -154,7 +166,7 @@ _PROBLEM_OPTIONS = [
         type=_tensors(tensors.OPERAND_TYPES, tensors.INTERLEAVED_A),
         default="*",
         help=f"Such as f16:column. Types: {', '.join(tensors.OPERAND_TYPES)}, or JAX's names. "
-        f"f32 is exact, unlike tf32. s8:{tensors.INTERLEAVED_A} is interleaved. "
+        f"f32 is not rounded, unlike tf32. s8:{tensors.INTERLEAVED_A} is interleaved. "
         "[default: bf16:row]",
     ),
     click.option(
@@ -177,7 +189,8 @@ _PROBLEM_OPTIONS = [
         "accum",
         type=ListOf("types", functools.partial(_parse_type, tensors.SUM_TYPES, "sums")),
         default="*",
-        help="Of the sums; f16 operands may ask for f16. [default: f32, or s32 for integers]",
+        help="Of the sums. f16 operands may ask for f16, and fp8 ones for fast. "
+        "[default: f32, or s32 for integers]",
     ),
     click.option("--alpha", type=_SCALARS, default="1", help="A value or a list. [default: 1]"),
     click.option("--beta", type=_SCALARS, default="0", help="C is read unless 0. [default: 0]"),
@@ -194,10 +207,11 @@ _PROBLEM_OPTIONS = [
     click.option(
         "--scale_block",
         "--scale-block",
-        type=ListOf("blocks", _parse_block),
+        type=ListOf("blocks", _parse_blocks),
         default="*",
-        help="Elements of the narrow operand that share a scale: 128 (along K), 128x128, channel, "
-        "tensor, or none for raw codes. [default: none, or 128 where scales are needed]",
+        help="Elements of a narrow operand that share a scale: 128 (along K), 128x128, channel, "
+        "tensor, or none for raw codes. 128/128x128 gives A's, then B's. "
+        "[default: none, or 128 where scales are needed]",
     ),
     click.option(
         "--scale_type",
@@ -244,7 +258,7 @@ def problem_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def _require_use_for_scale_flags(space: ProblemSpace) -> None:
     asked = {
-        "--scale_block": any(choice.block for choice in space.scale_block),
+        "--scale_block": any(choice.names_a_block for choice in space.scale_block),
         "--scale_type": any(space.scale_type),
         "--zero_points": any(space.zero_points),
         "--act_order": any(space.act_order),
@@ -259,8 +273,8 @@ def _require_use_for_scale_flags(space: ProblemSpace) -> None:
         for choices in (space.a, space.b)
     )
     raise click.UsageError(
-        f"{flag} needs a narrow operand against f16 or bf16, but the types are --A={a} and "
-        f"--B={b}; try --A=bf16 --B=s4"
+        f"{flag} needs a narrow operand against f16 or bf16, or an 8-bit pair, but the types are "
+        f"--A={a} and --B={b}; try --A=bf16 --B=s4, or --A=e4m3 --B=e4m3"
     )
 
 

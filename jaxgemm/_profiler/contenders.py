@@ -16,6 +16,10 @@ from jaxgemm._profiler.workload import Workload, untimed_jit
 _GRAPHS_WHILE_TRACING = "xla_enable_command_buffers_during_profiling"
 
 
+class ContenderError(RuntimeError):
+    """Another framework cannot run the problem."""
+
+
 class Fence(Protocol):
     def is_ready(self) -> bool: ...
 

@@ -1,7 +1,6 @@
-"""One product and its epilogue: its size, its inputs and three ways to compute it."""
+"""One product and its epilogue: its size, its inputs, and how jaxgemm and XLA compute it."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,10 +8,9 @@ import jax
 import jax.numpy as jnp
 
 import jaxgemm
-from jaxgemm._profiler import verification
 from jaxgemm._profiler.epilogue import DEFAULT_GATE, Epilogue
-from jaxgemm._profiler.operand import Operand
-from jaxgemm._profiler.scaling import FLAGS, Scaling
+from jaxgemm._profiler.operand import Operand, values_of
+from jaxgemm._profiler.scaling import FLAGS, PairScalings, Scaling, pair_arguments
 from jaxgemm._profiler.tensors import (
     INTERLEAVED_A,
     INTERLEAVED_B,
@@ -20,15 +18,19 @@ from jaxgemm._profiler.tensors import (
     TYPES,
     ElementType,
     Tensor,
+    are_8_bit_pair,
+    are_fp8,
     are_mixed,
     default_sum_type,
 )
+from jaxgemm._quant import blocks
 
 _BF16 = Tensor(TYPES["bf16"])
 _NO_EPILOGUE = Epilogue()
+_ALGORITHMS = {"f16": "F16_F16_F16", "fast": "ANY_F8_ANY_F8_F32_FAST_ACCUM"}  # by `accum`
 
 
-class _Inputs(NamedTuple):
+class Inputs(NamedTuple):
     a: Any
     b: Any
     c: jax.Array | None = None
@@ -59,6 +61,7 @@ class GemmProblem:
     scaling: Scaling | None = None  # of a mixed problem's narrow operand; None for raw codes
     epilogue: Epilogue = _NO_EPILOGUE
     accum: ElementType | None = None  # the type of the sums, if it is not the operands' default
+    pair_scalings: PairScalings = (None, None)
 
     @property
     def size(self) -> str:
@@ -74,8 +77,7 @@ class GemmProblem:
             if getattr(self, name) != default
         ]
         extras += [f" accum={self.accum.name}"] if self.accum else []
-        scales = self.scaling.arguments() if self.scaling else {}
-        details = (scales | self.epilogue.arguments()).items()
+        details = (self._scale_arguments() | self.epilogue.arguments()).items()
         extras += [f" {name}={value}" for name, value in details if value not in ("", "false")]
         return f"A={self.a} B={self.b} C={self.c}{''.join(extras)}"
 
@@ -92,10 +94,15 @@ class GemmProblem:
             "beta": self.beta,
             "split_k_slices": self.split_k_slices,
             "batch_count": self.batch_count,
-            **(self.scaling.arguments() if self.scaling else dict.fromkeys(FLAGS, "")),
+            **self._scale_arguments(),
             **self.epilogue.arguments(),
             "accum": self.sum_type.name,
         }
+
+    def _scale_arguments(self) -> dict[str, str]:
+        if self.is_scaled_pair:
+            return pair_arguments(self.pair_scalings)
+        return self.scaling.arguments() if self.scaling else dict.fromkeys(FLAGS, "")
 
     @property
     def sum_type(self) -> ElementType:
@@ -106,18 +113,29 @@ class GemmProblem:
         whole_scalars = all(x % 1 == 0 and abs(x) < 2**31 for x in (self.alpha, self.beta))
         if self.c.element.is_integer and not (self._is_integer and whole_scalars):
             return "an s32 result needs integer operands, and s32 values for alpha and beta"
-        if self.scaling and self.scaling.zero_points and not self.narrow.element.is_integer:
-            return f"zero points need integer codes, not {self.narrow.element.name}"
+        for operand in self.inputs:
+            if operand.scaling and operand.scaling.zero_points and not operand.element.is_integer:
+                return f"zero points need integer codes, not {operand.element.name}"
+        if self.is_scaled_pair and self.c.element.is_integer:
+            return "operands with scales need a floating-point result"
+        if any(each and each.act_order for each in self.pair_scalings):
+            return "act-order is for a narrow operand against f16 or bf16"
         needs_floats = self.epilogue.gated or self.epilogue.activation not in (None, "relu")
         if needs_floats and self.c.element.is_integer:
             return "a gate, or an activation other than relu, needs a floating-point result"
-        if self.accum and not self.accum == self.a.element == self.b.element == TYPES["f16"]:
+        if self.accum and self.accum != self._optional_sum_type:
             operands = f"{self.a.element.name} by {self.b.element.name}"
             default = default_sum_type(self.a.element, self.b.element).name
             return f"{operands} is summed in {default}, not {self.accum.name}"
         if self.a.is_interleaved or self.b.is_interleaved:
             return self._why_not_interleaved()
         return self._why_not_gated() if self.epilogue.gated else ""
+
+    @property
+    def _optional_sum_type(self) -> ElementType | None:
+        if self.is_fp8:
+            return TYPES["fast"]
+        return self.a.element if self.a.element == self.b.element == TYPES["f16"] else None
 
     def _why_not_interleaved(self) -> str:
         needed = f"s8:{INTERLEAVED_A}", f"s8:{INTERLEAVED_B}", "s32"
@@ -141,7 +159,19 @@ class GemmProblem:
             return "weights with different act-orders cannot share a kernel"
         return ""
 
-    # Mixed input
+    # Narrow operands
+
+    @property
+    def is_8_bit_pair(self) -> bool:
+        return are_8_bit_pair(self.a.element, self.b.element)
+
+    @property
+    def is_fp8(self) -> bool:
+        return are_fp8(self.a.element, self.b.element)
+
+    @property
+    def is_scaled_pair(self) -> bool:
+        return any(self.pair_scalings)
 
     @property
     def is_mixed(self) -> bool:
@@ -149,7 +179,7 @@ class GemmProblem:
 
     @property
     def narrow(self) -> Operand:
-        """Of a mixed problem, as are the next two."""
+        """Of a mixed problem, as is `wide_type`."""
         return self.inputs[0 if self.a.element.is_narrow else 1]
 
     @property
@@ -158,9 +188,10 @@ class GemmProblem:
 
     @property
     def unquantized(self) -> "GemmProblem":
-        """The same sizes and layouts, with both operands of the wide type."""
-        a, b = (replace(tensor, element=self.wide_type) for tensor in (self.a, self.b))
-        return replace(self, a=a, b=b, scaling=None)
+        """The same sizes and layouts, with both operands of the wide type, or else bf16."""
+        element = self.wide_type if self.is_mixed else _BF16.element
+        a, b = (replace(tensor, element=element) for tensor in (self.a, self.b))
+        return replace(self, a=a, b=b, scaling=None, accum=None, pair_scalings=(None, None))
 
     # Size
 
@@ -192,7 +223,7 @@ class GemmProblem:
 
     @property
     def reference_bytes(self) -> int:
-        """The memory that `bounds` takes: f64 copies of the matrices, and the two bounds."""
+        """The memory that verification takes: f64 copies of the matrices, and the two bounds."""
         elements = self.m * self.k + self._product_count * (self.k * self.n + self.m * self.n)
         return 8 * self.batch_count * elements + 2 * self.result_bytes
 
@@ -204,7 +235,11 @@ class GemmProblem:
 
     @property
     def _inputs_by_role(self) -> dict[str, Operand]:
-        roles = {"a": self._operand(self.a, "mk"), "b": self._operand(self.b, "kn")}
+        of_a, of_b = self.pair_scalings
+        roles = {
+            "a": self._operand(self.a, "mk", of_a or self.scaling),
+            "b": self._operand(self.b, "kn", of_b or self.scaling),
+        }
         if self.beta:
             roles["c"] = self._operand(self.c, "mn")
         if self.epilogue.bias:
@@ -214,8 +249,8 @@ class GemmProblem:
             roles["up"] = roles["b"]
         return roles
 
-    def _named(self, inputs: Sequence[Any]) -> "_Inputs":
-        return _Inputs(**dict(zip(self._inputs_by_role, inputs, strict=True)))
+    def named(self, inputs: Sequence[Any]) -> Inputs:
+        return Inputs(**dict(zip(self._inputs_by_role, inputs, strict=True)))
 
     @property
     def input_shapes(self) -> list[Any]:
@@ -228,11 +263,11 @@ class GemmProblem:
     # Ways to compute it
 
     def with_jaxgemm(self, *inputs: Any) -> jax.Array:
-        a, b, c, bias, up = self._named(inputs)
+        a, b, c, bias, up = self.named(inputs)
         transpose_a, transpose_b = self.a.is_column_major, self.b.is_column_major
         if self.c.is_column_major:  # D.T = B.T @ A.T
             a, b, transpose_a, transpose_b = b, a, not transpose_b, not transpose_a
-        precision = "F16_F16_F16" if self.accum else self._precision
+        precision = _ALGORITHMS[self.accum.name] if self.accum else self._precision
         with jaxgemm.options(split_k=self.split_k_slices or None):
             if self.a.is_interleaved:
                 *batch, runs, _, in_run = range(a.ndim)
@@ -261,21 +296,24 @@ class GemmProblem:
     def with_xla(self, *inputs: Any) -> jax.Array:
         """The epilogue is in the result's type, as a model has it and as XLA's patterns expect.
 
-        It is never asked for f16 sums, which not all of XLA's backends have.
+        It is never asked for f16 or fast sums, which not all of XLA's backends have.
         """
-        a, b, c, bias, up = self._named(inputs)
+        a, b, c, bias, up = self.named(inputs)
         d = self._xla_product(a, b, c)
         d = self.epilogue.activate(d if bias is None else d + bias)
         return d if up is None else d * self._xla_product(a, up, None)
 
     def _xla_product(self, a: Any, b: Any, c: jax.Array | None) -> jax.Array:
-        operand_dtype, result_dtype = self._xla_operand_dtype, self.c.element.dtype
-        is_plain = self.alpha == 1 and c is None and operand_dtype == result_dtype
-        accumulator_dtype = jnp.int32 if self._is_integer else jnp.float32
+        result_dtype = self.c.element.dtype
+        factors, scale = self._xla_factors(a, b)
+        # A conversion after an fp8 product would be a pass of its own.
+        writes_result = factors[0].dtype == result_dtype or self.is_fp8
+        is_plain = writes_result and self.alpha == 1 and c is None and scale is None
+        is_exact = jnp.issubdtype(factors[0].dtype, jnp.integer)
+        accumulator_dtype = jnp.int32 if is_exact else jnp.float32
         d = jnp.einsum(
-            self._subscripts,
-            _values(a, operand_dtype),
-            _values(b, operand_dtype),
+            self.subscripts,
+            *factors,
             precision=self._precision,
             preferred_element_type=result_dtype if is_plain else accumulator_dtype,
         )
@@ -283,79 +321,35 @@ class GemmProblem:
             return d
         epilogue_dtype = jnp.int32 if self.c.element.is_integer else jnp.float32
         d = self._scalar(self.alpha) * d.astype(epilogue_dtype)
+        if scale is not None:
+            d *= scale
         if c is not None:
             d += self._scalar(self.beta) * c.astype(epilogue_dtype)
         return d.astype(result_dtype)
 
-    def bounds(
-        self, *inputs: Any, strict: jax.Array, postscaled: jax.Array, rounds_gate: jax.Array
-    ) -> verification.Bounds:
-        """The least and greatest correct value of each element, from f64. Needs 64-bit mode."""
-        a, b, c, bias, up = self._named(inputs)
-        a, b = (self._in_f64(operand, postscaled) for operand in (a, b))
-        dtype = self.c.element.dtype
-        if self.c.element.is_integer:
-            exact = int(self.alpha) * self._exact_product(a, b).astype(jnp.int64)
-            if c is not None:
-                exact += int(self.beta) * c.astype(jnp.int64)
-            wrapped = self.epilogue.activate(
-                (exact if bias is None else exact + bias).astype(dtype)
-            )
-            return verification.Bounds(wrapped, wrapped)
+    def _xla_factors(self, a: Any, b: Any) -> tuple[list[jax.Array], jax.Array | None]:
+        """What XLA multiplies, and a scale for the result if an 8-bit pair's can wait for it."""
+        scalings = list(filter(None, self.pair_scalings))
+        if any(each.varies_along(self.k) or each.zero_points for each in scalings):
+            return [values_of(x, jnp.bfloat16) for x in (a, b)], None
+        codes = [getattr(x, "qvalue", x) for x in (a, b)] if scalings else [a, b]
+        if not self.is_fp8:
+            codes = [values_of(x, self._xla_operand_dtype) for x in codes]
+        if not scalings:
+            return codes, None
+        return codes, self.outer(jnp.sum, *map(_spread_scale, (a, b), self.inputs))
 
-        addends = [(self.beta, c), (1.0, bias)]
-        terms = [factor * x.astype(jnp.float64) for factor, x in addends if x is not None]
-        # A peer rounds between the steps of an epilogue.
-        peer_error = verification.partial_sum_error(self.c.element) if self.epilogue else 0
-        error = jnp.where(strict, 0, peer_error)
-        d = verification.added(self._estimate(a, b, strict), terms, error)
-        if self.epilogue.activation:
-            d = verification.activated(d, self.epilogue.activation)
-        if up is not None:
-            gate = verification.rounded(d, dtype, where=rounds_gate | self.is_mixed)
-            d = verification.multiplied(
-                gate, self._estimate(a, self._in_f64(up, postscaled), strict)
-            )
-        return verification.rounded_bounds(d, dtype)
-
-    def _exact_product(self, a: jax.Array, b: jax.Array) -> jax.Array:
-        """Exact for integers: 8-bit products summed over any K stay below 2^53."""
-        return jnp.einsum(self._subscripts, a, b, precision="highest")
-
-    def _estimate(self, a: jax.Array, b: jax.Array, strict: jax.Array) -> verification.Estimate:
-        """Of `alpha * A @ B`."""
-        product = self._exact_product(a, b)
-        row_norms = jnp.linalg.norm(a, axis=-2 if self.a.is_column_major else -1)
-        column_norms = jnp.linalg.norm(b, axis=-1 if self.b.is_column_major else -2)
-        typical = row_norms[..., :, None] * column_norms[..., None, :] / math.sqrt(self.k)
-        if self.c.is_column_major:
-            typical = typical.mT
-        peer_drift = verification.partial_sum_error(self.c.element)
-        if self._scales_the_sum:  # a peer rounds those weights too
-            peer_drift = max(peer_drift, verification.partial_sum_error(self.wide_type))
-        drift = jnp.where(strict, 0, peer_drift)
-        drift += verification.accumulation_error(
-            self.a.element, self.b.element, self.sum_type, self.k
-        )
-        slack = abs(self.alpha) * drift * (2 * typical + jnp.abs(product))
-        return verification.Estimate(self.alpha * product, slack)
-
-    def _in_f64(self, operand: Any, postscaled: jax.Array) -> jax.Array:
-        values = self._as_multiplied(operand, postscaled) if self.is_mixed else operand
-        return values.astype(jnp.float64)
-
-    def _as_multiplied(self, operand: Any, postscaled: jax.Array) -> jax.Array:
-        """In f32. Each weight is rounded to the wide type, unless its scale waits for a sum."""
-        exact = _values(operand, jnp.float32)
-        if not isinstance(operand, jaxgemm.QuantizedArray) or self._scales_the_sum:
-            return jax.lax.optimization_barrier(exact)
-        rounded = jax.lax.optimization_barrier(exact.astype(self.wide_type.dtype))
-        return jnp.where(postscaled, exact, rounded.astype(jnp.float32))
+    def outer(self, along_k: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:
+        """Reduces arrays laid out like A and B along K, and multiplies the rest out like D."""
+        rows = along_k(a, axis=-2 if self.a.is_column_major else -1)
+        columns = along_k(b, axis=-1 if self.b.is_column_major else -2)
+        product = rows[..., :, None] * columns[..., None, :]
+        return product.mT if self.c.is_column_major else product
 
     @property
-    def _scales_the_sum(self) -> bool:
-        """Whether there is a scale, and it is the same all along K."""
-        return self.scaling is not None and (self.scaling.block[0] or self.k) >= self.k
+    def subscripts(self) -> str:
+        a, b, c = _stored(self.a, "mk"), _stored(self.b, "kn"), _stored(self.c, "mn")
+        return f"...{a},...{b}->...{c}"
 
     @property
     def _is_integer(self) -> bool:
@@ -365,11 +359,6 @@ class GemmProblem:
     def _precision(self) -> str | None:
         # JAX's default on a GPU is tf32, which has its own name here.
         return "highest" if "f32" in (self.a.element.name, self.b.element.name) else None
-
-    @property
-    def _subscripts(self) -> str:
-        a, b, c = _stored(self.a, "mk"), _stored(self.b, "kn"), _stored(self.c, "mn")
-        return f"...{a},...{b}->...{c}"
 
     @property
     def _xla_operand_dtype(self) -> Any:
@@ -384,22 +373,24 @@ class GemmProblem:
     def _scalar(self, value: float) -> int | float:
         return int(value) if self.c.element.is_integer else value
 
-    def _operand(self, tensor: Tensor, axes: str) -> Operand:
+    def _operand(self, tensor: Tensor, axes: str, scaling: Scaling | None = None) -> Operand:
         batch = (self.batch_count,) if self.batch_count > 1 else ()
         stored = _stored(tensor, axes)
         runs = {"r": -(-self.k // INTERLEAVED_RUN), "i": INTERLEAVED_RUN}
         sizes = {"m": self.m, "n": self.n, "k": self.k, **runs}
         shape = batch + tuple(sizes[axis] for axis in stored)
-        if self.scaling is None or not tensor.element.is_narrow or tensor.is_interleaved:
+        if scaling is None or not tensor.element.is_narrow or tensor.is_interleaved:
             return Operand(tensor.element, shape)
-        along_k, across = self.scaling.block
+        along_k, across = scaling.block
         block = (1,) * len(batch) + tuple(along_k if axis == "k" else across for axis in stored)
-        return Operand(tensor.element, shape, self.scaling, block)
+        return Operand(tensor.element, shape, scaling, block)
 
 
-def _values(operand: Any, dtype: Any) -> jax.Array:
-    converted = operand.astype(dtype)
-    return converted.dequantize() if isinstance(converted, jaxgemm.QuantizedArray) else converted
+def _spread_scale(array: Any, operand: Operand) -> jax.Array:
+    """In f32, and made to broadcast against the codes."""
+    if operand.scaling is None:
+        return jnp.ones((1, 1), jnp.float32)
+    return blocks.spread(array.scale.astype(jnp.float32), operand.shape, operand.block)
 
 
 def _transposed(weights: Any) -> Any:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.stages import Compiled
 
-from jaxgemm._profiler import verification
+from jaxgemm._profiler import reference, verification
 from jaxgemm._profiler.compilation import UNTUNED, Compile
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.operand import Operand
@@ -80,7 +80,7 @@ def _start_poisoned(compile: Compile, like: jax.ShapeDtypeStruct) -> Future[Comp
 
 def _start_bounds(compile: Compile, problem: GemmProblem) -> Future[Compiled]:
     def bounds(inputs: list[Any], rules: dict[str, jax.Array]) -> verification.Bounds:
-        return problem.bounds(*inputs, **rules)
+        return reference.bounds(problem, *inputs, **rules)
 
     shapes = problem.input_shapes
     with jax.enable_x64(True):

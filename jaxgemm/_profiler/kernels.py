@@ -15,10 +15,10 @@ from jaxgemm import _devices, _extension
 from jaxgemm._explanation import XLA, Entry
 from jaxgemm._primitives import conversion, routing
 from jaxgemm._primitives.outer import dot_p, fused_p
-from jaxgemm._primitives.precision import F16_SUMS, TF32
+from jaxgemm._primitives.precision import TF32
 from jaxgemm._primitives.product import TWINS
 from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.tensors import TYPES, ElementType, find_type
+from jaxgemm._profiler.tensors import SUM_TYPES, TYPES, ElementType, find_type
 
 _LOAD_WIDTHS = re.compile(r"(_a\d+b\d+)?_align\d+$")
 
@@ -36,6 +36,7 @@ class KernelInfo:
     narrow: str = ""  # "any", "packed" or "bytes" for a mixed-input kernel
     accum: ElementType | None = None  # the type of its sums, if that is not its operands' default
     load_bytes: int = 0  # of a and of b together, if it is a dense portable kernel
+    other_elements: tuple[ElementType, ...] = ()  # that either operand may have instead
 
     @property
     def instance(self) -> str:
@@ -57,13 +58,17 @@ class KernelInfo:
         return self.element is None and not self.unit_strides
 
     def operand_layouts(self, result_layout: str) -> tuple[str, str] | None:
-        """The layouts of A and B that it reads in place."""
+        """The layouts of A and B that it reads in place, or fastest."""
         if not self.unit_strides:
-            return None
+            return ("row", "column") if self.family == "wgmma" and not self.narrow else None
         a_axis, b_axis = self.unit_strides[0], self.unit_strides[1]
         if result_layout == "column":  # the operands are swapped
             a_axis, b_axis = b_axis, a_axis
         return "row" if a_axis == "k" else "column", "column" if b_axis == "k" else "row"
+
+    def multiplies(self, a: ElementType, b: ElementType) -> bool:
+        """Whether a dense kernel has these types."""
+        return {a, b} <= {self.element, *self.other_elements}
 
     def is_built_for(self, problem: GemmProblem) -> bool:
         """Whether it has the problem's types and layouts."""
@@ -76,9 +81,10 @@ class KernelInfo:
                 return problem.narrow.element.bits == 8
             return is_packed or not self.needs_packed_codes
         has_types = self.element is None or (
-            self.element == a.element == b.element and self.accum == problem.accum
+            self.multiplies(a.element, b.element) and self.accum == problem.accum
         )
-        return has_types and self.operand_layouts(problem.c.layout) in (None, (a.layout, b.layout))
+        has_layouts = self.operand_layouts(problem.c.layout) == (a.layout, b.layout)
+        return has_types and (has_layouts or not self.unit_strides)
 
 
 @dataclass(frozen=True)
@@ -95,18 +101,22 @@ class Plan:
 
 
 def table() -> list[KernelInfo]:
-    return [
-        KernelInfo(
-            kernel.name,
-            kernel.family,
-            TYPES["tf32"] if kernel.precision == TF32 else find_type(kernel.dtype),
-            kernel.layout,
-            kernel.narrow,
-            TYPES["f16"] if kernel.precision == F16_SUMS else None,
-            sum(kernel.load_bytes),
-        )
-        for kernel in _extension.native().kernels()
-    ]
+    return [_describe(kernel) for kernel in _extension.native().kernels()]
+
+
+def _describe(kernel: Any) -> KernelInfo:
+    names = ["tf32"] if kernel.precision == TF32 else kernel.dtypes or [kernel.dtype]
+    element, *others = map(find_type, names)
+    return KernelInfo(
+        kernel.name,
+        kernel.family,
+        element,
+        kernel.layout,
+        kernel.narrow,
+        TYPES[kernel.precision] if kernel.precision in SUM_TYPES else None,
+        sum(kernel.load_bytes),
+        tuple(filter(None, others)),
+    )
 
 
 def matching(wanted: Sequence[str], ignored: Sequence[str]) -> list[KernelInfo]:
@@ -143,6 +153,11 @@ def is_reference(name: str) -> bool:
 def is_postscaled(name: str) -> bool:
     """Whether it scales the f32 sum of each group, where the others scale and round each weight."""
     return "_postscaled_" in name
+
+
+def multiplies_codes(name: str) -> bool:
+    """Whether it takes an 8-bit pair as it is. Any other gets the operands dequantized."""
+    return "_fp8_" in name or "_int8_" in name or (bool(name) and is_reference(name))
 
 
 def launch_counts() -> Counter[str]:

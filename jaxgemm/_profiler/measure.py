@@ -10,7 +10,7 @@ import jax
 
 from jaxgemm._profiler import hardware, kernels, timing, workload
 from jaxgemm._profiler.compilation import Compile, compiling
-from jaxgemm._profiler.contenders import Builder, Contender, Program
+from jaxgemm._profiler.contenders import Builder, Contender, ContenderError, Program
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.helpers import HelperCompiler
 
@@ -41,6 +41,7 @@ class Settings:
     seed: int = 0
     most_sets: int = 0  # a limit on the method's own count
     trace_turns: int = 0
+    wall_clock_turns: int = 0
     compile_threads: int = 0
 
     def sets_for(self, problem: GemmProblem) -> int:
@@ -144,7 +145,7 @@ class _Heat:
                 arrays.poison_results()
                 contender, is_ours = build(arrays), name in self._contest.ours
                 found = _first_call(contender, arrays, self._settings.verify, is_ours)
-            except jax.errors.JaxRuntimeError as error:
+            except (jax.errors.JaxRuntimeError, ContenderError) as error:
                 found = Measurement(Disposition.FAILED, reason=first_line(error))
             self.measurements[name] = found
             if not found.disposition.is_error:
@@ -201,7 +202,12 @@ def _time(heats: Sequence[_Heat], settings: Settings) -> list[dict[str, float]]:
         turns = timed_calls or settings.trace_turns
         return timing.in_one_trace(fields, warmup_calls=warmup_calls, timed_calls=turns)
     return [
-        timing.on_wall_clock(contenders, warmup_calls=warmup_calls, timed_calls=timed_calls)
+        timing.on_wall_clock(
+            contenders,
+            warmup_calls=warmup_calls,
+            timed_calls=timed_calls,
+            turn_count=settings.wall_clock_turns,
+        )
         for contenders in fields
     ]
 
@@ -213,6 +219,7 @@ def first_line(error: BaseException) -> str:
 def _first_call(
     contender: Contender, arrays: workload.Workload, verify: bool, strict: bool
 ) -> Measurement:
+    jax.block_until_ready(arrays.inputs)  # drawing them may launch kernels too
     before = kernels.launch_counts()
     contender.launch()
     contender.wait()
@@ -224,6 +231,8 @@ def _first_call(
     on_gpu = any(device.platform != "cpu" for device in result.devices())
     postscaled = on_gpu and kernels.is_postscaled(kernel)
     rounds_gate = arrays.problem.epilogue.gated and kernels.is_portable(kernel)
+    if arrays.problem.is_fp8 or arrays.problem.is_scaled_pair:
+        strict = strict and kernels.multiplies_codes(kernel)
     errors = arrays.describe_errors(
         result, strict=strict, postscaled=postscaled, rounds_gate=rounds_gate
     )

@@ -32,9 +32,7 @@ class Operand:
         if self.element.bits == 4:
             packed_axis = blocks.widest_axis(self.block)
             codes[packed_axis] = packing.packed_length(codes[packed_axis])
-        # Symmetric unsigned codes have their midpoint as a zero point.
-        is_unsigned = jnp.issubdtype(self.element.dtype, jnp.unsignedinteger)
-        block_bytes = self.scaling.element.bits // 8 + (self.scaling.zero_points or is_unsigned)
+        block_bytes = self.scaling.element.bits // 8 + self._has_zero_points
         block_count = math.prod(blocks.scale_shape(self.shape, self.block))
         order_bytes = _ORDER_BYTES * self._grouped_length if self.scaling.act_order else 0
         return math.prod(codes) + block_bytes * block_count + order_bytes
@@ -57,19 +55,33 @@ class Operand:
         array = jaxgemm.quantize(
             values, self.element.dtype, block=self.block, symmetric=not scaling.zero_points
         )
-        if array.scale.dtype == scaling.element.dtype and not scaling.act_order:
+        zero_point = array.zero_point if self._has_zero_points else None
+        has_its_leaves = array.scale.dtype == scaling.element.dtype and scaling.is_centred
+        if has_its_leaves and not scaling.act_order:
             return array
         order = None
         if scaling.act_order:
             order = jax.random.permutation(jax.random.fold_in(key, 1), self._grouped_length)
         scale = array.scale.astype(jnp.float32).astype(scaling.element.dtype)
         return jaxgemm.QuantizedArray(
-            array.qvalue, scale, array.zero_point, block=self.block, order=order
+            array.qvalue, scale, zero_point, block=self.block, order=order, dtype=jnp.bfloat16
         )
+
+    @property
+    def _has_zero_points(self) -> bool:
+        assert self.scaling is not None
+        is_unsigned = bool(jnp.issubdtype(self.element.dtype, jnp.unsignedinteger))
+        return self.scaling.zero_points or (is_unsigned and self.scaling.is_centred)
 
     @property
     def _grouped_length(self) -> int:
         return self.shape[blocks.grouped_axis(self.block)]
+
+
+def values_of(operand: Any, dtype: Any) -> jax.Array:
+    """What an array or a `QuantizedArray` stands for."""
+    converted = operand.astype(dtype)
+    return converted.dequantize() if isinstance(converted, jaxgemm.QuantizedArray) else converted
 
 
 @functools.lru_cache(maxsize=256)

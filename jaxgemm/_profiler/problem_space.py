@@ -9,13 +9,14 @@ from typing import NamedTuple
 from jaxgemm._profiler.epilogue import DEFAULT_GATE, Epilogue
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.kernels import KernelInfo, is_postscaled
-from jaxgemm._profiler.scaling import ScaleBlock, Scaling, default_scale_type
+from jaxgemm._profiler.scaling import PairScalings, ScaleBlock, Scaling, default_scale_type
 from jaxgemm._profiler.tensors import (
     INTERLEAVED_A,
     INTERLEAVED_B,
     TYPES,
     ElementType,
     Tensor,
+    are_8_bit_pair,
     are_mixed,
     default_sum_type,
 )
@@ -36,10 +37,20 @@ class TensorChoice:
 
 @dataclass(frozen=True)
 class BlockChoice:
-    """A value of `--scale_block`. With neither field, the kernel or the other flags decide."""
+    """A value of `--scale_block`. With no field, the kernel or the other flags decide."""
 
     block: ScaleBlock | None = None
     is_raw: bool = False
+    pair: tuple[ScaleBlock | None, ScaleBlock | None] | None = None  # of A and B; None is raw
+
+    @property
+    def names_a_block(self) -> bool:
+        return bool(self.block or self.pair)
+
+    @property
+    def blocks(self) -> tuple[ScaleBlock | None, ScaleBlock | None]:
+        """For A and for B, where scales are wanted."""
+        return self.pair or (self.block or DEFAULT_BLOCK,) * 2
 
 
 class _Choices(NamedTuple):
@@ -60,8 +71,8 @@ class _Choices(NamedTuple):
 
     @property
     def asks_for_scales(self) -> bool:
-        details = (self.scale_block.block, self.scale_type, self.zero_points, self.act_order)
-        return any(details) and not self.scale_block.is_raw
+        details = (self.scale_type, self.zero_points, self.act_order)
+        return (self.scale_block.names_a_block or any(details)) and not self.scale_block.is_raw
 
 
 class _Arrays(NamedTuple):
@@ -70,6 +81,7 @@ class _Arrays(NamedTuple):
     c: Tensor
     scaling: Scaling | None
     accum: ElementType | None
+    pair_scalings: PairScalings
 
 
 @dataclass(frozen=True)
@@ -106,7 +118,8 @@ class ProblemSpace:
 
     @property
     def has_scaled_problems(self) -> bool:
-        return any(_resolve(choices, None).scaling for choices in self._choices())
+        resolved = (_resolve(choices, None) for choices in self._choices())
+        return any(arrays.scaling or any(arrays.pair_scalings) for arrays in resolved)
 
     def cases(
         self,
@@ -127,12 +140,12 @@ class ProblemSpace:
             Epilogue(bias, activation or (DEFAULT_GATE if gated else None), gated)
             for bias, activation, gated in itertools.product(self.bias, self.activation, self.gated)
         )
-        for (a, b, c, scaling, accum), names in groups:
+        for (a, b, c, scaling, accum, pair), names in groups:
             for epilogue, alpha, beta, slices, batch, (m, n, k) in itertools.product(
                 epilogues, self.alpha, self.beta, self.split_k_slices, self.batch_count, sizes
             ):
                 problem = GemmProblem(
-                    m, n, k, a, b, c, alpha, beta, batch, slices, scaling, epilogue, accum
+                    m, n, k, a, b, c, alpha, beta, batch, slices, scaling, epilogue, accum, pair
                 )
                 yield Case(problem, names, at_any_width)
 
@@ -162,20 +175,23 @@ def _resolve(choices: _Choices, kernel: KernelInfo | None) -> _Arrays:
     a_layout, b_layout = (kernel and kernel.operand_layouts(c_layout)) or ("row", "row")
     if choices.is_interleaved:
         a_layout, b_layout = INTERLEAVED_A, INTERLEAVED_B
-    accum = choices.accum or (kernel.accum if kernel and a == b == kernel.element else None)
+    accum = choices.accum or (kernel.accum if kernel and kernel.multiplies(a, b) else None)
+    pair_scalings = _pair_scalings(choices, a, b)
     return _Arrays(
         Tensor(a, choices.a.layout or a_layout),
         Tensor(b, choices.b.layout or b_layout),
-        Tensor(choices.c.element or _default_result(a, b), c_layout),
+        Tensor(choices.c.element or _default_result(a, b, any(pair_scalings)), c_layout),
         _scaling(choices, a, b, kernel) if are_mixed(a, b) else None,
         None if accum == default_sum_type(a, b) else accum,
+        pair_scalings,
     )
 
 
 def _operand_types(choices: _Choices, kernel: KernelInfo | None) -> tuple[ElementType, ElementType]:
     a, b = choices.a.element, choices.b.element
     default = _default_operand(choices, kernel)
-    if not (choices.asks_for_scales or (kernel and kernel.narrow)) or choices.is_interleaved:
+    wants_mixed = (choices.asks_for_scales and not default.is_narrow) or (kernel and kernel.narrow)
+    if not wants_mixed or choices.is_interleaved:
         return a or b or default, b or a or default
     wide = default if default.bits == 16 else TYPES["bf16"]
     is_4_bit = choices.asks_for_scales or (kernel and kernel.is_for_4_bit_codes)
@@ -189,7 +205,11 @@ def _default_operand(choices: _Choices, kernel: KernelInfo | None) -> ElementTyp
         return TYPES["s8"]
     if choices.accum == TYPES["f16"]:
         return TYPES["f16"]
-    return (kernel and kernel.element) or TYPES["bf16"]
+    if choices.accum == TYPES["fast"]:
+        return TYPES["e4m3"]
+    given = filter(None, (choices.a.element, choices.b.element))
+    is_pair = choices.scale_block.pair and all(element.bits == 8 for element in given)
+    return (kernel and kernel.element) or TYPES["e4m3" if is_pair else "bf16"]
 
 
 def _scaling(
@@ -199,18 +219,30 @@ def _scaling(
     is_needed = kernel is not None and (
         is_postscaled(kernel.name) or (kernel.is_for_4_bit_codes and codes.bits == 4)
     )
-    if choices.scale_block.is_raw or not (choices.asks_for_scales or is_needed):
+    block = choices.scale_block.blocks[0 if a.is_narrow else 1]
+    if block is None or choices.scale_block.is_raw or not (choices.asks_for_scales or is_needed):
         return None
     return Scaling(
-        choices.scale_block.block or DEFAULT_BLOCK,
+        block,
         choices.scale_type or default_scale_type(codes, wide),
         choices.zero_points,
         choices.act_order,
     )
 
 
-def _default_result(a: ElementType, b: ElementType) -> ElementType:
-    if a.is_integer and b.is_integer:
+def _pair_scalings(choices: _Choices, a: ElementType, b: ElementType) -> PairScalings:
+    if not (choices.asks_for_scales and are_8_bit_pair(a, b)) or choices.is_interleaved:
+        return None, None
+    details = choices.scale_type or TYPES["f32"], choices.zero_points, choices.act_order
+    of_a, of_b = (
+        Scaling(block, *details, is_centred=False) if block else None
+        for block in choices.scale_block.blocks
+    )
+    return of_a, of_b
+
+
+def _default_result(a: ElementType, b: ElementType, is_scaled: bool) -> ElementType:
+    if a.is_integer and b.is_integer and not is_scaled:
         return TYPES["s32"]
     wide = {element.name for element in (a, b) if element.bits >= 16} or {"bf16"}
     return TYPES[wide.pop() if wide in ({"f16"}, {"bf16"}) else "f32"]

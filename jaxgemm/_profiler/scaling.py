@@ -9,6 +9,7 @@ ScaleBlock = tuple[int | None, int | None]
 
 NAMED_BLOCKS: dict[str, ScaleBlock] = {"channel": (None, 1), "tensor": (None, None)}
 WHOLE_AXIS = "all"
+RAW = "none"
 FLAGS = ("scale_block", "scale_type", "zero_points", "act_order")
 
 
@@ -18,10 +19,24 @@ class Scaling:
     element: ElementType  # of the scales
     zero_points: bool = False
     act_order: bool = False
+    is_centred: bool = True  # without zero points, unsigned codes have their midpoint as one
+
+    def varies_along(self, k: int) -> bool:
+        return (self.block[0] or k) < k
 
     def arguments(self) -> dict[str, str]:
         switches = (str(switch).lower() for switch in (self.zero_points, self.act_order))
         return dict(zip(FLAGS, (block_name(self.block), self.element.name, *switches), strict=True))
+
+
+# Those of A and of B in an 8-bit pair. None is raw codes.
+PairScalings = tuple[Scaling | None, Scaling | None]
+
+
+def pair_arguments(scalings: PairScalings) -> dict[str, str]:
+    """For a pair with at least one scaling. The two differ only in their blocks."""
+    blocks = "/".join(block_name(each.block) if each else RAW for each in scalings)
+    return next(filter(None, scalings)).arguments() | {"scale_block": blocks}
 
 
 def block_name(block: ScaleBlock) -> str:

@@ -43,7 +43,7 @@ TYPES = {
     for name, dtype, bits, rate in [
         ("f16", jnp.float16, 16, 1.0),
         ("bf16", jnp.bfloat16, 16, 1.0),
-        ("f32", jnp.float32, 32, 1 / 6),  # as three tf32 products
+        ("f32", jnp.float32, 32, 1 / 3),  # as three f16 products
         ("tf32", jnp.float32, 32, 1 / 2),
         ("e4m3", jnp.float8_e4m3fn, 8, 2.0),
         ("e5m2", jnp.float8_e5m2, 8, 2.0),
@@ -54,17 +54,18 @@ TYPES = {
         ("u4", jnp.uint4, 4, 2.0),
         ("s32", jnp.int32, 32, 0.0),
         ("ue8m0", jnp.float8_e8m0fnu, 8, 0.0),
+        ("fast", jnp.float32, 22, 0.0),  # the short accumulator of fp8 products
     ]
 }
-OPERAND_TYPES = tuple(name for name in TYPES if name not in ("s32", "ue8m0"))
+OPERAND_TYPES = tuple(name for name in TYPES if name not in ("s32", "ue8m0", "fast"))
 RESULT_TYPES = ("f16", "bf16", "f32", "s32")
 SCALE_TYPES = ("f16", "bf16", "f32", "ue8m0")
-SUM_TYPES = ("f16", "f32", "s32")
+SUM_TYPES = ("f16", "f32", "s32", "fast")
 
 _TYPE_ALIASES = {
     **{f"f{name}": name for name in ("e4m3", "e5m2", "e2m1")},
     **{"half": "f16", "tensorfloat32": "tf32", "e8m0": "ue8m0"},
-    **{element.dtype.name: name for name, element in TYPES.items() if name != "tf32"},
+    **{x.dtype.name: name for name, x in TYPES.items() if name not in ("tf32", "fast")},
 }
 LAYOUTS = {"row": "row", "t": "row", "column": "column", "col": "column", "n": "column"}
 # A as `[K / 32, M, 32]`, and B as `[K / 32, N, 32]`.
@@ -80,6 +81,15 @@ def find_type(name: str) -> ElementType | None:
 def are_mixed(a: ElementType, b: ElementType) -> bool:
     """Whether one is narrow and the other f16 or bf16, as the mixed-input kernels need."""
     return (a.is_narrow and b.bits == 16) or (b.is_narrow and a.bits == 16)
+
+
+def are_8_bit_pair(a: ElementType, b: ElementType) -> bool:
+    """Whether both are fp8 or both 8-bit integers, which the tensor cores take as they are."""
+    return a.bits == b.bits == 8 and a.is_integer == b.is_integer
+
+
+def are_fp8(a: ElementType, b: ElementType) -> bool:
+    return are_8_bit_pair(a, b) and not a.is_integer
 
 
 def default_sum_type(a: ElementType, b: ElementType) -> ElementType:

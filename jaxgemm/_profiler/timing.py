@@ -27,13 +27,15 @@ def on_wall_clock(
     *,
     warmup_calls: int,
     timed_calls: int = 0,
+    turn_count: int = 0,
     turn_seconds: float = _TURN_SECONDS,
 ) -> dict[str, float]:
-    """Seconds for one call of each contender. With `timed_calls` 0 the method sets the count."""
+    """Seconds for one call of each contender. A count of 0 is left to the method."""
     for contender in contenders.values():
         contender.fence().block_until_ready()  # compiles it
     field = _Field(contenders, warmup_calls)
-    turn_count = _CROWDED_TURNS if len(field.rivals) >= _CROWD else _WALL_CLOCK_TURNS
+    is_crowded = len(field.rivals) >= _CROWD
+    turn_count = turn_count or (_CROWDED_TURNS if is_crowded else _WALL_CLOCK_TURNS)
     turn_count = min(turn_count, timed_calls or turn_count)
     turns = []
     for name in _shuffled_turns(field.rivals, 1 + turn_count):

@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxgemm._profiler.epilogue import ACTIVATIONS
-from jaxgemm._profiler.tensors import ElementType
+from jaxgemm._profiler.tensors import TYPES, ElementType, are_fp8
 
 _EPILOGUE_ERROR = 2.0**-21  # a few f32 roundings: of alpha and beta, their products and the sum
 _STEEPEST_SLOPE = 1.13  # of any activation: GELU's, at the root of 2
 _ACTIVATION_ERROR = 2.0**-18  # of the argument: for f32's approximate exp, tanh and division
+SCALING_ERROR = 2.0**-19  # of scaling exact sums, perhaps slice by slice, in f32
+_PROMOTION_INTERVAL = 128  # of K: how often fp8 sums leave the short accumulator for f32
 
 
 class Estimate(NamedTuple):
@@ -33,13 +35,22 @@ def accumulation_error(a: ElementType, b: ElementType, sums: ElementType, k: int
     Tensor cores truncate f32 sums at each step, so the drift grows with K. They round f16 sums to
     nearest, and those drift with its root.
     """
-    if a.is_integer and b.is_integer:
+    if sums.is_integer:
         return 0.0
-    if sums.bits == 16:
+    if sums == TYPES["f16"]:
         return 2.0**-11 * (math.sqrt(k) + 8)
-    if a.bits == b.bits == 8 and not (a.is_integer or b.is_integer):
-        return 2.0**-14 * (k / 16 + 64)  # Hopper's fp8 instructions keep 14 bits of the sum
-    return 2.0**-24 * (k / 4 + 64)
+    in_f32 = 2.0**-24 * (k / 4 + 64)
+    if not are_fp8(a, b):
+        return in_f32
+    return in_f32 + short_sum_error(k if sums == TYPES["fast"] else min(k, _PROMOTION_INTERVAL))
+
+
+def short_sum_error(k: int) -> float:
+    """Hopper cuts each fp8 product, towards zero, to 13 bits after the sum's leading one.
+
+    The products have either sign, so their errors add up with the root of their number.
+    """
+    return 2.0**-12 * math.sqrt(k)
 
 
 def partial_sum_error(result: ElementType) -> float:

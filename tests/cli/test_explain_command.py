@@ -47,10 +47,10 @@ def test_verbose_accounts_for_every_kernel(cli, native):
 
 
 def test_without_a_gpu_it_says_so_and_plans_for_an_h100(cli, native, without_gpu):
-    outcome = cli("explain --A=u8")
+    outcome = cli("explain --A=s4")
     assert outcome.out.startswith("No GPU")
     assert "Planning for the H100" in outcome.out
-    assert "kernel: xla\n  reason: no kernel multiplies uint8" in outcome.out
+    assert "kernel: xla\n  reason: no kernel multiplies int4" in outcome.out
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_it_plans_for_each_card(cli, native, device, dense, mixed):
 
 def test_it_leaves_out_the_narrower_loads(cli, native):
     outcome = cli("explain --A=s8 --device=H100")
-    assert "kernel: sm80_mma_int8_" in outcome.out
+    assert "kernel: sm90_wgmma_int8_" in outcome.out
     assert re.search(r"rejected, dp4a:\n    sm75_dp4a_\w+_align16: .*\n(?!    )", outcome.out)
 
 
@@ -94,4 +94,4 @@ def test_it_takes_split_k_and_batch_invariance(cli, native):
     assert "K is summed in 4 slices" in cli(f"{deep} --split_k_slices=4").out
     assert "K is summed in" in cli(deep).out
     assert "K is summed in" not in cli(f"{deep} --batch-invariant").out
-    assert "not supported: options(batch_invariant" in cli(f"{deep} --A=u8 --batch-invariant").out
+    assert "not supported: options(batch_invariant" in cli(f"{deep} --A=s4 --batch-invariant").out

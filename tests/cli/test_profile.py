@@ -117,7 +117,7 @@ def test_kernels_that_cannot_run_say_why(cli, read_csv, handlers):
 
 
 def test_types_without_a_kernel_are_verified_on_xla(cli, read_csv, handlers):
-    assert cli(f"{SMALL} --A=u8:column --B=s8:row --C=f32:row --kernels=reference").status == 0
+    assert cli(f"{SMALL} --A=u4:column --B=s8:row --C=f32:row --kernels=reference").status == 0
     on_xla, refused = read_csv()
     assert (on_xla["Operation"], on_xla["Disposition"]) == ("xla", "Passed")
     assert (refused["Operation"], refused["Disposition"]) == (REFERENCE, "Not supported")
@@ -150,7 +150,7 @@ def test_split_k_slices_reach_the_handler(cli, read_csv, handlers, monkeypatch):
 
 
 def test_a_split_of_a_type_without_kernels_is_not_supported(cli, read_csv, handlers):
-    assert cli(f"{SMALL} --A=u8 --split_k_slices=4").status == 1
+    assert cli(f"{SMALL} --A=s4 --split_k_slices=4").status == 1
     (row,) = read_csv()
     assert row["Disposition"] == "Not supported"
     assert "split_k=4" in row["Reason"]

@@ -122,6 +122,7 @@ def test_ours_may_not_round_a_scale_for_each_channel_into_the_weights():
         ("--B=s4", ["s4 s4 "]),
         ("--act-order", ["bf16 s4 128"]),
         ("--A=int8 --scale_block=ALLx1,allxall", ["s8 bf16 channel", "s8 bf16 tensor"]),
+        ("--A=f16 --scale_block=none/32", ["f16 s4 32"]),
         ("--B=f16 --scale_block=1x128", ["s4 f16 1x128"]),
         ("--A=f16 --B=f16,u4 --scale_block=32,64", ["f16 f16 ", "f16 u4 32", "f16 u4 64"]),
         ("--A=f16 --B=s4 --scale_block=none,64 --zero_points=0,1", ["f16 s4 "] + ["f16 s4 64"] * 2),

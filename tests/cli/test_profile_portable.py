@@ -24,17 +24,25 @@ DP4A = "--kernels=dp4a --compare-xla=false"
     ("flags", "glob", "types"),
     [
         ("--A=f32 --gated", "sm75_simt_f32_*", "f32:row f32:row f32:row f32"),
-        ("--A=tf32 --B=bf16", "sm80_mma_tf32_*", "tf32:row bf16:row f32:row f32"),
         (
-            "--A=s8 --alpha=40961 --beta=3 --bias --activation=relu",
+            "--A=tf32 --B=bf16 --kernels=sm80_mma_tf32_64x64",
+            "sm80_mma_tf32_*",
+            "tf32:row bf16:row f32:row f32",
+        ),
+        (
+            "--A=s8 --alpha=40961 --beta=3 --bias --activation=relu --kernels=sm80_mma_int8_64x64",
             "sm80_mma_int8_*",
             "s8:row s8:row s32:row s32",
         ),
         ("--accumulator-type=f16", "sm80_mma_f16_*_f16acc_*", "f16:row f16:row f16:row f16"),
         ("--kernels=32x8x16_f16acc", "sm75_wmma_*_f16acc_align8", "f16:row f16:row f16:row f16"),
-        ("--A=s8:nk32 --B=s8:tk32", "sm80_mma_int8_*_align16", "s8:nk32 s8:tk32 s32:row s32"),
         (
-            "--B=*:TK32 --C=*:column --batch_count=2",
+            "--A=s8:nk32 --B=s8:tk32 --kernels=sm80_mma_int8_64x64",
+            "sm80_mma_int8_*_align16",
+            "s8:nk32 s8:tk32 s32:row s32",
+        ),
+        (
+            "--B=*:TK32 --C=*:column --batch_count=2 --kernels=sm80_mma_int8_64x64",
             "sm80_mma_int8_*_align16",
             "s8:nk32 s8:tk32 s32:column s32",
         ),
@@ -125,7 +133,7 @@ def test_a_rounded_gate_passes_only_on_a_kernel_that_rounds_it():
     assert workload.describe_errors(result, strict=True)
 
 
-@pytest.mark.parametrize(("name", "rate"), [("f16", 1), ("tf32", 1 / 2), ("f32", 1 / 6), ("s8", 2)])
+@pytest.mark.parametrize(("name", "rate"), [("f16", 1), ("tf32", 1 / 2), ("f32", 1 / 3), ("s8", 2)])
 def test_the_floor_follows_the_type(name, rate):
     square = GemmProblem(4096, 4096, 4096, Tensor(TYPES[name]), Tensor(TYPES[name]))
     floor = hardware.floor_seconds(square, "NVIDIA H200")

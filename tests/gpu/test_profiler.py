@@ -41,7 +41,6 @@ def test_a_sweep_verifies_and_times_every_kernel(tmp_path, native):
         "--B=s4 --scale_block=32 --scale_type=f16 --C=f32",
         "--B=e2m1 --scale_block=32",
         "--B=e4m3:column --scale_block=128x128 --C=f32",
-        "--A=e4m3 --B=e4m3:column",
         "--bias --activation=gelu_exact --C=f32",
         "--gated",
         "--gated --B=s4 --scale_block=128",
@@ -55,15 +54,20 @@ def test_the_bounds_hold_for_other_types_and_epilogues(tmp_path, types):
 @pytest.mark.parametrize(
     ("flags", "glob"),
     [
-        ("--A=tf32:column --C=f32:column --beta=2", "sm80_mma_tf32_*"),
+        ("--A=tf32:column --C=f32:column --beta=2", "sm90_wgmma_tf32_*"),
+        ("--A=f32 --kernels=1x1_cooperative_split", "sm90_wgmma_f32_*"),
+        ("--A=u8 --B=s8:column --alpha=4097 --beta=-3 --bias --activation=relu", "sm90_*_int8_*"),
+        ("--A=s8 --scale_block=channel/channel --C=f32", "sm90_wgmma_int8_*"),
+        ("--A=e5m2 --B=e4m3:column --scale_block=128/128x128 --C=f32", "sm90_wgmma_fp8_*"),
+        ("--accum=fast --C=f32 --split_k_slices=1", "sm90_wgmma_fp8_*_fastacc_*"),
+        ("--A=tf32:column --kernels=sm80_mma_tf32", "sm80_mma_tf32_*"),
         ("--A=f32 --gated", "sm75_simt_f32_*"),
-        ("--A=s8 --B=s8:column --alpha=4097 --beta=-3 --bias --activation=relu", "sm80_mma_int8_*"),
-        ("--A=s8:nk32 --B=s8:tk32", "sm80_mma_int8_*_align16"),
+        ("--A=s8:nk32 --B=s8:tk32 --kernels=sm80_mma_int8", "sm80_mma_int8_*_align16"),
         ("--accum=f16 --split_k_slices=1", "sm80_mma_f16_*_f16acc_*"),
         ("--gated --kernels=sm80_mma_bf16_[0-9]", "sm80_mma_bf16_*"),
     ],
 )
-def test_the_bounds_hold_on_the_portable_kernels(tmp_path, flags, glob):
+def test_the_bounds_hold_in_each_precision(tmp_path, flags, glob):
     _, rows = profile(tmp_path, f"--m=256 --n=256 --k=4096 {flags}")
     assert rows
     for row in rows:

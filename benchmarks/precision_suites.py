@@ -1,0 +1,156 @@
+"""The suites of fp8, int8, tf32 and f32 products, and their targets."""
+
+import functools
+from dataclasses import replace
+
+from benchmarks.suite import K_MAJOR, SCALED_MM, UNQUANTIZED, Suite, problems
+from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.scaling import NAMED_BLOCKS, ScaleBlock, Scaling
+from jaxgemm._profiler.tensors import TYPES, Tensor
+
+Problems = tuple[GemmProblem, ...]
+
+GROUP = "precisions"
+TURNS = 9
+
+_CUBE, _SMALLER_CUBE = "8192x8192x8192", "4096x4096x4096"
+_MID, _ODD = "3072x3072x3072", "4001x4003x4005"
+_DECODE = "16x14336x4096"
+
+_GROUPS, _SQUARES, _CHANNEL = (128, 1), (128, 128), NAMED_BLOCKS["channel"]
+
+
+def _pairs(
+    sizes: str,
+    codes: str = "e4m3",
+    blocks: tuple[ScaleBlock, ScaleBlock] | None = None,
+    *,
+    layout: str = "column",
+) -> Problems:
+    """8-bit operands, with `gemm`'s own result type."""
+    of_a, of_b = (
+        (Scaling(x, TYPES["f32"], is_centred=False) for x in blocks) if blocks else [None] * 2
+    )
+    result = Tensor(TYPES["s32" if TYPES[codes].is_integer and not blocks else "bf16"])
+    return tuple(
+        replace(x, b=replace(x.b, layout=layout), c=result, pair_scalings=(of_a, of_b))
+        for x in problems(sizes, codes)
+    )
+
+
+def _tf32(sizes: str) -> Problems:
+    return tuple(replace(x, c=Tensor(TYPES["f32"])) for x in problems(sizes, "tf32"))
+
+
+def _fp8_weights(sizes: str) -> Problems:
+    weights, scaling = Tensor(TYPES["e4m3"], "column"), Scaling(_SQUARES, TYPES["f32"])
+    return tuple(replace(x, b=weights, scaling=scaling) for x in problems(sizes))
+
+
+def laid_out(problem: GemmProblem, a: str = "row", b: str = "column") -> GemmProblem:
+    """By default, with both operands K-major."""
+    return replace(problem, a=replace(problem.a, layout=a), b=replace(problem.b, layout=b))
+
+
+def describe_operands(problem: GemmProblem) -> str:
+    """Such as "e4m3, b[N,K], scales 128/128x128"."""
+    parts = [" by ".join(dict.fromkeys(x.element.name for x in (problem.a, problem.b)))]
+    parts += ["a[K,M]"] * problem.a.is_column_major + ["b[N,K]"] * problem.b.is_column_major
+    if problem.scaling or problem.is_scaled_pair:
+        parts.append(f"scales {problem.arguments()['scale_block']}")
+    return ", ".join(parts + ([f"{problem.accum.name} sums"] if problem.accum else []))
+
+
+def _neighbours(suite: Suite, description: str, own: Problems) -> Suite:
+    description = f"{description}, held to the {suite.name} suite's targets."
+    name = f"{suite.name}-neighbours"
+    return replace(suite, name=name, description=description, problems=own, is_charted=False)
+
+
+_suite = functools.partial(Suite, peers=("xla",))
+_block_scaled = functools.partial(_pairs, blocks=(_GROUPS, _SQUARES))
+
+_8_BIT = _suite(
+    "8-bit",
+    "e4m3 to bf16 and int8 to int32, without scales and at default precision. "
+    "[The accuracy study](#accuracy) compares the two sides' fp8 sums.",
+    _pairs(_CUBE) + _pairs(_CUBE, "s8"),
+    geomean=0.95,
+    worst=0.90,
+)
+_FP8_BLOCKS = _suite(
+    "fp8-blocks",
+    "e4m3 to bf16, with an f32 scale for each 128 of a row of `a` and each 128x128 block of `b`. "
+    "The peer is PyTorch's `_scaled_mm`, whose scales are put in its own layouts beforehand.",
+    _block_scaled(_CUBE),
+    geomean=1.05,
+    worst=1.05,
+    peers=(SCALED_MM,),
+)
+_TF32 = _suite("tf32", "f32 at default precision.", _tf32(_SMALLER_CUBE), geomean=0.92, worst=0.92)
+_F32 = _suite(
+    "f32",
+    'f32 at `precision="highest"`, the pass that splits the operands included.',
+    problems(_SMALLER_CUBE, "f32"),
+    geomean=2.5,
+    worst=2.5,
+)
+_FP8_DECODE = _suite(
+    "fp8-decode",
+    "A few rows against e4m3 weights in blocks of 128x128. The rows are e4m3 in groups of 128, "
+    "quantized beforehand, or bf16. The peer is XLA on bf16 operands.",
+    _block_scaled(_DECODE) + _block_scaled(_DECODE, layout="row") + _fp8_weights(_DECODE),
+    geomean=1.7,
+    worst=1.7,
+    peers=(UNQUANTIZED,),
+)
+
+# Those timed in a trace are side by side, so that they can share one.
+SUITES = [
+    _8_BIT,
+    _FP8_BLOCKS,
+    _TF32,
+    _F32,
+    _FP8_DECODE,
+    _neighbours(
+        _FP8_DECODE,
+        "A scale for each row and column, and another layer",
+        _pairs(_DECODE, blocks=(_CHANNEL, _CHANNEL)) + _block_scaled("32x8192x8192"),
+    ),
+    _suite(
+        "f32-skinny",
+        'A few rows of f32 at `precision="highest"`. Memory limits them, so they have no target.',
+        problems("16x4096x4096", "f32"),
+        geomean=None,
+        worst=None,
+        is_charted=False,
+    ),
+    _suite(
+        "layouts",
+        "The three layouts that the tensor cores cannot read in these types, any transposing pass "
+        "included. The peer is jaxgemm itself on `a[M,K]` and `b[N,K]`.",
+        tuple(
+            laid_out(problem, a, b)
+            for problem in _8_BIT.problems + _tf32(_CUBE)
+            for a, b in [("row", "row"), ("column", "column"), ("column", "row")]
+        ),
+        geomean=None,
+        worst=0.85,
+        peers=(K_MAJOR,),
+        is_charted=False,
+    ),
+    _neighbours(
+        _8_BIT,
+        "Fast accumulation, other sizes, and int8 scaled to bf16",
+        tuple(replace(x, accum=TYPES["fast"]) for x in _pairs(_CUBE))
+        + _pairs(f"{_MID} {_ODD}")
+        + _pairs(_SMALLER_CUBE, "s8", (_CHANNEL, _CHANNEL)),
+    ),
+    _neighbours(
+        _FP8_BLOCKS,
+        "A mid size, one with a short last block, and the scales of a weight gradient",
+        _block_scaled(f"{_MID} 4096x2112x7168") + _pairs("4096x4096x8192", blocks=(_GROUPS,) * 2),
+    ),
+    _neighbours(_TF32, "A mid size and an odd one", _tf32(f"{_MID} {_ODD}")),
+    _neighbours(_F32, "A mid size and an odd one", problems(f"{_MID} {_ODD}", "f32")),
+]
