@@ -12,6 +12,9 @@ import jaxgemm
 from jaxgemm import _devices, _extension
 from jaxgemm._options import cpu_test_handlers
 
+# For pytest-xdist's workers, which inherit it: each would start a spinning thread on every core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_cpu_enable_async_dispatch", False)  # so that discarded calls are counted
 

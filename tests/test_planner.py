@@ -193,7 +193,7 @@ def test_otherwise_only_a_small_result_splits_a_deep_k():
         (Einsum.matrices(8, 8, -1), "is -1, but the limit"),
         (Einsum.matrices(2**30, 8, 2**30, batch=2**30), r"more than 2\^63 elements"),
         (Einsum.matrices(8, 8, 8, dtype="int16"), "no kernel takes the type 'int16'"),
-        (Einsum.matrices(8, 8, 8, dtype="uint8"), "b is uint8, but must be float16 or bfloat16"),
+        (Einsum.matrices(8, 8, 8, dtype="int4"), "b is int4, but must be float16 or bfloat16"),
     ],
 )
 def test_a_problem_past_the_limits_is_refused(problem, message):

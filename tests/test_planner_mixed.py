@@ -196,7 +196,7 @@ def test_any_request_gets_a_plan_or_a_reason():
         ({"b": ("int8", (1, 512, 256), (0, 3, 2))}, "must be uint8, as it is packed"),
         ({"b": ("bfloat16", (1, 1024, 256), (0, 3, 2))}, "neither a nor b is one"),
         ({"a": ("float32", (1, 16, 1024), (0, 1, 3))}, "float16 or bfloat16 against a narrow"),
-        ({"a": ("int8", (1, 16, 1024), (0, 1, 3))}, "float16 or bfloat16 against a narrow"),
+        ({"a": ("int4", (1, 16, 1024), (0, 1, 3))}, "float16 or bfloat16 against a narrow"),
         ({"scale": ("int8", (1, 8, 256), (0, 3, 2))}, "scale is int8, but must be"),
         ({"scale": ("bfloat16", (8, 256), (0, 3, 2))}, "2 dimensions but 3 labels"),
         ({"zero": (E8M0, (1, 8, 256), (0, 3, 2))}, "zero is float8_e8m0fnu, but must be"),

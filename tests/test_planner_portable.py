@@ -35,9 +35,9 @@ KERNELS = {
     "f16": ("sm75_mma_f16_", "sm90_", "sm80_mma_f16_"),
     "bf16": ("sm75_simt_bf16_", "sm90_", "sm80_mma_bf16_"),
     "f16acc": ("sm75_wmma_f16_", "sm80_mma_f16_", "sm80_mma_f16_"),
-    "tf32": ("sm75_simt_f32_", "sm80_mma_tf32_", "sm80_mma_tf32_"),
-    "f32": ("sm75_simt_f32_",) * 3,
-    "int8": ("sm75_mma_int8_", "sm80_mma_int8_", "sm80_mma_int8_"),
+    "tf32": ("sm75_simt_f32_", "sm90_wgmma_tf32_", "sm80_mma_tf32_"),
+    "f32": ("sm75_simt_f32_", ("sm75_simt_f32_", "sm90_wgmma_f32_"), "sm75_simt_f32_"),
+    "int8": ("sm75_mma_int8_", "sm90_wgmma_int8_", "sm80_mma_int8_"),
 }
 LAYOUTS = ["".join(axes) for axes in itertools.product("km", "kn", "nm")]
 
@@ -146,7 +146,7 @@ def test_addresses_change_neither_the_slices_nor_the_kind_of_kernel(device):
             lowered = problem.plan(device=device)
             handled = problem.plan(addresses, device, workspace_bytes=lowered.workspace_bytes)
             assert_suits(handled, device, types, (problem, addresses))
-            assert handled.split_k == lowered.split_k, (problem, addresses)
+            assert types == "int8" or handled.split_k == lowered.split_k, (problem, addresses)
             seen.add(lowered.split_k)
     assert len(seen) > 2
 

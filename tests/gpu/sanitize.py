@@ -4,7 +4,7 @@
     compute-sanitizer --tool memcheck $FLAGS python tests/gpu/sanitize.py
     compute-sanitizer --tool racecheck $FLAGS python tests/gpu/sanitize.py
 
-Arguments choose among dense, mixed, fused and portable; without any, all of them run.
+Arguments choose among dense, mixed, fused, portable and modes; without any, all of them run.
 Every buffer is an allocation of its own exact size, so that a step past its end is reported.
 """
 
@@ -21,9 +21,10 @@ import numpy as np
 from support.einsum import Einsum
 from support.fused_problem import Fused
 from support.fused_values import FusedValues
-from support.kernel_table import representatives
+from support.kernel_table import kind, representatives
 from support.mixed_problem import MixedProblem
 from support.mixed_values import draw
+from support.modes import BLOCK_SCALES, FP8, INT8, MODES, OUTER_SCALES, SPLIT_F32, TF32
 from support.portable import INSTANCES
 from support.ways import both_reductions, distinct_ways
 
@@ -168,11 +169,44 @@ def portable_outcomes():
                 yield *fused_outcome(values, request), way
 
 
+def mode_problems():
+    """Each with its mode, and the splits to try."""
+    for mode in MODES:
+        k = 9 * mode.step + 16
+        yield mode, Fused(mode.matrices(144, k, 48, "kk", c_dtype=mode.out_dtype)), SPLITS
+        yield mode, Fused(mode.matrices(80, 144, 48, "mn"), "relu", "n", mode.sum_dtype), [1]
+        yield mode, Fused(mode.matrices(35, 131, 37, "mk", batch=2)), [1]
+    yield TF32, Fused(TF32.matrices(80, 72, 136), "silu", gated=True, saves=True), [1, 3]
+    rows = OUTER_SCALES["row and column"] | {"scale_dtype": "float16", "out_dtype": "bfloat16"}
+    yield INT8, Fused(INT8.matrices(67, 272, 37, "kk", **rows)), [1, 3]
+    for name in ("1x128, 128x128", "1x128 twice"):
+        yield FP8, Fused(FP8.matrices(67, 272, 139, "kk", **BLOCK_SCALES[name])), [1, 3]
+    # More tiles than SMs.
+    yield FP8, Fused(FP8.matrices(8, 144, 8, "kk", 140, **BLOCK_SCALES["1x128 twice"])), [1]
+
+
+def mode_outcomes():
+    for mode, problem, splits in mode_problems():
+        values, names = FusedValues(problem), mode.of_each_kind(problem)
+        # A kernel that pads a K-major, aligned operand is its twin that does not.
+        if problem.product.spec.startswith("bmk,bnk") and mode != SPLIT_F32:
+            names = [x.name for x in mode.kernels if "padded" not in kind(x.name)]
+        for way, request in distinct_ways(problem, names, splits).items():
+            yield *fused_outcome(values, request), way[-1]
+    # Fewer than 32 nonzeros leave a row's tiles to the exact kernel.
+    problem = SPLIT_F32.matrices(136, 64, 72)
+    a, b = np.eye(136, 64, dtype=np.float32)[None], SPLIT_F32.inexact((1, 64, 72))
+    plan = problem.plan(kernel=SPLIT_F32.glob)
+    name, result = launch(problem, {"a": a, "b": b}, plan.workspace_bytes, kernel=plan.kernel)
+    yield name == plan.kernel and np.array_equal(result, a @ b), "one-hot", name
+
+
 PARTS = {
     "dense": dense_outcomes,
     "mixed": mixed_outcomes,
     "fused": fused_outcomes,
     "portable": portable_outcomes,
+    "modes": mode_outcomes,
 }
 
 

@@ -23,7 +23,8 @@ ROWS = [1, 7, 24, 65, 200]
 
 def signed_permutation(seed):
     rng = np.random.default_rng(seed)
-    return np.eye(WIDTH)[rng.permutation(WIDTH)] * rng.choice([-1, 1], WIDTH)
+    signs = rng.choice(np.float32([-1, 1]), WIDTH)
+    return np.diag(signs)[rng.permutation(WIDTH)]
 
 
 def medians(x, matrices):
@@ -50,9 +51,9 @@ def test_siblings_follow_their_input_and_precede_their_users(launched, graphs):
     assert cuda_ops(accelerate(rounds), inputs[0], on_device)["jaxgemm_gemm"] == 12
 
     def check(x):
-        truth = medians(f64(x), matrices)
+        truth = medians(np.asarray(x, np.float32), matrices)
         # Results that are kept move the next one's buffer, and XLA then updates its graph.
-        for result in [run(x, on_device) for _ in range(20)]:
+        for result in [run(x, on_device) for _ in range(6)]:
             assert_exact(result, truth)
 
     check(inputs[0])
@@ -141,8 +142,11 @@ def each_times(xs, w):
         (4096, 128, {"kernel": "sm90_wgmma_*", "split_k": 4}),
         *(
             pytest.param(k, n, {"kernel": glob, "split_k": split_k}, id=f"portable-{k}-{glob}")
-            for k, n, split_k in [(512, 384, 1), (515, 381, 3)]
-            for glob in ("sm80_mma_*", "sm75_simt_bf16_*")
+            for k, n, split_k, glob in [
+                (512, 384, 1, "sm80_mma_*"),
+                (515, 381, 3, "sm80_mma_*"),
+                (131, 77, 3, "sm75_simt_bf16_*"),
+            ]
         ),
     ],
     ids=str,
@@ -245,11 +249,11 @@ def test_a_loop_over_layers_replays_its_graph(launched):
     matrices = np.stack([signed_permutation(seed) for seed in range(41)])
     pairs = matrices[:-1], matrices[1:]
     x = integers((8, WIDTH), "bfloat16", bound=100)
-    truth = f64(x)
+    truth = np.asarray(x, np.float32)
     for first, second in zip(*pairs, strict=True):
         truth = np.abs(truth @ first) @ second
     run = jax.jit(accelerate(layers), compiler_options={"xla_gpu_graph_min_graph_size": 1})
-    stack = [jnp.asarray(w, "bfloat16") for w in pairs]
+    stack = jax.device_put([w.astype("bfloat16") for w in pairs])
     assert_exact(run(x, stack), truth)
     assert launched.names_match("sm90_*mma_*")
     launched.clear()

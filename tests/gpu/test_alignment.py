@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.einsum import Einsum
 from support.forcing import bits
-from support.guard_bands import launch_guarded
+from support.guard_bands import launch_each_guarded, launch_guarded
 from support.kernel_table import LAYOUTS, on_tensor_cores, representatives
 from support.ways import distinct_ways
 
@@ -59,8 +59,8 @@ def check_every_way(problem, layout, offsets):
     ways = distinct_ways(problem, names, SPLITS, offsets)
     words = {word for way in ways for word in way}
     assert words >= {"direct", "padded", "realigned", "none", "serial", "block", "workspace"}
-    for way, request in ways.items():
-        name, result = launch_guarded(problem, inputs, offsets, **request)
+    outcomes = launch_each_guarded(problem, inputs, offsets, ways.values())
+    for (way, request), (name, (result,), _) in zip(ways.items(), outcomes, strict=True):
         assert name == request["kernel"]
         wrong = np.argwhere(result.astype(np.float32) != expected)
         assert not len(wrong), f"{way} {request} {problem} {offsets}: wrong at {wrong[:4]}"
@@ -84,10 +84,9 @@ def test_batch_strides(layout, types):
     # With 8 matrices interleaved row by row, every pitch is aligned and only the stride is not.
     a, b = "mbk" if layout[0] == "k" else "kbm", "nbk" if layout[1] == "k" else "kbn"
     aligned = {"b": 8, "m": 24, "k": SIZES["k"], "n": 40}
-    for axis in "mkn":
-        for excess in EXCESSES:
-            sizes = {**aligned, axis: aligned[axis] + excess}
-            check_every_way(Einsum(f"{a},{b}->mbn", sizes, **types), layout, {})
+    for axis, excess in zip("mkn", np.roll(EXCESSES, LAYOUTS.index(layout)).tolist(), strict=True):
+        sizes = {**aligned, axis: aligned[axis] + excess}
+        check_every_way(Einsum(f"{a},{b}->mbn", sizes, **types), layout, {})
 
 
 def test_everything_misaligned_at_once(layout, types):

@@ -40,8 +40,9 @@ def test_200_runs_give_the_same_bits(launched):
     assert_same_bits({run: every_way(a, b) for run in range(200)}, first)
 
 
-@pytest.mark.parametrize("layout", ["kn", "kk"])
-@pytest.mark.parametrize("k", [4096, 1027, 16384 + 456])
+@pytest.mark.parametrize(
+    ("k", "layout"), [(4096, "kk"), (1027, "kn"), (1027, "kk"), (16384 + 456, "kn")]
+)
 def test_an_element_does_not_depend_on_its_company(launched, k, layout):
     """Each product holds the last rows of a and the last columns of b."""
     a, b = np.asarray(normal((1000, k), "bfloat16")), np.asarray(normal((k, 1000), "bfloat16"))

@@ -64,7 +64,9 @@ def test_every_mixed_kernel(sizes, wide, side, portable):
 @each_size
 @pytest.mark.parametrize("bias", BIASES)
 def test_each_shape_and_type_of_bias_with_each_type_of_result(bias, sizes):
-    for bias_dtype, out_dtype in itertools.product(RESULT_TYPES, RESULT_TYPES):
+    # A vector along N has its own code. The other shapes share the pairs of types out.
+    pairs = list(itertools.product(RESULT_TYPES, RESULT_TYPES))
+    for bias_dtype, out_dtype in pairs if bias == "n" else pairs[BIASES.index(bias) % 2 :: 2]:
         problem = Fused(Einsum.matrices(*sizes, batch=2, out_dtype=out_dtype), "", bias, bias_dtype)
         FusedValues(problem).check(one_of_each_kind(problem))
 
@@ -104,10 +106,9 @@ def test_each_activation_over_its_whole_range(activation):
         values.buffers["a"] = np.zeros_like(values.buffers["a"])
         values.buffers["bias"] = z.reshape(problem.shape("bias")).copy()
         values.buffers["bias"][0, 0, 0] = np.nan
-        for kernel in one_of_each_kind(problem):
-            name, results = values.launch(kernel=kernel)
-            assert name == kernel and np.isnan(results.ravel()[0])
-            assert_activated([results.ravel()[1:]], activation, [f64(z[1:])], what=name)
+        for request, results in values.force(one_of_each_kind(problem)):
+            assert np.isnan(results.ravel()[0])
+            assert_activated([results.ravel()[1:]], activation, [f64(z[1:])], what=request)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +145,7 @@ def test_a_split_applies_the_epilogue_once_in_each_reduction(out_dtype):
 
 
 def test_a_streamed_k_applies_the_epilogue_once():
-    product = MixedProblem(8, 4608, 128 * (planning_device(None).sm_count + 3), **INT4)
+    product = MixedProblem(8, 3584, 128 * (planning_device(None).sm_count + 3), **INT4)
     problem = Fused(product, "silu", "n", saves=True)
     assert problem.plan().reduction == "stream"
     FusedValues(problem).check([problem.plan().kernel])

@@ -41,7 +41,8 @@ def encodings(code, wide, portable):
 
 @pytest.mark.parametrize("code", CODES)
 def test_raw_and_quantized_on_either_side(code, wide, portable):
-    problems = [x.but(side=side) for x in encodings(code, wide, portable) for side in "ab"]
+    sides = "abab" if wide == "float16" else "baba"
+    problems = [x.but(side=y) for x, y in zip(encodings(code, wide, portable), sides, strict=False)]
     check_through_gemm([showing_all_codes(problem) for problem in problems])
 
 

@@ -8,7 +8,7 @@ from support.forcing import assert_same_bits, bits
 from support.guard_bands import launch_guarded
 from support.kernel_table import is_mixed, is_postscaled, on_tensor_cores
 from support.mixed_problem import MixedProblem
-from support.mixed_runs import check_launches, gemm_on_side, gemm_operands, launch
+from support.mixed_runs import check_launches, gemm_on_side, gemm_operands, launch_each
 from support.mixed_values import draw, draw_inexact, typed
 from support.problems import HALF_TYPES
 
@@ -53,7 +53,7 @@ def test_a_base_address_changes_no_bit_and_needs_no_workspace(encoding, sizes, w
 
 def test_a_streamed_product_has_the_same_bits_at_a_misaligned_base():
     n = 128 * (planning_device(None).sm_count + 3)
-    problem = MixedProblem(8, 4608, n, **ENCODINGS["int4 groups"])
+    problem = MixedProblem(8, 3584, n, **ENCODINGS["int4 groups"])
     buffers, lowered = draw_inexact(problem).buffers(), problem.plan()
     assert lowered.reduction == "stream"
     results = dict(
@@ -102,7 +102,7 @@ def test_unless_postscaled_the_bits_are_those_of_the_dequantized_product(encodin
     assert on_tensor_cores(name) and not is_mixed(name)
     names = [name for name in problem.kernels() if not is_postscaled(name)]
     assert names
-    assert_same_bits({name: launch(values, name, split_k=1) for name in names}, expected)
+    assert_same_bits(launch_each(values, names, split_k=1), expected)
 
 
 @pytest.mark.parametrize("k", [1024, 16384 + 256])  # a dense product splits the second

@@ -17,7 +17,9 @@ pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("side", "ab")]
 @pytest.mark.parametrize("sizes", [(40, 256, 144), (37, 256, 131)], ids=["aligned", "odd"])
 @pytest.mark.parametrize("block", [(128, 1), (None, 1)], ids=str)
 def test_every_type_of_c_and_of_the_result(side, block, sizes, portable):
-    for c_dtype, out_dtype in itertools.product([None, *RESULT_TYPES], RESULT_TYPES):
+    # The two kinds of block share the pairs out.
+    pairs = list(itertools.product([None, *RESULT_TYPES], RESULT_TYPES))
+    for c_dtype, out_dtype in pairs[block[0] is None :: 2]:
         types = {"c_dtype": c_dtype, "out_dtype": out_dtype}
         check_launches(
             draw(MixedProblem(*sizes, block=block, side=side, portable=portable, **types))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.kernel_table import is_postscaled
 from support.mixed_problem import MixedProblem
-from support.mixed_runs import check_launches, launch
+from support.mixed_runs import check_launches, launch_each
 from support.mixed_values import E8M0, draw, f32
 from support.problems import HALF_TYPES, RESULT_TYPES
 from support.quantized_samples import CODES, INTEGER_CODES
@@ -64,9 +64,9 @@ def test_two_terms_of_a_longer_f32_scale_move_few_weights_to_a_neighbour(portabl
     problem = MixedProblem(256, 256, 512, "uint4", block=(32, 1), scale="float32", zero="uint8")
     scales = np.random.default_rng(0).uniform(0.01, 1, problem.scale_counts)
     values = draw(problem, x=np.eye(256), scale=scales)
-    for kernel in problem.but(portable=portable).kernels():
+    for kernel, got in launch_each(values, problem.but(portable=portable).kernels()).items():
         assert not is_postscaled(kernel)
-        got, expected = launch(values, kernel), values.expected(kernel)
+        expected = values.expected(kernel)
         assert (abs(got - expected) <= float(jnp.finfo("bfloat16").eps) * abs(expected)).all()
         assert (got != expected).mean() < 0.005
 

@@ -91,7 +91,7 @@ def test_several_tiles_a_block_and_a_cut_last_wave(encoding, side):
 )
 def test_a_few_more_tiles_than_blocks_are_streamed(encoding, m, side):
     n = 128 * (planning_device(None).sm_count + 3) - 48
-    problem = MixedProblem(m, 4700, n, **ENCODINGS[encoding], side=side, c_dtype="float16")
+    problem = MixedProblem(m, 3420, n, **ENCODINGS[encoding], side=side, c_dtype="float16")
     values, chosen = draw(problem), problem.plan()
     assert chosen.reduction == "stream"
     check_launches(values, [chosen.kernel])

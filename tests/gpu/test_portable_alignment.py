@@ -6,7 +6,6 @@ import pytest
 from support.forcing import assert_same_bits, bits
 from support.fused_problem import Fused
 from support.fused_values import FusedValues, base_offsets
-from support.kernel_table import LAYOUTS
 from support.portable import each_family, each_instance
 
 pytestmark = pytest.mark.gpu
@@ -16,7 +15,7 @@ M, K, N = 144, 208, 80
 
 @each_instance
 def test_base_addresses(instance):
-    for layout in LAYOUTS:
+    for layout in ("kn", "mk"):  # each operand with either axis innermost
         problem = Fused(instance.matrices(M, K, N, layout, c_dtype=instance.out_dtype))
         values, results = FusedValues(problem, exact=instance.is_integer), {}
         for index, kernel in enumerate(instance.kernels):

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from support import assert_exact
 from support.forcing import assert_each_exact
+from support.groups import each
 from support.guard_bands import launch_guarded
-from support.portable import INSTANCES, each
+from support.portable import INSTANCES
 from support.programs import cuda_ops
 from support.ways import both_reductions
 
@@ -109,4 +110,4 @@ def test_interleaved_operands_are_read_in_place_on_the_tensor_cores(launched):
     ops = cuda_ops(interleaved, a, b)
     assert ops["jaxgemm_gemm"] == 1 and not ops["transpose"]
     assert_exact(interleaved(a, b), np.einsum("omk,onk->mn", i64(a), i64(b)))
-    assert launched.names_match("sm80_mma_int8_*_align16")
+    assert launched.names_match("sm?0_*mma_int8_*_align16")

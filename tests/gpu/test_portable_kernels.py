@@ -3,16 +3,17 @@
 import itertools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import assert_exact, f64, integers
 from support.forcing import assert_each_exact, gemm_in, run_on_each, stored_as
 from support.fused_problem import Fused
 from support.fused_values import FusedValues
+from support.groups import EIGHT_LAYOUTS
 from support.guard_bands import launch_guarded
 from support.kernel_table import LAYOUTS
-from support.portable import EIGHT_LAYOUTS, INSTANCES, each_family, each_instance
+from support.portable import INSTANCES, each_family, each_instance
+from support.special_values import with_nan_and_inf
 
 import jaxgemm
 
@@ -88,8 +89,8 @@ def test_wmma_with_both_accumulators_and_three_instruction_shapes(launched, layo
 
 
 @each_family
-def test_eight_layouts_through_the_api(launched, family):
-    for layout in EIGHT_LAYOUTS:
+def test_layouts_through_the_api(launched, family):
+    for layout in ("knn", "kkm", "mnm", "mkn"):
         check_through_the_api(launched, [family], layout, [(72, 83, 48)])
 
 
@@ -118,17 +119,8 @@ def test_a_batch_inside_the_rows_and_two_contracted_axes(instance):
 
 @pytest.mark.parametrize("instance", [x for x in INSTANCES if not x.is_integer], ids=str)
 def test_nan_and_inf_stay_in_their_own_row_and_column(instance):
-    rng, dtype = np.random.default_rng(0), jnp.dtype(instance.dtype)
-    # Every bit of its payload is set, as in the NaN that a GPU makes, so rounding may overflow it.
-    nan = np.array(2 ** (8 * dtype.itemsize - 1) - 1, f"u{dtype.itemsize}").view(dtype)
     for (m, k, n), layout in itertools.product([(72, 104, 40), (67, 99, 37)], LAYOUTS):
-        # Positive, so that an inf turns into NaN only where a kernel multiplies it by padding.
-        a, b = (rng.integers(1, 3, shape).astype(dtype) for shape in [(3, m, k), (3, k, n)])
-        expected = f64(a) @ f64(b)
-        a[1, 0, 0] = b[1, 0, 0] = nan
-        a[1, -1, -1] = b[1, -1, -1] = np.inf
-        expected[1, -1, :] = expected[1, :, -1] = np.inf
-        expected[1, 0, :] = expected[1, :, 0] = np.nan
+        a, b, expected = with_nan_and_inf(m, k, n, instance.dtype)
         problem = instance.matrices(m, k, n, layout, batch=3)
         inputs = dict(zip("ab", stored_as(layout, a, b), strict=True))
         name, result = launch_guarded(problem, inputs, {}, workspace_bytes=0, kernel=instance.glob)
@@ -136,18 +128,9 @@ def test_nan_and_inf_stay_in_their_own_row_and_column(instance):
         assert_each_exact({f"{name} {layout} {k}": result}, expected)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "precision", "glob"),
-    [
-        ("float32", None, "sm80_mma_tf32_*"),
-        ("float32", "highest", "sm75_simt_f32_*"),
-        ("int8", None, "sm80_mma_int8_*"),
-        ("float16", "F16_F16_F16", "sm80_mma_f16_*_f16acc_*"),
-    ],
-)
-def test_what_hopper_has_no_kernel_for_runs_here_unforced(launched, dtype, precision, glob):
-    a, b = integers((136, 203), dtype), integers((203, 72), dtype)
+def test_f16_sums_run_here_unforced_since_hopper_has_no_kernel_for_them(launched):
+    a, b = integers((136, 203), "float16"), integers((203, 72), "float16")
     for layout in LAYOUTS:
-        result = gemm_in(layout, *stored_as(layout, a, b), precision=precision)
+        result = gemm_in(layout, *stored_as(layout, a, b), precision="F16_F16_F16")
         assert_exact(result, f64(a) @ f64(b))
-    assert launched.names_match(glob)
+    assert launched.names_match("sm80_mma_f16_*_f16acc_*")

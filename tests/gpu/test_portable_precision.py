@@ -1,13 +1,14 @@
 """What each precision rounds: nothing, the operands to tf32, or the sums to f16."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import assert_as_accurate_as_xla, assert_exact, f64
 from support.forcing import stored_as
+from support.groups import each
 from support.guard_bands import launch_guarded
-from support.portable import INSTANCES, each
+from support.portable import INSTANCES
+from support.special_values import as_tf32, without_ties
 
 import jaxgemm
 
@@ -15,15 +16,6 @@ pytestmark = pytest.mark.gpu
 
 M, K, N = 144, 336, 80
 F16_SUMS = "F16_F16_F16"
-
-
-def as_tf32(values):
-    """Rounded to nearest. How a tie goes is left open, so tests have none."""
-    return ((values.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
-
-
-def without_ties(values):
-    return (values.view(np.uint32) | 1).view(np.float32)
 
 
 def launch(instance, a, b, layout="kn", split_k=1):
@@ -88,22 +80,3 @@ def test_only_f16_f16_f16_asks_for_f16_sums(launched, glob):
         assert launched.names_match(glob or "*mma_*")
         assert ("_f16acc_" in name) == (precision == F16_SUMS)
         assert_exact(result, 2048 if precision == F16_SUMS else 2052)
-
-
-@pytest.mark.parametrize(
-    ("precision", "default", "glob"),
-    [
-        (None, None, "sm80_mma_tf32_*"),
-        ("highest", None, "sm75_simt_f32_*"),
-        (None, "highest", "sm75_simt_f32_*"),
-    ],
-)
-def test_f32_is_exact_at_highest_and_tf32_by_default(launched, precision, default, glob):
-    values = without_ties(np.random.default_rng(0).standard_normal((N, N), np.float32))
-    identity = np.eye(N, dtype=np.float32)
-    with jax.default_matmul_precision(default):
-        pairs = [(values, identity), (identity, values)]
-        results = [jaxgemm.gemm(a, b, precision=precision) for a, b in pairs]
-    assert launched.names_match(glob)
-    for result in results:
-        assert_exact(result, as_tf32(values) if "tf32" in glob else values)

@@ -16,8 +16,6 @@ import jaxgemm
 
 pytestmark = pytest.mark.gpu
 
-STEP = 64  # slices are whole steps
-
 
 @pytest.mark.parametrize(
     ("sizes", "layout", "split_k"),
@@ -36,7 +34,7 @@ def test_slices_are_added_in_order_wherever_they_meet(instance, sizes, layout, s
         assert ran == name
         return result
 
-    slice_of = np.arange(k) // (-(-k // (STEP * split_k)) * STEP)
+    slice_of = np.arange(k) // (-(-k // (instance.step * split_k)) * instance.step)
     partial_sums = [
         launch(
             np.where(slice_of == i, a, np.zeros_like(a)), kernel=name, split_k=1, workspace_bytes=0

@@ -8,8 +8,8 @@ from scipy import special
 
 from jaxgemm._primitives.product import TWINS
 from support import mixed_values
-from support.forcing import bits
-from support.guard_bands import launch_guarded
+from support.forcing import assert_same_bits, bits
+from support.guard_bands import launch_each_guarded
 from support.kernel_table import is_portable, is_postscaled
 from support.mixed_values import f32, typed
 
@@ -21,6 +21,7 @@ IN_FLOAT64 = {
     "silu": lambda x: x * special.expit(x),
 }
 F32_ERROR, TAIL_ERROR = 2e-6, 1e-8  # of an activation: relative, and absolute
+SHORT_SCALES = np.array([3, 5, 7, 9, 11, 13, -5]) / 8
 
 
 def assert_activated(results, activation, sums, rounds_gate=False, what=""):
@@ -28,6 +29,9 @@ def assert_activated(results, activation, sums, rounds_gate=False, what=""):
     result, *saved = map(np.asarray, results)
     dtype, up = result.dtype, sums[1] if len(sums) == 2 else 1
     truth = IN_FLOAT64[activation](sums[0])
+    if dtype == np.int32:
+        np.testing.assert_array_equal(result, truth.astype(np.int64).astype(dtype), what)
+        return
     if activation in ("", "relu"):
         truth = f32(typed(truth, dtype) if rounds_gate else truth) * f32(up)
         truth, allowed = typed(truth, dtype).astype(np.float64), 0
@@ -69,43 +73,51 @@ class FusedValues:
     def _normal(self, shape):
         return self._rng.standard_normal(shape, np.float32)
 
-    def _draw_dense(self, exact):
+    def _draw_operand(self, role, exact):
         problem = self.problem
-        is_integer = problem.dtype_of("a") == "int8"
-        most = 127 if problem.out_dtype == "int32" else 3
+        dtype, shape = jnp.dtype(problem.dtype_of(role)), problem.shape(role)
+        if dtype.kind not in "iu":
+            return f32(self._rng.integers(-3, 4, shape)) if exact else self._normal(shape)
+        info = np.iinfo(dtype)
+        is_small = exact and problem.out_dtype != "int32"
+        least, most = (max(info.min, -3), 3) if is_small else (info.min, info.max)
+        return self._rng.integers(least, most + 1, shape).astype(np.float64)
 
-        def draw(shape):
-            is_whole = exact or is_integer
-            return (
-                f32(self._rng.integers(-most, most + 1, shape)) if is_whole else self._normal(shape)
-            )
-
-        a, *weights = (draw(problem.shape(x)) for x in ("a", "b", "up")[: 2 + problem.gated])
-        sums = [np.einsum(problem.product.spec, a, w, optimize=True) for w in weights]
-        factor = 1 if is_integer else _shrinkage(sums[0])
-        for role, values in zip(("a", "b", "up"), (a * factor, *weights), strict=False):
-            self.buffers[role] = typed(values, problem.dtype_of(role))
+    def _draw_dense(self, exact):
+        product, roles = self.problem.product, ("a", "b", "up")[: 2 + self.problem.gated]
+        drawn = {role: self._draw_operand(role, exact) for role in roles}
+        values = dict(drawn)
+        for role in product.scales:
+            shape = product.shape(role)
+            drawn[role] = self._rng.choice(SHORT_SCALES, shape) if exact else self._normal(shape)
+            values[role[0]] = values[role[0]] * product.spread(role, drawn[role])
+        sums = [np.einsum(product.spec, values["a"], values[x], optimize=True) for x in roles[1:]]
+        shrunk = next(iter(product.scales), "a")
+        is_integer = jnp.dtype(product.dtype_of(shrunk)).kind in "iu"
+        factor = 1 if is_integer or (product.scales and not exact) else _shrinkage(sums[0])
+        drawn[shrunk] = drawn[shrunk] * factor
+        self.buffers |= {role: typed(x, self.problem.dtype_of(role)) for role, x in drawn.items()}
         return lambda scales_sums: [total.astype(np.float64) * factor for total in sums]
 
     def _draw_mixed(self, exact):
         product = self.problem.product
         gate = (mixed_values.draw if exact else mixed_values.draw_inexact)(product)
-        x = f32(gate.x) * _shrinkage(f32(gate.x[:, :8]) @ gate.weights())
+        x = f32(gate.x) * _shrinkage(f32(gate.x[:, :8]) @ gate.weights(columns=slice(128)))
         self.branches = [dataclasses.replace(gate, x=typed(x, product.wide))]
         self.buffers |= self.branches[0].buffers()
         if self.problem.gated:
             arrays = {name: getattr(gate, name) for name in ("codes", "scale", "zero")}
-            shuffled = {
-                name: self._rng.permutation(array.ravel()).reshape(array.shape)
+            moved = {
+                name: np.roll(array, array.size // 3 + 1)
                 for name, array in arrays.items()
                 if array is not None
             }
-            self.branches.append(dataclasses.replace(self.branches[0], **shuffled))
+            self.branches.append(dataclasses.replace(self.branches[0], **moved))
             up = self.branches[1].buffers()
             self.buffers |= {twin: up[role] for twin, role in TWINS.items() if role in up}
 
         def multiply(scales_sums):
-            sums = [x.astype(np.float64) @ each.weights(scales_sums) for each in self.branches]
+            sums = [each.sums(scales_sums) for each in self.branches]
             return sums if product.side == "b" else [total.mT for total in sums]
 
         return multiply
@@ -124,24 +136,36 @@ class FusedValues:
         what = f"{kernel} {how} in {problem}"
         assert_activated(results, problem.activation, self.sums(kernel), rounds_gate, what)
 
+    def _launch_each(self, requests, offsets):
+        problem = self.problem
+        for x in launch_each_guarded(problem, self.buffers, offsets, requests, problem.saved):
+            yield x.kernel, np.stack(x.results)
+
     def launch(self, offsets=None, **request):
         """The kernel's name, and its results stacked. Each buffer lies between guard bands."""
-        problem = self.problem
-        if "workspace_bytes" not in request:
-            request["workspace_bytes"] = problem.plan(offsets, **request).workspace_bytes
-        name, *results = launch_guarded(
-            problem, self.buffers, offsets or {}, saved=problem.saved, **request
-        )
-        return name, np.stack(results)
+        (outcome,) = self._launch_each([request], offsets)
+        return outcome
+
+    def force(self, requests, offsets=None):
+        """Yields the request and the results for each of these kernel names or requests."""
+        requests = [{"kernel": x} if isinstance(x, str) else x for x in requests]
+        assert requests
+        outcomes = self._launch_each(requests, offsets)
+        for request, (name, results) in zip(requests, outcomes, strict=True):
+            assert name == request["kernel"]
+            yield request, results
+
+    def assert_agree(self, requests, offsets=None):
+        results = {str(request): x for request, x in self.force(requests, offsets)}
+        first = next(iter(results.values()))
+        assert np.isfinite(f32(first)).all()
+        assert_same_bits(results, first)
 
     def check(self, requests, offsets=None):
         """Launches each of these kernel names or requests, and checks that it ran and is right."""
         right = {}
-        assert requests
-        for request in requests:
-            request = {"kernel": request} if isinstance(request, str) else request
-            name, results = self.launch(offsets, **request)
-            assert name == request["kernel"]
+        for request, results in self.force(requests, offsets):
+            name = request["kernel"]
             rounding = is_postscaled(name), is_portable(name)
             if right.get(rounding) != bits(results):
                 self.assert_right(results, name, f"{request} at {offsets}")
@@ -173,9 +197,7 @@ def check_addresses_change_no_bit(problem):
 
 def check_kernels_agree(problem):
     """With K in one slice, all give the same bits, apart from those that postscale."""
-    values, first = FusedValues(problem, exact=False), {}
-    for kernel in problem.kernels(every=True, split_k=1):
-        name, results = values.launch(kernel=kernel, split_k=1)
-        assert name == kernel and np.isfinite(f32(results)).all()
-        other, expected = first.setdefault(is_postscaled(name), (name, bits(results)))
-        assert bits(results) == expected, f"{name} differs from {other} in {problem}"
+    values, names = FusedValues(problem, exact=False), problem.kernels(every=True, split_k=1)
+    for postscaled in set(map(is_postscaled, names)):
+        alike = [name for name in names if is_postscaled(name) == postscaled]
+        values.assert_agree([{"kernel": name, "split_k": 1} for name in alike])

@@ -5,7 +5,7 @@ import numpy as np
 
 import jaxgemm
 from jaxgemm._extension import native
-from support.guard_bands import launch_guarded
+from support.guard_bands import launch_each_guarded
 from support.launches import Launches
 from support.mixed_values import f32
 
@@ -22,20 +22,18 @@ def assert_right(result, values, kernel, how=""):
     )
 
 
-def launch(values, kernel, offsets=None, split_k=0):
-    """That kernel's result, between guard bands. It compiles nothing, so a test can afford many."""
-    problem, request = values.problem, {"kernel": kernel, "split_k": split_k}
-    needed = problem.plan(offsets, **request).workspace_bytes
-    name, result = launch_guarded(
-        problem, values.buffers(), offsets or {}, workspace_bytes=needed, **request
-    )
-    assert name == kernel
-    return result
+def launch_each(values, kernels, offsets=None, split_k=0):
+    """By name, each kernel's result between guard bands. It compiles nothing, so it is cheap."""
+    requests = [{"kernel": kernel, "split_k": split_k} for kernel in kernels]
+    outcomes = launch_each_guarded(values.problem, values.buffers(), offsets, requests)
+    results = {outcome.kernel: outcome.results[0] for outcome in outcomes}
+    assert list(results) == list(kernels)
+    return results
 
 
 def check_launches(values, kernels=None, offsets=None, split_k=0):
-    for kernel in kernels or values.problem.kernels(offsets):
-        result = launch(values, kernel, offsets, split_k)
+    kernels = kernels or values.problem.kernels(offsets)
+    for kernel, result in launch_each(values, kernels, offsets, split_k).items():
         assert_right(result, values, kernel, f"at {offsets} in {split_k} slices")
 
 

@@ -6,7 +6,6 @@ import functools
 import jax.numpy as jnp
 import numpy as np
 
-from support.exact_weights import per_element
 from support.kernel_table import is_postscaled
 from support.mixed_problem import FOUR_BIT_TYPES, MixedProblem
 from support.quantized_samples import INTEGER_CODES, every_code
@@ -20,7 +19,8 @@ def typed(values, dtype):
     if values.dtype == jnp.dtype(dtype):
         return values
     with np.errstate(over="ignore"):
-        return values.astype(np.float64).astype(jnp.dtype(dtype))
+        wide = values if values.dtype == np.float32 else values.astype(np.float64)
+        return wide.astype(jnp.dtype(dtype))
 
 
 def f32(values):
@@ -52,19 +52,27 @@ class MixedValues:
             stored[p.side] = _in_runs(nibbles) if p.is_packed else _in_pairs(nibbles)
         return stored
 
-    def weights(self, scales_sums=False):
+    def weights(self, scales_sums=False, columns=slice(None)):
         """In f32. Where the scale multiplies sums, it is `code - zero` that takes the wide type."""
-        p = self.problem
+        p, codes = self.problem, f32(self.codes[..., columns])
         if p.block is None:
-            return f32(self.codes)
+            return codes
 
         def spread(entries):
-            return per_element(f32(entries), self.codes.shape, p.block)
+            across = f32(entries[..., np.arange(p.n)[columns] // (p.block[1] or p.n)])
+            return across.take(np.arange(p.k) // (p.block[0] or p.k), axis=1)
 
-        steps = f32(self.codes) - (0 if self.zero is None else spread(self.zero))
+        steps = codes if self.zero is None else codes - spread(self.zero)
         if scales_sums or p.scale_counts[0] == 1:
             return f32(typed(steps, p.wide)) * spread(self.scale)
         return f32(typed(steps * spread(self.scale), p.wide))
+
+    def sums(self, scales_sums):
+        """`x @ weights` in f64, a few columns at a time so that they stay in the cache."""
+        x, starts = self.x.astype(np.float64), range(0, self.problem.n, 128)
+        with np.errstate(invalid="ignore"):
+            parts = [x @ self.weights(scales_sums, slice(start, start + 128)) for start in starts]
+        return np.concatenate(parts, axis=-1)
 
     def expected(self, kernel):
         """What that kernel must give, if f32 holds every partial sum."""
@@ -74,8 +82,7 @@ class MixedValues:
     def _results(self):
         @functools.cache
         def result(scales_sums):
-            with np.errstate(invalid="ignore"):
-                total = self.x.astype(np.float64) @ self.weights(scales_sums).astype(np.float64)
+            total = self.sums(scales_sums)
             total += 0 if self.c is None else f32(self.c)
             return typed(total if self.problem.side == "b" else total.mT, self.problem.out_dtype)
 
@@ -124,7 +131,8 @@ def draw(problem, **given):
             return None
         if name in given:
             return np.broadcast_to(typed(given[name], dtype), (p.batch, *shape))
-        return typed(choices, dtype)[rng.integers(len(choices), size=(p.batch, *shape))]
+        picks = rng.integers(len(choices), size=(p.batch, *shape), dtype=np.uint8)
+        return typed(choices, dtype)[picks]
 
     return MixedValues(p, **{name: array(name, *recipe) for name, recipe in recipes.items()})
 
