@@ -33,10 +33,10 @@ def dot_general(
     """`jax.lax.dot_general` on jaxgemm's kernels, with the same arguments, result type and errors.
 
     The result's axes are the batch axes, then the free axes of `lhs`, then those of `rhs`. Products
-    of f16, bf16 or f32 operands accumulate in f32 and round once; two int8 ones accumulate in
-    int32. Against f16 or bf16, one operand may be narrow: an 8-bit or 4-bit array, or a
-    `QuantizedArray`, which counts as having the other's type. Other types run on XLA's dot, as does
-    a call with `reduction_order` (jax 0.12.2 and later); `explain` says so.
+    of f16, bf16, f32 or fp8 operands accumulate in f32 and round once; two int8 or uint8 ones
+    accumulate in int32. Either operand may be an 8-bit or 4-bit array, or a `QuantizedArray`, which
+    against f16 or bf16 counts as having that type. Other types run on XLA's dot, as does a call
+    with `reduction_order` (jax 0.12.2 and later); `explain` says so.
     """
     if reduction_order is not None:
         settings = current_options()

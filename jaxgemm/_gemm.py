@@ -35,7 +35,8 @@ def gemm(
 
     Shapes follow `jnp.matmul`: leading axes broadcast, and 1-D operands work. Neither a transpose
     nor a broadcast copies an operand. Against f16 or bf16, the other one may be narrow (an 8-bit
-    or 4-bit array, or a `QuantizedArray`), and stays so in memory.
+    or 4-bit array, or a `QuantizedArray`), and stays so in memory. Two fp8 or two 8-bit integer
+    operands, quantized or not, are multiplied as they are.
 
     Args:
       a: `[..., M, K]`, or `[..., K, M]` with `transpose_a`.
@@ -50,8 +51,10 @@ def gemm(
       transpose_b: the same for `b`.
       out_dtype: the result's type. By default that of `jnp.matmul`, except that 8-bit integers
         give int32, two fp8 operands bf16, and a narrow operand times f16 or bf16 that 16-bit type.
+        Against another narrow operand, a `QuantizedArray` gives the type that it stands for.
       precision: as in `jax.lax.dot_general`. On a GPU, f32 operands are rounded to tf32 unless it
-        is "highest", and "F16_F16_F16" sums f16 operands in f16.
+        is "highest", "F16_F16_F16" sums f16 operands in f16, and "ANY_F8_ANY_F8_F32_FAST_ACCUM"
+        leaves fp8 sums in the tensor cores' short accumulator.
       out_sharding: the result's sharding over Explicit mesh axes, as in `jnp.matmul`.
 
     Returns:

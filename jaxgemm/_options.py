@@ -55,7 +55,7 @@ def options(
     Args:
       kernel: a kernel name, or a glob such as `"sm90_wgmma_*"`. If no match can run a product,
         lowering raises a ValueError that gives each one's reason.
-      split_k: sum K in this many slices, or fewer if K has too few steps of 64. 1 forbids a split.
+      split_k: sum K in this many slices, or fewer if K is too short for them. 1 forbids a split.
       batch_invariant: make a row's bits independent of M, its position, the batch and alignment,
         and a column's of N. A product that no kernel takes raises a ValueError. An inner block
         cannot turn it off.

@@ -124,9 +124,9 @@ def test_a_product_that_only_the_reference_kernel_takes_is_refused():
 
 
 def test_a_backward_product_left_to_xla_is_refused():
-    halves, codes = spec((64, 64), "float16"), spec((64, 64), "int8")
-    with pytest.raises(ValueError, match=r"batch_invariant=True.*float32 by int8"):
-        cuda_text(jax.grad(lambda a, b: gemm(a, b).sum()), halves, codes)
+    halves, codes = spec((64, 64), "float16"), spec((64, 64), "float4_e2m1fn")
+    with pytest.raises(ValueError, match=r"batch_invariant=True.*writes float4_e2m1fn"):
+        cuda_text(jax.grad(lambda a, b: gemm(a, b).sum(), 1), halves, codes)
 
 
 @pytest.mark.skipif(

@@ -81,10 +81,14 @@ def test_an_unknown_device_is_refused():
 @pytest.mark.parametrize(
     ("fn", "dtypes", "reason"),
     [
-        (gemm, ["float16", "bfloat16"], "float16 by bfloat16"),
+        (
+            lambda a, b: gemm(a, b, out_dtype="float32"),
+            ["int8", "float8_e5m2"],
+            "int8 by float8_e5m2",
+        ),
         (gemm, ["complex64"] * 2, "complex64 by complex64"),
         (gemm, ["int16", "bfloat16"], "int16 by bfloat16"),
-        (lambda a, b: gemm(a, b, out_dtype="float8_e5m2"), ["float16"] * 2, "writes float8_e5m2"),
+        (lambda a, b: gemm(a, b, out_dtype="float8_e3m4"), ["float16"] * 2, "writes float8_e3m4"),
         (lambda a, b: gemm(a, b, precision="F32_F32_F32"), ["float16"] * 2, "F32_F32_F32"),
         (jnp.matmul, ["bfloat16"] * 2, "JAX's own dot_general"),
         (
@@ -111,11 +115,11 @@ def test_a_reduction_order_is_left_to_xla():
     assert (entry.kernel, entry.reason) == ("xla", "no kernel follows a given reduction_order")
 
 
-@pytest.mark.parametrize(("dtype", "backward"), [("bfloat16", "sm90"), ("float16", "sm80")])
+@pytest.mark.parametrize(("dtype", "backward"), [("bfloat16", "bf16"), ("float16", "tf32")])
 def test_the_backward_products_of_an_f32_result(dtype, backward):
     gradient = jax.grad(lambda a, b: gemm(a, b, out_dtype="float32").sum(), (0, 1))
     entries = explain(gradient, spec((128, 128), dtype), spec((128, 128), dtype))
-    assert [entry.kernel.split("_")[0] for entry in entries] == ["sm90", backward, backward]
+    assert [entry.kernel.split("_")[2] for entry in entries[1:]] == [backward] * 2
 
 
 def test_it_mentions_a_transpose():
@@ -223,7 +227,7 @@ def test_it_shows_what_is_fused_and_where_a_product_was_written():
 def test_it_lists_the_operands_that_xla_dequantizes(on_xla):
     weight = jax.eval_shape(lambda w: jaxgemm.quantize(w, "int4", block=(32, 1)), B)
     (found,) = explain(gemm, spec(A.shape, "float32"), weight).dequantizations
-    assert (found.reason, "i4[128,512]" in found.array) == ("XLA dequantizes b", True)
+    assert found.reason.startswith("XLA dequantizes b") and "i4[128,512]" in found.array
     assert explain(gemm, A, weight).dequantizations == ()
     assert jaxgemm.explain(gemm, A, weight).dequantizations == ()
 

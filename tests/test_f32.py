@@ -1,4 +1,4 @@
-"""f32 operands, and what each `precision` asks of the kernels."""
+"""f32 and unlike operands, and what each `precision` asks of the kernels."""
 
 import re
 
@@ -8,12 +8,15 @@ import numpy as np
 import pytest
 from jax import lax
 from support import assert_all_exact, assert_exact, f64, in_float64, integers
+from support.exact_weights import small_codes, weights
 from support.programs import cuda_text, spec
 
 import jaxgemm
-from jaxgemm import gemm
+from jaxgemm import dot_general, gated_gemm, gemm
 
 F32, F16, BF16 = "float32", "float16", "bfloat16"
+FULL_F32 = "sm(75_simt|90_wgmma)_f32_"
+MATMUL = (((1,), (0,)), ((), ()))
 
 
 def precisions(fn, *dtypes):
@@ -29,14 +32,20 @@ def explained(fn, *dtypes):
 @pytest.mark.parametrize(
     ("dtype", "precision", "attribute", "kernel"),
     [
-        (F32, None, "tf32", "sm80_mma_tf32_"),
-        (F32, "default", "tf32", "sm80_mma_tf32_"),
-        (F32, "high", "tf32", "sm80_mma_tf32_"),
-        (F32, "TF32_TF32_F32", "tf32", "sm80_mma_tf32_"),
-        (F32, "highest", "full", "sm75_simt_f32_"),
-        (F32, ("default", "highest"), "full", "sm75_simt_f32_"),
-        (F32, "F32_F32_F32", "full", "sm75_simt_f32_"),
-        (F32, lax.DotAlgorithm(jnp.float32, jnp.float32, jnp.float32), "full", "sm75_simt_f32_"),
+        (F32, None, "tf32", "sm90_wgmma_tf32_"),
+        (F32, "default", "tf32", "sm90_wgmma_tf32_"),
+        (F32, "high", "tf32", "sm90_wgmma_tf32_"),
+        (F32, "TF32_TF32_F32", "tf32", "sm90_wgmma_tf32_"),
+        (F32, "highest", "full", FULL_F32),
+        (F32, ("default", "highest"), "full", FULL_F32),
+        (F32, "F32_F32_F32", "full", FULL_F32),
+        (F32, lax.DotAlgorithm(jnp.float32, jnp.float32, jnp.float32), "full", FULL_F32),
+        (F32, "TF32_TF32_F32_X3", "full", FULL_F32),
+        (F32, "BF16_BF16_F32_X3", "full", FULL_F32),
+        (F32, "BF16_BF16_F32_X6", "full", FULL_F32),
+        (F32, "BF16_BF16_F32_X9", "full", FULL_F32),
+        (F32, "BF16_BF16_F32", "full", "sm90_wgmma_bf16_"),
+        (F32, "F16_F16_F32", "full", "sm90_wgmma_f16_"),
         (F16, None, "full", "sm90_"),
         (F16, "F16_F16_F32", "full", "sm90_"),
         (F16, "F16_F16_F16", "f16", "sm80_mma_f16_.*_f16acc_"),
@@ -54,9 +63,7 @@ def test_the_precision_picks_the_kernel(for_h100, dtype, precision, attribute, k
 @pytest.mark.parametrize(
     ("dtypes", "precision"),
     [
-        ((F32, F32), "TF32_TF32_F32_X3"),
-        ((F32, F32), "BF16_BF16_F32"),
-        ((F32, F32), "BF16_BF16_F32_X6"),
+        ((F32, F32), "BF16_BF16_BF16"),
         ((F32, F32), "F16_F16_F16"),
         ((BF16, BF16), "F16_F16_F16"),
         ((BF16, BF16), "BF16_BF16_BF16"),
@@ -81,6 +88,26 @@ def test_the_default_matmul_precision_reaches_both_passes(for_h100, dtype, defau
     step = jax.value_and_grad(lambda a, b: gemm(a, b).sum(), (0, 1))
     with jax.default_matmul_precision(default):
         assert precisions(step, dtype, dtype) == [attribute] * 3
+
+
+@pytest.mark.parametrize(("dtype", "preset"), [(BF16, "BF16_BF16_F32"), (F16, "F16_F16_F32")])
+def test_a_16_bit_preset_rounds_the_operands_of_both_passes(path, launched, dtype, preset):
+    a, b = np.full((8, 64), 1 + 2**-12, F32), np.full((64, 8), 2 + 2**-11, F32)
+    with jax.default_matmul_precision(preset):
+        result, pullback = jax.vjp(gemm, a, b)
+        assert_all_exact((result, *pullback(b[:8] / 2)), (128, 16, 8))
+    assert result.dtype == F32
+    kernels = "*mma_bf16_*" if dtype == BF16 else "*mma_f16_*"
+    assert launched.names_match(kernels) == (path == "kernels")
+
+
+@pytest.mark.parametrize("precision", ["highest", "TF32_TF32_F32_X3", "BF16_BF16_F32_X9"])
+def test_full_precision_keeps_infinity_and_the_largest_number(path, precision):
+    a, expected = np.ones((64, 64), F32), np.full((64, 64), 64.0)
+    a[1] = 0
+    a[:2, 0] = np.inf, np.finfo(F32).max
+    expected[:2] = a[:2, :1]
+    assert_exact(gemm(a, np.ones_like(a), precision=precision), expected)
 
 
 def test_an_outer_product_is_not_rounded_unless_tf32_is_forced(for_h100):
@@ -131,14 +158,53 @@ def test_values_and_gradients(path, launched, dtypes, precision):
 
     formula = with_gradients(lambda a, b, c: jax.nn.relu(0.5 * (a @ b) + 2 * c))
     assert_all_exact(jax.jit(with_gradients(ours))(a, b, c), in_float64(formula, a, b, c))
-    assert launched.names_match("sm[78]?_*") == (path == "kernels")
+    assert launched.names_match("sm*_*f[13][62]_*") == (path == "kernels")
 
 
 def test_a_gated_product_widens_both_weights(path, launched):
     x, gate, up = integers((5, 24), F32), integers((24, 8), BF16), integers((24, 8), BF16, 1)
-    result = jaxgemm.gated_gemm(x, gate, up, activation="relu")
+    result = gated_gemm(x, gate, up, activation="relu")
     assert_exact(result, np.maximum(f64(x) @ f64(gate), 0) * (f64(x) @ f64(up)))
     assert len(launched.names) == (path == "kernels")
+
+
+def test_a_gated_product_at_full_precision_is_two_unless_a_kernel_is_forced(for_h100):
+    operands = [spec((4096, 4096), F32)] * 3
+    with jax.default_matmul_precision("highest"):
+        two = jaxgemm.explain(gated_gemm, *operands)
+        with jaxgemm.options(kernel="sm75_simt_*"):
+            (one,) = jaxgemm.explain(gated_gemm, *operands)
+    assert ["_split_" in x.kernel and "XLA gates two" in x.reason for x in two] == [True] * 2
+    assert "gate" in one.fused
+
+
+@pytest.mark.parametrize("precision", [None, "highest", "BF16_BF16_F32"])
+@pytest.mark.parametrize("other", ["int8", "float8_e4m3fn", "quantized"])
+def test_f32_against_a_narrow_operand(path, launched, other, precision):
+    x = integers((24, 64), F32)
+    w, values = weights((64, 16)) if other == "quantized" else [small_codes((64, 16), other)] * 2
+
+    def fn(x):
+        return dot_general(x, w, MATMUL, precision)
+
+    result, pullback = jax.vjp(fn, x)
+    assert result.dtype == F32
+    assert_exact(result, f64(x) @ f64(values))
+    assert_exact(*pullback(x[:, :16]), f64(x)[:, :16] @ f64(values).T)
+    kernels = {None: "sm90_wgmma_tf32_*", "highest": "sm*_f32_*"}
+    assert launched.names_match(kernels.get(precision, "sm90_wgmma_bf16_*")) == (path == "kernels")
+
+
+def test_gemm_widens_bf16_and_f16_and_dot_general_rounds_as_lax_does(path, launched):
+    a, b = np.ones((8, 2), jnp.bfloat16), np.tile(np.float16([[1 + 2**-10], [-1]]), 8)
+    assert_exact(gemm(a, b), 2**-10)
+    assert launched.names_match("sm90_wgmma_tf32_*") == (path == "kernels")
+    launched.clear()
+    for fn in (dot_general, jaxgemm.accelerate(lax.dot_general)):
+        result = fn(a, b, MATMUL)
+        assert result.dtype == BF16
+        assert_exact(result, 0)
+    assert launched.names_match("*mma_bf16_*") == (path == "kernels")
 
 
 def test_the_backward_products_of_f16_with_an_f32_result_are_tf32(for_h100):
@@ -156,6 +222,7 @@ def test_those_products_keep_the_range_of_the_cotangent(path):
 
 def test_what_explain_leaves_to_xla_launches_nothing_once_it_is_dequantized(on_kernels, launched):
     x, q = integers((8, 64), F32), jaxgemm.quantize(integers((64, 8), F32), "int8", block=(32, 1))
-    assert jaxgemm.explain(gemm, x, q)[0].kernel == "xla"
-    jax.block_until_ready(gemm(x, q))
+    with jaxgemm.options(device="A100"):
+        assert jaxgemm.explain(gemm, x, q)[0].kernel == "xla"
+        jax.block_until_ready(gemm(x, q))
     assert launched.names == []

@@ -1,4 +1,4 @@
-"""int8 x int8: exact sums in int32, which wrap."""
+"""Two int8 or uint8 operands: exact sums in int32, which wrap."""
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jaxgemm import dot_general, gemm
 
 MATMUL = (((1,), (0,)), ((), ()))
 INTERLEAVED = (((0, 2), (0, 2)), ((), ()))
-INT8_KERNELS = "sm80_mma_int8_*"
+INT8_KERNELS = "sm90_wgmma_int8_*"
 
 
 def codes(*shape, seed=0):
@@ -97,12 +97,27 @@ def test_a_split_over_devices_is_summed_in_int32(path, axis_type):
     assert_wrapped(fn(put(mesh, a, None, "x"), put(mesh, b, "x")), i64(a) @ i64(b) + 1)
 
 
-@pytest.mark.parametrize("dtypes", [("uint8", "uint8"), ("int8", "uint8"), ("int4", "int8")])
+@pytest.mark.parametrize("dtypes", [("uint8", "uint8"), ("int8", "uint8"), ("uint8", "int8")])
+def test_either_operand_may_be_unsigned(path, launched, dtypes):
+    a, b = codes(9, 67).view(dtypes[0]), codes(67, 5).view(dtypes[1])
+    assert_wrapped(gemm(a, b), i64(a) @ i64(b))
+    assert launched.names_match(INT8_KERNELS) == (path == "kernels")
+
+
+@pytest.mark.parametrize("preferred", [None, "uint32", "int32"])
+def test_dot_general_of_unsigned_operands_gives_what_jax_gives(path, launched, preferred):
+    a, b = codes(9, 67).view("uint8"), codes(67, 5).view("uint8")
+    expected = np.asarray(lax.dot_general(a, b, MATMUL, None, preferred))
+    assert_wrapped(dot_general(a, b, MATMUL, None, preferred), expected, expected.dtype)
+    assert launched.names_match(INT8_KERNELS) == (path == "kernels")
+
+
+@pytest.mark.parametrize("dtypes", [("int16", "int16"), ("int4", "int8")])
 def test_other_integers_stay_with_xla(for_h100, dtypes):
     operands = [spec((64, 64), dtype) for dtype in dtypes]
     (entry,) = jaxgemm.explain(gemm, *operands)
     assert entry.kernel == "xla"
-    assert "must both be int8" in entry.reason
+    assert "must each be int8 or uint8" in entry.reason
 
 
 def interleaved(a, b):
@@ -116,7 +131,7 @@ def test_interleaved_operands_are_read_in_place(for_h100, m, n, batch_invariant)
     with jaxgemm.options(batch_invariant=batch_invariant):
         assert cuda_ops(interleaved, *operands) == {"jaxgemm_gemm": 1}
         (entry,) = jaxgemm.explain(interleaved, *operands)
-    assert entry.kernel.startswith("sm80_mma_int8_") and entry.kernel.endswith("_align16")
+    assert "mma_int8_" in entry.kernel and entry.kernel.endswith("_align16")
 
 
 def test_interleaved_operands_give_the_product(path):

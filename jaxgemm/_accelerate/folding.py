@@ -18,7 +18,7 @@ from jaxgemm._accelerate.graph import Atom, Graph, Step, closed_form, is_product
 from jaxgemm._accelerate.passes import is_backward
 from jaxgemm._options import Options
 from jaxgemm._primitives import Product
-from jaxgemm._primitives.precision import cotangent_type, rounded_by_lax
+from jaxgemm._primitives.precision import cotangent_type, is_for_fp8, rounded_by_lax
 
 DOT_PARAMS = {"dimension_numbers", "precision", "preferred_element_type", "out_sharding"}
 BODIES = {  # each takes the last of its step's inputs
@@ -173,7 +173,9 @@ class _Folder:
         a, b = (fusion.operands[role] for role in ("a", "b"))
         types = [dict(fusion.casts).get(role, fusion.operands[role].dtype) for role in ("a", "b")]
         for index, view in enumerate((a, b)):
-            if self._is_quantized(view.atom) and _dtypes.is_wide_float(types[1 - index]):
+            if self._is_quantized(view.atom) and is_for_fp8(fusion.product.precision):
+                types[index] = _dtypes.FP8_TYPES[0]  # the algorithm says what the codes are
+            elif self._is_quantized(view.atom) and _dtypes.is_wide_float(types[1 - index]):
                 types[index] = _dtypes.INT8
         return types
 

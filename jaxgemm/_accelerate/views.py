@@ -84,7 +84,7 @@ def is_exact_cast(step: Step) -> bool:
     if not is_cast(step):
         return False
     wide, narrow = step.outputs[0].aval.dtype, step.inputs[0].aval.dtype
-    return holds(wide, narrow) or (wide, narrow) == (_dtypes.INT32, _dtypes.INT8)
+    return holds(wide, narrow) or (wide == _dtypes.INT32 and narrow in _dtypes.INT8_TYPES)
 
 
 def holds(wide: np.dtype, narrow: np.dtype) -> bool:

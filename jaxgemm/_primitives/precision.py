@@ -81,9 +81,13 @@ def algorithms_for(a: np.dtype, b: np.dtype) -> list[str]:
     return [preset.name for preset in _Preset if kernel_precision(preset, a, b)]
 
 
+def is_for_fp8(precision: Any) -> bool:
+    return _of_algorithm(precision, FP8_TYPES[0]) is not None
+
+
 def once_widened(precision: Any) -> Any:
     """For a product in which an fp8 operand has given way to a wide one."""
-    return None if _of_algorithm(precision, FP8_TYPES[0]) else precision
+    return None if is_for_fp8(precision) else precision
 
 
 def rounded_by_lax(precision: Any, a: np.dtype, b: np.dtype, result: np.dtype) -> str | None:

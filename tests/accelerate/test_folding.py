@@ -135,7 +135,7 @@ def test_broadcasts_that_are_needed_and_small_shapes(fn):
         (lambda x, w: x.astype(F32) @ w.astype(F32), "float8_e4m3fn", "bf16 f8_e4m3fn f32"),
         (lambda x, w: x @ w.astype(x.dtype), "int16", "bf16 bf16 bf16"),
         (lambda x, w: x @ w.astype(x.dtype), "float32", "bf16 bf16 bf16"),
-        (lambda x, w: x.astype(F32) @ w.astype(F32), "float16", "f32 f16 f32"),
+        (lambda x, w: x.astype(F32) @ w.astype(F32), "float16", "bf16 f16 f32"),
         (lambda x, w: x @ w.astype("float8_e5m2").astype(x.dtype), "float32", "bf16 f8_e5m2 bf16"),
         (lambda x, w: (x @ w).astype(F32), "bfloat16", "bf16 bf16 f32"),
         (lambda x, w: (x @ w).astype(F32).sum(), "bfloat16", "bf16 bf16 bf16"),

@@ -181,7 +181,7 @@ def test_strict_names_the_place_and_the_reason():
         accelerate(lambda x, w: x @ normalise(w), strict=True)(X, W)
     with pytest.raises(ValueError, match=r"test_quantized.py.* left to XLA: .*int32 by int32"):
         accelerate(lambda x: jax.jit(lambda x: x @ x.T)(x), strict=True)(X.astype("int32"))
-    with pytest.raises(ValueError, match="no kernel takes two quantized operands"):
+    with pytest.raises(ValueError, match="no kernel multiplies int4 by int4"):
         accelerate(jnp.matmul, strict=True)(W, W)
     assert_close(accelerate(jnp.matmul, strict=True)(X, W), X @ dense(W))
 

@@ -1,16 +1,17 @@
-"""f32 and integer models keep their meaning on the kernels, and so do models on other cards."""
+"""f32, fp8 and integer models keep their meaning on the kernels, also on other cards."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support import assert_all_exact, integers
+from support import assert_all_exact, f64, integers
 from support.accelerated import array, assert_close, fused, gradient_of, int4, run, stacked
+from support.exact_weights import small_codes, weights
 
 from jaxgemm import accelerate, explain, options
 
-F32, I32 = jnp.float32, jnp.int32
+F32, I32, E4M3 = jnp.float32, jnp.int32, "float8_e4m3fn"
 X, W, V = (
     np.asarray(integers(shape, "int8", seed, bound=127))
     for seed, shape in enumerate([(6, 32), (32, 32), (32, 32)])
@@ -35,7 +36,7 @@ def test_an_f32_model_is_folded_and_keeps_its_accuracy(on_kernels, launched):
     shapes = [(6, 32), (32, 32), (32, 32), (32, 32), (32,)]
     args = [array(*shape, seed=seed, dtype="float32") for seed, shape in enumerate(shapes)]
     assert fused(model, *args) == ["silu gate", "alpha c bias gelu"]
-    assert kernels(model, *args) == ["sm80_mma_tf32"] * 2
+    assert kernels(model, *args) == ["sm90_wgmma_tf32"] * 2
     with jax.default_matmul_precision("highest"):
         for fn in (model, gradient_of(model, args)):
             assert_close(run(accelerate(fn, strict=True), *args), run(fn, *args), 1e-5)
@@ -48,7 +49,7 @@ def test_the_f32_kernels_take_no_product_from_the_16_bit_ones():
 
     step, x, w = jax.grad(loss, (0, 1)), array(256, 256), array(256, 256)
     assert [name[:4] for name in kernels(step, x, w)] == ["sm90"] * 3
-    assert kernels(loss, x.astype(F32), w) == ["sm80_mma_tf32"]
+    assert kernels(loss, x.astype(F32), w) == ["sm90_wgmma_tf32"]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_the_f32_kernels_take_no_product_from_the_16_bit_ones():
 )
 def test_no_arithmetic_is_folded_into_an_integer_result(on_kernels, launched, fn):
     assert_all_exact(run(accelerate(fn, strict=True), X, W, V), run(fn, X, W, V))
-    assert launched.names_match("sm80_mma_int8_*")
+    assert launched.names_match("sm90_wgmma_int8_*")
     assert set(fused(fn, X, W, V)) <= {"", "relu"}
 
 
@@ -88,8 +89,50 @@ def test_a_float_result_of_integers_takes_an_epilogue_but_no_gate(on_kernels):
     "fn", [lambda x: dot(x, x.T, F32), lambda x: x.astype(F32) @ x.T.astype(F32)]
 )
 def test_a_float_sum_of_integers_does_not_wrap(on_kernels, fn):
-    assert kernels(fn, X) == ["sm80_mma_int8"]
+    assert kernels(fn, X) == ["sm90_wgmma_int8"]
     assert_all_exact(run(accelerate(fn), np.full((2, 2**17), -128, np.int8)), 2**31)
+
+
+@pytest.mark.parametrize("precision", [None, "ANY_F8_ANY_F8_F32_FAST_ACCUM"])
+@pytest.mark.parametrize("quantized", [False, True])
+def test_an_fp8_product_takes_its_epilogue(on_kernels, launched, quantized, precision):
+    def model(x, w, bias):
+        return jax.nn.relu(jnp.dot(x, w.T, precision=precision, preferred_element_type=F32) + bias)
+
+    (x, a), (w, b) = (
+        weights(shape, E4M3, (None,)) if quantized else [small_codes(shape, E4M3)] * 2
+        for shape in [(6, 256), (32, 256)]
+    )
+    bias = integers((32,), F32)
+    assert fused(model, x, w, bias) == ["bias relu"]
+    expected = np.maximum(f64(a) @ f64(b).T + f64(bias), 0)
+    assert_all_exact(run(accelerate(model, strict=True), x, w, bias), expected)
+    assert launched.names_match("sm90_wgmma_fp8_*_fastacc_*" if precision else "sm90_wgmma_fp8_*")
+
+
+def test_fp8_keeps_the_roundings_and_the_wide_sums_that_were_written(on_kernels):
+    def rounded(x, w):
+        return jax.nn.relu((x @ w).astype(F32) * 0.5)
+
+    x, w = small_codes((6, 32), E4M3), small_codes((32, 32), E4M3)
+    assert_all_exact(run(accelerate(rounded, strict=True), x, w), run(rounded, x, w))
+    assert kernels(rounded, x, w) == ["sm90_wgmma_fp8"]
+    assert kernels(lambda *xs: dot(*(x.astype("bfloat16") for x in xs), F32), x, w) == [
+        "sm90_wgmma_bf16"
+    ]
+
+
+def test_a_scaled_pair_reads_its_stacks(on_kernels, launched):
+    def model(x, ws):
+        return lax.scan(lambda _, w: (None, dot(x, w, F32)), None, ws)[1]
+
+    (x, a), (ws, b) = (
+        weights(shape, E4M3, block, scale="float32")
+        for shape, block in [((4, 256), (128,)), ((3, 256, 256), (128, 128))]
+    )
+    assert stacked(accelerate(model), x, ws) == ["b b_scale"]
+    assert_all_exact(run(accelerate(model), x, ws), a @ b)
+    assert launched.names_match("sm90_wgmma_fp8_*")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
