@@ -39,19 +39,38 @@ class BiasVector {
     for_constants<kUnits>(
         [&](auto unit) { own[unit] = value_of_bits(bits_[unit], bias.tensor.dtype); });
     if (bias.row_stride != 0) return add_to_rows(acc, own[0]);
-    for_own_columns<kTile>([&](OwnColumn column) JAXGEMM_INLINE {
-      const float value = column.of(own);
-#pragma unroll
-      for (auto& sums : acc.sums) {
-        sums[column.top()] = add_multiple(sums[column.top()], 1, value);
-        sums[column.bottom()] = add_multiple(sums[column.bottom()], 1, value);
-      }
-    });
+    if (bias.tensor.dtype == DType::kBF16) return add_in_pairs(acc);
+    for_own_columns<kTile>([&](OwnColumn column)
+                               JAXGEMM_INLINE { add_to_column(acc, column, column.of(own)); });
   }
 
  private:
   static constexpr int kUnits = kTile.widest / kColumnUnit;
   static_assert(kTile.slabs() * kWarpRows <= kWarpThreads);
+
+  static __device__ __forceinline__ void add_to_column(Accumulators<kTile>& acc, OwnColumn column,
+                                                       float value) {
+#pragma unroll
+    for (auto& sums : acc.sums) {
+      sums[column.top()] = add_multiple(sums[column.top()], 1, value);
+      sums[column.bottom()] = add_multiple(sums[column.bottom()], 1, value);
+    }
+  }
+
+  // Shuffles wait behind wgmma for shared memory, so each carries two columns that are a unit
+  // apart.
+  __device__ __forceinline__ void add_in_pairs(Accumulators<kTile>& acc) const {
+    constexpr int kOwnInUnit = kColumnUnit / 4;
+    uint32_t pairs[kUnits];
+    for_constants<kUnits>(
+        [&](auto unit) { pairs[unit] = __byte_perm(bits_[unit & ~1], bits_[unit | 1], 0x5410); });
+    for_own_columns<kTile>([&](OwnColumn column) JAXGEMM_INLINE {
+      if (column.number / kOwnInUnit % 2) return;
+      const uint32_t pair = column.of(pairs);
+      add_to_column(acc, column, __uint_as_float(pair << 16));
+      add_to_column(acc, {column.number + kOwnInUnit}, __uint_as_float(pair & 0xFFFF0000));
+    });
+  }
 
   static __device__ void add_to_rows(Accumulators<kTile>& acc, float own) {
 #pragma unroll

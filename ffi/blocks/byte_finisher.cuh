@@ -16,21 +16,11 @@ class ByteFinisher {
   __device__ __forceinline__ ByteFinisher(const KMajorParams& params, const Tile& tile,
                                           uint32_t first_row)
       : params_(params), first_row_(first_row) {
-    if (!is_scaled()) return;
-    const OuterIndex outer = params.loader.outer.likely_first(tile.batch);
-    const auto load = [&](const OperandScale& scale, uint32_t first, uint32_t spacing,
-                          auto& bits) JAXGEMM_INLINE {
-      const uintptr_t matrix = scale.matrix(outer);
-#pragma unroll
-      for (int i = 0; i < sizeof bits / sizeof bits[0]; ++i) {
-        bits[i] = __float_as_uint(1);
-        if (scale.tensor.present)
-          bits[i] = ptx::load_word_or_half(scale.tensor.dtype == DType::kF32,
-                                           matrix + scale.offset(first + i * spacing));
-      }
-    };
-    load(params.scales.a, top_row(tile), 8, rows_);
-    load(params.scales.b, tile.column + lane_index(), kColumnUnit, columns_);
+    if constexpr (kLoadsEarly) load_scales(tile);
+  }
+
+  __device__ __forceinline__ void prepare(const Tile& tile) {
+    if constexpr (!kLoadsEarly) load_scales(tile);
   }
 
   __device__ bool adds_integers() const { return kSumsIntegers && !is_scaled(); }
@@ -71,10 +61,30 @@ class ByteFinisher {
  private:
   static constexpr bool kSumsIntegers = kTile.arithmetic == Arithmetic::kInt8;
   static constexpr int kUnits = kTile.widest / kColumnUnit;
+  // The widest tile has no registers for its scales during the mainloop.
+  static constexpr bool kLoadsEarly = kTile.widest < 256;
 
-  __device__ bool is_scaled() const { return params_.scales.use == ScaleUse::kOnTheSum; }
+  __device__ bool is_scaled() const { return params_.form.scale_use == ScaleUse::kOnTheSum; }
   __device__ uint32_t top_row(const Tile& tile) const {
     return tile.row + first_row_ + lane_index() / 4;
+  }
+
+  __device__ __forceinline__ void load_scales(const Tile& tile) {
+    if (!is_scaled()) return;
+    const OuterIndex outer = params_.loader.outer.likely_first(tile.batch);
+    const auto load = [&](const OperandScale& scale, uint32_t first, uint32_t spacing,
+                          auto& bits) JAXGEMM_INLINE {
+      const uintptr_t matrix = scale.matrix(outer);
+#pragma unroll
+      for (int i = 0; i < sizeof bits / sizeof bits[0]; ++i) {
+        bits[i] = __float_as_uint(1);
+        if (scale.tensor.present)
+          bits[i] = ptx::load_word_or_half(scale.tensor.dtype == DType::kF32,
+                                           matrix + scale.offset(first + i * spacing));
+      }
+    };
+    load(params_.scales.a, top_row(tile), 8, rows_);
+    load(params_.scales.b, tile.column + lane_index(), kColumnUnit, columns_);
   }
 
   template <class Change>

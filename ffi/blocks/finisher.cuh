@@ -1,5 +1,5 @@
-// What stands between a mainloop's sums and the epilogue. A finisher is made for each tile while
-// its last step runs, so that its loads have that time.
+// What stands between a mainloop's sums and the epilogue. A finisher is made for each tile, before
+// its mainloop.
 #pragma once
 
 #include "blocks/params.h"
@@ -11,6 +11,8 @@ struct PlainFinisher {
   // `first_row` is the warp's within the tile.
   __device__ PlainFinisher(const DenseParams&, const Tile&, uint32_t /*first_row*/) {}
 
+  // While the last step runs.
+  __device__ void prepare(const Tile&) {}
   // Before and after any slices of K are added, which may leave the block a part of its tile.
   template <class Sums>
   __device__ void finish_slice(Sums&) const {}

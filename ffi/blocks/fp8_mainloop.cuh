@@ -1,6 +1,6 @@
 // WgmmaMainloop's counterpart for fp8, whose accumulator keeps only 13 bits. Each step is summed
-// from zero, 128 columns at a time, and then scaled and added in f32. While one group does that,
-// another has the tensor cores.
+// from zero, in two halves of the tile, and then scaled and added in f32. Meanwhile the tensor
+// cores have the other half, or another group's.
 #pragma once
 
 #include "blocks/block_scales.cuh"
@@ -24,15 +24,19 @@ class Fp8Mainloop {
   template <class Meanwhile>
   __device__ __forceinline__ void start(Accumulators<kTile>& acc, Pipeline& pipeline,
                                         uint32_t steps, const Tile& tile, Meanwhile) {
+    constexpr int kUnscaled = static_cast<int>(ScaleUse::kOnTheSum);
+    // Past a narrower tile, wgmma reads what the ring holds into sums that are not stored.
+    constexpr int kFewestPanels = kTile.promotes_in_turn() ? kTile.b_panels() : 1;
     acc.for_each([](float& sum) { sum = 0; });
-
-    const int use = max(static_cast<int>(params_.scales.use), kUnscaled);
-    with_constant<0, TypePair::kCount>(params_.types.index, [&](auto types) JAXGEMM_INLINE {
+    acc.pin();
+    const int use = max(static_cast<int>(params_.form.scale_use), kUnscaled);
+    with_constant<0, TypePair::kCount>(params_.form.types.index, [&](auto types) JAXGEMM_INLINE {
       with_constant<kUnscaled, kUnscaled + 3>(use, [&](auto use) JAXGEMM_INLINE {
-#pragma unroll 1
-        do {
-          multiply_stage<types, ScaleUse(int{use})>(acc, pipeline, tile);
-        } while (--steps > 0);
+        with_constant<kFewestPanels, kTile.b_panels() + 1>(
+            tile.panels(), [&](auto panels) JAXGEMM_INLINE {
+              run<types, ScaleUse(int{use}), panels * kPanel / 2>(acc.sums[0], pipeline, steps,
+                                                                  tile);
+            });
       });
     });
   }
@@ -40,73 +44,61 @@ class Fp8Mainloop {
   __device__ void finish(Accumulators<kTile>&) const {}
 
  private:
-  static constexpr int kPartColumns = 2 * kPanel, kParts = kTile.widest / kPartColumns;
-  static constexpr int kPerPanel = Accumulators<kTile>::kPerPanel;
-  static constexpr int kUnscaled = static_cast<int>(ScaleUse::kOnTheSum);
-
-  template <int kTypes, ScaleUse kUse>
-  __device__ __forceinline__ void multiply_stage(Accumulators<kTile>& acc, Pipeline& pipeline,
-                                                 const Tile& tile) const {
-    pipeline.wait_until_full();
-    transposer_.prepare(pipeline, tile);
-    for_constants<kParts>([&](auto index) JAXGEMM_INLINE {
-      constexpr int kColumn = index * kPartColumns;
-      if (index > 0 && tile.columns <= kColumn) return;
-      const auto a = first_.a.plus(pipeline.offset()),
-                 b = first_.b.plus(pipeline.offset() + 2 * index * kPanelBytes);
-      const bool is_last = index == kParts - 1 || tile.columns <= kColumn + kPartColumns;
-      with_constant<1, 3>(1 + (tile.columns > kColumn + kPanel), [&](auto panels) JAXGEMM_INLINE {
-        float part[panels * kPerPanel];
-        ptx::wgmma_fence();
-        multiply_panels<kTile.arithmetic, kTypes, panels>(part, a, b, false);
-        ptx::wgmma_commit();
-        promote<kUse>(acc.sums[0] + kColumn / 2, part, kColumn, pipeline, is_last);
-      });
-    });
-    pipeline.advance();
+  template <int kTypes, int kFirst, int kSums>
+  __device__ __forceinline__ void multiply(float (&half)[kSums], const Pipeline& pipeline) const {
+    const auto a = first_.a.plus(pipeline.offset()),
+               b = first_.b.plus(pipeline.offset() + kFirst * kSwizzleBytes);
+    ptx::wgmma_fence();
+    multiply_step<kTile.arithmetic, kTypes, 2 * kSums>(half, a, b, false);
+    ptx::wgmma_commit();
   }
 
-  // Waits for the part, and frees the stage after its last one.
-  template <ScaleUse kUse, int kPartSums>
-  __device__ __forceinline__ void promote(float* sums, float (&part)[kPartSums], int column,
-                                          const Pipeline& pipeline, bool is_last) const {
-    const auto wait = [&]() JAXGEMM_INLINE {
-      ptx::wgmma_wait<0>();
+  template <int kStillRunning, int kSums>
+  static __device__ __forceinline__ void wait_for(float (&half)[kSums]) {
+    ptx::wgmma_wait<kStillRunning>();
+#pragma unroll
+    for (float& sum : half) ptx::pin(sum);
+  }
 
-#pragma unroll
-      for (float& sum : part) ptx::pin(sum);
+  template <int kTypes, ScaleUse kUse, int kHalf>
+  __device__ __forceinline__ void run(float* sums, Pipeline& pipeline, uint32_t steps,
+                                      const Tile& tile) const {
+    constexpr bool kInTurn = kTile.promotes_in_turn(),
+                   kReadsTableLate = kUse == ScaleUse::kForEachColumn;
+    // Loads wait long behind wgmma for shared memory. So where there are registers for it, a step
+    // sends for the next one's scales.
+    StepScales<kTile, kUse> next;
+    const auto load_scales = [&]() JAXGEMM_INLINE {
+      next = {params_.scales, pipeline.table_address(), warp_};
     };
-    const auto release = [&]() JAXGEMM_INLINE {
-      if (is_last) releaser_.release(pipeline.stage());
+    const auto wait_for_stage = [&]() JAXGEMM_INLINE {
+      pipeline.wait_until_full();
+      if constexpr (!kInTurn) load_scales();
     };
-    if constexpr (kUse == ScaleUse::kOnTheSum) {
-      wait();
-      release();
-#pragma unroll
-      for (int i = 0; i < kPartSums; ++i) sums[i] += part[i];
-    } else {
-      const StepScales<kTile> scales(params_.scales, pipeline.table_address(), warp_);
-      const auto add = [&](int i, float of_column) JAXGEMM_INLINE {
-        sums[i] = fmaf((i % 4 < 2 ? scales.rows.x : scales.rows.y) * of_column, part[i], sums[i]);
-      };
-      if constexpr (kUse == ScaleUse::kForEachPanel) {
-        const float2 panels = scales.of_panels(column / kPanel);
-        wait();
-        release();
-#pragma unroll
-        for (int i = 0; i < kPartSums; ++i) add(i, i < kPerPanel ? panels.x : panels.y);
+    wait_for_stage();
+#pragma unroll 1
+    do {
+      float halves[kInTurn ? 1 : 2][kHalf / 2];
+      auto &left = halves[0], &right = halves[!kInTurn];
+      transposer_.prepare(pipeline, tile);
+      multiply<kTypes, 0>(left, pipeline);
+      if constexpr (kInTurn) {
+        load_scales();
       } else {
-        wait();
-#pragma unroll
-        for (int i = 0; i < kPartSums; i += 4) {
-          const float2 two = scales.of_columns(column + 2 * i);
-#pragma unroll
-          for (int j = 0; j < 4; ++j) add(i + j, j % 2 ? two.y : two.x);
-        }
-        __syncwarp();
-        release();
+        multiply<kTypes, kHalf>(right, pipeline);
       }
-    }
+      const StepScales<kTile, kUse> scales = next;
+      wait_for<!kInTurn>(left);
+      scales.template add<0>(sums, left);
+      if constexpr (kInTurn) multiply<kTypes, kHalf>(right, pipeline);
+      const uint32_t stage = pipeline.stage();
+      pipeline.advance();
+      if (--steps > 0) wait_for_stage();
+      wait_for<0>(right);
+      if constexpr (!kReadsTableLate) releaser_.release(stage);
+      scales.template add<kHalf>(sums, right);
+      if constexpr (kReadsTableLate) __syncwarp(), releaser_.release(stage);
+    } while (steps > 0);
   }
 
   const KMajorParams& params_;

@@ -10,13 +10,13 @@ namespace jaxgemm {
 
 inline constexpr int kInstructionBytes = 32;
 
-template <Arithmetic kArithmetic, int kTypes, int kPanels, class Sums>
-__device__ __forceinline__ void multiply_panels(Sums& sums, ptx::WgmmaDescriptor a,
-                                                ptx::WgmmaDescriptor b, bool accumulate) {
+template <Arithmetic kArithmetic, int kTypes, int kColumns, class Sums>
+__device__ __forceinline__ void multiply_step(Sums& sums, ptx::WgmmaDescriptor a,
+                                              ptx::WgmmaDescriptor b, bool accumulate) {
   constexpr TypePair kPair{kTypes};
 #pragma unroll
   for (int k = 0; k < kSwizzleBytes; k += kInstructionBytes) {
-    ptx::wgmma_k_major<kPanels * kPanel, kPair.type(kA, kArithmetic), kPair.type(kB, kArithmetic)>(
+    ptx::wgmma_k_major<kColumns, kPair.type(kA, kArithmetic), kPair.type(kB, kArithmetic)>(
         sums, a.plus(k).bits(), b.plus(k).bits(), accumulate || k > 0);
   }
 }
@@ -51,8 +51,8 @@ class KMajorMultiplier {
   template <class Body>
   __device__ __forceinline__ void with_form(const Tile& tile, Body body) const {
     // The widest tile of the usual types comes last, and so is tried first.
-    with_constant<0, kTile.b_panels() * kPairs>(tile.panels() * kPairs - 1 - params_.types.index,
-                                                body);
+    with_constant<0, kTile.b_panels() * kPairs>(
+        tile.panels() * kPairs - 1 - params_.form.types.index, body);
   }
 
   template <int kForm>
@@ -60,9 +60,9 @@ class KMajorMultiplier {
                                            ptx::WgmmaDescriptor b, bool accumulate) {
     constexpr int kTypes = kPairs - 1 - kForm % kPairs, kPanels = kForm / kPairs + 1;
     if constexpr (kSumsIntegers) {
-      multiply_panels<kTile.arithmetic, kTypes, kPanels>(integers_, a, b, accumulate);
+      multiply_step<kTile.arithmetic, kTypes, kPanels * kPanel>(integers_, a, b, accumulate);
     } else {
-      multiply_panels<kTile.arithmetic, kTypes, kPanels>(acc.sums[0], a, b, accumulate);
+      multiply_step<kTile.arithmetic, kTypes, kPanels * kPanel>(acc.sums[0], a, b, accumulate);
     }
   }
 

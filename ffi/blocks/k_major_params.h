@@ -34,9 +34,6 @@ enum class ScaleUse : uint8_t {
 struct ScaleParams {
   OperandScale a, b;
   FastDivmod block_steps;
-  ScaleUse use;
-
-  JAXGEMM_HOST_DEVICE bool are_in_blocks() const { return use >= ScaleUse::kForEachPanel; }
 };
 
 // Those of an operand of split f32.
@@ -72,8 +69,17 @@ struct TypePair {
   }
 };
 
-struct KMajorParams : DenseParams {
+// All that decides which code a block runs. It lies together, as each line of parameters costs a
+// short kernel a cache miss.
+struct KMajorForm {
   TypePair types;
+  int layout;   // twice a's Major, plus b's
+  bool copies;  // its panels, without TMA
+  ScaleUse scale_use;
+};
+
+struct KMajorParams : DenseParams {
+  KMajorForm form;
   ScaleParams scales;
   SplitParams split;
   // The epilogue as it was asked for. If that is in int32, `epilogue` only stores its bits.

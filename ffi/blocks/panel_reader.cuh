@@ -22,23 +22,42 @@ class PanelReader {
     bytes_ = max(0, min(static_cast<int>(lines.length - element), kSwizzleBytes)) * kElementBytes;
   }
 
-  __device__ __forceinline__ void load(uint32_t index, LoosePiece& piece) const {
-    piece.load(start_ + line(index) * pitch_ + byte(index), end_,
-               line(index) < lines_ && byte(index) < bytes_);
+  // These are for the first `kThreads` of a block. This one starts cp.async, and needs an aligned
+  // operand.
+  template <int kThreads>
+  __device__ __forceinline__ void copy_aligned(uint32_t panel) const {
+    const int bytes = max(0, min(bytes_ - byte(threadIdx.x), kVectorBytes)), step = line(kThreads);
+    const uint32_t to = place(panel, threadIdx.x);
+    const uintptr_t from = address(threadIdx.x);
+#pragma unroll
+    for (int i = 0; i < kPanelPieces / kThreads; ++i)
+      ptx::copy_async_16(to + i * kThreads * kVectorBytes, from + i * step * pitch_,
+                         line(threadIdx.x) + i * step < lines_ ? bytes : 0);
   }
 
   // `convert(word)` gives what is stored.
-  template <class Convert>
-  __device__ __forceinline__ void store(uint32_t panel, uint32_t index, const LoosePiece& piece,
-                                        Convert convert) const {
-    const uint4 loaded = piece.value();
-    const int bits = 8 * (bytes_ - byte(index));
+  template <int kThreads, class Convert>
+  __device__ __forceinline__ void copy_loose(uint32_t panel, Convert convert) const {
+    constexpr int kAtOnce = 4;
+    const int bits = 8 * (bytes_ - byte(threadIdx.x));
     const auto inside = [&](uint32_t word, int i) {
       return convert(word & __funnelshift_lc(~0u, 0, max(0, bits - 32 * i)));
     };
-    ptx::store_shared(
-        panel + layout_.place(index * kVectorBytes),
-        uint4{inside(loaded.x, 0), inside(loaded.y, 1), inside(loaded.z, 2), inside(loaded.w, 3)});
+#pragma unroll 1
+    for (uint32_t first = threadIdx.x; first < kPanelPieces; first += kAtOnce * kThreads) {
+      LoosePiece pieces[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i)
+        pieces[i].load(address(first + i * kThreads), end_,
+                       line(first + i * kThreads) < lines_ && bits > 0);
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const uint4 piece = pieces[i].value();
+        ptx::store_shared(
+            place(panel, first) + i * kThreads * kVectorBytes,
+            uint4{inside(piece.x, 0), inside(piece.y, 1), inside(piece.z, 2), inside(piece.w, 3)});
+      }
+    }
   }
 
  private:
@@ -49,6 +68,14 @@ class PanelReader {
   }
   __device__ int byte(uint32_t index) const {
     return index * kVectorBytes & (layout_.line_bytes() - 1);
+  }
+
+  __device__ uintptr_t address(uint32_t index) const {
+    return start_ + line(index) * pitch_ + byte(index);
+  }
+  // The swizzle repeats after 64 pieces.
+  __device__ uint32_t place(uint32_t panel, uint32_t index) const {
+    return panel + layout_.place(index * kVectorBytes);
   }
 
   PanelLayout layout_;

@@ -16,7 +16,8 @@ class RealigningLoader {
 
   static __device__ int full_arrivals(const DenseParams&) { return 1 + kGroupThreads; }
 
-  static __device__ void prefetch_maps(const LoaderParams& params) {
+  static __device__ void prefetch_maps(const DenseParams& all) {
+    const LoaderParams& params = all.loader;
     if (!params.a.is_realigned()) ptx::prefetch_tensor_map(params.a.maps[0]);
     if (!params.b.is_realigned()) ptx::prefetch_tensor_map(params.b.maps[0]);
   }

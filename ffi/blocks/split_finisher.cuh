@@ -13,9 +13,11 @@ template <TileConfig kTile>
 class SplitFinisher : public PlainFinisher {
  public:
   __device__ SplitFinisher(const KMajorParams& params, const Tile& tile, uint32_t first_row)
-      : PlainFinisher(params, tile, first_row),
-        flag_(params.split.flags.at(tile.batch, tile.row, tile.column)) {
-    const OuterIndex outer = params.loader.outer.in_result(tile.batch);
+      : PlainFinisher(params, tile, first_row), params_(params), first_row_(first_row) {}
+
+  __device__ __forceinline__ void prepare(const Tile& tile) {
+    flag_ = &params_.split.flags.at(tile.batch, tile.row, tile.column);
+    const OuterIndex outer = params_.loader.outer.in_result(tile.batch);
     // A line past the edge counts as all zeros, which are never in doubt.
     const auto read = [&](const LineNotes& notes, uint32_t line, uint32_t end, int& shift,
                           float& doubt) {
@@ -24,12 +26,12 @@ class SplitFinisher : public PlainFinisher {
     };
 #pragma unroll
     for (int i = 0; i < 2; ++i)
-      read(params.split.a, tile.row + first_row + lane_index() / 4 + 8 * i, ~0u, row_shifts_[i],
+      read(params_.split.a, tile.row + first_row_ + lane_index() / 4 + 8 * i, ~0u, row_shifts_[i],
            row_doubts_[i]);
 #pragma unroll
     for (int i = 0; i < kUnits; ++i)
-      read(params.split.b, tile.column + i * kColumnUnit + lane_index(), tile.column + tile.columns,
-           shifts_[i], doubts_[i]);
+      read(params_.split.b, tile.column + i * kColumnUnit + lane_index(),
+           tile.column + tile.columns, shifts_[i], doubts_[i]);
   }
 
   __device__ __forceinline__ void finish_slice(Accumulators<kTile>& acc) const {
@@ -44,14 +46,16 @@ class SplitFinisher : public PlainFinisher {
         sum = shifted(sum, -shift - row_shifts_[i]);
       }
     });
-    if (is_in_doubt) flag_ = 1;
+    if (is_in_doubt) *flag_ = 1;
   }
 
  private:
   static_assert(kTile.m == kExactTile && kTile.widest == kExactTile);
   static constexpr int kUnits = kTile.widest / kColumnUnit;
 
-  uint32_t& flag_;
+  const KMajorParams& params_;
+  uint32_t first_row_;
+  uint32_t* flag_;
   int row_shifts_[2], shifts_[kUnits];
   float row_doubts_[2], doubts_[kUnits];
 };

@@ -14,7 +14,8 @@ class TmaLoader {
 
   static __device__ int full_arrivals(const DenseParams&) { return 1; }
 
-  static __device__ void prefetch_maps(const LoaderParams& params) {
+  static __device__ void prefetch_maps(const DenseParams& all) {
+    const LoaderParams& params = all.loader;
     ptx::prefetch_tensor_map(params.a.maps[0]);
     ptx::prefetch_tensor_map(params.b.maps[0]);
     if (params.gated) ptx::prefetch_tensor_map(params.b.maps[1]);

@@ -137,6 +137,7 @@ inline constexpr ThreadblockConfig kThreadblockInstances[] = {
 
     {kTuring, kSimt, kF32, kF32, {128, 128}, 8, {64, 64}, 2},
     {kTuring, kSimt, kF32, kF32, {64, 64}, 8, {32, 32}, 4},
+    {kTuring, kSimt, kF32, kF32, {32, 128}, 16, {32, 32}, 4},
     {kTuring, kSimt, kBF16, kF32, {128, 128}, 16, {64, 64}, 2},
     {kTuring, kSimt, kBF16, kF32, {64, 64}, 16, {32, 32}, 4},
     {kTuring, kSimt, kF16, kF32, {64, 64}, 16, {32, 32}, 4},

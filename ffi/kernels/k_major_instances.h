@@ -12,6 +12,7 @@ inline constexpr TileConfig kKMajorInstances[] = {
     {128, 256, Schedule::kCooperative, Loader::kTma, Arithmetic::kInt8},
     {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kInt8},
     {128, 256, Schedule::kCooperative, Loader::kTma, Arithmetic::kFp8},
+    {128, 192, Schedule::kCooperative, Loader::kTma, Arithmetic::kFp8},
     {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kFp8},
     {128, 256, Schedule::kCooperative, Loader::kTma, Arithmetic::kFastFp8},
     {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kFastFp8},

@@ -18,13 +18,8 @@ OperandScale make_scale(const MatrixView& view, Role operand) {
 }
 
 ScaleParams make_scales(const MatrixView& view) {
-  using enum ScaleUse;
-  const ScaleUse use = !has_operand_scales(view.tensors) ? kNone
-                       : !view.has_block_scales()        ? kOnTheSum
-                       : scales_each_column(view)        ? kForEachColumn
-                                                         : kForEachPanel;
   return {make_scale(view, kA), make_scale(view, kB),
-          FastDivmod(ceil_div<int64_t>(std::min(view.k.block, view.k.size), view.step_k())), use};
+          FastDivmod(ceil_div<int64_t>(std::min(view.k.block, view.k.size), view.step_k()))};
 }
 
 LineNotes make_notes(const MatrixView& view, Role role, uintptr_t address) {
@@ -40,13 +35,26 @@ LineNotes make_notes(const MatrixView& view, Role role, uintptr_t address) {
 }
 
 // An int32 result is finished before the epilogue, which must store its bits as they are.
-MatrixView without_arithmetic(MatrixView view) {
-  if (view.tensors[kD].dtype != DType::kI32) return view;
-  view.tensors[kD].dtype = DType::kF32;
-  for (Role role : {kC, kBias, kAlpha, kBeta}) view.tensors[role] = {};
-  view.alpha = 1;
-  view.activation = Activation::kNone;
-  return view;
+TileEpilogueParams make_last_epilogue(const MatrixView& view) {
+  TileEpilogueParams params = make_tile_epilogue_params(view);
+  if (params.d_type != DType::kI32) return params;
+  params.d_type = DType::kF32;
+  params.c = params.bias = {};
+  params.alpha = params.beta = {nullptr, std::bit_cast<uint32_t>(1.0f)};
+  params.activation = Activation::kNone;
+  return params;
+}
+
+ScaleUse scale_use(const MatrixView& view) {
+  if (!has_operand_scales(view.tensors)) return ScaleUse::kNone;
+  if (!view.has_block_scales()) return ScaleUse::kOnTheSum;
+  return scales_each_column(view) ? ScaleUse::kForEachColumn : ScaleUse::kForEachPanel;
+}
+
+KMajorForm make_form(const KernelSpec& kernel, const MatrixView& view) {
+  return {TypePair::of(view.tensors[kA].dtype, view.tensors[kB].dtype),
+          2 * static_cast<int>(view.major(kA)) + static_cast<int>(view.major(kB)),
+          kernel.realigns(view, kA), scale_use(view)};
 }
 
 }  // namespace
@@ -62,9 +70,8 @@ SplitParams make_split_params(const Plan& plan, const MatrixView& view, uintptr_
 
 KMajorParams make_k_major_params(const Plan& plan, const MatrixView& input,
                                  const MatrixView& output, uintptr_t workspace) {
-  return {{make_loader_params(plan, input), make_tile_epilogue_params(without_arithmetic(output)),
-           plan.order, plan.stages},
-          TypePair::of(input.tensors[kA].dtype, input.tensors[kB].dtype),
+  return {{make_loader_params(plan, input), make_last_epilogue(output), plan.order, plan.stages},
+          make_form(*plan.kernel, input),
           make_scales(input),
           make_split_params(plan, input, workspace),
           make_epilogue_params(output)};

@@ -8,6 +8,7 @@
 #include "kernels/copies.h"
 #include "kernels/launch.h"
 #include "kernels/params_builder.h"
+#include "plan/alignment.h"
 #include "ptx/convert.cuh"
 #include "ptx/pair.cuh"
 #include "runtime/launch_kernel.h"
@@ -22,7 +23,7 @@ constexpr int kRowStep = kGroupThreads / kRowPieces, kOwnRows = kRows / kRowStep
 struct Repack {
   Rows from, to;
   int64_t span_bytes, row_bytes;
-  bool is_k_major;
+  bool is_k_major, is_aligned;
   LineNotes notes;
   uint32_t steps, block_steps;
   FastDivmod row_blocks, matrix_blocks;
@@ -50,18 +51,21 @@ __device__ uint32_t row_sum(uint32_t value) {
 // A thread's rows, counted from 0 to kOwnRows.
 struct OwnRows {
   const Repack& operand;
-  OuterIndex outer;
+  uintptr_t matrix;
+  LineNote* notes;
   uint32_t first, piece;
 
   __device__ uint32_t row(int i) const { return first + i * kRowStep; }
   __device__ bool has(int i) const { return row(i) < operand.to.count; }
   __device__ uintptr_t target(int i, uint32_t step) const {
-    return operand.to.row(outer, row(i)) + uintptr_t{step} * kSwizzleBytes;
+    return matrix + row(i) * operand.to.pitch + uintptr_t{step} * kSwizzleBytes;
   }
-  __device__ LineNote& note(int i) const { return operand.notes.matrix(outer)[row(i)]; }
+  __device__ LineNote& note(int i) const { return notes[row(i)]; }
 };
 
 struct Copy {
+  __device__ explicit Copy(const OwnRows&) {}
+
   __device__ void take(const OwnRows& rows, int i, uint32_t step, uint4 piece) {
     const uint32_t byte = rows.piece * kVectorBytes;
     if (rows.has(i) && int64_t{step} * kSwizzleBytes + byte < rows.operand.row_bytes)
@@ -73,6 +77,8 @@ struct Copy {
 // Integer atomics give the same notes in any order.
 struct Measure {
   uint32_t largest[kOwnRows] = {}, nonzeros[kOwnRows] = {};
+
+  __device__ explicit Measure(const OwnRows&) {}
 
   __device__ void take(const OwnRows&, int i, uint32_t, uint4 piece) {
     constexpr uint32_t kInfinity = 0x7F800000;
@@ -93,8 +99,17 @@ struct Measure {
 };
 
 struct Split {
+  uint32_t largest[kOwnRows];
+
+  __device__ explicit Split(const OwnRows& rows) {
+#pragma unroll
+    for (int i = 0; i < kOwnRows; ++i)
+      largest[i] =
+          ptx::load_word_if(rows.has(i), reinterpret_cast<uintptr_t>(&rows.note(i).largest));
+  }
+
   __device__ void take(const OwnRows& rows, int i, uint32_t step, uint4 piece) {
-    const int shift = LineNote{rows.has(i) ? __ldg(&rows.note(i).largest) : 0}.shift();
+    const int shift = LineNote{largest[i]}.shift();
     uint32_t too_small = 0;
     const auto split_pair = [&](uint32_t first, uint32_t second) {
       const float x[] = {__uint_as_float(first), __uint_as_float(second)};
@@ -122,21 +137,23 @@ struct Split {
 template <int kElementBytes>
 __device__ __forceinline__ void bring_panels(const Repack& operand, const OuterIndex& outer,
                                              uint32_t row, uint32_t step, uint32_t panels) {
-  constexpr int kOwn = kPanelPieces / kGroupThreads;
   const auto reader = [&](int panel) {
     return PanelReader<kElementBytes>(operand.from, operand.is_k_major, operand.span_bytes, 0,
                                       outer, row + panel * kPanel,
                                       step * (kSwizzleBytes / kElementBytes));
   };
-  LoosePiece pieces[kPanels * kOwn];
+  if (operand.is_aligned) {
 #pragma unroll
-  for (int i = 0; i < kPanels * kOwn; ++i)
-    reader(i / kOwn).load(threadIdx.x + i % kOwn * kGroupThreads, pieces[i]);
-  group_sync();  // the last step's pieces have been taken
-#pragma unroll
-  for (int i = 0; i < kPanels * kOwn; ++i)
-    reader(i / kOwn).store(panels + i / kOwn * kPanelBytes, threadIdx.x + i % kOwn * kGroupThreads,
-                           pieces[i], [](uint32_t word) { return word; });
+    for (int panel = 0; panel < kPanels; ++panel)
+      reader(panel).template copy_aligned<kGroupThreads>(panels + panel * kPanelBytes);
+    ptx::copy_async_commit();
+    ptx::copy_async_wait<0>();
+  } else {
+#pragma unroll 1
+    for (int panel = 0; panel < kPanels; ++panel)
+      reader(panel).template copy_loose<kGroupThreads>(panels + panel * kPanelBytes,
+                                                       [](uint32_t word) { return word; });
+  }
   group_sync();
   if (operand.is_k_major) return;
 #pragma unroll
@@ -146,24 +163,27 @@ __device__ __forceinline__ void bring_panels(const Repack& operand, const OuterI
 }
 
 template <int kElementBytes, class Job>
-__global__ void __launch_bounds__(kGroupThreads)
+__global__ void __launch_bounds__(kGroupThreads, 5)
     repack(const __grid_constant__ RepackingParams params) {
   __shared__ __align__(1024) uint8_t memory[kPanels * kPanelBytes];
   const uint32_t panels = ptx::shared_address(memory);
   const int index = (blockIdx.x >= params.starts[1]) + (blockIdx.x >= params.starts[2]);
-  const Repack& operand = params.operands[index];
+  // A copy in registers spares the many indexed loads of its fields.
+  const Repack operand = params.operands[index];
   const auto [matrix, in_matrix] = operand.matrix_blocks(blockIdx.x - params.starts[index]);
   const auto [row_block, in_row] = operand.row_blocks(in_matrix);
   ptx::let_next_kernel_start();
   ptx::wait_for_previous_kernel();
   const uint32_t row = threadIdx.x / kRowPieces, first_step = in_row * operand.block_steps;
-  const OwnRows rows{operand, operand.outer(matrix), row_block * kRows + row,
-                     threadIdx.x % kRowPieces};
-  Job job;
+  const OuterIndex outer = operand.outer.likely_first(matrix);
+  const OwnRows rows{operand, operand.to.row(outer, 0), operand.notes.matrix(outer),
+                     row_block * kRows + row, threadIdx.x % kRowPieces};
+  Job job(rows);
 #pragma unroll 1
   for (uint32_t step = first_step; step < min(first_step + operand.block_steps, operand.steps);
        ++step) {
-    bring_panels<kElementBytes>(operand, rows.outer, row_block * kRows, step, panels);
+    if (step > first_step) group_sync();
+    bring_panels<kElementBytes>(operand, outer, row_block * kRows, step, panels);
 #pragma unroll
     for (int i = 0; i < kOwnRows; ++i)
       job.take(rows, i, step,
@@ -186,6 +206,7 @@ Repack make_repack(const MatrixView& from, const MatrixView& to, CopiedOperand o
       .span_bytes = from.span_bytes(role),
       .row_bytes = from.k.size * bytes_of(from.tensors[role].dtype),
       .is_k_major = is_k_major,
+      .is_aligned = alignment_class(from, role, is_k_major ? from.k : free) == kVectorBytes,
       .notes = {},
       .steps = steps,
       .block_steps = block_steps,

@@ -33,6 +33,7 @@ __device__ __forceinline__ void consume(const Params& params, Pipeline& pipeline
     Tile tile = next;
     const Tile sums = tile.of_sums(params.loader.gated);
     epilogue.prefetch(tile);
+    Finisher finisher(params, tile, first_row);
     schedule.wait_for_turn(pipeline, tile.steps);
     SerialSum<kTile> serial;
     const uint32_t steps =
@@ -46,7 +47,7 @@ __device__ __forceinline__ void consume(const Params& params, Pipeline& pipeline
     schedule.next_item();
     if (schedule.has_item()) next = order.tile(schedule.item(), place.rank);
     const LinearCombination linear = epilogue.prepare(tile);
-    const Finisher finisher(params, tile, first_row);
+    finisher.prepare(tile);
     mainloop.finish(acc);
     finisher.finish_slice(acc);
     if constexpr (kTile.shares_k_between_blocks()) {
@@ -90,7 +91,7 @@ __device__ __forceinline__ void run_block(const Params& params) {
     // A small product is mostly latency, so these warps set up while the producer finds its tile.
     const uint32_t warp = place.warp - kGroupWarps;
     if (warp < kGroupWarps && ptx::elect_one()) {
-      if (warp == 0) Producer::prefetch_maps(params.loader);
+      if (warp == 0) Producer::prefetch_maps(params);
       pipeline.initialize(
           warp, Producer::full_arrivals(params),
           sharers * kTile.groups_per_tile() * StageReleaser<kTile.loader>::kArrivals);

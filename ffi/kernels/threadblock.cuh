@@ -37,9 +37,9 @@ struct WideOperand {
 
   static __device__ auto loader(const ThreadblockParams& params, const Pass& pass, bool k_major) {
     const LineParams& own = kGivesRows ? params.rows : params.columns;
-    const ChunkWalk<kThreads, kBytes, kFree, kDepth> walk(own.lines, k_major, pass.outer,
-                                                          kGivesRows ? pass.row : pass.column,
-                                                          pass.member * own.twin_distance);
+    const ChunkWalk<kThreads, kBytes, kFree, kDepth, kConfig.operation == WarpOperation::kWmma>
+        walk(own.lines, k_major, pass.outer, kGivesRows ? pass.row : pass.column,
+             pass.member * own.twin_distance);
     constexpr int kFragmentRows = kGivesRows ? kConfig.wmma.m : kConfig.wmma.n;
     const auto store = WarpOf<kConfig>::store(tile(k_major), kOffset, kFragmentRows);
     if constexpr (kConfig.is_multistage()) {

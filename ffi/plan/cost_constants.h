@@ -48,7 +48,7 @@ struct CostConstants {
   double chunk_in_words = 621;
   double chunk_in_halves = 918;
   double addend_chunk = 900;
-  double bias = 900;
+  double bias = 2000;
   double rectified_unit = 70;  // an activation of 64 rows by 32 columns
   double logistic_unit = 430;
   double exact_gelu_unit = 700;
@@ -90,20 +90,5 @@ struct CostConstants {
 };
 
 inline constexpr CostConstants kFit;
-
-// What the kernels that want K-major operands add. These are set from timings, one by one.
-struct KMajorCostConstants {
-  double transposed_panel = 140;
-  double transposed_panel_bandwidth = 100;  // that it takes from wgmma, in shared memory
-  double copied_panel = 1000;
-  double promotion = 40;
-  double promoted_column = 0.6;
-  double scaled_column = 1;
-  double repacking_kernel = 4000;
-  double splitting_kernels = 18000;
-  double repacking_efficiency = 0.8;
-};
-
-inline constexpr KMajorCostConstants kKMajorFit;
 
 }  // namespace jaxgemm

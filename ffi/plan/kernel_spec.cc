@@ -168,7 +168,10 @@ struct Checks {
            require(view.outer_k.empty(), "takes scales along 1 contracted axis only") &&
            require(view.k.block % view.step_k() == 0, "needs blocks of a multiple of ",
                    view.step_k(), " along K, but they are ", view.k.block) &&
-           require(is_f32(kAScale) && is_f32(kBScale), "needs f32 scales where one varies along K");
+           require(is_f32(kAScale) && is_f32(kBScale),
+                   "needs f32 scales where one varies along K") &&
+           require(std::max(view.span_bytes(kAScale), view.span_bytes(kBScale)) <= UINT32_MAX,
+                   "takes up to 4 GiB of block scales");
   }
 
   bool splitting() const {

@@ -69,7 +69,7 @@ double threadblock_microseconds(const Plan& plan, const MatrixView& view, const 
   const double stage = stage_clocks(kernel, view, device);
   const double sums = 1.0 * turns * config.tile.m * config.tile.n;
   // Blocks that share an SM fill each other's waits, as do warps that share a scheduler.
-  const double barrier = kBarrier * std::min(1.0, 4.0 / config.warps());
+  const double barrier = config.warps() > kGroupWarps ? kBarrier / 4 : kBarrier;
   const double waits =
       stages * (barrier + std::max(0.0, kLoadLatency / (plan.memory.stages - 1) - stage)) +
       turns * kLoadLatency + sums / config.threads() * kThreadResultElement;

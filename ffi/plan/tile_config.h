@@ -69,6 +69,10 @@ struct TileConfig {
     return arithmetic != Arithmetic::k16Bit;
   }
   JAXGEMM_HOST_DEVICE constexpr bool promotes() const { return arithmetic >= Arithmetic::kFp8; }
+  // With no registers for a whole step's sums, it takes one half of the tile after the other.
+  JAXGEMM_HOST_DEVICE constexpr bool promotes_in_turn() const {
+    return promotes() && widest == 256;
+  }
   JAXGEMM_HOST_DEVICE constexpr bool splits_f32() const {
     return arithmetic == Arithmetic::kSplitF32;
   }

@@ -4,6 +4,7 @@
 #include "plan/alignment.h"
 #include "plan/cost_constants.h"
 #include "plan/cost_model.h"
+#include "plan/k_major_cost_constants.h"
 
 namespace jaxgemm {
 namespace {
@@ -52,7 +53,8 @@ class Estimate {
 
   double start() const {
     const int blocks = order_.cluster_blocks;
-    return kFit.start + (plan_.residency == Residency::kHalf ? 0 : kFit.late_start) +
+    return kFit.start + kernel_.tile.wants_k_major() * kKMajorFit.start +
+           (plan_.residency == Residency::kHalf ? 0 : kFit.late_start) +
            (blocks > 1 ? kFit.cluster_start + blocks * kFit.cluster_block_start : 0) +
            (kernel_.remedy == Remedy::kRealigned ? kFit.realigned_start : 0);
   }
@@ -92,11 +94,12 @@ class Estimate {
       issue += filling(role) + (realigns(role) ? panels[role] * realigned_panel() : 0);
       if (kernel_.tile.transposes_panels() && !is_k_major(role)) transposed += panels[role];
     }
+    if (kernel_.tile.promotes_in_turn()) width = kernel_.tile_n;
     // A narrow wgmma waits for its operands.
-    const double multiply = panels[kA] * kFit.column * std::max(width, (kPanel + width) / 2) *
-                                (kernel_.tile.splits_f32() ? 1.5 : 1) +
-                            transposed * kKMajorFit.transposed_panel_bandwidth;
-    issue += transposed * kKMajorFit.transposed_panel + promotion(width);
+    const double multiply =
+        with_promotion(panels[kA] * kFit.column * std::max(width, (kPanel + width) / 2)) +
+        transposed * kKMajorFit.transposed_panel_bandwidth;
+    issue += waiting_step(width, transposed);
     const double from_l2 =
         split().reduction == Reduction::kCluster
             ? arriving / kFit.unshared_bytes_from_l2
@@ -109,13 +112,35 @@ class Estimate {
     return order_.item_steps * (step + kFit.stall * refill());
   }
 
-  // One group's time for a step in which it waits for each of its sums.
-  double promotion(double width) const {
-    if (kernel_.tile.arithmetic != Arithmetic::kFp8) return 0;
+  bool promotes_fp8() const { return kernel_.tile.arithmetic == Arithmetic::kFp8; }
+
+  // The tensor cores' time for a step, from that of 16-bit operands.
+  double with_promotion(double multiply) const {
+    if (kernel_.tile.splits_f32()) return multiply * kKMajorFit.split_products;
+    if (!promotes_fp8()) return multiply;
+    return multiply * (1 + kKMajorFit.promoting_slowdown +
+                       view_.has_block_scales() * kKMajorFit.block_scale_slowdown +
+                       kernel_.tile.promotes_in_turn() * kKMajorFit.in_turn_slowdown) +
+           kKMajorFit.narrow_promotion * kernel_.tile.a_panels();
+  }
+
+  // One group's time for a step, where it waits for its sums or transposes its panels.
+  double waiting_step(double width, double transposed) const {
+    if (!promotes_fp8() && transposed == 0) return 0;
     const bool each_column = view_.has_block_scales() && scales_each_column(view_);
-    return width *
-               (kFit.column + kKMajorFit.promoted_column + each_column * kKMajorFit.scaled_column) +
-           std::ceil(width / (2 * kPanel)) * kKMajorFit.promotion;
+    return width * kFit.column + (transposed > 0) * kKMajorFit.transposing +
+           transposed * kKMajorFit.transposed_panel +
+           promotes_fp8() *
+               (kKMajorFit.promotion +
+                width * (kKMajorFit.promoted_column + each_column * kKMajorFit.scaled_column));
+  }
+
+  // What holds the tensor cores up between the mainloop and the stores.
+  double finishing(double width) const {
+    const bool scales_sum = has_operand_scales(view_.tensors) && !view_.has_block_scales();
+    return width * (scales_sum * kKMajorFit.scaled_sum_column +
+                    kernel_.tile.splits_f32() * kKMajorFit.split_sum_column) +
+           activation(width / view_.members()) + view_.tensors[kBias].present * kFit.bias;
   }
 
   double realigned_panel() const {
@@ -164,8 +189,7 @@ class Estimate {
     const double addend = view_.tensors[kC].present ? kFit.addend_chunk : 0;
     const double written =
         outputs * rows() * std::min<double>(columns, view_.n.size) * result_bytes();
-    return std::max(chunks * (outputs * chunk + addend) + activation(columns) +
-                        view_.tensors[kBias].present * kFit.bias,
+    return std::max(chunks * (outputs * chunk + addend) + finishing(width),
                     sharing_ * written * store_traffic() / kFit.bytes_out_of_sm);
   }
 
@@ -181,7 +205,7 @@ class Estimate {
     const bool holds_result = !kernel_.tile.promotes() && result_bytes() == 2 &&
                               !view_.tensors[kC].present && view_.tensors[kD].twins.count == 0;
     if (!holds_result) return kFit.cooperative_gap + multiply + store;
-    const double exposed = activation(width / view_.members());
+    const double exposed = finishing(width);
     return kFit.cooperative_gap + exposed +
            overlapped({multiply, store - exposed}, kFit.epilogue_overlap);
   }
@@ -203,7 +227,10 @@ class Estimate {
     const double columns = 1.0 * view_.m.size / kPanel * view_.n.size * view_.members() *
                            extent(view_.batch) * view_.steps();
     const double energy = kFit.column_energy * columns / device_.sm_count;
-    return time * std::pow(overlapped({1, energy / time}, kFit.turn_overlap), kFit.throttling);
+    const bool is_unshared =
+        kernel_.tile.wants_k_major() && kernel_.cluster.size() == 1 && !is_one_wave();
+    return time * (1 + is_unshared * kKMajorFit.unshared_energy * 256 / kernel_.tile_n) *
+           std::pow(overlapped({1, energy / time}, kFit.turn_overlap), kFit.throttling);
   }
 
   double memory() const {
@@ -223,7 +250,7 @@ class Estimate {
     const double bytes = plan_.workspace.copied_bytes();
     if (kernel_.tile.splits_f32())
       return kKMajorFit.splitting_kernels +
-             memory_clocks(3 * bytes, device_) / kKMajorFit.repacking_efficiency;
+             memory_clocks(3 * bytes, device_) / kKMajorFit.splitting_efficiency;
     if (kernel_.tile.wants_k_major() && bytes > 0)
       return kKMajorFit.repacking_kernel +
              memory_clocks(2 * bytes, device_) / kKMajorFit.repacking_efficiency;

@@ -37,22 +37,30 @@ struct KMajorType<DType::kU8> {
       : JAXGEMM_SUMS_N##n(C) \
       : "l"(a), "l"(b), "r"(int{accumulate}), "C"(KMajorType<kAType>::kShape), \
         "C"(KMajorType<kAType>::kName), "C"(KMajorType<kBType>::kName))
-#define JAXGEMM_WGMMA_OF_PANELS(C, SIGNS) \
+#define JAXGEMM_WGMMA_OF_ANY_WIDTH(C, SIGNS) \
+  JAXGEMM_WGMMA_K_MAJOR(C, SIGNS, 32, 16, 17, 18, 19, 20, 21); \
   JAXGEMM_WGMMA_K_MAJOR(C, SIGNS, 64, 32, 33, 34, 35, 36, 37); \
+  JAXGEMM_WGMMA_K_MAJOR(C, SIGNS, 96, 48, 49, 50, 51, 52, 53); \
   JAXGEMM_WGMMA_K_MAJOR(C, SIGNS, 128, 64, 65, 66, 67, 68, 69); \
   JAXGEMM_WGMMA_K_MAJOR(C, SIGNS, 192, 96, 97, 98, 99, 100, 101); \
   JAXGEMM_WGMMA_K_MAJOR(C, SIGNS, 256, 128, 129, 130, 131, 132, 133)
 // clang-format on
 
+// As TMA does when it loads tf32.
+__device__ __forceinline__ uint32_t round_to_even_tf32(uint32_t bits) {
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
+}
+
 // d[64, kN] = a[64, K] b[kN, K]^T, plus d if `accumulate`, where K takes 32 bytes.
 template <int kN, DType kAType, DType kBType, class Sum, int kSums>
 __device__ __forceinline__ void wgmma_k_major(Sum (&d)[kSums], uint64_t a, uint64_t b,
                                               bool accumulate) {
-  static_assert(kN % 64 == 0 && kN <= 256 && kN / 2 <= kSums);
+  static_assert((kN % 64 == 0 || kN == 32 || kN == 96) && kN <= 256 && kN / 2 <= kSums);
   if constexpr (is_8_bit_integer(kAType)) {
-    JAXGEMM_WGMMA_OF_PANELS("+r", "");
+    JAXGEMM_WGMMA_OF_ANY_WIDTH("+r", "");
   } else {
-    JAXGEMM_WGMMA_OF_PANELS("+f", ", 1, 1");
+    JAXGEMM_WGMMA_OF_ANY_WIDTH("+f", ", 1, 1");
   }
 }
 

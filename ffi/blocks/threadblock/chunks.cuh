@@ -22,7 +22,8 @@ struct Chunks {
   }
 };
 
-template <int kThreads, int kElementBytes, int kFree, int kDepth>
+// A stage with `kPaddedLines` has 16 bytes after each.
+template <int kThreads, int kElementBytes, int kFree, int kDepth, bool kPaddedLines = false>
 class ChunkWalk {
  public:
   static constexpr int kCount = kFree * kDepth * kElementBytes / kVectorBytes / kThreads;
@@ -40,7 +41,12 @@ class ChunkWalk {
 
   __device__ OperandTile tile() const { return {kElementBytes, kFree, kDepth, k_major_}; }
   // Of the thread's first chunk, and from each to the next.
-  __device__ uint32_t line() const { return thread_ * kVectorBytes / tile().line_bytes(); }
+  __device__ uint32_t line() const {
+    const uint32_t line = thread_ * kVectorBytes / tile().line_bytes();
+    // Two padded lines of 64 bytes are stored together, and share no bank if they are four apart.
+    if (!kPaddedLines || tile().line_bytes() != kSwizzleBytes / 2) return line;
+    return line / 8 * 8 + line % 2 * 4 + line / 2 % 4;
+  }
   __device__ uint32_t byte() const { return thread_ * kVectorBytes % tile().line_bytes(); }
   __device__ int line_step() const { return kThreads * kVectorBytes / tile().line_bytes(); }
   __device__ uint32_t own_k() const { return k_major_ ? byte() / kElementBytes : line(); }
