@@ -51,9 +51,8 @@ StageLayout make_stage_layout(const KernelSpec& kernel, const MatrixView& view, 
   layout.stage_bytes = layout.extra_offset + (spills ? (a_panels + b_panels) * kSpillBytes : 0);
 
   if (view.has_block_scales()) {
-    layout.table_bytes =
-        kernel.tile.m * sizeof(float) +
-        (scales_each_column(view) ? b_panels * kPanel * sizeof(float) : kVectorBytes);
+    layout.table_bytes = kernel.tile.m * sizeof(float) +
+                         (scales_each_column(view) ? kernel.tile_n * sizeof(float) : kVectorBytes);
   }
 
   const int64_t useful = std::clamp<int64_t>(steps, kMinStages, kMaxStages);

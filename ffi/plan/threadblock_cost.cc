@@ -16,6 +16,7 @@ constexpr double kLoaderInstructions = 170;            // of a stage, which only
 constexpr double kResultElement = 0.08, kThreadResultElement = 30;
 constexpr double kSecondKernel = 4500;
 constexpr double kOverlap = 3;
+constexpr double kHiddenShare = 0.9;  // of a stage, which the next one's loads can use
 
 // Multiply-adds of an SM in a clock.
 double peak_rate(const ThreadblockConfig& config, const Device& device) {
@@ -70,9 +71,9 @@ double threadblock_microseconds(const Plan& plan, const MatrixView& view, const 
   const double sums = 1.0 * turns * config.tile.m * config.tile.n;
   // Blocks that share an SM fill each other's waits, as do warps that share a scheduler.
   const double barrier = config.warps() > kGroupWarps ? kBarrier / 4 : kBarrier;
-  const double waits =
-      stages * (barrier + std::max(0.0, kLoadLatency / (plan.memory.stages - 1) - stage)) +
-      turns * kLoadLatency + sums / config.threads() * kThreadResultElement;
+  const double waits = stages * (barrier + std::max(0.0, kLoadLatency / (plan.memory.stages - 1) -
+                                                             kHiddenShare * stage)) +
+                       turns * kLoadLatency + sums / config.threads() * kThreadResultElement;
   const double work = stages * stage + sums * kResultElement;
   const double in_turn = std::ceil(blocks / resident) * (work + waits);
   const double on_sm = view.members() * (std::min<double>(blocks, resident) > 1
