@@ -7,7 +7,7 @@ struct KMajorCostConstants {
   double start = 2240;
 
   // A step of the mainloop.
-  double transposing = 65.9;
+  double transposing = 160;
   double transposed_panel = 194;
   double transposed_panel_bandwidth = 254;  // that it takes from wgmma, in shared memory
   double copied_panel = 2150;
