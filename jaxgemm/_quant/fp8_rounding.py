@@ -29,6 +29,8 @@ FFI_TARGET = "jaxgemm_quantize"
 TILE_BLOCKS, LONGEST_RUN = ((128, 1), (128, 128)), 32768
 # Runs, or sides of a matrix, that are shorter would leave most of a kernel's threads idle.
 SHORTEST_SIDE = 32
+# Runs or rows that are no multiple of it move an element at a time, more slowly than XLA's ops.
+RUN_PIECE = 16
 
 round_to_fp8_p = Primitive("jaxgemm_round_to_fp8")
 round_to_fp8_p.multiple_results = True
@@ -99,7 +101,8 @@ def _kernel_block(shape: Shape, dtype: np.dtype, block: Block) -> tuple[int, int
         return None
     if len(sizes) == 1:
         run = min(sizes[0] or lengths[0], lengths[0])
-        return (1, run) if SHORTEST_SIDE <= run <= LONGEST_RUN else None
+        has_whole_pieces = run % RUN_PIECE == 0 and lengths[0] % RUN_PIECE == 0
+        return (1, run) if has_whole_pieces and SHORTEST_SIDE <= run <= LONGEST_RUN else None
     return next((tile for tile in TILE_BLOCKS if tile == sizes), None)
 
 

@@ -147,6 +147,17 @@ def test_several_tiles_a_block_each_with_its_own_scales(mode, scales):
     FusedValues(problem).check(widest.values())
 
 
+def test_a_scale_for_each_column_of_a_result_far_narrower_than_the_tile():
+    """A stage's table has an entry for every column of the tile, present or not."""
+    # K goes round the deepest ring of stages, whose last table ends shared memory.
+    for (m, n), layout in [((272, 16), "kkn"), ((144, 72), "kkn"), ((16, 272), "kkm")]:
+        scales = BLOCK_SCALES["1x128 twice"]
+        problem = Fused(FP8.matrices(m, 2192, n, layout, out_dtype="float32", **scales))
+        names = [x.name for x in FP8.able(problem) if "padded" not in kind(x.name)]
+        assert any("_128x256x" in name for name in names)
+        FusedValues(problem).check([{"kernel": name, "split_k": 1} for name in names])
+
+
 def test_scales_at_any_address():
     for scales in (OUTER_SCALES["row and column"], BLOCK_SCALES["1x128 twice"]):
         dtype = "float32" if "blocks" in scales else "bfloat16"

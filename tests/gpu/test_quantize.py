@@ -13,34 +13,52 @@ import jaxgemm
 
 pytestmark = pytest.mark.gpu
 
-BLOCKS = [(1, 128), (1, None), (128, 1), (128, 128)]
+RUNS, TILES = [(1, 128), (1, None)], [(128, 1), (128, 128)]
+BLOCKS = RUNS + TILES
 
 
-def run_on_kernel(fn, *args):
+def run_on_kernel(fn, *args, calls=1):
     compiled = jax.jit(fn).lower(*args).compile()
-    assert TARGET in compiled.as_text()
+    assert compiled.as_text().count(f'custom_call_target="{TARGET}"') >= calls
     return compiled(*args)
 
 
-def check(x, cases):
-    """Each `(code type, block)`, in one program."""
-    results = run_on_kernel(lambda x: [jaxgemm.quantize(x, t, block=b) for t, b in cases], x)
+def check(x, cases, skipped=0):
+    """Each `(code type, block)`, in one program, with `x` so many elements past alignment.
+
+    XLA hands the handler such a slice where it lies.
+    """
+
+    def each_case(flat):
+        sliced = flat[skipped:].reshape(x.shape)
+        return [jaxgemm.quantize(sliced, code_type, block=block) for code_type, block in cases]
+
+    results = run_on_kernel(each_case, np.append(x.flat[:skipped], x), calls=len(cases))
     for q, (_, block) in zip(results, cases, strict=True):
         assert_equals_reference(q, x, block)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 @pytest.mark.parametrize(
-    "shape", [(256, 384), (2, 130, 272), (2, 131, 301)], ids=["whole", "ragged", "misaligned"]
+    ("shape", "blocks", "skipped"),
+    [
+        pytest.param((256, 384), BLOCKS, 0, id="whole"),
+        pytest.param((2, 130, 272), BLOCKS, 0, id="ragged"),
+        pytest.param((2, 131, 301), TILES, 0, id="odd rows"),
+        pytest.param((2, 131, 304), RUNS, 1, id="odd address"),
+    ],
 )
-def test_every_block_and_type(shape, dtype):
-    check(awkward_values(shape, dtype), [(t, block) for t in (E4M3, E5M2) for block in BLOCKS])
+def test_every_block_and_type(shape, blocks, skipped, dtype):
+    cases = [(code_type, block) for code_type in (E4M3, E5M2) for block in blocks]
+    check(awkward_values(shape, dtype), cases, skipped)
 
 
-@pytest.mark.parametrize(("dtype", "columns"), [("bfloat16", 32768), ("float32", 32767)])
-def test_runs_of_every_team_size(dtype, columns):
-    lengths = (32, 40, 64, 256, 1024, 1040, 5120, None)
-    check(awkward_values((7, columns), dtype), [(E4M3, (length,)) for length in lengths])
+@pytest.mark.parametrize(
+    ("dtype", "columns", "skipped"), [("bfloat16", 32768, 0), ("float32", 32752, 1)]
+)
+def test_runs_of_every_team_size(dtype, columns, skipped):
+    lengths = (32, 48, 64, 256, 1024, 1040, 5120, None)
+    check(awkward_values((7, columns), dtype), [(E4M3, (length,)) for length in lengths], skipped)
 
 
 def test_every_bfloat16_of_twenty_binades_under_every_largest_value():
@@ -51,7 +69,7 @@ def test_every_bfloat16_of_twenty_binades_under_every_largest_value():
 
 
 def test_subnormal_values_are_kept():
-    x = np.arange(128 * 128, dtype=np.uint16).reshape(128, 128) % 127
+    x = np.arange(128 * 256, dtype=np.uint16).reshape(128, 256) % 127
     check(x.view(jnp.bfloat16), [(E4M3, block) for block in BLOCKS])
 
 
@@ -60,9 +78,9 @@ def test_layers_that_a_scan_takes_from_a_stack():
     x = awkward_values((3, 33, 131), "bfloat16")
 
     def by_layer(x):
-        return jax.lax.map(lambda x: [jaxgemm.quantize(x, E4M3, block=b) for b in BLOCKS], x)
+        return jax.lax.map(lambda x: [jaxgemm.quantize(x, E4M3, block=b) for b in TILES], x)
 
-    for q, block in zip(run_on_kernel(by_layer, x), BLOCKS, strict=True):
+    for q, block in zip(run_on_kernel(by_layer, x), TILES, strict=True):
         assert_equals_reference(q, x, block)
 
 

@@ -8,7 +8,14 @@ import numpy as np
 import pytest
 from jax import P
 from support import normal
-from support.fp8_reference import E4M3, E5M2, TARGET, assert_equals_reference, awkward_values
+from support.fp8_reference import (
+    E4M3,
+    E5M2,
+    TARGET,
+    assert_equals_reference,
+    awkward_values,
+    reference,
+)
 from support.meshes import MESH_TYPES, cpu_mesh, put
 from support.programs import collectives, cuda_ops, spec
 
@@ -47,10 +54,14 @@ def calls_handler(fn, *args):
         ((128, 128), "bfloat16", E5M2),
     ],
 )
-def test_the_handler_and_xla_give_the_references_bits(request, block, dtype, code_type):
-    x, fn = awkward_values((2, 130, 300), dtype), to_fp8(block, code_type)
+def test_the_handler_and_xla_round_as_the_reference_does(request, block, dtype, code_type):
+    x, fn = awkward_values((2, 130, 304), dtype), to_fp8(block, code_type)
     assert not calls_handler(fn, x)
-    assert_equals_reference(fn(x), x, block)
+    q, (codes, scale) = fn(x), reference(x, code_type, block)
+    np.testing.assert_array_equal(q.scale, scale)
+    # XLA multiplies by a reciprocal, which can take the other code next to a tie.
+    steps = np.asarray(q.qvalue).view(np.uint8).astype(int) - codes.view(np.uint8)
+    assert np.abs(steps).max() <= 1 and np.count_nonzero(steps) < 1e-4 * x.size
     request.getfixturevalue("on_handler")
     assert calls_handler(fn, x)
     assert_equals_reference(fn(x), x, block)
@@ -61,7 +72,11 @@ def test_the_handler_and_xla_give_the_references_bits(request, block, dtype, cod
     [
         ((3, 64, 256), (1, 128), "bfloat16", "H200", 1),
         ((2, 32768), (1, None), "float32", "H100", 1),
-        ((2, 32769), (1, None), "float32", "H100", 0),
+        ((2, 32784), (1, None), "float32", "H100", 0),
+        ((64, 272), (1, 48), "bfloat16", "H100", 1),
+        ((64, 264), (1, 128), "bfloat16", "H100", 0),
+        ((64, 320), (1, 40), "bfloat16", "H100", 0),
+        ((64, 259), (128, 128), "bfloat16", "H100", 1),
         ((64, 256), (1, 128), "bfloat16", "A100", 0),
         ((64, 256), (1, 128), "bfloat16", "B200", 0),
         ((64, 256), (1, 128), "float64", "H100", 0),
@@ -140,8 +155,8 @@ def test_an_export_with_a_symbolic_size_runs_at_any_size(on_handler):
 
     checks = [jax.export.DisabledSafetyCheck.custom_call(TARGET)]
     export = jax.export.export(jax.jit(leaves), platforms=["cpu", "tpu"], disabled_checks=checks)
-    exported = export(spec(jax.export.symbolic_shape("rows, 200")))
+    exported = export(spec(jax.export.symbolic_shape("rows, 208")))
     assert exported.mlir_module().count(f"custom_call @{TARGET}") == 1
     for rows in (1, 7):
-        x = normal((rows, 200), "bfloat16")
+        x = normal((rows, 208), "bfloat16")
         assert_equals_reference(jaxgemm.QuantizedArray(*exported.call(x), block=(128,)), x, (128,))
