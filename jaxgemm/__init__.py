@@ -10,6 +10,7 @@ from jaxgemm._options import options
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.checkpoint import load_quantized
 from jaxgemm._quant.quantization import quantize
+from jaxgemm._ragged import ragged_dot, ragged_dot_general
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,4 +25,6 @@ __all__ = [
     "load_quantized",
     "options",
     "quantize",
+    "ragged_dot",
+    "ragged_dot_general",
 ]

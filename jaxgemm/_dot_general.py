@@ -1,6 +1,7 @@
 """`dot_general`: the drop-in for `jax.lax.dot_general`."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -39,9 +40,7 @@ def dot_general(
     with `reduction_order` (jax 0.12.2 and later); `explain` says so.
     """
     if reduction_order is not None:
-        settings = current_options()
-        if settings.cpu_handlers or platform_of_call(jax.tree.leaves((lhs, rhs))) == "cuda":
-            refuse_if_kernels_are_demanded(settings, "no kernel follows a given reduction_order")
+        allow_reduction_order(lhs, rhs)
         only_in_new_jax: dict[str, Any] = {"reduction_order": reduction_order}
         operands = paired(lhs, rhs)
         return lax.dot_general(
@@ -61,6 +60,13 @@ def dot_general(
         preferred_element_type,
         out_sharding,
     )
+
+
+def allow_reduction_order(*operands: Any) -> None:
+    """Raises if the options demand a kernel for these, since only XLA follows one."""
+    settings = current_options()
+    if settings.cpu_handlers or platform_of_call(jax.tree.leaves(operands)) == "cuda":
+        refuse_if_kernels_are_demanded(settings, "no kernel follows a given reduction_order")
 
 
 @cached_trace(static_argnums=(2, 3, 4, 5))
@@ -85,11 +91,17 @@ def _dot_general(
         precision=eqn.params["precision"],
         options=current_options(),
     )
-    depth = product.depth(product.sizes(operands))
+    return multiply_operands(*cast_as_lax_does(product, operands), eqn.params["out_sharding"])
+
+
+def cast_as_lax_does(product: Product, given: Mapping[str, Any]) -> tuple[Product, dict[str, Any]]:
+    """With the casts of an operand that change the value of `lax.dot_general`."""
+    operands = dict(given)
+    a, b, depth = operands["a"], operands["b"], product.depth(product.sizes(operands))
     if _dtypes.wraps_before_float(a.dtype, b.dtype, product.dtype, depth):
         operands["a"] = operands["a"].astype(_dtypes.BFLOAT16)  # exact, and JAX's sum is a float
     if role := rounded_by_lax(product.precision, a.dtype, b.dtype, product.dtype):
         operands[role] = operands[role].astype(product.dtype)
         note = f"XLA rounds {role} to {product.dtype}, as jax.lax.dot_general does"
         product = dataclasses.replace(product, notes=(note,))
-    return multiply_operands(product, operands, eqn.params["out_sharding"])
+    return product, operands

@@ -20,6 +20,8 @@ from jaxgemm._primitives.sharding import explicit
 from jaxgemm._primitives.sharding.placement import Placement, splits_of
 from jaxgemm._quant.explicit_axes import shard_count
 from jaxgemm._quant.marker import dequantizes_p
+from jaxgemm._ragged import routing as ragged_routing
+from jaxgemm._ragged.primitive import ragged_p
 
 if TYPE_CHECKING:
     from jaxgemm._native import Device
@@ -119,7 +121,7 @@ def _in_equation(
     eqn: JaxprEqn, platform: str, device: str | None, route: routing.Route | None
 ) -> Iterator[Entry | Dequantization]:
     name = eqn.primitive.name
-    if eqn.primitive in PRODUCTS:
+    if eqn.primitive in (*PRODUCTS, ragged_p):
         product = _planned_for(eqn.params["product"], device)
         card = routing.target_device(product, "cuda" if product.options.device else platform)
         for entry in _our_entries(eqn, product, platform, card, route):
@@ -161,6 +163,7 @@ def _our_entries(
     operands: Mapping[str, Any] = product.named(var.aval for var in eqn.invars)
     result: Any = eqn.outvars[0].aval
     notes, fused, why_two = list(product.notes), _fused(product), None
+    router: Any = ragged_routing if eqn.primitive is ragged_p else routing
 
     def left_to_xla(reason: str) -> list[Entry]:
         if product.encoding:
@@ -172,7 +175,7 @@ def _our_entries(
         return left_to_xla(
             f"it runs on the {platform.upper()} here; pass device='H100' to plan for a GPU"
         )
-    if reason_for_xla := routing.reason_for_xla(product, operands, device):
+    if reason_for_xla := router.reason_for_xla(product, operands, device):
         return left_to_xla(reason_for_xla)
 
     mesh = result.sharding.mesh
@@ -188,14 +191,16 @@ def _our_entries(
         }
         if placement.summed_over:
             axes = ", ".join(map(repr, placement.summed_over))
+            is_k = any(placement.splits[label] for label in product.contracted)
             notes.append(
-                f"K is split over {axes}, so {product.dtype} partial sums are added afterwards"
+                f"{'K is' if is_k else 'the groups are'} split over {axes}, so {product.dtype} "
+                "partial sums are added afterwards"
             )
             why_two = "the gate needs whole sums"
     if any(mesh.shape[axis] > 1 for axis in mesh.auto_axes):
         notes.append("XLA splits over Auto mesh axes later, so a shard may get another kernel")
 
-    route = route or routing.choose_route(product, operands, device)
+    route = route or router.choose_route(product, operands, device)
     if route.why_xla:
         return left_to_xla(route.why_xla)
     if route.conversion:
@@ -235,7 +240,7 @@ def _gathers_for_blocks(placement: Placement, operands: Mapping[str, Any]) -> It
         sharding = operands[role].sharding
         for label, axes in splits_of(sharding.spec, product.axes[role]).items():
             size, shards = placement.sizes[label], shard_count(sharding.mesh, axes)
-            if not product.can_split(label, size, shards):
+            if label not in product.positional and not product.can_split(label, size, shards):
                 yield (
                     f"the codes of {role} are gathered, as {shards} shards of an axis of {size} "
                     "would cut a block or a run of 16 packed codes"

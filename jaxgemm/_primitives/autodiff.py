@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import lax
 from jax.core import ShapedArray
+from jax.extend.core import Primitive
 from jax.interpreters import ad
 from jax.sharding import NamedSharding
 
@@ -288,6 +289,10 @@ def _addend_cotangent(
     return xla_ops.collapse(weighted, product.axes[role], operands[role].aval)
 
 
+def register(primitive: Primitive) -> None:
+    ad.primitive_jvps[primitive] = _jvp
+    ad.primitive_transposes[primitive] = _transpose
+
+
 for _primitive in PRODUCTS:
-    ad.primitive_jvps[_primitive] = _jvp
-    ad.primitive_transposes[_primitive] = _transpose
+    register(_primitive)

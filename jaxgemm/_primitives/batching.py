@@ -21,7 +21,7 @@ def _static_size(operand: jax.Array) -> float:
     return operand.size if isinstance(operand.size, int) else math.inf
 
 
-def _batch(
+def batch(
     axis_data: Any,
     values: Sequence[jax.Array],
     mapped_axes: Sequence[int | None],
@@ -85,4 +85,4 @@ def _batch(
 
 
 for _primitive in PRODUCTS:
-    batching.fancy_primitive_batchers[_primitive] = _batch
+    batching.fancy_primitive_batchers[_primitive] = batch

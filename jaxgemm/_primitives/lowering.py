@@ -46,6 +46,12 @@ def _lower(
         return mlir.lower_fun(on_xla, multiple_results=True)(ctx, *values)
     if devices == 1:
         return lower_on_device(platform, ctx, *values, product=product)
+    return lower_on_shards(ctx, *values, product=product, devices=devices)
+
+
+def lower_on_shards(
+    ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices: int
+) -> Any:
     result = ctx.avals_out[0]
     if explicit.decides_placement(result):
         on_shards = functools.partial(explicit.multiply_shards, product=product, result=result)

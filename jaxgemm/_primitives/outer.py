@@ -40,6 +40,7 @@ def multiply(
     return multiply_all(product, operands, out_sharding)[0]
 
 
+@functools.singledispatch  # a ragged product has its own primitive
 def multiply_all(
     product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
 ) -> Arrays:
@@ -108,6 +109,14 @@ def _multiply_unreduced(
     )
 
 
+def check_dimensions(name: str, shape: tuple[Any, ...]) -> None:
+    if any(isinstance(size, int) and size > MAX_DIMENSION for size in shape):
+        raise ValueError(
+            f"{name} has shape {shape}, but no dimension may exceed 2^31 - 1 = "
+            f"{MAX_DIMENSION}. Split that axis in two with a reshape."
+        )
+
+
 def _result_type(
     *avals: ShapedArray, product: Product, out_sharding: NamedSharding | None
 ) -> ShapedArray:
@@ -117,11 +126,7 @@ def _result_type(
         shape = product.shape(role, product.sizes(operands))
         operands[role] = unpacked_type(operands[role], shape, dtype)
     for role, aval in operands.items():
-        if any(isinstance(size, int) and size > MAX_DIMENSION for size in aval.shape):
-            raise ValueError(
-                f"{role} has shape {aval.shape}, but no dimension may exceed 2^31 - 1 = "
-                f"{MAX_DIMENSION}. Split that axis in two with a reshape."
-            )
+        check_dimensions(role, aval.shape)
     # JAX's own rule gives the sharding, varying axes and weak type, and their errors.
     dimension_numbers, order = product.dimension_numbers()
     result, _ = lax.dot_general_p.abstract_eval(

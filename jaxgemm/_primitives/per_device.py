@@ -25,11 +25,12 @@ per_device_p = Primitive("jaxgemm_per_device")
 per_device_p.multiple_results = True
 
 
+@functools.singledispatch  # a ragged product has its own primitive
 def multiply_on_device(product: Product, operands: Mapping[str, jax.Array]) -> Arrays:
     return tuple(per_device_p.bind(*varying_alike(*product.ordered(operands)), product=product))
 
 
-def _abstract_eval(*avals: ShapedArray, product: Product) -> list[ShapedArray]:
+def shard_types(*avals: ShapedArray, product: Product) -> list[ShapedArray]:
     result = avals[0].update(
         shape=product.result_shape(product.named(avals)),
         dtype=product.dtype,
@@ -62,6 +63,11 @@ def _ffi_attributes(product: Product, route: routing.Route) -> dict[str, Any]:
     }
 
 
+def grouped_attributes(product: Product, route: routing.Route) -> dict[str, Any]:
+    """Of the product that a grouped call computes for each group, which picks the layer."""
+    return {**_ffi_attributes(product, route), f"has_{INDEX}": False}
+
+
 def _transpose_around(
     *values: jax.Array, product: Product, transposes: Mapping[str, tuple[int, ...]]
 ) -> Arrays:
@@ -81,7 +87,7 @@ def _convert_around(*values: jax.Array, product: Product) -> Arrays:
     return conversion.multiply_converted(product, product.named(values), multiply_on_device)
 
 
-def _all_on_xla(*values: jax.Array, product: Product, platform: str) -> Arrays:
+def all_on_xla(*values: jax.Array, product: Product, platform: str) -> Arrays:
     def multiply(dense: Product, operands: Mapping[str, jax.Array]) -> Arrays:
         alike = varying_alike(*dense.ordered(operands))
         return xla_ops.multiply_on_xla(*alike, product=dense, platform=platform)
@@ -102,11 +108,11 @@ def lower_on_device(
 
     device, operands = routing.target_device(product, platform), product.named(ctx.avals_in)
     if device is None or routing.reason_for_xla(product, operands, device):
-        return emit(_all_on_xla, platform=platform)
+        return emit(all_on_xla, platform=platform)
 
     route = routing.choose_route(product, operands, device)
     if route.why_xla:
-        return emit(_all_on_xla, platform=platform)
+        return emit(all_on_xla, platform=platform)
     if conversion.describe(product, operands):  # the route may also name those of later steps
         return emit(_convert_around)
     if route.dequantization:
@@ -137,5 +143,5 @@ def register_lowering(primitive: Primitive, rule: Any) -> None:
         mlir.register_lowering(primitive, functools.partial(rule, platform), platform=platform)
 
 
-per_device_p.def_abstract_eval(_abstract_eval)
+per_device_p.def_abstract_eval(shard_types)
 register_lowering(per_device_p, lower_on_device)

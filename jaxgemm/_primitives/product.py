@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -21,8 +22,9 @@ Shape = tuple[int, ...]
 
 EPILOGUE = ("c", "alpha", "beta", "bias")
 TWINS = {"up": "b", "up_scale": "scale", "up_zero": "zero"}  # each is stored as the other is
-ROLES = ("a", "b", *EPILOGUE, *DECODERS, *TWINS)  # in the order of a primitive's operands
-MULTIPLICANDS = ("a", "b", *DECODERS)
+GROUPING = ("group_sizes", "group_offset")  # of a ragged product
+ROLES = ("a", "b", *EPILOGUE, *DECODERS, *TWINS, *GROUPING)  # in a primitive's order
+MULTIPLICANDS = ("a", "b", *DECODERS, *GROUPING)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -77,6 +79,21 @@ class Product:
     @property
     def contracted(self) -> Labels:
         return tuple(label for label in self.axes["a"] if label >= self.rank)
+
+    @property
+    def reduced(self) -> Labels:
+        """The labels along which shards hold partial sums."""
+        return self.contracted
+
+    @property
+    def anchored(self) -> Labels:
+        """The labels whose split is kept before any other."""
+        return ()
+
+    @property
+    def positional(self) -> Labels:
+        """The labels along which a shard must know where it starts."""
+        return ()
 
     @property
     def gated(self) -> bool:
@@ -168,6 +185,12 @@ class Product:
         encoding = dataclasses.replace(self.encoding, packed_length=length)
         return dataclasses.replace(self, encoding=encoding)
 
+    def starting_at(
+        self, starts: Mapping[int, Any], operands: Mapping[str, Any]
+    ) -> tuple[Product, Mapping[str, Any]]:
+        """For shards that start at these indices of the `positional` labels that are split."""
+        return self, operands
+
     def result_shape(self, operands: Mapping[str, Any]) -> Shape:
         sizes = self.sizes(operands)
         return tuple(sizes[label] for label in self.result)
@@ -177,13 +200,17 @@ class Product:
     ) -> Product:
         """The same settings over other axes, labelled with any integers."""
         result = self.result if result is None else result
-        contracted = [label for label in axes["a"] if label not in result]
-        number = {label: index for index, label in enumerate([*result, *contracted])}
+        in_order = itertools.chain(result, *(axes[role] for role in ROLES if role in axes))
+        number = {label: index for index, label in enumerate(dict.fromkeys(in_order))}
         labels = tuple(
             (role, tuple(number[label] for label in axes[role])) for role in ROLES if role in axes
         )
-        encoding = self.encoding.renumbered(number) if self.encoding else None
-        return dataclasses.replace(self, labels=labels, rank=len(result), encoding=encoding)
+        return dataclasses.replace(
+            self, labels=labels, rank=len(result), **self._renumbered_fields(number)
+        )
+
+    def _renumbered_fields(self, number: Mapping[int, int]) -> dict[str, Any]:
+        return {"encoding": self.encoding.renumbered(number) if self.encoding else None}
 
     def restricted(self, roles: Iterable[str]) -> Product:
         """With only these operands."""
@@ -230,12 +257,16 @@ class Product:
 
         return (positions(self.contracted), positions(batch)), (*batch, *m, *n)
 
-    def subscripts(self) -> str:
-        """In `einsum`'s notation, such as "mk,kn->mn"."""
+    def _letters(self) -> dict[int, str]:
         letters = {}
         for letter, group in zip("bmnk", (*self.groups(), self.contracted), strict=True):
             for index, label in enumerate(group):
                 letters[label] = letter if len(group) == 1 else f"{letter}{index}"
+        return letters
+
+    def subscripts(self) -> str:
+        """In `einsum`'s notation, such as "mk,kn->mn"."""
+        letters = self._letters()
         spelled = ["".join(map(letters.__getitem__, x)) for x in (*self.axes.values(), self.result)]
         return f"{','.join(spelled[:-1])}->{spelled[-1]}"
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax import lax
 from jax.ad_checkpoint import Offloadable, Saveable
-from jax.extend.core import JaxprEqn, Var
+from jax.extend.core import JaxprEqn, Primitive, Var
 from jax.interpreters.partial_eval import partial_eval_jaxpr_custom_rules
 
 from jaxgemm._primitives.outer import PRODUCTS
@@ -75,4 +75,9 @@ def _space(memory_kind: str) -> Any:
     return jax.memory.Space.Device if memory_kind == "device" else jax.memory.Space.Host
 
 
-partial_eval_jaxpr_custom_rules.update(dict.fromkeys(PRODUCTS, _split))
+def register(primitive: Primitive) -> None:
+    partial_eval_jaxpr_custom_rules[primitive] = _split
+
+
+for _primitive in PRODUCTS:
+    register(_primitive)

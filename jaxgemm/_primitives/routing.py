@@ -69,7 +69,7 @@ def target_device(product: Product, platform: str) -> Device | None:
 def reason_for_xla(product: Product, operands: Mapping[str, Any], device: Device) -> str | None:
     """Why XLA runs a product of these types on `device`; None if `choose_route` decides."""
     settings = product.options
-    if reason := _unsupported(product, operands):
+    if reason := why_unsupported(product, operands):
         refuse_if_kernels_are_demanded(settings, reason)
         return reason
     is_hopper, is_demanded = device.compute_capability == HOPPER, settings.demand_for_kernels()
@@ -89,7 +89,7 @@ def _is_mixed_in_16_bits(product: Product, operands: Mapping[str, Any]) -> bool:
     return dequantization.decoded_type(product, operands, role) in _dtypes.KERNEL_INPUTS
 
 
-def _why_no_kernel_reads_codes(
+def why_no_kernel_reads_codes(
     product: Product, operands: Mapping[str, Any], device: Device
 ) -> str | None:
     """Whatever their layout, so that the planner need not be asked."""
@@ -108,7 +108,7 @@ def refuse_if_kernels_are_demanded(settings: Options, reason_for_xla: str) -> No
         )
 
 
-def _unsupported(product: Product, operands: Mapping[str, Any]) -> str | None:
+def why_unsupported(product: Product, operands: Mapping[str, Any]) -> str | None:
     a, b = (product.element_type(role, operands) for role in ("a", "b"))
     dtype = _dtypes.kernel_type(a, b)
     if dtype is None:
@@ -178,8 +178,8 @@ def choose_route(product: Product, operands: Mapping[str, Any], device: Device) 
     """The plan for aligned base addresses. The handler plans again, on the real buffers."""
     if converts := conversion.describe(product, operands):
         route = choose_route(*conversion.converted_types(product, operands), device)
-        return dataclasses.replace(route, conversion=_clauses(converts, route.conversion))
-    if why := _why_no_kernel_reads_codes(product, operands, device):
+        return dataclasses.replace(route, conversion=joined_clauses(converts, route.conversion))
+    if why := why_no_kernel_reads_codes(product, operands, device):
         return _dequantized_route(product, operands, device, why)
     settings = product.options
     routes = _routes(product, operands, device)
@@ -213,7 +213,7 @@ def direct_route(
     stacks: Stacks = NO_STACKS,
 ) -> Route | None:
     """A fast plan that moves no array, if there is one. On a share it has no workspace."""
-    if conversion.describe(product, operands) or _why_no_kernel_reads_codes(
+    if conversion.describe(product, operands) or why_no_kernel_reads_codes(
         product, operands, device
     ):
         return None
@@ -346,7 +346,9 @@ def _beating_the_reference(
     if product.is_scaled_pair and product.options.batch_invariant:
         return None  # the same row may reach an 8-bit kernel elsewhere, which does not round it
     if why_xla := reason_for_xla(*dequantization.dequantized_types(product, operands), device):
-        return dataclasses.replace(reference, why_xla=_clauses(reference.plan.reason, why_xla))
+        return dataclasses.replace(
+            reference, why_xla=joined_clauses(reference.plan.reason, why_xla)
+        )
     route = _dequantized_route(product, operands, device, reference.plan.reason)
     return route if _is_fast(route) else None
 
@@ -358,10 +360,10 @@ def _dequantized_route(
     role = dequantization.narrow_role(product, operands)
     purpose = "" if product.is_scaled_pair else " for this dense kernel"
     note = f"XLA dequantizes {role}{purpose}, as {why}"
-    return dataclasses.replace(route, dequantization=_clauses(note, route.dequantization))
+    return dataclasses.replace(route, dequantization=joined_clauses(note, route.dequantization))
 
 
-def _clauses(*clauses: str) -> str:
+def joined_clauses(*clauses: str) -> str:
     return "; ".join(filter(None, clauses))
 
 

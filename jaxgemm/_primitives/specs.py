@@ -1,11 +1,12 @@
 """Reads and rearranges the shardings that are part of a type."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 from jax.core import ShapedArray
-from jax.sharding import NamedSharding
+from jax.sharding import AbstractMesh, NamedSharding
 
 
 def partitions(spec: jax.P, rank: int) -> tuple[Any, ...]:
@@ -22,6 +23,11 @@ def permuted_sharding(sharding: Any, order: Iterable[int]) -> Any:
     order = list(order)
     entries = partitions(sharding, len(order))
     return sharding.update(partitions=tuple(entries[axis] for axis in order))
+
+
+def without_mesh() -> AbstractContextManager[Any]:
+    """Traces as if no mesh were set, so that no sharding rule applies."""
+    return jax.sharding.use_abstract_mesh(AbstractMesh((), ()))
 
 
 def explicit_sharding(aval: ShapedArray) -> NamedSharding | None:

@@ -31,7 +31,7 @@ from jaxgemm._primitives.product import Labels, Product
 from jaxgemm._primitives.sharding.placement import MeshAxes, place
 from jaxgemm._primitives.sharding.propagation import ADDENDS, sharding_rule
 from jaxgemm._primitives.sharding.tilings import auto_mesh, mesh_axes, mesh_that_fits
-from jaxgemm._primitives.specs import explicit_sharding
+from jaxgemm._primitives.specs import explicit_sharding, without_mesh
 
 
 def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices: int) -> Any:
@@ -172,9 +172,10 @@ def _partition(
     whole = group if partly_manual is None else _whole_mesh(partly_manual, compass[0], group)
 
     def splits(array: jax.ShapeDtypeStruct, labels: Labels) -> dict[int, MeshAxes]:
-        # What cannot be read is gathered, and so is K if there is no mesh to sum it over.
+        # What cannot be read is gathered, and so is what needs a mesh if there is none.
+        needs_mesh = (*product.reduced, *product.positional)
         return {
-            label: (axes or ()) if whole is not None or label < product.rank else ()
+            label: (axes or ()) if whole is not None or label not in needs_mesh else ()
             for label, axes in zip(labels, mesh_axes(array, group), strict=True)
         }
 
@@ -188,7 +189,7 @@ def _partition(
     )
 
     def on_each_device(shards: Sequence[jax.Array]) -> Arrays:
-        with jax.sharding.use_abstract_mesh(auto_mesh({})):  # the user's has other axes
+        with without_mesh():  # the user's has other axes
             return *placement.multiply(*shards[:count]), *_flags(product)
 
     shardings = [NamedSharding(group, spec) for spec in placement.operand_specs()]

@@ -40,7 +40,7 @@ class Placement:
 
     @property
     def summed_over(self) -> MeshAxes:
-        return tuple(axis for label in self.product.contracted for axis in self.splits[label])
+        return tuple(axis for label in self.product.reduced for axis in self.splits[label])
 
     @property
     def shard_sizes(self) -> dict[int, int]:
@@ -69,13 +69,21 @@ class Placement:
         """One device's share of the product."""
         operands = self.product.named(shards)
         if not self.summed_over:
-            return multiply_on_device(self.device_product(operands), operands)
+            return self.multiply_locally(self.device_product(operands), operands)
         sums = [self._sum_over_devices(branch) for branch in self.product.branches(operands)]
         return xla_ops.epilogue(self.product, sums, operands)
 
+    def multiply_locally(self, product: Product, shards: Mapping[str, jax.Array]) -> Arrays:
+        """`product` is this device's. Nothing is summed over devices."""
+        starts = {x: self._start(x) for x in product.positional if self.splits[x]}
+        return multiply_on_device(*product.starting_at(starts, shards))
+
+    def _start(self, label: int) -> jax.Array:
+        return lax.axis_index(self.splits[label]) * self.shard_sizes[label]
+
     def _sum_over_devices(self, operands: Mapping[str, jax.Array]) -> jax.Array:
         masked = {role: self._zero_padding(role, operands[role]) for role in ("a", "b")}
-        (total,) = multiply_on_device(self.device_product(operands), {**operands, **masked})
+        (total,) = self.multiply_locally(self.device_product(operands), {**operands, **masked})
         remaining = self.summed_over
         for label, axes in self.scattered.items():
             total = lax.psum_scatter(total, axes, scatter_dimension=label, tiled=True)
@@ -86,8 +94,7 @@ class Placement:
         """XLA pads uneven shards with arbitrary values, which must stay out of the sum."""
         for axis, label in enumerate(self.product.axes[role]):
             if label in self.product.contracted and self.sizes[label] % self.shards(label):
-                start = lax.axis_index(self.splits[label]) * shard.shape[axis]
-                index = start + lax.broadcasted_iota(jnp.int32, shard.shape, axis)
+                index = self._start(label) + lax.broadcasted_iota(jnp.int32, shard.shape, axis)
                 shard = jnp.where(index < self.sizes[label], shard, jnp.zeros_like(shard))
         return shard
 
@@ -116,6 +123,8 @@ def place(
                 return
             splits[label] += (axis,)
 
+    for label in product.anchored:
+        claim(label, {**a, **b, **result}[label])
     # Where both operands are split alike, they stay where they are.
     for label in (*product.contracted, *product.groups()[0]):
         claim(label, _common_prefix(a[label], b[label]))

@@ -53,6 +53,6 @@ def sharding_rule(
     return SdyShardingRule(
         tuple(arguments),
         (result,) * product.result_count + (ArrayMapping(),) * flag_count,
-        reduction_factors=tuple(f"axis{label}" for label in product.contracted),
+        reduction_factors=tuple(f"axis{label}" for label in product.reduced),
         **inner,
     )

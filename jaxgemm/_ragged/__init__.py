@@ -1,0 +1,18 @@
+"""`ragged_dot` and `ragged_dot_general`, built on the dense products' labels and rules.
+
+api        the public functions
+arguments  their checks, by JAX itself where it has them, and sizes as int32
+product    what a ragged product computes, as labelled axes
+edges      where each group's rows start and end, on XLA's ops
+primitive  the primitive that users' programs hold, and its rules
+lowering   the per-device primitive, and the FFI call
+routing    which kernel runs a product, or why XLA does
+widening   the narrow operands that XLA widens first
+folding    any labels as the matrices, stack and segments that the handler takes
+xla_ops    that folded product on XLA's own ops
+"""
+
+from jaxgemm._ragged import lowering  # noqa: F401
+from jaxgemm._ragged.api import ragged_dot, ragged_dot_general
+
+__all__ = ["ragged_dot", "ragged_dot_general"]

@@ -1,0 +1,86 @@
+"""Checks the arguments of a ragged product, and turns its sizes and offset into int32."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import ShapedArray
+from jax.extend.core import JaxprEqn
+from jax.sharding import NamedSharding
+
+from jaxgemm import _dtypes
+from jaxgemm._arguments import as_array
+from jaxgemm._primitives.specs import without_mesh
+from jaxgemm._quant.array import QuantizedArray
+
+_INT32 = np.iinfo(np.int32)
+
+
+def saturated(counts: Any) -> Any:
+    """Integers as int32, stopping at its limits. Anything else is left for the checks to refuse."""
+    if isinstance(counts, int) and not isinstance(counts, bool):
+        return np.int32(min(max(counts, _INT32.min), _INT32.max))
+    is_array = isinstance(counts, jax.Array | np.ndarray | np.generic)
+    if not is_array or not _dtypes.is_integer(counts.dtype) or counts.dtype == _dtypes.INT32:
+        return counts
+    own = jnp.iinfo(counts.dtype)
+    if own.max > _INT32.max:  # NumPy's int64 stays on the host for this: JAX would wrap it
+        limits = np.array([max(own.min, _INT32.min), _INT32.max], counts.dtype)
+        counts = counts.clip(*limits)
+    return counts.astype(np.int32)
+
+
+def as_offset(group_offset: Any) -> Any:
+    """An int32 array of one element, or None."""
+    if group_offset is None:
+        return None
+    if isinstance(group_offset, QuantizedArray):
+        raise TypeError("group_offset must be an integer, got a QuantizedArray.")
+    offset = saturated(as_array("group_offset", group_offset))
+    if (dtype := jnp.result_type(offset)) != _dtypes.INT32:
+        raise TypeError(f"group_offset must be an integer, got {dtype}.")
+    if np.shape(offset) not in ((), (1,)):
+        raise TypeError(
+            f"group_offset must be a scalar or have shape (1,), got shape {np.shape(offset)}. For "
+            "one offset a batch entry, map over it with jax.vmap."
+        )
+    return offset
+
+
+def traced_ragged_dot(
+    lhs: ShapedArray,
+    rhs: ShapedArray,
+    group_sizes: ShapedArray,
+    numbers: lax.RaggedDotDimensionNumbers,
+    *args: Any,
+    has_offset: bool,
+) -> JaxprEqn:
+    """The equation that `lax.ragged_dot_general` would bind with no mesh, or its error."""
+    sizes_shape = group_sizes.shape
+    if has_offset and sizes_shape:  # `rhs` may then hold any number of groups
+        for axis in set(numbers.rhs_group_dimensions) & set(range(rhs.ndim)):
+            sizes_shape = (*sizes_shape[:-1], rhs.shape[axis])
+    with without_mesh():
+        types = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in (lhs, rhs)]
+        traced = jax.make_jaxpr(lambda *arrays: lax.ragged_dot_general(*arrays, numbers, *args))(
+            *types, jax.ShapeDtypeStruct(sizes_shape, group_sizes.dtype)
+        )
+    return next(eqn for eqn in traced.eqns if eqn.primitive.name == "ragged_dot_general")
+
+
+def as_sharding(out_sharding: Any, shape: tuple[int, ...]) -> NamedSharding | None:
+    """`out_sharding` on its mesh, or the error that JAX has for it."""
+    if out_sharding is None:
+        return None
+    spec = getattr(out_sharding, "spec", out_sharding)
+    if isinstance(spec, jax.P) and spec.unreduced:  # which JAX gives to no constant
+        reduced = spec.update(unreduced=frozenset())
+        whole = as_sharding(
+            reduced if spec is out_sharding else out_sharding.update(spec=reduced), shape
+        )
+        assert whole is not None
+        return whole.update(spec=whole.spec.update(unreduced=spec.unreduced))
+    traced = jax.make_jaxpr(lambda: lax.broadcast(0, shape, out_sharding=out_sharding))()
+    return traced.out_avals[0].sharding  # type: ignore[attr-defined]

@@ -1,0 +1,110 @@
+"""Lowers a ragged product: on each device's shards, the FFI call on CUDA and XLA's ops elsewhere."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+from jaxgemm._primitives import conversion, per_device
+from jaxgemm._primitives.activations import Arrays
+from jaxgemm._primitives.lowering import devices_sharing, lower_on_shards
+from jaxgemm._primitives.outer import MAX_DIMENSION, varying_alike
+from jaxgemm._primitives.product import GROUPING
+from jaxgemm._primitives.routing import target_device
+from jaxgemm._primitives.specs import without_mesh
+from jaxgemm._ragged import routing, widening, xla_ops
+from jaxgemm._ragged.folding import Fold, Grouped
+from jaxgemm._ragged.primitive import ragged_p
+from jaxgemm._ragged.product import OFFSET, RaggedProduct
+
+if TYPE_CHECKING:
+    from jaxgemm._native import Device
+
+FFI_TARGET = "jaxgemm_grouped"
+
+per_device_p = Primitive("jaxgemm_ragged_per_device")
+per_device_p.multiple_results = True
+
+
+@per_device.multiply_on_device.register(RaggedProduct)
+def _multiply_on_device(product: RaggedProduct, operands: Mapping[str, jax.Array]) -> Arrays:
+    return tuple(per_device_p.bind(*varying_alike(*product.ordered(operands)), product=product))
+
+
+def _lower(
+    platform: str,
+    ctx: mlir.LoweringRuleContext,
+    *values: Any,
+    product: RaggedProduct,
+    out_sharding: Any,
+) -> Any:
+    if device := target_device(product, platform):  # its errors would be lost in XLA's callback
+        routing.reason_for_xla(product, product.named(ctx.avals_in), device)
+    if (devices := devices_sharing(ctx)) == 1:
+        return _lower_on_device(platform, ctx, *values, product=product)
+    return lower_on_shards(ctx, *values, product=product, devices=devices)
+
+
+def _lower_on_device(
+    platform: str, ctx: mlir.LoweringRuleContext, *values: Any, product: RaggedProduct
+) -> Any:
+    def multiply(*arrays: jax.Array) -> Arrays:
+        device, operands = target_device(product, platform), product.named(arrays)
+        if device is None or routing.reason_for_xla(product, operands, device):
+            return _on_xla(product, operands, platform)
+        if routing.choose_route(product, operands, device).why_xla:
+            return _on_xla(product, operands, platform)
+        return _on_kernels(product, operands, device)
+
+    with without_mesh():  # the shards are plain arrays, which any reshape suits
+        plain = [ShapedArray(aval.shape, aval.dtype) for aval in ctx.avals_in]  # type: ignore[attr-defined]
+        return mlir.lower_fun(multiply, multiple_results=True)(ctx.replace(avals_in=plain), *values)
+
+
+def _on_xla(product: RaggedProduct, operands: Mapping[str, jax.Array], platform: str) -> Arrays:
+    if routing.is_empty(product, operands):
+        return (jnp.zeros(product.result_shape(operands), product.dtype),)
+    while product.encoding and widening.why_it_cannot_fold(product, operands):
+        product, operands = widening.widened(product, operands)
+    fold = Fold(product, product.sizes(operands))
+    routing.check_rows(fold, MAX_DIMENSION)
+    return (fold.multiply(operands, functools.partial(xla_ops.multiply_on_xla, platform=platform)),)
+
+
+def _on_kernels(product: Any, operands: Mapping[str, jax.Array], device: Device) -> Arrays:
+    rest = functools.partial(_on_kernels, device=device)
+    if conversion.describe(product, operands):
+        return conversion.multiply_converted(product, operands, rest)
+    if routing.choose_route(product, operands, device).dequantization:
+        return rest(*widening.widened(product, operands))
+    fold = Fold(product, product.sizes(operands))
+    return (fold.multiply(operands, functools.partial(_call_handler, device=device)),)
+
+
+def _call_handler(grouped: Grouped, operands: Mapping[str, jax.Array], device: Device) -> jax.Array:
+    product, route = routing.planned_call(grouped, operands, device)
+    results = (
+        jax.ShapeDtypeStruct(grouped.result_shape(operands), product.dtype),
+        jax.ShapeDtypeStruct((route.plan.workspace_bytes,), np.uint8),
+    )
+    return jax.ffi.ffi_call(FFI_TARGET, results)(
+        *product.ordered(operands),
+        *(operands[role] for role in GROUPING if role in operands),
+        product0=per_device.grouped_attributes(product, route),
+        has_offset=OFFSET in operands,
+        groups=np.int64(grouped.groups),
+        ragged=grouped.ragged,
+    )[0]
+
+
+per_device_p.def_abstract_eval(per_device.shard_types)
+per_device.register_lowering(per_device_p, _lower_on_device)
+per_device.register_lowering(ragged_p, _lower)

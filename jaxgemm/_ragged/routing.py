@@ -1,0 +1,115 @@
+"""Decides what runs a ragged product on one device. Lowering and `explain` both ask here."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from jaxgemm._extension import native
+from jaxgemm._primitives import Product, conversion, routing
+from jaxgemm._primitives.routing import Route, Stacks, joined_clauses
+from jaxgemm._primitives.specs import without_mesh
+from jaxgemm._ragged import widening
+from jaxgemm._ragged.folding import Fold, Grouped
+from jaxgemm._ragged.product import SIZES, RaggedProduct
+
+if TYPE_CHECKING:
+    from jaxgemm._native import Device
+
+EMPTY = "it has no terms, so XLA writes zeros"
+
+
+def is_empty(product: RaggedProduct, operands: Mapping[str, Any]) -> bool:
+    return 0 in product.sizes(operands).values()
+
+
+def reason_for_xla(
+    product: RaggedProduct, operands: Mapping[str, Any], device: Device
+) -> str | None:
+    """Why XLA runs a product of these types and shapes; None if `choose_route` decides."""
+    settings = product.options
+    if (settings.split_k or 1) > 1:
+        raise ValueError(
+            f"options(split_k={settings.split_k}) cannot apply to a ragged product, as grouped "
+            "products do not split K. Trace it outside that block, or under options(split_k=1)."
+        )
+    if is_empty(product, operands):
+        return EMPTY
+    reason = routing.why_unsupported(product, operands)
+    if not all(isinstance(size, int) for size in product.sizes(operands).values()):
+        reason = reason or "a grouped call needs a workspace, whose size a symbolic shape hides"
+    if reason:
+        routing.refuse_if_kernels_are_demanded(settings, reason)
+    return reason
+
+
+def choose_route(product: RaggedProduct, operands: Mapping[str, Any], device: Device) -> Route:
+    """The plan for aligned base addresses. Its `conversion` also names the copies XLA makes."""
+    if converts := conversion.describe(product, operands):
+        converted: Any = conversion.converted_types(product, operands)
+        route = choose_route(converted[0], converted[1], device)
+        return dataclasses.replace(route, conversion=joined_clauses(converts, route.conversion))
+    why = widening.why_it_cannot_fold(product, operands)
+    why = why or routing.why_no_kernel_reads_codes(product, operands, device)
+    role = widening.role_to_widen(product, operands)
+    if why is None:
+        route = _folded_route(product, operands, device)
+        if route.plan.kernel:
+            return route
+        if product.options.kernel:
+            raise ValueError(route.plan.reason)
+        why = route.plan.reason
+        if role is None:
+            routing.refuse_if_kernels_are_demanded(product.options, why)
+            return dataclasses.replace(route, why_xla=why)
+    route = choose_route(*widening.widened_types(product, operands), device)
+    note = f"XLA dequantizes {role}, as {why}"
+    return dataclasses.replace(route, dequantization=joined_clauses(note, route.dequantization))
+
+
+def _folded_route(product: RaggedProduct, operands: Mapping[str, Any], device: Device) -> Route:
+    fold = Fold(product, product.sizes(operands))
+    check_rows(fold, native().MOST_RAGGED_ROWS)
+    with without_mesh():
+        types = {role: jax.ShapeDtypeStruct(x.shape, x.dtype) for role, x in operands.items()}
+        folded = jax.eval_shape(lambda arrays: fold.folded(arrays)[0], types)
+    _, route = planned_call(fold.grouped(operands), folded, device)
+    return dataclasses.replace(route, conversion=joined_clauses(*fold.moves()), stacks=Stacks())
+
+
+def check_rows(fold: Fold, most: int) -> None:
+    if isinstance(rows := fold.count(fold.rows), int) and rows > most:
+        raise ValueError(
+            f"The ragged axis has {rows} rows on one device, counting every batch entry, but it "
+            f"may have at most {most}. Multiply the rows in several calls."
+        )
+
+
+def planned_call(
+    grouped: Grouped, operands: Mapping[str, Any], device: Device
+) -> tuple[Product, Route]:
+    """The product as the handler labels it, and its plan."""
+    product, stacks = grouped.layer, Stacks(grouped.stacked)
+    if grouped.ragged == "depth":
+        product = product.relabelled(product.axes, result=(-1, *product.result))
+    layers = {role: grouped.layer_type(role, operands[role]) for role in product.axes}
+    precision = routing.precision_argument(product, layers)
+    buffers = {
+        role: native().Operand(x.dtype.name, x.shape, stacks.labels(role, product.axes[role]))
+        for role, x in operands.items()
+        if role in product.axes
+    }
+    plan = native().plan(
+        **buffers,
+        d=native().Operand(product.dtype.name, grouped.result_shape(operands), product.result),
+        **routing.encoding_arguments(product),
+        precision=precision,
+        device=device,
+        kernel=product.options.kernel or "",
+        batch_invariant=product.options.batch_invariant,
+        grouping=native().Grouping(grouped.ragged, *operands[SIZES].shape, grouped.groups),
+    )
+    return product, Route(plan, {}, precision, stacks=stacks)
