@@ -22,6 +22,8 @@ add_library(planner STATIC
   ffi/plan/candidates.cc
   ffi/plan/direct_cost.cc
   ffi/plan/explanation.cc
+  ffi/plan/grouped_candidates.cc
+  ffi/plan/grouped_problem.cc
   ffi/plan/kernel_spec.cc
   ffi/plan/matrix_view.cc
   ffi/plan/mixed_cost.cc
@@ -37,7 +39,7 @@ add_library(planner STATIC
 target_include_directories(planner PUBLIC ffi)
 target_compile_options(planner PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>)
 
-set(HELPER_KERNELS ffi/kernels/reference.cu ffi/kernels/slice_sum.cu)
+set(HELPER_KERNELS ffi/kernels/group_table.cu ffi/kernels/reference.cu ffi/kernels/slice_sum.cu)
 set(TURING_KERNELS ffi/kernels/sm75_mma.cu ffi/kernels/sm75_simt.cu ffi/kernels/sm75_wmma.cu)
 set(AMPERE_KERNELS
   ffi/kernels/sm80_mixed.cu
@@ -50,6 +52,7 @@ set(HOPPER_KERNELS
   ffi/kernels/repacking.cu
   ffi/kernels/sm90_dense_bf16.cu
   ffi/kernels/sm90_dense_f16.cu
+  ffi/kernels/sm90_grouped.cu
   ffi/kernels/sm90_k_major.cu
   ffi/kernels/sm90_mixed_bf16.cu
   ffi/kernels/sm90_mixed_f16.cu)
@@ -87,6 +90,7 @@ target_compile_definitions(kernels PRIVATE $<$<BOOL:${JAXGEMM_BOUNDED_WAITS}>:JA
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN jaxgemm
   ffi/handlers/decode.cc
   ffi/handlers/gemm.cc
+  ffi/handlers/grouped.cc
   ffi/handlers/kernel_counts.cc
   ffi/handlers/plan_cache.cc
   ffi/handlers/quantize.cc

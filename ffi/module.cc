@@ -9,12 +9,14 @@
 #include <nanobind/stl/vector.h>
 
 #include "handlers/gemm.h"
+#include "handlers/grouped.h"
 #include "handlers/kernel_counts.h"
 #include "handlers/plan_cache.h"
 #include "handlers/quantize.h"
 #include "kernels/instances.h"
 #include "kernels/launch.h"
 #include "plan/explanation.h"
+#include "plan/grouped_problem.h"
 #include "plan/text.h"
 #include "runtime/cuda_error.h"
 #include "runtime/device_query.h"
@@ -53,6 +55,10 @@ std::optional<LabelledBuffer> as_buffer(const Operand* operand) {
                         operand->axes, twins};
 }
 
+MatrixView view_of(const Problem& problem, const Grouping* grouping) {
+  return view_as_matrices(grouping ? grouped_problem(problem, *grouping) : problem);
+}
+
 // XLA decides where a result lies, so tests of its alignment and its surroundings come this way.
 std::string launch_at(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
                       const Operand* bias, const Operand* scale, const Operand* zero,
@@ -60,22 +66,23 @@ std::string launch_at(const Operand& a, const Operand& b, const Operand& d, cons
                       const std::vector<int64_t>& blocks, int64_t packed_label,
                       const std::string& packed_type, const std::string& activation,
                       const std::string& precision, const std::string& glob, int64_t split_k,
-                      uintptr_t workspace, int64_t workspace_bytes) {
+                      uintptr_t workspace, int64_t workspace_bytes, const Grouping* grouping) {
   const MatrixView view =
-      view_as_matrices(make_problem({as_buffer(&a),
-                                     as_buffer(&b),
-                                     as_buffer(c),
-                                     as_buffer(&d),
-                                     {},
-                                     {},
-                                     as_buffer(bias),
-                                     {},
-                                     as_buffer(scale),
-                                     as_buffer(zero),
-                                     as_buffer(a_scale),
-                                     as_buffer(b_scale)},
-                                    /*alpha=*/1, /*beta=*/1, {blocks, packed_label, packed_type},
-                                    parse_activation(activation), parse_precision(precision)));
+      view_of(make_problem({as_buffer(&a),
+                            as_buffer(&b),
+                            as_buffer(c),
+                            as_buffer(&d),
+                            {},
+                            {},
+                            as_buffer(bias),
+                            {},
+                            as_buffer(scale),
+                            as_buffer(zero),
+                            as_buffer(a_scale),
+                            as_buffer(b_scale)},
+                           /*alpha=*/1, /*beta=*/1, {blocks, packed_label, packed_type},
+                           parse_activation(activation), parse_precision(precision)),
+              grouping);
   const Plan plan = cached_plan(view, current_device(), {glob, split_k, false, workspace_bytes});
   launch(plan, view, workspace, nullptr);
   check_cuda(cudaStreamSynchronize(nullptr), "run the kernel");
@@ -90,7 +97,8 @@ PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, con
                        const std::string& packed_type, const std::string& activation,
                        const std::string& precision, bool gated, bool saves, const Device& device,
                        const std::string& glob, int64_t split_k, bool batch_invariant,
-                       std::optional<int64_t> workspace_bytes, double share) {
+                       std::optional<int64_t> workspace_bytes, double share,
+                       const Grouping* grouping) {
   LabelledBuffers buffers{as_buffer(&a),   as_buffer(&b),      as_buffer(c),
                           as_buffer(&d),   as_buffer(alpha),   as_buffer(beta),
                           as_buffer(bias), as_buffer(index),   as_buffer(scale),
@@ -107,8 +115,8 @@ PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, con
   if (workspace_bytes) request.workspace_bytes = *workspace_bytes;
   constexpr std::string_view kReductions[] = {"none",    "serial",    "block",
                                               "cluster", "workspace", "stream"};
-  const auto [plan, reason, verdicts] =
-      explain_plan(view_as_matrices(problem), device, all_kernels(), request);
+  const MatrixView view = view_of(problem, grouping);
+  const auto [plan, reason, verdicts] = explain_plan(view, device, kernels_for(view), request);
   PlanReport report{plan.kernel ? plan.kernel->name : "",
                     reason,
                     {},
@@ -131,9 +139,10 @@ PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, con
 
 std::string version_text(int version) { return text(version / 1000, ".", version % 1000 / 10); }
 
-nb::dict targets_of(XLA_FFI_Handler* gemm, XLA_FFI_Handler* quantize) {
+nb::dict targets_of(XLA_FFI_Handler* gemm, XLA_FFI_Handler* grouped, XLA_FFI_Handler* quantize) {
   nb::dict targets;
   targets["jaxgemm_gemm"] = nb::capsule(reinterpret_cast<void*>(gemm));
+  targets["jaxgemm_grouped"] = nb::capsule(reinterpret_cast<void*>(grouped));
   targets["jaxgemm_quantize"] = nb::capsule(reinterpret_cast<void*>(quantize));
   return targets;
 }
@@ -185,8 +194,16 @@ void export_kernels(nb::module_& m) {
                                      : nb::make_tuple(1, 1, 1);
                    })
       .def_prop_ro("cluster", [](Spec k) { return nb::make_tuple(k.cluster.m, k.cluster.n); })
+      .def_prop_ro("ragged",
+                   [](Spec k) {
+                     constexpr const char* kNames[2][2] = {{"", "depth"}, {"rows", "any"}};
+                     return kNames[k.takes(Ragged::kRows)][k.takes(Ragged::kDepth)];
+                   })
       .def_ro("alignment_bytes", &KernelSpec::alignment_bytes);
   m.def("kernels", [] { return std::vector(all_kernels().begin(), all_kernels().end()); });
+  m.def("grouped_kernels",
+        [] { return std::vector(grouped_kernels().begin(), grouped_kernels().end()); });
+  m.attr("MOST_RAGGED_ROWS") = kMostRaggedRows;
   m.attr("REFERENCE_KERNEL") = kReferenceKernel;
   m.attr("STACK_LABEL") = kStackLabel;
   m.attr("MOST_PRODUCTS") = kMostBranches;
@@ -199,6 +216,9 @@ void export_planner(nb::module_& m) {
       .def(nb::init<std::string, std::vector<int64_t>, std::vector<int64_t>, uintptr_t,
                     std::vector<uintptr_t>>(),
            "dtype"_a, "shape"_a, "axes"_a, "address"_a = 0, "twins"_a = std::vector<uintptr_t>{});
+  nb::class_<Grouping>(m, "Grouping")
+      .def(nb::new_(&make_grouping), "ragged"_a, "batch"_a, "all_groups"_a, "groups"_a,
+           "sizes_address"_a = 0, "offset_address"_a = 0);
   nb::class_<PlanReport>(m, "Plan")
       .def_ro("kernel", &PlanReport::kernel)
       .def_ro("reason", &PlanReport::reason)
@@ -219,7 +239,8 @@ void export_planner(nb::module_& m) {
         "a_scale"_a = nb::none(), "b_scale"_a = nb::none(), "blocks"_a = std::vector<int64_t>{},
         "packed_label"_a = -1, "packed_type"_a = "", "activation"_a = "", "precision"_a = "full",
         "gated"_a = false, "saves"_a = false, "device"_a, "kernel"_a = "", "split_k"_a = 0,
-        "batch_invariant"_a = false, "workspace_bytes"_a = nb::none(), "share"_a = 1.0);
+        "batch_invariant"_a = false, "workspace_bytes"_a = nb::none(), "share"_a = 1.0,
+        "grouping"_a = nb::none());
 }
 
 }  // namespace
@@ -231,13 +252,18 @@ NB_MODULE(_native, m) {
   export_devices(m);
   export_kernels(m);
   export_planner(m);
-  m.def("cuda_handlers", [] { return targets_of(cuda_gemm_handler(), cuda_quantize_handler()); });
-  m.def("cpu_test_handlers",
-        [] { return targets_of(cpu_test_gemm_handler(), cpu_test_quantize_handler()); });
+  m.def("cuda_handlers", [] {
+    return targets_of(cuda_gemm_handler(), cuda_grouped_handler(), cuda_quantize_handler());
+  });
+  m.def("cpu_test_handlers", [] {
+    return targets_of(cpu_test_gemm_handler(), cpu_test_grouped_handler(),
+                      cpu_test_quantize_handler());
+  });
   m.def("launch_for_test", &launch_at, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
         "bias"_a = nb::none(), "scale"_a = nb::none(), "zero"_a = nb::none(),
         "a_scale"_a = nb::none(), "b_scale"_a = nb::none(), "blocks"_a = std::vector<int64_t>{},
         "packed_label"_a = -1, "packed_type"_a = "", "activation"_a = "", "precision"_a = "full",
-        "kernel"_a = "", "split_k"_a = 0, "workspace"_a = 0, "workspace_bytes"_a = 0);
+        "kernel"_a = "", "split_k"_a = 0, "workspace"_a = 0, "workspace_bytes"_a = 0,
+        "grouping"_a = nb::none());
   m.def("kernel_counts", &kernel_counts);
 }

@@ -60,6 +60,24 @@ one another, as do their results, and several have no workspace. The attributes 
         that are not summed exactly, it is one slice. No `_postscaled` or `_split` kernel runs.
     share (f64): the part of the GPU that it is planned for, above 0 and at most 1.
 
+The `jaxgemm_grouped` target computes one such product, with no epilogue, for each group of a ragged
+axis. Its operands are the product's, then `sizes`, then `offset` if it has one. Its results are `d`
+and a uint8 workspace of `Plan.workspace_bytes`, which is never 0. `d` is not empty, nor is K.
+`sizes` is int32 `[batch, all groups]`, not empty. The ragged axis is `batch` equal segments, and a
+    row of `sizes` divides each from its start. A negative size counts as 0, and a group ends where
+    its segment does at the latest. The whole axis may be up to `MOST_RAGGED_ROWS` long.
+`offset` is int32 `[batch]`, or 0 if absent. Only groups `offset` to `offset + groups - 1` are
+    computed. Any of those that `sizes` does not have is empty.
+Attributes: `product0` as above, with no alpha, beta, c, bias, index, activation or gate, and a
+    `split_k` of 0 or 1; `has_offset` (bool); `groups` (int64); and `ragged` (str), one of:
+    "rows": `d[m] = a[m] . b[group of m]`, and 0 for a row in no computed group. `d` is `[M, N]` and
+        `a` is `[M, K]`. `b` is `[K, N]` or `[N, K]`, stacked along a first axis labelled
+        `STACK_LABEL`, as are its scales unless the groups share them. The stack has `groups` layers,
+        which the segments share, or `batch * groups`. Only `b` may be narrow; two 8-bit operands
+        must be fp8, or int8 with no scales.
+    "depth": `d[g] = a[rows of g]^T . b[rows of g]`. `d` is `[batch * groups, M, N]`, `a` is `[K, M]`
+        and `b` is `[K, N]`, both f16, bf16, f32 or int8.
+
 The `jaxgemm_quantize` target rounds `x` (f16, bf16 or f32; dense, row-major, not empty) to fp8, on
 Hopper only. Its results are the codes (float8_e4m3fn or float8_e5m2) and an f32 scale for each
 block. It is not in `kernel_counts`. Attributes:
@@ -85,6 +103,18 @@ class Operand:
         those of `b`, and what is saved for `d`. `plan` takes them for aligned if they are left out.
         """
 
+class Grouping:
+    def __init__(
+        self,
+        ragged: str,
+        batch: int,
+        all_groups: int,
+        groups: int,
+        sizes_address: int = 0,
+        offset_address: int = 0,
+    ) -> None:
+        """That of a `jaxgemm_grouped` call. Only `launch_for_test` needs the addresses."""
+
 class Device:
     name: str
     compute_capability: int  # 90 for Hopper
@@ -104,6 +134,7 @@ class Kernel:
     layout: str  # the unit-stride axes of a and b: "kk", "kn", "mk" or "mn"; "" if it takes any
     tile: tuple[int, int, int]
     cluster: tuple[int, int]
+    ragged: str  # "rows" or "depth" if it takes only that; "any" if both; "" if it is not grouped
     alignment_bytes: int  # that it needs of both a and b
     load_bytes: tuple[int, int]  # of a and of b, in a dense threadblock kernel; else (0, 0)
 
@@ -126,6 +157,7 @@ class Plan:
 
 REFERENCE_KERNEL: str
 MOST_PRODUCTS: int
+MOST_RAGGED_ROWS: int
 STACK_LABEL: int
 CUDA_VERSION: str  # of the toolkit that built the extension
 ARCHITECTURES: list[str]
@@ -157,10 +189,17 @@ def plan(
     batch_invariant: bool = False,
     workspace_bytes: int | None = None,  # on hand; None for as much as the budget allows
     share: float = 1,
+    grouping: Grouping | None = None,
 ) -> Plan:
-    """What the handler would run. `d`'s labels count up from 0. Raises ValueError if malformed."""
+    """What the handler would run. `d`'s labels count up from 0. Raises ValueError if malformed.
+
+    With a `grouping` it chooses among `grouped_kernels`, which have no reference kernel.
+    """
 
 def kernels() -> list[Kernel]: ...
+def grouped_kernels() -> list[Kernel]:
+    """Those of `jaxgemm_grouped`. Each has `_grouped` before the alignment in its name."""
+
 def known_devices() -> list[Device]:
     """Cards that can be planned for without being present: T4, A100, L4, H100, H200 and B200."""
 
@@ -196,6 +235,7 @@ def launch_for_test(
     split_k: int = 0,
     workspace: int = 0,
     workspace_bytes: int = 0,
+    grouping: Grouping | None = None,
 ) -> str:
     """Runs a product at raw addresses on the first GPU, waits, and names the kernel."""
 

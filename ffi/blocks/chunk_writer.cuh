@@ -13,18 +13,19 @@ class ChunkWriter {
   __device__ ChunkWriter(const TileEpilogueParams& params, WarpSlots slots)
       : params_(params), slots_(slots) {}
 
-  // `fill(slot)` writes the chunk that starts at (row, column). Its tile ends at column `end`.
+  // `fill(slot)` writes the chunk. Its spans run from its corner to where it must be cut off.
   template <class Fill>
-  __device__ void send(uint32_t output, uint32_t batch, uint32_t row, uint32_t column, uint32_t end,
-                       Fill fill) {
-    if (row >= params_.m() || column >= params_.n()) return;
+  __device__ void send(uint32_t output, uint32_t batch, Span down, Span across, Fill fill) {
+    const uint32_t row = down.begin, column = across.begin, end = across.end;
+    if (row >= down.end || column >= params_.n()) return;
     const Slot slot = slots_[turn_++];
     wait_for_slots<kWarpSlots - 1>();
     fill(slot);
     const OuterIndex outer = params_.outer.in_result(batch);
     const uint32_t shift = params_.d_type == DType::kF32 ? 2 : 1;
-    // TMA clips a chunk at the matrix's edge, but not at its tile's.
-    const bool overhangs = (end - column) << shift < kSwizzleBytes && end < params_.n();
+    // TMA clips a chunk at the matrix's edge, but not at its tile's or its group's.
+    const bool overhangs = (across.length() << shift < kSwizzleBytes && end < params_.n()) ||
+                           (down.length() < kWarpRows && down.end < params_.m());
     if (params_.d_alignment == kVectorBytes && !overhangs) {
       ptx::fence_async_proxy();
       __syncwarp();
@@ -36,7 +37,7 @@ class ChunkWriter {
       __syncwarp();
       const uintptr_t to =
           params_.d.row(outer, row) + params_.output_offsets[output] + (uintptr_t{column} << shift);
-      const uint32_t rows = min_of<uint32_t>(params_.m() - row, kWarpRows);
+      const uint32_t rows = min_of<uint32_t>(down.length(), kWarpRows);
       const uint32_t bytes = (min_of(end, params_.n()) - column) << shift;
       if (params_.d_alignment >= 4) {
         store_rows<uint32_t>(slot, to, rows, bytes);

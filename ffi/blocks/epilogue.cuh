@@ -33,6 +33,7 @@ class Epilogue {
 
   // Sends for the tile's part of the bias and of c, which have the mainloop's time to arrive.
   __device__ void prefetch(const Tile& tile) {
+    if constexpr (kIsPlain) return;
     load_bias(tile);
     if (params_.c.in_vectors && combination(tile).reads(params_.c.tensor)) {
       const AddendReader reader(params_, params_.c, params_.outer(tile.output_batch));
@@ -56,11 +57,12 @@ class Epilogue {
   }
 
   __device__ void store(Accumulators<kTile>& acc, const Tile& tile, LinearCombination linear) {
-    combine(acc, tile, linear);
+    if constexpr (!kIsPlain) combine(acc, tile, linear);
     // The same code stores the sums that are saved, and then the result.
 #pragma unroll 1
-    for (int saving = params_.saves; saving >= params_.only_saves; --saving) {
-      if (!saving) {
+    for (int saving = !kIsPlain && params_.saves; saving >= (!kIsPlain && params_.only_saves);
+         --saving) {
+      if (!kIsPlain && !saving) {
         activate_tile<kPanel>(acc, params_.activation, tile.of_sums(params_.gated).columns,
                               params_.gated);
         if (params_.gated) gate_tile(acc);
@@ -83,7 +85,7 @@ class Epilogue {
 
  private:
   static constexpr int kSlabs = kTile.slabs(), kPanels = kTile.b_panels();
-  static constexpr bool kHoldsResult = kTile.holds_result();
+  static constexpr bool kHoldsResult = kTile.holds_result(), kIsPlain = kTile.is_grouped();
   using Words = uint32_t[kChunkWords];
 
   __device__ uint32_t row(const Tile& tile, int slab) const {
@@ -233,8 +235,9 @@ class Epilogue {
       output += column / kPanel % 2;
       column = column / (2 * kPanel) * kPanel + column % kPanel;
     }
-    writer_.send(output, tile.output_batch, row(tile, slab), tile.column + column,
-                 tile.column + tile.columns, fill);
+    writer_.send(output, tile.output_batch,
+                 {row(tile, slab), kTile.ragged == Ragged::kRows ? tile.ragged.end : params_.m()},
+                 {tile.column + column, tile.column + tile.columns}, fill);
   }
 
   const TileEpilogueParams& params_;

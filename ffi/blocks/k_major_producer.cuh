@@ -72,8 +72,9 @@ class KMajorProducer {
     Pipeline::wait_until_initialized(order.multicast.size());
     ptx::wait_for_previous_kernel();
 #pragma unroll 1
-    for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters)
-      body(order.tile(item, place.rank).of_sums(params.loader.gated));
+    for (uint32_t item = ptx::cluster_index(); item < item_count<kTile>(params);
+         item += order.clusters)
+      body(find_tile<kTile>(params, item, place.rank).of_sums(params.loader.gated));
   }
 
   template <class Fill>

@@ -77,7 +77,8 @@ class MixedEpilogue {
     }
     const uint32_t column = tile.column + 2 * lane_in_group();
     if (__builtin_expect(params_.in_aligned_pairs, 1)) {
-      const int columns = min_of(tile.column + tile.columns, params_.m()) - column;
+      const int columns =
+          min_of(min_of(tile.column + tile.columns, params_.m()), tile.ragged.end) - column;
       return finish_in_place(acc, linear, outer, {column, columns, tile.columns});
     }
 #pragma unroll 1
@@ -87,7 +88,7 @@ class MixedEpilogue {
 #pragma unroll
         for (int i = 0; i < kUnit / 2; ++i) sums[i] = acc.sums[0][u * kUnit / 2 + i];
       });
-      finish_unit(sums, linear, outer, column + unit * kUnit);
+      finish_unit(sums, linear, outer, {column + unit * kUnit, tile.ragged.end});
     }
   }
 
@@ -184,12 +185,15 @@ class MixedEpilogue {
 
   __device__ __forceinline__ void finish_unit(const float (&sums)[kUnit / 2],
                                               LinearCombination linear, const OuterIndex& outer,
-                                              uint32_t column) const {
+                                              Span columns) const {
     const bool transposed = params_.transposed;
     const auto locate = [&](int pair) {
-      const uint32_t along = column + pair / 2 * 8;
-      return transposed ? PairPosition{along + pair % 2, row_}
-                        : PairPosition{row_ + pair % 2, along};
+      const uint32_t along = columns.begin + pair / 2 * 8;
+      // What lies past its group is placed outside the result.
+      return transposed
+                 ? PairPosition{along + pair % 2 < columns.end ? along + pair % 2 : params_.m(),
+                                row_}
+                 : PairPosition{row_ + pair % 2, along};
     };
     const ElementEpilogue<kUnit / 4, decltype(locate)> epilogue(params_, outer, linear, locate);
     float values[kUnit / 2];

@@ -22,7 +22,7 @@ class PanelCopier {
                        int64_t to_twin = 0) {
     const uintptr_t matrix = rows_.row(cursor.outer, 0) + to_twin;
     const uint32_t top = kKMajor ? first : cursor.k, left = kKMajor ? cursor.k : first;
-    excess_ = matrix % kVectorBytes;
+    excess_ = (matrix + (kKMajor ? top * rows_.pitch : 0)) % kVectorBytes;
     reach_ = min_of<uint32_t>((kKMajor ? rows_.count : rows_.length) - first, panels * kPanel);
 #pragma unroll
     for (int duty = 0; duty < kDuties; ++duty) {
@@ -33,7 +33,7 @@ class PanelCopier {
     }
   }
 
-  // The distance of the matrix's first element from alignment.
+  // The distance of the tile's first row from alignment.
   __device__ uint32_t excess() const { return excess_; }
 
   // Copies the step at `k`, and moves on to the next.

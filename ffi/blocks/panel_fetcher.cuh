@@ -7,7 +7,7 @@
 namespace jaxgemm {
 
 // Walks a tile's steps along the contracted axes.
-template <int kDepth = kTileK>
+template <int kDepth = kTileK, Ragged kRagged = Ragged::kNone>
 struct KCursor {
   uint32_t k, k_end;
   OuterIndex outer;
@@ -26,6 +26,18 @@ struct KCursor {
       ++outer.at[kOuterAxes - 1];
     }
   }
+};
+
+// See kMappedRows.
+template <int kDepth>
+struct KCursor<kDepth, Ragged::kDepth> {
+  uint32_t k;
+  OuterIndex outer;
+
+  __device__ KCursor(const LoaderParams&, const Tile& tile)
+      : k(kMappedRows - tile.ragged.length()), outer{{0, kMappedRows, tile.ragged.end}} {}
+
+  __device__ void advance() { k += kDepth; }
 };
 
 // The `kSharers` blocks that need these panels fetch them in turn, each for all. The odd panels of
@@ -48,8 +60,8 @@ class PanelFetcher {
   // That reach each of the blocks in a step.
   __device__ uint32_t bytes() const { return panels_ * operand_.box_bytes; }
 
-  template <int kDepth>
-  __device__ void load(uint32_t to, const KCursor<kDepth>& cursor, uint32_t barrier) const {
+  template <class Cursor>
+  __device__ void load(uint32_t to, const Cursor& cursor, uint32_t barrier) const {
     const auto& mask = operand_.outer_mask;
     const auto& outer = cursor.outer.at;
 #pragma unroll

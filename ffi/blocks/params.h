@@ -5,8 +5,8 @@
 
 #include "blocks/layer.h"
 #include "blocks/linear_combination.h"
+#include "plan/grouped_order.h"
 #include "plan/stage_layout.h"
-#include "plan/tile_order.h"
 
 namespace jaxgemm {
 
@@ -59,6 +59,13 @@ struct Rows {
     return address + outer.offset(index) + row * pitch;
   }
 };
+
+// With a ragged K, a tensor map has this many rows, and a group's are placed as the last of them.
+// So TMA gives zeros past the group's end, and never a neighbour's NaN. Two outer coordinates move
+// the address back: this constant, along a stride of 2^34 bytes less a row, and the group's end,
+// along a stride of a row. What is left over is 2^64, which wraps to nothing.
+inline constexpr uint32_t kMappedRows = kMostRaggedRows;
+inline constexpr int64_t kWrappingStrideBytes = int64_t{1} << 34;
 
 struct OperandParams {
   CUtensorMap maps[2];              // of it and its twin, unless it is realigned
@@ -126,6 +133,7 @@ struct DenseParams {
   TileEpilogueParams epilogue;
   TileOrder order;
   StageLayout stages;
+  GroupedOrder groups;
 };
 
 }  // namespace jaxgemm

@@ -5,7 +5,7 @@
 
 #include "blocks/panel_copier.cuh"
 #include "blocks/pipeline.cuh"
-#include "ptx/control.cuh"
+#include "blocks/work_items.cuh"
 
 namespace jaxgemm {
 
@@ -29,8 +29,9 @@ class RealigningLoader {
     PanelCopier<kAMajor, kTile.a_panels()> a(params.a, place.warp);
     PanelCopier<kBMajor, kTile.b_panels()> b(params.b, place.warp);
 #pragma unroll 1
-    for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
-      const Tile tile = order.tile(item, place.rank).of_sums(params.gated);
+    for (uint32_t item = ptx::cluster_index(); item < item_count<kTile>(all);
+         item += order.clusters) {
+      const Tile tile = find_tile<kTile>(all, item, place.rank).of_sums(params.gated);
       KCursor<> cursor(params, tile);
 #pragma unroll 1
       for (uint32_t left = tile.steps; left > 0; --left, cursor.advance(), pipeline.advance()) {

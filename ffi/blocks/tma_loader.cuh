@@ -3,7 +3,7 @@
 
 #include "blocks/panel_fetcher.cuh"
 #include "blocks/pipeline.cuh"
-#include "ptx/control.cuh"
+#include "blocks/work_items.cuh"
 
 namespace jaxgemm {
 
@@ -22,31 +22,37 @@ class TmaLoader {
   }
 
   static __device__ void run(const DenseParams& all, Pipeline& pipeline, Place place) {
-    const LoaderParams& params = all.loader;
     const TileOrder& order = all.order;
     if (place.warp != 0) return Pipeline::wait_until_initialized(order.multicast.size());
     // One warp must keep pace with the tensor cores, so the cluster's shape is settled up here.
     if (order.multicast.size() == 1) {
-      load_tiles<1, 1>(params, order, pipeline, place);
+      load_tiles<1, 1>(all, pipeline, place);
     } else if (order.multicast.m > 1) {
-      load_tiles<1, 2>(params, order, pipeline, place);
+      load_tiles<1, 2>(all, pipeline, place);
     } else {
-      load_tiles<2, 1>(params, order, pipeline, place);
+      load_tiles<2, 1>(all, pipeline, place);
     }
   }
 
  private:
+  static __device__ uint32_t a_panels(const Tile& tile) {
+    const bool has_one = kTile.ragged == Ragged::kRows && tile.ragged.end <= tile.row + kPanel;
+    return has_one ? 1 : kTile.a_panels();
+  }
+
   template <int kASharers, int kBSharers>
-  static __device__ void load_tiles(const LoaderParams& params, const TileOrder& order,
-                                    Pipeline& pipeline, Place place) {
+  static __device__ void load_tiles(const DenseParams& all, Pipeline& pipeline, Place place) {
+    const LoaderParams& params = all.loader;
+    const TileOrder& order = all.order;
 #pragma unroll 1
-    for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
-      const Tile tile = order.tile(item, place.rank).of_sums(params.gated);
-      const PanelFetcher<kAMajor, kTile.a_panels(), kASharers> a(params.a, tile.row,
-                                                                 kTile.a_panels(), place.rank);
+    for (uint32_t item = ptx::cluster_index(); item < item_count<kTile>(all);
+         item += order.clusters) {
+      const Tile tile = find_tile<kTile>(all, item, place.rank).of_sums(is_gated<kTile>(params));
+      const PanelFetcher<kAMajor, kTile.a_panels(), kASharers> a(params.a, tile.row, a_panels(tile),
+                                                                 place.rank);
       const PanelFetcher<kBMajor, kTile.b_panels(), kBSharers> b(
-          params.b, tile.column, tile.panels(), place.rank, params.gated);
-      KCursor<kTile.depth()> cursor(params, tile);
+          params.b, tile.column, tile.panels(), place.rank, is_gated<kTile>(params));
+      KCursor<kTile.depth(), kTile.ragged> cursor(params, tile);
       // As late as can be, so that all of the above overlaps the set-up and the previous kernel.
       if (item < order.clusters) {
         Pipeline::wait_until_initialized(kASharers * kBSharers);

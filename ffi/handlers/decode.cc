@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/grouped_problem.h"
 #include "plan/text.h"
 
 namespace jaxgemm {
@@ -73,6 +74,21 @@ Problem CallDecoder::next_problem(ffi::Dictionary attributes) {
       value_or_throw(attributes.get<double>("beta")), decode_encoding(attributes),
       parse_activation(value_or_throw(attributes.get<std::string_view>("activation"))),
       parse_precision(value_or_throw(attributes.get<std::string_view>("precision"))));
+}
+
+Grouping CallDecoder::next_grouping(ffi::Dictionary attributes) {
+  const auto sizes = value_or_throw(operands_.get<ffi::BufferR2<ffi::S32>>(operand_++));
+  const int64_t batch = sizes.dimensions()[0];
+  uintptr_t offsets = 0;
+  if (value_or_throw(attributes.get<bool>("has_offset"))) {
+    const auto given = value_or_throw(operands_.get<ffi::BufferR1<ffi::S32>>(operand_++));
+    if (given.dimensions()[0] != batch)
+      refuse("offset has ", given.dimensions()[0], " elements, but sizes has ", batch, " rows");
+    offsets = reinterpret_cast<uintptr_t>(given.typed_data());
+  }
+  return make_grouping(value_or_throw(attributes.get<std::string_view>("ragged")), batch,
+                       sizes.dimensions()[1], value_or_throw(attributes.get<int64_t>("groups")),
+                       reinterpret_cast<uintptr_t>(sizes.typed_data()), offsets);
 }
 
 std::span<uint8_t> CallDecoder::workspace() const {

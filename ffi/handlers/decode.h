@@ -23,6 +23,7 @@ class CallDecoder {
       : operands_(operands), results_(results) {}
 
   Problem next_problem(xla::ffi::Dictionary attributes);
+  Grouping next_grouping(xla::ffi::Dictionary attributes);
   // The result that is left, if there is one.
   std::span<uint8_t> workspace() const;
 

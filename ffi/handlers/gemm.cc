@@ -23,12 +23,6 @@ namespace {
 
 namespace ffi = xla::ffi;
 
-struct Planned {
-  MatrixView view;
-  Plan plan;
-  uintptr_t workspace;
-};
-
 // An empty result needs no kernel, and is left out.
 std::vector<Planned> plan_call(ffi::RemainingArgs operands, ffi::RemainingRets results,
                                ffi::Dictionary attributes, const Device& device) {

@@ -19,6 +19,8 @@ std::string key_of(const MatrixView& view, const Device& device, const Request& 
   };
   add(&device, request.split_k, request.batch_invariant, request.workspace_bytes, request.share);
   add(view.activation, view.precision, view.batch.size(), view.outer_k.size());
+  const Grouping& grouping = view.grouping;
+  add(grouping.ragged, grouping.batch, grouping.all_groups, grouping.groups);
   const auto add_axis = [&](const Axis& axis) {
     add(axis.size, axis.stride, axis.block, axis.packed);
   };
@@ -39,9 +41,9 @@ Plan cached_plan(const MatrixView& view, const Device& device, const Request& re
   std::string key = key_of(view, device, request);
   if (const auto found = plans.find(key); found != plans.end()) return found->second;
 
-  const Plan plan = Planner(view, device, all_kernels(), request).best();
+  const Plan plan = Planner(view, device, kernels_for(view), request).best();
   if (!plan.kernel) {
-    throw std::invalid_argument(explain_plan(view, device, all_kernels(), request).reason);
+    throw std::invalid_argument(explain_plan(view, device, kernels_for(view), request).reason);
   }
   if (plans.size() == kMostPlans) plans.clear();
   plans.emplace(std::move(key), plan);

@@ -185,33 +185,49 @@ void add_threadblock_kernels(std::vector<KernelSpec>& kernels, int instance) {
   }
 }
 
+void add_mixed_and_k_major_kernels(std::vector<KernelSpec>& kernels, Remedy remedy, bool grouped) {
+  for (DType dtype : {DType::kBF16, DType::kF16}) {
+    for (int instance = 0; instance < std::ssize(kMixedInstances); ++instance) {
+      for (const MixedVariant& variant : kMixedVariants) {
+        if (offers(kMixedInstances[instance], variant, remedy))
+          kernels.push_back(mixed_kernel(dtype, instance, variant, remedy));
+      }
+    }
+  }
+  for (int instance = 0; instance < std::ssize(kKMajorInstances); ++instance) {
+    const TileConfig& tile = kKMajorInstances[instance];
+    for (const KMajorVariant& variant : kKMajorVariants) {
+      if (tile.is_grouped() == grouped && offers(tile, variant, remedy))
+        kernels.push_back(k_major_kernel(instance, variant, remedy));
+    }
+  }
+}
+
 // Of plans that cost the same the planner takes the first, so the plainest kernels lead.
-std::vector<KernelSpec> list_kernels() {
+std::vector<KernelSpec> list_hopper_kernels(bool grouped) {
+  const auto variants = grouped ? std::span<const Variant>(kGroupedVariants) : kDenseVariants;
   std::vector<KernelSpec> kernels;
   for (Remedy remedy : {Remedy::kNone, Remedy::kPadded, Remedy::kRealigned}) {
     for (DType dtype : {DType::kBF16, DType::kF16}) {
       for (Major a_major : {Major::kK, Major::kMN}) {
         for (Major b_major : {Major::kMN, Major::kK}) {
-          for (const Variant& variant : kDenseVariants) {
-            if (!offers(variant, remedy)) continue;
+          const Ragged ragged = grouped ? ragged_axis_of(a_major) : Ragged::kNone;
+          for (const Variant& variant : variants) {
+            if (!offers(variant, remedy) || !is_compiled(variant.instance, ragged, b_major))
+              continue;
             kernels.push_back(dense_kernel(dtype, a_major, b_major, variant, remedy));
+            kernels.back().tile.ragged = ragged;
           }
         }
       }
-      for (int instance = 0; instance < std::ssize(kMixedInstances); ++instance) {
-        for (const MixedVariant& variant : kMixedVariants) {
-          if (!offers(kMixedInstances[instance], variant, remedy)) continue;
-          kernels.push_back(mixed_kernel(dtype, instance, variant, remedy));
-        }
-      }
     }
-    for (int instance = 0; instance < std::ssize(kKMajorInstances); ++instance) {
-      for (const KMajorVariant& variant : kKMajorVariants) {
-        if (offers(kKMajorInstances[instance], variant, remedy))
-          kernels.push_back(k_major_kernel(instance, variant, remedy));
-      }
-    }
+    add_mixed_and_k_major_kernels(kernels, remedy, grouped);
   }
+  return kernels;
+}
+
+std::vector<KernelSpec> list_kernels() {
+  std::vector<KernelSpec> kernels = list_hopper_kernels(false);
   for (DType dtype : {DType::kBF16, DType::kF16}) kernels.push_back(direct_kernel(dtype));
   for (int instance = 0; instance < std::ssize(kThreadblockInstances); ++instance)
     add_threadblock_kernels(kernels, instance);
@@ -225,10 +241,28 @@ std::vector<KernelSpec> list_kernels() {
   return kernels;
 }
 
+std::vector<KernelSpec> list_grouped_kernels() {
+  std::vector<KernelSpec> kernels = list_hopper_kernels(true);
+  for (int instance = 0; instance < std::ssize(kThreadblockInstances); ++instance) {
+    if (kThreadblockInstances[instance].operation != WarpOperation::kWmma)
+      kernels.push_back(threadblock_kernel(instance, 0, 0));
+  }
+  for (KernelSpec& kernel : kernels) {
+    kernel.is_grouped = true;
+    kernel.name.insert(kernel.name.rfind("_align"), "_grouped");
+  }
+  return kernels;
+}
+
 }  // namespace
 
 std::span<const KernelSpec> all_kernels() {
   static const std::vector<KernelSpec> kernels = list_kernels();
+  return kernels;
+}
+
+std::span<const KernelSpec> grouped_kernels() {
+  static const std::vector<KernelSpec> kernels = list_grouped_kernels();
   return kernels;
 }
 

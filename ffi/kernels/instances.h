@@ -64,6 +64,38 @@ inline constexpr Variant kDenseVariants[] = {
     {kRealigningSolo, 64, {1, 1}},
 };
 
+// Those of grouped products, compiled apart: for ragged rows with either layout of the weights, and
+// with the TMA loader for a ragged K.
+inline constexpr Variant kGroupedVariants[] = {
+    {kWideCooperative, 256, {2, 1}, true},
+    {kWideCooperative, 256, {1, 2}, true},
+    {kWideCooperative, 256, {1, 1}, true},
+    {kWideCooperative, 192, {1, 2}},
+    {kWideCooperative, 192, {1, 1}},
+    {kWideCooperative, 128, {1, 1}},
+    {kPingPong, 192, {2, 1}},
+    {kPingPong, 192, {1, 2}},
+    {kPingPong, 128, {2, 1}},
+    {kPingPong, 128, {1, 2}, true},
+    {kPingPong, 128, {1, 1}},
+    {kSolo, 128, {1, 1}, true},
+    {kSolo, 64, {1, 1}, true},
+    {kRealigningCooperative, 128, {1, 1}},
+    {kRealigningSolo, 128, {1, 1}},
+};
+
+// The ragged axis of a grouped product is never the one with unit stride.
+constexpr Ragged ragged_axis_of(Major a_major) {
+  return a_major == Major::kK ? Ragged::kRows : Ragged::kDepth;
+}
+
+constexpr bool is_compiled(Instance instance, Ragged ragged, Major b_major) {
+  if (ragged == Ragged::kNone) return true;
+  return std::ranges::count(kGroupedVariants, instance, &Variant::instance) > 0 &&
+         (ragged == Ragged::kRows ||
+          (b_major == Major::kMN && kDenseInstances[instance].loader == Loader::kTma));
+}
+
 // Each is compiled for f16 and bf16. Layouts and the narrow operand's type are set at launch.
 inline constexpr MixedConfig kMixedInstances[] = {
     {32, 4, Widening::kPacked, Scaling::kSums},
@@ -151,5 +183,10 @@ using threadblock_instances::kThreadblockInstances;
 inline constexpr char kReferenceKernel[] = "sm75_simt_reference_align1";
 
 std::span<const KernelSpec> all_kernels();
+std::span<const KernelSpec> grouped_kernels();
+
+inline std::span<const KernelSpec> kernels_for(const MatrixView& view) {
+  return view.is_grouped() ? grouped_kernels() : all_kernels();
+}
 
 }  // namespace jaxgemm

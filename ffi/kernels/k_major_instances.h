@@ -17,6 +17,8 @@ inline constexpr TileConfig kKMajorInstances[] = {
     {128, 256, Schedule::kCooperative, Loader::kTma, Arithmetic::kFastFp8},
     {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kFastFp8},
     {128, 128, Schedule::kCooperative, Loader::kTma, Arithmetic::kSplitF32},
+    {128, 192, Schedule::kCooperative, Loader::kTma, Arithmetic::kFp8, Ragged::kRows},
+    {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kFp8, Ragged::kRows},
 };
 
 struct KMajorVariant {

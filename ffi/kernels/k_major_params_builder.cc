@@ -70,7 +70,8 @@ SplitParams make_split_params(const Plan& plan, const MatrixView& view, uintptr_
 
 KMajorParams make_k_major_params(const Plan& plan, const MatrixView& input,
                                  const MatrixView& output, uintptr_t workspace) {
-  return {{make_loader_params(plan, input), make_last_epilogue(output), plan.order, plan.stages},
+  return {{make_loader_params(plan, input), make_last_epilogue(output), plan.order, plan.stages,
+           make_grouped_order(plan, workspace)},
           make_form(*plan.kernel, input),
           make_scales(input),
           make_split_params(plan, input, workspace),

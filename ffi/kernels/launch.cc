@@ -42,7 +42,7 @@ void launch_product(const Plan& plan, const MatrixView& input, const MatrixView&
                     uintptr_t workspace, cudaStream_t stream) {
   const KernelSpec& kernel = *plan.kernel;
   if (kernel.is_threadblock()) {
-    const ThreadblockParams params = make_threadblock_params(plan, input, output);
+    const ThreadblockParams params = make_threadblock_params(plan, input, output, workspace);
     return launch_tiles(plan, input, threadblock_entry_of(kernel), &params, stream);
   }
   if (kernel.tile.wants_k_major()) {
@@ -51,7 +51,7 @@ void launch_product(const Plan& plan, const MatrixView& input, const MatrixView&
   }
   const bool is_f16 = kernel.dtype == DType::kF16;
   if (kernel.family == Family::kMixed) {
-    const MixedParams params = make_mixed_params(plan, input, output);
+    const MixedParams params = make_mixed_params(plan, input, output, workspace);
     const auto entry = is_f16 ? sm90_mixed_entry<DType::kF16> : sm90_mixed_entry<DType::kBF16>;
     return launch_tiles(plan, input, entry(kernel), &params, stream);
   }
@@ -60,9 +60,12 @@ void launch_product(const Plan& plan, const MatrixView& input, const MatrixView&
       .epilogue = make_tile_epilogue_params(output),
       .order = plan.order,
       .stages = plan.stages,
+      .groups = make_grouped_order(plan, workspace),
   };
-  const auto entry = is_f16 ? sm90_dense_entry<DType::kF16> : sm90_dense_entry<DType::kBF16>;
-  launch_tiles(plan, input, entry(kernel), &params, stream);
+  constexpr const void* (*kEntries[2][2])(const KernelSpec&) = {
+      {sm90_dense_entry<DType::kBF16, false>, sm90_dense_entry<DType::kF16, false>},
+      {sm90_dense_entry<DType::kBF16, true>, sm90_dense_entry<DType::kF16, true>}};
+  launch_tiles(plan, input, kEntries[kernel.is_grouped][is_f16](kernel), &params, stream);
 }
 
 // Returns the view that the product then reads.
@@ -91,7 +94,7 @@ MatrixView launch_copies(const Plan& plan, const MatrixView& view, uintptr_t wor
 
 void launch_exact_tiles(const MatrixView& view, TileFlags flags, cudaStream_t stream) {
   const Plan plan = exact_plan(all_kernels(), view, current_device());
-  ThreadblockParams params = make_threadblock_params(plan, view, view);
+  ThreadblockParams params = make_threadblock_params(plan, view, view, 0);
   params.chosen = flags;
   launch_tiles(plan, view, threadblock_entry_of(*plan.kernel), &params, stream);
 }
@@ -103,6 +106,7 @@ void launch(const Plan& plan, const MatrixView& view, uintptr_t workspace, cudaS
   if (plan.kernel->family == Family::kDirect) return launch_direct(plan, view, stream);
 
   const MatrixView input = launch_copies(plan, view, workspace, stream);
+  if (view.is_grouped()) launch_group_table(plan, view, workspace, stream);
   if (plan.order.split.uses_workspace()) {
     const MatrixView partials =
         partial_sums(view, plan.order.split, workspace + plan.workspace.partials_offset());

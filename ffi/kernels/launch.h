@@ -23,6 +23,8 @@ void launch_repacking(const MatrixView& from, const MatrixView& to, cudaStream_t
 // zeros.
 void launch_splitting(const MatrixView& from, const MatrixView& to, const SplitParams& split,
                       cudaStream_t stream);
+void launch_group_table(const Plan& plan, const MatrixView& view, uintptr_t workspace,
+                        cudaStream_t stream);
 // Adds up the slices that are the result of `partials`, and finishes `view`'s product with them.
 void launch_slice_sum(const Plan& plan, const MatrixView& partials, const MatrixView& view,
                       cudaStream_t stream);

@@ -83,14 +83,16 @@ MixedLoaderParams make_loader(const Plan& plan, const MixedView& mixed) {
 
 }  // namespace
 
-MixedParams make_mixed_params(const Plan& plan, const MatrixView& input, const MatrixView& output) {
+MixedParams make_mixed_params(const Plan& plan, const MatrixView& input, const MatrixView& output,
+                              uintptr_t workspace) {
   const MixedView mixed(input, plan.kernel->mixed);
   return {
       .stages = plan.stages,
-      .order = {input.gated, plan.order,
+      .order = {input.gated, input.is_grouped(), plan.order,
                 plan.order.split.reduction == Reduction::kStream
                     ? StreamOrder(mixed.rows.size, plan.order.split)
-                    : StreamOrder{}},
+                    : StreamOrder{},
+                make_grouped_order(plan, workspace)},
       .loader = make_loader(plan, mixed),
       .epilogue = {make_epilogue_params(output), stores_aligned_pairs(mixed.narrow, output),
                    mixed.narrow == kB, make_sum_scale(mixed), make_indexer(input),

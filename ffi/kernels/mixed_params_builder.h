@@ -7,6 +7,7 @@
 namespace jaxgemm {
 
 // `input` says where a and b are, and `output` where their product goes. Throws CudaError.
-MixedParams make_mixed_params(const Plan& plan, const MatrixView& input, const MatrixView& output);
+MixedParams make_mixed_params(const Plan& plan, const MatrixView& input, const MatrixView& output,
+                              uintptr_t workspace);
 
 }  // namespace jaxgemm

@@ -7,9 +7,18 @@
 namespace jaxgemm {
 namespace {
 
+// See kMappedRows.
+void map_ragged_depth(Axis& rows, OuterAxes& outer, Role role, int element_bytes) {
+  const int64_t pitch = std::max<int64_t>(rows.stride[role], kVectorBytes / element_bytes);
+  outer = {Axis{}, Axis{kMappedRows + 1}, Axis{rows.size + 1}};
+  outer[1].stride[role] = kWrappingStrideBytes / element_bytes - pitch;
+  outer[2].stride[role] = rows.stride[role] = pitch;
+  rows.size = kMappedRows;
+}
+
 OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, uint32_t box_rows) {
   const KernelSpec& kernel = *plan.kernel;
-  const Axis &inner = kernel.inner_axis(view, role), &rows = kernel.row_axis(view, role);
+  Axis inner = kernel.inner_axis(view, role), rows = kernel.row_axis(view, role);
   OperandParams operand{};
   operand.rows = make_rows(view, role, inner, rows);
   operand.twin_distance = view.tensors[role].distance_to(1);
@@ -26,10 +35,12 @@ OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, 
     row_bytes = panel.line_bytes();
     pitch = panel.is_swizzled() ? row_bytes : kUnswizzled;
   }
-  make_tensor_maps(operand.maps, view.tensors[role], role, inner, rows, view.outer_axes(), box_rows,
-                   row_bytes, pitch, kernel.precision == Precision::kTf32);
-  for (int i = 0; i < kOuterAxes; ++i)
-    operand.outer_mask[i] = operand.rows.outer.stride[i] ? ~0u : 0;
+  OuterAxes outer = view.outer_axes();
+  if (kernel.tile.ragged == Ragged::kDepth)
+    map_ragged_depth(rows, outer, role, bytes_of(kernel.dtype));
+  make_tensor_maps(operand.maps, view.tensors[role], role, inner, rows, outer, box_rows, row_bytes,
+                   pitch, kernel.precision == Precision::kTf32);
+  for (int i = 0; i < kOuterAxes; ++i) operand.outer_mask[i] = outer[i].stride[role] ? ~0u : 0;
   operand.box_bytes = box_rows * row_bytes;
   return operand;
 }
@@ -102,6 +113,12 @@ TileEpilogueParams make_tile_epilogue_params(const MatrixView& view) {
                      kWarpRows);
   }
   return params;
+}
+
+GroupedOrder make_grouped_order(const Plan& plan, uintptr_t workspace) {
+  if (!plan.kernel->is_grouped) return {};
+  return {reinterpret_cast<const GroupEntry*>(workspace + plan.workspace.table_offset()),
+          plan.order.matrix_items};
 }
 
 LoaderParams make_loader_params(const Plan& plan, const MatrixView& view) {

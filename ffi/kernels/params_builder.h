@@ -21,6 +21,7 @@ int box_row_bytes(Major major, int64_t row_bytes, int pitch);
 
 // These encode tensor maps, and throw CudaError.
 TileEpilogueParams make_tile_epilogue_params(const MatrixView& view);
+GroupedOrder make_grouped_order(const Plan& plan, uintptr_t workspace);
 LoaderParams make_loader_params(const Plan& plan, const MatrixView& view);
 
 }  // namespace jaxgemm

@@ -14,24 +14,52 @@
 
 namespace jaxgemm {
 
+// For a group that has no rows in a tile.
+__device__ __forceinline__ void hand_back_stages(Pipeline& pipeline,
+                                                 const StageReleaser<Loader::kTma>& releaser,
+                                                 uint32_t steps) {
+#pragma unroll 1
+  for (; steps > 0; --steps, pipeline.advance()) {
+    pipeline.wait_until_full();
+    __syncwarp();
+    releaser.release(pipeline.stage());
+  }
+}
+
 template <TileConfig kTile, class Mainloop, class Finisher, class Params>
 __device__ __forceinline__ void consume(const Params& params, Pipeline& pipeline, Place place) {
   const TileOrder& order = params.order;
   const uint32_t warp = place.warp - kGroupWarps;
-  ConsumerSchedule<kTile> schedule(order, ptx::cluster_index(), warp / kGroupWarps);
+  ConsumerSchedule<kTile> schedule(params, ptx::cluster_index(), warp / kGroupWarps);
   const uint32_t first_row = schedule.first_slab() * kPanel + warp % kGroupWarps * kWarpRows;
-  Mainloop mainloop(params, {pipeline, schedule.first_slab()}, warp,
-                    {pipeline, static_cast<uint32_t>(order.multicast.size()), place.rank});
+  const StageReleaser<kTile.loader> releaser(pipeline, order.multicast.size(), place.rank);
+  Mainloop mainloop(params, {pipeline, schedule.first_slab()}, warp, releaser);
   Epilogue<kTile> epilogue(
       params.epilogue,
       {pipeline.ring() + params.stages.ring_bytes + warp * kWarpSlots * kSlotBytes}, first_row);
   Accumulators<kTile> acc;
-  Tile next = order.tile(schedule.item(), place.rank);
+  Tile next;
+  const auto find_next = [&]() JAXGEMM_INLINE {
+    next = find_tile<kTile>(params, schedule.item(), place.rank);
+  };
+  const auto move_on = [&]() JAXGEMM_INLINE {
+    schedule.next_item();
+    if (schedule.has_item()) find_next();
+  };
+  // A table has no entry for an item past the last.
+  if (!kTile.is_grouped() || schedule.has_item()) find_next();
   ptx::wait_for_previous_kernel();
 #pragma unroll 1
   while (schedule.has_item()) {
     Tile tile = next;
-    const Tile sums = tile.of_sums(params.loader.gated);
+    if constexpr (kTile.skips_empty_slabs()) {
+      if (tile.row + schedule.first_slab() * kPanel >= tile.ragged.end) {
+        move_on();
+        hand_back_stages(pipeline, releaser, tile.steps);
+        continue;
+      }
+    }
+    const Tile sums = tile.of_sums(is_gated<kTile>(params.loader));
     epilogue.prefetch(tile);
     Finisher finisher(params, tile, first_row);
     schedule.wait_for_turn(pipeline, tile.steps);
@@ -44,8 +72,7 @@ __device__ __forceinline__ void consume(const Params& params, Pipeline& pipeline
     mainloop.start(acc, pipeline, steps, sums,
                    [&](uint32_t step) { epilogue.continue_storing(step); });
     schedule.pass_turn();
-    schedule.next_item();
-    if (schedule.has_item()) next = order.tile(schedule.item(), place.rank);
+    move_on();
     const LinearCombination linear = epilogue.prepare(tile);
     finisher.prepare(tile);
     mainloop.finish(acc);
@@ -84,6 +111,10 @@ __device__ __forceinline__ void run_block(const Params& params) {
   Pipeline pipeline(params.stages, ring);
 
   ptx::let_next_kernel_start();
+  if constexpr (kTile.is_grouped()) {
+    ptx::wait_for_previous_kernel();  // which makes the table
+    if (ptx::cluster_index() >= item_count<kTile>(params)) return;
+  }
   if (place.warp < kGroupWarps) {
     if constexpr (kMovesRegisters) ptx::shrink_registers<Producer::kRegisters>();
     Producer::run(params, pipeline, place);

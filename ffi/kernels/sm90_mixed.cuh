@@ -89,6 +89,10 @@ __global__ void __launch_bounds__(
   Pipeline pipeline(params.stages, ptx::shared_address(shared));
 
   ptx::let_next_kernel_start();
+  if (__builtin_expect(params.order.grouped, 0)) {
+    ptx::wait_for_previous_kernel();  // which makes the table
+    if (ptx::cluster_index() >= params.order.groups.items()) return;
+  }
   if (place.warp < kGroupWarps) {
     ptx::shrink_registers<Producer::kRegisters>();
     Producer::run(params.loader, params.order, pipeline, place);

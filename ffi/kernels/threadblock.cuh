@@ -89,16 +89,25 @@ __device__ __forceinline__ void multiply_pass(const ThreadblockParams& params, c
   }
 }
 
+template <ThreadblockConfig kConfig>
+__device__ __forceinline__ Ragged ragged_axis(const ThreadblockParams& params) {
+  return kConfig.operation == WarpOperation::kWmma ? Ragged::kNone : params.ragged;
+}
+
+template <ThreadblockConfig kConfig>
 __device__ __forceinline__ Pass find_pass(const ThreadblockParams& params, uint32_t member,
                                           uint32_t turn) {
-  const Tile tile = params.order.tile(ptx::fresh_block_index(), 0);
+  constexpr bool kHasCodes = kConfig.codes != Codes::kNone;
+  const Ragged ragged = ragged_axis<kConfig>(params);
+  const uint32_t item = ptx::fresh_block_index();
+  const Tile tile = ragged == Ragged::kRows ? params.groups.tile<kHasCodes>(params.order, item, 0)
+                                            : params.order.tile(item, 0);
   const uint32_t slice_steps = params.order.split.slice_steps, done = turn * slice_steps;
-  return {params.outer(tile.batch),
-          tile.output_batch,
-          tile.row,
-          tile.column,
-          member,
-          params.k.range(tile.first_step + done, min(slice_steps, tile.steps - done))};
+  const Span k = !kHasCodes && ragged == Ragged::kDepth
+                     ? params.groups.with_depth(tile).ragged
+                     : params.k.range(tile.first_step + done, min(slice_steps, tile.steps - done));
+  return {params.outer(tile.batch), tile.output_batch, tile.row, tile.column, member, k,
+          tile.ragged.end};
 }
 
 template <int kInstance>
@@ -118,13 +127,16 @@ __global__ void __launch_bounds__(kConfigOf<kInstance>.threads(),
     const Tile tile = params.order.tile(ptx::fresh_block_index(), 0);
     if (params.chosen.first && !params.chosen.at(tile.batch, tile.row, tile.column)) return;
   }
+  if (ragged_axis<kConfig>(params) == Ragged::kRows &&
+      ptx::fresh_block_index() >= params.groups.items())
+    return;
   touch_params(params);
 #pragma unroll 1
   while (true) {
     typename WarpOf<kConfig>::Sums sums;
-    multiply_pass<kConfig>(params, find_pass(params, member, turn), shared, sums);
+    multiply_pass<kConfig>(params, find_pass<kConfig>(params, member, turn), shared, sums);
     // Found again, since the mainloop has no registers to keep it in.
-    const Pass pass = find_pass(params, member, turn);
+    const Pass pass = find_pass<kConfig>(params, member, turn);
     if constexpr (kConfig.codes != Codes::kNone) scale_sums(params.codes, pass, sums);
     StagedEpilogue<kConfig>(params, pass, {turn == 0, turn == turns - 1}, shared).finish(sums);
     if (++turn == turns) {

@@ -11,10 +11,10 @@ namespace {
 
 LineParams make_lines(const KernelSpec& kernel, const MatrixView& view, Role role) {
   const Axis& inner = kernel.inner_axis(view, role);
-  return {make_rows(view, role, inner, kernel.row_axis(view, role)),
-          view.tensors[role].distance_to(1),
-          kernel.takes_codes() ? alignment_class(view, role, inner) : kernel.load_bytes[role],
-          view.major(role) == Major::kK};
+  return {
+      make_rows(view, role, inner, kernel.row_axis(view, role)), view.tensors[role].distance_to(1),
+      kernel.load_bytes[role] == 0 ? alignment_class(view, role, inner) : kernel.load_bytes[role],
+      view.major(role) == Major::kK};
 }
 
 // It divides a line too, so that no whole chunk reaches past one.
@@ -50,7 +50,7 @@ CodeParams make_codes(const KernelSpec& kernel, const MatrixView& view) {
 }  // namespace
 
 ThreadblockParams make_threadblock_params(const Plan& plan, const MatrixView& input,
-                                          const MatrixView& output) {
+                                          const MatrixView& output, uintptr_t workspace) {
   const KernelSpec& kernel = *plan.kernel;
   const Role rows = kernel.row_operand(input);
   return {
@@ -65,6 +65,8 @@ ThreadblockParams make_threadblock_params(const Plan& plan, const MatrixView& in
       .epilogue = make_epilogue_params(output),
       .codes = kernel.takes_codes() ? make_codes(kernel, input) : CodeParams{},
       .chosen = {},
+      .ragged = input.grouping.ragged,
+      .groups = make_grouped_order(plan, workspace),
   };
 }
 

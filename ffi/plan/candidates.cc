@@ -13,13 +13,6 @@
 namespace jaxgemm {
 namespace {
 
-TileGrid tile_grid(const KernelSpec& kernel, const MatrixView& view) {
-  const Role rows = kernel.row_operand(view);
-  return {view.free_axis(rows).size, view.free_axis(other_operand(rows)).size,
-          extent(view.batch),        kernel.tile.m,
-          kernel.tile_columns(view), kernel.cluster};
-}
-
 int64_t whole_slice(const KernelSpec& kernel, int64_t steps, int64_t length) {
   if (!kernel.takes_codes()) return length;
   return std::min(steps, round_up<int64_t>(length, kMixedSliceSteps));
@@ -91,10 +84,6 @@ std::vector<KSplit> splits(const KernelSpec& kernel, const MatrixView& view, con
       run > 0 && imposed == fixed.streamed)
     splits.push_back(split(run, Reduction::kStream));
   return splits;
-}
-
-int shared_room(const Device& device, Residency residency) {
-  return device.shared_room(residency == Residency::kWhole ? 1 : 2);
 }
 
 std::vector<Plan> direct_plans(const KernelSpec& kernel, const MatrixView& view,
@@ -194,6 +183,13 @@ Plan make_threadblock_candidate(const KernelSpec& kernel, const MatrixView& view
 
 }  // namespace
 
+TileGrid tile_grid(const KernelSpec& kernel, const MatrixView& view) {
+  const Role rows = kernel.row_operand(view);
+  return {view.free_axis(rows).size, view.free_axis(other_operand(rows)).size,
+          extent(view.batch),        kernel.tile.m,
+          kernel.tile_columns(view), kernel.cluster};
+}
+
 Plan exact_plan(std::span<const KernelSpec> kernels, const MatrixView& view, const Device& device) {
   // Summed in slices, it is more accurate than one long chain of FMA.
   constexpr uint32_t kSliceSteps = 16;
@@ -245,11 +241,11 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
   if (plans.empty() && multiplies_integers(view.tensors) && fixed.steps > 0)
     return candidate_plans(kernel, view, device, {}, workspace_bytes, why_not);
   if (plans.empty() && why_not) {
-    *why_not =
-        least_refused    ? text("needs ", least_refused, " bytes of workspace, but may use ", room)
-        : had_plans      ? "its stages do not fit in shared memory"
-        : fixed.streamed ? "cannot stream K, as aligned addresses would"
-                         : text("cannot sum K in ", ceil_div(view.steps(), fixed.steps), " slices");
+    *why_not = least_refused ? lacking_workspace(least_refused, room)
+               : had_plans   ? kLackingSharedMemory
+               : fixed.streamed
+                   ? "cannot stream K, as aligned addresses would"
+                   : text("cannot sum K in ", ceil_div(view.steps(), fixed.steps), " slices");
   }
   return plans;
 }

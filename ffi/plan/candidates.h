@@ -4,8 +4,18 @@
 #include <vector>
 
 #include "plan/plan.h"
+#include "plan/text.h"
 
 namespace jaxgemm {
+
+inline int shared_room(const Device& device, Residency residency) {
+  return device.shared_room(residency == Residency::kWhole ? 1 : 2);
+}
+
+inline std::string lacking_workspace(int64_t needed, int64_t room) {
+  return text("needs ", needed, " bytes of workspace, but may use ", room);
+}
+inline constexpr char kLackingSharedMemory[] = "its stages do not fit in shared memory";
 
 // An order of summation that a plan must keep.
 struct FixedSlices {
@@ -17,6 +27,13 @@ struct FixedSlices {
 std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& view,
                                   const Device& device, FixedSlices fixed, int64_t workspace_bytes,
                                   std::string* why_not = nullptr);
+
+// The same for a grouped product.
+std::vector<Plan> grouped_plans(const KernelSpec& kernel, const MatrixView& view,
+                                const Device& device, int64_t workspace_bytes,
+                                std::string* why_not = nullptr);
+
+TileGrid tile_grid(const KernelSpec& kernel, const MatrixView& view);
 
 // The kernel that takes over the flagged tiles of split f32.
 Plan exact_plan(std::span<const KernelSpec> kernels, const MatrixView& view, const Device& device);

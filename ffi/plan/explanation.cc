@@ -31,14 +31,14 @@ std::string nearest_obstacle(const std::vector<Verdict>& verdicts, const MatrixV
     const KernelSpec& kernel = *verdict.kernel;
     const auto fits = [&](Role role) { return kernel.inner_axis(view, role).stride[role] == 1; };
     const std::optional<Role> narrow = narrow_role(view.tensors);
-    return std::tuple(kernel.family != Family::kReference, runs_on(kernel, device),
-                      kernel.takes_codes() == narrow.has_value(),
-                      kernel.takes(view.tensors[narrow == kA ? kB : kA].dtype),
-                      kernel.precision == view.precision, family_name(kernel) == "wgmma",
-                      -kernel.alignment_bytes * kernel.is_threadblock(),
-                      kernel.mixed.widening == Widening::kAny,
-                      kernel.tile.promotes() && is_fp8(kernel.dtype), fits(kA) + fits(kB),
-                      kernel.remedy == Remedy::kRealigned, kernel.tile_n);
+    return std::tuple(
+        kernel.family != Family::kReference, runs_on(kernel, device),
+        kernel.takes_codes() == narrow.has_value(), kernel.takes(view.grouping.ragged),
+        kernel.takes(view.tensors[narrow == kA ? kB : kA].dtype),
+        kernel.precision == view.precision, family_name(kernel) == "wgmma",
+        -kernel.alignment_bytes * kernel.is_threadblock(), kernel.mixed.widening == Widening::kAny,
+        kernel.tile.promotes() && is_fp8(kernel.dtype), fits(kA) + fits(kB),
+        kernel.remedy == Remedy::kRealigned, kernel.tile_n);
   };
   return std::ranges::max_element(verdicts, {}, nearness)->why_not;
 }
@@ -128,7 +128,9 @@ Explanation explain_plan(const MatrixView& view, const Device& device,
                                  " us against ", plan.microseconds);
   }
   if (!plan.kernel) {
-    reason = describe_failure(verdicts, kernels, request.glob);
+    reason = request.glob.empty()
+                 ? "no grouped kernel can run it: " + nearest_obstacle(verdicts, view, device)
+                 : describe_failure(verdicts, kernels, request.glob);
   } else if (plan.kernel->family == Family::kReference) {
     reason = verdicts.size() == 1
                  ? describe_rank(verdicts, planner, plan)

@@ -7,10 +7,6 @@
 
 namespace jaxgemm {
 
-struct KRange {
-  uint32_t begin, end;
-};
-
 class FlatK {
  public:
   struct Position {
@@ -35,11 +31,11 @@ class FlatK {
   }
 
   // From the planner's steps.
-  JAXGEMM_HOST_DEVICE KRange range(uint32_t first_step, uint32_t steps) const {
+  JAXGEMM_HOST_DEVICE Span range(uint32_t first_step, uint32_t steps) const {
     return {start_of(first_step), start_of(first_step + steps)};
   }
 
-  JAXGEMM_HOST_DEVICE Position position(uint32_t k, const KRange& range) const {
+  JAXGEMM_HOST_DEVICE Position position(uint32_t k, const Span& range) const {
     const auto [outer, inner] = run_(k);
     return {outer, inner, min_of<int>(inner_size_ - inner, range.end - k)};
   }

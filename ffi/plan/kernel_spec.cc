@@ -210,22 +210,36 @@ struct Checks {
                    "a gated product needs a tile whose width is a multiple of ", 2 * kPanel);
   }
 
+  bool grouping() const {
+    const bool has_ragged_rows = view.grouping.ragged == Ragged::kRows;
+    return require(kernel.takes(view.grouping.ragged), "takes ",
+                   has_ragged_rows ? "no ragged rows" : "no ragged K") &&
+           require(!has_ragged_rows || kernel.takes_codes() || !kernel.pads(view, kB),
+                   "would copy the weights of every group");
+  }
+
+  int64_t tiles() const {
+    const Role rows = kernel.row_operand(view);
+    const auto along = [&](Role role) {
+      return ceil_div<int64_t>(view.free_axis(role).size,
+                               role == rows ? kernel.tile.m : kernel.tile_columns(view));
+    };
+    if (view.grouping.ragged != Ragged::kRows) return extent(view.batch) * along(kA) * along(kB);
+    return view.grouping.most_strips(kernel.strip_rows()) * along(kB);
+  }
+
   bool sizes() const {
     const size_t outer_axes = view.batch.size() + view.outer_k.size() + view.is_stacked();
     // Halved to leave room for clusters that overhang and for the last wave's pieces.
     const int64_t most_tiles = kMaxDimension / 2 / kernel.cluster.size();
-    const Role rows = kernel.row_operand(view);
-    const int64_t tiles =
-        extent(view.batch) * ceil_div<int64_t>(view.free_axis(rows).size, kernel.tile.m) *
-        ceil_div<int64_t>(view.free_axis(other_operand(rows)).size, kernel.tile_columns(view));
-    return require(tiles > 0, "the result is empty") && require(view.steps() > 0, "K is 0") &&
+    return require(tiles() > 0, "the result is empty") && require(view.steps() > 0, "K is 0") &&
            require(outer_axes <= kOuterAxes, "takes ", kOuterAxes,
                    " axes beside M, N and K, but there are ", outer_axes) &&
            require(view.outer_k.size() <= 1, "takes 2 contracted axes, but there are ",
                    view.outer_k.size() + 1) &&
            require(view.outer_k.empty() || !view.is_stacked(),
                    "takes a stack with 1 contracted axis only") &&
-           require(tiles <= most_tiles && view.steps() <= kMaxDimension, "too many tiles") &&
+           require(tiles() <= most_tiles && view.steps() <= kMaxDimension, "too many tiles") &&
            require(
                !kernel.is_threadblock() || FlatK::length(view, kernel.depth()) <= FlatK::kLongest,
                "takes a K of up to ", FlatK::kLongest);
@@ -260,7 +274,9 @@ bool can_implement(const KernelSpec& kernel, const MatrixView& view, const Devic
   const Checks check{kernel, view, why_not};
   if (!check.architecture(device)) return false;
   if (kernel.family == Family::kReference) return true;
-  if (!check.types() || !check.precision() || !check.gating() || !check.sizes()) return false;
+  if (!check.types() || !check.precision() || !check.gating() || !check.grouping() ||
+      !check.sizes())
+    return false;
   const bool operands_fit = kernel.family == Family::kDirect
                                 ? check.direct_strides(kA) && check.direct_strides(kB)
                                 : check.operand_strides(kA) && check.operand_strides(kB);

@@ -36,8 +36,18 @@ struct KernelSpec {
 
   MixedConfig mixed{};
   ThreadblockConfig threadblock{};
-  int load_bytes[2] = {};  // of a and b, in a dense threadblock kernel
+  int load_bytes[2] = {};  // of a and b, in a dense threadblock kernel; 0 for the widest possible
+  bool is_grouped = false;
 
+  // Only Hopper's dense kernels have the ragged axis compiled in.
+  bool takes(Ragged ragged) const {
+    if (!is_grouped) return ragged == Ragged::kNone;
+    return family == Family::kWgmma ? ragged == tile.ragged
+           : takes_codes()          ? ragged == Ragged::kRows
+                                    : ragged != Ragged::kNone;
+  }
+  // The ragged rows that a cluster takes at once.
+  int strip_rows() const { return takes_codes() ? tile_n * cluster.n : tile.m * cluster.m; }
   bool is_threadblock() const { return family == Family::kThreadblock; }
   bool takes_codes() const { return family == Family::kMixed || threadblock.codes != Codes::kNone; }
   int threads() const {

@@ -4,6 +4,8 @@
 #include <tuple>
 #include <utility>
 
+#include "plan/text.h"
+
 namespace jaxgemm {
 namespace {
 
@@ -49,6 +51,9 @@ int64_t bytes_for(int64_t elements, const Tensor& tensor) {
 
 Major MatrixView::major(Role role) const {
   const Axis& free = free_axis(role);
+  // A group may start anywhere, so the ragged axis is never the inner one.
+  if (grouping.ragged == Ragged::kDepth) return Major::kMN;
+  if (is_grouped() && role == kA) return Major::kK;
   // Rows are packed together, never the neighbours within one.
   if (tensors[role].packed)
     return k.packed || (k.size == 1 && !free.packed) ? Major::kMN : Major::kK;
@@ -105,11 +110,14 @@ OuterAxes MatrixView::outer_axes() const {
 
 MatrixView view_as_matrices(const Problem& given) {
   Problem problem = given;
+  if (problem.stack.size > 1 && !problem.tensors[kIndex].present) refuse("a stack needs an index");
   MatrixView view{};
+  view.grouping = problem.grouping;
   view.activation = problem.activation;
   view.precision = problem.precision;
   view.gated = problem.tensors[kB].twins.count > 0;
-  view.swapped = !view.gated && !problem.m.empty() && problem.m.front().stride[kD] == 1;
+  view.swapped =
+      !view.gated && !view.is_grouped() && !problem.m.empty() && problem.m.front().stride[kD] == 1;
   if (view.swapped) swap_operands(problem);
   view.tensors = problem.tensors;
   view.alpha = problem.alpha;

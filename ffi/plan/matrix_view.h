@@ -21,6 +21,7 @@ struct MatrixView {
   Precision precision;
   bool gated;
   bool only_saves;  // d itself is not written, as a later kernel does that
+  Grouping grouping;
 
   // Whether the result is just alpha times the sum.
   bool only_scales() const {
@@ -28,6 +29,7 @@ struct MatrixView {
            !gated && tensors[kD].twins.count == 0;
   }
   bool is_stacked() const { return stack.size > 1; }
+  bool is_grouped() const { return grouping.ragged != Ragged::kNone; }
   // The sums behind each element of the result.
   int members() const { return 1 + gated; }
 

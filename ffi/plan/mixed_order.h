@@ -3,18 +3,20 @@
 // / 2.
 #pragma once
 
+#include "plan/grouped_order.h"
 #include "plan/stream_order.h"
 
 namespace jaxgemm {
 
 struct MixedOrder {
-  bool gated;
+  bool gated, grouped;
   TileOrder tiles;
   StreamOrder stream;
+  GroupedOrder groups;
 
   JAXGEMM_HOST_DEVICE uint32_t first_turn(uint32_t cluster) const { return 2 * cluster; }
   JAXGEMM_HOST_DEVICE uint32_t turns_end(uint32_t cluster) const {
-    return 2 * (is_streamed() ? stream.items_end(cluster) : tiles.items);
+    return 2 * (is_streamed() ? stream.items_end(cluster) : grouped ? groups.items() : tiles.items);
   }
   JAXGEMM_HOST_DEVICE uint32_t after(uint32_t turn) const {
     return member(turn) < gated ? turn + 1 : turn - gated + 2 * tiles.clusters;
@@ -24,6 +26,7 @@ struct MixedOrder {
   }
   static JAXGEMM_HOST_DEVICE uint32_t member(uint32_t turn) { return turn % 2; }
   JAXGEMM_HOST_DEVICE Tile tile(uint32_t turn, uint32_t rank) const {
+    if (__builtin_expect(grouped, 0)) return groups.tile<true>(tiles, turn / 2, rank);
     return is_streamed() ? stream.tile(turn / 2, tiles.tile_n) : tiles.tile(turn / 2, rank);
   }
 

@@ -28,6 +28,8 @@ Planner::Planner(const MatrixView& view, const Device& device, std::span<const K
     : view_(view), device_(device.part(request.share)), kernels_(kernels), request_(request) {
   if (!(request.share > 0 && request.share <= 1))
     refuse("the share is ", request.share, ", but must be above 0 and at most 1");
+  if (view.is_grouped() && request.split_k > 1)
+    refuse("split_k is ", request.split_k, ", but a grouped product does not split K");
   allows_wgmma_ = std::ranges::any_of(kernels, [&](const KernelSpec& kernel) {
     return family_name(kernel) == "wgmma" && allows(kernel);
   });
@@ -110,7 +112,9 @@ Plan Planner::best_of(const KernelSpec& kernel, std::string* why_not) const {
     return best;
   }
   for (const Plan& plan :
-       candidate_plans(kernel, view_, device_, slices_, request_.workspace_bytes, why_not)) {
+       view_.is_grouped()
+           ? grouped_plans(kernel, view_, device_, request_.workspace_bytes, why_not)
+           : candidate_plans(kernel, view_, device_, slices_, request_.workspace_bytes, why_not)) {
     if (is_better(plan, best)) best = plan;
   }
   return best;

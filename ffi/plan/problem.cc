@@ -152,7 +152,6 @@ Problem make_problem(const LabelledBuffers& buffers, double alpha, double beta,
     add_buffer(axes, role, *buffers[role], problem.tensors[role], encoding, result_rank);
   }
   if (const auto stack = axes.extract(kStackLabel)) problem.stack = stack.mapped();
-  if (problem.stack.size > 1 && !buffers[kIndex]) refuse("a stack needs an index");
   for (const auto& [label, axis] : axes) {
     if (axis.size == 1) continue;
     (label < result_rank ? result_group(problem, axis) : problem.k).push_back(axis);

@@ -14,6 +14,7 @@
 
 #include "plan/activation.h"
 #include "plan/dtype.h"
+#include "plan/grouping.h"
 #include "plan/packing.h"
 #include "plan/precision.h"
 
@@ -138,6 +139,7 @@ struct Problem {
   // No axis has size 1. Only a varies along m, only b along n, each with its scales if it has any.
   std::vector<Axis> batch, m, n, k;
   Axis stack;
+  Grouping grouping;  // the groups' matrices are then the one batch axis
 };
 
 int64_t extent(std::span<const Axis> axes);

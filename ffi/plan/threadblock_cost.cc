@@ -32,7 +32,7 @@ double peak_rate(const ThreadblockConfig& config, const Device& device) {
 // A narrow load costs about as much as a whole one.
 double loaded_bytes(const KernelSpec& kernel, const MatrixView& view, Role role, int rows) {
   const double bytes = rows * kernel.depth() * bits_of(view.tensors[role].dtype) / 8.0;
-  return kernel.takes_codes() ? bytes : bytes * kVectorBytes / kernel.load_bytes[role];
+  return kernel.load_bytes[role] == 0 ? bytes : bytes * kVectorBytes / kernel.load_bytes[role];
 }
 
 // That a stage keeps an SM busy for.

@@ -58,13 +58,27 @@ enum class Arithmetic {
   kSplitF32,  // three products of two f16 terms
 };
 
+// The axis that a grouped product's sizes divide.
+enum class Ragged : unsigned char {
+  kNone,
+  kRows,   // of a and of the result; each group has its own b
+  kDepth,  // K; each group has its own result
+};
+
 // What is compiled in. Tiles may be narrower than `widest`, which is settled at launch.
 struct TileConfig {
   int m, widest;
   Schedule schedule;
   Loader loader;
   Arithmetic arithmetic = Arithmetic::k16Bit;
+  Ragged ragged = Ragged::kNone;
 
+  // Such a product has no epilogue, and never splits K.
+  JAXGEMM_HOST_DEVICE constexpr bool is_grouped() const { return ragged != Ragged::kNone; }
+  // Whether a consumer group sits out a tile that has no rows for it.
+  JAXGEMM_HOST_DEVICE constexpr bool skips_empty_slabs() const {
+    return ragged == Ragged::kRows && schedule == Schedule::kCooperative && loader == Loader::kTma;
+  }
   JAXGEMM_HOST_DEVICE constexpr bool wants_k_major() const {
     return arithmetic != Arithmetic::k16Bit;
   }
@@ -110,10 +124,11 @@ struct TileConfig {
   }
   // Ping-pong groups step over each other's stages, so their tiles must be equally deep.
   JAXGEMM_HOST_DEVICE constexpr bool shares_k_between_blocks() const {
-    return schedule != Schedule::kPingPong;
+    return schedule != Schedule::kPingPong && !is_grouped();
   }
   // Summing slices of K in one block takes a second set of accumulators.
   JAXGEMM_HOST_DEVICE constexpr bool sums_slices_serially() const {
+    if (is_grouped()) return false;
     if (wants_k_major()) return arithmetic == Arithmetic::kTf32 && schedule == Schedule::kSolo;
     return schedule == Schedule::kCooperative && widest <= 128;
   }

@@ -5,17 +5,13 @@
 namespace jaxgemm {
 namespace {
 
-// Rows or columns across a band. A wave of 132 tiles of 128 x 256 is then about square.
-constexpr int kBandElements = 2048;
-
 void set_bands(TileOrder& order, const TileGrid& grid) {
   // Every band streams the whole of the other operand, so bands divide the shorter side.
   const bool of_rows = grid.m <= grid.n;
   const int span = of_rows ? grid.tile_m * grid.multicast.m : grid.tile_n * grid.multicast.n;
   const int64_t across = of_rows ? grid.cluster_rows() : grid.cluster_columns();
   const int64_t along = of_rows ? grid.cluster_columns() : grid.cluster_rows();
-  const int64_t bands = std::max<int64_t>(1, (across * span + kBandElements / 2) / kBandElements);
-  const int64_t width = ceil_div(across, bands);
+  const int64_t width = ceil_div<int64_t>(across, band_count(across * span));
   order.matrix_items = FastDivmod(across * along);
   order.bands_of_rows = of_rows;
   order.band_length = along;

@@ -8,10 +8,18 @@
 #pragma once
 
 #include "plan/fast_divmod.h"
+#include "plan/grouping.h"
 #include "plan/k_split.h"
 #include "plan/tile_config.h"
 
 namespace jaxgemm {
+
+// Rows or columns across a band. A wave of 132 tiles of 128 x 256 is then about square.
+inline constexpr uint32_t kBandElements = 2048;
+
+JAXGEMM_HOST_DEVICE uint32_t band_count(uint32_t elements) {
+  return elements < kBandElements ? 1 : (elements + kBandElements / 2) / kBandElements;
+}
 
 struct Tile {
   uint32_t row, column;  // of its first element; may lie past the edge when a cluster overhangs
@@ -19,6 +27,12 @@ struct Tile {
   uint32_t batch;
   uint32_t output_batch;  // differs from `batch` where each slice of K has matrices of its own
   uint32_t first_step, steps;
+  Span ragged = {0, UINT32_MAX};  // its part of that axis, in a grouped product
+
+  // Of a tile that starts at `column`, in a result that ends at `end`.
+  static JAXGEMM_HOST_DEVICE uint32_t width(uint32_t column, uint32_t widest, uint32_t end) {
+    return round_up<uint32_t>(column < end ? min_of(widest, end - column) : 1, kColumnUnit);
+  }
 
   JAXGEMM_HOST_DEVICE uint32_t panels() const { return ceil_div<uint32_t>(columns, kPanel); }
   // As a dense mainloop sees it. Gated, it has a panel of up after each of the gate's.
@@ -88,9 +102,8 @@ struct TileOrder {
     const uint32_t tile_column =
         (bands_of_rows ? at.along : at.across) * multicast.n + (multicast.n > 1 ? rank : 0);
     const uint32_t column = tile_column * tile_n + at.offset;
-    const uint32_t columns = column < n ? min_of(at.width, n - column) : 1;
     const uint32_t first = (split.reduction == Reduction::kCluster ? rank : at.slice) * item_steps;
-    return {tile_row * tile_m, column, round_up<uint32_t>(columns, kColumnUnit), at.batch,
+    return {tile_row * tile_m, column, Tile::width(column, at.width, n),       at.batch,
             at.output_batch,   first,  min_of(item_steps, split.steps - first)};
   }
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/grouped_order.h"
 #include "plan/split_f32.h"
 
 namespace jaxgemm {
@@ -20,6 +21,14 @@ bool is_copied_along_k(const KernelSpec& kernel, const MatrixView& view, Role ro
 
 int64_t copied_length(const KernelSpec& kernel, const MatrixView& view, Role role) {
   return is_copied_along_k(kernel, view, role) ? view.k.size : view.free_axis(role).size;
+}
+
+// Enough for every kernel, since the handler may choose another than lowering did.
+int64_t table_entries(const Grouping& grouping) {
+  constexpr int kShortestStrip = 8;
+  return kFirstEntry + (grouping.ragged == Ragged::kRows
+                            ? grouping.most_strips(kShortestStrip)
+                            : int64_t{grouping.batch} * grouping.groups);
 }
 
 }  // namespace
@@ -71,6 +80,7 @@ WorkspaceLayout make_workspace_layout(const KernelSpec& kernel, const MatrixView
                         ceil_div<int64_t>(view.m.size, kExactTile) *
                         ceil_div<int64_t>(view.n.size, kExactTile);
   }
+  if (view.is_grouped()) layout.table_bytes = table_entries(view.grouping) * sizeof(GroupEntry);
   if (split.uses_workspace()) {
     const bool fits = 1.0 * split.slices() * view.bytes(kD) < kFarPastAnyBudget;
     layout.partial_bytes =

@@ -1,5 +1,6 @@
 // What a plan keeps in its workspace: padded copies of a and b, the notes and flags of split f32,
-// and split-K's partial sums. XLA gives each call its own, so calls share nothing.
+// split-K's partial sums, and the table of a grouped product. XLA gives each call its own, so calls
+// share nothing.
 #pragma once
 
 #include "plan/k_split.h"
@@ -12,7 +13,7 @@ inline constexpr int64_t kSectionAlignment = 256;
 struct WorkspaceLayout {
   int64_t padded_bytes[2] = {};  // of a and b; 0 for one that is read where it lies
   int64_t note_bytes[2] = {}, flag_bytes = 0;
-  int64_t partial_bytes = 0;
+  int64_t partial_bytes = 0, table_bytes = 0;
 
   int64_t offset(Role operand) const { return operand == kA ? 0 : padded_bytes[kA]; }
   int64_t copied_bytes() const { return padded_bytes[kA] + padded_bytes[kB]; }
@@ -23,7 +24,8 @@ struct WorkspaceLayout {
   int64_t partials_offset() const {
     return round_up(flags_offset() + flag_bytes, kSectionAlignment);
   }
-  int64_t bytes() const { return partials_offset() + partial_bytes; }
+  int64_t table_offset() const { return partials_offset() + partial_bytes; }
+  int64_t bytes() const { return table_offset() + table_bytes; }
 };
 
 WorkspaceLayout make_workspace_layout(const KernelSpec& kernel, const MatrixView& view,

@@ -56,7 +56,7 @@ class Ring {
 // Stages past the end of K are loaded as zeros, and are not multiplied.
 template <ThreadblockConfig kConfig, class Warp, class Rows, class Columns>
 __device__ __forceinline__ void run_mainloop(const Ring<kConfig>& ring, const FlatK& flat,
-                                             const KRange& range, Warp warp, Rows rows,
+                                             const Span& range, Warp warp, Rows rows,
                                              Columns columns) {
   constexpr int kSteps = Warp::kSteps;
   static_assert(kSteps > 2 || !Columns::kIsAsync);

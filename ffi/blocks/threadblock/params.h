@@ -41,6 +41,8 @@ struct ThreadblockParams {
   EpilogueParams epilogue;
   CodeParams codes;
   TileFlags chosen;  // if it is given, the other tiles are left as they are
+  Ragged ragged;
+  GroupedOrder groups;
 };
 
 // One pass over K: the part of the problem that a block's loaders read.
@@ -49,7 +51,8 @@ struct Pass {
   uint32_t output_batch;
   uint32_t row, column;
   uint32_t member;  // 1 for up
-  KRange k;
+  Span k;
+  uint32_t rows_end;  // of its group, in the result
 };
 
 }  // namespace jaxgemm

@@ -118,6 +118,7 @@ class StagedEpilogue {
     }
     const uint32_t row = pass_.row + place_.row + (round * kSlices + place_.slice) * kRows + at.row;
     const uint32_t column = pass_.column + place_.column + at.column;
+    if ((kIsMixed ? column : row) >= pass_.rows_end) return;
     output_.finish(is_transposed() ? PairPosition{column, row} : PairPosition{row, column}, values,
                    pass_.member);
   }

@@ -1,0 +1,102 @@
+// On seeded sizes, good and bad, each element of a grouped result is computed by one tile, with its
+// group's weights, or else cleared once.
+#include <algorithm>
+#include <random>
+#include <vector>
+
+#include "check.h"
+#include "plan/grouped_order.h"
+
+namespace {
+
+using namespace jaxgemm;
+
+constexpr int kCases = 3000;
+constexpr int kCleared = -1, kUntouched = -2;
+
+// For each row, its matrix, straight from the documented meaning.
+std::vector<int> expected_matrices(const Grouping& grouping) {
+  std::vector<int> matrices;
+  for (uint32_t segment = 0; segment < grouping.batch; ++segment) {
+    const size_t limit = matrices.size() + grouping.segment_rows;
+    for (uint32_t index = 0; index < grouping.all_groups; ++index) {
+      const int64_t own = int64_t{index} - grouping.offsets[segment];
+      const int64_t size = std::max(0, grouping.sizes[segment * grouping.all_groups + index]);
+      matrices.resize(
+          std::min<size_t>(matrices.size() + size, limit),
+          own >= 0 && own < grouping.groups ? segment * grouping.segment_matrices + own : kCleared);
+    }
+    matrices.resize(limit, kCleared);
+  }
+  return matrices;
+}
+
+template <bool kAlongColumns>
+void check_cover(const Grouping& grouping, const TileOrder& order, uint32_t strip_items,
+                 int index) {
+  const auto [ragged_blocks, other_blocks] = kAlongColumns
+                                                 ? std::pair(order.multicast.n, order.multicast.m)
+                                                 : std::pair(order.multicast.m, order.multicast.n);
+  const uint32_t strip_rows = (kAlongColumns ? order.tile_n : order.tile_m) * ragged_blocks;
+  const std::vector<int> expected = expected_matrices(grouping);
+  std::vector found(strip_items * other_blocks, std::vector(expected.size(), kUntouched));
+  const auto mark = [&](std::vector<int>& line, Span rows, int matrix) {
+    for (uint32_t row = rows.begin; row < rows.end; ++row) {
+      CHECK(row < line.size() && line[row] == kUntouched, "case %d, row %u", index, row);
+      line[row] = matrix;
+    }
+  };
+
+  std::vector<GroupEntry> table(kFirstEntry);
+  grouping.for_each_group([&](const Group& group) {
+    const Strips strips(group, strip_rows);
+    for (uint32_t strip = 0; strip < strips.count(); ++strip) table.push_back(strips[strip]);
+    for (auto& line : found) {
+      for (Span gap : group.gaps) mark(line, gap, kCleared);
+    }
+  });
+  table.front().matrix = table.size() - kFirstEntry;
+  CHECK(table.front().matrix <= grouping.most_strips(strip_rows), "case %d", index);
+
+  const GroupedOrder groups{table.data(), FastDivmod(strip_items)};
+  for (uint32_t item = 0; item < groups.items(); ++item) {
+    for (int rank = 0; rank < order.multicast.size(); ++rank) {
+      const Tile tile = groups.tile<kAlongColumns>(order, item, rank);
+      CHECK(tile.ragged.begin == (kAlongColumns ? tile.column : tile.row), "case %d", index);
+      CHECK(!kAlongColumns || tile.columns >= tile.ragged.length(), "case %d", index);
+      mark(found.at(kAlongColumns ? tile.row / order.tile_m : tile.column / order.tile_n),
+           tile.ragged, tile.batch);
+    }
+  }
+  CHECK(std::ranges::count(found, expected) == std::ssize(found), "case %d", index);
+}
+
+}  // namespace
+
+int main() {
+  std::mt19937 random(9);
+  const auto up_to = [&](uint32_t most) -> uint32_t { return 1 + random() % most; };
+  const auto draw = [&](int32_t usual) {
+    const int32_t choices[] = {0, 1, -3, INT32_MAX, INT32_MIN};
+    return random() % 3 ? usual : choices[random() % (random() % 4 ? 3 : 5)];
+  };
+  for (int index = 0; index < kCases; ++index) {
+    Grouping grouping{Ragged::kRows, up_to(3), up_to(12), up_to(12)};
+    grouping.segment_rows = up_to(1 << up_to(13));
+    grouping.segment_matrices = random() % 2 * grouping.groups;
+    std::vector<int32_t> sizes(grouping.batch * grouping.all_groups), offsets(grouping.batch);
+    for (int32_t& size : sizes) size = draw(up_to(2 * grouping.segment_rows) / grouping.all_groups);
+    for (int32_t& offset : offsets) offset = draw(random() % 2 * up_to(grouping.all_groups + 1));
+    grouping.sizes = sizes.data();
+    grouping.offsets = offsets.data();
+
+    const bool along_columns = index % 2;
+    constexpr ClusterShape kMulticasts[] = {{1, 1}, {2, 1}, {1, 2}};
+    TileOrder order{};
+    order.tile_m = kPanel * up_to(2);
+    order.tile_n = 8 << up_to(6) >> 1;
+    order.multicast = kMulticasts[random() % (along_columns ? 2 : 3)];
+    (along_columns ? check_cover<true> : check_cover<false>)(grouping, order, up_to(4), index);
+  }
+  std::printf("checked %d groupings\n", kCases);
+}
