@@ -129,8 +129,7 @@ def _ragged_dot_general(
     numbers, operands = lax.RaggedDotDimensionNumbers(*dimensions), paired(lhs, rhs)
     a, b = type_of(operands["a"]), type_of(operands["b"])
     eqn = arguments.traced_ragged_dot(
-        *(a, b, jax.typeof(sizes), numbers, precision, preferred_element_type),
-        has_offset=offset is not None,
+        a, b, jax.typeof(sizes), numbers, precision, preferred_element_type, offset is not None
     )
     dot_numbers, result = numbers.dot_dimension_numbers, eqn.outvars[0].aval
     if numbers.lhs_ragged_dimensions[0] in dot_numbers[1][0]:

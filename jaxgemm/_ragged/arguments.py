@@ -54,7 +54,8 @@ def traced_ragged_dot(
     rhs: ShapedArray,
     group_sizes: ShapedArray,
     numbers: lax.RaggedDotDimensionNumbers,
-    *args: Any,
+    precision: Any,
+    preferred_element_type: Any,
     has_offset: bool,
 ) -> JaxprEqn:
     """The equation that `lax.ragged_dot_general` would bind with no mesh, or its error."""
@@ -62,9 +63,13 @@ def traced_ragged_dot(
     if has_offset and sizes_shape:  # `rhs` may then hold any number of groups
         for axis in set(numbers.rhs_group_dimensions) & set(range(rhs.ndim)):
             sizes_shape = (*sizes_shape[:-1], rhs.shape[axis])
+
+    def multiply(a: jax.Array, b: jax.Array, sizes: jax.Array) -> jax.Array:
+        return lax.ragged_dot_general(a, b, sizes, numbers, precision, preferred_element_type)
+
     with without_mesh():
         types = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in (lhs, rhs)]
-        traced = jax.make_jaxpr(lambda *arrays: lax.ragged_dot_general(*arrays, numbers, *args))(
+        traced = jax.make_jaxpr(multiply)(
             *types, jax.ShapeDtypeStruct(sizes_shape, group_sizes.dtype)
         )
     return next(eqn for eqn in traced.eqns if eqn.primitive.name == "ragged_dot_general")
@@ -83,4 +88,4 @@ def as_sharding(out_sharding: Any, shape: tuple[int, ...]) -> NamedSharding | No
         assert whole is not None
         return whole.update(spec=whole.spec.update(unreduced=spec.unreduced))
     traced = jax.make_jaxpr(lambda: lax.broadcast(0, shape, out_sharding=out_sharding))()
-    return traced.out_avals[0].sharding  # type: ignore[attr-defined]
+    return traced.out_avals[0].sharding

@@ -74,6 +74,7 @@ class Fold:
     def _matrix_in_place(self) -> dict[str, Labels] | None:
         """By side, the runs of labels in which the stack ends; None if they are not a matrix."""
         labels = self.product.arrays[self.product.stack]
+        runs: list[tuple[str | None, Labels]]
         if self.product.encoding:  # whose blocks and packing allow no merging
             runs = [(self._side_of(label), (label,)) for label in labels[-2:]]
             needed = set(self._sides)

@@ -1,4 +1,4 @@
-"""Lowers a ragged product: on each device's shards, the FFI call on CUDA and XLA's ops elsewhere."""
+"""Lowers a ragged product on each device's shards: the FFI call on CUDA, XLA's ops elsewhere."""
 
 from __future__ import annotations
 

@@ -3,21 +3,24 @@
 It takes the parameters `product` and `out_sharding`, and is bound by `multiply`, as they are.
 """
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import batching, xla
 from jax.sharding import NamedSharding
 
-from jaxgemm._primitives import autodiff, remat
+from jaxgemm._primitives import Product, autodiff, remat
 from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.batching import batch
-from jaxgemm._primitives.outer import check_dimensions, multiply_all, varying_alike
+from jaxgemm._primitives.outer import check_dimensions, multiply, multiply_all, varying_alike
 from jaxgemm._primitives.product import GROUPING
+from jaxgemm._primitives.sharding import explicit
 from jaxgemm._primitives.sharding.placement import MeshAxes, splits_of
 from jaxgemm._quant.explicit_axes import shard_count
 from jaxgemm._ragged.product import RaggedProduct
@@ -32,7 +35,35 @@ def _multiply(
 ) -> Arrays:
     bound = product.restricted(operands)
     values = varying_alike(*bound.ordered(operands))
+    if out_sharding is not None and out_sharding.spec.unreduced:
+        return (_multiply_unreduced(bound, values, out_sharding),)
     return tuple(ragged_p.bind(*values, product=bound, out_sharding=out_sharding))
+
+
+def _multiply_unreduced(
+    product: Product, values: Sequence[jax.Array], out_sharding: NamedSharding
+) -> jax.Array:
+    """Leaves each device with its own partial sum. No primitive of ours may return one."""
+    avals, mesh = product.named(map(jax.typeof, values)), out_sharding.mesh
+    result = ShapedArray(product.result_shape(avals), product.dtype, sharding=out_sharding)
+    placement = dataclasses.replace(explicit.placement_of(product, avals, result), scattered={})
+    unreduced, specs = out_sharding.spec.unreduced, placement.operand_specs()
+    if {axis for axis in unreduced if mesh.shape[axis] > 1} != set(placement.summed_over):
+        raise ValueError(
+            f"out_sharding={out_sharding.spec} is unreduced, but this ragged product sums over the "
+            f"mesh axes {placement.summed_over}. Leave just those unreduced, or none."
+        )
+    local, spec = product.resized(placement.shard_sizes), placement.result_spec()
+
+    @jax.shard_map(mesh=mesh, in_specs=specs, out_specs=spec.update(unreduced=unreduced))
+    def on_each_device(*shards: jax.Array) -> jax.Array:
+        total = multiply(*placement.positioned(local, product.named(shards)), None)
+        if constant := unreduced - jax.typeof(total).manual_axis_type.varying:  # of size 1
+            total = lax.pcast(total, tuple(constant), to="varying")
+        return lax.pcast(total, tuple(sorted(unreduced, key=str)), to="unreduced")
+
+    placed = jax.reshard(tuple(values), tuple(NamedSharding(mesh, each) for each in specs))
+    return jax.reshard(on_each_device(*placed), out_sharding)
 
 
 def _abstract_eval(

@@ -69,21 +69,24 @@ class Placement:
         """One device's share of the product."""
         operands = self.product.named(shards)
         if not self.summed_over:
-            return self.multiply_locally(self.device_product(operands), operands)
+            return multiply_on_device(*self.positioned(self.device_product(operands), operands))
         sums = [self._sum_over_devices(branch) for branch in self.product.branches(operands)]
         return xla_ops.epilogue(self.product, sums, operands)
 
-    def multiply_locally(self, product: Product, shards: Mapping[str, jax.Array]) -> Arrays:
-        """`product` is this device's. Nothing is summed over devices."""
+    def positioned(
+        self, product: Product, shards: Mapping[str, jax.Array]
+    ) -> tuple[Product, Mapping[str, jax.Array]]:
+        """A device's product and shards, told where those lie in the whole arrays."""
         starts = {x: self._start(x) for x in product.positional if self.splits[x]}
-        return multiply_on_device(*product.starting_at(starts, shards))
+        return product.starting_at(starts, shards)
 
     def _start(self, label: int) -> jax.Array:
         return lax.axis_index(self.splits[label]) * self.shard_sizes[label]
 
     def _sum_over_devices(self, operands: Mapping[str, jax.Array]) -> jax.Array:
         masked = {role: self._zero_padding(role, operands[role]) for role in ("a", "b")}
-        (total,) = self.multiply_locally(self.device_product(operands), {**operands, **masked})
+        local = self.positioned(self.device_product(operands), {**operands, **masked})
+        (total,) = multiply_on_device(*local)
         remaining = self.summed_over
         for label, axes in self.scattered.items():
             total = lax.psum_scatter(total, axes, scatter_dimension=label, tiled=True)
