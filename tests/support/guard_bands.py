@@ -1,5 +1,6 @@
 """Launches a kernel on buffers at chosen addresses, with NaN on both sides of each."""
 
+import contextlib
 import itertools
 import math
 from typing import NamedTuple
@@ -19,6 +20,16 @@ class Outcome(NamedTuple):
     kernel: str
     results: list  # `d`, then what is saved
     workspace: np.ndarray
+
+
+@contextlib.contextmanager
+def noting(note):
+    """Adds it to any error."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(note)
+        raise
 
 
 def _nan_words(index, size_bytes):
@@ -50,9 +61,10 @@ class _Arena:
         assert base % 16 == 0
         addresses = {role: base + span.start for role, span in self._spans.items()}
         operands = self._problem.operands(addresses)
-        return native().launch_for_test(
-            **operands, workspace=addresses["workspace"], **self._request
-        )
+        with noting(f"launching {self._request}"):
+            return native().launch_for_test(
+                **operands, workspace=addresses["workspace"], **self._request
+            )
 
     def outcome(self, name, after):
         before, spans, problem = self.before, self._spans, self._problem
