@@ -5,11 +5,13 @@ arguments  their checks, by JAX itself where it has them, and sizes as int32
 product    what a ragged product computes, as labelled axes
 edges      where each group's rows start and end, on XLA's ops
 primitive  the primitive that users' programs hold, and its rules
-lowering   the per-device primitive, and the FFI call
+lowering   the per-device primitive
 routing    which kernel runs a product, or why XLA does
 widening   the narrow operands that XLA widens first
+sorting    the rows of a batch in the order of their layers, where segments do not suit
 folding    any labels as the matrices, stack and segments that the handler takes
-xla_ops    that folded product on XLA's own ops
+handler    that folded product as an FFI call, and its plan
+xla_ops    the same on XLA's own ops
 """
 
 from jaxgemm._ragged import lowering  # noqa: F401

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
@@ -17,18 +16,16 @@ from jaxgemm._primitives import conversion, per_device
 from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.lowering import devices_sharing, lower_on_shards
 from jaxgemm._primitives.outer import MAX_DIMENSION, varying_alike
-from jaxgemm._primitives.product import GROUPING
 from jaxgemm._primitives.routing import target_device
 from jaxgemm._primitives.specs import without_mesh
 from jaxgemm._ragged import routing, widening, xla_ops
-from jaxgemm._ragged.folding import Fold, Grouped
+from jaxgemm._ragged.folding import Fold
+from jaxgemm._ragged.handler import call_handler
 from jaxgemm._ragged.primitive import ragged_p
-from jaxgemm._ragged.product import OFFSET, RaggedProduct
+from jaxgemm._ragged.product import RaggedProduct
 
 if TYPE_CHECKING:
     from jaxgemm._native import Device
-
-FFI_TARGET = "jaxgemm_grouped"
 
 per_device_p = Primitive("jaxgemm_ragged_per_device")
 per_device_p.multiple_results = True
@@ -86,23 +83,7 @@ def _on_kernels(product: Any, operands: Mapping[str, jax.Array], device: Device)
     if routing.choose_route(product, operands, device).dequantization:
         return rest(*widening.widened(product, operands))
     fold = Fold(product, product.sizes(operands))
-    return (fold.multiply(operands, functools.partial(_call_handler, device=device)),)
-
-
-def _call_handler(grouped: Grouped, operands: Mapping[str, jax.Array], device: Device) -> jax.Array:
-    product, route = routing.planned_call(grouped, operands, device)
-    results = (
-        jax.ShapeDtypeStruct(grouped.result_shape(operands), product.dtype),
-        jax.ShapeDtypeStruct((route.plan.workspace_bytes,), np.uint8),
-    )
-    return jax.ffi.ffi_call(FFI_TARGET, results)(
-        *product.ordered(operands),
-        *(operands[role] for role in GROUPING if role in operands),
-        product0=per_device.grouped_attributes(product, route),
-        has_offset=OFFSET in operands,
-        groups=np.int64(grouped.groups),
-        ragged=grouped.ragged,
-    )[0]
+    return (fold.multiply(operands, functools.partial(call_handler, device=device)),)
 
 
 per_device_p.def_abstract_eval(per_device.shard_types)

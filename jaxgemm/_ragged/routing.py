@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from jaxgemm._extension import native
-from jaxgemm._primitives import Product, conversion, routing
+from jaxgemm._primitives import conversion, routing
 from jaxgemm._primitives.routing import Route, Stacks, joined_clauses
 from jaxgemm._primitives.specs import without_mesh
 from jaxgemm._ragged import widening
-from jaxgemm._ragged.folding import Fold, Grouped
-from jaxgemm._ragged.product import SIZES, RaggedProduct
+from jaxgemm._ragged.folding import Fold
+from jaxgemm._ragged.handler import planned_call
+from jaxgemm._ragged.product import RaggedProduct
 
 if TYPE_CHECKING:
     from jaxgemm._native import Device
@@ -86,30 +87,3 @@ def check_rows(fold: Fold, most: int) -> None:
             f"The ragged axis has {rows} rows on one device, counting every batch entry, but it "
             f"may have at most {most}. Multiply the rows in several calls."
         )
-
-
-def planned_call(
-    grouped: Grouped, operands: Mapping[str, Any], device: Device
-) -> tuple[Product, Route]:
-    """The product as the handler labels it, and its plan."""
-    product, stacks = grouped.layer, Stacks(grouped.stacked)
-    if grouped.ragged == "depth":
-        product = product.relabelled(product.axes, result=(-1, *product.result))
-    layers = {role: grouped.layer_type(role, operands[role]) for role in product.axes}
-    precision = routing.precision_argument(product, layers)
-    buffers = {
-        role: native().Operand(x.dtype.name, x.shape, stacks.labels(role, product.axes[role]))
-        for role, x in operands.items()
-        if role in product.axes
-    }
-    plan = native().plan(
-        **buffers,
-        d=native().Operand(product.dtype.name, grouped.result_shape(operands), product.result),
-        **routing.encoding_arguments(product),
-        precision=precision,
-        device=device,
-        kernel=product.options.kernel or "",
-        batch_invariant=product.options.batch_invariant,
-        grouping=native().Grouping(grouped.ragged, *operands[SIZES].shape, grouped.groups),
-    )
-    return product, Route(plan, {}, precision, stacks=stacks)
