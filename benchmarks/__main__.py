@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from time import perf_counter
 
@@ -16,6 +16,7 @@ from benchmarks import (
     precision_suites,
     quantize_study,
     quantized_suites,
+    ragged_suites,
     regret_study,
     results,
     scores,
@@ -25,10 +26,12 @@ from benchmarks import (
 )
 from benchmarks.models import cases
 from benchmarks.models import study as model_study
+from benchmarks.suite import Suite
 from benchmarks.suites import (
     PORTABLE_SECTIONS,
     PRECISION_SECTIONS,
     QUANTIZED_SECTIONS,
+    RAGGED_SECTIONS,
     STUDIES,
     SUITES,
 )
@@ -42,6 +45,7 @@ _SECTIONS = [*SUITES, *STUDIES, *cases.CASES]
 _GROUPS = {
     "quantized": QUANTIZED_SECTIONS,
     precision_suites.GROUP: PRECISION_SECTIONS,
+    ragged_suites.GROUP: RAGGED_SECTIONS,
     portable_suites.GROUP: PORTABLE_SECTIONS,
     cases.GROUP: tuple(cases.CASES),
 }
@@ -104,9 +108,9 @@ def run(
     """Measure the named suites, studies and models, or all of them.
 
     "quantized" names every suite and study with quantized weights, "precisions" the suites of
-    fp8, int8, tf32 and f32, "portable" those that force the portable kernels, and "models" every
-    model. The exit status is 1 if a result was wrong or a peer failed. A missed target is only
-    reported.
+    fp8, int8, tf32 and f32, "ragged" those of ragged_dot, "portable" those that force the portable
+    kernels, and "models" every model. The exit status is 1 if a result was wrong or a peer failed.
+    A missed target is only reported.
     """
     saved = _open(output)
     preflight.require_writable("--output", output)
@@ -144,11 +148,7 @@ def run(
         f"--regret-max={regret_max} --regret-rivals={regret_rivals}"
     }
 
-    quantized = {name: problems[name] for name in names if name in QUANTIZED_SECTIONS}
-    quantized_rows = studies.quantized(quantized, settings)
-    portable_rows = studies.forced([SUITES[x] for x in names if x in PORTABLE_SECTIONS], settings)
-    precise = [SUITES[name] for name in names if name in PRECISION_SECTIONS]
-    precision_rows = studies.precisions(precise, settings, not why_no_torch)
+    shared_rows = _measure_together(names, problems, settings, not why_no_torch)
     model_rows = model_study.measure(models, compile_threads, details)
 
     any_wrong = False
@@ -158,12 +158,8 @@ def run(
         rows: Iterable[results.Row]
         if name in cases.CASES:
             rows = itertools.islice(model_rows, 1)
-        elif name in quantized:
-            rows = itertools.islice(quantized_rows, len(problems[name]))
-        elif name in PORTABLE_SECTIONS:
-            rows = itertools.islice(portable_rows, len(problems[name]))
-        elif name in PRECISION_SECTIONS:
-            rows = itertools.islice(precision_rows, len(problems[name]))
+        elif name in shared_rows:
+            rows = itertools.islice(shared_rows[name], len(problems[name]))
         else:
             rows = _measure(name, problems.get(name, ()), settings, regret_rivals, not why_no_torch)
         _echo_rows(name, saved.record(name, environment, rerun_flags.get(name, ""), rows))
@@ -221,6 +217,27 @@ def _open(path: Path) -> results.ResultsFile:
         return results.ResultsFile(path)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
+
+
+def _measure_together(
+    names: Sequence[str],
+    problems: Mapping[str, Sequence[GemmProblem]],
+    settings: Settings,
+    with_torch: bool,
+) -> dict[str, Iterator[results.Row]]:
+    """The sections of a group take their rows in turn from one stream."""
+
+    def named(sections: Sequence[str]) -> list[Suite]:
+        return [SUITES[name] for name in names if name in sections]
+
+    quantized = {name: problems[name] for name in names if name in QUANTIZED_SECTIONS}
+    streams = {
+        QUANTIZED_SECTIONS: studies.quantized(quantized, settings),
+        PORTABLE_SECTIONS: studies.forced(named(PORTABLE_SECTIONS), settings),
+        PRECISION_SECTIONS: studies.precisions(named(PRECISION_SECTIONS), settings, with_torch),
+        RAGGED_SECTIONS: studies.ragged(named(RAGGED_SECTIONS), settings, with_torch),
+    }
+    return {name: rows for sections, rows in streams.items() for name in sections}
 
 
 def _measure(

@@ -5,7 +5,13 @@ from collections.abc import Mapping
 from benchmarks import scores, tables
 from benchmarks.models import cases
 from benchmarks.results import Row, Section
-from benchmarks.suites import PRECISION_SECTIONS, QUANTIZED_SECTIONS, STUDIES, SUITES
+from benchmarks.suites import (
+    PRECISION_SECTIONS,
+    QUANTIZED_SECTIONS,
+    RAGGED_SECTIONS,
+    STUDIES,
+    SUITES,
+)
 
 CHART = "performance.svg"
 _WORST_SHOWN = 8
@@ -32,6 +38,13 @@ Rows of [other precisions](precision.md) name their operands as the profiler doe
 128/128x128" gives [the blocks](profiler.md#8-bit-pairs) of `a`, then of `b`: here, groups of 128
 along K, and squares."""
 
+_RAGGED_INTRODUCTION = """\
+A ragged shape is `G x MxNxK`: G groups share M rows, and each has its own `[K,N]` weights. The peer
+is PyTorch's `_grouped_mm`, on the same operands and [group sizes](profiler.md#grouped-products),
+which neither side rounds or pads. It gets their running sums beforehand. XLA sets no ratio, and is
+timed on the smallest shape only: `lax.ragged_dot` multiplies every row by every group's weights.
+Bytes and the floor leave out the weights of empty groups."""
+
 
 def describe(environment: Mapping[str, str]) -> str:
     bare = ("device", "date")
@@ -55,6 +68,8 @@ def render(sections: Mapping[str, Section], has_chart: bool) -> str:
         parts.append(_QUANTIZED_INTRODUCTION)
     if any(name in PRECISION_SECTIONS for name in sections):
         parts.append(_PRECISION_INTRODUCTION)
+    if any(name in RAGGED_SECTIONS for name in sections):
+        parts.append(_RAGGED_INTRODUCTION)
     if has_chart:
         parts.append(f"![Speed against the fastest peer, for each shape]({CHART})")
     if summary:

@@ -1,4 +1,4 @@
-"""What jaxgemm is compared with: XLA, cuBLAS through PyTorch, and padding by hand."""
+"""What jaxgemm is compared with: XLA, PyTorch, and padding by hand."""
 
 import functools
 import importlib
@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from benchmarks.suite import K_MAJOR, SCALED_MM, UNQUANTIZED, Suite
+from benchmarks.suite import GROUPED_MM, K_MAJOR, PLAIN_BF16, SCALED_MM, UNQUANTIZED, Suite
 from jaxgemm._profiler import hardware
 from jaxgemm._profiler.compilation import Compile
 from jaxgemm._profiler.contenders import (
@@ -22,6 +22,8 @@ from jaxgemm._profiler.contenders import (
     jaxgemm_program,
 )
 from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.grouped_problem import GroupedProblem
+from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.tensors import Tensor
 from jaxgemm._profiler.workload import Workload
 
@@ -39,10 +41,10 @@ def _padded_product(problem: GemmProblem, a: jax.Array, b: jax.Array) -> jax.Arr
 
 @dataclass(frozen=True)
 class TorchProgram:
-    # Takes `torch`, the problem and one input set. What it returns takes the result as `out`.
-    bind: Callable[..., Callable[..., Any]]
+    # Takes `torch`, the problem and one input set. What it returns launches the product.
+    bind: Callable[..., Callable[[], Any]]
 
-    def prepare(self, problem: GemmProblem, set_count: int, compile: Compile) -> Builder:
+    def prepare(self, problem: Problem, set_count: int, compile: Compile) -> Builder:
         return self._build  # cuBLAS compiles nothing
 
     def _build(self, workload: Workload) -> "TorchContender":
@@ -52,11 +54,11 @@ class TorchProgram:
             raise ContenderError(f"PyTorch raised {type(error).__name__}: {error}") from error
 
 
-def _matmul(torch: Any, problem: GemmProblem, a: jax.Array, b: jax.Array) -> Callable[..., Any]:
+def _matmul(torch: Any, problem: GemmProblem, a: jax.Array, b: jax.Array) -> Callable[[], Any]:
     return functools.partial(torch.matmul, _view(torch, a, problem.a), _view(torch, b, problem.b))
 
 
-def _scaled_mm(torch: Any, problem: GemmProblem, a: Any, b: Any) -> Callable[..., Any]:
+def _scaled_mm(torch: Any, problem: GemmProblem, a: Any, b: Any) -> Callable[[], Any]:
     """For `a[M,K]` in groups of 128, and `b[N,K]` in those or in blocks of 128x128.
 
     PyTorch knows the blocks by the scales' shapes and strides. Those of groups must be contiguous
@@ -77,6 +79,19 @@ def _scaled_mm(torch: Any, problem: GemmProblem, a: Any, b: Any) -> Callable[...
     return functools.partial(torch._scaled_mm, *operands, out_dtype=out_dtype)
 
 
+def _grouped_mm(
+    torch: Any, problem: GroupedProblem, a: jax.Array, b: jax.Array, sizes: jax.Array
+) -> Callable[[], Any]:
+    """For bf16 operands whose rows are multiples of 16 bytes, and fewer than 1024 groups.
+
+    PyTorch asserts on the device, which is fatal, that groups are multiples of 16 bytes if they
+    divide an operand's contiguous axis. In a `GroupedProblem` they never do, so any sizes work.
+    """
+    ends = torch.cumsum(torch.from_dlpack(sizes), 0, dtype=torch.int32)
+    operands = _view(torch, a, problem.gemm.a), _view(torch, b, problem.gemm.b)
+    return functools.partial(torch._grouped_mm, *operands, offs=ends)
+
+
 def _view(torch: Any, array: jax.Array, tensor: Tensor) -> Any:
     stored = torch.from_dlpack(array.block_until_ready())
     return stored.mT if tensor.is_column_major else stored
@@ -88,15 +103,10 @@ class TorchContender:
     It reads JAX's own buffers, since JAX has reserved most of the card's memory.
     """
 
-    def __init__(self, workload: Workload, bind: Callable[..., Callable[..., Any]]) -> None:
+    def __init__(self, workload: Workload, bind: Callable[..., Callable[[], Any]]) -> None:
         self._torch = torch = importlib.import_module("torch")
-        problem, like = workload.problem, workload.problem.result_shape
         jax.block_until_ready(workload.inputs)
-        self._products = [bind(torch, problem, *inputs) for inputs in workload.inputs]
-        self._results = [
-            torch.empty(like.shape, dtype=getattr(torch, like.dtype.name), device="cuda")
-            for _ in self._products
-        ]
+        self._products = [bind(torch, workload.problem, *inputs) for inputs in workload.inputs]
 
         # cuBLAS sets up a stream on first use, which it cannot do during a capture.
         stream = torch.cuda.Stream()
@@ -107,7 +117,7 @@ class TorchContender:
         self._graph = torch.cuda.CUDAGraph()
         # In the default mode a CUDA call from one of JAX's threads would abort the capture.
         with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-            self._multiply()
+            self._results = self._multiply()  # each replay writes these again
         self._results[-1].fill_(float("nan"))
 
     def launch(self) -> None:
@@ -122,9 +132,8 @@ class TorchContender:
     def last_result(self) -> jax.Array:
         return jnp.from_dlpack(self._results[-1])
 
-    def _multiply(self) -> None:
-        for product, result in zip(self._products, self._results, strict=True):
-            product(out=result)
+    def _multiply(self) -> list[Any]:
+        return [product() for product in self._products]
 
 
 class _TorchFence:
@@ -143,6 +152,8 @@ PEERS: dict[str, Program] = {
     "xla": XLA_PROGRAM,
     UNQUANTIZED: XLA_PROGRAM,
     K_MAJOR: jaxgemm_program(),
+    PLAIN_BF16: jaxgemm_program(),
+    GROUPED_MM: TorchProgram(_grouped_mm),
     "cublas": TorchProgram(_matmul),
     SCALED_MM: TorchProgram(_scaled_mm),
     "padded": JaxProgram(_padded_product, compiler_options={"xla_gpu_enable_triton_gemm": False}),
@@ -154,7 +165,7 @@ def needs_torch(suite: Suite) -> bool:
 
 
 def of_suite(suite: Suite, with_torch: bool) -> dict[str, Program]:
-    wanted = {name: PEERS[name] for name in suite.peers + suite.must_beat}
+    wanted = {name: PEERS[name] for name in suite.shown_peers}
     return {name: x for name, x in wanted.items() if with_torch or not isinstance(x, TorchProgram)}
 
 

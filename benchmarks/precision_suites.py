@@ -11,7 +11,6 @@ from jaxgemm._profiler.tensors import TYPES, Tensor
 Problems = tuple[GemmProblem, ...]
 
 GROUP = "precisions"
-TURNS = 9
 
 _CUBE, _SMALLER_CUBE = "8192x8192x8192", "4096x4096x4096"
 _MID, _ODD = "3072x3072x3072", "4001x4003x4005"
@@ -56,7 +55,7 @@ def describe_operands(problem: GemmProblem) -> str:
     """Such as "e4m3, b[N,K], scales 128/128x128"."""
     parts = [" by ".join(dict.fromkeys(x.element.name for x in (problem.a, problem.b)))]
     parts += ["a[K,M]"] * problem.a.is_column_major + ["b[N,K]"] * problem.b.is_column_major
-    if problem.scaling or problem.is_scaled_pair:
+    if problem.is_scaled:
         parts.append(f"scales {problem.arguments()['scale_block']}")
     return ", ".join(parts + ([f"{problem.accum.name} sums"] if problem.accum else []))
 
@@ -68,7 +67,7 @@ def _neighbours(suite: Suite, description: str, own: Problems) -> Suite:
 
 
 _suite = functools.partial(Suite, peers=("xla",))
-_block_scaled = functools.partial(_pairs, blocks=(_GROUPS, _SQUARES))
+block_scaled = functools.partial(_pairs, blocks=(_GROUPS, _SQUARES))
 
 _8_BIT = _suite(
     "8-bit",
@@ -82,7 +81,7 @@ _FP8_BLOCKS = _suite(
     "fp8-blocks",
     "e4m3 to bf16, with an f32 scale for each 128 of a row of `a` and each 128x128 block of `b`. "
     "The peer is PyTorch's `_scaled_mm`, whose scales are put in its own layouts beforehand.",
-    _block_scaled(_CUBE),
+    block_scaled(_CUBE),
     geomean=1.05,
     worst=1.05,
     peers=(SCALED_MM,),
@@ -99,7 +98,7 @@ _FP8_DECODE = _suite(
     "fp8-decode",
     "A few rows against e4m3 weights in blocks of 128x128. The rows are e4m3 in groups of 128, "
     "quantized beforehand, or bf16. The peer is XLA on bf16 operands.",
-    _block_scaled(_DECODE) + _block_scaled(_DECODE, layout="row") + _fp8_weights(_DECODE),
+    block_scaled(_DECODE) + block_scaled(_DECODE, layout="row") + _fp8_weights(_DECODE),
     geomean=1.7,
     worst=1.7,
     peers=(UNQUANTIZED,),
@@ -115,7 +114,7 @@ SUITES = [
     _neighbours(
         _FP8_DECODE,
         "A scale for each row and column, and another layer",
-        _pairs(_DECODE, blocks=(_CHANNEL, _CHANNEL)) + _block_scaled("32x8192x8192"),
+        _pairs(_DECODE, blocks=(_CHANNEL, _CHANNEL)) + block_scaled("32x8192x8192"),
     ),
     _suite(
         "f32-skinny",
@@ -149,7 +148,7 @@ SUITES = [
     _neighbours(
         _FP8_BLOCKS,
         "A mid size, one with a short last block, and the scales of a weight gradient",
-        _block_scaled(f"{_MID} 4096x2112x7168") + _pairs("4096x4096x8192", blocks=(_GROUPS,) * 2),
+        block_scaled(f"{_MID} 4096x2112x7168") + _pairs("4096x4096x8192", blocks=(_GROUPS,) * 2),
     ),
     _neighbours(_TF32, "A mid size and an odd one", _tf32(f"{_MID} {_ODD}")),
     _neighbours(_F32, "A mid size and an odd one", problems(f"{_MID} {_ODD}", "f32")),

@@ -6,16 +6,21 @@ from time import perf_counter
 
 import jax
 
-from benchmarks import peers, precision_suites, quantized_study, regret_study
+import jaxgemm
+from benchmarks import peers, precision_suites, quantized_study, ragged_suites, regret_study
 from benchmarks.results import Row, microseconds
-from benchmarks.suite import K_MAJOR, UNQUANTIZED, Suite
+from benchmarks.suite import K_MAJOR, PLAIN_BF16, UNQUANTIZED, Suite
 from jaxgemm._profiler import hardware, kernels
 from jaxgemm._profiler.contenders import XLA_PROGRAM, Program, jaxgemm_program
 from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.grouped_problem import GroupedProblem
 from jaxgemm._profiler.measure import Contest, Measurement, Settings, measure
+from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.workload import Workload
 
 Measured = Mapping[str, Measurement]
+
+_FEWER_TURNS = 9  # on the wall clock, for groups with many large problems
 
 
 def against_peers(suite: Suite, settings: Settings, with_torch: bool) -> Iterator[Row]:
@@ -47,11 +52,33 @@ def precisions(suites: Iterable[Suite], settings: Settings, with_torch: bool) ->
     """Likewise for suites whose rows differ in their operands' types, layouts and scales."""
     ours = peers.PEERS[K_MAJOR]  # the same object, so that a K-major product is compiled once
     contests = [_contest(x, problem, ours, with_torch) for x in suites for problem in x.problems]
-    settings = replace(settings, wall_clock_turns=precision_suites.TURNS)
+    settings = replace(settings, wall_clock_turns=_FEWER_TURNS)
     for contest, measured in zip(contests, measure(contests, settings), strict=True):
-        problem = contest.problem
+        problem = contest.problem.gemm
         operands = precision_suites.describe_operands(problem)
         yield _suite_row(problem, measured) | {"operands": operands, "bytes": problem.bytes}
+
+
+def ragged(suites: Iterable[Suite], settings: Settings, with_torch: bool) -> Iterator[Row]:
+    """Likewise for suites of grouped products."""
+    cases = [(suite, problem) for suite in suites for problem in suite.problems]
+    contests = [_ragged_contest(*case, with_torch) for case in cases]
+    settings = replace(settings, most_sets=ragged_suites.MOST_SETS, wall_clock_turns=_FEWER_TURNS)
+    for (_, problem), measured in zip(cases, measure(contests, settings), strict=True):
+        (entry,) = jaxgemm.explain(problem.with_jaxgemm, *problem.input_shapes)
+        yield _suite_row(problem, measured) | {
+            "operands": ragged_suites.describe(problem),
+            "bytes": problem.bytes,
+            "workspace_bytes": entry.workspace_bytes,
+        }
+
+
+def _ragged_contest(suite: Suite, problem: GroupedProblem, with_torch: bool) -> Contest:
+    theirs = peers.of_suite(suite, with_torch)
+    if not ragged_suites.is_cheap_for_xla(problem):
+        theirs.pop("xla", None)
+    ours = {"jaxgemm": peers.PEERS[PLAIN_BF16]}  # the same object, so it is compiled once
+    return Contest(problem, ours, theirs, {PLAIN_BF16: ragged_suites.plain_bf16(problem)})
 
 
 def _contest(suite: Suite, problem: GemmProblem, ours: Program, with_torch: bool) -> Contest:
@@ -109,23 +136,24 @@ def _measure(
 
 def _suite_rows(contests: Sequence[Contest], settings: Settings) -> Iterator[Row]:
     for contest, measured in zip(contests, measure(contests, settings), strict=True):
-        problem = contest.problem
+        problem = contest.problem.gemm
         row = _suite_row(problem, measured)
         if problem.is_mixed:
             row |= {"weights": quantized_study.describe_weights(problem), "bytes": problem.bytes}
         yield row
 
 
-def _suite_row(problem: GemmProblem, measured: Measured) -> Row:
+def _suite_row(problem: Problem, measured: Measured) -> Row:
     floor = hardware.floor_seconds(problem, hardware.device_name())
+    epilogue = problem.gemm.epilogue
     return _row(problem, measured) | {
         "kernel": measured["jaxgemm"].kernel or "xla",
         "floor_microseconds": floor and microseconds(floor),
-        **({"epilogue": str(problem.epilogue)} if problem.epilogue else {}),
+        **({"epilogue": str(epilogue)} if epilogue else {}),
     }
 
 
-def _row(problem: GemmProblem, measured: Measured) -> Row:
+def _row(problem: Problem, measured: Measured) -> Row:
     return {
         "size": problem.size,
         "problem": {name: value for name, value in problem.arguments().items() if value != ""},

@@ -2,28 +2,39 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.tensors import TYPES, Tensor
 
 UNQUANTIZED = "unquantized"  # the peer that is XLA on 16-bit weights
 SCALED_MM = "scaled_mm"  # PyTorch's product of fp8 operands with scales
 K_MAJOR = "k-major"  # jaxgemm itself, on operands that are both contiguous along K
+GROUPED_MM = "grouped_mm"  # PyTorch's ragged product
+PLAIN_BF16 = "plain-bf16"  # jaxgemm itself, on aligned bf16 operands
+
+_Problem = TypeVar("_Problem", bound=Problem, covariant=True)
 
 
 @dataclass(frozen=True)
-class Suite:
+class Suite(Generic[_Problem]):
     name: str
     description: str
-    problems: tuple[GemmProblem, ...]
+    problems: tuple[_Problem, ...]
     geomean: float | None
     worst: float | None
     peers: tuple[str, ...] = ("xla", "cublas")
     must_beat: tuple[str, ...] = ()  # further peers, to be slower on every shape
+    also_timed: tuple[str, ...] = ()  # further peers, which count for no target
     same_speed_as: str = ""  # a suite of the same sizes
     targets_at_m: Mapping[int, float] = field(default_factory=dict)
     is_charted: bool = True
     kernels: tuple[str, ...] = ()  # a glob for each problem, unless the planner has a free choice
+
+    @property
+    def shown_peers(self) -> tuple[str, ...]:
+        return self.peers + self.must_beat + self.also_timed
 
     @property
     def is_quantized(self) -> bool:

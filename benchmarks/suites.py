@@ -10,6 +10,7 @@ from benchmarks import (
     precision_suites,
     quantize_study,
     quantized_suites,
+    ragged_suites,
     regret_study,
 )
 from benchmarks.quantized_suites import ZERO_POINTS
@@ -52,7 +53,7 @@ _DENSE = Suite(
     worst=0.95,
 )
 
-SUITES = {
+SUITES: dict[str, Suite] = {
     suite.name: suite
     for suite in [
         _DENSE,
@@ -114,6 +115,7 @@ SUITES = {
         *quantized_suites.SUITES,
         *fused_suites.SUITES,
         *precision_suites.SUITES,
+        *ragged_suites.SUITES,
         *portable_suites.SUITES,
     ]
 }
@@ -132,6 +134,7 @@ STUDIES = {
 
 PORTABLE_SECTIONS = tuple(suite.name for suite in portable_suites.SUITES)
 PRECISION_SECTIONS = tuple(suite.name for suite in precision_suites.SUITES)
+RAGGED_SECTIONS = tuple(suite.name for suite in ragged_suites.SUITES)
 QUANTIZED_SECTIONS = (
     ZERO_POINTS,
     *(

@@ -4,8 +4,8 @@ from benchmarks import accuracy_study, quantize_study, scores
 from benchmarks.models.cases import CASES
 from benchmarks.quantized_suites import ZERO_POINTS
 from benchmarks.results import Row
-from benchmarks.suite import K_MAJOR, SCALED_MM, UNQUANTIZED
-from benchmarks.suites import SUITES
+from benchmarks.suite import GROUPED_MM, K_MAJOR, PLAIN_BF16, SCALED_MM, UNQUANTIZED
+from benchmarks.suites import RAGGED_SECTIONS, SUITES
 from jaxgemm._cli.row_table import format_figure
 
 PEER_NAMES = {
@@ -15,6 +15,8 @@ PEER_NAMES = {
     UNQUANTIZED: "16-bit XLA",
     SCALED_MM: "PyTorch",
     K_MAJOR: "K-major",
+    GROUPED_MM: "PyTorch",
+    PLAIN_BF16: "jaxgemm in bf16",
 }
 _MISSING = "-"
 
@@ -51,7 +53,8 @@ def cells(section: str, row: Row) -> dict[str, str]:
             "has a target": "yes" if row["has_target"] else "no",
             "kernel": row["kernel"],
         }
-    shown = {"MxNxK": label(row)}
+    is_ragged = section in RAGGED_SECTIONS
+    shown = {"G x MxNxK" if is_ragged else "MxNxK": label(row)}
     if section == "self-agreement":
         shown |= {"first, us": time("first"), "second, us": time("second")}
         return shown | {"difference": _optional(scores.disagreement(row), "{:.1%}")}
@@ -80,12 +83,14 @@ def cells(section: str, row: Row) -> dict[str, str]:
 
     suite, ours, floor = SUITES[section], times.get("jaxgemm"), row["floor_microseconds"]
     shown["jaxgemm, us"] = time("jaxgemm")
-    shown |= {f"{PEER_NAMES[peer]}, us": time(peer) for peer in suite.peers + suite.must_beat}
+    shown |= {f"{PEER_NAMES[peer]}, us": time(peer) for peer in suite.shown_peers}
     shown["ratio"] = _optional(scores.ratio(row, suite.peers), "{:.3f}x")
     shown["TFLOP/s"] = _optional(ours and row["flops"] / ours / 1e6, "{:.0f}")
-    if suite.is_quantized:
+    if suite.is_quantized or is_ragged:
         shown["GB/s"] = _optional(ours and row["bytes"] / ours / 1e3, "{:.0f}")
     shown["of floor"] = _optional(ours and floor and floor / ours, "{:.0%}")
+    if is_ragged:
+        shown["workspace, bytes"] = f"{row['workspace_bytes']:,}"
     shown["kernel"] = row["kernel"]
     return shown | ({"weights": row["weights"]} if "weights" in row else {})
 

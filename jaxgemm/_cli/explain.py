@@ -8,7 +8,7 @@ from jaxgemm import _devices, _extension
 from jaxgemm._cli import flags, preflight
 from jaxgemm._explanation import XLA, reason_lines
 from jaxgemm._profiler import hardware, kernels
-from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.problem_space import ProblemSpace
 
 _RUNNERS_UP = 3
@@ -37,7 +37,7 @@ def explain(space: ProblemSpace, device: str | None, batch_invariant: bool, verb
 
 
 def _describe(
-    problem: GemmProblem, device: str | None, batch_invariant: bool, verbose: bool
+    problem: Problem, device: str | None, batch_invariant: bool, verbose: bool
 ) -> Iterator[str]:
     try:
         plan = kernels.plan(problem, device, batch_invariant)
@@ -49,9 +49,9 @@ def _describe(
         yield f"{'' if index else 'reason:':<8}{line}"
     if plan.if_forced:
         yield f"with options(kernel='*'): {plan.if_forced}"
-    table = kernels.table()
+    table = kernels.table(type(problem))
     names = {kernel.name for kernel in table}
-    shown = names if verbose else kernels.widest(names, plan)
+    shown = names if verbose else kernels.widest(type(problem), names, plan)
     families: dict[str, list[kernels.KernelInfo]] = {}
     for kernel in table:
         if kernel.name in shown and kernel.name != plan.pick:
@@ -66,15 +66,15 @@ def _describe(
 
 
 def _summarize(
-    members: list[kernels.KernelInfo], problem: GemmProblem, plan: kernels.Plan
+    members: list[kernels.KernelInfo], problem: Problem, plan: kernels.Plan
 ) -> Iterator[str]:
     able = [kernel for kernel in members if kernel.name in plan.estimates]
     for kernel in able[:_RUNNERS_UP]:
         yield f"{kernel.name}: {_why_not(kernel, plan)}"
     names_by_reason = {"estimated to be slower still": [k.name for k in able[_RUNNERS_UP:]]}
     unable = [kernel for kernel in members if kernel not in able]
-    for kernel in sorted(unable, key=lambda kernel: not kernel.is_built_for(problem)):
-        is_near = kernel.is_built_for(problem) or not plan.rejected
+    for kernel in sorted(unable, key=lambda kernel: not kernel.is_built_for(problem.gemm)):
+        is_near = kernel.is_built_for(problem.gemm) or not plan.rejected
         reason = _why_not(kernel, plan) if is_near else "built for another type or layout"
         names_by_reason.setdefault(reason, []).append(kernel.name)
     for reason, names in names_by_reason.items():

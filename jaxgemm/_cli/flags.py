@@ -1,5 +1,6 @@
 """The flags that describe problems, in CUTLASS's spelling."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -8,7 +9,10 @@ from typing import Any
 import click
 import numpy as np
 
-from jaxgemm._profiler import epilogue, scaling, tensors
+from jaxgemm._profiler import epilogue, group_sizes, scaling, tensors
+from jaxgemm._profiler.grouped_problem import FORWARD, PRODUCTS
+from jaxgemm._profiler.grouped_space import DEFAULT_GROUPS
+from jaxgemm._profiler.operations import OPERATIONS
 from jaxgemm._profiler.problem_space import (
     DEFAULT_DIMENSION,
     BlockChoice,
@@ -44,15 +48,15 @@ class ListOf(click.ParamType):
         return tuple(dict.fromkeys(values))
 
 
-def _parse_counts(item: str) -> range:
+def _parse_counts(item: str, most: int = MAX_DIMENSION) -> range:
     try:
         numbers = [int(part) for part in item.split(":")]
     except ValueError:
         numbers = []
     if not 1 <= len(numbers) <= 3:
         raise ValueError("is neither a whole number nor a range; try 512, 512,1024 or 512:4096:512")
-    if not all(1 <= number <= MAX_DIMENSION for number in numbers):
-        raise ValueError(f"is out of range; numbers go from 1 to {MAX_DIMENSION}")
+    if not all(1 <= number <= most for number in numbers):
+        raise ValueError(f"is out of range; numbers go from 1 to {most}")
     start, end = numbers[0], numbers[:2][-1]
     if end < start:
         raise ValueError("ends before it starts; a range is start:end:step")
@@ -122,6 +126,33 @@ def _parse_activation(item: str) -> list[str | None]:
     return [None if name == "none" else name]
 
 
+def _parse_name(allowed: Sequence[str], of: str, item: str) -> list[str]:
+    if item.lower() not in allowed:
+        raise ValueError(f"names no {of}; use {', '.join(allowed)}")
+    return [item.lower()]
+
+
+class _GroupSizes(ListOf):
+    """Names of distributions, or numbers, which together are one value."""
+
+    def __init__(self) -> None:
+        of = "distribution, and this is no list of sizes like 5,0,3"
+        super().__init__("sizes", functools.partial(_parse_name, group_sizes.DISTRIBUTIONS, of))
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not (isinstance(value, str) and re.fullmatch("[0-9]{1,20}(, *[0-9]{1,20})*", value)):
+            return super().convert(value, param, ctx)
+        sizes = tuple(map(int, value.split(",")))
+        if len(sizes) > group_sizes.MOST_GROUPS or not 1 <= sum(sizes) <= MAX_DIMENSION:
+            self.fail(
+                f"{len(sizes)} sizes add up to {sum(sizes)}; give at most "
+                f"{group_sizes.MOST_GROUPS}, with a sum from 1 to {MAX_DIMENSION}",
+                param,
+                ctx,
+            )
+        return (sizes,)
+
+
 def _parse_boolean(item: str) -> list[bool]:
     try:
         return [click.BOOL.convert(item or "?", None, None)]
@@ -153,9 +184,10 @@ _SIZE_HELP = f"A value, a list or start:end:step. [default: {DEFAULT_DIMENSION}]
 _PROBLEM_OPTIONS = [
     click.option(
         "--operation",
-        type=click.Choice(["Gemm"], case_sensitive=False),
-        expose_value=False,
-        help="D = activation(alpha * A @ B + beta * C + bias).",
+        type=click.Choice(list(OPERATIONS), case_sensitive=False),
+        default="Gemm",
+        help="Gemm is D = activation(alpha * A @ B + beta * C + bias). In GroupedGemm, which is "
+        "ragged_dot, each group of A's rows has its own B. [default: Gemm]",
     ),
     click.option("--m", type=_COUNTS, help=f"Rows of A and D. {_SIZE_HELP}"),
     click.option("--n", type=_COUNTS, help="Columns of B and D, likewise."),
@@ -231,16 +263,45 @@ _PROBLEM_OPTIONS = [
         f"[default: none, or {epilogue.DEFAULT_GATE} with --gated]",
     ),
     _switches("gated", "D = activation(A @ B) * (A @ Up), where Up is like B."),
+    click.option(
+        "--groups",
+        type=ListOf("ints", functools.partial(_parse_counts, most=group_sizes.MOST_GROUPS)),
+        help=f"GroupedGemm: the groups that share the M rows. [default: {DEFAULT_GROUPS}]",
+    ),
+    click.option(
+        "--group_sizes",
+        "--group-sizes",
+        type=_GroupSizes(),
+        help=f"GroupedGemm: {', '.join(group_sizes.DISTRIBUTIONS)}, or each group's rows, as in "
+        f"5,0,3. [default: {group_sizes.MULTINOMIAL}]",
+    ),
+    click.option(
+        "--product",
+        type=ListOf("names", functools.partial(_parse_name, PRODUCTS, "product")),
+        help="GroupedGemm: forward, dgrad (the input gradient) or wgrad (the weight gradient). "
+        f"M, N and K are always the forward product's. [default: {FORWARD}]",
+    ),
 ]
+
+
+def _fields(space: type[ProblemSpace]) -> list[str]:
+    return [field.name for field in dataclasses.fields(space)]
+
+
+_SPACE_FLAGS = dict.fromkeys(name for space in OPERATIONS.values() for name in _fields(space))
 
 
 def problem_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds the problem flags, and hands them to the command as one argument, `space`."""
 
     @functools.wraps(command)
-    def with_space(**options: Any) -> Any:
-        values = {name: options.pop(name) or () for name in ProblemSpace.__dataclass_fields__}
-        space = ProblemSpace(**values)
+    def with_space(operation: str, **options: Any) -> Any:
+        _refuse_other_operations_flags(operation)
+        given = {name: options.pop(name) or () for name in _SPACE_FLAGS}
+        values = {name: given[name] for name in _fields(OPERATIONS[operation])}
+        space = OPERATIONS[operation](**values)
+        if reason := space.why_invalid():
+            raise click.UsageError(reason)
         if space.combinations > MAX_PROBLEMS:
             counts = " x ".join(f"{len(v)} of {name}" for name, v in values.items() if len(v) > 1)
             raise click.UsageError(
@@ -254,6 +315,21 @@ def problem_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in reversed(_PROBLEM_OPTIONS):
         decorated = option(decorated)
     return decorated
+
+
+def _refuse_other_operations_flags(operation: str) -> None:
+    context = click.get_current_context()
+    for flag in _SPACE_FLAGS:
+        users = [
+            name
+            for name, space in OPERATIONS.items()
+            if flag in _fields(space) and flag not in space.unused_flags
+        ]
+        is_given = context.get_parameter_source(flag) == click.core.ParameterSource.COMMANDLINE
+        if is_given and operation not in users:
+            raise click.UsageError(
+                f"--operation={operation} has no --{flag}; drop it, or use --operation={users[0]}"
+            )
 
 
 def _require_use_for_scale_flags(space: ProblemSpace) -> None:

@@ -9,8 +9,8 @@ import click
 import jax
 
 from jaxgemm import _extension
-from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.measure import Settings, first_line
+from jaxgemm._profiler.problem import Problem
 
 
 def require_backend() -> None:
@@ -38,7 +38,7 @@ def require_writable(flag: str, path: Path) -> None:
         raise click.UsageError(f"{flag}={path} cannot be written; name a path that you may write")
 
 
-def require_memory(problems: Iterable[GemmProblem], settings: Settings) -> None:
+def require_memory(problems: Iterable[Problem], settings: Settings) -> None:
     for problem in problems:
         if reason := settings.why_too_large(problem):
             raise click.UsageError(f"{reason}; use smaller sizes")

@@ -8,8 +8,9 @@ import click
 from jaxgemm._cli import flags, preflight
 from jaxgemm._cli.row_table import RowTable
 from jaxgemm._profiler import csv_report, hardware, kernels
-from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.measure import Settings
+from jaxgemm._profiler.operations import OPERATIONS
+from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.problem_space import Case, ProblemSpace
 from jaxgemm._profiler.sweep import Row, profile_case
 
@@ -78,7 +79,12 @@ _PATH = click.Path(path_type=Path, readable=False)
     default=0,
     help="Input sets to rotate through. [default: 0, enough to leave the cache]",
 )
-@click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Of the random inputs.")
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**31 - 1),
+    default=0,
+    help="Of the random inputs and group sizes.",
+)
 @click.option("--output", type=_PATH, help="A CSV file, written as the sweep goes.")
 @flags.switch("--append", False, "Add to an existing CSV file.")
 @flags.switch("--overwrite", False, "Replace an existing CSV file or plot.")
@@ -116,21 +122,24 @@ def profile(
     Without --kernels it runs the planner's choice, and without sizes a few telling problems.
     The exit status is 1 if a row is Incorrect or Failed, or if nothing could run.
     """
-    matches = _select(wanted, ignored) if wanted or ignored or mode == "enumerate" else None
+    names_kernels = wanted or ignored or mode == "enumerate"
+    matches = _select(space.problem_type, wanted, ignored) if names_kernels else None
     if matches and mode == "enumerate":
         if output or plot:
             raise click.UsageError("--mode=enumerate only prints names; drop --output and --plot")
         click.echo("\n".join(kernel.name for kernel in matches))
         return 0
 
+    preflight.require_backend()
+    cases = _cases(space, matches, wanted or (), seed)
     if output:
-        _check_output(output, [column for column, _ in tags or ()], append, overwrite)
+        _check_output(
+            output, cases[0].problem, [column for column, _ in tags or ()], append, overwrite
+        )
     elif tags or append:
         raise click.UsageError(f"{'--tags' if tags else '--append'} needs --output=FILE.csv")
     if plot:
         _check_plot(plot, output, overwrite)
-    preflight.require_backend()
-    cases = _cases(space, matches, wanted or ())
     settings = Settings(
         verification_enabled, warmup_iterations, profiling_iterations, workspace_count, seed
     )
@@ -159,16 +168,13 @@ def profile(
 
 
 def _select(
-    wanted: tuple[str, ...] | None, ignored: tuple[str, ...] | None
+    operation: type[Problem], wanted: tuple[str, ...] | None, ignored: tuple[str, ...] | None
 ) -> list[kernels.KernelInfo]:
     preflight.require_extension()
     for glob in wanted or ():
-        if not kernels.matching([glob], []):
-            raise click.UsageError(
-                f"--kernels={glob!r} matches no kernel; try '*wgmma*align8', "
-                "or list the names with --mode=enumerate"
-            )
-    matches = kernels.matching(wanted or ["*"], ignored or [])
+        if not kernels.matching(operation, [glob], []):
+            raise click.UsageError(f"--kernels={glob!r} matches no kernel{_advice(glob)}")
+    matches = kernels.matching(operation, wanted or ["*"], ignored or [])
     if not matches:
         raise click.UsageError(
             f"--ignore-kernels={','.join(ignored or ())!r} leaves no kernel; use a narrower glob"
@@ -176,12 +182,22 @@ def _select(
     return matches
 
 
+def _advice(glob: str) -> str:
+    for name, space in OPERATIONS.items():
+        if kernels.matching(space.problem_type, [glob], []):
+            return f" of this operation; try --operation={name}"
+    return "; try '*wgmma*align8', or list the names with --mode=enumerate"
+
+
 def _cases(
-    space: ProblemSpace, matches: list[kernels.KernelInfo] | None, wanted: tuple[str, ...]
+    space: ProblemSpace,
+    matches: list[kernels.KernelInfo] | None,
+    wanted: tuple[str, ...],
+    seed: int,
 ) -> list[Case]:
     telling = _TELLING_GPU_SIZES if hardware.on_gpu() else _TELLING_CPU_SIZES
-    at_any_width = kernels.named_with_widths(wanted) if wanted else frozenset()
-    every_case = space.cases(matches, () if matches else telling, at_any_width)
+    at_any_width = kernels.named_with_widths(space.problem_type, wanted) if wanted else frozenset()
+    every_case = space.cases(matches, () if matches else telling, at_any_width, seed)
     cases = list(itertools.islice(every_case, flags.MAX_PROBLEMS + 1))
     if len(cases) > flags.MAX_PROBLEMS:
         raise click.UsageError(
@@ -191,9 +207,11 @@ def _cases(
     return cases
 
 
-def _check_output(path: Path, tag_columns: list[str], append: bool, overwrite: bool) -> None:
+def _check_output(
+    path: Path, example: Problem, tag_columns: list[str], append: bool, overwrite: bool
+) -> None:
     preflight.require_writable("--output", path)
-    header = csv_report.header(GemmProblem(1, 1, 1), tag_columns)
+    header = csv_report.header(example, tag_columns)
     if repeated := [column for column in header if header.count(column) > 1]:
         raise click.UsageError(f"--tags repeats the column {repeated[0]!r}; give it another name")
     existing = csv_report.existing_header(path)
@@ -201,7 +219,8 @@ def _check_output(path: Path, tag_columns: list[str], append: bool, overwrite: b
         return
     if append and existing != header:
         raise click.UsageError(
-            f"--output={path} has other columns than this run; match its --tags or name a new file"
+            f"--output={path} has other columns than this run; "
+            "match its --operation and --tags, or name a new file"
         )
     if not (append or overwrite):
         raise click.UsageError(f"--output={path} exists; add --append or --overwrite, or rename it")

@@ -9,8 +9,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from rich.text import Text
 
 from jaxgemm._profiler import hardware
-from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.measure import Disposition
+from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.sweep import Row
 
 _LINE = "{:<20} {:>9} {:>8} {:>6} {:>6} {:>7}  {:<13} {}"
@@ -52,7 +52,7 @@ class RowTable:
             totals = ", ".join(f"{count} {name}" for name, count in self._counts.items())
             self._console.print(f"\n{totals}")
 
-    def begin(self, problem: GemmProblem) -> None:
+    def begin(self, problem: Problem) -> None:
         self._progress.update(self._task, description=problem.size, refresh=True)
 
     def add(self, rows: Sequence[Row]) -> None:

@@ -10,7 +10,7 @@ from jax.stages import Compiled
 
 import jaxgemm
 from jaxgemm._profiler.compilation import Compile
-from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.workload import Workload, untimed_jit
 
 _GRAPHS_WHILE_TRACING = "xla_enable_command_buffers_during_profiling"
@@ -44,7 +44,7 @@ Builder = Callable[[Workload], Contender]
 
 
 class Program(Protocol):
-    def prepare(self, problem: GemmProblem, set_count: int, compile: Compile) -> Builder:
+    def prepare(self, problem: Problem, set_count: int, compile: Compile) -> Builder:
         """Starts whatever compiling the contender needs."""
 
 
@@ -61,7 +61,7 @@ class JaxProgram:
     options: Mapping[str, Any] = field(default_factory=dict)  # for `jaxgemm.options`
     compiler_options: Mapping[str, Any] = field(default_factory=dict)
 
-    def prepare(self, problem: GemmProblem, set_count: int, compile: Compile) -> Builder:
+    def prepare(self, problem: Problem, set_count: int, compile: Compile) -> Builder:
         traced_once = jax.jit(lambda inputs: self.product(problem, *inputs))
 
         def call(input_sets: list[list[jax.Array]], _results: list[jax.Array]) -> list[jax.Array]:
@@ -102,9 +102,17 @@ def _first_element(array: jax.Array) -> jax.Array:
     return -array[(0,) * array.ndim]
 
 
+def _with_jaxgemm(problem: Problem, *inputs: Any) -> jax.Array:
+    return problem.with_jaxgemm(*inputs)
+
+
+def _with_xla(problem: Problem, *inputs: Any) -> jax.Array:
+    return problem.with_xla(*inputs)
+
+
 def jaxgemm_program(**options: Any) -> JaxProgram:
     """The planner's choice, under these `jaxgemm.options`."""
-    return JaxProgram(GemmProblem.with_jaxgemm, options)
+    return JaxProgram(_with_jaxgemm, options)
 
 
-XLA_PROGRAM = JaxProgram(GemmProblem.with_xla)
+XLA_PROGRAM = JaxProgram(_with_xla)

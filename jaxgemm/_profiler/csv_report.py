@@ -4,14 +4,14 @@ import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.measure import Disposition
+from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.sweep import Row
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def header(example: GemmProblem, tags: Sequence[str]) -> list[str]:
+def header(example: Problem, tags: Sequence[str]) -> list[str]:
     blank = Row(example, "", Disposition.NOT_VERIFIED)
     return [_as_text(name) for name in [*tags, *_fields(blank, 0, "")]]
 

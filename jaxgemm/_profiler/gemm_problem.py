@@ -8,8 +8,11 @@ import jax
 import jax.numpy as jnp
 
 import jaxgemm
+from jaxgemm import _extension
+from jaxgemm._profiler import reference
 from jaxgemm._profiler.epilogue import DEFAULT_GATE, Epilogue
 from jaxgemm._profiler.operand import Operand, values_of
+from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.scaling import FLAGS, PairScalings, Scaling, pair_arguments
 from jaxgemm._profiler.tensors import (
     INTERLEAVED_A,
@@ -23,6 +26,7 @@ from jaxgemm._profiler.tensors import (
     are_mixed,
     default_sum_type,
 )
+from jaxgemm._profiler.verification import Bounds
 from jaxgemm._quant import blocks
 
 _BF16 = Tensor(TYPES["bf16"])
@@ -39,7 +43,7 @@ class Inputs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GemmProblem:
+class GemmProblem(Problem):
     """`D = activation(alpha * A @ B + beta * C + bias)`, or a gated product.
 
     JAX's arrays are row-major, so a column-major matrix is held as its transpose. `c` describes the
@@ -63,6 +67,14 @@ class GemmProblem:
     accum: ElementType | None = None  # the type of the sums, if it is not the operands' default
     pair_scalings: PairScalings = (None, None)
 
+    @staticmethod
+    def native_kernels() -> list[Any]:
+        return list(_extension.native().kernels())
+
+    @property
+    def gemm(self) -> "GemmProblem":
+        return self
+
     @property
     def size(self) -> str:
         batch = f"{self.batch_count} x " if self.batch_count > 1 else ""
@@ -70,7 +82,6 @@ class GemmProblem:
 
     @property
     def variant(self) -> str:
-        """Everything but the size."""
         extras = [
             f" {name}={getattr(self, name):g}"
             for name, default in [("alpha", 1), ("beta", 0), ("split_k_slices", 0)]
@@ -82,7 +93,6 @@ class GemmProblem:
         return f"A={self.a} B={self.b} C={self.c}{''.join(extras)}"
 
     def arguments(self) -> dict[str, int | float | str]:
-        """The flags that ask for this problem, which are also its CSV columns."""
         return {
             "m": self.m,
             "n": self.n,
@@ -109,7 +119,6 @@ class GemmProblem:
         return self.accum or default_sum_type(self.a.element, self.b.element)
 
     def why_unsupported(self) -> str:
-        """Why no kernel can be asked for this problem, or ""."""
         whole_scalars = all(x % 1 == 0 and abs(x) < 2**31 for x in (self.alpha, self.beta))
         if self.c.element.is_integer and not (self._is_integer and whole_scalars):
             return "an s32 result needs integer operands, and s32 values for alpha and beta"
@@ -174,6 +183,10 @@ class GemmProblem:
         return any(self.pair_scalings)
 
     @property
+    def is_scaled(self) -> bool:
+        return self.scaling is not None or self.is_scaled_pair
+
+    @property
     def is_mixed(self) -> bool:
         return are_mixed(self.a.element, self.b.element)
 
@@ -209,23 +222,10 @@ class GemmProblem:
         return min(self.a.element.rate, self.b.element.rate)
 
     @property
-    def input_bytes(self) -> int:
-        return sum(operand.bytes for operand in self.inputs)
-
-    @property
-    def result_bytes(self) -> int:
-        return self._operand(self.c, "mn").bytes
-
-    @property
-    def bytes(self) -> int:
-        """The least traffic: each input read once and the result written once."""
-        return self.input_bytes + self.result_bytes
-
-    @property
     def reference_bytes(self) -> int:
-        """The memory that verification takes: f64 copies of the matrices, and the two bounds."""
+        """f64 copies of the matrices, and the two bounds."""
         elements = self.m * self.k + self._product_count * (self.k * self.n + self.m * self.n)
-        return 8 * self.batch_count * elements + 2 * self.result_bytes
+        return 8 * self.batch_count * elements + 2 * self.result.bytes
 
     # Arrays
 
@@ -253,12 +253,8 @@ class GemmProblem:
         return Inputs(**dict(zip(self._inputs_by_role, inputs, strict=True)))
 
     @property
-    def input_shapes(self) -> list[Any]:
-        return [operand.abstract for operand in self.inputs]
-
-    @property
-    def result_shape(self) -> jax.ShapeDtypeStruct:
-        return self._operand(self.c, "mn").abstract
+    def result(self) -> Operand:
+        return self._operand(self.c, "mn")
 
     # Ways to compute it
 
@@ -267,7 +263,6 @@ class GemmProblem:
         transpose_a, transpose_b = self.a.is_column_major, self.b.is_column_major
         if self.c.is_column_major:  # D.T = B.T @ A.T
             a, b, transpose_a, transpose_b = b, a, not transpose_b, not transpose_a
-        precision = _ALGORITHMS[self.accum.name] if self.accum else self._precision
         with jaxgemm.options(split_k=self.split_k_slices or None):
             if self.a.is_interleaved:
                 *batch, runs, _, in_run = range(a.ndim)
@@ -275,7 +270,7 @@ class GemmProblem:
                 return jaxgemm.dot_general(a, b, axes, preferred_element_type=self.c.element.dtype)
             if self.epilogue.gated:
                 weights = [_transposed(w) if transpose_b else w for w in (b, up)]
-                with jax.default_matmul_precision(precision):
+                with jax.default_matmul_precision(self.precision):
                     return jaxgemm.gated_gemm(
                         a, *weights, activation=self.epilogue.activation or DEFAULT_GATE
                     )
@@ -290,7 +285,7 @@ class GemmProblem:
                 transpose_a=transpose_a,
                 transpose_b=transpose_b,
                 out_dtype=self.c.element.dtype,
-                precision=precision,
+                precision=self.precision,
             )
 
     def with_xla(self, *inputs: Any) -> jax.Array:
@@ -303,6 +298,9 @@ class GemmProblem:
         d = self.epilogue.activate(d if bias is None else d + bias)
         return d if up is None else d * self._xla_product(a, up, None)
 
+    def bounds(self, *inputs: Any, **rules: jax.Array) -> Bounds:
+        return reference.bounds(self, *inputs, **rules)
+
     def _xla_product(self, a: Any, b: Any, c: jax.Array | None) -> jax.Array:
         result_dtype = self.c.element.dtype
         factors, scale = self._xla_factors(a, b)
@@ -314,7 +312,7 @@ class GemmProblem:
         d = jnp.einsum(
             self.subscripts,
             *factors,
-            precision=self._precision,
+            precision=self.operand_precision,
             preferred_element_type=result_dtype if is_plain else accumulator_dtype,
         )
         if is_plain:
@@ -334,7 +332,7 @@ class GemmProblem:
             return [values_of(x, jnp.bfloat16) for x in (a, b)], None
         codes = [getattr(x, "qvalue", x) for x in (a, b)] if scalings else [a, b]
         if not self.is_fp8:
-            codes = [values_of(x, self._xla_operand_dtype) for x in codes]
+            codes = [values_of(x, self.xla_operand_dtype) for x in codes]
         if not scalings:
             return codes, None
         return codes, self.outer(jnp.sum, *map(_spread_scale, (a, b), self.inputs))
@@ -356,12 +354,16 @@ class GemmProblem:
         return self.a.element.is_integer and self.b.element.is_integer
 
     @property
-    def _precision(self) -> str | None:
+    def precision(self) -> str | None:
+        return _ALGORITHMS[self.accum.name] if self.accum else self.operand_precision
+
+    @property
+    def operand_precision(self) -> str | None:
         # JAX's default on a GPU is tf32, which has its own name here.
         return "highest" if "f32" in (self.a.element.name, self.b.element.name) else None
 
     @property
-    def _xla_operand_dtype(self) -> Any:
+    def xla_operand_dtype(self) -> Any:
         """The narrowest type that holds both operands and that XLA multiplies."""
         narrow, wide = sorted([self.a.element, self.b.element], key=lambda element: element.bits)
         if self._is_integer:

@@ -5,7 +5,7 @@ import subprocess
 
 import jax
 
-from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.problem import Problem
 
 # Sustained 16-bit FLOP/s at the power limit, and bytes/s of a device-to-device copy.
 _CEILINGS = {
@@ -28,13 +28,14 @@ def memory_bytes() -> int:
     return statistics.get("bytes_limit") or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-def floor_seconds(problem: GemmProblem, device: str) -> float | None:
+def floor_seconds(problem: Problem, device: str) -> float | None:
     """The larger of the times for the arithmetic and for the traffic. None on other cards."""
     if device not in _CEILINGS:
         return None
     flops_per_second, bytes_per_second = _CEILINGS[device]
     return max(
-        problem.flops / (flops_per_second * problem.math_rate), problem.bytes / bytes_per_second
+        problem.flops / (flops_per_second * problem.gemm.math_rate),
+        problem.bytes / bytes_per_second,
     )
 
 

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.stages import Compiled
 
-from jaxgemm._profiler import reference, verification
+from jaxgemm._profiler import verification
 from jaxgemm._profiler.compilation import UNTUNED, Compile
-from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.operand import Operand
+from jaxgemm._profiler.problem import Problem
 
 # Otherwise XLA may skip the rounding of a dequantized weight, which the kernels do not.
 _OPTIONS = UNTUNED | {"xla_allow_excess_precision": False}
@@ -51,7 +51,7 @@ class HelperCompiler:
         self._bounds = functools.cache(functools.partial(_start_bounds, compile))
         self._any_wrong = functools.cache(functools.partial(_start_any_wrong, compile))
 
-    def helpers_for(self, problem: GemmProblem) -> Helpers:
+    def helpers_for(self, problem: Problem) -> Helpers:
         result = problem.result_shape
         return Helpers(
             [self._source(operand, position) for position, operand in enumerate(problem.inputs)],
@@ -78,9 +78,9 @@ def _start_poisoned(compile: Compile, like: jax.ShapeDtypeStruct) -> Future[Comp
     return _start(compile, lambda: jnp.full(like.shape, poison, like.dtype))
 
 
-def _start_bounds(compile: Compile, problem: GemmProblem) -> Future[Compiled]:
+def _start_bounds(compile: Compile, problem: Problem) -> Future[Compiled]:
     def bounds(inputs: list[Any], rules: dict[str, jax.Array]) -> verification.Bounds:
-        return reference.bounds(problem, *inputs, **rules)
+        return problem.bounds(*inputs, **rules)
 
     shapes = problem.input_shapes
     with jax.enable_x64(True):

@@ -18,9 +18,14 @@ from jaxgemm._primitives.outer import dot_p, fused_p
 from jaxgemm._primitives.precision import TF32
 from jaxgemm._primitives.product import TWINS
 from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.tensors import SUM_TYPES, TYPES, ElementType, find_type
+from jaxgemm._ragged import routing as ragged_routing
+from jaxgemm._ragged.primitive import ragged_p
 
 _LOAD_WIDTHS = re.compile(r"(_a\d+b\d+)?_align\d+$")
+
+_Verdicts = tuple[Mapping[str, float], Mapping[str, str]]  # a `Plan`'s estimates, and its rejected
 
 
 class Unsupported(ValueError):
@@ -37,6 +42,7 @@ class KernelInfo:
     accum: ElementType | None = None  # the type of its sums, if that is not its operands' default
     load_bytes: int = 0  # of a and of b together, if it is a dense portable kernel
     other_elements: tuple[ElementType, ...] = ()  # that either operand may have instead
+    ragged: str = ""  # "rows", "depth" or "any" for a grouped kernel
 
     @property
     def instance(self) -> str:
@@ -100,8 +106,8 @@ class Plan:
         return self.rejected.get(kernel, self.reason)
 
 
-def table() -> list[KernelInfo]:
-    return [_describe(kernel) for kernel in _extension.native().kernels()]
+def table(operation: type[Problem] = GemmProblem) -> list[KernelInfo]:
+    return [_describe(kernel) for kernel in operation.native_kernels()]
 
 
 def _describe(kernel: Any) -> KernelInfo:
@@ -116,28 +122,31 @@ def _describe(kernel: Any) -> KernelInfo:
         TYPES[kernel.precision] if kernel.precision in SUM_TYPES else None,
         sum(kernel.load_bytes),
         tuple(filter(None, others)),
+        kernel.ragged,
     )
 
 
-def matching(wanted: Sequence[str], ignored: Sequence[str]) -> list[KernelInfo]:
+def matching(
+    operation: type[Problem], wanted: Sequence[str], ignored: Sequence[str]
+) -> list[KernelInfo]:
     """As in CUTLASS, a glob may match any part of a name."""
 
     def matches(name: str, globs: Sequence[str]) -> bool:
         return any(fnmatch.fnmatchcase(name, f"*{glob.lower()}*") for glob in globs)
 
-    return [k for k in table() if matches(k.name, wanted) and not matches(k.name, ignored)]
+    return [k for k in table(operation) if matches(k.name, wanted) and not matches(k.name, ignored)]
 
 
-def named_with_widths(wanted: Sequence[str]) -> frozenset[str]:
+def named_with_widths(operation: type[Problem], wanted: Sequence[str]) -> frozenset[str]:
     """The kernels that a glob asks for by their alignment, and not only by their kind."""
     globs = [glob for glob in wanted if "align" in glob.lower()]
-    return frozenset(kernel.name for kernel in matching(globs, []))
+    return frozenset(kernel.name for kernel in matching(operation, globs, []))
 
 
-def widest(names: Collection[str], plan: Plan) -> set[str]:
+def widest(operation: type[Problem], names: Collection[str], plan: Plan) -> set[str]:
     """Of each instance among these, the kernel with the widest loads that can run the problem."""
     wanted = set(names)
-    named = [kernel for kernel in table() if kernel.name in wanted]
+    named = [kernel for kernel in table(operation) if kernel.name in wanted]
     named.sort(key=lambda kernel: (kernel.name in plan.estimates, kernel.load_bytes))
     return set({kernel.instance: kernel.name for kernel in named}.values())
 
@@ -164,7 +173,7 @@ def launch_counts() -> Counter[str]:
     return Counter(_extension.native().kernel_counts() if _extension.is_built() else {})
 
 
-def plan(problem: GemmProblem, device: str | None = None, batch_invariant: bool = False) -> Plan:
+def plan(problem: Problem, device: str | None = None, batch_invariant: bool = False) -> Plan:
     """For the named card, or for where a call would run here.
 
     Estimates are for the operands as they lie. A forced kernel of another layout could also run,
@@ -191,28 +200,17 @@ def plan(problem: GemmProblem, device: str | None = None, batch_invariant: bool 
         except ValueError:  # no kernel takes these types
             return Plan(XLA, chosen.reason)
     with jaxgemm.options(batch_invariant=batch_invariant, device=device):
-        jaxpr = jax.make_jaxpr(product)(*shapes).jaxpr
-    as_given = _extension.native().plan(
-        **_planner_operands(jaxpr),
-        device=_devices.planning_device(device),
-        split_k=problem.split_k_slices,
-        batch_invariant=batch_invariant,
+        eqn = next(_products(jax.make_jaxpr(product)(*shapes).jaxpr))
+    traced = eqn.params["product"]
+    estimates, rejected = _VERDICTS[eqn.primitive](
+        traced, traced.named(var.aval for var in eqn.invars), _devices.planning_device(device)
     )
     return Plan(
-        chosen.kernel,
-        chosen.reason,
-        as_given.estimates,
-        as_given.rejected,
-        chosen.workspace_bytes,
-        if_forced,
+        chosen.kernel, chosen.reason, estimates, rejected, chosen.workspace_bytes, if_forced
     )
 
 
-def _planner_operands(jaxpr: Jaxpr) -> dict[str, Any]:
-    """The buffers, their encoding, the epilogue and the precision, read from the traced product."""
-    eqn = next(_products(jaxpr))
-    product = eqn.params["product"]
-    operands = product.named(var.aval for var in eqn.invars)
+def _dense_verdicts(product: Any, operands: Mapping[str, Any], device: Any) -> _Verdicts:
     product, operands = conversion.converted_types(product, operands)
     arrays = {**operands, "d": jax.ShapeDtypeStruct(product.result_shape(operands), product.dtype)}
     labels = {**product.axes, "d": product.result}
@@ -221,17 +219,30 @@ def _planner_operands(jaxpr: Jaxpr) -> dict[str, Any]:
         for role, array in arrays.items()
         if role not in TWINS
     }
-    return {
+    as_given = _extension.native().plan(
         **buffers,
         **routing.encoding_arguments(product),
         **routing.epilogue_arguments(product),
-        "precision": routing.precision_argument(product, operands),
-    }
+        precision=routing.precision_argument(product, operands),
+        device=device,
+        split_k=product.options.split_k or 0,
+        batch_invariant=product.options.batch_invariant,
+    )
+    return as_given.estimates, as_given.rejected
+
+
+def _ragged_verdicts(product: Any, operands: Mapping[str, Any], device: Any) -> _Verdicts:
+    route = ragged_routing.choose_route(product, operands, device)
+    # A forced kernel gets the codes, so a plan for dequantized operands says nothing about it.
+    return ({}, {}) if route.dequantization else (route.plan.estimates, route.plan.rejected)
+
+
+_VERDICTS = {dot_p: _dense_verdicts, fused_p: _dense_verdicts, ragged_p: _ragged_verdicts}
 
 
 def _products(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
     for eqn in jaxpr.eqns:
-        if eqn.primitive in (dot_p, fused_p):
+        if eqn.primitive in _VERDICTS:
             yield eqn
         for inner in jaxprs_in_params(eqn.params):
             yield from _products(inner)

@@ -11,8 +11,8 @@ import jax
 from jaxgemm._profiler import hardware, kernels, timing, workload
 from jaxgemm._profiler.compilation import Compile, compiling
 from jaxgemm._profiler.contenders import Builder, Contender, ContenderError, Program
-from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.helpers import HelperCompiler
+from jaxgemm._profiler.problem import Problem
 
 _COMPILED_TOGETHER = 64  # problems; their rows are out before the next are compiled
 _TRACED_TOGETHER = 25
@@ -44,16 +44,16 @@ class Settings:
     wall_clock_turns: int = 0
     compile_threads: int = 0
 
-    def sets_for(self, problem: GemmProblem) -> int:
+    def sets_for(self, problem: Problem) -> int:
         chosen = workload.choose_set_count(problem)
         return self.set_count or min(
             chosen, self.profiling_iterations or chosen, self.most_sets or chosen
         )
 
-    def required_bytes(self, problem: GemmProblem) -> int:
+    def required_bytes(self, problem: Problem) -> int:
         return workload.required_bytes(problem, self.sets_for(problem), self.verify)
 
-    def why_too_large(self, problem: GemmProblem) -> str:
+    def why_too_large(self, problem: Problem) -> str:
         needed = self.required_bytes(problem)
         available = hardware.memory_bytes()
         if needed <= available:
@@ -76,13 +76,13 @@ class Measurement:
 class Contest:
     """Peers are allowed to round partial sums; ours are not."""
 
-    problem: GemmProblem
+    problem: Problem
     ours: Mapping[str, Program]
     peers: Mapping[str, Program]
     # For a contender that runs on other operands, such as unquantized weights: its own problem.
-    variants: Mapping[str, GemmProblem] = field(default_factory=dict)
+    variants: Mapping[str, Problem] = field(default_factory=dict)
 
-    def problem_of(self, name: str) -> GemmProblem:
+    def problem_of(self, name: str) -> Problem:
         return self.variants.get(name, self.problem)
 
 
@@ -106,9 +106,9 @@ class _Compiler(HelperCompiler):
     def __init__(self, compile: Compile, verify: bool) -> None:
         super().__init__(compile, verify)
         self._compile = compile
-        self._builders: dict[tuple[int, GemmProblem, int], Builder] = {}
+        self._builders: dict[tuple[int, Problem, int], Builder] = {}
 
-    def builder_for(self, program: Program, problem: GemmProblem, set_count: int) -> Builder:
+    def builder_for(self, program: Program, problem: Problem, set_count: int) -> Builder:
         key = id(program), problem, set_count  # equal programs stay apart, for self-agreement
         if key not in self._builders:
             self._builders[key] = program.prepare(problem, set_count, self._compile)
@@ -123,7 +123,7 @@ class _Heat:
         self.uses_trace = hardware.on_gpu() and contest.problem.flops < timing.WALL_CLOCK_FLOPS
         self.measurements: dict[str, Measurement] = {}
         self.passed: dict[str, Contender] = {}
-        self.workloads: dict[GemmProblem, workload.Workload] = {}
+        self.workloads: dict[Problem, workload.Workload] = {}
         self._contest, self._settings = contest, settings
         # Peers start first, since they autotune.
         builders = {
@@ -151,7 +151,7 @@ class _Heat:
             if not found.disposition.is_error:
                 self.passed[name] = contender
 
-    def _workload(self, problem: GemmProblem) -> workload.Workload:
+    def _workload(self, problem: Problem) -> workload.Workload:
         if problem not in self.workloads:
             self.workloads[problem] = workload.Workload(
                 problem, self.set_count, self._settings.seed, self._helpers[problem]
@@ -230,8 +230,9 @@ def _first_call(
     # The CPU's test handlers name a kernel, but run the reference.
     on_gpu = any(device.platform != "cpu" for device in result.devices())
     postscaled = on_gpu and kernels.is_postscaled(kernel)
-    rounds_gate = arrays.problem.epilogue.gated and kernels.is_portable(kernel)
-    if arrays.problem.is_fp8 or arrays.problem.is_scaled_pair:
+    gemm = arrays.problem.gemm
+    rounds_gate = gemm.epilogue.gated and kernels.is_portable(kernel)
+    if gemm.is_fp8 or gemm.is_scaled_pair:
         strict = strict and kernels.multiplies_codes(kernel)
     errors = arrays.describe_errors(
         result, strict=strict, postscaled=postscaled, rounds_gate=rounds_gate

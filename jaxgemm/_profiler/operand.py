@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -44,6 +44,10 @@ class Operand:
             return jax.ShapeDtypeStruct(self.shape, self.element.dtype)
         return _traced(self)
 
+    def stacked(self, count: int) -> "Operand":
+        """So many of it along a new first axis, each with its own scales."""
+        return replace(self, shape=(count, *self.shape), block=self.block and (1, *self.block))
+
     def draw(self, key: jax.Array) -> Any:
         """With a scaling, standard normal values put through `quantize`."""
         scaling = self.scaling
@@ -76,6 +80,16 @@ class Operand:
     @property
     def _grouped_length(self) -> int:
         return self.shape[blocks.grouped_axis(self.block)]
+
+
+@dataclass(frozen=True)
+class Constant(Operand):
+    """A vector that is the same in every input set."""
+
+    values: tuple[int, ...] = ()
+
+    def draw(self, key: jax.Array) -> jax.Array:
+        return jnp.array(self.values, self.element.dtype)
 
 
 def values_of(operand: Any, dtype: Any) -> jax.Array:

@@ -4,11 +4,12 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from jaxgemm._profiler.epilogue import DEFAULT_GATE, Epilogue
 from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.kernels import KernelInfo, is_postscaled
+from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.scaling import PairScalings, ScaleBlock, Scaling, default_scale_type
 from jaxgemm._profiler.tensors import (
     INTERLEAVED_A,
@@ -86,13 +87,18 @@ class _Arrays(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
-    problem: GemmProblem
+    problem: Problem
     kernels: tuple[str, ...] | None  # None for the planner's choice
     at_any_width: frozenset[str] = frozenset()  # those that run though wider loads would fit
 
 
 @dataclass(frozen=True)
 class ProblemSpace:
+    """That of `Gemm`. Another operation's adds its own flags, and builds on `gemms`."""
+
+    problem_type: ClassVar[type[Problem]] = GemmProblem
+    unused_flags: ClassVar[frozenset[str]] = frozenset()  # fields that must keep their defaults
+
     m: Sequence[int]
     n: Sequence[int]
     k: Sequence[int]
@@ -121,13 +127,24 @@ class ProblemSpace:
         resolved = (_resolve(choices, None) for choices in self._choices())
         return any(arrays.scaling or any(arrays.pair_scalings) for arrays in resolved)
 
+    def why_invalid(self) -> str:
+        """Which flags contradict each other, or ""."""
+        return ""
+
     def cases(
         self,
         kernels: Sequence[KernelInfo] | None,
         default_sizes: Sequence[Size] = (),
         at_any_width: frozenset[str] = frozenset(),
+        seed: int = 0,
     ) -> Iterator[Case]:
         """`default_sizes`, if any, stand in when none of m, n and k is given."""
+        for problem, names in self.gemms(kernels, default_sizes):
+            yield Case(problem, names, at_any_width)
+
+    def gemms(
+        self, kernels: Sequence[KernelInfo] | None, default_sizes: Sequence[Size]
+    ) -> Iterator[tuple[GemmProblem, tuple[str, ...] | None]]:
         dimensions = (self.m, self.n, self.k)
         sizes: Sequence[tuple[int, ...]] = default_sizes
         if any(dimensions) or not default_sizes:
@@ -147,7 +164,7 @@ class ProblemSpace:
                 problem = GemmProblem(
                     m, n, k, a, b, c, alpha, beta, batch, slices, scaling, epilogue, accum, pair
                 )
-                yield Case(problem, names, at_any_width)
+                yield problem, names
 
     def _choices(self) -> Iterator[_Choices]:
         lists = [getattr(self, flag) for flag in _Choices._fields]

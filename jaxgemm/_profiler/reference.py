@@ -1,20 +1,22 @@
 """A problem worked out in f64, with the error that each of its steps is allowed."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 
 import jaxgemm
 from jaxgemm._profiler import verification
-from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.operand import values_of
 from jaxgemm._profiler.tensors import TYPES
 
+if TYPE_CHECKING:
+    from jaxgemm._profiler.gemm_problem import GemmProblem
+
 
 def bounds(
-    problem: GemmProblem,
+    problem: "GemmProblem",
     *inputs: Any,
     strict: jax.Array,
     postscaled: jax.Array,
@@ -47,13 +49,13 @@ def bounds(
     return verification.rounded_bounds(d, result.dtype)
 
 
-def _exact_product(problem: GemmProblem, a: jax.Array, b: jax.Array) -> jax.Array:
+def _exact_product(problem: "GemmProblem", a: jax.Array, b: jax.Array) -> jax.Array:
     """Exact for integers: 8-bit products summed over any K stay below 2^53."""
     return jnp.einsum(problem.subscripts, a, b, precision="highest")
 
 
 def _estimate(
-    problem: GemmProblem, a: jax.Array, b: jax.Array, strict: jax.Array
+    problem: "GemmProblem", a: jax.Array, b: jax.Array, strict: jax.Array
 ) -> verification.Estimate:
     """Of `alpha * A @ B`."""
     product = _exact_product(problem, a, b)
@@ -67,7 +69,7 @@ def _estimate(
     return verification.Estimate(problem.alpha * product, slack)
 
 
-def _peer_drift(problem: GemmProblem) -> float:
+def _peer_drift(problem: "GemmProblem") -> float:
     """A peer may round partial sums and dequantized operands, and need not promote fp8 sums."""
     roundings = [problem.c.element]
     if _scales_the_sum(problem):
@@ -78,13 +80,13 @@ def _peer_drift(problem: GemmProblem) -> float:
     return unpromoted + max(map(verification.partial_sum_error, roundings))
 
 
-def _in_f64(problem: GemmProblem, operand: Any, postscaled: jax.Array) -> jax.Array:
+def _in_f64(problem: "GemmProblem", operand: Any, postscaled: jax.Array) -> jax.Array:
     is_converted = problem.is_mixed or problem.is_scaled_pair
     values = _as_multiplied(problem, operand, postscaled) if is_converted else operand
     return values.astype(jnp.float64)
 
 
-def _as_multiplied(problem: GemmProblem, operand: Any, postscaled: jax.Array) -> jax.Array:
+def _as_multiplied(problem: "GemmProblem", operand: Any, postscaled: jax.Array) -> jax.Array:
     """In f32. Each weight is rounded to the wide type, unless its scale waits for a sum."""
     exact = values_of(operand, jnp.float32)
     is_weight = problem.is_mixed and isinstance(operand, jaxgemm.QuantizedArray)
@@ -94,6 +96,6 @@ def _as_multiplied(problem: GemmProblem, operand: Any, postscaled: jax.Array) ->
     return jnp.where(postscaled, exact, rounded.astype(jnp.float32))
 
 
-def _scales_the_sum(problem: GemmProblem) -> bool:
+def _scales_the_sum(problem: "GemmProblem") -> bool:
     """Whether a mixed problem has a scale, and it is the same all along K."""
     return problem.scaling is not None and not problem.scaling.varies_along(problem.k)

@@ -1,6 +1,6 @@
 """How a narrow operand is quantized: its blocks, its scales' type, zero points and act-order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jaxgemm._profiler.tensors import TYPES, ElementType
 
@@ -20,6 +20,11 @@ class Scaling:
     zero_points: bool = False
     act_order: bool = False
     is_centred: bool = True  # without zero points, unsigned codes have their midpoint as one
+
+    @property
+    def transposed(self) -> "Scaling":
+        """The same scales, in a product that contracts the operand's other axis."""
+        return replace(self, block=self.block[::-1])
 
     def varies_along(self, k: int) -> bool:
         return (self.block[0] or k) < k

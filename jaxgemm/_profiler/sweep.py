@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from jaxgemm._explanation import XLA
 from jaxgemm._profiler import hardware, kernels
 from jaxgemm._profiler.contenders import XLA_PROGRAM, jaxgemm_program
-from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.measure import Contest, Disposition, Measurement, Settings, measure
+from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.problem_space import Case
 
 _PEER = "XLA's own product"  # a key that no kernel has
@@ -14,7 +14,7 @@ _PEER = "XLA's own product"  # a key that no kernel has
 
 @dataclass(frozen=True)
 class Row:
-    problem: GemmProblem
+    problem: Problem
     kernel: str
     disposition: Disposition
     reason: str = ""
@@ -97,7 +97,7 @@ def _worth_a_row(case: Case, plan: kernels.Plan) -> list[str]:
     """Narrower loads give the same bits more slowly, so they run only on request."""
     if not case.kernels:
         return []
-    kept = kernels.widest(case.kernels, plan) | case.at_any_width
+    kept = kernels.widest(type(case.problem), case.kernels, plan) | case.at_any_width
     return [name for name in case.kernels if name in kept]
 
 

@@ -106,6 +106,10 @@ class Tensor:
         return self.layout == "column"
 
     @property
+    def transposed(self) -> "Tensor":
+        return Tensor(self.element, "row" if self.is_column_major else "column")
+
+    @property
     def is_interleaved(self) -> bool:
         return self.layout in (INTERLEAVED_A, INTERLEAVED_B)
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxgemm._profiler import hardware, verification
 from jaxgemm._profiler.compilation import UNTUNED, compiling
-from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.helpers import HelperCompiler, Helpers
+from jaxgemm._profiler.problem import Problem
 
 _COLD_INPUT_BYTES = 512 << 20  # about ten times Hopper's L2
 _COLD_NARROW_BYTES = 256 << 20  # for a narrow operand alone, however large the other is
@@ -18,20 +18,21 @@ _MAX_FOOTPRINT_BYTES = 4 << 30  # for a short K, whose results dwarf its inputs
 _MIN_SETS, _MAX_SETS = 2, 40
 
 
-def choose_set_count(problem: GemmProblem) -> int:
+def choose_set_count(problem: Problem) -> int:
     """Enough input sets that each has left the cache before its next use."""
     if not hardware.on_gpu():
         return _MIN_SETS
     cold = math.ceil(_COLD_INPUT_BYTES / problem.input_bytes)
-    if problem.is_mixed:
-        cold = max(cold, math.ceil(_COLD_NARROW_BYTES / problem.narrow.bytes))
-    affordable = min(_MAX_FOOTPRINT_BYTES, hardware.memory_bytes() // 4) // problem.bytes
+    if problem.gemm.is_mixed:
+        narrow = next(operand for operand in problem.inputs if operand.element.is_narrow)
+        cold = max(cold, math.ceil(_COLD_NARROW_BYTES / narrow.bytes))
+    affordable = min(_MAX_FOOTPRINT_BYTES, hardware.memory_bytes() // 4) // problem.stored_bytes
     return max(_MIN_SETS, min(cold, affordable, _MAX_SETS))
 
 
-def required_bytes(problem: GemmProblem, set_count: int, verify: bool) -> int:
+def required_bytes(problem: Problem, set_count: int, verify: bool) -> int:
     # One spare set stands for the poisoned result and for XLA's temporaries.
-    return (set_count + 1) * problem.bytes + (problem.reference_bytes if verify else 0)
+    return (set_count + 1) * problem.stored_bytes + (problem.reference_bytes if verify else 0)
 
 
 def untimed_jit(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,7 +43,7 @@ class Workload:
     """Every contender reads the same inputs. The last set is the one that is verified."""
 
     def __init__(
-        self, problem: GemmProblem, set_count: int, seed: int, helpers: Helpers | None = None
+        self, problem: Problem, set_count: int, seed: int, helpers: Helpers | None = None
     ) -> None:
         if helpers is None:
             with compiling() as compile:
