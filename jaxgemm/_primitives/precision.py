@@ -7,12 +7,8 @@ from jax import lax
 
 from jaxgemm._dtypes import BFLOAT16, FLOAT16, FLOAT32, FP8_TYPES, kernel_type, tensor_core_type
 
-FULL, TF32, F16_SUMS, FAST = (
-    "full",
-    "tf32",
-    "f16",
-    "fast",
-)  # as the planner and the handler take them
+# As the planner and the handler take them.
+FULL, TF32, F16_SUMS, FAST = "full", "tf32", "f16", "fast"
 
 _Preset = lax.DotAlgorithmPreset
 _ALGORITHMS: dict[np.dtype, list[tuple[Any, str]]] = {
