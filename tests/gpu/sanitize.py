@@ -4,7 +4,7 @@
     compute-sanitizer --tool memcheck $FLAGS python tests/gpu/sanitize.py
     compute-sanitizer --tool racecheck $FLAGS python tests/gpu/sanitize.py
 
-Arguments choose among dense, mixed, fused, portable and modes; without any, all of them run.
+Arguments choose among dense, mixed, fused, portable, modes and grouped; without any, all run.
 Every buffer is an allocation of its own exact size, so that a step past its end is reported.
 """
 
@@ -21,7 +21,9 @@ import numpy as np
 from support.einsum import Einsum
 from support.fused_problem import Fused
 from support.fused_values import FusedValues
-from support.kernel_table import kind, representatives
+from support.grouped_forms import FORMS, MAIN
+from support.grouped_values import GroupedValues
+from support.kernel_table import is_portable, kind, representatives
 from support.mixed_problem import MixedProblem
 from support.mixed_values import draw
 from support.modes import BLOCK_SCALES, FP8, INT8, MODES, OUTER_SCALES, SPLIT_F32, TF32
@@ -201,12 +203,35 @@ def mode_outcomes():
     yield name == plan.kernel and np.array_equal(result, a @ b), "one-hot", name
 
 
+def grouped_problems():
+    for name in MAIN:
+        yield FORMS[name].split([70, 0, 1, 131], past=3, k=256, n=80)
+    for name in ("bf16-kk", "f16-mn", "fp8_blocks-kk", "int4_f16-kn"):
+        # The last group ends where the buffers do, and one that is computed does not exist.
+        yield FORMS[name].split([3, -9, 2**31 - 1], length=67, k=131, n=37, offset=[1])
+    for name in ("bf16-kn", "bf16-mn"):
+        # More tiles than SMs.
+        yield FORMS[name].split([1, 0, 2] * 70, [0, 1, 0] * 70, k=8, n=8)
+
+
+def grouped_outcomes():
+    for problem in grouped_problems():
+        values, names = GroupedValues(problem), problem.of_each_kind()
+        # The portable kernels share their handling of groups, so one stands for all.
+        for kernel in [x for x in names if not is_portable(x)] + [*filter(is_portable, names)][:1]:
+            needed = problem.plan(kernel=kernel).workspace_bytes
+            name, result = launch(problem, values.buffers, needed, kernel=kernel)
+            fault = values.fault(name, result)
+            yield name == kernel and not fault, problem.ragged, problem.shape("d"), fault or name
+
+
 PARTS = {
     "dense": dense_outcomes,
     "mixed": mixed_outcomes,
     "fused": fused_outcomes,
     "portable": portable_outcomes,
     "modes": mode_outcomes,
+    "grouped": grouped_outcomes,
 }
 
 
