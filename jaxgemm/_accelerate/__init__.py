@@ -20,6 +20,7 @@ folding      replaces each product and its neighbours by a `Fusion`, with the he
   gating       act(x @ w_gate) * (x @ w_up)
   constants    which values are one known number
   passes       which products belong to a backward pass
+  ragged       what differs for `ragged_dot`
 fusion       a folded product, and how it is bound
 siblings     short products with an operand in common, run side by side
 stacks       short products in a loop, given the stacks that their operands are layers of

@@ -20,8 +20,9 @@ def accelerate(fn: Callable[P, R], *, strict: bool = False) -> Callable[P, R]:
     """`fn`, with its matrix products on jaxgemm's kernels.
 
     Each call traces `fn` and replaces every `dot_general` in it, which covers `@`, `einsum` and the
-    layers built on them. The transposes, casts, scales, additions and activations around a product
-    are folded into its kernel. Put `jax.jit` outside; `jax.grad` may go on either side.
+    layers built on them, and every `ragged_dot`. The transposes and casts around a product are
+    folded into its kernel, as are a dense one's scales, additions and activations. Put `jax.jit`
+    outside; `jax.grad` may go on either side.
 
     Args:
       fn: a traceable function or callable pytree. Leaves that are not arrays stay static. A

@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from jaxgemm import _dtypes
-from jaxgemm._accelerate import views
+from jaxgemm._accelerate import ragged, views
 from jaxgemm._accelerate.activations import activation_of
 from jaxgemm._accelerate.constants import constant
 from jaxgemm._accelerate.fusion import Fusion, View, kernel_takes
@@ -29,6 +29,8 @@ class Epilogues:
         """`fusion` and each longer one. The last is the one to run."""
         if not _dtypes.is_wide_float(fusion.result.dtype):  # it wraps, or is coarsely rounded
             return self._grown([fusion], (_reshaped, _transposed))
+        if ragged.is_ragged(fusion.product):  # the grouped kernels have no epilogue
+            return self._without_widening(self._grown([fusion], LAYOUT_RULES), fusion.result.dtype)
         chain = self._grown([fusion], LINEAR_RULES)
         # If there are casts before an activation, the narrowest form is the one to save.
         for at in sorted(range(len(chain)), key=lambda x: (chain[x].result.dtype.itemsize, -x)):

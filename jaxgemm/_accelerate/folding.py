@@ -6,21 +6,26 @@ import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
-from jax import lax
 from jax.extend.core import Var
 
 from jaxgemm import _dtypes
-from jaxgemm._accelerate import packed, views
+from jaxgemm._accelerate import packed, ragged, views
 from jaxgemm._accelerate.epilogues import Epilogues
 from jaxgemm._accelerate.fusion import Fusion, View, kernel_takes
 from jaxgemm._accelerate.gating import gated_pairs
-from jaxgemm._accelerate.graph import Atom, Graph, Step, closed_form, is_product
+from jaxgemm._accelerate.graph import Atom, Graph, Step, closed_form, is_lax_product, is_product
 from jaxgemm._accelerate.passes import is_backward
 from jaxgemm._options import Options
 from jaxgemm._primitives import Product
 from jaxgemm._primitives.precision import cotangent_type, is_for_fp8, rounded_by_lax
 
-DOT_PARAMS = {"dimension_numbers", "precision", "preferred_element_type", "out_sharding"}
+DOT_PARAMS = {
+    "dimension_numbers",
+    ragged.NUMBERS,
+    "precision",
+    "preferred_element_type",
+    "out_sharding",
+}
 BODIES = {  # each takes the last of its step's inputs
     **dict.fromkeys(("jit", "remat2", "scan", "shard_map"), "jaxpr"),
     "while": "body_jaxpr",
@@ -74,7 +79,8 @@ class _Folder:
             return step
         product = fusion.product
         if not (product.encoding or product.gated):
-            split = fusion if product.has_epilogue else views.with_repeats_split(graph, fusion)
+            can_split = not (product.has_epilogue or ragged.is_ragged(product))
+            split = views.with_repeats_split(graph, fusion) if can_split else fusion
             fusion = self._through_views(graph, step, split) or fusion
         return fusion.as_step(step.eqn)
 
@@ -100,24 +106,26 @@ class _Folder:
     def _as_written(self, step: Step) -> Fusion | None:
         if not is_product(step.eqn):
             return None
-        if step.eqn.primitive is not lax.dot_general_p:
+        if not is_lax_product(step.eqn):
             product = step.params["product"]
         elif any(value is not None for x, value in step.params.items() if x not in DOT_PARAMS):
             return None  # such as a reduction_order
         else:
-            product = Product.from_dimension_numbers(
-                step.inputs[0].aval.ndim,
-                step.inputs[1].aval.ndim,
-                step.params["dimension_numbers"],
-                dtype=step.outputs[0].aval.dtype,
-                precision=step.params["precision"],
-                options=self.options,
-            )
-        inputs = product.named(step.inputs)
+            product = self._lax_product(step)
+        inputs = product.named(step.inputs[: len(product.labels)])
         result, *saved = (View.of(var, product.result) for var in step.outputs)
         operands = {role: View.of(inputs[role], labels) for role, labels in product.labels}
         fusion = Fusion(product, operands, result, tuple(saved))
-        return self._as_lax_means(fusion) if step.eqn.primitive is lax.dot_general_p else fusion
+        return self._as_lax_means(fusion) if is_lax_product(step.eqn) else fusion
+
+    def _lax_product(self, step: Step) -> Product:
+        avals, params = [atom.aval for atom in step.inputs], step.params
+        dtype = step.outputs[0].aval.dtype
+        fields = {"dtype": dtype, "precision": params["precision"], "options": self.options}
+        if step.name == ragged.LAX_NAME:
+            return ragged.product_of(params[ragged.NUMBERS], avals, **fields)
+        a, b = avals
+        return Product.from_dimension_numbers(a.ndim, b.ndim, params["dimension_numbers"], **fields)
 
     def _as_lax_means(self, fusion: Fusion) -> Fusion:
         a, b = self._types(fusion)
@@ -131,8 +139,8 @@ class _Folder:
         """With the narrowest pair of views that a kernel takes, if there is one."""
         a, b = fusion.operands["a"], fusion.operands["b"]
         batch = set(a.labels) & set(b.labels) & set(fusion.result.labels)
-        b_views = views.views_of(graph, b, batch)
-        a_views = views.views_of(graph, a, batch & set(b_views[-1].labels))
+        b_views = _views(graph, fusion, "b", batch)
+        a_views = _views(graph, fusion, "a", batch & set(b_views[-1].labels))
         pairs = sorted(itertools.product(reversed(a_views), reversed(b_views)), key=_bytes)
         candidates = [fusion.with_operands(a=a, b=b) for a, b in pairs]
         if not self._is_fp8(fusion):  # those kernels sum less exactly than the wide types ask
@@ -191,6 +199,14 @@ class _Folder:
         if product.has_epilogue or product.finished_as is not None:
             return False
         return not (aval.sharding.spec.unreduced or aval.weak_type) and self._is_taken(fusion)
+
+
+def _views(graph: Graph, fusion: Fusion, role: str, batch: Collection[int]) -> list[View]:
+    own = fusion.operands[role]
+    if role not in ragged.ragged_operands(fusion.product):
+        return views.views_of(graph, own, batch)
+    found = views.views_of(graph, own, ())
+    return [x for x in found if x.dtype == own.dtype or not _dtypes.is_narrow(x.dtype)]
 
 
 def _bytes(pair: Sequence[View]) -> int:

@@ -12,7 +12,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxgemm import _dtypes, _extension
-from jaxgemm._accelerate import derivatives, packed
+from jaxgemm._accelerate import derivatives, packed, ragged
 from jaxgemm._accelerate.graph import Atom, Step
 from jaxgemm._accelerate.trees import is_quantized
 from jaxgemm._devices import planning_device
@@ -79,6 +79,8 @@ def kernel_takes(product: Product, a: np.dtype, b: np.dtype, result: np.dtype) -
         return False
     product = dataclasses.replace(product, dtype=result)
     operands = {"a": jax.ShapeDtypeStruct((), a), "b": jax.ShapeDtypeStruct((), b)}
+    if ragged.is_ragged(product):  # which stays on the kernels on every card
+        return routing.why_unsupported(product, operands) is None
     device = planning_device(product.options.device)
     try:
         return routing.reason_for_xla(product, operands, device) is None
@@ -137,7 +139,7 @@ def _bound(fusion: Fusion, values: Sequence[Any]) -> tuple[Product, dict[str, An
     if "alpha" in operands and product.alpha != 1:
         operands["alpha"] *= product.alpha
         product = dataclasses.replace(product, alpha=1)
-    return product, operands
+    return ragged.prepared(product, operands)
 
 
 def _operands(fusion: Fusion, values: Sequence[Any]) -> dict[str, Any]:

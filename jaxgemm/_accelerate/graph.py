@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
+from jaxgemm._accelerate import ragged
 from jaxgemm._jax_private import UNSPECIFIED
 from jaxgemm._primitives.outer import PRODUCTS
+from jaxgemm._ragged.primitive import ragged_p
 
 if TYPE_CHECKING:
     from jaxgemm._accelerate.fusion import Fusion
@@ -47,7 +49,11 @@ class Step:
 
 
 def is_product(eqn: JaxprEqn) -> bool:
-    return eqn.primitive is lax.dot_general_p or eqn.primitive in PRODUCTS
+    return is_lax_product(eqn) or eqn.primitive in (*PRODUCTS, ragged_p)
+
+
+def is_lax_product(eqn: JaxprEqn) -> bool:
+    return eqn.primitive is lax.dot_general_p or eqn.primitive.name == ragged.LAX_NAME
 
 
 def closed_form(jaxpr: Any) -> Any:

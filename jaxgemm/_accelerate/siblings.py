@@ -9,6 +9,7 @@ from typing import Any
 
 from jax.extend.core import JaxprEqn
 
+from jaxgemm._accelerate import ragged
 from jaxgemm._accelerate.graph import Graph, Step, variables
 from jaxgemm._accelerate.traced import Traced
 from jaxgemm._extension import is_built, native
@@ -43,7 +44,7 @@ def grouped(graph: Graph) -> Graph:
 
 
 def _is_short(step: Step) -> bool:
-    if step.fusion is None:
+    if step.fusion is None or ragged.is_ragged(step.fusion.product):
         return False
     sizes = collections.ChainMap(*(step.fusion.operands[role].sizes for role in ("a", "b")))
     return is_short(sizes.values())

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support.accelerated import assert_close
 
 MANUAL = Path(__file__).parents[2] / "docs" / "accelerate.md"
 
@@ -16,3 +17,6 @@ def test_the_examples(capsys):
     expected = float(names["loss"](names["weights"], names["x"]))
     assert float(names["value"]) == pytest.approx(expected, rel=0.01)
     assert float(names["packed_value"]) == pytest.approx(expected, rel=0.1)
+    assert_close(
+        names["y"], names["experts"](names["x"], names["stack"].dequantize(), names["sizes"])
+    )
