@@ -85,3 +85,14 @@ def test_the_fp8_example_learns_as_bf16_does_with_every_product_in_fp8(native, c
     kernels = re.findall(r"^\d+ .* -> \S+ +(\S+)", table, re.MULTILINE)
     assert len(kernels) == 6  # three for each layer
     assert all(kernel.startswith("sm90_wgmma_fp8_") for kernel in kernels)
+
+
+def test_the_moe_example_matches_a_dense_layer_with_its_experts_on_every_device(native, capsys):
+    runpy.run_path(str(EXAMPLES / "moe.py"), run_name="__main__")
+    comparison, table = capsys.readouterr().out.split("\n\n")[:2]
+    assert f"experts on {jax.device_count()} device" in comparison
+    errors = dict(re.findall(r"^(\w+) +differs by ([\d.]+)", comparison, re.MULTILINE))
+    assert set(errors) == {"output", "dx", "drouter", "dup", "ddown"}
+    assert all(float(error) < 0.03 for error in errors.values())
+    kernels = re.findall(r"^\d+ .* -> \S+ +(sm90_\S+_grouped_\S+)", table, re.MULTILINE)
+    assert len(kernels) == 6  # three for each of the experts' matrices
