@@ -7,7 +7,7 @@ from benchmarks import precision_suites
 from benchmarks.quantized_suites import int4, int8, quantized
 from benchmarks.suite import GROUPED_MM, PLAIN_BF16, Suite, problems
 from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.group_sizes import MULTINOMIAL, SKEWED
+from jaxgemm._profiler.group_sizes import SKEWED
 from jaxgemm._profiler.grouped_problem import DGRAD, FORWARD, WGRAD, GroupedProblem
 
 Problems = tuple[GroupedProblem, ...]
@@ -54,10 +54,9 @@ def is_cheap_for_xla(problem: GroupedProblem) -> bool:
 
 
 def describe(problem: GroupedProblem) -> str:
-    """Such as "wgrad, bf16, skewed"."""
-    parts = [problem.product] * (problem.product != FORWARD)
-    parts.append(precision_suites.describe_operands(problem.layer))
-    return ", ".join(parts + [str(problem.distribution)] * (problem.distribution != MULTINOMIAL))
+    """The product and the operands, unless they are forward and bf16."""
+    parts = problem.product, precision_suites.describe_operands(problem.layer)
+    return ", ".join(part for part in parts if part not in (FORWARD, "bf16"))
 
 
 _against_pytorch = functools.partial(Suite, geomean=1.05, worst=0.98, peers=(GROUPED_MM,))

@@ -115,7 +115,7 @@ def _accuracy_cells(row: Row) -> dict[str, str]:
 
 def label(row: Row) -> str:
     """The size, the type if it is neither bf16 nor given with the weights, and any epilogue."""
-    if "operands" in row:
+    if row.get("operands"):
         return f"{row['size']} {row['operands']}"
     element = row["problem"]["A"].partition(":")[0]
     size = row["size"] + ("" if element == "bf16" or "weights" in row else f" {element}")
