@@ -7,6 +7,7 @@ import jax
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxgemm._arguments import as_array, as_multiplicand
 from jaxgemm._canonical import cached_trace, hashable
 from jaxgemm._dot_general import allow_reduction_order, cast_as_lax_does, dot_general
 from jaxgemm._operands import multiply_operands
@@ -88,7 +89,9 @@ def ragged_dot_general(
         group gives zeros. With a `group_offset`, entry `i` of the result is group `offset + i`.
       a batch axis: the plain batched product, whatever the sizes. It takes no `group_offset`.
     """
-    numbers, sizes = ragged_dot_dimension_numbers, arguments.saturated(group_sizes)
+    lhs, rhs = as_multiplicand("lhs", lhs), as_multiplicand("rhs", rhs)
+    sizes = arguments.saturated(as_array("group_sizes", group_sizes))
+    numbers = ragged_dot_dimension_numbers
     if not isinstance(numbers, lax.RaggedDotDimensionNumbers):
         raise TypeError(
             "ragged_dot_dimension_numbers must be a jax.lax.RaggedDotDimensionNumbers, got "

@@ -12,8 +12,8 @@ from jax.sharding import NamedSharding
 
 from jaxgemm import _dtypes
 from jaxgemm._arguments import as_array
+from jaxgemm._canonical import traced_dot_general
 from jaxgemm._primitives.specs import without_mesh
-from jaxgemm._quant.array import QuantizedArray
 
 _INT32 = np.iinfo(np.int32)
 
@@ -36,8 +36,6 @@ def as_offset(group_offset: Any) -> Any:
     """An int32 array of one element, or None."""
     if group_offset is None:
         return None
-    if isinstance(group_offset, QuantizedArray):
-        raise TypeError("group_offset must be an integer, got a QuantizedArray.")
     offset = saturated(as_array("group_offset", group_offset))
     if (dtype := jnp.result_type(offset)) != _dtypes.INT32:
         raise TypeError(f"group_offset must be an integer, got {dtype}.")
@@ -79,13 +77,14 @@ def as_sharding(out_sharding: Any, shape: tuple[int, ...]) -> NamedSharding | No
     """`out_sharding` on its mesh, or the error that JAX has for it."""
     if out_sharding is None:
         return None
-    spec = getattr(out_sharding, "spec", out_sharding)
-    if isinstance(spec, jax.P) and spec.unreduced:  # which JAX gives to no constant
-        reduced = spec.update(unreduced=frozenset())
-        whole = as_sharding(
-            reduced if spec is out_sharding else out_sharding.update(spec=reduced), shape
-        )
-        assert whole is not None
-        return whole.update(spec=whole.spec.update(unreduced=spec.unreduced))
-    traced = jax.make_jaxpr(lambda: lax.broadcast(0, shape, out_sharding=out_sharding))()
-    return traced.out_avals[0].sharding
+    # JAX checks it for the product of an array and a scalar, which has no sum to leave unreduced.
+    spec = whole = out_sharding
+    if isinstance(out_sharding, jax.P):
+        whole = jax.P(*spec.partitions)
+    elif isinstance(out_sharding, NamedSharding):
+        spec = out_sharding.spec
+        whole = out_sharding.update(spec=jax.P(*spec.partitions))
+    array, scalar = (ShapedArray(each, _dtypes.FLOAT32) for each in (shape, ()))
+    eqn = traced_dot_general(array, scalar, (((), ()), ((), ())), out_sharding=whole)
+    sharding = eqn.params["out_sharding"]
+    return sharding and sharding.update(spec=spec)
