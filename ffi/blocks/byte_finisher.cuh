@@ -20,24 +20,29 @@ class ByteFinisher {
   }
 
   __device__ __forceinline__ void prepare(const Tile& tile) {
-    if constexpr (!kLoadsEarly) load_scales(tile);
+    if constexpr (!kLoadsEarly && !kLoadsLate) load_scales(tile);
   }
 
   __device__ bool adds_integers() const { return kSumsIntegers && !is_scaled(); }
 
-  __device__ __forceinline__ void finish_slice(Accumulators<kTile>& acc) const {
+  __device__ __forceinline__ void finish_slice(Accumulators<kTile>& acc, const Tile& tile) {
     if (!is_scaled()) return;
+    if constexpr (kLoadsLate) load_scales(tile);
     if constexpr (kSumsIntegers) make_floats(acc);
-    const DType a_type = params_.scales.a.tensor.dtype;
-    const float top = value_of_bits(rows_[0], a_type), bottom = value_of_bits(rows_[1], a_type);
-    float own[kUnits];
+    float rows[kSlabs][2], own[kUnits];
+#pragma unroll
+    for (int i = 0; i < 2 * kSlabs; ++i)
+      rows[i / 2][i % 2] = value_of_bits(rows_[i / 2][i % 2], params_.scales.a.tensor.dtype);
 #pragma unroll
     for (int i = 0; i < kUnits; ++i)
       own[i] = value_of_bits(columns_[i], params_.scales.b.tensor.dtype);
     for_own_columns<kTile>([&](OwnColumn column) JAXGEMM_INLINE {
       const float scale = column.of(own);
-      acc.sums[0][column.top()] *= top * scale;
-      acc.sums[0][column.bottom()] *= bottom * scale;
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        acc.sums[slab][column.top()] *= rows[slab][0] * scale;
+        acc.sums[slab][column.bottom()] *= rows[slab][1] * scale;
+      }
     });
   }
 
@@ -60,9 +65,10 @@ class ByteFinisher {
 
  private:
   static constexpr bool kSumsIntegers = kTile.arithmetic == Arithmetic::kInt8;
-  static constexpr int kUnits = kTile.widest / kColumnUnit;
-  // The widest tile has no registers for its scales during the mainloop.
-  static constexpr bool kLoadsEarly = kTile.widest < 256;
+  static constexpr int kSlabs = kTile.slabs(), kUnits = kTile.widest / kColumnUnit;
+  // The largest tiles have no registers for their scales during the mainloop.
+  static constexpr bool kLoadsEarly = kSlabs * kTile.widest < 256;
+  static constexpr bool kLoadsLate = kTile.loads_vectors_late();
 
   __device__ bool is_scaled() const { return params_.form.scale_use == ScaleUse::kOnTheSum; }
   __device__ uint32_t top_row(const Tile& tile) const {
@@ -83,7 +89,9 @@ class ByteFinisher {
                                            matrix + scale.offset(first + i * spacing));
       }
     };
-    load(params_.scales.a, top_row(tile), 8, rows_);
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab)
+      load(params_.scales.a, top_row(tile) + slab * kPanel, 8, rows_[slab]);
     load(params_.scales.b, tile.column + lane_index(), kColumnUnit, columns_);
   }
 
@@ -106,12 +114,13 @@ class ByteFinisher {
     const int columns = asked.n() - first;
     for_own_columns<kTile>([&](OwnColumn column) JAXGEMM_INLINE {
 #pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const bool is_inside = row + 8 * i < asked.m() && column.past_first() < columns;
-        float& sum = acc.sums[0][i ? column.bottom() : column.top()];
+      for (int i = 0; i < 2 * kSlabs; ++i) {
+        const int below = i / 2 * kPanel + i % 2 * 8;
+        const bool is_inside = row + below < asked.m() && column.past_first() < columns;
+        float& sum = acc.sums[i / 2][i % 2 ? column.bottom() : column.top()];
         sum = __uint_as_float(
             __float_as_uint(sum) +
-            factor * ptx::load_word_if(is_inside, top + 4 * 8 * i * addend.row_stride));
+            factor * ptx::load_word_if(is_inside, top + 4 * below * addend.row_stride));
       }
       top += 4 * addend.column_stride * (column.number % 2 ? 7 : 1);
     });
@@ -119,7 +128,7 @@ class ByteFinisher {
 
   const KMajorParams& params_;
   uint32_t first_row_;
-  uint32_t rows_[2] = {}, columns_[kUnits] = {};
+  uint32_t rows_[kSlabs][2] = {}, columns_[kUnits] = {};
 };
 
 }  // namespace jaxgemm

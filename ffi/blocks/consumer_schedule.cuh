@@ -3,6 +3,7 @@
 
 #include "blocks/pipeline.cuh"
 #include "blocks/work_items.cuh"
+#include "ptx/memory.cuh"
 
 namespace jaxgemm {
 
@@ -20,8 +21,14 @@ class ConsumerSchedule {
   __device__ int first_slab() const { return kAlternates ? 0 : group_ * kTile.slabs(); }
   __device__ uint32_t item() const { return item_; }
   __device__ bool has_item() const { return item_ < item_count<kTile>(params_); }
-  __device__ void next_item() {
-    item_ += (kAlternates ? kTile.consumer_groups() : 1) * order_.clusters;
+  // Once the tile's last stage is full, and before it is released.
+  __device__ void next_item(const Pipeline& pipeline) {
+    if constexpr (kTile.draws_items()) {
+      item_ = uniform(
+          lane_index() == 0 ? ptx::load_shared<uint32_t>(pipeline.previous_note_address()) : 0);
+    } else {
+      item_ += (kAlternates ? kTile.consumer_groups() : 1) * order_.clusters;
+    }
   }
 
   // Ping-pong mainloops must run in the order of their items: a barrier's parity tells only

@@ -34,7 +34,7 @@ class Epilogue {
   // Sends for the tile's part of the bias and of c, which have the mainloop's time to arrive.
   __device__ void prefetch(const Tile& tile) {
     if constexpr (kIsPlain) return;
-    load_bias(tile);
+    if constexpr (!kTile.loads_vectors_late()) load_bias(tile);
     if (params_.c.in_vectors && combination(tile).reads(params_.c.tensor)) {
       const AddendReader reader(params_, params_.c, params_.outer(tile.output_batch));
       for (int slab = 0; slab < kSlabs; ++slab) {
@@ -107,6 +107,7 @@ class Epilogue {
   }
 
   __device__ void combine(Accumulators<kTile>& acc, const Tile& tile, LinearCombination linear) {
+    if constexpr (kTile.loads_vectors_late()) load_bias(tile);
     if (linear.alpha != 1.0f) acc.for_each([&](float& sum) { sum = linear.scale(sum); });
     if (has_bias_vector()) bias_.add_to(acc, params_.bias);
 #pragma unroll 1

@@ -15,7 +15,7 @@ struct PlainFinisher {
   __device__ void prepare(const Tile&) {}
   // Before and after any slices of K are added, which may leave the block a part of its tile.
   template <class Sums>
-  __device__ void finish_slice(Sums&) const {}
+  __device__ void finish_slice(Sums&, const Tile&) const {}
   template <class Sums>
   __device__ void finish_sum(Sums&, const Tile&) const {}
   // Whether the accumulators carry int32 in between.

@@ -29,8 +29,8 @@ class KMajorMultiplier {
 
   __device__ __forceinline__ void take(Accumulators<kTile>& acc) {
     if constexpr (kSumsIntegers) {
-#pragma unroll
-      for (int i = 0; i < kIntegers; ++i) ptx::pin(integers_[i] = __float_as_uint(acc.sums[0][i]));
+      for_each_pair(acc,
+                    [](uint32_t& integer, float sum) { ptx::pin(integer = __float_as_uint(sum)); });
     } else {
       acc.pin();
     }
@@ -38,11 +38,10 @@ class KMajorMultiplier {
 
   __device__ __forceinline__ void give_back(Accumulators<kTile>& acc) {
     if constexpr (kSumsIntegers) {
-#pragma unroll
-      for (int i = 0; i < kIntegers; ++i) {
-        ptx::pin(integers_[i]);
-        acc.sums[0][i] = __uint_as_float(integers_[i]);
-      }
+      for_each_pair(acc, [](uint32_t& integer, float& sum) {
+        ptx::pin(integer);
+        sum = __uint_as_float(integer);
+      });
     } else {
       acc.pin();
     }
@@ -59,21 +58,33 @@ class KMajorMultiplier {
   __device__ __forceinline__ void multiply(Accumulators<kTile>& acc, ptx::WgmmaDescriptor a,
                                            ptx::WgmmaDescriptor b, bool accumulate) {
     constexpr int kTypes = kPairs - 1 - kForm % kPairs, kPanels = kForm / kPairs + 1;
-    if constexpr (kSumsIntegers) {
-      multiply_step<kTile.arithmetic, kTypes, kPanels * kPanel>(integers_, a, b, accumulate);
-    } else {
-      multiply_step<kTile.arithmetic, kTypes, kPanels * kPanel>(acc.sums[0], a, b, accumulate);
+#pragma unroll
+    for (int slab = 0; slab < kTile.slabs(); ++slab, a = a.plus(kPanelBytes)) {
+      if constexpr (kSumsIntegers) {
+        multiply_step<kTile.arithmetic, kTypes, kPanels * kPanel>(integers_[slab], a, b,
+                                                                  accumulate);
+      } else {
+        multiply_step<kTile.arithmetic, kTypes, kPanels * kPanel>(acc.sums[slab], a, b, accumulate);
+      }
     }
   }
 
  private:
-  static_assert(kTile.slabs() == 1);
   static constexpr bool kSumsIntegers = kTile.arithmetic == Arithmetic::kInt8;
   static constexpr int kPairs = kTile.element_bytes() == 1 ? TypePair::kCount : 1;
   static constexpr int kIntegers = kSumsIntegers ? Accumulators<kTile>::kPerSlab : 1;
 
+  template <class Body>
+  __device__ __forceinline__ void for_each_pair(Accumulators<kTile>& acc, Body body) {
+#pragma unroll
+    for (int slab = 0; slab < kTile.slabs(); ++slab) {
+#pragma unroll
+      for (int i = 0; i < kIntegers; ++i) body(integers_[slab][i], acc.sums[slab][i]);
+    }
+  }
+
   const KMajorParams& params_;
-  uint32_t integers_[kIntegers];  // the accumulators, in the type that wgmma demands
+  uint32_t integers_[kTile.slabs()][kIntegers];  // the accumulators, in the type that wgmma demands
 };
 
 }  // namespace jaxgemm

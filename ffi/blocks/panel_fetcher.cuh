@@ -29,13 +29,15 @@ struct KCursor {
 };
 
 // See kMappedRows.
-template <int kDepth>
-struct KCursor<kDepth, Ragged::kDepth> {
+template <int kDepth, Ragged kRagged>
+  requires(kRagged != Ragged::kNone)
+struct KCursor<kDepth, kRagged> {
   uint32_t k;
   OuterIndex outer;
 
   __device__ KCursor(const LoaderParams&, const Tile& tile)
-      : k(kMappedRows - tile.ragged.length()), outer{{0, kMappedRows, tile.ragged.end}} {}
+      : k(kRagged == Ragged::kDepth ? kMappedRows - tile.ragged.length() : 0),
+        outer{{tile.batch, kMappedRows, tile.ragged.end}} {}
 
   __device__ void advance() { k += kDepth; }
 };

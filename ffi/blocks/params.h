@@ -60,10 +60,10 @@ struct Rows {
   }
 };
 
-// With a ragged K, a tensor map has this many rows, and a group's are placed as the last of them.
-// So TMA gives zeros past the group's end, and never a neighbour's NaN. Two outer coordinates move
-// the address back: this constant, along a stride of 2^34 bytes less a row, and the group's end,
-// along a stride of a row. What is left over is 2^64, which wraps to nothing.
+// The tensor map of a ragged operand has this many rows, and a group's are placed as the last of
+// them. So TMA gives zeros past the group's end, and never a neighbour's NaN. Two outer coordinates
+// move the address back: this constant, along a stride of 2^34 bytes less a row, and the group's
+// end, along a stride of a row. What is left over is 2^64, which wraps to nothing.
 inline constexpr uint32_t kMappedRows = kMostRaggedRows;
 inline constexpr int64_t kWrappingStrideBytes = int64_t{1} << 34;
 

@@ -49,6 +49,9 @@ class Pipeline {
   __device__ uint32_t first_empty_barrier() const { return empty(0); }
   // Eight bytes that the producer may fill before it arrives on the stage's barrier.
   __device__ uint32_t note_address() const { return empty(kMaxStages + stage_); }
+  __device__ uint32_t previous_note_address() const {
+    return empty(kMaxStages + (stage_ > 0 ? stage_ : stages()) - 1);
+  }
   __device__ uint32_t inbox_barrier(uint32_t warp) const { return empty(2 * kMaxStages + warp); }
 
   __device__ void advance() {

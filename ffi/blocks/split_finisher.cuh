@@ -34,7 +34,7 @@ class SplitFinisher : public PlainFinisher {
            tile.column + tile.columns, shifts_[i], doubts_[i]);
   }
 
-  __device__ __forceinline__ void finish_slice(Accumulators<kTile>& acc) const {
+  __device__ __forceinline__ void finish_slice(Accumulators<kTile>& acc, const Tile&) const {
     bool is_in_doubt = false;
     for_own_columns<kTile>([&](OwnColumn column) JAXGEMM_INLINE {
       const int shift = column.of(shifts_);

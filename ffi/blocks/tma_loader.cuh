@@ -25,9 +25,9 @@ class TmaLoader {
     const TileOrder& order = all.order;
     if (place.warp != 0) return Pipeline::wait_until_initialized(order.multicast.size());
     // One warp must keep pace with the tensor cores, so the cluster's shape is settled up here.
-    if (order.multicast.size() == 1) {
+    if (kTile.draws_items() || order.multicast.size() == 1) {
       load_tiles<1, 1>(all, pipeline, place);
-    } else if (order.multicast.m > 1) {
+    } else if (!kTile.is_grouped() && order.multicast.m > 1) {
       load_tiles<1, 2>(all, pipeline, place);
     } else {
       load_tiles<2, 1>(all, pipeline, place);
@@ -35,21 +35,18 @@ class TmaLoader {
   }
 
  private:
-  static __device__ uint32_t a_panels(const Tile& tile) {
-    const bool has_one = kTile.ragged == Ragged::kRows && tile.ragged.end <= tile.row + kPanel;
-    return has_one ? 1 : kTile.a_panels();
-  }
+  static constexpr bool kHasRaggedRows = kTile.ragged == Ragged::kRows;
 
   template <int kASharers, int kBSharers>
   static __device__ void load_tiles(const DenseParams& all, Pipeline& pipeline, Place place) {
     const LoaderParams& params = all.loader;
     const TileOrder& order = all.order;
 #pragma unroll 1
-    for (uint32_t item = ptx::cluster_index(); item < item_count<kTile>(all);
-         item += order.clusters) {
+    for (uint32_t item = ptx::cluster_index(); item < item_count<kTile>(all);) {
       const Tile tile = find_tile<kTile>(all, item, place.rank).of_sums(is_gated<kTile>(params));
-      const PanelFetcher<kAMajor, kTile.a_panels(), kASharers> a(params.a, tile.row, a_panels(tile),
-                                                                 place.rank);
+      const PanelFetcher<kAMajor, kTile.a_panels(), kASharers> a(
+          params.a, kHasRaggedRows ? kMappedRows - tile.ragged.length() : tile.row,
+          kHasRaggedRows && tile.ragged.length() <= kPanel ? 1 : kTile.a_panels(), place.rank);
       const PanelFetcher<kBMajor, kTile.b_panels(), kBSharers> b(
           params.b, tile.column, tile.panels(), place.rank, is_gated<kTile>(params));
       KCursor<kTile.depth(), kTile.ragged> cursor(params, tile);
@@ -61,8 +58,14 @@ class TmaLoader {
       uint32_t left = tile.steps;
 #pragma unroll 1
       do {
+        // The tile's last stage tells the consumers the next item.
+        const bool draws = kTile.draws_items() && left == 1;
+        if (draws && lane_index() == 0)
+          item = order.clusters + atomicAdd(&all.groups.table->drawn, 1);
         pipeline.wait_until_empty();
+        if constexpr (kTile.draws_items()) item = uniform(item);
         if (ptx::elect_one()) {
+          if (draws) ptx::store_shared(pipeline.note_address(), item);
           ptx::mbarrier_arrive_expect(pipeline.full_barrier(), a.bytes() + b.bytes());
           a.load(pipeline.a_address(), cursor, pipeline.full_barrier());
           b.load(pipeline.b_address(), cursor, pipeline.full_barrier());
@@ -70,6 +73,7 @@ class TmaLoader {
         cursor.advance();
         pipeline.advance();
       } while (--left > 0);
+      if constexpr (!kTile.draws_items()) item += order.clusters;
     }
     if constexpr (kASharers * kBSharers > 1) pipeline.drain();
   }

@@ -20,7 +20,7 @@ struct GroupTableParams {
   Grouping grouping;
   FastDivmod all_groups;
   uint32_t strip_rows;
-  GroupEntry* table;
+  GroupTable* table;
   uintptr_t result;
   int64_t row_bytes;
 };
@@ -44,6 +44,38 @@ __device__ void clear(const GroupTableParams& params, Span rows, uint32_t turn) 
   ptx::store_global_if(last + 2 * thread < end, last + 2 * thread, uint16_t{});
 }
 
+__device__ GroupEntry* unsorted_entries(const GroupTableParams& params) {
+  return params.table->entries() + params.grouping.batch * params.grouping.groups;
+}
+
+// By powers of two, so that no deep tile starts last. The order changes no result.
+__device__ void put_deepest_first(const GroupTableParams& params) {
+  constexpr int kClasses = 33;
+  __shared__ uint32_t counts[kClasses], starts[kClasses];
+  const Grouping& grouping = params.grouping;
+  const auto for_each_matrix = [&](auto visit) {
+    __syncthreads();
+    for (uint32_t matrix = threadIdx.x; matrix < grouping.batch * grouping.groups;
+         matrix += kThreads) {
+      const Span rows =
+          grouping.lacks_size(matrix) ? Span{} : unsorted_entries(params)[matrix].rows;
+      visit(GroupEntry{rows, matrix}, __clz(rows.length()));
+    }
+  };
+  if (threadIdx.x < kClasses) counts[threadIdx.x] = 0;
+  for_each_matrix([&](GroupEntry, int size_class) { atomicAdd(&counts[size_class], 1); });
+  __syncthreads();
+  if (threadIdx.x < kClasses) {
+    uint32_t start = 0;
+#pragma unroll
+    for (int i = 0; i < kClasses; ++i) start += i < threadIdx.x ? counts[i] : 0;
+    starts[threadIdx.x] = start;
+  }
+  for_each_matrix([&](GroupEntry entry, int size_class) {
+    params.table->entries()[atomicAdd(&starts[size_class], 1)] = entry;
+  });
+}
+
 __global__ void __launch_bounds__(kThreads)
     make_group_table(const __grid_constant__ GroupTableParams params) {
   using SizeScan = cub::BlockScan<SizeSum, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
@@ -55,7 +87,7 @@ __global__ void __launch_bounds__(kThreads)
 
   ptx::let_next_kernel_start();
   const Grouping& grouping = params.grouping;
-  GroupEntry* const entries = params.table + kFirstEntry;
+  GroupEntry* const entries = params.table->entries();
   const auto add = [&](SizeSum x, SizeSum y) {
     return x.segment == y.segment ? SizeSum{y.segment, grouping.add_sizes(x.rows, y.rows)} : y;
   };
@@ -75,7 +107,7 @@ __global__ void __launch_bounds__(kThreads)
     const Group group =
         exists ? grouping.group(segment, index, index > 0 ? before.rows : 0) : Group{};
     if (grouping.ragged == Ragged::kDepth) {
-      if (group.is_computed) entries[group.matrix].rows = group.rows;
+      if (group.is_computed) unsorted_entries(params)[group.matrix].rows = group.rows;
       continue;
     }
 
@@ -93,12 +125,8 @@ __global__ void __launch_bounds__(kThreads)
     for (uint32_t i = 0; i < gap_count; ++i)
       clear(params, gaps[i], gaps[i].begin / grouping.segment_rows);
   }
-  if (blockIdx.x + threadIdx.x == 0) params.table->matrix = strips_so_far;
-  if (grouping.ragged == Ragged::kRows) return;
-  for (uint32_t matrix = threadIdx.x; matrix < grouping.batch * grouping.groups;
-       matrix += kThreads) {
-    if (grouping.lacks_size(matrix)) entries[matrix].rows = {};
-  }
+  if (blockIdx.x + threadIdx.x == 0) *params.table = {strips_so_far, 0};
+  if (grouping.ragged == Ragged::kDepth) put_deepest_first(params);
 }
 
 }  // namespace
@@ -109,7 +137,7 @@ void launch_group_table(const Plan& plan, const MatrixView& view, uintptr_t work
       .grouping = view.grouping,
       .all_groups = FastDivmod(view.grouping.all_groups),
       .strip_rows = static_cast<uint32_t>(plan.kernel->strip_rows()),
-      .table = reinterpret_cast<GroupEntry*>(workspace + plan.workspace.table_offset()),
+      .table = reinterpret_cast<GroupTable*>(workspace + plan.workspace.table_offset()),
       .result = view.tensors[kD].address,
       .row_bytes = view.n.size * bytes_of(view.tensors[kD].dtype),
   };

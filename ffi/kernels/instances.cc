@@ -49,6 +49,7 @@ KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const Variant
 
 bool offers(const TileConfig& tile, const KMajorVariant& variant, Remedy remedy) {
   if (variant.schedule != tile.schedule || variant.tile_n > tile.widest) return false;
+  if (tile.is_grouped() && variant.cluster.m > 1) return false;
   if (tile.promotes_in_turn() && variant.tile_n < tile.widest) return false;
   if (tile.splits_f32()) return remedy == Remedy::kPadded;
   return remedy != Remedy::kRealigned || (tile.transposes_panels() && variant.cluster.size() == 1);

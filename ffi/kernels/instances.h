@@ -67,19 +67,14 @@ inline constexpr Variant kDenseVariants[] = {
 // Those of grouped products, compiled apart: for ragged rows with either layout of the weights, and
 // with the TMA loader for a ragged K.
 inline constexpr Variant kGroupedVariants[] = {
-    {kWideCooperative, 256, {2, 1}, true},
-    {kWideCooperative, 256, {1, 2}, true},
     {kWideCooperative, 256, {1, 1}, true},
-    {kWideCooperative, 192, {1, 2}},
-    {kWideCooperative, 192, {1, 1}},
+    {kWideCooperative, 192, {1, 1}, true},
     {kWideCooperative, 128, {1, 1}},
-    {kPingPong, 192, {2, 1}},
     {kPingPong, 192, {1, 2}},
-    {kPingPong, 128, {2, 1}},
     {kPingPong, 128, {1, 2}, true},
     {kPingPong, 128, {1, 1}},
     {kSolo, 128, {1, 1}, true},
-    {kSolo, 64, {1, 1}, true},
+    {kSolo, 64, {1, 1}},
     {kRealigningCooperative, 128, {1, 1}},
     {kRealigningSolo, 128, {1, 1}},
 };

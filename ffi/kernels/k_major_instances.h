@@ -10,6 +10,7 @@ inline constexpr TileConfig kKMajorInstances[] = {
     {128, 256, Schedule::kCooperative, Loader::kTma, Arithmetic::kTf32},
     {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kTf32},
     {128, 256, Schedule::kCooperative, Loader::kTma, Arithmetic::kInt8},
+    {128, 192, Schedule::kPingPong, Loader::kTma, Arithmetic::kInt8},
     {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kInt8},
     {128, 256, Schedule::kCooperative, Loader::kTma, Arithmetic::kFp8},
     {128, 192, Schedule::kCooperative, Loader::kTma, Arithmetic::kFp8},
@@ -32,6 +33,8 @@ inline constexpr KMajorVariant kKMajorVariants[] = {
     {Schedule::kCooperative, 256, {2, 1}}, {Schedule::kCooperative, 256, {1, 1}},
     {Schedule::kCooperative, 192, {2, 1}}, {Schedule::kCooperative, 192, {1, 1}},
     {Schedule::kCooperative, 128, {2, 1}}, {Schedule::kCooperative, 128, {1, 1}},
+    {Schedule::kPingPong, 192, {2, 1}},    {Schedule::kPingPong, 192, {1, 2}},
+    {Schedule::kPingPong, 192, {1, 1}},    {Schedule::kPingPong, 128, {2, 1}},
     {Schedule::kSolo, 128, {1, 1}},        {Schedule::kSolo, 128, {2, 1}},
     {Schedule::kSolo, 64, {1, 1}},
 };

@@ -8,7 +8,7 @@ namespace jaxgemm {
 namespace {
 
 // See kMappedRows.
-void map_ragged_depth(Axis& rows, OuterAxes& outer, Role role, int element_bytes) {
+void clip_at_groups(Axis& rows, OuterAxes& outer, Role role, int element_bytes) {
   const int64_t pitch = std::max<int64_t>(rows.stride[role], kVectorBytes / element_bytes);
   outer = {Axis{}, Axis{kMappedRows + 1}, Axis{rows.size + 1}};
   outer[1].stride[role] = kWrappingStrideBytes / element_bytes - pitch;
@@ -36,8 +36,10 @@ OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, 
     pitch = panel.is_swizzled() ? row_bytes : kUnswizzled;
   }
   OuterAxes outer = view.outer_axes();
-  if (kernel.tile.ragged == Ragged::kDepth)
-    map_ragged_depth(rows, outer, role, bytes_of(kernel.dtype));
+  if (kernel.tile.clips_groups() && (role == kA || kernel.tile.ragged == Ragged::kDepth)) {
+    clip_at_groups(rows, outer, role, bytes_of(kernel.dtype));
+    operand.rows.count = rows.size;
+  }
   make_tensor_maps(operand.maps, view.tensors[role], role, inner, rows, outer, box_rows, row_bytes,
                    pitch, kernel.precision == Precision::kTf32);
   for (int i = 0; i < kOuterAxes; ++i) operand.outer_mask[i] = outer[i].stride[role] ? ~0u : 0;
@@ -117,7 +119,7 @@ TileEpilogueParams make_tile_epilogue_params(const MatrixView& view) {
 
 GroupedOrder make_grouped_order(const Plan& plan, uintptr_t workspace) {
   if (!plan.kernel->is_grouped) return {};
-  return {reinterpret_cast<const GroupEntry*>(workspace + plan.workspace.table_offset()),
+  return {reinterpret_cast<GroupTable*>(workspace + plan.workspace.table_offset()),
           plan.order.matrix_items};
 }
 

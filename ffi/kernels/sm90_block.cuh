@@ -14,16 +14,20 @@
 
 namespace jaxgemm {
 
-// For a group that has no rows in a tile.
+// For a group that has no rows in a tile. `at_last()` runs before the last stage goes back.
+template <class AtLast>
 __device__ __forceinline__ void hand_back_stages(Pipeline& pipeline,
                                                  const StageReleaser<Loader::kTma>& releaser,
-                                                 uint32_t steps) {
+                                                 uint32_t steps, AtLast at_last) {
 #pragma unroll 1
-  for (; steps > 0; --steps, pipeline.advance()) {
+  do {
     pipeline.wait_until_full();
+    const uint32_t stage = pipeline.stage();
+    pipeline.advance();
+    if (--steps == 0) at_last();
     __syncwarp();
-    releaser.release(pipeline.stage());
-  }
+    releaser.release(stage);
+  } while (steps > 0);
 }
 
 template <TileConfig kTile, class Mainloop, class Finisher, class Params>
@@ -43,7 +47,7 @@ __device__ __forceinline__ void consume(const Params& params, Pipeline& pipeline
     next = find_tile<kTile>(params, schedule.item(), place.rank);
   };
   const auto move_on = [&]() JAXGEMM_INLINE {
-    schedule.next_item();
+    schedule.next_item(pipeline);
     if (schedule.has_item()) find_next();
   };
   // A table has no entry for an item past the last.
@@ -54,8 +58,7 @@ __device__ __forceinline__ void consume(const Params& params, Pipeline& pipeline
     Tile tile = next;
     if constexpr (kTile.skips_empty_slabs()) {
       if (tile.row + schedule.first_slab() * kPanel >= tile.ragged.end) {
-        move_on();
-        hand_back_stages(pipeline, releaser, tile.steps);
+        hand_back_stages(pipeline, releaser, tile.steps, move_on);
         continue;
       }
     }
@@ -76,7 +79,7 @@ __device__ __forceinline__ void consume(const Params& params, Pipeline& pipeline
     const LinearCombination linear = epilogue.prepare(tile);
     finisher.prepare(tile);
     mainloop.finish(acc);
-    finisher.finish_slice(acc);
+    finisher.finish_slice(acc, tile);
     if constexpr (kTile.shares_k_between_blocks()) {
       if (order.split.reduction == Reduction::kCluster) {
         const ClusterSum<kTile> sum(params.stages, pipeline, order.cluster_blocks, place.rank,

@@ -1,7 +1,6 @@
 // A product of tf32, 8-bit or split f32 operands, with their scales and its whole epilogue.
-// Needs: sm_90a; A, B and D with a unit stride. A cooperative tile needs A and B K-major and
-// aligned
-//        to 16 bytes; a solo one takes them as they come.
+// Needs: sm_90a; A, B and D with a unit stride. A solo tile takes A and B as they come; the others
+//        need them K-major and aligned to 16 bytes.
 #pragma once
 
 #include <type_traits>

@@ -100,14 +100,16 @@ __device__ __forceinline__ Pass find_pass(const ThreadblockParams& params, uint3
   constexpr bool kHasCodes = kConfig.codes != Codes::kNone;
   const Ragged ragged = ragged_axis<kConfig>(params);
   const uint32_t item = ptx::fresh_block_index();
-  const Tile tile = ragged == Ragged::kRows ? params.groups.tile<kHasCodes>(params.order, item, 0)
-                                            : params.order.tile(item, 0);
+  Tile tile = ragged == Ragged::kRows ? params.groups.tile<kHasCodes>(params.order, item, 0)
+                                      : params.order.tile(item, 0);
   const uint32_t slice_steps = params.order.split.slice_steps, done = turn * slice_steps;
-  const Span k = !kHasCodes && ragged == Ragged::kDepth
-                     ? params.groups.with_depth(tile).ragged
-                     : params.k.range(tile.first_step + done, min(slice_steps, tile.steps - done));
-  return {params.outer(tile.batch), tile.output_batch, tile.row, tile.column, member, k,
-          tile.ragged.end};
+  const uint32_t rows_end = tile.ragged.end;
+  Span k = params.k.range(tile.first_step + done, min(slice_steps, tile.steps - done));
+  if (!kHasCodes && ragged == Ragged::kDepth) {
+    tile = params.groups.with_depth(tile);
+    k = tile.ragged;
+  }
+  return {params.outer(tile.batch), tile.output_batch, tile.row, tile.column, member, k, rows_end};
 }
 
 template <int kInstance>

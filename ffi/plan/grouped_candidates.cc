@@ -68,8 +68,8 @@ void lay_out(Plan& plan, const MatrixView& view, const Device& device, const KSp
   const uint32_t useful_stages = plan.stages.stages.divisor();
   plan.stages = (kernel.family == Family::kMixed ? make_mixed_stage_layout : make_stage_layout)(
       kernel, view, shared_room(device, plan.residency), plan.order.steps_of_a_block(), 1);
-  // One long group must not be starved because the typical one is short.
-  if (view.grouping.ragged == Ragged::kRows)
+  // A ring that suits the typical group would starve a deep one, or run dry between short tiles.
+  if (view.grouping.ragged == Ragged::kRows && kernel.family != Family::kMixed)
     plan.stages.stages = FastDivmod(std::min(useful_stages, plan.stages.stages.divisor()));
 }
 

@@ -1,9 +1,9 @@
 // Which tile of a grouped product each block computes, from a table that is made on the device.
 //
-// Ragged rows are cut into strips of one cluster's height, from each group's first row, and the
-// table has an entry for each. Items walk a group in bands of strips as TileOrder's walk a matrix,
-// so a group's weights are read from memory once for each band. If K is ragged, the items are
-// TileOrder's own, and the table has the rows behind each matrix of the result.
+// Ragged rows are cut into strips of one tile's height, from each group's first row, and the table
+// has an entry for each. Items walk a group in bands of strips as TileOrder's walk a matrix, so a
+// group's weights are read from memory once for each band. If K is ragged, the items are
+// TileOrder's own, and the table has the result's matrices, the deepest first.
 #pragma once
 
 #include "plan/tile_order.h"
@@ -16,8 +16,12 @@ struct alignas(16) GroupEntry {
   uint16_t band_strips, place;  // in the band
 };
 
-// The table starts with an entry that only counts the strips.
-inline constexpr int kFirstEntry = 1;
+struct alignas(GroupEntry) GroupTable {
+  uint32_t strips;
+  uint32_t drawn;  // items, where blocks draw them
+
+  JAXGEMM_HOST_DEVICE GroupEntry* entries() { return reinterpret_cast<GroupEntry*>(this + 1); }
+};
 
 // One group's entries.
 class Strips {
@@ -44,47 +48,34 @@ class Strips {
 };
 
 struct GroupedOrder {
-  const GroupEntry* table = nullptr;  // none if the product is not grouped
+  GroupTable* table = nullptr;  // none if the product is not grouped
   FastDivmod strip_items;
 
   // These two are for ragged rows.
-  JAXGEMM_HOST_DEVICE uint32_t items() const { return table->matrix * strip_items.divisor(); }
+  JAXGEMM_HOST_DEVICE uint32_t items() const { return table->strips * strip_items.divisor(); }
 
-  // A kernel of codes has the ragged axis along its tiles' columns.
+  // A kernel of codes has the ragged axis along its tiles' columns. A cluster lies across it.
   template <bool kAlongColumns>
   JAXGEMM_HOST_DEVICE Tile tile(const TileOrder& order, uint32_t item, uint32_t rank) const {
     const auto [strip, in_strip] = strip_items(item);
-    const GroupEntry entry = table[kFirstEntry + strip];
+    const GroupEntry entry = table->entries()[strip];
     const uint32_t in_band = entry.place * strip_items.divisor() + in_strip;
-    const uint32_t along = in_band / entry.band_strips, across = in_band % entry.band_strips;
-    const uint32_t ragged_blocks = kAlongColumns ? order.multicast.n : order.multicast.m,
-                   other_blocks = kAlongColumns ? order.multicast.m : order.multicast.n;
-
-    uint32_t height = kAlongColumns ? order.tile_n : order.tile_m;
-    uint32_t begin = entry.rows.begin + across * height * ragged_blocks;
-    if (ragged_blocks > 1) {
-      // Two blocks with half a tile each are done sooner than one with a whole tile.
-      if (entry.rows.end - begin <= height) height /= 2;
-      begin += rank * height;
-    }
+    const uint32_t height = kAlongColumns ? order.tile_n : order.tile_m;
+    const uint32_t begin = entry.rows.begin + in_band % entry.band_strips * height;
+    const uint32_t other = in_band / entry.band_strips * order.cluster_blocks + rank;
     const Span rows{begin, min_of(begin + height, entry.rows.end)};
-    const uint32_t other = along * other_blocks + (other_blocks > 1 ? rank : 0);
     const uint32_t row = kAlongColumns ? other * order.tile_m : begin,
                    column = kAlongColumns ? begin : other * order.tile_n;
-    return {row,
-            column,
-            Tile::width(column, order.tile_n, kAlongColumns ? rows.end : order.n),
-            entry.matrix,
-            0,
-            0,
-            order.item_steps,
-            rows};
+    const uint32_t columns = Tile::width(column, order.tile_n, kAlongColumns ? rows.end : order.n);
+    return {row, column, columns, entry.matrix, 0, 0, order.item_steps, rows};
   }
 
   // For a ragged K. An empty group takes one step, of zeros.
   JAXGEMM_HOST_DEVICE Tile with_depth(Tile tile) const {
-    tile.ragged = table[kFirstEntry + tile.batch].rows;
-    tile.steps = tile.ragged.length() > 0 ? ceil_div<uint32_t>(tile.ragged.length(), kTileK) : 1;
+    const GroupEntry entry = table->entries()[tile.batch];
+    tile.output_batch = entry.matrix;
+    tile.ragged = entry.rows;
+    tile.steps = entry.rows.length() > 0 ? ceil_div<uint32_t>(entry.rows.length(), kTileK) : 1;
     return tile;
   }
 };

@@ -46,8 +46,8 @@ struct KernelSpec {
            : takes_codes()          ? ragged == Ragged::kRows
                                     : ragged != Ragged::kNone;
   }
-  // The ragged rows that a cluster takes at once.
-  int strip_rows() const { return takes_codes() ? tile_n * cluster.n : tile.m * cluster.m; }
+  // The ragged rows of a tile.
+  int strip_rows() const { return takes_codes() ? tile_n : tile.m; }
   bool is_threadblock() const { return family == Family::kThreadblock; }
   bool takes_codes() const { return family == Family::kMixed || threadblock.codes != Codes::kNone; }
   int threads() const {

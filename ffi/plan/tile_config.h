@@ -75,6 +75,13 @@ struct TileConfig {
 
   // Such a product has no epilogue, and never splits K.
   JAXGEMM_HOST_DEVICE constexpr bool is_grouped() const { return ragged != Ragged::kNone; }
+  // Whether a block draws each next item from a counter, since the tiles are not equally long.
+  JAXGEMM_HOST_DEVICE constexpr bool draws_items() const { return is_grouped() && holds_result(); }
+  // Whether TMA gives zeros past the end of a group. A ragged K needs them, and rows draw less
+  // power.
+  JAXGEMM_HOST_DEVICE constexpr bool clips_groups() const {
+    return is_grouped() && loader == Loader::kTma;
+  }
   // Whether a consumer group sits out a tile that has no rows for it.
   JAXGEMM_HOST_DEVICE constexpr bool skips_empty_slabs() const {
     return ragged == Ragged::kRows && schedule == Schedule::kCooperative && loader == Loader::kTma;
@@ -97,6 +104,10 @@ struct TileConfig {
   // Only a tile that is bound by memory has the time to transpose its panels in shared memory.
   JAXGEMM_HOST_DEVICE constexpr bool transposes_panels() const {
     return wants_k_major() && schedule == Schedule::kSolo;
+  }
+  // With no registers for scales or a bias until its sums are done. The other group hides the wait.
+  JAXGEMM_HOST_DEVICE constexpr bool loads_vectors_late() const {
+    return wants_k_major() && schedule == Schedule::kPingPong;
   }
   // Whether it has the registers to keep a rounded result through the next tile's mainloop.
   JAXGEMM_HOST_DEVICE constexpr bool holds_result() const {

@@ -26,9 +26,8 @@ int64_t copied_length(const KernelSpec& kernel, const MatrixView& view, Role rol
 // Enough for every kernel, since the handler may choose another than lowering did.
 int64_t table_entries(const Grouping& grouping) {
   constexpr int kShortestStrip = 8;
-  return kFirstEntry + (grouping.ragged == Ragged::kRows
-                            ? grouping.most_strips(kShortestStrip)
-                            : int64_t{grouping.batch} * grouping.groups);
+  if (grouping.ragged == Ragged::kRows) return grouping.most_strips(kShortestStrip);
+  return 2 * int64_t{grouping.batch} * grouping.groups;  // sorted, and as they come
 }
 
 }  // namespace
@@ -80,7 +79,8 @@ WorkspaceLayout make_workspace_layout(const KernelSpec& kernel, const MatrixView
                         ceil_div<int64_t>(view.m.size, kExactTile) *
                         ceil_div<int64_t>(view.n.size, kExactTile);
   }
-  if (view.is_grouped()) layout.table_bytes = table_entries(view.grouping) * sizeof(GroupEntry);
+  if (view.is_grouped())
+    layout.table_bytes = sizeof(GroupTable) + table_entries(view.grouping) * sizeof(GroupEntry);
   if (split.uses_workspace()) {
     const bool fits = 1.0 * split.slices() * view.bytes(kD) < kFarPastAnyBudget;
     layout.partial_bytes =

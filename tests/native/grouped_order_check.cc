@@ -34,12 +34,9 @@ std::vector<int> expected_matrices(const Grouping& grouping) {
 template <bool kAlongColumns>
 void check_cover(const Grouping& grouping, const TileOrder& order, uint32_t strip_items,
                  int index) {
-  const auto [ragged_blocks, other_blocks] = kAlongColumns
-                                                 ? std::pair(order.multicast.n, order.multicast.m)
-                                                 : std::pair(order.multicast.m, order.multicast.n);
-  const uint32_t strip_rows = (kAlongColumns ? order.tile_n : order.tile_m) * ragged_blocks;
+  const uint32_t strip_rows = kAlongColumns ? order.tile_n : order.tile_m;
   const std::vector<int> expected = expected_matrices(grouping);
-  std::vector found(strip_items * other_blocks, std::vector(expected.size(), kUntouched));
+  std::vector found(strip_items * order.cluster_blocks, std::vector(expected.size(), kUntouched));
   const auto mark = [&](std::vector<int>& line, Span rows, int matrix) {
     for (uint32_t row = rows.begin; row < rows.end; ++row) {
       CHECK(row < line.size() && line[row] == kUntouched, "case %d, row %u", index, row);
@@ -47,20 +44,21 @@ void check_cover(const Grouping& grouping, const TileOrder& order, uint32_t stri
     }
   };
 
-  std::vector<GroupEntry> table(kFirstEntry);
+  std::vector<GroupEntry> entries;
   grouping.for_each_group([&](const Group& group) {
     const Strips strips(group, strip_rows);
-    for (uint32_t strip = 0; strip < strips.count(); ++strip) table.push_back(strips[strip]);
+    for (uint32_t strip = 0; strip < strips.count(); ++strip) entries.push_back(strips[strip]);
     for (auto& line : found) {
       for (Span gap : group.gaps) mark(line, gap, kCleared);
     }
   });
-  table.front().matrix = table.size() - kFirstEntry;
-  CHECK(table.front().matrix <= grouping.most_strips(strip_rows), "case %d", index);
+  CHECK(std::ssize(entries) <= grouping.most_strips(strip_rows), "case %d", index);
+  std::vector<GroupTable> table(1 + entries.size(), {static_cast<uint32_t>(entries.size()), 0});
+  std::ranges::copy(entries, table.front().entries());
 
   const GroupedOrder groups{table.data(), FastDivmod(strip_items)};
   for (uint32_t item = 0; item < groups.items(); ++item) {
-    for (int rank = 0; rank < order.multicast.size(); ++rank) {
+    for (uint32_t rank = 0; rank < order.cluster_blocks; ++rank) {
       const Tile tile = groups.tile<kAlongColumns>(order, item, rank);
       CHECK(tile.ragged.begin == (kAlongColumns ? tile.column : tile.row), "case %d", index);
       CHECK(!kAlongColumns || tile.columns >= tile.ragged.length(), "case %d", index);
@@ -91,11 +89,10 @@ int main() {
     grouping.offsets = offsets.data();
 
     const bool along_columns = index % 2;
-    constexpr ClusterShape kMulticasts[] = {{1, 1}, {2, 1}, {1, 2}};
     TileOrder order{};
     order.tile_m = kPanel * up_to(2);
     order.tile_n = 8 << up_to(6) >> 1;
-    order.multicast = kMulticasts[random() % (along_columns ? 2 : 3)];
+    order.cluster_blocks = up_to(2);
     (along_columns ? check_cover<true> : check_cover<false>)(grouping, order, up_to(4), index);
   }
   std::printf("checked %d groupings\n", kCases);
