@@ -72,7 +72,6 @@ inline constexpr Variant kGroupedVariants[] = {
     {kWideCooperative, 128, {1, 1}},
     {kPingPong, 192, {1, 2}},
     {kPingPong, 128, {1, 2}, true},
-    {kPingPong, 128, {1, 1}},
     {kSolo, 128, {1, 1}, true},
     {kSolo, 64, {1, 1}},
     {kRealigningCooperative, 128, {1, 1}},

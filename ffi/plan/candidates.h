@@ -28,7 +28,13 @@ std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& vi
                                   const Device& device, FixedSlices fixed, int64_t workspace_bytes,
                                   std::string* why_not = nullptr);
 
-// The same for a grouped product.
+// Those that sum K in one slice, with any workspace.
+inline std::vector<Plan> unsplit_plans(const KernelSpec& kernel, const MatrixView& view,
+                                       const Device& device, std::string* why_not = nullptr) {
+  return candidate_plans(kernel, view, device, {view.steps()}, Request{}.workspace_bytes, why_not);
+}
+
+// The candidates for a grouped product.
 std::vector<Plan> grouped_plans(const KernelSpec& kernel, const MatrixView& view,
                                 const Device& device, int64_t workspace_bytes,
                                 std::string* why_not = nullptr);

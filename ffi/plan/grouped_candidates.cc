@@ -1,6 +1,7 @@
 // The host never sees the sizes. So a grouped product is priced as a batch of typical groups, and
 // then laid out for any.
 #include <cmath>
+#include <numeric>
 
 #include "plan/candidates.h"
 #include "plan/text.h"
@@ -8,33 +9,70 @@
 namespace jaxgemm {
 namespace {
 
-// Routers are uneven, so sizes are taken to fall off exponentially. This is the mean count of
-// pieces in a group that is not empty.
-double pieces_of_a_group(double mean_rows, int piece_rows) {
-  return -1 / std::expm1(-piece_rows / mean_rows);
-}
+// Blocks that take their items in a fixed order end at different times, and drift apart in L2.
+constexpr double kFixedOrderSlowdown = 1.12;
+// Long groups meet the power limit, and narrow tiles spend more of it on loads.
+constexpr double kNarrowTileExponent = 0.08;
 
-MatrixView typical_groups(const KernelSpec& kernel, const MatrixView& view) {
-  const Grouping& grouping = view.grouping;
-  const double mean_rows = 1.0 * grouping.segment_rows / grouping.all_groups;
-  const double groups = 1.0 * grouping.batch * grouping.groups;
-  MatrixView typical = view;
-  typical.grouping = {};
-  typical.batch.resize(1);
-  Axis& matrices = typical.batch.front();
-  if (grouping.ragged == Ragged::kDepth) {
-    typical.k.size = std::ceil(mean_rows + std::min<double>(mean_rows, view.step_k() / 2));
-    for (Role role : {kA, kB}) matrices.stride[role] = typical.k.size * view.k.stride[role];
+class TypicalGroups {
+ public:
+  TypicalGroups(const KernelSpec& kernel, const MatrixView& view)
+      : view_(view),
+        strip_rows_(kernel.strip_rows()),
+        mean_rows_(1.0 * view.grouping.segment_rows / view.grouping.all_groups),
+        filled_share_(-std::expm1(-mean_rows_)) {}
+
+  // Their mean count, in a group that is not empty.
+  double strips() const {
+    if (view_.grouping.ragged == Ragged::kDepth) return 1;
+    // Routers are uneven. Half are taken to spread their sizes evenly, and half to have a long
+    // tail.
+    const double strips = rows() / strip_rows_;
+    return std::midpoint(std::max(1.0, strips + 0.5), -1 / std::expm1(-1 / strips));
+  }
+
+  // As a dense batch, each of whose matrices has that many strips.
+  MatrixView batch(int64_t strips) const {
+    MatrixView typical = view_;
+    typical.grouping = {};
+    typical.batch.resize(1);
+    Axis& matrices = typical.batch.front();
+    if (view_.grouping.ragged == Ragged::kDepth) {
+      typical.k.size = std::ceil(mean_rows_ + std::min<double>(mean_rows_, view_.step_k() / 2));
+      for (Role role : {kA, kB}) matrices.stride[role] = typical.k.size * view_.k.stride[role];
+      return typical;
+    }
+    matrices.size = std::ceil(filled_share_ * view_.grouping.batch * view_.grouping.groups);
+    const int64_t least = strips > 1 ? (strips - 1) * strip_rows_ + strip_rows_ / 2 : 1;
+    typical.m.size = std::clamp<int64_t>(std::ceil(rows()), least, strips * strip_rows_);
+    for (Role role : {kA, kD}) matrices.stride[role] = typical.m.size * view_.m.stride[role];
     return typical;
   }
-  const int strip_rows = kernel.strip_rows();
-  const double filled_share = -std::expm1(-mean_rows), rows = mean_rows / filled_share;
-  const double strips = rows < 2 ? 1 : pieces_of_a_group(rows, strip_rows);
-  const double whole_strips = std::round(strips);
-  matrices.size = std::ceil(groups * filled_share * strips / whole_strips);
-  typical.m.size = whole_strips > 1 ? whole_strips * strip_rows : std::ceil(rows / strips);
-  for (Role role : {kA, kD}) matrices.stride[role] = typical.m.size * view.m.stride[role];
-  return typical;
+
+ private:
+  double rows() const { return mean_rows_ / filled_share_; }
+
+  const MatrixView& view_;
+  int strip_rows_;
+  double mean_rows_, filled_share_;
+};
+
+// Priced between the whole counts of strips on either side of the mean.
+std::vector<Plan> typical_plans(const KernelSpec& kernel, const MatrixView& view,
+                                const Device& device, std::string* why_not) {
+  const TypicalGroups groups(kernel, view);
+  const double fewer = std::floor(groups.strips()), share_with_more = groups.strips() - fewer;
+  std::vector<Plan> plans = unsplit_plans(kernel, groups.batch(fewer), device, why_not);
+  const std::vector<Plan> longer = unsplit_plans(kernel, groups.batch(fewer + 1), device);
+  for (Plan& plan : plans) {
+    const auto twin = std::ranges::find(longer, plan.residency, &Plan::residency);
+    if (twin != longer.end())
+      plan.microseconds = std::lerp(plan.microseconds, twin->microseconds, share_with_more);
+    if (!kernel.tile.draws_items() && plan.order.items > plan.order.clusters)
+      plan.microseconds *= kFixedOrderSlowdown;
+    if (fewer > 2) plan.microseconds *= std::pow(256.0 / kernel.tile_n, kNarrowTileExponent);
+  }
+  return plans;
 }
 
 // Its items are the most that any sizes can give.
@@ -86,9 +124,7 @@ std::vector<Plan> grouped_plans(const KernelSpec& kernel, const MatrixView& view
     if (why_not) *why_not = lacking_workspace(workspace.bytes(), room);
     return {};
   }
-  const MatrixView typical = typical_groups(kernel, view);
-  std::vector<Plan> plans = candidate_plans(kernel, typical, device, {typical.steps()},
-                                            Request{}.workspace_bytes, why_not);
+  std::vector<Plan> plans = typical_plans(kernel, view, device, why_not);
   for (Plan& plan : plans) {
     plan.workspace = workspace;
     lay_out(plan, view, device, whole);

@@ -124,7 +124,7 @@ def test_a_weight_gradient_with_an_odd_count_of_tiles_does_not_hang(launched):
 
     def on_each_cluster(x, sizes):
         results = []
-        for glob in (None, "*_2x1_*", "*_1x2_*"):
+        for glob in (None, "*_1x1_cooperative_*", "*_1x2_*"):
             with jaxgemm.options(kernel=glob):
                 numbers = ragged.RAGGED_CONTRACTING
                 results.append(jaxgemm.ragged_dot_general(x, x, sizes, numbers))
