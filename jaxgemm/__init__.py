@@ -1,6 +1,7 @@
 """Fast matrix multiplication for JAX on NVIDIA GPUs."""
 
 from jaxgemm._accelerate import accelerate
+from jaxgemm._conv import conv_dgrad, conv_general_dilated
 from jaxgemm._dot_general import dot_general
 from jaxgemm._explain import explain
 from jaxgemm._explanation import Explanation
@@ -18,6 +19,8 @@ __all__ = [
     "QuantizedArray",
     "__version__",
     "accelerate",
+    "conv_dgrad",
+    "conv_general_dilated",
     "dot_general",
     "explain",
     "gated_gemm",

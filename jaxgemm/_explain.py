@@ -9,6 +9,9 @@ from jax.extend import source_info_util
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxgemm._accelerate.trees import as_pytree, is_array, taken_apart
+from jaxgemm._conv import routing as conv_routing
+from jaxgemm._conv.fallback import fallback_p
+from jaxgemm._conv.primitive import conv_p
 from jaxgemm._devices import platform_of_call
 from jaxgemm._explanation import XLA, Dequantization, Entry, Explanation
 from jaxgemm._jax_private import hidden_jaxprs
@@ -27,6 +30,11 @@ if TYPE_CHECKING:
     from jaxgemm._native import Device
 
 JAX_PRODUCTS = ("dot_general", "dot_general_ext", "ragged_dot_general", "conv_general_dilated")
+ROUTERS: dict[Any, Any] = {
+    **dict.fromkeys(PRODUCTS, routing),
+    ragged_p: ragged_routing,
+    conv_p: conv_routing,
+}
 
 
 def explain(fn: Callable[..., Any], *args: Any, device: str | None = None) -> Explanation:
@@ -121,7 +129,7 @@ def _in_equation(
     eqn: JaxprEqn, platform: str, device: str | None, route: routing.Route | None
 ) -> Iterator[Entry | Dequantization]:
     name = eqn.primitive.name
-    if eqn.primitive in (*PRODUCTS, ragged_p):
+    if eqn.primitive in ROUTERS:
         product = _planned_for(eqn.params["product"], device)
         card = routing.target_device(product, "cuda" if product.options.device else platform)
         for entry in _our_entries(eqn, product, platform, card, route):
@@ -132,11 +140,14 @@ def _in_equation(
                     yield Dequantization(f"an operand of {entry.product}", clause)
     elif eqn.primitive is dequantizes_p:
         yield Dequantization(_short(eqn.params["array"]), eqn.params["reason"])
-    elif name in JAX_PRODUCTS:
+    elif name in JAX_PRODUCTS or eqn.primitive is fallback_p:
         shapes = _describe(*(var.aval for var in (*eqn.invars[:2], *eqn.outvars)))
         reason = f"this is JAX's own {name}, not a jaxgemm product"
         if eqn.params.get("reduction_order") is not None:
             reason = "no kernel follows a given reduction_order"
+        if fallback := eqn.params.get("fallback"):
+            fallback.refuse_if_kernels_are_demanded("cuda" if fallback.options.device else platform)
+            reason = fallback.reason
         yield Entry(shapes, XLA, reason)
 
 
@@ -163,7 +174,7 @@ def _our_entries(
     operands: Mapping[str, Any] = product.named(var.aval for var in eqn.invars)
     result: Any = eqn.outvars[0].aval
     notes, fused, why_two = list(product.notes), _fused(product), None
-    router: Any = ragged_routing if eqn.primitive is ragged_p else routing
+    router = ROUTERS[eqn.primitive]
 
     def left_to_xla(reason: str) -> list[Entry]:
         if product.encoding:

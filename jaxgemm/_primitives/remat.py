@@ -1,5 +1,6 @@
 """Makes `jax.checkpoint` ask its policy about our products as it would about `dot_general`."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,11 @@ Split = tuple[JaxprEqn | None, JaxprEqn | None, list[bool], list[bool], list[Any
 
 
 def _split(
-    policy: Callable[..., Any], unknown: Sequence[bool], present: Sequence[bool], eqn: JaxprEqn
+    ask: Callable[..., Any],
+    policy: Callable[..., Any],
+    unknown: Sequence[bool],
+    present: Sequence[bool],
+    eqn: JaxprEqn,
 ) -> Split:
     """The equations of the forward and the backward pass, and the values that pass between them.
 
@@ -27,7 +32,7 @@ def _split(
     needed = [x for x, has in zip(eqn.invars, present, strict=True) if not has]
     if any(unknown):
         return None, eqn, yes, yes, needed
-    verdict = _verdict(policy, eqn)
+    verdict = ask(policy, eqn)
     if isinstance(verdict, Offloadable):
         forward, backward = _offloaded(eqn, verdict)
         return forward, backward, no, yes, list(backward.invars)
@@ -75,8 +80,9 @@ def _space(memory_kind: str) -> Any:
     return jax.memory.Space.Device if memory_kind == "device" else jax.memory.Space.Host
 
 
-def register(primitive: Primitive) -> None:
-    partial_eval_jaxpr_custom_rules[primitive] = _split
+def register(primitive: Primitive, ask: Callable[..., Any] = _verdict) -> None:
+    """`ask(policy, eqn)` gives the policy's answer for the JAX primitive that it stands for."""
+    partial_eval_jaxpr_custom_rules[primitive] = functools.partial(_split, ask)
 
 
 for _primitive in PRODUCTS:

@@ -57,13 +57,16 @@ class Route:
     stacks: Stacks = NO_STACKS
 
 
+def has_handler(settings: Options, platform: str) -> bool:
+    return platform == "cuda" or (platform == "cpu" and settings.cpu_handlers)
+
+
 def target_device(product: Product, platform: str) -> Device | None:
     """The card to plan for, or None if the platform has no handler."""
-    if platform == "cuda":
-        return planning_device(product.options.device)
-    if platform == "cpu" and product.options.cpu_handlers:
-        return planning_device(product.options.device or DEFAULT_DEVICE)
-    return None
+    if not has_handler(product.options, platform):
+        return None
+    name = product.options.device
+    return planning_device(name if platform == "cuda" else name or DEFAULT_DEVICE)
 
 
 def reason_for_xla(product: Product, operands: Mapping[str, Any], device: Device) -> str | None:

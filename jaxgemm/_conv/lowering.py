@@ -1,0 +1,73 @@
+"""Lowers a convolution: to XLA's op, or to the FFI call on each device's shards."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+from jaxgemm._conv import routing
+from jaxgemm._conv.primitive import conv_p
+from jaxgemm._conv.product import Convolution
+from jaxgemm._conv.xla_ops import convolve_on_xla
+from jaxgemm._primitives import per_device
+from jaxgemm._primitives.activations import Arrays
+from jaxgemm._primitives.lowering import devices_sharing, lower_on_shards
+from jaxgemm._primitives.outer import varying_alike
+from jaxgemm._primitives.routing import target_device
+
+FFI_TARGET = "jaxgemm_conv"
+
+per_device_p = Primitive("jaxgemm_conv_per_device")
+per_device_p.multiple_results = True
+
+
+@per_device.multiply_on_device.register(Convolution)
+def _convolve_on_device(product: Convolution, operands: Mapping[str, jax.Array]) -> Arrays:
+    return tuple(per_device_p.bind(*varying_alike(*product.ordered(operands)), product=product))
+
+
+def _lower(
+    platform: str,
+    ctx: mlir.LoweringRuleContext,
+    *values: Any,
+    product: Convolution,
+    out_sharding: Any,
+) -> Any:
+    device = target_device(product, platform)
+    if device is None or routing.reason_for_xla(product, product.named(ctx.avals_in), device):
+        return _lower_on_xla(ctx, values, product, platform, out_sharding)
+    if (devices := devices_sharing(ctx)) == 1:
+        return _lower_on_device(platform, ctx, *values, product=product)
+    return lower_on_shards(ctx, *values, product=product, devices=devices)
+
+
+def _lower_on_device(
+    platform: str, ctx: mlir.LoweringRuleContext, *values: Any, product: Convolution
+) -> Any:
+    device = target_device(product, platform)
+    if device is None or routing.choose_route(product, product.named(ctx.avals_in), device).why_xla:
+        return _lower_on_xla(ctx, values, product, platform, None)
+    attributes = {
+        name: np.array(value, np.int64) if isinstance(value, list) else value
+        for name, value in routing.window_arguments(product).items()
+    }
+    kernel = product.options.kernel or ""
+    return jax.ffi.ffi_lowering(FFI_TARGET)(ctx, *values, **attributes, kernel=kernel)
+
+
+def _lower_on_xla(
+    ctx: mlir.LoweringRuleContext, values: Any, product: Convolution, platform: str, sharding: Any
+) -> Any:
+    on_xla = functools.partial(
+        convolve_on_xla, product=product, platform=platform, out_sharding=sharding
+    )
+    return mlir.lower_fun(on_xla, multiple_results=True)(ctx, *values)
+
+
+per_device_p.def_abstract_eval(per_device.shard_types)
+per_device.register_lowering(per_device_p, _lower_on_device)
+per_device.register_lowering(conv_p, _lower)
