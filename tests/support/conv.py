@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 
+import jax
 import numpy as np
 
 from support.arrays import f64, integers
@@ -48,6 +49,11 @@ class Case:
         """`convolve` is a `conv_general_dilated`: jaxgemm's or JAX's."""
         window = (self.strides, self.padding, self.lhs_dilation, self.rhs_dilation)
         return convolve(x, w, *window, ("NHWC", self.layout, "NHWC"), **settings)
+
+    def vjp(self, convolve, x, w, dy, **settings):
+        """The result of `call`, and the cotangents of `x` and `w`."""
+        y, backward = jax.vjp(lambda x, w: self.call(convolve, x, w, **settings), x, w)
+        return y, *backward(dy)
 
     @property
     def dgrad_arguments(self):
