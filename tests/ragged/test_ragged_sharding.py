@@ -11,7 +11,7 @@ from support.exact_weights import weights
 from support.meshes import AUTO, EXPLICIT, MESH_TYPES, cpu_mesh, put, specs, typed
 from support.programs import communication
 from support.ragged import rows_product, value_and_gradients
-from support.ragged_calls import ragged_vjp
+from support.ragged_calls import ragged_vjp, weight_gradient
 
 import jaxgemm
 
@@ -135,6 +135,15 @@ def test_quantized_experts_stay_in_place(on_kernels, axis_type, split):
     compiled = jax.jit(jaxgemm.ragged_dot).lower(*arguments).compile()
     assert_exact(compiled(*arguments), rows_product(lhs, values, SIZES))
     assert "all-gather" not in communication(compiled)
+
+
+def test_auto_axes_with_the_groups_before_a_contracted_axis_or_packed(on_kernels):
+    mesh = cpu_mesh([AUTO], x=2)
+    lhs = put(mesh, LHS, "x")
+    _, backward = jax.vjp(lambda x: weight_gradient(x, put(mesh, COTANGENT), SIZES), lhs)
+    assert_exact(backward(RHS)[0], EXPECTED[1])
+    rhs, values = weights((G, K, N), "int4", (None, 1, 1))
+    assert_exact(jaxgemm.ragged_dot(lhs, rhs, SIZES), rows_product(LHS, values, SIZES))
 
 
 def test_the_gradient_of_reduced_weights_is_unreduced(on_kernels):

@@ -50,9 +50,12 @@ def sharding_rule(
         arguments.append(ArrayMapping(*(f"compass{axis}" for axis in range(compass_rank))))
     whole_axes = {x for array in (*arguments, result) for x in array if isinstance(x, str)}
     inner: dict[str, Any] = {x: size for x, size in factor_sizes.items() if x not in whole_axes}
+    # Shardy wants just those that are used, in the order in which they first appear.
+    reduced = {f"axis{label}" for label in product.reduced}
+    used = (y for array in arguments for x in array for y in ([x] if isinstance(x, str) else x))
     return SdyShardingRule(
         tuple(arguments),
         (result,) * product.result_count + (ArrayMapping(),) * flag_count,
-        reduction_factors=tuple(f"axis{label}" for label in product.reduced),
+        reduction_factors=tuple(x for x in dict.fromkeys(used) if x in reduced),
         **inner,
     )
