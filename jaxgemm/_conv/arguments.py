@@ -10,7 +10,7 @@ PADDING_NAMES = ("SAME", "SAME_LOWER", "VALID")
 _STATIC = "Under jax.jit, name it in static_argnames."
 
 
-def _integers(value: Any, count: int) -> tuple[int, ...] | None:
+def _integers(value: Any, count: int) -> tuple[Any, ...] | None:
     try:
         items = tuple(x if jax.export.is_symbolic_dim(x) else operator.index(x) for x in value)
     except TypeError:
@@ -60,6 +60,12 @@ def check_operands(dy: Any, w: Any, input_shape: tuple[int, ...]) -> None:
             raise ValueError(f"{name} must have four axes, {axes}, got shape {array.shape}.")
         if not jnp.issubdtype(array.dtype, jnp.number):
             raise TypeError(f"{name} must hold numbers, such as bfloat16, got {array.dtype}.")
+        aval = jax.typeof(array)
+        if any(x.reduced or x.unreduced for x in (aval.sharding.spec, aval.manual_axis_type)):
+            raise NotImplementedError(
+                f"{name} has type {aval}, but as in jax.lax, a convolution takes no reduced or "
+                "unreduced array. Reshard it first."
+            )
     if dy.dtype != w.dtype:
         raise TypeError(
             f"dy and w must have one type, got {dy.dtype} and {w.dtype}. Convert one, as in "

@@ -42,9 +42,7 @@ class Fallback:
         return jaxpr_as_fun(closed.replace(jaxpr=jaxpr))(*values)[0]
 
     def _marked(self, eqn: JaxprEqn) -> JaxprEqn:
-        result: Any = eqn.outvars[0].aval
-        # No primitive of ours may return an unreduced array.
-        if eqn.primitive is not LAX_P or result.sharding.spec.unreduced:
+        if eqn.primitive is not LAX_P:
             return eqn
         return eqn.replace(primitive=fallback_p, params={**eqn.params, "fallback": self})
 

@@ -31,16 +31,7 @@ conv_p.multiple_results = True
 def convolve(
     product: Convolution, x: jax.Array, w: jax.Array, out_sharding: NamedSharding | None
 ) -> jax.Array:
-    if out_sharding is not None and out_sharding.spec.unreduced:
-        return _left_to_xla("its result is unreduced", product, out_sharding, x, w)
     return conv_p.bind(*varying_alike(x, w), product=product, out_sharding=out_sharding)[0]
-
-
-def _left_to_xla(
-    reason: str, product: Convolution, out_sharding: Any, x: jax.Array, w: jax.Array
-) -> jax.Array:
-    params = product.lax_params(product.named((x, w)), out_sharding)
-    return Fallback(reason, product.options).convolve(x, oriented(w, product.flips), params)
 
 
 def _abstract_eval(
@@ -80,7 +71,9 @@ def _map_filters(
         if product.is_empty(operands := product.named((x, w))):
             shape = product.result_shape(operands)
             return lax.full_like(x, 0, product.dtype, shape, sharding=out_sharding)
-        return _left_to_xla("vmap maps its filter", product, out_sharding, x, w)
+        fallback = Fallback("vmap maps its filter", product.options)
+        params = product.lax_params(operands, out_sharding)
+        return fallback.convolve(x, oriented(w, product.flips), params)
 
     return jax.vmap(one_filter, tuple(mapped_axes))(*values)
 

@@ -82,7 +82,7 @@ def _why_not_these_shards(product: Convolution, x: Any) -> str | None:
     if x.sharding is not None:
         splits = splits_of(x.sharding.spec, product.axes["a"])
         if shard_count(x.sharding.mesh, splits[H] + splits[W]) > 1:
-            return "its input is split along H or W, and only XLA exchanges the edges of shards"
+            return "its input is split along H or W, and the kernels take whole images"
     return None
 
 
