@@ -37,10 +37,10 @@ def _unsplit(sharding: NamedSharding, axes: Sequence[int]) -> NamedSharding:
 
 
 def _gathered(array: jax.Array, axes: Sequence[int]) -> jax.Array:
-    """Whole along `axes` on each device, and split as before along the others."""
+    """Whole along `axes`, as far as the mesh allows, and split as before along the others."""
     sharding = jax.typeof(array).sharding
-    if sharding.mesh.explicit_axes:
-        array = jax.reshard(array, _unsplit(sharding, axes))
+    if sharding.mesh.explicit_axes:  # beside those, a constraint would gather the batch too
+        return jax.reshard(array, _unsplit(sharding, axes))
     if shard_count(sharding.mesh, sharding.mesh.auto_axes) == 1:
         return array
     free = sharding.update(spec=jax.P(*[jax.P.UNCONSTRAINED] * array.ndim))
