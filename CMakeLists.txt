@@ -20,6 +20,9 @@ add_library(planner STATIC
   ffi/kernels/instances.cc
   ffi/plan/alignment.cc
   ffi/plan/candidates.cc
+  ffi/plan/conv_candidates.cc
+  ffi/plan/conv_view.cc
+  ffi/plan/convolution.cc
   ffi/plan/direct_cost.cc
   ffi/plan/explanation.cc
   ffi/plan/grouped_candidates.cc
@@ -50,6 +53,7 @@ set(HOPPER_KERNELS
   ffi/kernels/padding.cu
   ffi/kernels/quantize.cu
   ffi/kernels/repacking.cu
+  ffi/kernels/sm90_conv.cu
   ffi/kernels/sm90_dense_bf16.cu
   ffi/kernels/sm90_dense_f16.cu
   ffi/kernels/sm90_grouped.cu
@@ -72,6 +76,7 @@ add_library(kernels STATIC
   ${TURING_KERNELS}
   ${HELPER_KERNELS}
   ffi/kernels/code_params_builder.cc
+  ffi/kernels/conv_params_builder.cc
   ffi/kernels/k_major_params_builder.cc
   ffi/kernels/launch.cc
   ffi/kernels/mixed_params_builder.cc
@@ -88,6 +93,7 @@ target_compile_options(kernels PRIVATE
 target_compile_definitions(kernels PRIVATE $<$<BOOL:${JAXGEMM_BOUNDED_WAITS}>:JAXGEMM_BOUNDED_WAITS>)
 
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN jaxgemm
+  ffi/handlers/conv.cc
   ffi/handlers/decode.cc
   ffi/handlers/gemm.cc
   ffi/handlers/grouped.cc

@@ -8,6 +8,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "handlers/conv.h"
 #include "handlers/gemm.h"
 #include "handlers/grouped.h"
 #include "handlers/kernel_counts.h"
@@ -15,6 +16,7 @@
 #include "handlers/quantize.h"
 #include "kernels/instances.h"
 #include "kernels/launch.h"
+#include "plan/conv_view.h"
 #include "plan/explanation.h"
 #include "plan/grouped_problem.h"
 #include "plan/text.h"
@@ -59,6 +61,13 @@ MatrixView view_of(const Problem& problem, const Grouping* grouping) {
   return view_as_matrices(grouping ? grouped_problem(problem, *grouping) : problem);
 }
 
+std::string launch_and_wait(const MatrixView& view, const Request& request, uintptr_t workspace) {
+  const Plan plan = cached_plan(view, current_device(), request);
+  launch(plan, view, workspace, nullptr);
+  check_cuda(cudaStreamSynchronize(nullptr), "run the kernel");
+  return plan.kernel->name;
+}
+
 // XLA decides where a result lies, so tests of its alignment and its surroundings come this way.
 std::string launch_at(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
                       const Operand* bias, const Operand* scale, const Operand* zero,
@@ -83,10 +92,33 @@ std::string launch_at(const Operand& a, const Operand& b, const Operand& d, cons
                            /*alpha=*/1, /*beta=*/1, {blocks, packed_label, packed_type},
                            parse_activation(activation), parse_precision(precision)),
               grouping);
-  const Plan plan = cached_plan(view, current_device(), {glob, split_k, false, workspace_bytes});
-  launch(plan, view, workspace, nullptr);
-  check_cuda(cudaStreamSynchronize(nullptr), "run the kernel");
-  return plan.kernel->name;
+  return launch_and_wait(view, {glob, split_k, false, workspace_bytes}, workspace);
+}
+
+// `sizes` are M, N, K and the batch.
+PlanReport report_of(const MatrixView& view, const Device& device, const Request& request,
+                     std::array<int64_t, 4> sizes) {
+  constexpr std::string_view kReductions[] = {"none",    "serial",    "block",
+                                              "cluster", "workspace", "stream"};
+  const auto [plan, reason, verdicts] = explain_plan(view, device, kernels_for(view), request);
+  PlanReport report{plan.kernel ? plan.kernel->name : "",
+                    reason,
+                    {},
+                    {},
+                    sizes[0],
+                    sizes[1],
+                    sizes[2],
+                    sizes[3],
+                    plan.workspace.bytes(),
+                    plan.shared_bytes(),
+                    plan.order.split.slices(),
+                    kReductions[static_cast<int>(plan.order.split.reduction)],
+                    {plan.workspace.flags_offset(), plan.workspace.flag_bytes / sizeof(uint32_t)}};
+  for (const Verdict& verdict : verdicts) {
+    if (verdict.kernel != plan.kernel) report.rejected[verdict.kernel->name] = verdict.why_not;
+    if (verdict.plan.kernel) report.estimates[verdict.kernel->name] = verdict.plan.microseconds;
+  }
+  return report;
 }
 
 PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
@@ -113,36 +145,36 @@ PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, con
   Request request{glob, split_k, batch_invariant};
   request.share = share;
   if (workspace_bytes) request.workspace_bytes = *workspace_bytes;
-  constexpr std::string_view kReductions[] = {"none",    "serial",    "block",
-                                              "cluster", "workspace", "stream"};
-  const MatrixView view = view_of(problem, grouping);
-  const auto [plan, reason, verdicts] = explain_plan(view, device, kernels_for(view), request);
-  PlanReport report{plan.kernel ? plan.kernel->name : "",
-                    reason,
-                    {},
-                    {},
-                    extent(problem.m),
-                    extent(problem.n),
-                    extent(problem.k),
-                    extent(problem.batch),
-                    plan.workspace.bytes(),
-                    plan.shared_bytes(),
-                    plan.order.split.slices(),
-                    kReductions[static_cast<int>(plan.order.split.reduction)],
-                    {plan.workspace.flags_offset(), plan.workspace.flag_bytes / sizeof(uint32_t)}};
-  for (const Verdict& verdict : verdicts) {
-    if (verdict.kernel != plan.kernel) report.rejected[verdict.kernel->name] = verdict.why_not;
-    if (verdict.plan.kernel) report.estimates[verdict.kernel->name] = verdict.plan.microseconds;
-  }
-  return report;
+  return report_of(
+      view_of(problem, grouping), device, request,
+      {extent(problem.m), extent(problem.n), extent(problem.k), extent(problem.batch)});
+}
+
+MatrixView view_of(const Operand& x, const Operand& w, const Operand& y, const Window& window) {
+  return view_convolution(*as_buffer(&x), *as_buffer(&w), *as_buffer(&y), window);
+}
+
+PlanReport report_conv(const Operand& x, const Operand& w, const Operand& y, const Window& window,
+                       const Device& device, const std::string& glob) {
+  const MatrixView view = view_of(x, w, y, window);
+  return report_of(
+      view, device, {glob},
+      {view.m.size, view.n.size, view.k.size * extent(view.outer_k), extent(view.batch)});
+}
+
+std::string launch_conv_at(const Operand& x, const Operand& w, const Operand& y,
+                           const Window& window, const std::string& glob) {
+  return launch_and_wait(view_of(x, w, y, window), {glob}, 0);
 }
 
 std::string version_text(int version) { return text(version / 1000, ".", version % 1000 / 10); }
 
-nb::dict targets_of(XLA_FFI_Handler* gemm, XLA_FFI_Handler* grouped, XLA_FFI_Handler* quantize) {
+nb::dict targets_of(XLA_FFI_Handler* gemm, XLA_FFI_Handler* grouped, XLA_FFI_Handler* conv,
+                    XLA_FFI_Handler* quantize) {
   nb::dict targets;
   targets["jaxgemm_gemm"] = nb::capsule(reinterpret_cast<void*>(gemm));
   targets["jaxgemm_grouped"] = nb::capsule(reinterpret_cast<void*>(grouped));
+  targets["jaxgemm_conv"] = nb::capsule(reinterpret_cast<void*>(conv));
   targets["jaxgemm_quantize"] = nb::capsule(reinterpret_cast<void*>(quantize));
   return targets;
 }
@@ -203,6 +235,9 @@ void export_kernels(nb::module_& m) {
   m.def("kernels", [] { return std::vector(all_kernels().begin(), all_kernels().end()); });
   m.def("grouped_kernels",
         [] { return std::vector(grouped_kernels().begin(), grouped_kernels().end()); });
+  m.def("conv_kernels", [] { return std::vector(conv_kernels().begin(), conv_kernels().end()); });
+  m.attr("MOST_CONV_STEP") = kMostConvStep;
+  m.attr("MOST_CONV_EXTENT") = kMostConvExtent;
   m.attr("MOST_RAGGED_ROWS") = kMostRaggedRows;
   m.attr("REFERENCE_KERNEL") = kReferenceKernel;
   m.attr("STACK_LABEL") = kStackLabel;
@@ -219,6 +254,11 @@ void export_planner(nb::module_& m) {
   nb::class_<Grouping>(m, "Grouping")
       .def(nb::new_(&make_grouping), "ragged"_a, "batch"_a, "all_groups"_a, "groups"_a,
            "sizes_address"_a = 0, "offset_address"_a = 0);
+  using Integers = std::vector<int64_t>;
+  nb::class_<Window>(m, "Window")
+      .def(nb::init<Integers, Integers, Integers, Integers, bool, bool>(), nb::kw_only(),
+           "strides"_a, "input_dilation"_a, "tap_dilation"_a, "padding"_a, "flips"_a,
+           "contracts_last"_a);
   nb::class_<PlanReport>(m, "Plan")
       .def_ro("kernel", &PlanReport::kernel)
       .def_ro("reason", &PlanReport::reason)
@@ -233,6 +273,8 @@ void export_planner(nb::module_& m) {
       .def_ro("split_k", &PlanReport::split_k)
       .def_ro("reduction", &PlanReport::reduction)
       .def_ro("exact_tiles", &PlanReport::exact_tiles);
+  m.def("plan_conv", &report_conv, nb::kw_only(), "x"_a, "w"_a, "y"_a, "window"_a, "device"_a,
+        "kernel"_a = "");
   m.def("plan", &report_plan, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
         "alpha"_a = nb::none(), "beta"_a = nb::none(), "bias"_a = nb::none(),
         "index"_a = nb::none(), "scale"_a = nb::none(), "zero"_a = nb::none(),
@@ -253,10 +295,11 @@ NB_MODULE(_native, m) {
   export_kernels(m);
   export_planner(m);
   m.def("cuda_handlers", [] {
-    return targets_of(cuda_gemm_handler(), cuda_grouped_handler(), cuda_quantize_handler());
+    return targets_of(cuda_gemm_handler(), cuda_grouped_handler(), cuda_conv_handler(),
+                      cuda_quantize_handler());
   });
   m.def("cpu_test_handlers", [] {
-    return targets_of(cpu_test_gemm_handler(), cpu_test_grouped_handler(),
+    return targets_of(cpu_test_gemm_handler(), cpu_test_grouped_handler(), cpu_test_conv_handler(),
                       cpu_test_quantize_handler());
   });
   m.def("launch_for_test", &launch_at, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
@@ -265,5 +308,7 @@ NB_MODULE(_native, m) {
         "packed_label"_a = -1, "packed_type"_a = "", "activation"_a = "", "precision"_a = "full",
         "kernel"_a = "", "split_k"_a = 0, "workspace"_a = 0, "workspace_bytes"_a = 0,
         "grouping"_a = nb::none());
+  m.def("launch_conv_for_test", &launch_conv_at, nb::kw_only(), "x"_a, "w"_a, "y"_a, "window"_a,
+        "kernel"_a = "");
   m.def("kernel_counts", &kernel_counts);
 }

@@ -78,6 +78,20 @@ Attributes: `product0` as above, with no alpha, beta, c, bias, index, activation
     "depth": `d[g] = a[rows of g]^T . b[rows of g]`. `d` is `[batch * groups, M, N]`, `a` is `[K, M]`
         and `b` is `[K, N]`, both f16, bf16, f32 or int8.
 
+The `jaxgemm_conv` target is a 2-D convolution on Hopper, summed in f32, with no workspace. Its
+operands are `x`, `[N, H, W, C]`, and `w`, both f16 or both bf16. Its result is `y`, `[N, P, Q, O]`,
+in f16, bf16 or f32. None is empty. Along each spatial axis, `y[p]` is the sum over the taps `r` of
+`x[(p * stride + r * tap_dilation - padding) / input_dilation] . w[r]`, where that index is whole and
+inside `x`. So `y`'s shape stands for the padding at the far end. Attributes:
+    strides, input_dilation, tap_dilation, padding (int64 arrays of 2): along H, then W. Padding
+        may be negative; the others are from 1 to `MOST_CONV_STEP`.
+    flips (bool): takes `w[-1 - r]` in place of `w[r]`, along both axes.
+    contracts_last (bool): `w` is `[R, S, O, C]` and not `[R, S, C, O]`. Such kernels are named
+        `_dgrad_`, since a data gradient reads its HWIO filter so, and the others `_fprop_`.
+    kernel (str): as above.
+The limit is `MOST_CONV_EXTENT` for each dilated size, padding and reach, `N * P * Q` and `R * S * C`.
+Every kernel gives the same bits, whatever N is.
+
 The `jaxgemm_quantize` target rounds `x` (f16, bf16 or f32; dense, row-major, not empty) to fp8, on
 Hopper only. Its results are the codes (float8_e4m3fn or float8_e5m2) and an f32 scale for each
 block. It is not in `kernel_counts`. Attributes:
@@ -114,6 +128,19 @@ class Grouping:
         offset_address: int = 0,
     ) -> None:
         """That of a `jaxgemm_grouped` call. Only `launch_for_test` needs the addresses."""
+
+class Window:
+    def __init__(
+        self,
+        *,
+        strides: Sequence[int],
+        input_dilation: Sequence[int],
+        tap_dilation: Sequence[int],
+        padding: Sequence[int],
+        flips: bool,
+        contracts_last: bool,
+    ) -> None:
+        """The attributes of a `jaxgemm_conv` call."""
 
 class Device:
     name: str
@@ -156,6 +183,8 @@ class Plan:
     exact_tiles: tuple[int, int]
 
 REFERENCE_KERNEL: str
+MOST_CONV_STEP: int
+MOST_CONV_EXTENT: int
 MOST_PRODUCTS: int
 MOST_RAGGED_ROWS: int
 STACK_LABEL: int
@@ -196,7 +225,19 @@ def plan(
     With a `grouping` it chooses among `grouped_kernels`, which have no reference kernel.
     """
 
+def plan_conv(
+    *, x: Operand, w: Operand, y: Operand, window: Window, device: Device, kernel: str = ""
+) -> Plan:
+    """The same among `conv_kernels`, which have no reference kernel. Labels are not read.
+
+    `batch` counts the phases: the classes of `y`'s pixels that meet the same taps. `m` is the pixels
+    of one, `n` is O, and `k` is `R * S * C`.
+    """
+
 def kernels() -> list[Kernel]: ...
+def conv_kernels() -> list[Kernel]:
+    """Those of `jaxgemm_conv`. The `_align1` ones gather any window, size and address."""
+
 def grouped_kernels() -> list[Kernel]:
     """Those of `jaxgemm_grouped`. Each has `_grouped` before the alignment in its name."""
 
@@ -238,6 +279,11 @@ def launch_for_test(
     grouping: Grouping | None = None,
 ) -> str:
     """Runs a product at raw addresses on the first GPU, waits, and names the kernel."""
+
+def launch_conv_for_test(
+    *, x: Operand, w: Operand, y: Operand, window: Window, kernel: str = ""
+) -> str:
+    """The same for a convolution."""
 
 def kernel_counts() -> dict[str, int]:
     """How often a handler has chosen each kernel. Replays of a CUDA graph do not count."""

@@ -46,7 +46,7 @@ class BiasVector {
 
  private:
   static constexpr int kUnits = kTile.widest / kColumnUnit;
-  static_assert(kTile.slabs() * kWarpRows <= kWarpThreads);
+  static_assert(kTile.is_plain() || kTile.slabs() * kWarpRows <= kWarpThreads);
 
   static __device__ __forceinline__ void add_to_column(Accumulators<kTile>& acc, OwnColumn column,
                                                        float value) {

@@ -10,16 +10,15 @@ namespace jaxgemm {
 
 class ChunkWriter {
  public:
-  __device__ ChunkWriter(const TileEpilogueParams& params, WarpSlots slots)
-      : params_(params), slots_(slots) {}
+  __device__ ChunkWriter(const DenseParams& params, WarpSlots slots)
+      : params_(params.epilogue), slots_(slots) {}
 
   // `fill(slot)` writes the chunk. Its spans run from its corner to where it must be cut off.
   template <class Fill>
   __device__ void send(uint32_t output, uint32_t batch, Span down, Span across, Fill fill) {
     const uint32_t row = down.begin, column = across.begin, end = across.end;
     if (row >= down.end || column >= params_.n()) return;
-    const Slot slot = slots_[turn_++];
-    wait_for_slots<kWarpSlots - 1>();
+    const Slot slot = next_slot();
     fill(slot);
     const OuterIndex outer = params_.outer.in_result(batch);
     const uint32_t shift = params_.d_type == DType::kF32 ? 2 : 1;
@@ -54,6 +53,12 @@ class ChunkWriter {
   static __device__ void wait_for_slots() {
     ptx::tma_store_wait_read<kStillInUse>();
     __syncwarp();
+  }
+
+ protected:
+  __device__ Slot next_slot() {
+    wait_for_slots<kWarpSlots - 1>();
+    return slots_[turn_++];
   }
 
  private:

@@ -12,7 +12,7 @@ class ConsumerSchedule {
  public:
   static constexpr bool kAlternates = kTile.schedule == Schedule::kPingPong;
 
-  __device__ ConsumerSchedule(const DenseParams& params, uint32_t cluster, uint32_t group)
+  __device__ ConsumerSchedule(const ParamsOf<kTile>& params, uint32_t cluster, uint32_t group)
       : params_(params),
         order_(params.order),
         group_(group),
@@ -35,7 +35,7 @@ class ConsumerSchedule {
   // neighbouring passes of the ring apart.
   __device__ void wait_for_turn(Pipeline& pipeline, uint32_t steps) const {
     if (kAlternates && item_ >= order_.clusters) {
-      if constexpr (kTile.ragged == Ragged::kDepth)
+      if constexpr (kTile.has_uneven_depth())
         steps = find_tile<kTile>(params_, item_ - order_.clusters, 0).steps;
       pipeline.skip(steps);
       ptx::named_barrier_sync(barrier(group_), kTile.consumer_groups() * kGroupThreads);
@@ -52,7 +52,7 @@ class ConsumerSchedule {
   // Barrier 0 is the whole block's.
   static __device__ uint32_t barrier(uint32_t group) { return 1 + group; }
 
-  const DenseParams& params_;
+  const ParamsOf<kTile>& params_;
   const TileOrder& order_;
   uint32_t group_, item_;
 };

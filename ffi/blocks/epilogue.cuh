@@ -10,7 +10,7 @@
 #include "blocks/accumulators.cuh"
 #include "blocks/addend_reader.cuh"
 #include "blocks/bias_vector.cuh"
-#include "blocks/chunk_writer.cuh"
+#include "blocks/pixel_writer.cuh"
 #include "blocks/tile_activation.cuh"
 #include "blocks/unroll.cuh"
 #include "ptx/convert.cuh"
@@ -21,8 +21,8 @@ template <TileConfig kTile>
 class Epilogue {
  public:
   // `first_row` is that of this warp within a tile.
-  __device__ Epilogue(const TileEpilogueParams& params, WarpSlots slots, uint32_t first_row)
-      : params_(params), slots_(slots), writer_(params, slots), first_row_(first_row) {}
+  __device__ Epilogue(const ParamsOf<kTile>& params, WarpSlots slots, uint32_t first_row)
+      : params_(params.epilogue), slots_(slots), writer_(params, slots), first_row_(first_row) {}
 
   // Called in each step of the next tile's mainloop.
   __device__ void continue_storing(uint32_t step) {
@@ -85,7 +85,7 @@ class Epilogue {
 
  private:
   static constexpr int kSlabs = kTile.slabs(), kPanels = kTile.b_panels();
-  static constexpr bool kHoldsResult = kTile.holds_result(), kIsPlain = kTile.is_grouped();
+  static constexpr bool kHoldsResult = kTile.holds_result(), kIsPlain = kTile.is_plain();
   using Words = uint32_t[kChunkWords];
 
   __device__ uint32_t row(const Tile& tile, int slab) const {
@@ -243,7 +243,7 @@ class Epilogue {
 
   const TileEpilogueParams& params_;
   WarpSlots slots_;
-  ChunkWriter writer_;
+  std::conditional_t<kTile.convolves, PixelWriter, ChunkWriter> writer_;
   uint32_t first_row_;
   BiasVector<kTile> bias_;
   Words held_[kHoldsResult ? kPanels : 1];

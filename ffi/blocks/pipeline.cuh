@@ -121,9 +121,10 @@ class StageReleaser {
   bool signals_;
 };
 
-// Realigned panels are not shared, and every thread has read and written them itself.
-template <>
-class StageReleaser<Loader::kRealigning> {
+// Panels that threads fill are not shared, and each thread arrives for itself.
+template <Loader kLoader>
+  requires(kLoader != Loader::kTma)
+class StageReleaser<kLoader> {
  public:
   static constexpr int kArrivals = kGroupThreads;
 

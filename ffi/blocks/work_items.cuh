@@ -1,7 +1,7 @@
-// A dense kernel's work items, whether they follow from shapes or from the sizes of groups.
+// A dense kernel's work items, whether they follow from shapes, groups or phases.
 #pragma once
 
-#include "blocks/params.h"
+#include "blocks/conv_params.h"
 #include "ptx/control.cuh"
 
 namespace jaxgemm {
@@ -13,20 +13,24 @@ __device__ __forceinline__ uint32_t item_count(const DenseParams& params) {
 }
 
 template <TileConfig kTile>
-__device__ __forceinline__ Tile find_tile(const DenseParams& params, uint32_t item, uint32_t rank) {
+__device__ __forceinline__ Tile find_tile(const ParamsOf<kTile>& params, uint32_t item,
+                                          uint32_t rank) {
   if constexpr (kTile.ragged == Ragged::kRows) {
-    return params.groups.tile<false>(params.order, item, rank);
+    return params.groups.template tile<false>(params.order, item, rank);
   } else if constexpr (kTile.ragged == Ragged::kDepth) {
     return params.groups.with_depth(params.order.tile(item, rank));
+  } else if constexpr (kTile.convolves) {
+    Tile tile = params.order.tile(item, rank);
+    tile.steps = params.steps(tile.batch);
+    return tile;
   } else {
     return params.order.tile(item, rank);
   }
 }
 
-// A grouped product has no gate, and need not ask.
 template <TileConfig kTile>
 __device__ __forceinline__ bool is_gated(const LoaderParams& params) {
-  return !kTile.is_grouped() && params.gated;
+  return !kTile.is_plain() && params.gated;
 }
 
 }  // namespace jaxgemm

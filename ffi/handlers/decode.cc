@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/conv_view.h"
 #include "plan/grouped_problem.h"
 #include "plan/text.h"
 
@@ -27,10 +28,13 @@ LabelledBuffer decode_buffer(const ffi::AnyBuffer& buffer, Role role,
           labels};
 }
 
+std::span<const int64_t> integers(ffi::Dictionary attributes, std::string_view name) {
+  const auto values = value_or_throw(attributes.get<ffi::Span<const int64_t>>(name));
+  return {values.begin(), values.size()};
+}
+
 Encoding decode_encoding(ffi::Dictionary attributes) {
-  const auto blocks = value_or_throw(attributes.get<ffi::Span<const int64_t>>("blocks"));
-  return {{blocks.begin(), blocks.size()},
-          value_or_throw(attributes.get<int64_t>("packed_label")),
+  return {integers(attributes, "blocks"), value_or_throw(attributes.get<int64_t>("packed_label")),
           value_or_throw(attributes.get<std::string_view>("packed_type"))};
 }
 
@@ -61,8 +65,7 @@ Problem CallDecoder::next_problem(ffi::Dictionary attributes) {
   for (Role role : {kA, kB, kC, kAlpha, kBeta, kBias, kIndex, kScale, kZero, kAScale, kBScale}) {
     const std::string name(kRoleNames[role]);
     if (role != kA && role != kB && !flag("has_" + name)) continue;
-    const auto labels = value_or_throw(attributes.get<ffi::Span<const int64_t>>(name + "_axes"));
-    buffers[role] = decode_buffer(next_operand(), role, {labels.begin(), labels.size()});
+    buffers[role] = decode_buffer(next_operand(), role, integers(attributes, name + "_axes"));
   }
   const bool gated = flag("gated");
   for (Role role : {kB, kScale, kZero}) {
@@ -89,6 +92,16 @@ Grouping CallDecoder::next_grouping(ffi::Dictionary attributes) {
   return make_grouping(value_or_throw(attributes.get<std::string_view>("ragged")), batch,
                        sizes.dimensions()[1], value_or_throw(attributes.get<int64_t>("groups")),
                        reinterpret_cast<uintptr_t>(sizes.typed_data()), offsets);
+}
+
+MatrixView CallDecoder::next_convolution(ffi::Dictionary attributes) {
+  const Window window(integers(attributes, "strides"), integers(attributes, "input_dilation"),
+                      integers(attributes, "tap_dilation"), integers(attributes, "padding"),
+                      value_or_throw(attributes.get<bool>("flips")),
+                      value_or_throw(attributes.get<bool>("contracts_last")));
+  const LabelledBuffer x = decode_buffer(next_operand(), kA, {});
+  const LabelledBuffer w = decode_buffer(next_operand(), kB, {});
+  return view_convolution(x, w, decode_buffer(next_result(), kD, {}), window);
 }
 
 std::span<uint8_t> CallDecoder::workspace() const {

@@ -24,6 +24,7 @@ class CallDecoder {
 
   Problem next_problem(xla::ffi::Dictionary attributes);
   Grouping next_grouping(xla::ffi::Dictionary attributes);
+  MatrixView next_convolution(xla::ffi::Dictionary attributes);
   // The result that is left, if there is one.
   std::span<uint8_t> workspace() const;
 

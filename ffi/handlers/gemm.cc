@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "handlers/binding.h"
 #include "handlers/decode.h"
 #include "handlers/kernel_counts.h"
 #include "handlers/plan_cache.h"
@@ -64,16 +65,9 @@ ffi::Error gemm_on_cpu(ffi::RemainingArgs operands, ffi::RemainingRets results,
   });
 }
 
-XLA_FFI_DEFINE_HANDLER(kCudaHandler, gemm_on_cuda,
-                       ffi::Ffi::Bind()
-                           .Ctx<ffi::PlatformStream<cudaStream_t>>()
-                           .RemainingArgs()
-                           .RemainingRets()
-                           .Attrs(),
+XLA_FFI_DEFINE_HANDLER(kCudaHandler, gemm_on_cuda, cuda_binding(),
                        {ffi::Traits::kCmdBufferCompatible});
-
-XLA_FFI_DEFINE_HANDLER(kCpuHandler, gemm_on_cpu,
-                       ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attrs());
+XLA_FFI_DEFINE_HANDLER(kCpuHandler, gemm_on_cpu, cpu_binding());
 
 }  // namespace
 

@@ -21,6 +21,8 @@ std::string key_of(const MatrixView& view, const Device& device, const Request& 
   add(view.activation, view.precision, view.batch.size(), view.outer_k.size());
   const Grouping& grouping = view.grouping;
   add(grouping.ragged, grouping.batch, grouping.all_groups, grouping.groups);
+  if (view.convolves())
+    add(view.convolution.contracts_last, view.convolution.y, view.convolution.x);
   const auto add_axis = [&](const Axis& axis) {
     add(axis.size, axis.stride, axis.block, axis.packed);
   };

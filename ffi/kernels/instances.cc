@@ -4,6 +4,7 @@
 #include <set>
 #include <vector>
 
+#include "kernels/conv_instances.h"
 #include "kernels/k_major_instances.h"
 #include "plan/direct_grid.h"
 #include "plan/text.h"
@@ -22,16 +23,17 @@ bool offers(const Variant& variant, Remedy remedy) {
 constexpr const char* kRemedies[] = {"", "_padded", "_realigned"};
 constexpr const char* kSchedules[] = {"cooperative", "pingpong", "solo"};
 
-KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const Variant& variant,
-                        Remedy remedy) {
-  const auto& [instance, tile_n, cluster, also_padded] = variant;
-  const TileConfig& tile = kDenseInstances[instance];
+KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const TileConfig& tile,
+                        int instance, int tile_n, ClusterShape cluster, Remedy remedy) {
+  const std::string form = !tile.convolves
+                               ? layout_name(a_major, b_major) + kRemedies[static_cast<int>(remedy)]
+                           : b_major == Major::kK ? "dgrad"
+                                                  : "fprop";
   const int alignment_bytes = remedy == Remedy::kNone ? kVectorBytes : bytes_of(dtype);
   return {
       .name = text("sm90_wgmma_", short_name(dtype), "_", tile.m, "x", tile_n, "x", kTileK, "_",
                    cluster.m, "x", cluster.n, "_", kSchedules[static_cast<int>(tile.schedule)], "_",
-                   layout_name(a_major, b_major), kRemedies[static_cast<int>(remedy)], "_align",
-                   alignment_bytes / bytes_of(dtype)),
+                   form, "_align", alignment_bytes / bytes_of(dtype)),
       .family = Family::kWgmma,
       .min_compute_capability = kHopper,
       .max_compute_capability = kHopper,
@@ -216,7 +218,9 @@ std::vector<KernelSpec> list_hopper_kernels(bool grouped) {
           for (const Variant& variant : variants) {
             if (!offers(variant, remedy) || !is_compiled(variant.instance, ragged, b_major))
               continue;
-            kernels.push_back(dense_kernel(dtype, a_major, b_major, variant, remedy));
+            kernels.push_back(dense_kernel(dtype, a_major, b_major,
+                                           kDenseInstances[variant.instance], variant.instance,
+                                           variant.tile_n, variant.cluster, remedy));
             kernels.back().tile.ragged = ragged;
           }
         }
@@ -255,6 +259,21 @@ std::vector<KernelSpec> list_grouped_kernels() {
   return kernels;
 }
 
+std::vector<KernelSpec> list_conv_kernels() {
+  std::vector<KernelSpec> kernels;
+  for (DType dtype : {DType::kBF16, DType::kF16}) {
+    for (Major filter : {Major::kK, Major::kMN}) {
+      for (const auto& [instance, tile_n, cluster] : kConvVariants) {
+        const TileConfig& tile = kConvInstances[instance];
+        kernels.push_back(
+            dense_kernel(dtype, Major::kK, filter, tile, instance, tile_n, cluster,
+                         tile.loader == Loader::kTma ? Remedy::kNone : Remedy::kRealigned));
+      }
+    }
+  }
+  return kernels;
+}
+
 }  // namespace
 
 std::span<const KernelSpec> all_kernels() {
@@ -264,6 +283,11 @@ std::span<const KernelSpec> all_kernels() {
 
 std::span<const KernelSpec> grouped_kernels() {
   static const std::vector<KernelSpec> kernels = list_grouped_kernels();
+  return kernels;
+}
+
+std::span<const KernelSpec> conv_kernels() {
+  static const std::vector<KernelSpec> kernels = list_conv_kernels();
   return kernels;
 }
 

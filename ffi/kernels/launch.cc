@@ -1,8 +1,10 @@
 #include "kernels/launch.h"
 
+#include "kernels/conv_params_builder.h"
 #include "kernels/k_major_params_builder.h"
 #include "kernels/mixed_params_builder.h"
 #include "kernels/params_builder.h"
+#include "kernels/sm90_conv.h"
 #include "kernels/sm90_dense.h"
 #include "kernels/sm90_k_major.h"
 #include "kernels/sm90_mixed.h"
@@ -44,6 +46,10 @@ void launch_product(const Plan& plan, const MatrixView& input, const MatrixView&
   if (kernel.is_threadblock()) {
     const ThreadblockParams params = make_threadblock_params(plan, input, output, workspace);
     return launch_tiles(plan, input, threadblock_entry_of(kernel), &params, stream);
+  }
+  if (kernel.tile.convolves) {
+    const ConvParams params = make_conv_params(plan, input);
+    return launch_tiles(plan, input, sm90_conv_entry(kernel), &params, stream);
   }
   if (kernel.tile.wants_k_major()) {
     const KMajorParams params = make_k_major_params(plan, input, output, workspace);

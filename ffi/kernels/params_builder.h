@@ -15,13 +15,14 @@ OuterIndexer make_indexer(const MatrixView& view);
 Rows make_rows(const MatrixView& view, Role role, const Axis& inner, const Axis& rows);
 
 EpilogueParams make_epilogue_params(const MatrixView& view);
+GroupedOrder make_grouped_order(const Plan& plan, uintptr_t workspace);
 
 // The bytes that TMA fetches of each row of a box, whose rows are `pitch` apart in shared memory.
 int box_row_bytes(Major major, int64_t row_bytes, int pitch);
 
 // These encode tensor maps, and throw CudaError.
 TileEpilogueParams make_tile_epilogue_params(const MatrixView& view);
-GroupedOrder make_grouped_order(const Plan& plan, uintptr_t workspace);
+OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, uint32_t box_rows);
 LoaderParams make_loader_params(const Plan& plan, const MatrixView& view);
 
 }  // namespace jaxgemm

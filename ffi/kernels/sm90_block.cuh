@@ -39,8 +39,8 @@ __device__ __forceinline__ void consume(const Params& params, Pipeline& pipeline
   const StageReleaser<kTile.loader> releaser(pipeline, order.multicast.size(), place.rank);
   Mainloop mainloop(params, {pipeline, schedule.first_slab()}, warp, releaser);
   Epilogue<kTile> epilogue(
-      params.epilogue,
-      {pipeline.ring() + params.stages.ring_bytes + warp * kWarpSlots * kSlotBytes}, first_row);
+      params, {pipeline.ring() + params.stages.ring_bytes + warp * kWarpSlots * kSlotBytes},
+      first_row);
   Accumulators<kTile> acc;
   Tile next;
   const auto find_next = [&]() JAXGEMM_INLINE {

@@ -39,6 +39,10 @@ std::vector<Plan> grouped_plans(const KernelSpec& kernel, const MatrixView& view
                                 const Device& device, int64_t workspace_bytes,
                                 std::string* why_not = nullptr);
 
+// And for a convolution.
+std::vector<Plan> conv_plans(const KernelSpec& kernel, const MatrixView& view, const Device& device,
+                             std::string* why_not = nullptr);
+
 TileGrid tile_grid(const KernelSpec& kernel, const MatrixView& view);
 
 // The kernel that takes over the flagged tiles of split f32.

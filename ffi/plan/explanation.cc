@@ -64,6 +64,21 @@ std::string describe_layout(const KernelSpec& kernel, const MatrixView& view) {
   return message;
 }
 
+std::string describe_convolution(const std::vector<Verdict>& verdicts, const KernelSpec& kernel,
+                                 const Convolution& conv) {
+  const auto by_tma = std::ranges::find_if(verdicts, [&](const Verdict& verdict) {
+    const KernelSpec& other = *verdict.kernel;
+    return other.tile.loader == Loader::kTma && other.dtype == kernel.dtype &&
+           other.b_major == kernel.b_major;
+  });
+  const bool must_gather = by_tma != verdicts.end() && !by_tma->plan.kernel;
+  return text(
+      conv.phases() > 1 ? text("; its ", conv.phases(), " phases skip the inserted zeros") : "",
+      must_gather
+          ? "; it gathers its operands, since a kernel that uses TMA cannot run: " + by_tma->why_not
+          : "");
+}
+
 // The nearest problem in which a, b and the result are all aligned.
 MatrixView aligned_twin(MatrixView view, const KernelSpec& kernel) {
   for (Role role : {kA, kB}) {
@@ -129,7 +144,7 @@ Explanation explain_plan(const MatrixView& view, const Device& device,
   }
   if (!plan.kernel) {
     reason = request.glob.empty()
-                 ? "no grouped kernel can run it: " + nearest_obstacle(verdicts, view, device)
+                 ? "no kernel can run it: " + nearest_obstacle(verdicts, view, device)
                  : describe_failure(verdicts, kernels, request.glob);
   } else if (plan.kernel->family == Family::kReference) {
     reason = verdicts.size() == 1
@@ -139,7 +154,8 @@ Explanation explain_plan(const MatrixView& view, const Device& device,
     reason = text(describe_rank(verdicts, planner, plan), ", at an estimated ", plan.microseconds,
                   " us", view.swapped ? "; a and b are swapped, as the result runs along M" : "",
                   describe_split(plan.order.split), describe_layout(*plan.kernel, view),
-                  describe_alignment(plan, view, device, kernels, request));
+                  view.convolves() ? describe_convolution(verdicts, *plan.kernel, view.convolution)
+                                   : describe_alignment(plan, view, device, kernels, request));
   }
   return explanation;
 }

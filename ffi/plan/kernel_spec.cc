@@ -218,6 +218,28 @@ struct Checks {
                    "would copy the weights of every group");
   }
 
+  // The limits of TMA's im2col mode, with two spatial axes.
+  bool pixel_box(const PhasedAxis& axis) const {
+    const PixelBox box(axis);
+    return require(axis.input_step <= 8, "takes strides of up to 8") &&
+           require(std::min(box.lower, box.upper) >= -128 &&
+                       std::max(box.lower, box.upper) <= 127 && box.most_offset <= 255,
+                   "takes windows that reach up to 127 past an edge, and span up to 256");
+  }
+
+  bool convolution() const {
+    const Convolution& conv = view.convolution;
+    const double image_bytes = 2.0 * conv.y.inputs * conv.x.inputs * view.k.size;
+    return require((kernel.b_major == Major::kK) == conv.contracts_last, "needs a filter of ",
+                   conv.contracts_last ? "[R, S, C, O]" : "[R, S, O, C]") &&
+           require(extent(view.outer_k) * kernel.tap_pitch(view) <= FlatK::kLongest,
+                   "too many taps") &&
+           (kernel.tile.loader != Loader::kTma ||
+            (aligned(kA, view.k) && aligned(kB, kernel.inner_axis(view, kB)) && pixel_box(conv.y) &&
+             pixel_box(conv.x) && operand_strides(kB) &&
+             require(image_bytes <= kMaxTmaStrideBytes, "takes images of up to 2^40 bytes")));
+  }
+
   int64_t tiles() const {
     const Role rows = kernel.row_operand(view);
     const auto along = [&](Role role) {
@@ -274,6 +296,7 @@ bool can_implement(const KernelSpec& kernel, const MatrixView& view, const Devic
   const Checks check{kernel, view, why_not};
   if (!check.architecture(device)) return false;
   if (kernel.family == Family::kReference) return true;
+  if (view.convolves()) return check.types() && check.convolution() && check.sizes();
   if (!check.types() || !check.precision() || !check.gating() || !check.grouping() ||
       !check.sizes())
     return false;

@@ -46,6 +46,14 @@ struct KernelSpec {
            : takes_codes()          ? ragged == Ragged::kRows
                                     : ragged != Ragged::kNone;
   }
+  // Of K, from one tap of a convolution to the next. Where TMA could run, gathering keeps the same
+  // channels together in an instruction, and so gives the same bits.
+  int64_t tap_pitch(const MatrixView& view) const {
+    constexpr int kVector = kVectorBytes / 2;
+    return round_up<int64_t>(view.k.size, tile.loader == Loader::kTma  ? kTileK
+                                          : view.k.size % kVector == 0 ? kInstructionK
+                                                                       : kVector);
+  }
   // The ragged rows of a tile.
   int strip_rows() const { return takes_codes() ? tile_n : tile.m; }
   bool is_threadblock() const { return family == Family::kThreadblock; }
@@ -103,7 +111,8 @@ struct KernelSpec {
     return remedy == Remedy::kPadded && needs_remedy(view, role);
   }
   bool realigns(const MatrixView& view, Role role) const {
-    return remedy == Remedy::kRealigned && (tile.wants_k_major() || !finds_aligned(view, role));
+    return remedy == Remedy::kRealigned &&
+           (tile.wants_k_major() || tile.convolves || !finds_aligned(view, role));
   }
 };
 

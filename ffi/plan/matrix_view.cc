@@ -75,12 +75,14 @@ int MatrixView::step_k() const {
 }
 
 std::string_view MatrixView::name(Role role) const {
+  if (convolves() && role <= kB) return role == kA ? "x" : "w";
   if (swapped && role <= kB) return kRoleNames[other_operand(role)];
   if (swapped && role >= kAScale) return kRoleNames[role == kAScale ? kBScale : kAScale];
   return kRoleNames[role];
 }
 
 std::string_view MatrixView::name(const Axis& axis) const {
+  if (convolves()) return &axis == &k ? "input channels" : "output channels";
   return &axis == &k ? "K" : (&axis == &m) != swapped ? "M" : "N";
 }
 

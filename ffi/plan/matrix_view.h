@@ -1,6 +1,7 @@
 // A Problem as a tiled kernel sees it: a batch of matrix products with one m, n and k axis.
 #pragma once
 
+#include "plan/convolution.h"
 #include "plan/problem.h"
 #include "plan/tile_config.h"
 
@@ -22,6 +23,7 @@ struct MatrixView {
   bool gated;
   bool only_saves;  // d itself is not written, as a later kernel does that
   Grouping grouping;
+  Convolution convolution;
 
   // Whether the result is just alpha times the sum.
   bool only_scales() const {
@@ -30,6 +32,7 @@ struct MatrixView {
   }
   bool is_stacked() const { return stack.size > 1; }
   bool is_grouped() const { return grouping.ragged != Ragged::kNone; }
+  bool convolves() const { return convolution.images > 0; }
   // The sums behind each element of the result.
   int members() const { return 1 + gated; }
 

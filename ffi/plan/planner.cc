@@ -100,6 +100,13 @@ bool Planner::keeps_rounding(const KernelSpec& kernel) const {
          (!kernel.is_threadblock() || summation == summation_.value_or(summation));
 }
 
+std::vector<Plan> Planner::candidates(const KernelSpec& kernel, std::string* why_not) const {
+  const int64_t on_hand = request_.workspace_bytes;
+  if (view_.convolves()) return conv_plans(kernel, view_, device_, why_not);
+  if (view_.is_grouped()) return grouped_plans(kernel, view_, device_, on_hand, why_not);
+  return candidate_plans(kernel, view_, device_, slices_, on_hand, why_not);
+}
+
 Plan Planner::best_of(const KernelSpec& kernel, std::string* why_not) const {
   Plan best;
   if (!can_implement(kernel, view_, device_, why_not)) return best;
@@ -111,10 +118,7 @@ Plan Planner::best_of(const KernelSpec& kernel, std::string* why_not) const {
                      : "scales in a way that a larger batch cannot follow";
     return best;
   }
-  for (const Plan& plan :
-       view_.is_grouped()
-           ? grouped_plans(kernel, view_, device_, request_.workspace_bytes, why_not)
-           : candidate_plans(kernel, view_, device_, slices_, request_.workspace_bytes, why_not)) {
+  for (const Plan& plan : candidates(kernel, why_not)) {
     if (is_better(plan, best)) best = plan;
   }
   return best;

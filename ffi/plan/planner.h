@@ -30,6 +30,7 @@ class Planner {
   Plan aligned_plan(const Device& whole) const;
   int64_t fixed_slice_steps(const Plan& aligned) const;
   bool keeps_rounding(const KernelSpec& kernel) const;
+  std::vector<Plan> candidates(const KernelSpec& kernel, std::string* why_not) const;
   bool is_better(const Plan& plan, const Plan& best) const;
 
   const MatrixView& view_;

@@ -34,14 +34,15 @@ StageLayout make_stage_layout(const KernelSpec& kernel, const MatrixView& view, 
                               int64_t steps, int cluster_slices) {
   const auto realigned = [&](Role role) { return kernel.realigns(view, role); };
   const auto box_rows = [&](Role role, int panels) -> uint32_t {
-    if (panels > 1 || kernel.loaded_major(view, role) != Major::kK || realigned(role))
+    if (panels > 1 || kernel.tile.convolves || kernel.loaded_major(view, role) != Major::kK ||
+        realigned(role))
       return kPanel;
     return std::min<int64_t>(kPanel, round_up<int64_t>(view.free_axis(role).size, kSwizzleRows));
   };
   const int a_panels = kernel.tile.a_panels();
   const int b_panels = ceil_div<int64_t>(
       std::min<int64_t>(kernel.tile_n, kernel.sum_columns(view, view.n.size)), kPanel);
-  const bool spills = kernel.has_one_layout() && (realigned(kA) || realigned(kB));
+  const bool spills = kernel.tile.loader == Loader::kRealigning && (realigned(kA) || realigned(kB));
 
   StageLayout layout;
   layout.a_rows = box_rows(kA, a_panels);

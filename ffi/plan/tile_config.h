@@ -45,6 +45,7 @@ enum class Schedule {
 enum class Loader {
   kTma,
   kRealigning,  // copies a misaligned operand in aligned pieces, and shifts it in shared memory
+  kGathering,   // copies a convolution's operands in pieces as wide as their alignment
 };
 
 // How a dense kernel multiplies. wgmma reads all but 16-bit operands K-major only.
@@ -72,9 +73,14 @@ struct TileConfig {
   Loader loader;
   Arithmetic arithmetic = Arithmetic::k16Bit;
   Ragged ragged = Ragged::kNone;
+  bool convolves = false;
 
-  // Such a product has no epilogue, and never splits K.
   JAXGEMM_HOST_DEVICE constexpr bool is_grouped() const { return ragged != Ragged::kNone; }
+  // Such a product has no epilogue, and never splits K.
+  JAXGEMM_HOST_DEVICE constexpr bool is_plain() const { return is_grouped() || convolves; }
+  JAXGEMM_HOST_DEVICE constexpr bool has_uneven_depth() const {
+    return ragged == Ragged::kDepth || convolves;
+  }
   // Whether a block draws each next item from a counter, since the tiles are not equally long.
   JAXGEMM_HOST_DEVICE constexpr bool draws_items() const { return is_grouped() && holds_result(); }
   // Whether TMA gives zeros past the end of a group. A ragged K needs them, and rows draw less
@@ -135,11 +141,11 @@ struct TileConfig {
   }
   // Ping-pong groups step over each other's stages, so their tiles must be equally deep.
   JAXGEMM_HOST_DEVICE constexpr bool shares_k_between_blocks() const {
-    return schedule != Schedule::kPingPong && !is_grouped();
+    return schedule != Schedule::kPingPong && !is_plain();
   }
   // Summing slices of K in one block takes a second set of accumulators.
   JAXGEMM_HOST_DEVICE constexpr bool sums_slices_serially() const {
-    if (is_grouped()) return false;
+    if (is_plain()) return false;
     if (wants_k_major()) return arithmetic == Arithmetic::kTf32 && schedule == Schedule::kSolo;
     return schedule == Schedule::kCooperative && widest <= 128;
   }

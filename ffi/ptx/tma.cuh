@@ -1,4 +1,4 @@
-// The tensor memory accelerator, on five-dimensional maps.
+// The tensor memory accelerator, on five-dimensional tiled maps and four-dimensional im2col ones.
 #pragma once
 
 #include <cuda.h>
@@ -49,6 +49,24 @@ __device__ __forceinline__ void tma_store(const CUtensorMap& map, TmaCoordinates
 }
 
 #undef JAXGEMM_COORDINATES
+
+struct PixelCoordinates {
+  int32_t x, y;
+  uint32_t image;
+};
+
+// From a map of [images, y, x, channels]: the pixels from `first` on, each moved by the offsets.
+__device__ __forceinline__ void tma_load_im2col(uint32_t to, const CUtensorMap& map,
+                                                uint32_t channel, PixelCoordinates first,
+                                                uint16_t x_offset, uint16_t y_offset,
+                                                uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(first.x), "r"(first.y), "r"(first.image), "r"(barrier),
+      "h"(x_offset), "h"(y_offset)
+      : "memory");
+}
 
 __device__ __forceinline__ void tma_store_commit() {
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");

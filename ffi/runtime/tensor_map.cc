@@ -11,13 +11,18 @@ namespace {
 constexpr int kRank = 2 + kOuterAxes;
 
 // Looked up at run time, so that the module loads where there is no driver.
-PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
+template <class Encoder>
+Encoder find_encoder(const char* name) {
   void* function = nullptr;
-  check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                              cudaEnableDefault, nullptr),
-             "look up cuTensorMapEncodeTiled");
-  if (!function) throw CudaError("the CUDA driver has no cuTensorMapEncodeTiled");
-  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+  check_cuda(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr),
+             "look up an encoder of tensor maps");
+  if (!function) throw CudaError(text("the CUDA driver has no ", name));
+  return reinterpret_cast<Encoder>(function);
+}
+
+void check_encoding(CUresult status) {
+  if (status != CUDA_SUCCESS)
+    throw CudaError(text("CUDA failed to encode a tensor map (CUresult ", status, ")"));
 }
 
 // Drivers up to 13.1 set a bit in the maps of small tensors that NVIDIA's own CUTLASS clears.
@@ -31,7 +36,8 @@ void mend_small_tensor(CUtensorMap& map, uint64_t span_bytes) {
 void make_tensor_maps(std::span<CUtensorMap> maps, const TwinnedTensor& tensor, Role role,
                       const Axis& inner, const Axis& rows, const OuterAxes& outer, int box_rows,
                       int box_row_bytes, int pitch, bool rounds_to_tf32) {
-  static const auto encode = find_encoder();
+  static const auto encode =
+      find_encoder<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
   const int element_bytes = bytes_of(tensor.dtype);
   cuuint64_t sizes[kRank] = {static_cast<cuuint64_t>(inner.size)};
   cuuint64_t stride_bytes[kRank - 1];
@@ -59,11 +65,30 @@ void make_tensor_maps(std::span<CUtensorMap> maps, const TwinnedTensor& tensor, 
         encode(&map, type, kRank, reinterpret_cast<void*>(tensor.address_of(member)), sizes,
                stride_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    if (status != CUDA_SUCCESS) {
-      throw CudaError(text("CUDA failed to encode a tensor map (CUresult ", status, ")"));
-    }
+    check_encoding(status);
     mend_small_tensor(map, span_bytes);
   }
+}
+
+CUtensorMap make_im2col_map(const Tensor& input, int64_t channels, const Convolution& conv,
+                            const PixelBox& y, const PixelBox& x, int box_pixels) {
+  static const auto encode =
+      find_encoder<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
+  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(channels), conv.x.inputs, conv.y.inputs,
+                              conv.images};
+  const cuuint64_t pixel = 2 * sizes[0], row = pixel * sizes[1], image = row * sizes[2];
+  const cuuint64_t stride_bytes[] = {pixel, row, image};
+  const int lower[] = {static_cast<int>(x.lower), static_cast<int>(y.lower)},
+            upper[] = {static_cast<int>(x.upper), static_cast<int>(y.upper)};
+  const cuuint32_t steps[] = {1, conv.x.input_step, conv.y.input_step, 1};
+  CUtensorMap map;
+  check_encoding(encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, std::size(sizes),
+                        reinterpret_cast<void*>(input.address), sizes, stride_bytes, lower, upper,
+                        kTileK, box_pixels, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  mend_small_tensor(map, image * conv.images);
+  return map;
 }
 
 }  // namespace jaxgemm

@@ -17,6 +17,7 @@ FFI = HERE.parents[1] / "ffi"
         ("fast_divmod_check", []),
         ("tile_order_check", ["tile_order.cc"]),
         ("stream_order_check", []),
+        ("convolution_check", ["convolution.cc"]),
         ("grouped_order_check", []),
         ("split_f32_check", []),
         ("threadblock_check", ["matrix_view.cc", "problem.cc", "problem_types.cc"]),

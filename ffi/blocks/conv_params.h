@@ -1,0 +1,27 @@
+// What the host hands to each block of a convolution.
+#pragma once
+
+#include <type_traits>
+
+#include "blocks/params.h"
+#include "plan/convolution.h"
+
+namespace jaxgemm {
+
+struct ConvParams : DenseParams {
+  Convolution conv;
+  FastDivmod tap_pitch;      // along K
+  int32_t lower_y, lower_x;  // of TMA's box of pixels
+  int piece_bytes[2];        // in which x and w are gathered
+
+  // A phase with no taps takes one step, of zeros.
+  JAXGEMM_HOST_DEVICE uint32_t steps(uint32_t phase) const {
+    const uint32_t depth = conv.phase(phase).taps() * tap_pitch.divisor();
+    return depth > 0 ? ceil_div<uint32_t>(depth, kTileK) : 1;
+  }
+};
+
+template <TileConfig kTile>
+using ParamsOf = std::conditional_t<kTile.convolves, ConvParams, DenseParams>;
+
+}  // namespace jaxgemm
