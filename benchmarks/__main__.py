@@ -10,6 +10,7 @@ import click
 
 from benchmarks import (
     accuracy_study,
+    conv_suites,
     page,
     peers,
     portable_suites,
@@ -28,6 +29,7 @@ from benchmarks.models import cases
 from benchmarks.models import study as model_study
 from benchmarks.suite import Suite
 from benchmarks.suites import (
+    CONV_SECTIONS,
     PORTABLE_SECTIONS,
     PRECISION_SECTIONS,
     QUANTIZED_SECTIONS,
@@ -46,6 +48,7 @@ _GROUPS = {
     "quantized": QUANTIZED_SECTIONS,
     precision_suites.GROUP: PRECISION_SECTIONS,
     ragged_suites.GROUP: RAGGED_SECTIONS,
+    conv_suites.GROUP: CONV_SECTIONS,
     portable_suites.GROUP: PORTABLE_SECTIONS,
     cases.GROUP: tuple(cases.CASES),
 }
@@ -108,9 +111,9 @@ def run(
     """Measure the named suites, studies and models, or all of them.
 
     "quantized" names every suite and study with quantized weights, "precisions" the suites of
-    fp8, int8, tf32 and f32, "ragged" those of ragged_dot, "portable" those that force the portable
-    kernels, and "models" every model. The exit status is 1 if a result was wrong or a peer failed.
-    A missed target is only reported.
+    fp8, int8, tf32 and f32, "ragged" those of ragged_dot, "conv" those of convolutions,
+    "portable" those that force the portable kernels, and "models" every model. The exit status is 1
+    if a result was wrong or a peer failed. A missed target is only reported.
     """
     saved = _open(output)
     preflight.require_writable("--output", output)
@@ -236,6 +239,7 @@ def _measure_together(
         PORTABLE_SECTIONS: studies.forced(named(PORTABLE_SECTIONS), settings),
         PRECISION_SECTIONS: studies.precisions(named(PRECISION_SECTIONS), settings, with_torch),
         RAGGED_SECTIONS: studies.ragged(named(RAGGED_SECTIONS), settings, with_torch),
+        CONV_SECTIONS: studies.convolutions(named(CONV_SECTIONS), settings),
     }
     return {name: rows for sections, rows in streams.items() for name in sections}
 

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from benchmarks import scores, tables
 from benchmarks.results import Section
-from benchmarks.suites import SUITES
+from benchmarks.suites import CONV_SECTIONS, SUITES
+from jaxgemm._profiler.conv_problem import ConvProblem
 
 _INCHES_PER_BAR = 0.24
 _HEADING_BARS = 1.6  # the room that a suite's heading takes
@@ -42,7 +43,8 @@ def draw(sections: Mapping[str, Section], path: Path) -> bool:
         _draw_column(axes, column)
         axes.set(xlim=(0, max(longest, 1) * 1.18), ylim=(height, 0))
     devices = {section["environment"]["device"] for section in charted.values()}
-    title = f"jaxgemm on {' and '.join(sorted(devices))}\nMxNxK, bf16 unless stated"
+    shapes = f" or {ConvProblem.size_heading}" if charted.keys() & CONV_SECTIONS else ""
+    title = f"jaxgemm on {' and '.join(sorted(devices))}\nMxNxK{shapes}, bf16 unless stated"
     figure.suptitle(title, fontsize=11)
     # The same results give the same bytes.
     with matplotlib.rc_context({"svg.hashsalt": "jaxgemm"}):

@@ -6,6 +6,7 @@ from benchmarks import scores, tables
 from benchmarks.models import cases
 from benchmarks.results import Row, Section
 from benchmarks.suites import (
+    CONV_SECTIONS,
     PRECISION_SECTIONS,
     QUANTIZED_SECTIONS,
     RAGGED_SECTIONS,
@@ -45,6 +46,14 @@ which neither side rounds or pads. It gets their running sums beforehand. XLA se
 timed on the smallest shape only: `lax.ragged_dot` multiplies every row by every group's weights.
 Bytes and the floor leave out the weights of empty groups."""
 
+_CONV_INTRODUCTION = """\
+A [convolution's](convolution.md) shape is `NxHxWxC>K RxS/stride`, always that of the forward one: N
+NHWC images go from C channels to K, through an HWIO filter. The peer is XLA, which calls cuDNN:
+`lax.conv_general_dilated`, or JAX's own transpose of it for the data gradient. Its time includes
+whatever XLA runs around cuDNN's kernel, as in any JAX program. That may be to reorder or reverse the
+filter, to pad the channels, or to copy an image whose padding is uneven. Operations are the forward
+convolution's, so the zeros that a stride inserts into a gradient do not count."""
+
 
 def describe(environment: Mapping[str, str]) -> str:
     bare = ("device", "date")
@@ -70,6 +79,8 @@ def render(sections: Mapping[str, Section], has_chart: bool) -> str:
         parts.append(_PRECISION_INTRODUCTION)
     if any(name in RAGGED_SECTIONS for name in sections):
         parts.append(_RAGGED_INTRODUCTION)
+    if any(name in CONV_SECTIONS for name in sections):
+        parts.append(_CONV_INTRODUCTION)
     if has_chart:
         parts.append(f"![Speed against the fastest peer, for each shape]({CHART})")
     if summary:

@@ -7,7 +7,14 @@ from time import perf_counter
 import jax
 
 import jaxgemm
-from benchmarks import peers, precision_suites, quantized_study, ragged_suites, regret_study
+from benchmarks import (
+    conv_suites,
+    peers,
+    precision_suites,
+    quantized_study,
+    ragged_suites,
+    regret_study,
+)
 from benchmarks.results import Row, microseconds
 from benchmarks.suite import K_MAJOR, PLAIN_BF16, UNQUANTIZED, Suite
 from jaxgemm._profiler import hardware, kernels
@@ -70,6 +77,22 @@ def ragged(suites: Iterable[Suite], settings: Settings, with_torch: bool) -> Ite
             "operands": ragged_suites.describe(problem),
             "bytes": problem.bytes,
             "workspace_bytes": entry.workspace_bytes,
+        }
+
+
+def convolutions(suites: Iterable[Suite], settings: Settings) -> Iterator[Row]:
+    """Likewise for convolutions. A layer that is in two suites is compiled once."""
+    problems = [problem for suite in suites for problem in suite.problems]
+    ours = {"jaxgemm": jaxgemm_program()}
+    contests = [Contest(problem, ours, {"xla": XLA_PROGRAM}) for problem in problems]
+    turns = conv_suites.TURNS
+    settings = replace(
+        settings, most_sets=conv_suites.MOST_SETS, trace_turns=turns, wall_clock_turns=turns
+    )
+    for problem, measured in zip(problems, measure(contests, settings), strict=True):
+        yield _suite_row(problem, measured) | {
+            "operands": conv_suites.describe(problem),
+            "bytes": problem.bytes,
         }
 
 

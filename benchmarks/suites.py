@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from benchmarks import (
     accuracy_study,
+    conv_suites,
     fused_suites,
     portable_suites,
     precision_suites,
@@ -116,6 +117,7 @@ SUITES: dict[str, Suite] = {
         *fused_suites.SUITES,
         *precision_suites.SUITES,
         *ragged_suites.SUITES,
+        *conv_suites.SUITES,
         *portable_suites.SUITES,
     ]
 }
@@ -132,6 +134,7 @@ STUDIES = {
     "regret": regret_study.DESCRIPTION,
 }
 
+CONV_SECTIONS = tuple(suite.name for suite in conv_suites.SUITES)
 PORTABLE_SECTIONS = tuple(suite.name for suite in portable_suites.SUITES)
 PRECISION_SECTIONS = tuple(suite.name for suite in precision_suites.SUITES)
 RAGGED_SECTIONS = tuple(suite.name for suite in ragged_suites.SUITES)

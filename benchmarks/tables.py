@@ -5,8 +5,9 @@ from benchmarks.models.cases import CASES
 from benchmarks.quantized_suites import ZERO_POINTS
 from benchmarks.results import Row
 from benchmarks.suite import GROUPED_MM, K_MAJOR, PLAIN_BF16, SCALED_MM, UNQUANTIZED
-from benchmarks.suites import RAGGED_SECTIONS, SUITES
+from benchmarks.suites import CONV_SECTIONS, RAGGED_SECTIONS, SUITES
 from jaxgemm._cli.row_table import format_figure
+from jaxgemm._profiler.conv_problem import ConvProblem
 
 PEER_NAMES = {
     "xla": "XLA",
@@ -53,8 +54,9 @@ def cells(section: str, row: Row) -> dict[str, str]:
             "has a target": "yes" if row["has_target"] else "no",
             "kernel": row["kernel"],
         }
-    is_ragged = section in RAGGED_SECTIONS
-    shown = {"G x MxNxK" if is_ragged else "MxNxK": label(row)}
+    is_ragged, is_conv = section in RAGGED_SECTIONS, section in CONV_SECTIONS
+    heading = ConvProblem.size_heading if is_conv else "G x MxNxK" if is_ragged else "MxNxK"
+    shown = {heading: label(row)}
     if section == "self-agreement":
         shown |= {"first, us": time("first"), "second, us": time("second")}
         return shown | {"difference": _optional(scores.disagreement(row), "{:.1%}")}
@@ -86,7 +88,7 @@ def cells(section: str, row: Row) -> dict[str, str]:
     shown |= {f"{PEER_NAMES[peer]}, us": time(peer) for peer in suite.shown_peers}
     shown["ratio"] = _optional(scores.ratio(row, suite.peers), "{:.3f}x")
     shown["TFLOP/s"] = _optional(ours and row["flops"] / ours / 1e6, "{:.0f}")
-    if suite.is_quantized or is_ragged:
+    if suite.is_quantized or is_ragged or is_conv:
         shown["GB/s"] = _optional(ours and row["bytes"] / ours / 1e3, "{:.0f}")
     shown["of floor"] = _optional(ours and floor and floor / ours, "{:.0%}")
     if is_ragged:

@@ -10,6 +10,8 @@ import click
 import numpy as np
 
 from jaxgemm._profiler import epilogue, group_sizes, scaling, tensors
+from jaxgemm._profiler.conv_problem import CONV_KINDS, SAME
+from jaxgemm._profiler.conv_space import DEFAULT_BATCH, DEFAULT_CHANNELS, DEFAULT_SPAN
 from jaxgemm._profiler.grouped_problem import FORWARD, PRODUCTS
 from jaxgemm._profiler.grouped_space import DEFAULT_GROUPS
 from jaxgemm._profiler.operations import OPERATIONS
@@ -48,19 +50,29 @@ class ListOf(click.ParamType):
         return tuple(dict.fromkeys(values))
 
 
-def _parse_counts(item: str, most: int = MAX_DIMENSION) -> range:
+def _parse_counts(item: str, most: int = MAX_DIMENSION, least: int = 1) -> range:
     try:
         numbers = [int(part) for part in item.split(":")]
     except ValueError:
         numbers = []
     if not 1 <= len(numbers) <= 3:
         raise ValueError("is neither a whole number nor a range; try 512, 512,1024 or 512:4096:512")
-    if not all(1 <= number <= most for number in numbers):
-        raise ValueError(f"is out of range; numbers go from 1 to {most}")
+    if not all(least <= number <= most for number in numbers):
+        raise ValueError(f"is out of range; numbers go from {least} to {most}")
+    if numbers[2:] == [0]:
+        raise ValueError("has a step of 0; a range is start:end:step")
     start, end = numbers[0], numbers[:2][-1]
     if end < start:
         raise ValueError("ends before it starts; a range is start:end:step")
     return range(start, end + 1, numbers[2] if len(numbers) == 3 else 1)
+
+
+def _parse_padding(item: str) -> Sequence[int | str]:
+    if item.lower() == SAME:
+        return [SAME]
+    if not re.fullmatch("[-0-9:]+", item):
+        raise ValueError(f"names no padding; try {SAME}, 1 or 0:3")
+    return _parse_counts(item, least=0)
 
 
 def _parse_scalar(item: str) -> list[float]:
@@ -177,6 +189,22 @@ def _tensors(allowed: Sequence[str], interleaved: str = "") -> ListOf:
     return ListOf("type:layout", functools.partial(_parse_tensor, allowed, interleaved))
 
 
+def _along_h_and_w(
+    of_h: str, of_w: str, values: ListOf, what: str, default: int | str
+) -> list[Callable[[Any], Any]]:
+    return [
+        click.option(
+            *dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]),
+            type=values,
+            help=f"Conv2d: {help} [default: {value}]",
+        )
+        for name, help, value in [
+            (of_h, f"{what} along H.", default),
+            (of_w, "the same along W.", f"as --{of_h}"),
+        ]
+    ]
+
+
 _COUNTS = ListOf("ints", _parse_counts)
 _SCALARS = ListOf("floats", _parse_scalar)
 
@@ -187,13 +215,23 @@ _PROBLEM_OPTIONS = [
         type=click.Choice(list(OPERATIONS), case_sensitive=False),
         default="Gemm",
         help="Gemm is D = activation(alpha * A @ B + beta * C + bias). In GroupedGemm, which is "
-        "ragged_dot, each group of A's rows has its own B. [default: Gemm]",
+        "ragged_dot, each group of A's rows has its own B. Conv2d convolves NHWC images. "
+        "[default: Gemm]",
     ),
     click.option("--m", type=_COUNTS, help=f"Rows of A and D. {_SIZE_HELP}"),
-    click.option("--n", type=_COUNTS, help="Columns of B and D, likewise."),
-    click.option("--k", type=_COUNTS, help="The contracted size, likewise."),
+    click.option(
+        "--n",
+        type=_COUNTS,
+        help=f"Columns of B and D, likewise. Conv2d: images, {DEFAULT_BATCH} by default.",
+    ),
+    click.option(
+        "--k",
+        type=_COUNTS,
+        help=f"The contracted size, likewise. Conv2d: filters, {DEFAULT_CHANNELS} by default.",
+    ),
     click.option(
         "--A",
+        "--Activation",
         "a",
         type=_tensors(tensors.OPERAND_TYPES, tensors.INTERLEAVED_A),
         default="*",
@@ -203,6 +241,7 @@ _PROBLEM_OPTIONS = [
     ),
     click.option(
         "--B",
+        "--Filter",
         "b",
         type=_tensors(tensors.OPERAND_TYPES, tensors.INTERLEAVED_B),
         default="*",
@@ -210,6 +249,7 @@ _PROBLEM_OPTIONS = [
     ),
     click.option(
         "--C",
+        "--Output",
         "c",
         type=_tensors(tensors.RESULT_TYPES),
         default="*",
@@ -281,6 +321,32 @@ _PROBLEM_OPTIONS = [
         help="GroupedGemm: forward, dgrad (the input gradient) or wgrad (the weight gradient). "
         f"M, N and K are always the forward product's. [default: {FORWARD}]",
     ),
+    click.option(
+        "--conv_kind",
+        "--conv-kind",
+        type=ListOf("names", functools.partial(_parse_name, CONV_KINDS, "kind of convolution")),
+        help="Conv2d: fprop, or dgrad (the data gradient). Sizes are always the forward "
+        "convolution's. [default: both]",
+    ),
+    click.option(
+        "--c",
+        "channels",
+        type=_COUNTS,
+        help=f"Conv2d: an image's channels. [default: {DEFAULT_CHANNELS}]",
+    ),
+    *_along_h_and_w("h", "w", _COUNTS, "an image's size", DEFAULT_SPAN.size),
+    *_along_h_and_w("r", "s", _COUNTS, "the filter's size", DEFAULT_SPAN.taps),
+    *_along_h_and_w(
+        "pad_h",
+        "pad_w",
+        ListOf("pads", _parse_padding),
+        f"zeros on each side, or {SAME} for JAX's SAME,",
+        DEFAULT_SPAN.pad,
+    ),
+    *_along_h_and_w("stride_h", "stride_w", _COUNTS, "the stride", DEFAULT_SPAN.stride),
+    *_along_h_and_w(
+        "dilation_h", "dilation_w", _COUNTS, "the filter's dilation", DEFAULT_SPAN.dilation
+    ),
 ]
 
 
@@ -327,8 +393,9 @@ def _refuse_other_operations_flags(operation: str) -> None:
         ]
         is_given = context.get_parameter_source(flag) == click.core.ParameterSource.COMMANDLINE
         if is_given and operation not in users:
+            spelled = next(each.opts[0] for each in context.command.params if each.name == flag)
             raise click.UsageError(
-                f"--operation={operation} has no --{flag}; drop it, or use --operation={users[0]}"
+                f"--operation={operation} has no {spelled}; drop it, or use --operation={users[0]}"
             )
 
 

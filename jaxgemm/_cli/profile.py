@@ -196,6 +196,7 @@ def _cases(
     seed: int,
 ) -> list[Case]:
     telling = _TELLING_GPU_SIZES if hardware.on_gpu() else _TELLING_CPU_SIZES
+    space = space if hardware.on_gpu() else space.for_a_cpu()
     at_any_width = kernels.named_with_widths(space.problem_type, wanted) if wanted else frozenset()
     every_case = space.cases(matches, () if matches else telling, at_any_width, seed)
     cases = list(itertools.islice(every_case, flags.MAX_PROBLEMS + 1))

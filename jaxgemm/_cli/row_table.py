@@ -13,10 +13,8 @@ from jaxgemm._profiler.measure import Disposition
 from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.sweep import Row
 
-_LINE = "{:<20} {:>9} {:>8} {:>6} {:>6} {:>7}  {:<13} {}"
-_HEADER = _LINE.format(
-    "MxNxK", "time, us", "TFLOP/s", "GB/s", "floor", "vs XLA", "Disposition", "kernel"
-)
+_LINE = "{} {:>9} {:>8} {:>6} {:>6} {:>7}  {:<13} {}"
+_HEADINGS = ("time, us", "TFLOP/s", "GB/s", "floor", "vs XLA", "Disposition", "kernel")
 _COLORS = {Disposition.PASSED: "green", Disposition.INCORRECT: "red", Disposition.FAILED: "red"}
 
 
@@ -61,7 +59,8 @@ class RowTable:
         problem = rows[0].problem
         if problem.variant != self._heading:
             self._heading = problem.variant
-            self._console.print(Text(f"\n{self._heading}\n{_HEADER}", style="bold"))
+            header = _LINE.format(problem.size_heading.ljust(problem.size_width), *_HEADINGS)
+            self._console.print(Text(f"\n{self._heading}\n{header}", style="bold"))
         refused: dict[str, list[Row]] = {}
         for row in rows:
             if row.disposition == Disposition.NOT_SUPPORTED:
@@ -76,7 +75,7 @@ class RowTable:
     def _print(self, row: Row, kernel: str) -> None:
         line = Text(
             _LINE.format(
-                row.problem.size,
+                row.problem.size.ljust(row.problem.size_width),
                 format_figure(row.seconds, 1e6),
                 format_figure(row.flops_per_second, 1e-12),
                 format_figure(row.bytes_per_second, 1e-9),

@@ -12,6 +12,8 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 import jaxgemm
 from jaxgemm import _devices, _extension
+from jaxgemm._conv import routing as conv_routing
+from jaxgemm._conv.primitive import conv_p
 from jaxgemm._explanation import XLA, Entry
 from jaxgemm._primitives import conversion, routing
 from jaxgemm._primitives.outer import dot_p, fused_p
@@ -237,7 +239,17 @@ def _ragged_verdicts(product: Any, operands: Mapping[str, Any], device: Any) -> 
     return ({}, {}) if route.dequantization else (route.plan.estimates, route.plan.rejected)
 
 
-_VERDICTS = {dot_p: _dense_verdicts, fused_p: _dense_verdicts, ragged_p: _ragged_verdicts}
+def _conv_verdicts(product: Any, operands: Mapping[str, Any], device: Any) -> _Verdicts:
+    route = conv_routing.choose_route(product, operands, device)
+    return route.plan.estimates, route.plan.rejected
+
+
+_VERDICTS = {
+    dot_p: _dense_verdicts,
+    fused_p: _dense_verdicts,
+    ragged_p: _ragged_verdicts,
+    conv_p: _conv_verdicts,
+}
 
 
 def _products(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:

@@ -16,6 +16,8 @@ class Problem(abc.ABC):
     """Each operation has a frozen dataclass of these, and a space in `operations.py`."""
 
     kind: ClassVar[str]  # as the CSV report names the operation
+    size_heading: ClassVar[str] = "MxNxK"
+    size_width: ClassVar[int] = 20  # in the terminal
 
     @staticmethod
     @abc.abstractmethod

@@ -131,6 +131,10 @@ class ProblemSpace:
         """Which flags contradict each other, or ""."""
         return ""
 
+    def for_a_cpu(self) -> "ProblemSpace":
+        """With defaults that a CPU can time in a few seconds."""
+        return self
+
     def cases(
         self,
         kernels: Sequence[KernelInfo] | None,

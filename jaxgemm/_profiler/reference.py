@@ -60,13 +60,21 @@ def _estimate(
     """Of `alpha * A @ B`."""
     product = _exact_product(problem, a, b)
     typical = problem.outer(jnp.linalg.norm, a, b) / math.sqrt(problem.k)
+    return verification.Estimate(
+        problem.alpha * product, slack_of_sums(problem, product, typical, strict)
+    )
+
+
+def slack_of_sums(
+    problem: "GemmProblem", sums: jax.Array, typical: jax.Array, strict: jax.Array
+) -> jax.Array:
+    """`typical` is the size that the terms of each sum would reach with random signs."""
     drift = jnp.where(strict, 0, _peer_drift(problem))
     drift += verification.SCALING_ERROR * problem.is_scaled_pair
     drift += verification.accumulation_error(
         problem.a.element, problem.b.element, problem.sum_type, problem.k
     )
-    slack = abs(problem.alpha) * drift * (2 * typical + jnp.abs(product))
-    return verification.Estimate(problem.alpha * product, slack)
+    return abs(problem.alpha) * drift * (2 * typical + jnp.abs(sums))
 
 
 def _peer_drift(problem: "GemmProblem") -> float:

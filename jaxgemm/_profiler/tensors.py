@@ -67,7 +67,14 @@ _TYPE_ALIASES = {
     **{"half": "f16", "tensorfloat32": "tf32", "e8m0": "ue8m0"},
     **{x.dtype.name: name for name, x in TYPES.items() if name not in ("tf32", "fast")},
 }
-LAYOUTS = {"row": "row", "t": "row", "column": "column", "col": "column", "n": "column"}
+LAYOUTS = {
+    "row": "row",
+    "t": "row",
+    "column": "column",
+    "col": "column",
+    "n": "column",
+    "nhwc": "row",
+}
 # A as `[K / 32, M, 32]`, and B as `[K / 32, N, 32]`.
 INTERLEAVED_A, INTERLEAVED_B, INTERLEAVED_RUN = "nk32", "tk32", 32
 
