@@ -4,7 +4,7 @@
     compute-sanitizer --tool memcheck $FLAGS python tests/gpu/sanitize.py
     compute-sanitizer --tool racecheck $FLAGS python tests/gpu/sanitize.py
 
-Arguments choose among dense, mixed, fused, portable, modes and grouped; without any, all run.
+Arguments choose among dense, mixed, fused, portable, modes, grouped and conv; by default all run.
 Every buffer is an allocation of its own exact size, so that a step past its end is reported.
 """
 
@@ -18,11 +18,14 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 import jax
 import numpy as np
+from support.conv import Case
+from support.conv_problem import Conv, ConvValues
 from support.einsum import Einsum
 from support.fused_problem import Fused
 from support.fused_values import FusedValues
 from support.grouped_forms import FORMS, MAIN
 from support.grouped_values import GroupedValues
+from support.guard_bands import launch_at
 from support.kernel_table import is_portable, kind, representatives
 from support.mixed_problem import MixedProblem
 from support.mixed_values import draw
@@ -90,12 +93,7 @@ def launch(problem, inputs, workspace_bytes=0, saved=(), **request):
     }
     buffers = jax.block_until_ready(jax.device_put(on_host))
     addresses = {role: buffer.unsafe_buffer_pointer() for role, buffer in buffers.items()}
-    name = native().launch_for_test(
-        **problem.operands(addresses),
-        workspace=addresses["workspace"],
-        workspace_bytes=workspace_bytes,
-        **request,
-    )
+    name = launch_at(problem, addresses, workspace_bytes, **request)
     return name, *(np.asarray(buffers[role]) for role in results)
 
 
@@ -225,6 +223,30 @@ def grouped_outcomes():
             yield name == kernel and not fault, problem.ragged, problem.shape("d"), fault or name
 
 
+def conv_problems():
+    padded = {"padding": ((1, 1), (2, 0))}
+    yield Conv(Case((3, 9, 11, 72), features=72, **padded))
+    yield Conv(Case((3, 19, 21, 8), features=24, strides=(2, 2), layout="HWOI"), "float16")
+    # Phases of unequal length, some of which have no tap.
+    phased = Case((3, 9, 10, 24), (3, 1), 40, lhs_dilation=(2, 2), layout="HWOI", **padded)
+    yield Conv(phased, flips=True, out_dtype="float32")
+    # Only the gathering kernel takes these.
+    for channels, features, layout in [(3, 5, "HWIO"), (6, 4, "HWOI"), (1, 131, "HWOI")]:
+        yield Conv(Case((2, 5, 7, channels), (3, 2), features, layout=layout, **padded))
+    yield Conv(Case((2, 5, 7, 4), (2, 3), 7, lhs_dilation=(3, 2)), "float16", flips=True)
+    # More tiles than SMs.
+    yield Conv(Case((1, 2, 2, 8), (2, 2), padding=((1, 0),) * 2, lhs_dilation=(12, 12)))
+
+
+def conv_outcomes():
+    for problem in conv_problems():
+        values = ConvValues(problem)
+        for kernel in problem.of_each_kind():
+            name, result = launch(problem, values.buffers, kernel=kernel)
+            fault = values.fault(name, result)
+            yield name == kernel and not fault, "conv", problem.shape("d"), fault or name
+
+
 PARTS = {
     "dense": dense_outcomes,
     "mixed": mixed_outcomes,
@@ -232,6 +254,7 @@ PARTS = {
     "portable": portable_outcomes,
     "modes": mode_outcomes,
     "grouped": grouped_outcomes,
+    "conv": conv_outcomes,
 }
 
 

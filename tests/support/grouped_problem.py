@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-import zlib
 
 import numpy as np
 
 from jaxgemm._devices import planning_device
 from jaxgemm._extension import native
 from support.einsum import Einsum
-from support.kernel_table import is_portable, kind
+from support.kernel_table import is_portable, kind, one_of_each
 from support.mixed_problem import MixedProblem
 from support.ragged import group_rows
 
@@ -149,10 +148,8 @@ class Grouped:
 
     def of_each_kind(self, addresses=None):
         """A name for each family, schedule, remedy and cluster. The tile varies by problem."""
-        by_kind, turn = {}, zlib.crc32(f"{self}{addresses}".encode())
-        for x in self.kernels(addresses):
-            by_kind.setdefault((family(x), kind(x.name), x.cluster), []).append(x.name)
-        return [names[turn % len(names)] for names in by_kind.values()]
+        kernels, seed = self.kernels(addresses), f"{self}{addresses}"
+        return one_of_each(kernels, lambda x: (family(x), kind(x.name), x.cluster), seed)
 
     def spans(self):
         """Yields the layer and the rows of each group that is computed and not empty."""

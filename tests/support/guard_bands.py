@@ -32,6 +32,16 @@ def noting(note):
         raise
 
 
+def launch_at(problem, addresses, workspace_bytes, **request):
+    """Runs it on the buffers at `addresses`, and names the kernel."""
+    operands = problem.operands(addresses)
+    if "window" in operands:
+        return native().launch_conv_for_test(**operands, **request)
+    return native().launch_for_test(
+        **operands, workspace=addresses["workspace"], workspace_bytes=workspace_bytes, **request
+    )
+
+
 def _nan_words(index, size_bytes):
     """NaN as f16, bf16 and f32. Each buffer has its own, so that a stray copy of one shows."""
     length = (2 + math.ceil(size_bytes / GUARD_BYTES)) * GUARD_BYTES // WORD.itemsize
@@ -60,11 +70,8 @@ class _Arena:
         base = on_device.unsafe_buffer_pointer()
         assert base % 16 == 0
         addresses = {role: base + span.start for role, span in self._spans.items()}
-        operands = self._problem.operands(addresses)
         with noting(f"launching {self._request}"):
-            return native().launch_for_test(
-                **operands, workspace=addresses["workspace"], **self._request
-            )
+            return launch_at(self._problem, addresses, **self._request)
 
     def outcome(self, name, after):
         before, spans, problem = self.before, self._spans, self._problem

@@ -2,6 +2,7 @@
 
 import collections
 import fnmatch
+import zlib
 
 from jaxgemm._extension import native
 
@@ -65,3 +66,11 @@ def smallest_and_largest(kernels):
     for kernel in kernels:
         by_kind[kind(kernel.name)].append((kernel.tile, kernel.cluster, kernel.name))
     return sorted({pick(group)[-1] for group in by_kind.values() for pick in (min, max)})
+
+
+def one_of_each(kernels, key, seed):
+    """A name for each value of `key`. The text `seed` decides which."""
+    by_key, turn = collections.defaultdict(list), zlib.crc32(seed.encode())
+    for kernel in kernels:
+        by_key[key(kernel)].append(kernel.name)
+    return [names[turn % len(names)] for names in by_key.values()]
