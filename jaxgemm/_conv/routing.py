@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from jaxgemm import _dtypes
-from jaxgemm._conv.product import C, Convolution, H, N, P, Q, R, S, W
+from jaxgemm._conv.product import C, Convolution, H, N, O, P, Q, R, S, W
 from jaxgemm._devices import HOPPER
 from jaxgemm._extension import native
 from jaxgemm._primitives.precision import FULL, kernel_precision
@@ -76,6 +76,7 @@ def _limited_sizes(
         yield "the padding", abs(axis.padding), most
     yield "the number of the result's pixels", sizes[N] * sizes[P] * sizes[Q], most
     yield "the number of terms in each sum", sizes[R] * sizes[S] * sizes[C], most
+    yield "the number of the result's channels", sizes[O], most
 
 
 def _why_not_these_shards(product: Convolution, x: Any) -> str | None:
