@@ -50,9 +50,9 @@ _CONV_INTRODUCTION = """\
 A [convolution's](convolution.md) shape is `NxHxWxC>K RxS/stride`, always that of the forward one: N
 NHWC images go from C channels to K, through an HWIO filter. The peer is XLA, which calls cuDNN:
 `lax.conv_general_dilated`, or JAX's own transpose of it for the data gradient. Its time includes
-whatever XLA runs around cuDNN's kernel, as in any JAX program. That may be to reorder or reverse the
-filter, to pad the channels, or to copy an image whose padding is uneven. Operations are the forward
-convolution's, so the zeros that a stride inserts into a gradient do not count."""
+whatever XLA runs around cuDNN's kernel, as in any JAX program. That may be to reorder or reverse
+the filter, to pad the channels, or to copy an image whose padding is uneven. Operations are the
+forward convolution's, so the zeros that a stride inserts into a gradient do not count."""
 
 
 def describe(environment: Mapping[str, str]) -> str:

@@ -23,6 +23,7 @@ from jaxgemm._profiler.gemm_problem import GemmProblem
 from jaxgemm._profiler.grouped_problem import GroupedProblem
 from jaxgemm._profiler.measure import Contest, Measurement, Settings, measure
 from jaxgemm._profiler.problem import Problem
+from jaxgemm._profiler.timing import WALL_CLOCK_FLOPS
 from jaxgemm._profiler.workload import Workload
 
 Measured = Mapping[str, Measurement]
@@ -81,16 +82,22 @@ def ragged(suites: Iterable[Suite], settings: Settings, with_torch: bool) -> Ite
 
 
 def convolutions(suites: Iterable[Suite], settings: Settings) -> Iterator[Row]:
-    """Likewise for convolutions. A layer that is in two suites is compiled once."""
+    """Likewise for convolutions. A layer that is in two suites is measured once."""
     problems = [problem for suite in suites for problem in suite.problems]
+    # Small ones share a trace only if they follow each other.
+    in_turn = sorted(dict.fromkeys(problems), key=lambda x: x.flops >= WALL_CLOCK_FLOPS)
     ours = {"jaxgemm": jaxgemm_program()}
-    contests = [Contest(problem, ours, {"xla": XLA_PROGRAM}) for problem in problems]
+    contests = [Contest(problem, ours, {"xla": XLA_PROGRAM}) for problem in in_turn]
     turns = conv_suites.TURNS
     settings = replace(
         settings, most_sets=conv_suites.MOST_SETS, trace_turns=turns, wall_clock_turns=turns
     )
-    for problem, measured in zip(problems, measure(contests, settings), strict=True):
-        yield _suite_row(problem, measured) | {
+    coming = zip(in_turn, measure(contests, settings), strict=True)
+    measured: dict[Problem, Measured] = {}
+    for problem in problems:
+        while problem not in measured:
+            measured.update([next(coming)])
+        yield _suite_row(problem, measured[problem]) | {
             "operands": conv_suites.describe(problem),
             "bytes": problem.bytes,
         }

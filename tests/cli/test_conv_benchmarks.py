@@ -19,6 +19,7 @@ def test_the_group_is_verified_and_reaches_the_page(bench, pretend_gpu, monkeypa
     assert "| [dgrad](#dgrad) | worst | 1.000x | 0.85x | met |" in page
     assert "| [resnet50-fprop](#resnet50-fprop) | geomean | 1.000x |  |  |" in page
     assert "| 1x6x6x3>8 7x7/2 pad 3 | 1000 | 1000 | 1.000x |" in page
+    assert "_fprop_" in page.partition("## resnet50-fprop")[2]
     assert "dgrad, against XLA" in (tmp_path / "performance.svg").read_text()
 
 
