@@ -6,7 +6,8 @@ from typing import Any
 from jax import lax
 
 from jaxgemm._primitives import Product
-from jaxgemm._ragged import api, arguments
+from jaxgemm._ragged import arguments
+from jaxgemm._ragged.construction import in_one_order, labelled_product
 from jaxgemm._ragged.product import SIZES, RaggedProduct
 
 LAX_NAME = "ragged_dot_general"  # its primitive is not public
@@ -19,7 +20,7 @@ def product_of(numbers: lax.RaggedDotDimensionNumbers, avals: Sequence[Any], **f
     dot_numbers = numbers.dot_dimension_numbers
     if numbers.lhs_ragged_dimensions[0] in dot_numbers[1][0]:
         return Product.from_dimension_numbers(a.ndim, b.ndim, dot_numbers, **fields)
-    return api._labelled({"a": a, "b": b, SIZES: sizes}, numbers, **fields)
+    return labelled_product({"a": a, "b": b, SIZES: sizes}, numbers, **fields)
 
 
 def is_ragged(product: Product) -> bool:
@@ -35,4 +36,4 @@ def prepared(product: Product, operands: Mapping[str, Any]) -> tuple[Product, di
     """As `jaxgemm.ragged_dot_general` would bind it."""
     if not isinstance(product, RaggedProduct):
         return product, dict(operands)
-    return api._in_one_order(product, {**operands, SIZES: arguments.saturated(operands[SIZES])})
+    return in_one_order(product, {**operands, SIZES: arguments.saturated(operands[SIZES])})

@@ -13,16 +13,14 @@ from jaxgemm._dot_general import allow_reduction_order, cast_as_lax_does, dot_ge
 from jaxgemm._operands import multiply_operands
 from jaxgemm._options import current_options
 from jaxgemm._pairing import paired
-from jaxgemm._primitives import Product
 from jaxgemm._primitives.outer import varying_alike
-from jaxgemm._primitives.precision import once_widened
 from jaxgemm._quant.array import QuantizedArray
-from jaxgemm._quantized_operand import QuantizedOperand, as_dense, type_of
+from jaxgemm._quantized_operand import as_dense, type_of
 from jaxgemm._ragged import arguments
-from jaxgemm._ragged.product import OFFSET, SIZES, RaggedProduct
+from jaxgemm._ragged.construction import in_one_order, labelled_product
+from jaxgemm._ragged.product import OFFSET, SIZES
 
 _ROWS_BY_GROUP = lax.RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), (0,), (0,))
-_GROUP, _ALL_GROUPS = -1, -2  # labels that no product uses
 
 
 def ragged_dot(
@@ -149,7 +147,7 @@ def _ragged_dot_general(
     operands[SIZES] = sizes
     if offset is not None:
         operands[OFFSET] = offset.reshape(())
-    product = _labelled(
+    product = labelled_product(
         operands,
         numbers,
         dtype=result.dtype,  # type: ignore[attr-defined]
@@ -157,46 +155,4 @@ def _ragged_dot_general(
         options=current_options(),
     )
     sharding = arguments.as_sharding(out_sharding, product.result_shape(operands))
-    return multiply_operands(*cast_as_lax_does(*_in_one_order(product, operands)), sharding)
-
-
-def _labelled(
-    operands: dict[str, Any], numbers: lax.RaggedDotDimensionNumbers, **fields: Any
-) -> Any:
-    ranks, dot_numbers = (operands["a"].ndim, operands["b"].ndim), numbers.dot_dimension_numbers
-    dense = Product.from_dimension_numbers(*ranks, dot_numbers, **fields)
-    axes, (batch, free, _) = dense.axes, dense.groups()
-    row = axes["a"][numbers.lhs_ragged_dimensions[0]]
-    if row in free:
-        (axis,) = numbers.rhs_group_dimensions
-        group, count, peers = axes["b"][axis], operands["b"].shape[axis], free
-        result = tuple(label for label in dense.result if label != group)
-    else:
-        group, count = _GROUP, operands[SIZES].shape[-1]
-        peers, result = tuple(axes["a"][x] for x in dot_numbers[0][0]), (group, *dense.result)
-    outer = (*batch, *peers[: peers.index(row)]) if operands[SIZES].ndim > 1 else ()
-    axes[SIZES] = (*outer, _ALL_GROUPS)
-    if OFFSET in operands:
-        axes[OFFSET] = ()
-    product = RaggedProduct(labels=(), rank=0, row=row, group=group, group_count=count, **fields)
-    return product.relabelled(axes, result)
-
-
-def _in_one_order(
-    product: RaggedProduct, operands: dict[str, Any]
-) -> tuple[RaggedProduct, dict[str, Any]]:
-    """With an operand dequantized if one permutation of the rows' columns cannot undo its order."""
-    for role in ("a", "b"):
-        operand = operands[role]
-        if not isinstance(operand, QuantizedOperand) or (stored := operand.storage).order is None:
-            continue
-        assert stored.order_axis is not None
-        label = operand.stored_labels(product.axes[role])[stored.order_axis]
-        is_shared = stored.order.ndim == 1 and label not in (product.group, *product.axes[SIZES])
-        if role != product.stack or not is_shared:
-            note = f"XLA dequantizes {role}, as its act-order is not one that all groups share"
-            operands = {**operands, role: as_dense(operand)}
-            product = dataclasses.replace(
-                product, notes=(*product.notes, note), precision=once_widened(product.precision)
-            )
-    return product, operands
+    return multiply_operands(*cast_as_lax_does(*in_one_order(product, operands)), sharding)
