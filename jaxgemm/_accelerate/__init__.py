@@ -24,6 +24,8 @@ folding      replaces each product and its neighbours by a `Fusion`, with the he
 fusion       a folded product, and how it is bound
 siblings     short products with an operand in common, run side by side
 stacks       short products in a loop, given the stacks that their operands are layers of
+convolutions gives each convolution to the kernels or to XLA, by the rule in:
+  conv_classes where the kernels are faster than cuDNN
 """
 
 from jaxgemm._accelerate.api import accelerate

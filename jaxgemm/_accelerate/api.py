@@ -21,15 +21,17 @@ def accelerate(fn: Callable[P, R], *, strict: bool = False) -> Callable[P, R]:
 
     Each call traces `fn` and replaces every `dot_general` in it, which covers `@`, `einsum` and the
     layers built on them, and every `ragged_dot`. The transposes and casts around a product are
-    folded into its kernel, as are a dense one's scales, additions and activations. Put `jax.jit`
-    outside; `jax.grad` may go on either side.
+    folded into its kernel, as are a dense one's scales, additions and activations. It takes a
+    convolution only in the classes where the kernels are faster than cuDNN. Put `jax.jit` outside;
+    `jax.grad` may go on either side.
 
     Args:
       fn: a traceable function or callable pytree. Leaves that are not arrays stay static. A
         `QuantizedArray` leaf reaches `fn` as an array, and stays packed where it can. Changes to
         NNX Variables, dicts and lists among the arguments are kept; any other change raises.
       strict: raise a ValueError if a product is left to XLA or a `QuantizedArray` is dequantized.
-        Without a GPU, the answer is that for an H100.
+        A filter gradient, and a convolution that is left to cuDNN for speed, pass. Without a GPU,
+        the answer is that for an H100.
 
     Returns:
       A function with the arguments and results of `fn`. If `fn` is a pytree, so is this.

@@ -14,13 +14,14 @@ import jax.numpy as jnp
 from jax.extend import source_info_util
 from jax.extend.core import Literal, Var, jaxprs_in_params
 
-from jaxgemm._accelerate import custom_rules, fusion, nested, packed, shards, siblings
+from jaxgemm._accelerate import convolutions, custom_rules, fusion, nested, packed, shards, siblings
 from jaxgemm._accelerate.folding import folded
 from jaxgemm._accelerate.graph import Graph, Step, closed_form, is_product, variables
 from jaxgemm._accelerate.passes import is_backward
 from jaxgemm._accelerate.strict import check
 from jaxgemm._accelerate.traced import Traced
 from jaxgemm._accelerate.trees import is_quantized
+from jaxgemm._conv.fallback import LAX_P
 from jaxgemm._options import Options
 
 NESTED_RULES = nested.RULES | shards.RULES | custom_rules.RULES
@@ -68,7 +69,8 @@ class Rewriter:
     def evaluate(self, closed: Any, args: Sequence[Any]) -> list[Any]:
         values: dict[Var, Any] = dict(zip(closed.jaxpr.invars, args, strict=True))
         quantized = [var for var, value in values.items() if is_quantized(value)]
-        graph = folded(Graph.of(closed), quantized, self.options, self.backward)
+        graph = convolutions.routed(Graph.of(closed), self)
+        graph = folded(graph, quantized, self.options, self.backward)
         if self.groups_siblings:
             graph = siblings.grouped(graph)
         values.update(graph.consts)
@@ -124,7 +126,7 @@ def _as_array(literal: Any) -> Any:
 
 
 def _needs_rewriting(eqn: Any) -> bool:
-    if is_product(eqn) or eqn.primitive.name in custom_rules.RULES:
+    if is_product(eqn) or eqn.primitive is LAX_P or eqn.primitive.name in custom_rules.RULES:
         return True
     for jaxpr in jaxprs_in_params(eqn.params):
         if jaxpr not in _has_work:

@@ -20,3 +20,4 @@ def test_the_examples(capsys):
     assert_close(
         names["y"], names["experts"](names["x"], names["stack"].dequantize(), names["sizes"])
     )
+    assert sorted(x.kernel.endswith("_dgrad_align8") for x in names["routes"]) == [False, True]

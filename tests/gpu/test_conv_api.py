@@ -1,6 +1,9 @@
 """`conv_dgrad` and `conv_general_dilated` on the GPU: gradients, graphs and huge arrays."""
 
+import dataclasses
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
@@ -88,6 +91,20 @@ def test_a_transposed_convolution_and_its_data_gradient(launched, layout):
     assert launched.names_match(f"sm90_wgmma_f16{BY_TMA}")
     assert forms(launched) == ["dgrad", "fprop"]
     assert_all_exact(results, (case.forward(x, w), case.data_gradient(dy, w)))
+
+
+def test_accelerate_takes_the_data_gradient_of_lax(launched):
+    case = Case((64, 56, 56, 128), (3, 3), 128, (2, 2), SAME)
+    two = dataclasses.replace(case, input_shape=(2, *case.input_shape[1:]))
+    _, w, dy = two.operands()
+
+    def data_gradient(w, dy):
+        x, tiled = jnp.zeros(case.input_shape, dy.dtype), jnp.tile(dy, (32, 1, 1, 1))
+        return case.vjp(lax.conv_general_dilated, x, w, tiled)[1][-2:]
+
+    result = jax.jit(jaxgemm.accelerate(data_gradient, strict=True))(w, dy)
+    assert launched.names_match(DGRAD)
+    assert_exact(result, two.data_gradient(dy, w))
 
 
 def test_a_graph_replays_a_chain_with_new_values(launched):
