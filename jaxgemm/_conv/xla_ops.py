@@ -1,15 +1,16 @@
 """A convolution on XLA's own op."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 from jax import lax
-from jax.sharding import NamedSharding
 
 from jaxgemm import _dtypes
 from jaxgemm._conv.product import Convolution
 from jaxgemm._primitives.activations import Arrays
+from jaxgemm._primitives.specs import explicit_sharding
 from jaxgemm._quant.explicit_axes import shard_count
 
 # Earlier partitioners can give wrong numbers where a spatial axis is split over devices.
@@ -21,30 +22,32 @@ def oriented(w: jax.Array, flips: bool) -> jax.Array:
 
 
 def convolve_as_lax(x: jax.Array, w: jax.Array, params: Mapping[str, Any], platform: str) -> Arrays:
+    direct = functools.partial(_summed_in_full, params=params, platform=platform)
     if SPLITS_IMAGES_RIGHTLY:
-        return (_summed_in_full(x, w, params, platform),)
+        return (direct(x, w),)
     x_axes, w_axes, y_axes = (spec[2:] for spec in params["dimension_numbers"])
-    x, w = _gathered(x, x_axes), _gathered(w, w_axes)
-    wanted = params["out_sharding"]
-    whole = {**params, "out_sharding": wanted and _unsplit(wanted, y_axes)}
-    y = _gathered(_summed_in_full(x, w, whole, platform), y_axes)
-    return (jax.reshard(y, wanted) if wanted else y,)
 
+    def of_whole_images(x: jax.Array, w: jax.Array) -> jax.Array:
+        unplaced = {**params, "out_sharding": None}
+        y = _summed_in_full(_gathered(x, x_axes), _gathered(w, w_axes), unplaced, platform)
+        return _gathered(y, y_axes)
 
-def _unsplit(sharding: NamedSharding, axes: Sequence[int]) -> NamedSharding:
-    entries = enumerate(sharding.spec.partitions)
-    return sharding.update(spec=jax.P(*(None if i in axes else x for i, x in entries)))
+    (result,) = jax.make_jaxpr(direct)(x, w).out_avals
+    if (sharding := explicit_sharding(result)) is None:
+        return (of_whole_images(x, w),)
+    # Beside an Explicit axis, a constraint would gather the batch too.
+    with jax.sharding.use_abstract_mesh(sharding.mesh):
+        axes = sharding.mesh.explicit_axes
+        return (jax.sharding.auto_axes(of_whole_images, axes=axes, out_sharding=sharding)(x, w),)
 
 
 def _gathered(array: jax.Array, axes: Sequence[int]) -> jax.Array:
-    """Whole along `axes`, as far as the mesh allows, and split as before along the others."""
+    """Whole along `axes`, and split as before along the others."""
     sharding = jax.typeof(array).sharding
-    if sharding.mesh.explicit_axes:  # beside those, a constraint would gather the batch too
-        return jax.reshard(array, _unsplit(sharding, axes))
     if shard_count(sharding.mesh, sharding.mesh.auto_axes) == 1:
         return array
-    free = sharding.update(spec=jax.P(*[jax.P.UNCONSTRAINED] * array.ndim))
-    return lax.with_sharding_constraint(array, _unsplit(free, axes))
+    entries = (None if axis in axes else jax.P.UNCONSTRAINED for axis in range(array.ndim))
+    return lax.with_sharding_constraint(array, sharding.update(spec=jax.P(*entries)))
 
 
 def _summed_in_full(

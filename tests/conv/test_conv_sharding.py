@@ -36,13 +36,14 @@ def test_a_split_batch_stays_in_place(path, launched, kind):
     assert len(launched.names) == (16 if path == "kernels" else 0)
 
 
-@pytest.mark.parametrize("kind", ["auto", "explicit"])
+@pytest.mark.parametrize("kind", MESH_TYPES)
 @pytest.mark.parametrize(
     "specs",
     [
         (P("x", "y"), P(), P("x", "y")),
         (P("x", None, None, "y"), P(None, None, "y"), P("x")),
         (P("x"), P(None, None, None, "y"), P(None, "x", None, "y")),
+        (P("y", None, "x"), P(None, None, None, "x"), P(None, None, "y")),
     ],
 )
 def test_any_other_split_is_right(on_kernels, kind, specs):
