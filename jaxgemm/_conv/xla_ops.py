@@ -36,7 +36,7 @@ def convolve_as_lax(x: jax.Array, w: jax.Array, params: Mapping[str, Any], platf
     if (sharding := explicit_sharding(result)) is None:
         return (of_whole_images(x, w),)
     # Beside an Explicit axis, a constraint would gather the batch too.
-    with jax.sharding.use_abstract_mesh(sharding.mesh):
+    with jax.sharding.use_abstract_mesh(sharding.mesh.abstract_mesh):
         axes = sharding.mesh.explicit_axes
         return (jax.sharding.auto_axes(of_whole_images, axes=axes, out_sharding=sharding)(x, w),)
 
