@@ -37,7 +37,7 @@ from benchmarks.suites import (
     STUDIES,
     SUITES,
 )
-from jaxgemm._cli import flags, preflight
+from jaxgemm._cli import flag_values, preflight
 from jaxgemm._cli.invoke import invoke
 from jaxgemm._profiler import hardware
 from jaxgemm._profiler.gemm_problem import GemmProblem
@@ -81,7 +81,7 @@ def benchmarks() -> None:
 @click.option("--regret-seed", type=int, default=0, help="Seed of those problems.")
 @click.option(
     "--regret-max",
-    type=click.IntRange(regret_study.ALIGNMENT, flags.MAX_DIMENSION),
+    type=click.IntRange(regret_study.ALIGNMENT, flag_values.MAX_DIMENSION),
     default=regret_study.LARGEST_DIMENSION,
     help="Largest M, N and K.",
 )

@@ -18,7 +18,7 @@ from jaxgemm._accelerate.trees import is_quantized
 from jaxgemm._devices import planning_device
 from jaxgemm._operands import multiply_and_save, multiply_operands
 from jaxgemm._pairing import paired, paired_twice
-from jaxgemm._primitives import Product, routing, xla_ops
+from jaxgemm._primitives import Product, kernel_types, routing, xla_ops
 from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.product import Labels, Shape
 from jaxgemm._primitives.specs import explicit_sharding, partitions
@@ -80,7 +80,7 @@ def kernel_takes(product: Product, a: np.dtype, b: np.dtype, result: np.dtype) -
     product = dataclasses.replace(product, dtype=result)
     operands = {"a": jax.ShapeDtypeStruct((), a), "b": jax.ShapeDtypeStruct((), b)}
     if ragged.is_ragged(product):  # which stays on the kernels on every card
-        return routing.why_unsupported(product, operands) is None
+        return kernel_types.why_unsupported(product, operands) is None
     device = planning_device(product.options.device)
     try:
         return routing.reason_for_xla(product, operands, device) is None

@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
-import numpy as np
 
-from jaxgemm._profiler import epilogue, group_sizes, scaling, tensors
+from jaxgemm._cli import flag_values
+from jaxgemm._cli.flag_values import MAX_PROBLEMS, ListOf
+from jaxgemm._profiler import epilogue, group_sizes, tensors
 from jaxgemm._profiler.conv_problem import CONV_KINDS, SAME
 from jaxgemm._profiler.conv_space import DEFAULT_BATCH, DEFAULT_CHANNELS, DEFAULT_SPAN
 from jaxgemm._profiler.grouped_problem import FORWARD, PRODUCTS
@@ -17,166 +17,15 @@ from jaxgemm._profiler.grouped_space import DEFAULT_GROUPS
 from jaxgemm._profiler.operations import OPERATIONS
 from jaxgemm._profiler.problem_space import (
     DEFAULT_DIMENSION,
-    BlockChoice,
     ProblemSpace,
-    TensorChoice,
 )
-
-MAX_DIMENSION = 2**31 - 1
-MAX_PROBLEMS = 100_000
-_BLOCK_SIZE = f"([0-9]{{1,20}}|{scaling.WHOLE_AXIS})"
-
-
-class ListOf(click.ParamType):
-    """Comma-separated items. `parse` gives an item's values, or raises ValueError."""
-
-    def __init__(self, name: str, parse: Callable[[str], Sequence[Any]]) -> None:
-        self.name, self._parse = name, parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not isinstance(value, str):
-            return value
-        values: list[Any] = []
-        for item in value.split(","):
-            try:
-                parsed = self._parse(item.strip())
-            except ValueError as error:
-                self.fail(f"{item!r} {error}", param, ctx)
-            if len(values) + len(parsed) > MAX_PROBLEMS:
-                self.fail(
-                    f"{item!r} makes over {MAX_PROBLEMS:,} values; use a larger step", param, ctx
-                )
-            values += parsed
-        return tuple(dict.fromkeys(values))
-
-
-def _parse_counts(item: str, most: int = MAX_DIMENSION, least: int = 1) -> range:
-    try:
-        numbers = [int(part) for part in item.split(":")]
-    except ValueError:
-        numbers = []
-    if not 1 <= len(numbers) <= 3:
-        raise ValueError("is neither a whole number nor a range; try 512, 512,1024 or 512:4096:512")
-    if not all(least <= number <= most for number in numbers):
-        raise ValueError(f"is out of range; numbers go from {least} to {most}")
-    if numbers[2:] == [0]:
-        raise ValueError("has a step of 0; a range is start:end:step")
-    start, end = numbers[0], numbers[:2][-1]
-    if end < start:
-        raise ValueError("ends before it starts; a range is start:end:step")
-    return range(start, end + 1, numbers[2] if len(numbers) == 3 else 1)
-
-
-def _parse_padding(item: str) -> Sequence[int | str]:
-    if item.lower() == SAME:
-        return [SAME]
-    if not re.fullmatch("[-0-9:]+", item):
-        raise ValueError(f"names no padding; try {SAME}, 1 or 0:3")
-    return _parse_counts(item, least=0)
-
-
-def _parse_scalar(item: str) -> list[float]:
-    try:
-        value = float(item)
-    except ValueError:
-        raise ValueError("is not a number; try 1 or 0,1,2.5") from None
-    if not abs(value) <= float(np.finfo(np.float32).max):
-        raise ValueError("is not a finite f32 number; try 1 or 0,1,2.5")
-    return [value]
-
-
-def _parse_tensor(allowed: Sequence[str], interleaved: str, item: str) -> list[TensorChoice]:
-    type_name, _, layout_name = item.lower().partition(":")
-    layouts = tensors.LAYOUTS | ({interleaved: interleaved} if interleaved else {})
-    element, layout = tensors.find_type(type_name), layouts.get(layout_name)
-    if type_name != "*" and (element is None or element.name not in allowed):
-        raise ValueError(f"names no type for this tensor; use {', '.join(allowed)} or *")
-    if layout is None and layout_name not in ("", "*"):
-        also = f", or s8:{interleaved} if interleaved" if interleaved else ""
-        raise ValueError(
-            f"names no layout for this tensor; use {type_name}:row or {type_name}:column{also}"
-        )
-    return [TensorChoice(element, layout)]
-
-
-def _parse_blocks(item: str) -> list[BlockChoice]:
-    if item == "*":
-        return [BlockChoice()]
-    first, slash, second = item.lower().partition("/")
-    of_a, of_b = _parse_block(first), _parse_block(second if slash else first)
-    if of_a is None and of_b is None:
-        return [BlockChoice(is_raw=True)]
-    return [BlockChoice(pair=(of_a, of_b)) if slash else BlockChoice(of_a)]
-
-
-def _parse_block(name: str) -> scaling.ScaleBlock | None:
-    if name in (scaling.RAW, *scaling.NAMED_BLOCKS):
-        return scaling.NAMED_BLOCKS.get(name)
-    match = re.fullmatch(f"{_BLOCK_SIZE}(?:x{_BLOCK_SIZE})?", name)
-    if match is None:
-        raise ValueError(
-            "names no block; try 128, 128x128, channel, tensor or none, or A's and B's as in "
-            "128/128x128"
-        )
-    along_k, across = (None if x == scaling.WHOLE_AXIS else int(x) for x in match.groups("1"))
-    if not all(size is None or 1 <= size <= MAX_DIMENSION for size in (along_k, across)):
-        raise ValueError(f"is out of range; sizes go from 1 to {MAX_DIMENSION}")
-    return along_k, across
-
-
-def _parse_type(allowed: Sequence[str], of: str, item: str) -> list[tensors.ElementType | None]:
-    element = tensors.find_type(item)
-    if item != "*" and (element is None or element.name not in allowed):
-        raise ValueError(f"names no type for {of}; use {', '.join(allowed)} or *")
-    return [element]
-
-
-def _parse_activation(item: str) -> list[str | None]:
-    name = item.lower()
-    if name != "none" and name not in epilogue.ACTIVATIONS:
-        raise ValueError(f"names no activation; use {', '.join(epilogue.ACTIVATIONS)} or none")
-    return [None if name == "none" else name]
-
-
-def _parse_name(allowed: Sequence[str], of: str, item: str) -> list[str]:
-    if item.lower() not in allowed:
-        raise ValueError(f"names no {of}; use {', '.join(allowed)}")
-    return [item.lower()]
-
-
-class _GroupSizes(ListOf):
-    """Names of distributions, or numbers, which together are one value."""
-
-    def __init__(self) -> None:
-        of = "distribution, and this is no list of sizes like 5,0,3"
-        super().__init__("sizes", functools.partial(_parse_name, group_sizes.DISTRIBUTIONS, of))
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not (isinstance(value, str) and re.fullmatch("[0-9]{1,20}(, *[0-9]{1,20})*", value)):
-            return super().convert(value, param, ctx)
-        sizes = tuple(map(int, value.split(",")))
-        if len(sizes) > group_sizes.MOST_GROUPS or not 1 <= sum(sizes) <= MAX_DIMENSION:
-            self.fail(
-                f"{len(sizes)} sizes add up to {sum(sizes)}; give at most "
-                f"{group_sizes.MOST_GROUPS}, with a sum from 1 to {MAX_DIMENSION}",
-                param,
-                ctx,
-            )
-        return (sizes,)
-
-
-def _parse_boolean(item: str) -> list[bool]:
-    try:
-        return [click.BOOL.convert(item or "?", None, None)]
-    except click.BadParameter:
-        raise ValueError("is neither true nor false; try true or false,true") from None
 
 
 def _switches(name: str, help: str) -> Callable[[Any], Any]:
     """Like `switch`, but it takes a list, and is false by default."""
     return click.option(
         *dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]),
-        type=ListOf("bools", _parse_boolean),
+        type=ListOf("bools", flag_values.parse_boolean),
         is_flag=False,
         flag_value="true",
         callback=lambda _context, _option, values: values or (False,),
@@ -186,7 +35,7 @@ def _switches(name: str, help: str) -> Callable[[Any], Any]:
 
 
 def _tensors(allowed: Sequence[str], interleaved: str = "") -> ListOf:
-    return ListOf("type:layout", functools.partial(_parse_tensor, allowed, interleaved))
+    return ListOf("type:layout", functools.partial(flag_values.parse_tensor, allowed, interleaved))
 
 
 def _along_h_and_w(
@@ -205,8 +54,8 @@ def _along_h_and_w(
     ]
 
 
-_COUNTS = ListOf("ints", _parse_counts)
-_SCALARS = ListOf("floats", _parse_scalar)
+_COUNTS = ListOf("ints", flag_values.parse_counts)
+_SCALARS = ListOf("floats", flag_values.parse_scalar)
 
 _SIZE_HELP = f"A value, a list or start:end:step. [default: {DEFAULT_DIMENSION}]"
 _PROBLEM_OPTIONS = [
@@ -259,7 +108,7 @@ _PROBLEM_OPTIONS = [
         "--accum",
         "--accumulator-type",
         "accum",
-        type=ListOf("types", functools.partial(_parse_type, tensors.SUM_TYPES, "sums")),
+        type=ListOf("types", functools.partial(flag_values.parse_type, tensors.SUM_TYPES, "sums")),
         default="*",
         help="Of the sums. f16 operands may ask for f16, and fp8 ones for fast. "
         "[default: f32, or s32 for integers]",
@@ -272,14 +121,14 @@ _PROBLEM_OPTIONS = [
     click.option(
         "--split_k_slices",
         "--split-k-slices",
-        type=ListOf("ints", lambda item: [0] if item == "0" else _parse_counts(item)),
+        type=ListOf("ints", lambda item: [0] if item == "0" else flag_values.parse_counts(item)),
         default="0",
         help="Slices of K; 1 forbids a split. [default: 0, the planner's choice]",
     ),
     click.option(
         "--scale_block",
         "--scale-block",
-        type=ListOf("blocks", _parse_blocks),
+        type=ListOf("blocks", flag_values.parse_blocks),
         default="*",
         help="Elements of a narrow operand that share a scale: 128 (along K), 128x128, channel, "
         "tensor, or none for raw codes. 128/128x128 gives A's, then B's. "
@@ -288,7 +137,9 @@ _PROBLEM_OPTIONS = [
     click.option(
         "--scale_type",
         "--scale-type",
-        type=ListOf("types", functools.partial(_parse_type, tensors.SCALE_TYPES, "scales")),
+        type=ListOf(
+            "types", functools.partial(flag_values.parse_type, tensors.SCALE_TYPES, "scales")
+        ),
         default="*",
         help=f"One of {', '.join(tensors.SCALE_TYPES)}. [default: quantize's own]",
     ),
@@ -297,7 +148,7 @@ _PROBLEM_OPTIONS = [
     _switches("bias", "Add a value to each column of D."),
     click.option(
         "--activation",
-        type=ListOf("names", _parse_activation),
+        type=ListOf("names", flag_values.parse_activation),
         default="none",
         help=f"One of {', '.join(epilogue.ACTIVATIONS)}. "
         f"[default: none, or {epilogue.DEFAULT_GATE} with --gated]",
@@ -305,26 +156,30 @@ _PROBLEM_OPTIONS = [
     _switches("gated", "D = activation(A @ B) * (A @ Up), where Up is like B."),
     click.option(
         "--groups",
-        type=ListOf("ints", functools.partial(_parse_counts, most=group_sizes.MOST_GROUPS)),
+        type=ListOf(
+            "ints", functools.partial(flag_values.parse_counts, most=group_sizes.MOST_GROUPS)
+        ),
         help=f"GroupedGemm: the groups that share the M rows. [default: {DEFAULT_GROUPS}]",
     ),
     click.option(
         "--group_sizes",
         "--group-sizes",
-        type=_GroupSizes(),
+        type=flag_values.GroupSizes(),
         help=f"GroupedGemm: {', '.join(group_sizes.DISTRIBUTIONS)}, or each group's rows, as in "
         f"5,0,3. [default: {group_sizes.MULTINOMIAL}]",
     ),
     click.option(
         "--product",
-        type=ListOf("names", functools.partial(_parse_name, PRODUCTS, "product")),
+        type=ListOf("names", functools.partial(flag_values.parse_name, PRODUCTS, "product")),
         help="GroupedGemm: forward, dgrad (the input gradient) or wgrad (the weight gradient). "
         f"M, N and K are always the forward product's. [default: {FORWARD}]",
     ),
     click.option(
         "--conv_kind",
         "--conv-kind",
-        type=ListOf("names", functools.partial(_parse_name, CONV_KINDS, "kind of convolution")),
+        type=ListOf(
+            "names", functools.partial(flag_values.parse_name, CONV_KINDS, "kind of convolution")
+        ),
         help="Conv2d: fprop, or dgrad (the data gradient). Sizes are always the forward "
         "convolution's. [default: both]",
     ),
@@ -339,7 +194,7 @@ _PROBLEM_OPTIONS = [
     *_along_h_and_w(
         "pad_h",
         "pad_w",
-        ListOf("pads", _parse_padding),
+        ListOf("pads", flag_values.parse_padding),
         f"zeros on each side, or {SAME} for JAX's SAME,",
         DEFAULT_SPAN.pad,
     ),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from jaxgemm._cli import flags, preflight
+from jaxgemm._cli import flag_values, flags, preflight
 from jaxgemm._cli.row_table import RowTable
 from jaxgemm._profiler import csv_report, hardware, kernels
 from jaxgemm._profiler.measure import Settings
@@ -39,7 +39,7 @@ def _parse_tag(item: str) -> list[tuple[str, str]]:
     return [(column, text)]
 
 
-_GLOBS = flags.ListOf("globs", _parse_glob)
+_GLOBS = flag_values.ListOf("globs", _parse_glob)
 _PATH = click.Path(path_type=Path, readable=False)
 
 
@@ -90,7 +90,7 @@ _PATH = click.Path(path_type=Path, readable=False)
 @flags.switch("--overwrite", False, "Replace an existing CSV file or plot.")
 @click.option(
     "--tags",
-    type=flags.ListOf("column:text", _parse_tag),
+    type=flag_values.ListOf("column:text", _parse_tag),
     help="Leading CSV columns, to tell runs apart.",
 )
 @click.option(
@@ -199,10 +199,10 @@ def _cases(
     space = space if hardware.on_gpu() else space.for_a_cpu()
     at_any_width = kernels.named_with_widths(space.problem_type, wanted) if wanted else frozenset()
     every_case = space.cases(matches, () if matches else telling, at_any_width, seed)
-    cases = list(itertools.islice(every_case, flags.MAX_PROBLEMS + 1))
-    if len(cases) > flags.MAX_PROBLEMS:
+    cases = list(itertools.islice(every_case, flag_values.MAX_PROBLEMS + 1))
+    if len(cases) > flag_values.MAX_PROBLEMS:
         raise click.UsageError(
-            f"these flags make over {flags.MAX_PROBLEMS:,} problems; "
+            f"these flags make over {flag_values.MAX_PROBLEMS:,} problems; "
             "use shorter lists, or fix the types and layouts with --A and --B"
         )
     return cases

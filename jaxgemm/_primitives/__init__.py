@@ -11,7 +11,8 @@ unfused      a gated product as two, where one kernel cannot read both weights
 lowering     XLA's ops, or the per-device primitive on each shard (see sharding/)
 per_device   the FFI call
 siblings     short products that run side by side, or read a layer from its stack
-routing      which kernel runs a product, or why XLA does (with precision and rearrangement)
+routing      which kernel runs a product, or why XLA does (with kernel_types, precision,
+             rearrangement, handler_arguments and sibling_routes)
 conversion   the casts that XLA makes around a kernel
 xla_ops      the same product on XLA's own ops (with scale, and dequantization for codes)
 activations  the activations and the gate on XLA, and their derivatives

@@ -10,7 +10,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from jaxgemm._primitives import conversion, dequantization, routing, xla_ops
+from jaxgemm._primitives import conversion, dequantization, handler_arguments, routing, xla_ops
 from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.encoding import DECODERS
 from jaxgemm._primitives.outer import varying_alike
@@ -44,7 +44,7 @@ def _ffi_attributes(product: Product, route: routing.Route) -> dict[str, Any]:
     axes = {role: route.stacks.labels(role, labels) for role, labels in product.labels}
     if route.stacks.roles:
         axes[INDEX] = ()
-    encoding = routing.encoding_arguments(product)
+    encoding = handler_arguments.encoding_arguments(product)
     roles = [role for role in FFI_ROLES if role not in TWINS]
     return {
         **{f"{role}_axes": np.array(axes.get(role, ()), np.int64) for role in roles},
@@ -55,7 +55,7 @@ def _ffi_attributes(product: Product, route: routing.Route) -> dict[str, Any]:
         "alpha": np.float64(product.alpha.real),
         "beta": np.float64(product.beta.real if "c" in axes else 0),
         "precision": route.precision,
-        **routing.epilogue_arguments(product),
+        **handler_arguments.epilogue_arguments(product),
         "kernel": product.options.kernel or "",
         "split_k": np.int64(product.options.split_k or 0),
         "batch_invariant": product.options.batch_invariant,

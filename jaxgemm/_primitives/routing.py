@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import fnmatch
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from jaxgemm import _dtypes
 from jaxgemm._devices import DEFAULT_DEVICE, HOPPER, planning_device
-from jaxgemm._extension import is_built, native
+from jaxgemm._extension import native
 from jaxgemm._options import Options
 from jaxgemm._primitives import conversion, dequantization
-from jaxgemm._primitives.precision import FULL, TF32, algorithms_for, kernel_precision
+from jaxgemm._primitives.handler_arguments import (
+    encoding_arguments,
+    epilogue_arguments,
+    precision_argument,
+)
+from jaxgemm._primitives.kernel_types import why_unsupported
 from jaxgemm._primitives.product import TWINS, Labels, Product, Shape
 from jaxgemm._primitives.rearrangement import keeps_k_whole, rearranged, rearrangements
 
@@ -24,8 +26,6 @@ if TYPE_CHECKING:
 
 _STAND_IN_SIZE = 128  # for a symbolic one
 _MOST_REFERENCE_WORK = 2**22  # multiply-adds; XLA takes a larger product that no other kernel can
-_WORTH_SHARING = 0.9  # of the time that the products take one after another
-_MOVED_POINTER_COST = 15  # microseconds that XLA takes to record a call into its graph again
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,66 +111,6 @@ def refuse_if_kernels_are_demanded(settings: Options, reason_for_xla: str) -> No
         )
 
 
-def why_unsupported(product: Product, operands: Mapping[str, Any]) -> str | None:
-    a, b = (product.element_type(role, operands) for role in ("a", "b"))
-    dtype = _dtypes.kernel_type(a, b)
-    if dtype is None:
-        return f"no kernel multiplies {a} by {b}; {_nearest_types(a, b)}"
-    results = (*_dtypes.KERNEL_RESULTS, *[_dtypes.INT32] * (dtype == _dtypes.INT8))
-    if conversion.written_type(product) not in results:
-        return f"no kernel writes {product.dtype}; they write {_one_of(map(str, results))}"
-    if kernel_precision(product.precision, a, b) is None:
-        return (
-            f"no kernel follows precision={product.precision} for {a} by {b}; they follow "
-            f"{_one_of(['any lax.Precision', *algorithms_for(a, b)])}"
-        )
-    return None
-
-
-def _nearest_types(a: np.dtype, b: np.dtype) -> str:
-    if _dtypes.is_integer(a) and _dtypes.is_integer(b):
-        return "two integer operands must each be int8 or uint8"
-    if _dtypes.is_narrow(a) and _dtypes.is_narrow(b):
-        return "two narrow operands must each be int8 or uint8, or float8_e4m3fn or float8_e5m2"
-    return "they take float16, bfloat16 or float32 against one of those, or a narrow operand"
-
-
-def _one_of(names: Iterable[str]) -> str:
-    *others, last = names
-    return f"{', '.join(others)} or {last}"
-
-
-def encoding_arguments(product: Product) -> dict[str, Any]:
-    """The encoding, as the planner and the handler take it."""
-    encoding = product.encoding
-    labels = range(product.rank + len(product.contracted))
-    blocks = [encoding.block(label) for label in labels] if encoding else []
-    if encoding is None or encoding.packed_label is None:
-        return {"blocks": blocks, "packed_label": -1, "packed_type": ""}
-    packed_type = encoding.code_type(encoding.narrow_role).name
-    return {"blocks": blocks, "packed_label": encoding.packed_label, "packed_type": packed_type}
-
-
-def epilogue_arguments(product: Product) -> dict[str, Any]:
-    """What follows the sum, as the planner and the handler take it."""
-    return {"activation": product.activation or "", "gated": product.gated, "saves": product.saves}
-
-
-def precision_argument(product: Product, operands: Mapping[str, Any]) -> str:
-    """The precision of a product that the kernels take, as the planner and the handler do."""
-    a, b = (product.element_type(role, operands) for role in ("a", "b"))
-    precision = kernel_precision(product.precision, a, b)
-    assert precision is not None
-    # XLA does not round an outer product either, and rotary angles depend on that.
-    is_outer = precision == TF32 and product.depth(product.sizes(operands)) == 1
-    return FULL if is_outer and _allows_full_f32(product.options.kernel or "*") else precision
-
-
-def _allows_full_f32(glob: str) -> bool:
-    able = (x for x in native().kernels() if (x.dtype, x.precision) == ("float32", FULL))
-    return any(fnmatch.fnmatchcase(kernel.name, glob) for kernel in able)
-
-
 def fixes_the_order(product: Product, operands: Mapping[str, Any]) -> bool:
     """Whether batch invariance limits the order of summation. Integers have one sum in any."""
     is_exact = all(_dtypes.is_integer(operands[role].dtype) for role in ("a", "b"))
@@ -202,7 +142,7 @@ def choose_route(product: Product, operands: Mapping[str, Any], device: Device) 
         return better
     if fixes_the_order(product, operands) and not settings.kernel:
         _refuse_reference_kernel(least_moved.plan)
-    if _work(least_moved.plan) > _MOST_REFERENCE_WORK and not settings.demand_for_kernels():
+    if multiply_adds(least_moved.plan) > _MOST_REFERENCE_WORK and not settings.demand_for_kernels():
         why = f"it is too large for the reference kernel, and {least_moved.plan.reason}"
         return dataclasses.replace(least_moved, why_xla=why)
     return least_moved
@@ -226,52 +166,7 @@ def direct_route(
     return route if _is_fast(route) else None
 
 
-def stacked_route(
-    product: Product, operands: Mapping[str, Any], device: Device, share: float, stacks: Stacks
-) -> Route | None:
-    """The plan that reads `stacks` in place, unless the layers alone get a better kernel."""
-    sliced = direct_route(product, operands, device, share)
-    stacked = direct_route(product, operands, device, share, stacks)
-    if sliced is None or stacked is None:
-        return None
-    old, new = sliced.plan, stacked.plan
-    if product.options.batch_invariant and (old.kernel, old.split_k) != (new.kernel, new.split_k):
-        return None
-    return stacked if _time(new) <= _time(old) + _MOVED_POINTER_COST else None
-
-
-def shares_side_by_side(
-    products: Sequence[tuple[Product, Mapping[str, Any]]], platform: str
-) -> list[float] | None:
-    """Each one's share of the GPU, in proportion to its work; None if sharing gains nothing."""
-    if not 1 < len(products) <= (native().MOST_PRODUCTS if is_built() else 0):
-        return None
-    problems = []
-    for product, operands in products:
-        device = target_device(product, platform)
-        if device is None or product.options.demand_for_kernels():
-            return None
-        if reason_for_xla(product, operands, device):
-            return None
-        problems.append((product, operands, device))
-    alone = [choose_route(*problem).plan for problem in problems]
-    work = [_work(x) * (1 + p.gated) for x, (p, _) in zip(alone, products, strict=True)]
-    if not all(work):
-        return None
-    shares = [own / sum(work) for own in work]
-    limit = _WORTH_SHARING * sum(map(_time, alone))
-    for problem, share in zip(problems, shares, strict=True):
-        route = direct_route(*problem, share)
-        if route is None or _time(route.plan) > limit:
-            return None
-    return shares
-
-
-def _time(plan: Plan) -> float:
-    return plan.estimates[plan.kernel]
-
-
-def _work(plan: Plan) -> int:
+def multiply_adds(plan: Plan) -> int:
     return plan.m * plan.n * plan.k * plan.batch
 
 
@@ -344,7 +239,7 @@ def _beating_the_reference(
     product: Product, operands: Mapping[str, Any], device: Device, reference: Route
 ) -> Route | None:
     """The route with an operand dequantized, or by XLA, if that beats the reference kernel."""
-    if dequantization.narrow_role(product, operands) is None or _work(reference.plan) == 0:
+    if dequantization.narrow_role(product, operands) is None or multiply_adds(reference.plan) == 0:
         return None
     if product.is_scaled_pair and product.options.batch_invariant:
         return None  # the same row may reach an 8-bit kernel elsewhere, which does not round it

@@ -24,7 +24,7 @@ from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 from jax.sharding import NamedSharding
 
-from jaxgemm._primitives import routing
+from jaxgemm._primitives import routing, sibling_routes
 from jaxgemm._primitives.lowering import devices_sharing
 from jaxgemm._primitives.outer import fused_p, primitive_for
 from jaxgemm._primitives.per_device import FFI_ROLES, INDEX, call_handler, register_lowering
@@ -120,7 +120,7 @@ def as_siblings(eqns: Sequence[JaxprEqn], members: Members) -> JaxprEqn:
 def shares_of(members: Members, avals: Sequence[Any], platform: str) -> list[float] | None:
     """Each member's share of the GPU, or None if they run one after another."""
     products = [(x.product, x.product.named(own)) for x, own in _each(members, avals)]
-    return routing.shares_side_by_side(products, platform)
+    return sibling_routes.shares_side_by_side(products, platform)
 
 
 def routes_of(members: Members, avals: Sequence[Any], platform: str) -> list[routing.Route | None]:
@@ -137,7 +137,7 @@ def _route(member: Member, avals: list[Any], share: float, platform: str) -> rou
         return None
     if member.stacked:
         stacks = routing.Stacks(member.stacked, member.stacks(avals)[member.stacked[0]].shape[0])
-        if route := routing.stacked_route(product, operands, device, share, stacks):
+        if route := sibling_routes.stacked_route(product, operands, device, share, stacks):
             return route
     return routing.direct_route(product, operands, device, share) if share < 1 else None
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from jaxgemm._profiler.conv_problem import CONV_KINDS, SAME, ConvProblem, Span
-from jaxgemm._profiler.kernels import KernelInfo
 from jaxgemm._profiler.problem import Problem
-from jaxgemm._profiler.problem_space import Case, ProblemSpace, Size
+from jaxgemm._profiler.problem_space import KernelNames, Kernels, ProblemSpace, Size
 
 # A layer of ResNet-50.
 DEFAULT_BATCH, DEFAULT_CHANNELS, DEFAULT_SPAN = 128, 128, Span(28, 3, 1, SAME, 1)
@@ -41,13 +40,9 @@ class ConvSpace(ProblemSpace):
     def for_a_cpu(self) -> "ConvSpace":
         return replace(self, n=self.n or (_CPU_BATCH,))
 
-    def cases(
-        self,
-        kernels: Sequence[KernelInfo] | None,
-        default_sizes: Sequence[Size] = (),
-        at_any_width: frozenset[str] = frozenset(),
-        seed: int = 0,
-    ) -> Iterator[Case]:
+    def problems(
+        self, kernels: Kernels, default_sizes: Sequence[Size], seed: int
+    ) -> Iterator[tuple[Problem, KernelNames]]:
         channels = (given or [DEFAULT_CHANNELS] for given in (self.channels, self.k))
         sizes = list(itertools.product(self.n or [DEFAULT_BATCH], *channels))
         for kind, tried in self._kinds(kernels).items():
@@ -56,11 +51,9 @@ class ConvSpace(ProblemSpace):
             for types, names in replace(self, n=(), k=()).gemms(as_laid, ()):
                 for spans, (n, c, k) in itertools.product(self._spans(), sizes):
                     problem = ConvProblem(kind, n, c, k, spans, (types.a, types.b, types.c))
-                    yield Case(problem, names, at_any_width)
+                    yield problem, names
 
-    def _kinds(
-        self, kernels: Sequence[KernelInfo] | None
-    ) -> dict[str, Sequence[KernelInfo] | None]:
+    def _kinds(self, kernels: Kernels) -> dict[str, Kernels]:
         """If the flags leave the kind open, each kernel gets the one in its name."""
         if self.conv_kind or kernels is None:
             return dict.fromkeys(self.conv_kind or CONV_KINDS, kernels)

@@ -1,4 +1,4 @@
-"""One product and its epilogue: its size, its inputs, and how jaxgemm and XLA compute it."""
+"""One product and its epilogue: its size, its inputs, and how jaxgemm computes it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +9,12 @@ import jax.numpy as jnp
 
 import jaxgemm
 from jaxgemm import _extension
-from jaxgemm._profiler import reference
+from jaxgemm._profiler import gemm_limits, gemm_on_xla, reference
 from jaxgemm._profiler.epilogue import DEFAULT_GATE, Epilogue
-from jaxgemm._profiler.operand import Operand, values_of
+from jaxgemm._profiler.operand import Operand
 from jaxgemm._profiler.problem import Problem
 from jaxgemm._profiler.scaling import FLAGS, PairScalings, Scaling, pair_arguments
 from jaxgemm._profiler.tensors import (
-    INTERLEAVED_A,
-    INTERLEAVED_B,
     INTERLEAVED_RUN,
     TYPES,
     ElementType,
@@ -27,7 +25,6 @@ from jaxgemm._profiler.tensors import (
     default_sum_type,
 )
 from jaxgemm._profiler.verification import Bounds
-from jaxgemm._quant import blocks
 
 _BF16 = Tensor(TYPES["bf16"])
 _NO_EPILOGUE = Epilogue()
@@ -119,54 +116,7 @@ class GemmProblem(Problem):
         return self.accum or default_sum_type(self.a.element, self.b.element)
 
     def why_unsupported(self) -> str:
-        whole_scalars = all(x % 1 == 0 and abs(x) < 2**31 for x in (self.alpha, self.beta))
-        if self.c.element.is_integer and not (self._is_integer and whole_scalars):
-            return "an s32 result needs integer operands, and s32 values for alpha and beta"
-        for operand in self.inputs:
-            if operand.scaling and operand.scaling.zero_points and not operand.element.is_integer:
-                return f"zero points need integer codes, not {operand.element.name}"
-        if self.is_scaled_pair and self.c.element.is_integer:
-            return "operands with scales need a floating-point result"
-        if any(each and each.act_order for each in self.pair_scalings):
-            return "act-order is for a narrow operand against f16 or bf16"
-        needs_floats = self.epilogue.gated or self.epilogue.activation not in (None, "relu")
-        if needs_floats and self.c.element.is_integer:
-            return "a gate, or an activation other than relu, needs a floating-point result"
-        if self.accum and self.accum != self._optional_sum_type:
-            operands = f"{self.a.element.name} by {self.b.element.name}"
-            default = default_sum_type(self.a.element, self.b.element).name
-            return f"{operands} is summed in {default}, not {self.accum.name}"
-        if self.a.is_interleaved or self.b.is_interleaved:
-            return self._why_not_interleaved()
-        return self._why_not_gated() if self.epilogue.gated else ""
-
-    @property
-    def _optional_sum_type(self) -> ElementType | None:
-        if self.is_fp8:
-            return TYPES["fast"]
-        return self.a.element if self.a.element == self.b.element == TYPES["f16"] else None
-
-    def _why_not_interleaved(self) -> str:
-        needed = f"s8:{INTERLEAVED_A}", f"s8:{INTERLEAVED_B}", "s32"
-        if (str(self.a), str(self.b), self.c.element.name) != needed:
-            return "an interleaved product needs A={}, B={} and C={}".format(*needed)
-        if self.k % INTERLEAVED_RUN:
-            return f"interleaved operands need a multiple of {INTERLEAVED_RUN} for K, not {self.k}"
-        if self.alpha != 1 or self.beta or self.epilogue:
-            return "an interleaved product is a dot_general, which has no alpha, beta or epilogue"
-        return ""
-
-    def _why_not_gated(self) -> str:
-        if self.alpha != 1 or self.beta or self.epilogue.bias:
-            return "a gated product has no alpha, beta or bias"
-        if self.a.element.is_narrow or self.c.element.dtype != self.a.element.dtype:
-            return "a gated product needs a wide A, and its result has A's type"
-        is_b_transposed = self.b.is_column_major and self.scaling is None
-        if self.a.is_column_major or self.c.is_column_major or is_b_transposed:
-            return "gated_gemm takes row-major arrays, or a B with scales in either layout"
-        if self.scaling and self.scaling.act_order:
-            return "weights with different act-orders cannot share a kernel"
-        return ""
+        return gemm_limits.why_unsupported(self)
 
     # Narrow operands
 
@@ -278,8 +228,8 @@ class GemmProblem(Problem):
                 a,
                 b,
                 c,
-                alpha=self._scalar(self.alpha),
-                beta=None if c is None else self._scalar(self.beta),
+                alpha=self.scalar(self.alpha),
+                beta=None if c is None else self.scalar(self.beta),
                 bias=bias,
                 activation=self.epilogue.activation,
                 transpose_a=transpose_a,
@@ -289,53 +239,10 @@ class GemmProblem(Problem):
             )
 
     def with_xla(self, *inputs: Any) -> jax.Array:
-        """The epilogue is in the result's type, as a model has it and as XLA's patterns expect.
-
-        It is never asked for f16 or fast sums, which not all of XLA's backends have.
-        """
-        a, b, c, bias, up = self.named(inputs)
-        d = self._xla_product(a, b, c)
-        d = self.epilogue.activate(d if bias is None else d + bias)
-        return d if up is None else d * self._xla_product(a, up, None)
+        return gemm_on_xla.compute(self, *inputs)
 
     def bounds(self, *inputs: Any, **rules: jax.Array) -> Bounds:
         return reference.bounds(self, *inputs, **rules)
-
-    def _xla_product(self, a: Any, b: Any, c: jax.Array | None) -> jax.Array:
-        result_dtype = self.c.element.dtype
-        factors, scale = self._xla_factors(a, b)
-        # A conversion after an fp8 product would be a pass of its own.
-        writes_result = factors[0].dtype == result_dtype or self.is_fp8
-        is_plain = writes_result and self.alpha == 1 and c is None and scale is None
-        is_exact = jnp.issubdtype(factors[0].dtype, jnp.integer)
-        accumulator_dtype = jnp.int32 if is_exact else jnp.float32
-        d = jnp.einsum(
-            self.subscripts,
-            *factors,
-            precision=self.operand_precision,
-            preferred_element_type=result_dtype if is_plain else accumulator_dtype,
-        )
-        if is_plain:
-            return d
-        epilogue_dtype = jnp.int32 if self.c.element.is_integer else jnp.float32
-        d = self._scalar(self.alpha) * d.astype(epilogue_dtype)
-        if scale is not None:
-            d *= scale
-        if c is not None:
-            d += self._scalar(self.beta) * c.astype(epilogue_dtype)
-        return d.astype(result_dtype)
-
-    def _xla_factors(self, a: Any, b: Any) -> tuple[list[jax.Array], jax.Array | None]:
-        """What XLA multiplies, and a scale for the result if an 8-bit pair's can wait for it."""
-        scalings = list(filter(None, self.pair_scalings))
-        if any(each.varies_along(self.k) or each.zero_points for each in scalings):
-            return [values_of(x, jnp.bfloat16) for x in (a, b)], None
-        codes = [getattr(x, "qvalue", x) for x in (a, b)] if scalings else [a, b]
-        if not self.is_fp8:
-            codes = [values_of(x, self.xla_operand_dtype) for x in codes]
-        if not scalings:
-            return codes, None
-        return codes, self.outer(jnp.sum, *map(_spread_scale, (a, b), self.inputs))
 
     def outer(self, along_k: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:
         """Reduces arrays laid out like A and B along K, and multiplies the rest out like D."""
@@ -350,7 +257,7 @@ class GemmProblem(Problem):
         return f"...{a},...{b}->...{c}"
 
     @property
-    def _is_integer(self) -> bool:
+    def has_integer_operands(self) -> bool:
         return self.a.element.is_integer and self.b.element.is_integer
 
     @property
@@ -366,13 +273,13 @@ class GemmProblem(Problem):
     def xla_operand_dtype(self) -> Any:
         """The narrowest type that holds both operands and that XLA multiplies."""
         narrow, wide = sorted([self.a.element, self.b.element], key=lambda element: element.bits)
-        if self._is_integer:
+        if self.has_integer_operands:
             return jnp.int32 if "u8" in (narrow.name, wide.name) else jnp.int8
         if (narrow == wide and wide.bits >= 8) or narrow.bits <= 8 < wide.bits:
             return wide.dtype
         return jnp.bfloat16 if wide.bits <= 8 else jnp.float32
 
-    def _scalar(self, value: float) -> int | float:
+    def scalar(self, value: float) -> int | float:
         return int(value) if self.c.element.is_integer else value
 
     def _operand(self, tensor: Tensor, axes: str, scaling: Scaling | None = None) -> Operand:
@@ -386,13 +293,6 @@ class GemmProblem(Problem):
         along_k, across = scaling.block
         block = (1,) * len(batch) + tuple(along_k if axis == "k" else across for axis in stored)
         return Operand(tensor.element, shape, scaling, block)
-
-
-def _spread_scale(array: Any, operand: Operand) -> jax.Array:
-    """In f32, and made to broadcast against the codes."""
-    if operand.scaling is None:
-        return jnp.ones((1, 1), jnp.float32)
-    return blocks.spread(array.scale.astype(jnp.float32), operand.shape, operand.block)
 
 
 def _transposed(weights: Any) -> Any:

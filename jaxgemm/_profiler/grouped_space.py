@@ -8,7 +8,7 @@ from jaxgemm._profiler.group_sizes import MULTINOMIAL, Sizes
 from jaxgemm._profiler.grouped_problem import DGRAD, FORWARD, WGRAD, GroupedProblem
 from jaxgemm._profiler.kernels import KernelInfo
 from jaxgemm._profiler.problem import Problem
-from jaxgemm._profiler.problem_space import Case, ProblemSpace, Size
+from jaxgemm._profiler.problem_space import KernelNames, Kernels, ProblemSpace, Size
 
 DEFAULT_GROUPS = 8
 _RAGGED_AXES = {FORWARD: "rows", WGRAD: "depth"}  # as a kernel names them
@@ -40,13 +40,9 @@ class GroupedSpace(ProblemSpace):
             return f"--m={wrong[0]}, but --group_sizes add up to {sum(listed)}; drop or raise --m"
         return ""
 
-    def cases(
-        self,
-        kernels: Sequence[KernelInfo] | None,
-        default_sizes: Sequence[Size] = (),
-        at_any_width: frozenset[str] = frozenset(),
-        seed: int = 0,
-    ) -> Iterator[Case]:
+    def problems(
+        self, kernels: Kernels, default_sizes: Sequence[Size], seed: int
+    ) -> Iterator[tuple[Problem, KernelNames]]:
         listed = self._listed_sizes
         space = replace(self, m=(sum(listed),)) if listed and not self.m else self
         counts = self.groups or [len(listed) or DEFAULT_GROUPS]
@@ -56,11 +52,9 @@ class GroupedSpace(ProblemSpace):
                 for layer, names in space.gemms(in_place, default_sizes):
                     for groups in counts:
                         problem = GroupedProblem(layer, groups, product, distribution, seed)
-                        yield Case(problem, names, at_any_width)
+                        yield problem, names
 
-    def _products(
-        self, kernels: Sequence[KernelInfo] | None
-    ) -> dict[str, Sequence[KernelInfo] | None]:
+    def _products(self, kernels: Kernels) -> dict[str, Kernels]:
         """If the flags leave the product open, each kernel gets those that it is built for."""
         if self.product or kernels is None:
             return dict.fromkeys(self.product or [FORWARD], kernels)

@@ -15,7 +15,7 @@ from jaxgemm import _devices, _extension
 from jaxgemm._conv import routing as conv_routing
 from jaxgemm._conv.primitive import conv_p
 from jaxgemm._explanation import XLA, Entry
-from jaxgemm._primitives import conversion, routing
+from jaxgemm._primitives import conversion, handler_arguments
 from jaxgemm._primitives.outer import dot_p, fused_p
 from jaxgemm._primitives.precision import TF32
 from jaxgemm._primitives.product import TWINS
@@ -223,9 +223,9 @@ def _dense_verdicts(product: Any, operands: Mapping[str, Any], device: Any) -> _
     }
     as_given = _extension.native().plan(
         **buffers,
-        **routing.encoding_arguments(product),
-        **routing.epilogue_arguments(product),
-        precision=routing.precision_argument(product, operands),
+        **handler_arguments.encoding_arguments(product),
+        **handler_arguments.epilogue_arguments(product),
+        precision=handler_arguments.precision_argument(product, operands),
         device=device,
         split_k=product.options.split_k or 0,
         batch_invariant=product.options.batch_invariant,

@@ -23,6 +23,8 @@ from jaxgemm._profiler.tensors import (
 )
 
 Size = tuple[int, int, int]
+Kernels = Sequence[KernelInfo] | None  # None for the planner's choice
+KernelNames = tuple[str, ...] | None  # likewise
 
 DEFAULT_DIMENSION = 1024
 DEFAULT_BLOCK: ScaleBlock = (128, 1)
@@ -88,13 +90,13 @@ class _Arrays(NamedTuple):
 @dataclass(frozen=True)
 class Case:
     problem: Problem
-    kernels: tuple[str, ...] | None  # None for the planner's choice
+    kernels: KernelNames
     at_any_width: frozenset[str] = frozenset()  # those that run though wider loads would fit
 
 
 @dataclass(frozen=True)
 class ProblemSpace:
-    """That of `Gemm`. Another operation's adds its own flags, and builds on `gemms`."""
+    """That of `Gemm`. Another operation's adds flags, and builds its `problems` on `gemms`."""
 
     problem_type: ClassVar[type[Problem]] = GemmProblem
     unused_flags: ClassVar[frozenset[str]] = frozenset()  # fields that must keep their defaults
@@ -137,18 +139,23 @@ class ProblemSpace:
 
     def cases(
         self,
-        kernels: Sequence[KernelInfo] | None,
+        kernels: Kernels,
         default_sizes: Sequence[Size] = (),
         at_any_width: frozenset[str] = frozenset(),
         seed: int = 0,
     ) -> Iterator[Case]:
         """`default_sizes`, if any, stand in when none of m, n and k is given."""
-        for problem, names in self.gemms(kernels, default_sizes):
+        for problem, names in self.problems(kernels, default_sizes, seed):
             yield Case(problem, names, at_any_width)
 
+    def problems(
+        self, kernels: Kernels, default_sizes: Sequence[Size], seed: int
+    ) -> Iterator[tuple[Problem, KernelNames]]:
+        return self.gemms(kernels, default_sizes)
+
     def gemms(
-        self, kernels: Sequence[KernelInfo] | None, default_sizes: Sequence[Size]
-    ) -> Iterator[tuple[GemmProblem, tuple[str, ...] | None]]:
+        self, kernels: Kernels, default_sizes: Sequence[Size]
+    ) -> Iterator[tuple[GemmProblem, KernelNames]]:
         dimensions = (self.m, self.n, self.k)
         sizes: Sequence[tuple[int, ...]] = default_sizes
         if any(dimensions) or not default_sizes:
@@ -175,9 +182,7 @@ class ProblemSpace:
         return itertools.starmap(_Choices, itertools.product(*lists))
 
 
-def _group(
-    choices: _Choices, kernels: Sequence[KernelInfo] | None
-) -> dict[_Arrays, tuple[str, ...] | None]:
+def _group(choices: _Choices, kernels: Kernels) -> dict[_Arrays, KernelNames]:
     """What the flags leave open, each kernel fills in. One that takes anything joins them all."""
     if kernels is None:
         return {_resolve(choices, None): None}

@@ -12,7 +12,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jaxgemm._extension import native
-from jaxgemm._primitives import Product, routing
+from jaxgemm._primitives import Product, handler_arguments
 from jaxgemm._primitives.per_device import grouped_attributes
 from jaxgemm._primitives.product import GROUPING
 from jaxgemm._primitives.routing import Route, Stacks
@@ -36,7 +36,7 @@ def planned_call(
     if grouped.ragged == "depth":
         product = product.relabelled(product.axes, result=(-1, *product.result))
     layers = {role: grouped.layer_type(role, operands[role]) for role in product.axes}
-    precision = routing.precision_argument(product, layers)
+    precision = handler_arguments.precision_argument(product, layers)
     buffers = {
         role: native().Operand(x.dtype.name, x.shape, stacks.labels(role, product.axes[role]))
         for role, x in operands.items()
@@ -45,7 +45,7 @@ def planned_call(
     plan = native().plan(
         **buffers,
         d=native().Operand(product.dtype.name, grouped.result_shape(operands), product.result),
-        **routing.encoding_arguments(product),
+        **handler_arguments.encoding_arguments(product),
         precision=precision,
         device=device,
         kernel=product.options.kernel or "",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from jaxgemm._extension import native
-from jaxgemm._primitives import conversion, routing
+from jaxgemm._primitives import conversion, kernel_types, routing
 from jaxgemm._primitives.routing import Route, Stacks, joined_clauses
 from jaxgemm._primitives.specs import without_mesh
 from jaxgemm._ragged import widening
@@ -39,7 +39,7 @@ def reason_for_xla(
         )
     if is_empty(product, operands):
         return EMPTY
-    reason = routing.why_unsupported(product, operands)
+    reason = kernel_types.why_unsupported(product, operands)
     if not all(isinstance(size, int) for size in product.sizes(operands).values()):
         reason = reason or "a grouped call needs a workspace, whose size a symbolic shape hides"
     if reason:
