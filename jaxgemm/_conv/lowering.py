@@ -1,12 +1,10 @@
 """Lowers a convolution: to XLA's op, or to the FFI call on each device's shards."""
 
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jaxgemm._conv import routing
@@ -14,20 +12,10 @@ from jaxgemm._conv.primitive import conv_p
 from jaxgemm._conv.product import Convolution
 from jaxgemm._conv.xla_ops import convolve_on_xla
 from jaxgemm._primitives import per_device
-from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.lowering import devices_sharing, lower_on_shards
-from jaxgemm._primitives.outer import varying_alike
 from jaxgemm._primitives.routing import target_device
 
 FFI_TARGET = "jaxgemm_conv"
-
-per_device_p = Primitive("jaxgemm_conv_per_device")
-per_device_p.multiple_results = True
-
-
-@per_device.multiply_on_device.register(Convolution)
-def _convolve_on_device(product: Convolution, operands: Mapping[str, jax.Array]) -> Arrays:
-    return tuple(per_device_p.bind(*varying_alike(*product.ordered(operands)), product=product))
 
 
 def _lower(
@@ -68,6 +56,5 @@ def _lower_on_xla(
     return mlir.lower_fun(on_xla, multiple_results=True)(ctx, *values)
 
 
-per_device_p.def_abstract_eval(per_device.shard_types)
-per_device.register_lowering(per_device_p, _lower_on_device)
+per_device.define_primitive("jaxgemm_conv_per_device", Convolution, _lower_on_device)
 per_device.register_lowering(conv_p, _lower)

@@ -21,16 +21,23 @@ FFI_TARGET = "jaxgemm_gemm"
 INDEX = "index"  # of the layer, where some operands are stacks
 FFI_ROLES = ("a", "b", *EPILOGUE, INDEX, *DECODERS, *TWINS)  # in the order of the call's operands
 
-per_device_p = Primitive("jaxgemm_per_device")
-per_device_p.multiple_results = True
+_PRIMITIVES: dict[type[Product], Primitive] = {}
 
 
-@functools.singledispatch  # a ragged product has its own primitive
+def define_primitive(name: str, kind: type[Product], lowering: Callable[..., Any]) -> None:
+    """Each kind of product has its own, which `multiply_on_device` binds."""
+    primitive = _PRIMITIVES[kind] = Primitive(name)
+    primitive.multiple_results = True
+    primitive.def_abstract_eval(_shard_types)
+    register_lowering(primitive, lowering)
+
+
 def multiply_on_device(product: Product, operands: Mapping[str, jax.Array]) -> Arrays:
-    return tuple(per_device_p.bind(*varying_alike(*product.ordered(operands)), product=product))
+    alike = varying_alike(*product.ordered(operands))
+    return tuple(_PRIMITIVES[type(product)].bind(*alike, product=product))
 
 
-def shard_types(*avals: ShapedArray, product: Product) -> list[ShapedArray]:
+def _shard_types(*avals: ShapedArray, product: Product) -> list[ShapedArray]:
     result = avals[0].update(
         shape=product.result_shape(product.named(avals)),
         dtype=product.dtype,
@@ -143,5 +150,4 @@ def register_lowering(primitive: Primitive, rule: Any) -> None:
         mlir.register_lowering(primitive, functools.partial(rule, platform), platform=platform)
 
 
-per_device_p.def_abstract_eval(shard_types)
-register_lowering(per_device_p, lower_on_device)
+define_primitive("jaxgemm_per_device", Product, lower_on_device)

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray
-from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jaxgemm._primitives import conversion, per_device
 from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.lowering import devices_sharing, lower_on_shards
-from jaxgemm._primitives.outer import MAX_DIMENSION, varying_alike
+from jaxgemm._primitives.outer import MAX_DIMENSION
 from jaxgemm._primitives.routing import target_device
 from jaxgemm._primitives.specs import without_mesh
 from jaxgemm._ragged import routing, widening, xla_ops
@@ -26,14 +25,6 @@ from jaxgemm._ragged.product import RaggedProduct
 
 if TYPE_CHECKING:
     from jaxgemm._native import Device
-
-per_device_p = Primitive("jaxgemm_ragged_per_device")
-per_device_p.multiple_results = True
-
-
-@per_device.multiply_on_device.register(RaggedProduct)
-def _multiply_on_device(product: RaggedProduct, operands: Mapping[str, jax.Array]) -> Arrays:
-    return tuple(per_device_p.bind(*varying_alike(*product.ordered(operands)), product=product))
 
 
 def _lower(
@@ -86,6 +77,5 @@ def _on_kernels(product: Any, operands: Mapping[str, jax.Array], device: Device)
     return (fold.multiply(operands, functools.partial(call_handler, device=device)),)
 
 
-per_device_p.def_abstract_eval(per_device.shard_types)
-per_device.register_lowering(per_device_p, _lower_on_device)
+per_device.define_primitive("jaxgemm_ragged_per_device", RaggedProduct, _lower_on_device)
 per_device.register_lowering(ragged_p, _lower)
