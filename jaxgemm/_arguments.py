@@ -1,5 +1,7 @@
-"""Checks the kinds of the arguments of `gemm` and `gated_gemm`, before anything is traced."""
+"""Checks the kinds of the arguments of the products, before anything is traced."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -30,6 +32,17 @@ def as_array(name: str, value: Any) -> Any:
         f"{name} must be a JAX or NumPy array or a number, got {type(value).__name__}. "
         "Convert it with jnp.asarray."
     )
+
+
+@contextlib.contextmanager
+def noting_types(advice: str, **arrays: Any) -> Iterator[None]:
+    """A drop-in keeps the errors of `jax.lax`, which seldom say what was passed."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        given = (f"{name} is {x.dtype}{list(x.shape)}" for name, x in arrays.items())
+        error.add_note(f"Here {', '.join(given)}. {advice}")
+        raise
 
 
 def as_flag(name: str, value: Any) -> bool:

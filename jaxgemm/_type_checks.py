@@ -41,8 +41,7 @@ def result_type(a: Any, b: Any, out_dtype: np.dtype | None) -> np.dtype:
         for own, other in ((a, b), (b, a)):
             if isinstance(own, QuantizedOperand) and _dtypes.is_narrow(other.dtype):
                 return own.dtype
-        promoted = (x if isinstance(x, jax.Array) else x.dtype for x in (a, b))
-        return _dtypes.default_result_type(a.dtype, b.dtype) or jnp.result_type(*promoted)
+        return _dtypes.default_result_type(a.dtype, b.dtype) or _promoted_type(a, b)
     if not _holds(out_dtype, a.dtype) or not _holds(out_dtype, b.dtype):
         raise TypeError(
             f"out_dtype={out_dtype} cannot hold the product of {a.dtype} and {b.dtype}. Pick a "
@@ -50,6 +49,17 @@ def result_type(a: Any, b: Any, out_dtype: np.dtype | None) -> np.dtype:
             "the result yourself."
         )
     return jax.dtypes.canonicalize_dtype(out_dtype)
+
+
+def _promoted_type(a: Any, b: Any) -> np.dtype:
+    try:
+        return jnp.result_type(*(x if isinstance(x, jax.Array) else x.dtype for x in (a, b)))
+    except ValueError as error:  # JAX's TypePromotionError, which jnp.matmul raises too
+        error.add_note(
+            f"So {a.dtype} by {b.dtype} has no default result type. With gemm, name one, as in "
+            "out_dtype=jnp.float32."
+        )
+        raise
 
 
 def _holds(target: np.dtype, source: np.dtype) -> bool:

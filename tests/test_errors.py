@@ -53,6 +53,11 @@ EXACT_GELU = functools.partial(jax.nn.gelu, approximate=False)
         ({"out_dtype": "bf16"}, TypeError, "out_dtype must be a type .* got 'bf16'"),
         ({"transpose_b": "T"}, TypeError, "transpose_b must be True or False, got 'T'"),
         ({"transpose_b": spec((), "bool")}, TypeError, "transpose_b .* static_argnames"),
+        (
+            {"a": spec((4, 8), "float32"), "b": spec((8, 6), "float8_e4m3fn")},
+            ValueError,
+            "float32 by float8_e4m3fn has no default result type.*out_dtype",
+        ),
         ({"precision": "sloppy"}, ValueError, "Precision argument must be one of"),
         ({"out_sharding": "x"}, TypeError, "out_sharding must be .* got 'x'"),
         ({"out_sharding": jax.P(None, None, None)}, ValueError, "3 entries.*at most 2"),

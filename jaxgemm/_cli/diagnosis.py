@@ -65,13 +65,14 @@ def gather() -> Facts:
         device = jax.local_devices()[0]
         gpu, capability = device.device_kind, getattr(device, "compute_capability", capability)
     digits = str(capability).replace(".", "")
+    tables = (native.kernels(), native.grouped_kernels(), native.conv_kernels()) if native else ()
     return Facts(
         versions,
         is_linux=sys.platform == "linux",
         extension_error=extension_error,
         extension_cuda=native.CUDA_VERSION if native else "",
         architectures=tuple(native.ARCHITECTURES) if native else (),
-        kernel_count=len(native.kernels()) if native else 0,
+        kernel_count=sum(map(len, tables)),
         driver=hardware.ask_driver("driver_version"),
         driver_cuda=native.driver_version() if native else "",
         gpu=gpu,
@@ -131,6 +132,7 @@ def find_remark(facts: Facts) -> str:
         if capability >= _devices.AMPERE
         else "Narrow and quantized operands run on the sm75 kernels against f16. Against bf16, "
         "which its tensor cores lack, they stay with XLA.",
+        "Ragged products run on the portable kernels, and convolutions stay with XLA.",
     ]
     if capability > _devices.HOPPER:
         remarks.append("The driver compiles them for this card on first use, and caches them.")

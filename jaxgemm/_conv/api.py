@@ -7,7 +7,7 @@ import jax
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxgemm._arguments import as_multiplicand
+from jaxgemm._arguments import as_multiplicand, noting_types
 from jaxgemm._canonical import cached_trace, hashable
 from jaxgemm._conv import arguments
 from jaxgemm._conv.equations import convolution_of, convolve_equation, traced_convolution
@@ -18,6 +18,11 @@ from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.decoding import dequantize
 from jaxgemm._quant.marker import marked
 from jaxgemm._quantized_operand import QuantizedOperand
+
+_LAYOUTS = (
+    "Without dimension_numbers, 2-D operands are read as NCHW and OIHW. The kernels take "
+    "('NHWC', 'HWIO', 'NHWC'), with window_strides such as (1, 1)."
+)
 
 
 def conv_general_dilated(
@@ -41,6 +46,7 @@ def conv_general_dilated(
     the gradient of `lhs`. XLA runs the gradient of `rhs` and every other convolution, and
     dequantizes a `QuantizedArray` first; `explain` says so.
     """
+    lhs, rhs = as_multiplicand("lhs", lhs), as_multiplicand("rhs", rhs)
     if isinstance(dimension_numbers, lax.ConvDimensionNumbers):
         numbers = lax.ConvDimensionNumbers(*hashable(dimension_numbers))
     else:
@@ -54,7 +60,9 @@ def conv_general_dilated(
 @cached_trace(static_argnums=range(2, 12))
 def _conv_general_dilated(lhs: Any, rhs: Any, *settings: Any) -> jax.Array:
     x, w = _dense(lhs, rhs)
-    return convolve_equation(traced_convolution(jax.typeof(x), jax.typeof(w), *settings), x, w)
+    with noting_types(_LAYOUTS, lhs=x, rhs=w):
+        eqn = traced_convolution(jax.typeof(x), jax.typeof(w), *settings)
+    return convolve_equation(eqn, x, w)
 
 
 def conv_dgrad(

@@ -7,7 +7,14 @@ import jax
 import jax.numpy as jnp
 
 PADDING_NAMES = ("SAME", "SAME_LOWER", "VALID")
-_STATIC = "Under jax.jit, name it in static_argnames."
+
+
+def _wrong_kind(rule: str, value: Any) -> TypeError:
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return TypeError(f"{rule}, got {value!r}. Under jax.jit, name it in static_argnames.")
+    if getattr(value, "ndim", 0) > 2:
+        return TypeError(f"{rule}, got an array of shape {value.shape}.")
+    return TypeError(f"{rule}, got {value!r}.")
 
 
 def _integers(value: Any, count: int) -> tuple[Any, ...] | None:
@@ -20,7 +27,7 @@ def _integers(value: Any, count: int) -> tuple[Any, ...] | None:
 
 def as_input_shape(value: Any) -> tuple[int, ...]:
     if (shape := _integers(value, 4)) is None:
-        raise TypeError(f"input_shape must be four integers (N, H, W, C), got {value!r}. {_STATIC}")
+        raise _wrong_kind("input_shape must be four integers (N, H, W, C), such as x.shape", value)
     if any(size < 0 for size in shape):
         raise ValueError(f"input_shape must have no negative size, got {shape}.")
     return shape
@@ -28,29 +35,27 @@ def as_input_shape(value: Any) -> tuple[int, ...]:
 
 def as_steps(name: str, value: Any) -> tuple[int, ...]:
     if (steps := _integers(value, 2)) is None:
-        raise TypeError(
-            f"{name} must be two integers, for H and W, such as (2, 2), got {value!r}. {_STATIC}"
-        )
+        raise _wrong_kind(f"{name} must be two integers, for H and W, such as (2, 2)", value)
     if min(steps) < 1:
         raise ValueError(f"{name} must be at least 1 along each axis, got {steps}.")
     return steps
 
 
 def as_padding(value: Any) -> Any:
-    message = (
+    rule = (
         f"padding must be {', '.join(map(repr, PADDING_NAMES))} or a (low, high) pair of integers "
-        f"for each of H and W, such as ((1, 1), (0, 1)), got {value!r}."
+        "for each of H and W, such as ((1, 1), (0, 1))"
     )
     if isinstance(value, str):
         if value.upper() not in PADDING_NAMES:
-            raise ValueError(message)
+            raise ValueError(f"{rule}, got {value!r}.")
         return value.upper()
     try:
         pairs = tuple(_integers(pair, 2) for pair in value)
     except TypeError:
         pairs = ()
     if len(pairs) != 2 or None in pairs:
-        raise TypeError(f"{message} {_STATIC}")
+        raise _wrong_kind(rule, value)
     return pairs
 
 

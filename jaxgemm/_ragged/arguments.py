@@ -11,11 +11,12 @@ from jax.extend.core import JaxprEqn
 from jax.sharding import NamedSharding
 
 from jaxgemm import _dtypes
-from jaxgemm._arguments import as_array
+from jaxgemm._arguments import as_array, noting_types
 from jaxgemm._canonical import traced_dot_general
 from jaxgemm._primitives.specs import without_mesh
 
 _INT32 = np.iinfo(np.int32)
+_EXPECTED = "ragged_dot takes [M, K], [G, K, N] and [G] integers."
 
 
 def saturated(counts: Any) -> Any:
@@ -65,7 +66,7 @@ def traced_ragged_dot(
     def multiply(a: jax.Array, b: jax.Array, sizes: jax.Array) -> jax.Array:
         return lax.ragged_dot_general(a, b, sizes, numbers, precision, preferred_element_type)
 
-    with without_mesh():
+    with without_mesh(), noting_types(_EXPECTED, lhs=lhs, rhs=rhs, group_sizes=group_sizes):
         types = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in (lhs, rhs)]
         traced = jax.make_jaxpr(multiply)(
             *types, jax.ShapeDtypeStruct(sizes_shape, group_sizes.dtype)

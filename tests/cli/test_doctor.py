@@ -23,6 +23,8 @@ def test_it_reports_the_installation_and_runs_a_product(cli, native):
     outcome = cli("doctor")
     for part in (jax.__version__, *native.ARCHITECTURES, "driver", ": Passed", "All is well"):
         assert part in outcome.out
+    count = len(native.kernels()) + len(native.grouped_kernels()) + len(native.conv_kernels())
+    assert f" {count} kernels" in outcome.out
     assert outcome.status == 0
 
 
@@ -85,6 +87,7 @@ def test_each_fault_comes_with_its_fix(change, fix):
         (Facts({}, is_linux=False, extension_error="not built", backend="cpu"), "No NVIDIA GPU"),
         (dataclasses.replace(HEALTHY, compute_capability=75), "sm75 kernels against f16"),
         (dataclasses.replace(HEALTHY, compute_capability=80), "dense products stay with XLA"),
+        (dataclasses.replace(HEALTHY, compute_capability=86), "convolutions stay with XLA"),
         (dataclasses.replace(HEALTHY, compute_capability=89), "run on the sm80 kernels"),
         (dataclasses.replace(HEALTHY, compute_capability=120), "The driver compiles them"),
     ],

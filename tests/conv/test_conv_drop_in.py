@@ -111,6 +111,12 @@ def test_the_errors_are_jaxs(w_shape, w_type, arguments):
     assert str(ours.value) == str(theirs.value)
 
 
+def test_forgetting_the_layout_is_explained():
+    x, w = integers(X, "bfloat16"), integers(W, "bfloat16")
+    with pytest.raises(ValueError, match=r"lhs is bfloat16\[.*read as NCHW"):
+        jaxgemm.conv_general_dilated(x, w, (1, 1), "SAME")
+
+
 @pytest.mark.parametrize("groups", [1, 2])
 def test_jaxs_own_data_gradient_is_taken_over_without_its_reversal(on_kernels, launched, groups):
     x, w = integers(X, "bfloat16"), integers((3, 2, 4 // groups, 6), "bfloat16")

@@ -134,3 +134,11 @@ def test_conv_dgrad_names_a_bad_argument(change, error, message):
     }
     with pytest.raises(error, match=message):
         jaxgemm.conv_dgrad(**arguments)
+
+
+def test_an_array_in_place_of_its_shape_is_described_briefly():
+    x, w = np.ones((2, 8, 8, 4), np.float32), np.ones((3, 3, 4, 4), np.float32)
+    with pytest.raises(TypeError, match=r"x.shape, got an array of shape \(2, 8, 8, 4\)\.$"):
+        jaxgemm.conv_dgrad(x, w, x)
+    with pytest.raises(TypeError, match=r"input_shape must be .*static_argnames"):
+        jax.jit(jaxgemm.conv_dgrad)(x, w, x.shape)

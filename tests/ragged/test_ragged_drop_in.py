@@ -74,6 +74,12 @@ def test_a_bad_offset_is_named(offset, message):
         jaxgemm.ragged_dot(np.ones((4, 3)), np.ones((2, 3, 5)), np.arange(4), group_offset=offset)
 
 
+def test_an_error_of_lax_also_says_what_came_and_what_would_do():
+    note = r"rhs is bfloat16\[2, 3, 5\], group_sizes is int32\[3\].*\[G, K, N\] and \[G\]"
+    with pytest.raises(TypeError, match=note):
+        jax.eval_shape(jaxgemm.ragged_dot, spec((4, 3)), spec((2, 3, 5)), spec((3,), "int32"))
+
+
 def test_a_list_of_sizes_is_refused_by_name():
     with pytest.raises(TypeError, match="group_sizes must be a JAX or NumPy array"):
         jaxgemm.ragged_dot(np.ones((4, 3)), np.ones((2, 3, 5)), [2, 2])
