@@ -1,5 +1,6 @@
 import csv
 import dataclasses
+import fnmatch
 import sys
 from pathlib import Path
 
@@ -45,6 +46,21 @@ def read_csv(tmp_path):
             return list(csv.DictReader(file))
 
     return read
+
+
+@pytest.fixture
+def verified_row(cli, read_csv, handlers):
+    """The one row of a command line, which must pass on a kernel that `glob` matches."""
+
+    def run(line, glob):
+        outcome = cli(line)
+        assert outcome.status == 0, outcome.out
+        (row,) = read_csv()
+        assert fnmatch.fnmatchcase(row["Operation"], glob)
+        assert row["Disposition"] == "Passed" and row["XlaRuntime"] and row["PlannerEstimate"]
+        return row
+
+    return run
 
 
 @pytest.fixture

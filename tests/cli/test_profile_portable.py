@@ -1,6 +1,5 @@
 """`jaxgemm profile` on the portable kernels: their types, layouts and load widths."""
 
-import fnmatch
 import itertools
 
 import jax.numpy as jnp
@@ -48,13 +47,9 @@ DP4A = "--kernels=dp4a --compare-xla=false"
         ),
     ],
 )
-def test_each_type_reaches_its_kernel_and_is_verified(cli, read_csv, handlers, flags, glob, types):
-    outcome = cli(f"{SMALL} {flags}")
-    assert outcome.status == 0, outcome.out
-    (row,) = read_csv()
-    assert fnmatch.fnmatchcase(row["Operation"], glob)
+def test_each_type_reaches_its_kernel_and_is_verified(verified_row, flags, glob, types):
+    row = verified_row(f"{SMALL} {flags}", glob)
     assert [row[column] for column in ("A", "B", "C", "accum")] == types.split()
-    assert row["Disposition"] == "Passed" and row["XlaRuntime"] and row["PlannerEstimate"]
 
 
 def test_eight_layouts(cli, read_csv, handlers):

@@ -1,7 +1,5 @@
 """`jaxgemm profile` and `explain` on fp8, 8-bit integers, tf32 and f32."""
 
-import fnmatch
-
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -44,15 +42,9 @@ def errors(workload, values, strict=True):
         ("--kernels=1x1_cooperative_split", "*_f32_*", "f32:row f32:column f32:row f32"),
     ],
 )
-def test_each_mode_reaches_its_kernel_and_is_verified(
-    cli, read_csv, handlers, flags, glob, columns
-):
-    outcome = cli(f"{SMALL} {flags}")
-    assert outcome.status == 0, outcome.out
-    (row,) = read_csv()
-    assert fnmatch.fnmatchcase(row["Operation"], f"sm90_wgmma{glob}")
+def test_each_mode_reaches_its_kernel_and_is_verified(verified_row, flags, glob, columns):
+    row = verified_row(f"{SMALL} {flags}", f"sm90_wgmma{glob}")
     assert " ".join(row[x] for x in ("A", "B", "C", "accum", "scale_block")).strip() == columns
-    assert row["Disposition"] == "Passed" and row["XlaRuntime"] and row["PlannerEstimate"]
 
 
 @pytest.mark.parametrize(
