@@ -1,24 +1,19 @@
 """The README's code and its first-run example work as written."""
 
-import re
 import runpy
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import pytest
-from support import assert_as_accurate_as_xla
+from support import assert_as_accurate_as_xla, manual
 
 import jaxgemm
 
-ROOT = Path(__file__).parents[1]
-FIRST_RUN = str(ROOT / "examples" / "first_run.py")
+FIRST_RUN = str(manual.ROOT / "examples" / "first_run.py")
 
 
 def test_the_usage_snippet(native, capsys):
-    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    names = {}
-    exec(snippet, names)
+    names = manual.run(manual.snippets("README.md"))
     assert_as_accurate_as_xla(names["y"], names["x"], names["w"])
     assert names["dw"].shape == names["w"].shape
     assert "sm90_" in capsys.readouterr().out

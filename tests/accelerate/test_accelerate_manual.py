@@ -1,18 +1,15 @@
 """The code in docs/accelerate.md works as written."""
 
-import re
-from pathlib import Path
-
+import jax.numpy as jnp
 import pytest
+from support import manual
 from support.accelerated import assert_close
 
-MANUAL = Path(__file__).parents[2] / "docs" / "accelerate.md"
+MANUAL = "docs/accelerate.md"
 
 
 def test_the_examples(capsys):
-    names = {}
-    for snippet in re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL):
-        exec(snippet, names)
+    names = manual.run(x for x in manual.snippets(MANUAL) if "nnx" not in x)
     assert "silu, gate, saved" in capsys.readouterr().out
     expected = float(names["loss"](names["weights"], names["x"]))
     assert float(names["value"]) == pytest.approx(expected, rel=0.01)
@@ -21,3 +18,12 @@ def test_the_examples(capsys):
         names["y"], names["experts"](names["x"], names["stack"].dequantize(), names["sizes"])
     )
     assert sorted(x.kernel.endswith("_dgrad_align8") for x in names["routes"]) == [False, True]
+
+
+def test_the_nnx_examples():
+    pytest.importorskip("flax.nnx", "NNX lags this jax", exc_type=ImportError)
+    imports = "import jax, jax.numpy as jnp, jaxgemm"
+    names = manual.run([imports, *(x for x in manual.snippets(MANUAL) if "nnx" in x)])
+    x = jnp.ones((8, 256), jnp.bfloat16)
+    assert_close(names["forward"](names["state"], x)[0], names["model"](x))
+    assert_close(names["layer"](x), names["model"](x))

@@ -1,22 +1,17 @@
 """The code in docs/checkpoints.md works as written."""
 
-import re
-from pathlib import Path
-
 import jax
 from checkpoints import writing
-from support import assert_as_accurate_as_xla
+from support import assert_as_accurate_as_xla, manual
 
-MANUAL = Path(__file__).parents[2] / "docs" / "checkpoints.md"
+MANUAL = "docs/checkpoints.md"
 
 
 def test_the_examples(tmp_path, on_xla):
     q_proj, weight = writing.awq("model.layers.0.self_attn.q_proj", 256, 64)
     o_proj, _ = writing.awq("model.layers.0.self_attn.o_proj", 256, 64)
     writing.save(tmp_path, writing.awq_config(), q_proj | o_proj)
-    _signature, *examples = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
-    names = {}
-    exec("".join(examples).replace("path/to/model", str(tmp_path)), names)
+    names = manual.run(x.replace("path/to/model", str(tmp_path)) for x in manual.snippets(MANUAL))
 
     assert_as_accurate_as_xla(names["y"], names["x"], names["w"].dequantize().T)
     sharded = names["params"]["model.layers.0.self_attn.q_proj.weight"]

@@ -1,27 +1,23 @@
 """The code in docs/quantization.md works as written."""
 
 import contextlib
-import re
 import types
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import f64
+from support.manual import run, snippets
 from support.quantized_samples import assert_same_values, sample, values_of
 
-MANUAL = Path(__file__).parents[2] / "docs" / "quantization.md"
+MANUAL = "docs/quantization.md"
 
 
 @pytest.fixture(scope="module")
 def manual(tmp_path_factory):
-    names = {}
     with contextlib.chdir(tmp_path_factory.mktemp("manual")):
-        for snippet in re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL):
-            exec(snippet, names)
-    return types.SimpleNamespace(**names)
+        return types.SimpleNamespace(**run(snippets(MANUAL)))
 
 
 def assert_near(got, expected):
