@@ -8,7 +8,15 @@
 
 namespace jaxgemm {
 
+// TMA takes about three times as long over a row that it must fill with zeros. So the last channels
+// of a tap, and the filter's last panel, come in smaller boxes, from maps of their own.
+struct ConvMaps {
+  CUtensorMap input[2], filter[2][2];  // by whether the step is short, then whether the panel is
+  uint32_t short_depth;                // in whole instructions
+};
+
 struct ConvParams : DenseParams {
+  ConvMaps maps;
   Convolution conv;
   FastDivmod tap_pitch;      // along K
   int32_t lower_y, lower_x;  // of TMA's box of pixels

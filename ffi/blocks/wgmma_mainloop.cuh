@@ -35,9 +35,19 @@ class WgmmaMainloop {
                         const Tile& tile, Meanwhile meanwhile) {
     const auto multiply_stage = [&](auto form, bool accumulate) JAXGEMM_INLINE {
       const auto a = first_.a.plus(pipeline.offset()), b = first_.b.plus(pipeline.offset());
-      ptx::wgmma_fence();
-      multiplier_.template multiply<form>(acc, a, b, accumulate);
-      ptx::wgmma_commit();
+      const auto issue = [&](auto... instructions) JAXGEMM_INLINE {
+        ptx::wgmma_fence();
+        multiplier_.template multiply<decltype(form){}, decltype(instructions){}...>(acc, a, b,
+                                                                                     accumulate);
+        ptx::wgmma_commit();
+      };
+      // A branch between the fence and the commit would make ptxas commit more often.
+      if constexpr (kTile.convolves && kTile.loader == Loader::kTma) {
+        with_constant<1, kTileK / kInstructionK + 1>(multiplier_.next_instructions(accumulate),
+                                                     issue);
+      } else {
+        issue();
+      }
     };
     const auto loop = [&](auto multiply) JAXGEMM_INLINE {
       // ptxas serializes wgmma if the loop might not run at all.
@@ -97,11 +107,11 @@ class HalfMultiplier {
     with_constant<1, kTile.widest / kColumnUnit + 1>(tile.columns / kColumnUnit, body);
   }
 
-  template <int kUnits>
+  template <int kUnits, int kInstructions = kTileK / kInstructionK>
   __device__ __forceinline__ void multiply(Accumulators<kTile>& acc, ptx::WgmmaDescriptor a,
                                            ptx::WgmmaDescriptor b, bool accumulate) const {
 #pragma unroll
-    for (int k = 0; k < kTileK / kInstructionK; ++k) {
+    for (int k = 0; k < kInstructions; ++k) {
 #pragma unroll
       for (int slab = 0; slab < kTile.slabs(); ++slab) {
         ptx::wgmma<kUnits * kColumnUnit, kType, kAMajor == Major::kMN, kBMajor == Major::kMN>(

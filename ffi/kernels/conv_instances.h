@@ -20,13 +20,9 @@ inline constexpr TileConfig kConvInstances[] = {
 
 struct ConvVariant {
   int instance, tile_n;
-  ClusterShape cluster;  // only the filter can be shared
 };
 
-inline constexpr ConvVariant kConvVariants[] = {
-    {0, 256, {2, 1}}, {0, 256, {1, 1}}, {0, 128, {1, 1}}, {1, 192, {2, 1}}, {1, 192, {1, 1}},
-    {1, 128, {2, 1}}, {1, 128, {1, 1}}, {1, 64, {1, 1}},  {2, 64, {2, 1}},  {2, 64, {1, 1}},
-    {3, 128, {1, 1}}, {3, 64, {1, 1}},  {4, 128, {1, 1}},
-};
+inline constexpr ConvVariant kConvVariants[] = {{0, 256}, {1, 128}, {1, 192}, {2, 64},
+                                                {3, 64},  {3, 128}, {4, 128}};
 
 }  // namespace jaxgemm

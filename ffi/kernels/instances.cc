@@ -23,30 +23,37 @@ bool offers(const Variant& variant, Remedy remedy) {
 constexpr const char* kRemedies[] = {"", "_padded", "_realigned"};
 constexpr const char* kSchedules[] = {"cooperative", "pingpong", "solo"};
 
+std::string remedy_tag(Remedy remedy) { return kRemedies[static_cast<int>(remedy)]; }
+std::string schedule_tag(const TileConfig& tile) {
+  return text("_", kSchedules[static_cast<int>(tile.schedule)]);
+}
+
+// Completes one of Hopper's, whose name has `type` before its tile and `tags` after its cluster.
+KernelSpec wgmma_kernel(KernelSpec kernel, std::string_view type, std::string_view tags) {
+  const int element = bytes_of(kernel.dtype);
+  kernel.min_compute_capability = kernel.max_compute_capability = kHopper;
+  kernel.alignment_bytes = kernel.remedy == Remedy::kNone ? kVectorBytes : element;
+  kernel.name = text("sm90_wgmma_", type, "_", kernel.tile.m, "x", kernel.tile_n, "x",
+                     kernel.depth(), "_", kernel.cluster.m, "x", kernel.cluster.n, tags, "_align",
+                     kernel.alignment_bytes / element);
+  return kernel;
+}
+
 KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const TileConfig& tile,
                         int instance, int tile_n, ClusterShape cluster, Remedy remedy) {
-  const std::string form = !tile.convolves
-                               ? layout_name(a_major, b_major) + kRemedies[static_cast<int>(remedy)]
+  const std::string form = !tile.convolves ? layout_name(a_major, b_major) + remedy_tag(remedy)
                            : b_major == Major::kK ? "dgrad"
                                                   : "fprop";
-  const int alignment_bytes = remedy == Remedy::kNone ? kVectorBytes : bytes_of(dtype);
-  return {
-      .name = text("sm90_wgmma_", short_name(dtype), "_", tile.m, "x", tile_n, "x", kTileK, "_",
-                   cluster.m, "x", cluster.n, "_", kSchedules[static_cast<int>(tile.schedule)], "_",
-                   form, "_align", alignment_bytes / bytes_of(dtype)),
-      .family = Family::kWgmma,
-      .min_compute_capability = kHopper,
-      .max_compute_capability = kHopper,
-      .alignment_bytes = alignment_bytes,
-      .dtype = dtype,
-      .a_major = a_major,
-      .b_major = b_major,
-      .tile = tile,
-      .tile_n = tile_n,
-      .cluster = cluster,
-      .remedy = remedy,
-      .instance = instance,
-  };
+  return wgmma_kernel({.family = Family::kWgmma,
+                       .dtype = dtype,
+                       .a_major = a_major,
+                       .b_major = b_major,
+                       .tile = tile,
+                       .tile_n = tile_n,
+                       .cluster = cluster,
+                       .remedy = remedy,
+                       .instance = instance},
+                      short_name(dtype), schedule_tag(tile) + "_" + form);
 }
 
 bool offers(const TileConfig& tile, const KMajorVariant& variant, Remedy remedy) {
@@ -72,25 +79,16 @@ KernelSpec k_major_kernel(int instance, const KMajorVariant& variant, Remedy rem
                                 {"f32", "_split", DType::kF32, Precision::kFull}};
   const TileConfig& tile = kKMajorInstances[instance];
   const auto& [type, tag, dtype, precision] = kTraits[static_cast<int>(tile.arithmetic)];
-  const int alignment_bytes = remedy == Remedy::kNone ? kVectorBytes : bytes_of(dtype);
-  return {
-      .name = text("sm90_wgmma_", type, "_", tile.m, "x", variant.tile_n, "x", tile.depth(), "_",
-                   variant.cluster.m, "x", variant.cluster.n, "_",
-                   kSchedules[static_cast<int>(tile.schedule)], tag,
-                   tile.splits_f32() ? "" : kRemedies[static_cast<int>(remedy)], "_align",
-                   alignment_bytes / bytes_of(dtype)),
-      .family = Family::kWgmma,
-      .min_compute_capability = kHopper,
-      .max_compute_capability = kHopper,
-      .alignment_bytes = alignment_bytes,
-      .dtype = dtype,
-      .precision = precision,
-      .tile = tile,
-      .tile_n = variant.tile_n,
-      .cluster = variant.cluster,
-      .remedy = remedy,
-      .instance = instance,
-  };
+  return wgmma_kernel({.family = Family::kWgmma,
+                       .dtype = dtype,
+                       .precision = precision,
+                       .tile = tile,
+                       .tile_n = variant.tile_n,
+                       .cluster = variant.cluster,
+                       .remedy = remedy,
+                       .instance = instance},
+                      type,
+                      schedule_tag(tile) + tag + (tile.splits_f32() ? "" : remedy_tag(remedy)));
 }
 
 bool offers(const MixedConfig& config, const MixedVariant& variant, Remedy remedy) {
@@ -106,26 +104,17 @@ bool offers(const MixedConfig& config, const MixedVariant& variant, Remedy remed
 
 KernelSpec mixed_kernel(DType dtype, int instance, const MixedVariant& variant, Remedy remedy) {
   const MixedConfig& config = kMixedInstances[instance];
-  const int alignment_bytes = remedy == Remedy::kNone ? kVectorBytes : bytes_of(dtype);
-  return {
-      .name =
-          text("sm90_wgmma_", short_name(dtype),
-               config.widening == Widening::kAny ? "_narrow_" : "_packed_", kMixedRows, "x",
-               variant.tile_n, "x", config.stage_k(), "_", variant.cluster.m, "x",
-               variant.cluster.n, config.scaling == Scaling::kSums ? "_postscaled" : "",
-               kRemedies[static_cast<int>(remedy)], "_align", alignment_bytes / bytes_of(dtype)),
-      .family = Family::kMixed,
-      .min_compute_capability = kHopper,
-      .max_compute_capability = kHopper,
-      .alignment_bytes = alignment_bytes,
-      .dtype = dtype,
-      .tile = config.tile(),
-      .tile_n = variant.tile_n,
-      .cluster = variant.cluster,
-      .remedy = remedy,
-      .instance = instance,
-      .mixed = config,
-  };
+  return wgmma_kernel(
+      {.family = Family::kMixed,
+       .dtype = dtype,
+       .tile = config.tile(),
+       .tile_n = variant.tile_n,
+       .cluster = variant.cluster,
+       .remedy = remedy,
+       .instance = instance,
+       .mixed = config},
+      text(short_name(dtype), config.widening == Widening::kAny ? "_narrow" : "_packed"),
+      (config.scaling == Scaling::kSums ? "_postscaled" : "") + remedy_tag(remedy));
 }
 
 KernelSpec direct_kernel(DType dtype) {
@@ -153,7 +142,6 @@ KernelSpec threadblock_kernel(int instance, int a_bytes, int b_bytes) {
   const ThreadblockConfig& config = kThreadblockInstances[instance];
   const int element = bytes_of(config.type);
   KernelSpec kernel{
-      .name = "",
       .family = Family::kThreadblock,
       .min_compute_capability = config.architecture,
       .max_compute_capability = kEveryLaterGpu,
@@ -263,10 +251,10 @@ std::vector<KernelSpec> list_conv_kernels() {
   std::vector<KernelSpec> kernels;
   for (DType dtype : {DType::kBF16, DType::kF16}) {
     for (Major filter : {Major::kK, Major::kMN}) {
-      for (const auto& [instance, tile_n, cluster] : kConvVariants) {
+      for (const auto& [instance, tile_n] : kConvVariants) {
         const TileConfig& tile = kConvInstances[instance];
         kernels.push_back(
-            dense_kernel(dtype, Major::kK, filter, tile, instance, tile_n, cluster,
+            dense_kernel(dtype, Major::kK, filter, tile, instance, tile_n, {},
                          tile.loader == Loader::kTma ? Remedy::kNone : Remedy::kRealigned));
       }
     }

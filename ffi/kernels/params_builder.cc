@@ -16,6 +16,37 @@ void clip_at_groups(Axis& rows, OuterAxes& outer, Role role, int element_bytes) 
   rows.size = kMappedRows;
 }
 
+OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, uint32_t box_rows) {
+  const KernelSpec& kernel = *plan.kernel;
+  Axis inner = kernel.inner_axis(view, role), rows = kernel.row_axis(view, role);
+  OperandParams operand{};
+  operand.rows = make_rows(view, role, inner, rows);
+  operand.twin_distance = view.tensors[role].distance_to(1);
+  operand.cache_policy = cache_policy(plan, role);
+  operand.span_bytes = view.span_bytes(role);
+  operand.is_k_major = kernel.major(view, role) == Major::kK;
+  if (kernel.realigns(view, role)) return operand;
+  int row_bytes = box_row_bytes(kernel.major(view, role), inner.size * bytes_of(kernel.dtype),
+                                kSwizzleBytes),
+      pitch = kSwizzleBytes;
+  if (kernel.tile.wants_k_major() && !operand.is_k_major) {
+    const PanelLayout panel{static_cast<uint32_t>(kernel.tile.element_bytes()), false};
+    box_rows = panel.lines();
+    row_bytes = panel.line_bytes();
+    pitch = panel.is_swizzled() ? row_bytes : kUnswizzled;
+  }
+  OuterAxes outer = view.outer_axes();
+  if (kernel.tile.clips_groups() && (role == kA || kernel.tile.ragged == Ragged::kDepth)) {
+    clip_at_groups(rows, outer, role, bytes_of(kernel.dtype));
+    operand.rows.count = rows.size;
+  }
+  make_tensor_maps(operand.maps, view.tensors[role], role, inner, rows, outer, box_rows, row_bytes,
+                   pitch, kernel.precision == Precision::kTf32);
+  for (int i = 0; i < kOuterAxes; ++i) operand.outer_mask[i] = outer[i].stride[role] ? ~0u : 0;
+  operand.box_bytes = box_rows * row_bytes;
+  return operand;
+}
+
 AddendParams make_addend(const MatrixView& view, Role role) {
   const bool in_vectors =
       view.n.stride[role] == 1 && alignment_class(view, role, view.n) == kVectorBytes;
@@ -84,37 +115,6 @@ TileEpilogueParams make_tile_epilogue_params(const MatrixView& view) {
                      kWarpRows);
   }
   return params;
-}
-
-OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, uint32_t box_rows) {
-  const KernelSpec& kernel = *plan.kernel;
-  Axis inner = kernel.inner_axis(view, role), rows = kernel.row_axis(view, role);
-  OperandParams operand{};
-  operand.rows = make_rows(view, role, inner, rows);
-  operand.twin_distance = view.tensors[role].distance_to(1);
-  operand.cache_policy = cache_policy(plan, role);
-  operand.span_bytes = view.span_bytes(role);
-  operand.is_k_major = kernel.major(view, role) == Major::kK;
-  if (kernel.realigns(view, role)) return operand;
-  int row_bytes = box_row_bytes(kernel.major(view, role), inner.size * bytes_of(kernel.dtype),
-                                kSwizzleBytes),
-      pitch = kSwizzleBytes;
-  if (kernel.tile.wants_k_major() && !operand.is_k_major) {
-    const PanelLayout panel{static_cast<uint32_t>(kernel.tile.element_bytes()), false};
-    box_rows = panel.lines();
-    row_bytes = panel.line_bytes();
-    pitch = panel.is_swizzled() ? row_bytes : kUnswizzled;
-  }
-  OuterAxes outer = view.outer_axes();
-  if (kernel.tile.clips_groups() && (role == kA || kernel.tile.ragged == Ragged::kDepth)) {
-    clip_at_groups(rows, outer, role, bytes_of(kernel.dtype));
-    operand.rows.count = rows.size;
-  }
-  make_tensor_maps(operand.maps, view.tensors[role], role, inner, rows, outer, box_rows, row_bytes,
-                   pitch, kernel.precision == Precision::kTf32);
-  for (int i = 0; i < kOuterAxes; ++i) operand.outer_mask[i] = outer[i].stride[role] ? ~0u : 0;
-  operand.box_bytes = box_rows * row_bytes;
-  return operand;
 }
 
 GroupedOrder make_grouped_order(const Plan& plan, uintptr_t workspace) {

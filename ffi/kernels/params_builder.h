@@ -22,7 +22,6 @@ int box_row_bytes(Major major, int64_t row_bytes, int pitch);
 
 // These encode tensor maps, and throw CudaError.
 TileEpilogueParams make_tile_epilogue_params(const MatrixView& view);
-OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, uint32_t box_rows);
 LoaderParams make_loader_params(const Plan& plan, const MatrixView& view);
 
 }  // namespace jaxgemm

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "blocks/gathering_loader.cuh"
+#include "blocks/tap_multiplier.cuh"
 #include "blocks/tma_loader.cuh"
 #include "kernels/conv_instances.h"
 #include "kernels/sm90_block.cuh"
@@ -20,12 +21,15 @@ __global__ void __launch_bounds__(kConvTile<kInstance>.threads(),
                                   kConvTile<kInstance>.most_blocks_per_sm())
     sm90_conv(const __grid_constant__ ConvParams params) {
   constexpr TileConfig kTile = kConvTile<kInstance>;
-  using Producer =
-      std::conditional_t<kTile.loader == Loader::kTma, TmaLoader<kTile, Major::kK, kFilterMajor>,
-                         GatheringLoader<kTile, kFilterMajor>>;
-  run_block<kTile, Producer,
-            WgmmaMainloop<kTile, HalfMultiplier<kTile, kType, Major::kK, kFilterMajor>,
-                          GatherFence<kTile>>>(params);
+  if constexpr (kTile.loader == Loader::kTma) {
+    run_block<kTile, TmaLoader<kTile, Major::kK, kFilterMajor>,
+              WgmmaMainloop<kTile, TapMultiplier<kTile, kType, kFilterMajor>, GatherFence<kTile>>>(
+        params);
+  } else {
+    run_block<kTile, GatheringLoader<kTile, kFilterMajor>,
+              WgmmaMainloop<kTile, HalfMultiplier<kTile, kType, Major::kK, kFilterMajor>,
+                            GatherFence<kTile>>>(params);
+  }
 }
 
 template <DType kType>

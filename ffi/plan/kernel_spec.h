@@ -19,10 +19,10 @@ enum class Remedy {
 };
 
 struct KernelSpec {
-  std::string name;
+  std::string name{};
   Family family;
-  int min_compute_capability, max_compute_capability;
-  int alignment_bytes;  // of the base address, row pitch and batch strides of a and b
+  int min_compute_capability = 0, max_compute_capability = 0;
+  int alignment_bytes = 0;  // of the base address, row pitch and batch strides of a and b
   // Of a and b, or of the wide one, for all but the reference kernel.
   DType dtype{};
   Precision precision{};

@@ -71,7 +71,8 @@ void make_tensor_maps(std::span<CUtensorMap> maps, const TwinnedTensor& tensor, 
 }
 
 CUtensorMap make_im2col_map(const Tensor& input, int64_t channels, const Convolution& conv,
-                            const PixelBox& y, const PixelBox& x, int box_pixels) {
+                            const PixelBox& y, const PixelBox& x, int box_channels,
+                            int box_pixels) {
   static const auto encode =
       find_encoder<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
   const cuuint64_t sizes[] = {static_cast<cuuint64_t>(channels), conv.x.inputs, conv.y.inputs,
@@ -84,7 +85,7 @@ CUtensorMap make_im2col_map(const Tensor& input, int64_t channels, const Convolu
   CUtensorMap map;
   check_encoding(encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, std::size(sizes),
                         reinterpret_cast<void*>(input.address), sizes, stride_bytes, lower, upper,
-                        kTileK, box_pixels, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                        box_channels, box_pixels, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
                         CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   mend_small_tensor(map, image * conv.images);

@@ -18,8 +18,9 @@ void make_tensor_maps(std::span<CUtensorMap> maps, const TwinnedTensor& tensor, 
                       int box_row_bytes = kSwizzleBytes, int pitch = kSwizzleBytes,
                       bool rounds_to_tf32 = false);
 
-// A map over a convolution's 16-bit input, whose boxes are 128 swizzled bytes of so many pixels.
+// A map over a convolution's 16-bit input, whose boxes have a swizzled row of 128 bytes for each
+// pixel.
 CUtensorMap make_im2col_map(const Tensor& input, int64_t channels, const Convolution& conv,
-                            const PixelBox& y, const PixelBox& x, int box_pixels);
+                            const PixelBox& y, const PixelBox& x, int box_channels, int box_pixels);
 
 }  // namespace jaxgemm

@@ -75,6 +75,20 @@ def test_several_waves_of_wide_tiles_with_unequal_sums(layout):
 
 
 @each_layout
+@pytest.mark.parametrize("features", [264, 320])
+def test_a_last_wave_cut_into_pieces_that_end_past_the_edge(features, layout):
+    def problem(images):
+        return Conv(Case((images, 8, 8, 8), (1, 1), features, layout=layout))
+
+    reports = []
+    for kernel in problem(1).kernels():
+        rows, columns, _ = kernel.tile
+        down = planning_device(None).sm_count // -(-features // columns) + 3
+        reports.append(ConvValues(problem(down * rows // 64)).faults([kernel.name]))
+    assert_no_faults(*reports)
+
+
+@each_layout
 @pytest.mark.parametrize("channels", [1, 3, 4, 6, 8, 24, 72])
 def test_few_or_odd_channels_on_each_side(channels, layout):
     def problem(features):

@@ -63,10 +63,8 @@ class Conv:
         return [kernel for kernel in conv_kernels() if kernel.name in able]
 
     def of_each_kind(self, addresses=None):
-        """A name for each loader, schedule, height and cluster. The width varies by problem."""
-        return self._one_of_each(
-            lambda x: (x.alignment_bytes, kind(x.name), x.tile[0], x.cluster), addresses
-        )
+        """A name for each loader, schedule and height. The width varies by problem."""
+        return self._one_of_each(lambda x: (x.alignment_bytes, kind(x.name), x.tile[0]), addresses)
 
     def of_each_loader(self, addresses=None):
         """The gathering kernel, and one that uses TMA if any can."""
