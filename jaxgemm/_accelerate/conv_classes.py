@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+_PANEL = 64  # channels
+_FEWEST_PIXELS = 6000  # about the fewest that are measured
+
 
 class ConvClass(NamedTuple):
     is_data_gradient: bool  # or a transposed convolution, which is the same work
@@ -13,5 +16,11 @@ class ConvClass(NamedTuple):
 
 
 def beats_cudnn(conv: ConvClass) -> bool:
-    is_aligned = all(x >= 64 and x % 8 == 0 for x in (conv.channels_read, conv.channels_written))
-    return is_aligned and (conv.is_data_gradient or conv.taps != (1, 1))
+    """By a margin, since cuDNN can fuse a bias and a ReLU. See ResNet-50 in docs/performance.md."""
+    channels = conv.channels_read, conv.channels_written
+    if conv.pixels < _FEWEST_PIXELS or any(count % _PANEL for count in channels):
+        return False
+    if conv.taps == (3, 3):
+        return min(channels) >= 2 * _PANEL and max(conv.strides) <= 2
+    is_pointwise = conv.taps == conv.strides == (1, 1)
+    return is_pointwise and conv.is_data_gradient and min(channels) >= 4 * _PANEL
