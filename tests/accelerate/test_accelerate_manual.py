@@ -21,7 +21,7 @@ def test_the_examples(capsys):
 
 
 def test_the_nnx_examples():
-    pytest.importorskip("flax.nnx", "NNX lags this jax", exc_type=ImportError)
+    pytest.importorskip("flax.nnx", reason="NNX lags this jax", exc_type=ImportError)
     imports = "import jax, jax.numpy as jnp, jaxgemm"
     names = manual.run([imports, *(x for x in manual.snippets(MANUAL) if "nnx" in x)])
     x = jnp.ones((8, 256), jnp.bfloat16)

@@ -15,7 +15,7 @@ BF16 = jnp.bfloat16
 def nnx():
     pytest.importorskip("flax")
     if jax.__version_info__ >= (0, 12, 2):
-        return pytest.importorskip("flax.nnx", "NNX lags this jax", exc_type=ImportError)
+        return pytest.importorskip("flax.nnx", reason="NNX lags this jax", exc_type=ImportError)
     from flax import nnx
 
     return nnx
