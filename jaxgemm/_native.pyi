@@ -56,8 +56,8 @@ one another, as do their results, and several have no workspace. The attributes 
     gated, saves (bool): as above.
     kernel (str): a glob that restricts the planner, or "" for its own choice.
     split_k (int64): the slices in which K is summed, or 0 for the planner's choice.
-    batch_invariant (bool): makes that choice depend on K alone. With a narrow operand, or 8-bit ones
-        that are not summed exactly, it is one slice. No `_postscaled` or `_split` kernel runs.
+    batch_invariant (bool): makes that choice depend on K alone. With a narrow operand, or 8-bit
+        ones that are not summed exactly, it is one slice. No `_postscaled` or `_split` kernel runs.
     share (f64): the part of the GPU that it is planned for, above 0 and at most 1.
 
 The `jaxgemm_grouped` target computes one such product, with no epilogue, for each group of a ragged
@@ -72,24 +72,24 @@ Attributes: `product0` as above, with no alpha, beta, c, bias, index, activation
     `split_k` of 0 or 1; `has_offset` (bool); `groups` (int64); and `ragged` (str), one of:
     "rows": `d[m] = a[m] . b[group of m]`, and 0 for a row in no computed group. `d` is `[M, N]` and
         `a` is `[M, K]`. `b` is `[K, N]` or `[N, K]`, stacked along a first axis labelled
-        `STACK_LABEL`, as are its scales unless the groups share them. The stack has `groups` layers,
-        which the segments share, or `batch * groups`. Only `b` may be narrow; two 8-bit operands
-        must be fp8, or int8 with no scales.
-    "depth": `d[g] = a[rows of g]^T . b[rows of g]`. `d` is `[batch * groups, M, N]`, `a` is `[K, M]`
-        and `b` is `[K, N]`, both f16, bf16, f32 or int8.
+        `STACK_LABEL`, as are its scales unless the groups share them. The stack has `groups`
+        layers, which the segments share, or `batch * groups`. Only `b` may be narrow; two 8-bit
+        operands must be fp8, or int8 with no scales.
+    "depth": `d[g] = a[rows of g]^T . b[rows of g]`. `d` is `[batch * groups, M, N]`, `a` is
+        `[K, M]` and `b` is `[K, N]`, both f16, bf16, f32 or int8.
 
 The `jaxgemm_conv` target is a 2-D convolution on Hopper, summed in f32, with no workspace. Its
 operands are `x`, `[N, H, W, C]`, and `w`, both f16 or both bf16. Its result is `y`, `[N, P, Q, O]`,
 in f16, bf16 or f32. None is empty. Along each spatial axis, `y[p]` is the sum over the taps `r` of
-`x[(p * stride + r * tap_dilation - padding) / input_dilation] . w[r]`, where that index is whole and
-inside `x`. So `y`'s shape stands for the padding at the far end. Attributes:
+`x[(p * stride + r * tap_dilation - padding) / input_dilation] . w[r]`, where that index is whole
+and inside `x`. So `y`'s shape stands for the padding at the far end. Attributes:
     strides, input_dilation, tap_dilation, padding (int64 arrays of 2): along H, then W. Padding
         may be negative; the others are from 1 to `MOST_CONV_STEP`.
     flips (bool): takes `w[-1 - r]` in place of `w[r]`, along both axes.
     contracts_last (bool): `w` is `[R, S, O, C]` and not `[R, S, C, O]`. Such kernels are named
         `_dgrad_`, since a data gradient reads its HWIO filter so, and the others `_fprop_`.
     kernel (str): as above.
-The limit is `MOST_CONV_EXTENT` for each dilated size, padding and reach, `N * P * Q` and `R * S * C`.
+`MOST_CONV_EXTENT` limits each dilated size, padding and reach, `N * P * Q` and `R * S * C`.
 Every kernel gives the same bits, whatever N is.
 
 The `jaxgemm_quantize` target rounds `x` (f16, bf16 or f32; dense, row-major, not empty) to fp8, on
@@ -230,8 +230,8 @@ def plan_conv(
 ) -> Plan:
     """The same among `conv_kernels`, which have no reference kernel. Labels are not read.
 
-    `batch` counts the phases: the classes of `y`'s pixels that meet the same taps. `m` is the pixels
-    of one, `n` is O, and `k` is `R * S * C`.
+    `batch` counts the phases: the classes of `y`'s pixels that meet the same taps. `m` is the
+    pixels of one, `n` is O, and `k` is `R * S * C`.
     """
 
 def kernels() -> list[Kernel]: ...
