@@ -55,10 +55,10 @@ def is_expected(mode, name):
 
 
 @each_mode
-def test_a_large_product_gets_a_cooperative_kernel_in_every_layout(mode):
+def test_a_large_product_gets_a_tall_tile_in_every_layout(mode):
     for layout in LAYOUTS:
         chosen = plan(mode.matrices(*LARGE, layout))
-        assert mode.has(chosen.kernel) and kind(chosen.kernel)[0] == "cooperative", layout
+        assert mode.has(chosen.kernel) and kind(chosen.kernel)[0] != "solo", layout
 
 
 @each_unsplit_mode

@@ -29,7 +29,7 @@ void check_slices(int64_t runs, int64_t run, bool along_k, int depth, uint32_t s
   std::vector<int> taken(runs * run);
   const uint32_t steps = view.steps();
   for (uint32_t first = 0; first < steps; first += slice_steps) {
-    const KRange range = flat.range(first, min_of(slice_steps, steps - first));
+    const Span range = flat.range(first, min_of(slice_steps, steps - first));
     for (uint32_t stage = range.begin; stage < range.end + 2 * depth; stage += depth) {
       for (int k = 0; k < depth; ++k) {
         const FlatK::Position at = flat.position(stage + k, range);
