@@ -115,7 +115,9 @@ def test_fp8_keeps_the_roundings_and_the_wide_sums_that_were_written(on_kernels)
         return jax.nn.relu((x @ w).astype(F32) * 0.5)
 
     x, w = small_codes((6, 32), E4M3), small_codes((32, 32), E4M3)
-    assert_all_exact(run(accelerate(rounded, strict=True), x, w), run(rounded, x, w))
+    # Step by step, since under jit XLA may drop the rounding to fp8.
+    written = rounded(jnp.asarray(x), jnp.asarray(w))
+    assert_all_exact(run(accelerate(rounded, strict=True), x, w), written)
     assert kernels(rounded, x, w) == ["sm90_wgmma_fp8"]
     assert kernels(lambda *xs: dot(*(x.astype("bfloat16") for x in xs), F32), x, w) == [
         "sm90_wgmma_bf16"
