@@ -18,9 +18,6 @@ class ConvClass(NamedTuple):
 def beats_cudnn(conv: ConvClass) -> bool:
     """By a margin, since cuDNN can fuse a bias and a ReLU. See ResNet-50 in docs/performance.md."""
     channels = conv.channels_read, conv.channels_written
-    if conv.pixels < _FEWEST_PIXELS or any(count % _PANEL for count in channels):
-        return False
-    if conv.taps == (3, 3):
-        return min(channels) >= 2 * _PANEL and max(conv.strides) <= 2
-    is_pointwise = conv.taps == conv.strides == (1, 1)
-    return is_pointwise and conv.is_data_gradient and min(channels) >= 4 * _PANEL
+    has_whole_panels = all(count >= 2 * _PANEL and count % _PANEL == 0 for count in channels)
+    is_usual_window = conv.taps == (3, 3) and max(conv.strides) <= 2
+    return has_whole_panels and is_usual_window and conv.pixels >= _FEWEST_PIXELS

@@ -84,10 +84,10 @@ def test_the_rule_is_given_the_kind_and_the_sizes(asked):
 def test_the_rule_takes_a_strided_data_gradient_and_leaves_an_rgb_stem():
     assert beats_cudnn(ConvClass(True, (3, 3), (2, 2), 128, 128, 64 * 56 * 56))
     assert not beats_cudnn(ConvClass(False, (7, 7), (2, 2), 3, 64, 64 * 112 * 112))
-    pointwise = ConvClass(True, (1, 1), (1, 1), 512, 256, 128 * 14 * 14)
-    assert beats_cudnn(pointwise)
-    others = [{"strides": (2, 2)}, {"pixels": 196}, {"channels_read": 520}, {"taps": (5, 5)}]
-    assert not any(beats_cudnn(pointwise._replace(**change)) for change in others)
+    taken = ConvClass(False, (3, 3), (1, 1), 512, 256, 128 * 14 * 14)
+    assert beats_cudnn(taken)
+    others = [{"strides": (3, 3)}, {"pixels": 196}, {"channels_read": 520}, {"taps": (1, 1)}]
+    assert not any(beats_cudnn(taken._replace(**change)) for change in others)
 
 
 @pytest.mark.parametrize(
