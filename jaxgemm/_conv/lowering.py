@@ -12,7 +12,7 @@ from jaxgemm._conv.primitive import conv_p
 from jaxgemm._conv.product import Convolution
 from jaxgemm._conv.xla_ops import convolve_on_xla
 from jaxgemm._primitives import per_device
-from jaxgemm._primitives.lowering import devices_sharing, lower_on_shards
+from jaxgemm._primitives.lowering import lower_on_each_device
 from jaxgemm._primitives.routing import target_device
 
 FFI_TARGET = "jaxgemm_conv"
@@ -28,9 +28,7 @@ def _lower(
     device = target_device(product, platform)
     if device is None or routing.reason_for_xla(product, product.named(ctx.avals_in), device):
         return _lower_on_xla(ctx, values, product, platform, out_sharding)
-    if (devices := devices_sharing(ctx)) == 1:
-        return _lower_on_device(platform, ctx, *values, product=product)
-    return lower_on_shards(ctx, *values, product=product, devices=devices)
+    return lower_on_each_device(_lower_on_device, platform, ctx, *values, product=product)
 
 
 def _lower_on_device(

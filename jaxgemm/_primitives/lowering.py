@@ -1,6 +1,7 @@
 """Lowers the outer primitives: to XLA's ops, or to the per-device primitive on each shard."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from jax.interpreters import mlir
@@ -32,7 +33,6 @@ def _lower(
     out_sharding: NamedSharding | None,
 ) -> Any:
     device = routing.target_device(product, platform)
-    devices = devices_sharing(ctx)
     for_xla = device is None or routing.reason_for_xla(product, product.named(ctx.avals_in), device)
     # Codes are decoded shard by shard even for XLA, which would otherwise send what it decoded.
     if for_xla and product.encoding is None:
@@ -41,17 +41,22 @@ def _lower(
             product=product,
             platform=platform,
             out_sharding=out_sharding,
-            partitioned=devices > 1,
+            partitioned=devices_sharing(ctx) > 1,
         )
         return mlir.lower_fun(on_xla, multiple_results=True)(ctx, *values)
-    if devices == 1:
-        return lower_on_device(platform, ctx, *values, product=product)
-    return lower_on_shards(ctx, *values, product=product, devices=devices)
+    return lower_on_each_device(lower_on_device, platform, ctx, *values, product=product)
 
 
-def lower_on_shards(
-    ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices: int
+def lower_on_each_device(
+    on_device: Callable[..., Any],
+    platform: str,
+    ctx: mlir.LoweringRuleContext,
+    *values: Any,
+    product: Product,
 ) -> Any:
+    """`on_device` is the per-device primitive's rule. Shards reach it by binding that primitive."""
+    if (devices := devices_sharing(ctx)) == 1:
+        return on_device(platform, ctx, *values, product=product)
     result = ctx.avals_out[0]
     if explicit.decides_placement(result):
         on_shards = functools.partial(explicit.multiply_shards, product=product, result=result)

@@ -13,7 +13,7 @@ from jax.interpreters import mlir
 
 from jaxgemm._primitives import conversion, per_device
 from jaxgemm._primitives.activations import Arrays
-from jaxgemm._primitives.lowering import devices_sharing, lower_on_shards
+from jaxgemm._primitives.lowering import lower_on_each_device
 from jaxgemm._primitives.outer import MAX_DIMENSION
 from jaxgemm._primitives.routing import target_device
 from jaxgemm._primitives.specs import without_mesh
@@ -36,9 +36,7 @@ def _lower(
 ) -> Any:
     if device := target_device(product, platform):  # its errors would be lost in XLA's callback
         routing.reason_for_xla(product, product.named(ctx.avals_in), device)
-    if (devices := devices_sharing(ctx)) == 1:
-        return _lower_on_device(platform, ctx, *values, product=product)
-    return lower_on_shards(ctx, *values, product=product, devices=devices)
+    return lower_on_each_device(_lower_on_device, platform, ctx, *values, product=product)
 
 
 def _lower_on_device(
