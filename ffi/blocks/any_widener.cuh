@@ -5,6 +5,7 @@
 #include "blocks/code_reader.cuh"
 #include "blocks/code_values.cuh"
 #include "blocks/pipeline.cuh"
+#include "blocks/round_scales.cuh"
 #include "blocks/scale_table.cuh"
 #include "blocks/unroll.cuh"
 
@@ -14,7 +15,7 @@ template <MixedConfig kConfig, DType kType>
 class AnyWidener {
  public:
   __device__ AnyWidener(const MixedLoaderParams& params, uint32_t warp)
-      : params_(params), reader_(params, warp) {
+      : params_(params), reader_(params, warp), warp_(warp), round_scales_(params) {
     const int first_bit = kShiftsHalves ? 0 : CodeReader<kConfig>::own_half(params.form);
     mask_ = Pair::twice(is_4_bit(params.code_type) ? 0xF : 0xFF) << first_bit;
     flip_ = Integers::flip(params.code_type, first_bit);
@@ -40,6 +41,11 @@ class AnyWidener {
   }
   static constexpr __device__ bool has_every_width(int) { return false; }
 
+  // Of a kernel that scales its sums, whose team has its first round at `k`.
+  __device__ __forceinline__ void start_tile(const Tile& tile, uint32_t member, uint32_t k) {
+    round_scales_.start(member, tile.batch, tile.row + warp_ * kWarpRows + 2 * lane_group(), k);
+  }
+
   template <int, int>
   __device__ void fetch(const Pipeline& pipeline) {
     stage_ = pipeline.a_address();
@@ -56,7 +62,7 @@ class AnyWidener {
     reader_.read(form, stage_, first_step_, batch);
     if (kShiftsHalves || form.kind != CodeKind::kInteger) reader_.take_own_halves(form, batch);
     decode(form, batch);
-    if constexpr (kScalesSums) return take_zeros(form, batch);
+    if constexpr (kScalesSums) return take_zeros<kOdd>(form, batch, k);
     if (kType == DType::kBF16 && form.kind >= CodeKind::kE4M3) return scale_fp8(form, batch);
     if (form.math == ScaleMath::kNone) return;
     scale(form, batch);
@@ -65,9 +71,9 @@ class AnyWidener {
   }
 
   // For the thread's two rows, of the batch that was widened.
-  template <int, int>
+  template <int, int kOdd>
   __device__ float2 sum_scales() const {
-    return sum_scales_;
+    return round_scales_.scales(kOdd);
   }
 
  private:
@@ -99,7 +105,7 @@ class AnyWidener {
         transform(batch, [&](uint32_t pair, int) { return Pair::fma(pair, unit_, plain_bias_); });
       }
     } else if (form.kind == CodeKind::kE4M3) {
-      transform(batch, [](uint32_t pair, int) { return e4m3_values(pair); });
+      transform(batch, [](uint32_t pair, int) { return ptx::e4m3_pair_to_f16(pair); });
     } else if (form.kind == CodeKind::kE5M2) {
       transform(batch, [](uint32_t pair, int) { return e5m2_values(pair); });
     } else {
@@ -145,13 +151,12 @@ class AnyWidener {
     });
   }
 
-  __device__ __forceinline__ void take_zeros(CodeForm form, Batch<kConfig>& batch) {
-    const auto entry = ptx::load_shared<SumEntry>(entries_);
-    sum_scales_ = entry.scale;
+  template <int kOdd>
+  __device__ __forceinline__ void take_zeros(CodeForm form, Batch<kConfig>& batch, uint32_t first) {
+    if (!kOdd) round_scales_.enter(first, form.kind == CodeKind::kInteger);
     if (form.kind == CodeKind::kInteger) {
-      transform(batch, [&](uint32_t pair, int k) {
-        return Pair::fma(pair, unit_, Pair::spread(entry.bias, k % 2));
-      });
+      const uint32_t biases[] = {round_scales_.bias(kOdd, 0), round_scales_.bias(kOdd, 1)};
+      transform(batch, [&](uint32_t pair, int k) { return Pair::fma(pair, unit_, biases[k % 2]); });
     } else if (kType == DType::kBF16 && form.kind != CodeKind::kE2M1) {
       form.math = ScaleMath::kNone;
       scale_fp8(form, batch);
@@ -183,10 +188,11 @@ class AnyWidener {
 
   const MixedLoaderParams& params_;
   CodeReader<kConfig> reader_;
+  uint32_t warp_;
+  RoundScales<kConfig, kType> round_scales_;
   uint32_t mask_, flip_, unit_, plain_bias_;
   int first_step_;  // of the batch, within its stage
   uint32_t entry_offset_, stage_, entries_;
-  float2 sum_scales_;
 };
 
 }  // namespace jaxgemm

@@ -1,5 +1,6 @@
 // Brings a stage's codes to the threads that wgmma takes them from, whatever their
-// storage and layout. Each pair comes out with a code in the low byte of either half.
+// storage and layout. Each pair comes out with a code in the low byte of either half, or for e4m3
+// with both in the low half, where its conversion takes them.
 #pragma once
 
 #include "blocks/fragments.cuh"
@@ -19,8 +20,9 @@ class CodeReader {
       const uint32_t row = packed ? warp * kRunBytes + 2 * g % kRunBytes : warp * kWarpRows + 2 * g;
       offset_ = box.swizzled(row << box.pitch_shift);
       second_offset_ = box.swizzled((row + 1) << box.pitch_shift);
-      selector_ =
-          params.form.storage == CodeStorage::kNibbles ? 0x400 + t * 0x101 : 0x100 + t * 0x202;
+      selector_ = params.form.storage == CodeStorage::kNibbles ? 0x400 + t * 0x101
+                  : params.form.kind == CodeKind::kE4M3        ? 0x10 + t * 0x22
+                                                               : 0x100 + t * 0x202;
     } else if (params.form.storage == CodeStorage::kNibbles) {
       offset_ = box.swizzled(2 * t * kNibbleRowBytes + warp * kWarpRows / 2 + g);
     } else {
@@ -40,6 +42,8 @@ class CodeReader {
       each_step([&](auto... at) { nibbles_across_k(stage, at...); });
     } else if (form.k_major) {
       each_step([&](auto... at) { bytes_along_k(stage, at...); });
+    } else if (form.kind == CodeKind::kE4M3) {
+      each_step([&](auto... at) { across_k<2, true>(stage, at...); });
     } else if (form.storage == CodeStorage::kBytes) {
       each_step([&](auto... at) { across_k<2>(stage, at...); });
     } else {
@@ -65,7 +69,7 @@ class CodeReader {
 
   static constexpr int kNibbleRowBytes = kMixedRows / 2;
 
-  template <int kPairsInWord>
+  template <int kPairsInWord, bool kSideBySide = false>
   __device__ void across_k(uint32_t stage, int step, uint32_t* pairs) const {
     constexpr int kWords = Fragments::kPairs / kPairsInWord, kWordBytes = 8 * kSwizzleBytes;
     uint32_t words[kWords];
@@ -75,7 +79,9 @@ class CodeReader {
     }
 #pragma unroll
     for (int i = 0; i < Fragments::kPairs; ++i) {
-      pairs[i] = words[i / kPairsInWord] >> (i % 2 * 8 + i % kPairsInWord / 2 * 4);
+      const uint32_t word = words[i / kPairsInWord];
+      pairs[i] = kSideBySide ? __byte_perm(word, 0, 0x20 + i % 2 * 0x11)
+                             : word >> (i % 2 * 8 + i % kPairsInWord / 2 * 4);
     }
   }
 
@@ -91,8 +97,9 @@ class CodeReader {
 
   // No matrix load deals out bytes in pairs, so each thread reads whole pieces and picks its own.
   __device__ uint4 piece(uint32_t stage, int row, int index) const {
-    return ptx::load_shared<uint4>(stage +
-                                   ((row ? second_offset_ : offset_) ^ index * kVectorBytes));
+    // With the stage inside, no address is kept in a register from one batch to the next.
+    return ptx::load_shared<uint4>((stage + (row ? second_offset_ : offset_)) ^
+                                   index * kVectorBytes);
   }
 
   __device__ void bytes_along_k(uint32_t stage, int step, uint32_t* pairs) const {

@@ -3,9 +3,10 @@
 // cores have the other half, or another group's.
 #pragma once
 
-#include "blocks/block_scales.cuh"
+#include "blocks/column_values.cuh"
 #include "blocks/k_major_multiplier.cuh"
 #include "blocks/panel_transposer.cuh"
+#include "blocks/step_scales.cuh"
 #include "blocks/wgmma_mainloop.cuh"
 
 namespace jaxgemm {
@@ -19,7 +20,16 @@ class Fp8Mainloop {
         first_(first),
         warp_(warp),
         transposer_(params.loader, warp),
-        releaser_(releaser) {}
+        releaser_(releaser),
+        scales_(params) {}
+
+  // Quads have their two rows' scales, and the first few those of a panel each.
+  __device__ __forceinline__ void expect(const Tile& tile) {
+    if (params_.form.scale_use < ScaleUse::kForEachPanel) return;
+    scales_.expect(
+        tile, [&](int i) { return tile.row + warp_ * kWarpRows + lane_group() + 8 * i; },
+        [&](int) { return tile.column + lane_group() % kTile.b_panels() * kPanel; });
+  }
 
   template <class Meanwhile>
   __device__ __forceinline__ void start(Accumulators<kTile>& acc, Pipeline& pipeline,
@@ -60,45 +70,84 @@ class Fp8Mainloop {
     for (float& sum : half) ptx::pin(sum);
   }
 
+  // A thread's scales of one step.
+  struct Factors {
+    float top, bottom, panels[kTile.b_panels()];
+    uint32_t columns;  // in the step's table
+  };
+
+  template <ScaleUse kUse, int kPanels>
+  __device__ __forceinline__ Factors factors_of(uint32_t step, const Pipeline& pipeline) const {
+    Factors factors;
+    if constexpr (kUse >= ScaleUse::kForEachPanel) {
+      factors.top = scales_.a.of(0, lane_group(), step);
+      factors.bottom = scales_.a.of(1, lane_group(), step);
+    }
+    if constexpr (kUse == ScaleUse::kForEachPanel) {
+#pragma unroll
+      for (int i = 0; i < kPanels; ++i) factors.panels[i] = scales_.b.of(0, i, step);
+    }
+    factors.columns = pipeline.table_address() + 4 * OwnColumn::first();
+    return factors;
+  }
+
+  // Adds a step's sums, of the columns from `kFirst` on, to the tile's.
+  template <ScaleUse kUse, int kFirst, int kSums>
+  static __device__ __forceinline__ void add(float* sums, const float (&step)[kSums],
+                                             const Factors& factors) {
+#pragma unroll
+    for (int i = 0; i < kSums; i += 4) {
+      const int column = kFirst + 2 * i;
+      float2 two;
+      if constexpr (kUse == ScaleUse::kForEachPanel)
+        two.x = two.y = factors.panels[column / kPanel];
+      if constexpr (kUse == ScaleUse::kForEachColumn)
+        two = ptx::load_shared<float2>(factors.columns + 4 * column);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        float& sum = sums[column / 2 + j];
+        if constexpr (kUse < ScaleUse::kForEachPanel) {
+          sum += step[i + j];
+        } else {
+          const float scale = (j < 2 ? factors.top : factors.bottom) * (j % 2 ? two.y : two.x);
+          sum = fmaf(scale, step[i + j], sum);
+        }
+      }
+    }
+  }
+
   template <int kTypes, ScaleUse kUse, int kHalf>
   __device__ __forceinline__ void run(float* sums, Pipeline& pipeline, uint32_t steps,
-                                      const Tile& tile) const {
+                                      const Tile& tile) {
     constexpr bool kInTurn = kTile.promotes_in_turn(),
-                   kReadsTableLate = kUse == ScaleUse::kForEachColumn;
-    // Loads wait long behind wgmma for shared memory. So where there are registers for it, a step
-    // sends for the next one's scales.
-    StepScales<kTile, kUse> next;
-    const auto load_scales = [&]() JAXGEMM_INLINE {
-      next = {params_.scales, pipeline.table_address(), warp_};
+                   kReadsTable = kUse == ScaleUse::kForEachColumn;
+    uint32_t step = 0;
+    const auto enter_step = [&]() JAXGEMM_INLINE {
+      if constexpr (kUse >= ScaleUse::kForEachPanel) scales_.enter(tile, step, 2, !kReadsTable);
     };
-    const auto wait_for_stage = [&]() JAXGEMM_INLINE {
-      pipeline.wait_until_full();
-      if constexpr (!kInTurn) load_scales();
-    };
-    wait_for_stage();
+    enter_step();
+    pipeline.wait_until_full();
 #pragma unroll 1
     do {
       float halves[kInTurn ? 1 : 2][kHalf / 2];
       auto &left = halves[0], &right = halves[!kInTurn];
       transposer_.prepare(pipeline, tile);
       multiply<kTypes, 0>(left, pipeline);
-      if constexpr (kInTurn) {
-        load_scales();
-      } else {
-        multiply<kTypes, kHalf>(right, pipeline);
-      }
-      const StepScales<kTile, kUse> scales = next;
+      // Shuffles wait long behind wgmma for shared memory, so they go as early as they can.
+      const Factors factors = factors_of<kUse, 2 * kHalf / kPanel>(step, pipeline);
+      if constexpr (!kInTurn) multiply<kTypes, kHalf>(right, pipeline);
+      ++step, enter_step();
       wait_for<!kInTurn>(left);
-      scales.template add<0>(sums, left);
+      add<kUse, 0>(sums, left, factors);
       if constexpr (kInTurn) multiply<kTypes, kHalf>(right, pipeline);
       const uint32_t stage = pipeline.stage();
       pipeline.advance();
-      if (--steps > 0) wait_for_stage();
+      if (step < steps) pipeline.wait_until_full();
       wait_for<0>(right);
-      if constexpr (!kReadsTableLate) releaser_.release(stage);
-      scales.template add<kHalf>(sums, right);
-      if constexpr (kReadsTableLate) __syncwarp(), releaser_.release(stage);
-    } while (steps > 0);
+      if constexpr (!kReadsTable) releaser_.release(stage);
+      add<kUse, kHalf>(sums, right, factors);
+      if constexpr (kReadsTable) __syncwarp(), releaser_.release(stage);
+    } while (step < steps);
   }
 
   const KMajorParams& params_;
@@ -106,6 +155,7 @@ class Fp8Mainloop {
   uint32_t warp_;
   PanelTransposer<kTile> transposer_;
   StageReleaser<kTile.loader> releaser_;
+  StepScales<2, 1> scales_;
 };
 
 }  // namespace jaxgemm

@@ -28,7 +28,4 @@ struct Fragments {
 template <MixedConfig kConfig>
 using Batch = Fragments[kConfig.batch_steps()];
 
-__device__ __forceinline__ uint32_t lane_group() { return lane_index() / 4; }
-__device__ __forceinline__ uint32_t lane_in_group() { return lane_index() % 4; }
-
 }  // namespace jaxgemm

@@ -1,9 +1,9 @@
 // The producer of the kernels that want K-major operands.
 // Warp 0 loads with TMA. At an address that TMA cannot take, warps 0 and 1 copy the panels instead.
-// Warps 2 and 3 fetch any block scales.
+// Warps 2 and 3 fetch block scales, if each column has its own.
 #pragma once
 
-#include "blocks/block_scales.cuh"
+#include "blocks/column_scale_fetcher.cuh"
 #include "blocks/panel_reader.cuh"
 #include "blocks/tma_loader.cuh"
 #include "blocks/unroll.cuh"
@@ -17,7 +17,7 @@ class KMajorProducer {
   static constexpr int kRegisters = kTile.transposes_panels() ? 72 : 24;
 
   static __device__ int full_arrivals(const KMajorParams& params) {
-    return (copies(params) ? kCopyingThreads : 1) + has_block_scales(params) * kScaleThreads;
+    return (copies(params) ? kCopyingThreads : 1) + fetches_scales(params) * kScaleThreads;
   }
 
   static __device__ void prefetch_maps(const KMajorParams& params) {
@@ -25,11 +25,11 @@ class KMajorProducer {
   }
 
   static __device__ void run(const KMajorParams& params, Pipeline& pipeline, Place place) {
-    if (place.warp >= kCopyingWarps && has_block_scales(params)) {
+    if (place.warp >= kCopyingWarps && fetches_scales(params)) {
       for_each_tile(params, place, [&](const Tile& tile) JAXGEMM_INLINE {
-        const ScaleFetcher<kTile> scales(params, tile);
+        ColumnScaleFetcher scales(params, tile);
         for_each_step(tile, pipeline, [&](uint32_t step) JAXGEMM_INLINE {
-          scales.fetch(step, pipeline.table_address());
+          scales.fetch(step, pipeline);
           ptx::mbarrier_arrive_after_copies(pipeline.full_barrier());
         });
       });
@@ -47,7 +47,9 @@ class KMajorProducer {
         });
       });
     } else {
-      with_constant<0, kTile.transposes_panels() ? 4 : 1>(
+      with_constant<0, kTile.transposes_panels() ? 4
+                       : kTile.swaps_operands    ? 2
+                                                 : 1>(
           params.form.layout, [&](auto layout) JAXGEMM_INLINE {
             TmaLoader<kTile, Major(layout / 2), Major(layout % 2)>::run(params, pipeline, place);
           });
@@ -61,8 +63,9 @@ class KMajorProducer {
   static __device__ bool copies(const KMajorParams& params) {
     return kTile.transposes_panels() && params.form.copies;
   }
-  static __device__ bool has_block_scales(const KMajorParams& params) {
-    return kTile.arithmetic == Arithmetic::kFp8 && params.form.scale_use >= ScaleUse::kForEachPanel;
+  static __device__ bool fetches_scales(const KMajorParams& params) {
+    return kTile.arithmetic == Arithmetic::kFp8 && !kTile.swaps_operands &&
+           params.form.scale_use == ScaleUse::kForEachColumn;
   }
 
   template <class Body>

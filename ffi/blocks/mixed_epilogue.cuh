@@ -28,9 +28,10 @@ class MixedEpilogue {
 
   __device__ void prefetch_scales() const {
     const ScaleSource& scale = params_.scale;
-    if (scale.tensor.present)
-      ptx::prefetch_to_l2(scale.tensor.address_of(member_) +
-                          (scale_index(0) << scale.element_shift));
+    if (!scale.tensor.present) return;
+    const uintptr_t own =
+        scale.tensor.address_of(member_) + (scale_index(0) << scale.element_shift);
+    kConfig.is_skinny() ? ptx::prefetch_to_l1(own) : ptx::prefetch_to_l2(own);
   }
 
   // A skinny tile is soon done, and would then wait for these.

@@ -13,6 +13,7 @@ template <MixedConfig kConfig, DType kType>
 class MixedLoader {
  public:
   static constexpr int kRegisters = kConfig.widening == Widening::kPacked ? 40
+                                    : kConfig.reads_own_scales()          ? 64
                                     : kConfig.is_skinny()                 ? 88
                                                                           : 72;
 
@@ -52,6 +53,10 @@ class MixedLoader {
  private:
   static constexpr int kPanels = ceil_div(kConfig.widest, kPanel);
   static constexpr bool kFetchesScales = kConfig.widening == Widening::kPacked;
+
+  static __device__ bool has_table(const MixedLoaderParams& params) {
+    return !kConfig.reads_own_scales() && params.table.quads > 0;
+  }
 
   static __device__ ptx::TmaCoordinates coordinates(const Box& box, const OuterIndex& outer,
                                                     uint32_t free, uint32_t k) {
@@ -156,21 +161,20 @@ class MixedLoader {
       const uint32_t member = order.member(turn);
       const Tile tile = order.tile(turn, place.rank);
       const OuterIndex outer = params.outer.likely_first(tile.batch);
-      const ScaleStager<kType, kConfig.scaling == Scaling::kWeights && kConfig.is_skinny() ? 2 : 1>
-          scales(params, member, outer, tile.row);
+      const ScaleStager<kType, kConfig.is_skinny() ? 2 : 1> scales(params, member, outer, tile.row);
       const uint32_t first_k = tile.first_step * kTileK, stages = kConfig.stages_of(tile.steps);
       if (order.is_first(turn)) {
         Pipeline::wait_until_initialized(order.tiles.multicast.size());
         ptx::wait_for_previous_kernel();
       }
-      if (params.table.quads > 0) {
+      if (has_table(params)) {
         scales.prefetch(first_k, tile.steps * kTileK, threadIdx.x - kWarpThreads,
                         kStagingWarps * kWarpThreads);
       }
 #pragma unroll 1
       for (; stage < stages; stage += kStagingWarps, pipeline.advance(kStagingWarps)) {
         const uint32_t k = first_k + stage * kConfig.stage_k();
-        if (params.table.quads > 0) {
+        if (has_table(params)) {
           scales.stage(k, pipeline.extra_address(), [&] { pipeline.wait_until_empty(); });
         } else {
           pipeline.wait_until_empty();

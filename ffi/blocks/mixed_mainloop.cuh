@@ -24,7 +24,9 @@ class MixedMainloop {
         empty_barriers_(first_stage.first_empty_barrier()) {}
 
   __device__ __forceinline__ void run(Sums& acc, Pipeline& pipeline, const Tile& tile,
-                                      uint32_t team) {
+                                      uint32_t member, uint32_t team) {
+    if constexpr (kConfig.reads_own_scales())
+      widener_.start_tile(tile, member, tile.first_step * kTileK + team * kRoundK);
     acc.for_each([](float& sum) { sum = 0; });
     acc.pin();
     pipeline.make_uniform();
@@ -84,7 +86,7 @@ class MixedMainloop {
     const uint32_t first = tile.first_step * kTileK, end = first + tile.steps * kTileK;
     if constexpr (kScalesSums) {
       Pipeline own = pipeline;
-      own.advance(team);
+      own.advance(team * kConfig.round_stages());
       loop_scaling_sums<kForm>(acc, own, first + team * kRoundK, end, with_shape);
       pipeline.skip(kConfig.stages_of(tile.steps));
     } else {
@@ -121,7 +123,7 @@ class MixedMainloop {
   template <int kForm, class WithShape>
   __device__ __forceinline__ void loop_scaling_sums(Sums& acc, Pipeline& pipeline, uint32_t k,
                                                     uint32_t end, WithShape with_shape) {
-    Sums unscaled{}, other_team{};
+    Sums unscaled{};
 #pragma unroll 1
     for (; k < end; k += kConfig.teams() * kRoundK) {
       for_constants<2>([&](auto odd) JAXGEMM_INLINE {
@@ -135,21 +137,11 @@ class MixedMainloop {
         ptx::wgmma_wait<0>();
         if (odd || kStageIsBatch) {
           release(pipeline.stage());
-          pipeline.advance(kConfig.teams());
+          pipeline.advance(1 + odd * (kConfig.teams() - 1) * kConfig.round_stages());
         }
         with_shape([&](auto width, auto)
                        JAXGEMM_INLINE { add_scaled<width>(acc, unscaled, scales); });
       });
-      // A single team plays both parts in turn, and so gives the same bits as two.
-      if constexpr (kConfig.teams() == 1) {
-        const Sums own = acc;
-        acc = other_team;
-        other_team = own;
-      }
-    }
-    if constexpr (kConfig.teams() == 1) {
-#pragma unroll
-      for (int i = 0; i < Sums::kPerSlab; ++i) acc.sums[0][i] += other_team.sums[0][i];
     }
   }
 

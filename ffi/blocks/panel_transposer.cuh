@@ -1,7 +1,7 @@
 // Makes an MN-major panel K-major where it lies. No access has a bank conflict.
 #pragma once
 
-#include "blocks/panel_layout.h"
+#include "blocks/byte_fragments.cuh"
 #include "blocks/params.h"
 #include "blocks/pipeline.cuh"
 #include "ptx/memory.cuh"
@@ -27,29 +27,18 @@ __device__ __forceinline__ void transpose_words(uint32_t panel, uint32_t thread)
   ptx::store_shared(to(3), uint4{q[0].w, q[1].w, q[2].w, q[3].w});
 }
 
-// A warp takes 16 rows, 32 of K at a time. A transposing load gives a lane two rows by two of K in
-// each word, which a pair of words turns into four of K for each row. The later half of each matrix
-// takes its pair in the other order, and so lands on other banks.
+// Each warp stores the fragments that it has read.
 __device__ __forceinline__ void transpose_bytes(uint32_t panel, uint32_t thread) {
-  constexpr PanelLayout kFrom{1, false}, kTo{1, true};
   const uint32_t warp = thread / kWarpThreads, lane = thread % kWarpThreads;
   const uint32_t line = lane % 8, half = lane / 16, second = (lane / 8 ^ line / 4) % 2;
-  const uint32_t from = kFrom.place(16 * half + line / 2 * 4 + line % 2 + 2 * second, warp);
-  const uint32_t to = kTo.place(16 * warp + 2 * line + second, half);
-  const uint32_t first_row = 0x6420 ^ lane / 2 % 2 * 0x4444 ^ half * 0x1111;
-  uint32_t words[4][4];
-#pragma unroll
-  for (int i = 0; i < 4; ++i)
-    ptx::load_matrices_transposed(panel + from + i * kPanelBytes / 4, words[i]);
+  const uint32_t to = PanelLayout{1, true}.place(16 * warp + 2 * line + second, half);
+  const BytesAcrossK reader(warp, lane);
+  ByteFragments words;
+  reader.load(panel, words);
   group_sync();
+  reader.sort(words, half);
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    uint32_t rows[4];
-#pragma unroll
-    for (int j = 0; j < 4; ++j)
-      rows[j] = __byte_perm(words[i][j & 2], words[i][j | 1], first_row ^ j % 2 * 0x1111);
-    ptx::store_matrices(panel + (to ^ i * 2 * kVectorBytes), rows);
-  }
+  for (int i = 0; i < 4; ++i) ptx::store_matrices(panel + (to ^ i * 2 * kVectorBytes), words[i]);
 }
 
 // By all of one warpgroup, which must synchronize before it reads the panel.

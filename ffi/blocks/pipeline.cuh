@@ -42,8 +42,11 @@ class Pipeline {
   __device__ uint32_t a_address() const { return ring_ + offset(); }
   __device__ uint32_t b_address() const { return a_address() + layout_.b_offset; }
   __device__ uint32_t extra_address() const { return a_address() + layout_.extra_offset; }
-  __device__ uint32_t table_address() const {
-    return barriers_ - (stage_ + 1) * layout_.table_bytes;
+  // A stage has two, so that once it is empty those of the next stages() steps are free too.
+  __device__ uint32_t table_address(uint32_t steps_ahead = 0) const {
+    uint32_t table = stage_ + parity_ * stages() + steps_ahead;
+    if (steps_ahead > 0 && table >= 2 * stages()) table -= 2 * stages();
+    return barriers_ - (table + 1) * layout_.table_bytes;
   }
   __device__ uint32_t full_barrier() const { return full(stage_); }
   __device__ uint32_t first_empty_barrier() const { return empty(0); }

@@ -21,10 +21,9 @@ class RunEpilogue {
                                          uint32_t member) const {
     if (at.row >= params_.m()) return;
     const auto locate = [&](int pair) { return PairPosition{at.row, at.column + 2 * pair}; };
-    const LinearCombination linear{Coefficient::as_float(alpha_), Coefficient::as_float(beta_)};
-    const ElementEpilogue<kRun / 2, decltype(locate)> pairs(params_, outer_, linear, locate);
+    const ElementEpilogue<kRun / 2, decltype(locate)> pairs(params_, outer_, linear(), locate);
     if (params_.only_scales) {
-      for (float& value : values) value = linear.scale(value);
+      for (float& value : values) value = linear().scale(value);
     } else {
       pairs.combine(values, member);
       if (params_.only_saves) return;
@@ -35,20 +34,25 @@ class RunEpilogue {
       }
     }
     if (kRun < 8 || params_.d_alignment < kVectorBytes) return pairs.write(values);
-    with_constant<0, kResultTypes>(static_cast<int>(params_.d_type), [&](auto type) JAXGEMM_INLINE {
-      constexpr DType kType = DType(int{type});
-      constexpr int kWords = kRun * bytes_of(kType) / 4;
-      uint32_t words[kWords];
-#pragma unroll
-      for (int i = 0; i < kWords; ++i) {
-        if constexpr (kType == DType::kF32) {
-          words[i] = __float_as_uint(values[i]);
-        } else {
-          words[i] = ptx::round_pair<kType>(values[2 * i], values[2 * i + 1]);
-        }
-      }
-      store_vectors(at, words);
-    });
+    with_result_type([&](auto type) JAXGEMM_INLINE { store_rounded(type, at, values); });
+  }
+
+  // Whether float sums need only alpha and whole vectors. They may then take finish_plainly, which
+  // has no branch, inside with_result_type.
+  __device__ bool is_plain() const {
+    return params_.only_scales && params_.d_alignment == kVectorBytes;
+  }
+
+  template <class Body>
+  __device__ __forceinline__ void with_result_type(Body body) const {
+    with_constant<0, kResultTypes>(static_cast<int>(params_.d_type), body);
+  }
+
+  template <int kType>
+  __device__ __forceinline__ void finish_plainly(Constant<kType> type, PairPosition at,
+                                                 float (&values)[kRun]) const {
+    for (float& value : values) value = linear().scale(value);
+    store_rounded(type, at, values);
   }
 
   // An int32 result stays in integers, which wrap. Any other goes on in f32.
@@ -85,14 +89,35 @@ class RunEpilogue {
     return matrix_ + at.row * params_.d.pitch + uintptr_t{at.column} * element_bytes;
   }
 
+  __device__ LinearCombination linear() const {
+    return {Coefficient::as_float(alpha_), Coefficient::as_float(beta_)};
+  }
+
+  template <int kTypeIndex>
+  __device__ __forceinline__ void store_rounded(Constant<kTypeIndex>, PairPosition at,
+                                                const float (&values)[kRun]) const {
+    constexpr DType kType = DType(kTypeIndex);
+    constexpr int kWords = kRun * bytes_of(kType) / 4;
+    uint32_t words[kWords];
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      if constexpr (kType == DType::kF32) {
+        words[i] = __float_as_uint(values[i]);
+      } else {
+        words[i] = ptx::round_pair<kType>(values[2 * i], values[2 * i + 1]);
+      }
+    }
+    store_vectors(at, words);
+  }
+
   template <int kWords>
   __device__ __forceinline__ void store_vectors(PairPosition at,
                                                 const uint32_t (&words)[kWords]) const {
-    uint4* to = ptx::global_pointer<uint4>(address(at, 4 * kWords / kRun));
+    const uintptr_t to = address(at, 4 * kWords / kRun);
 #pragma unroll
     for (int i = 0; i + 4 <= kWords; i += 4) {
-      if (at.column + i * kRun / kWords < params_.n())
-        to[i / 4] = {words[i], words[i + 1], words[i + 2], words[i + 3]};
+      ptx::store_global_if(at.row < params_.m() && at.column + i * kRun / kWords < params_.n(),
+                           to + 4 * i, uint4{words[i], words[i + 1], words[i + 2], words[i + 3]});
     }
   }
 

@@ -106,8 +106,6 @@ class ScaleStager {
                             ? float2{Integers::bias(code, zero.x), Integers::bias(code, zero.y)}
                             : float2{};
     const auto entry = PairEntry<kType>::make(scale, bias, math);
-    if (math == ScaleMath::kSums)
-      return {__float_as_uint(scale.x), __float_as_uint(scale.y), entry.bias};
     return {entry.scale, entry.bias, entry.rest};
   }
 

@@ -38,12 +38,6 @@ struct alignas(kEntryBytes) PairEntry {
   }
 };
 
-// For ScaleMath::kSums.
-struct alignas(kEntryBytes) SumEntry {
-  float2 scale;
-  uint32_t bias, unused;
-};
-
 // For ScaleMath::kFloats.
 struct alignas(kEntryBytes) FloatEntry {
   float2 scale, bias;

@@ -11,6 +11,11 @@ __device__ __forceinline__ uint32_t uniform(uint32_t value) { return __shfl_sync
 
 __device__ __forceinline__ uint32_t lane_index() { return threadIdx.x % kWarpThreads; }
 
+// Of the four lanes that share rows of a matrix instruction's operands and sums.
+inline constexpr uint32_t kQuadLanes = 4;
+__device__ __forceinline__ uint32_t lane_group() { return lane_index() / kQuadLanes; }
+__device__ __forceinline__ uint32_t lane_in_group() { return lane_index() % kQuadLanes; }
+
 // Where a thread's warp stands in its cluster.
 struct Place {
   uint32_t rank, warp;

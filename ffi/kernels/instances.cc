@@ -25,7 +25,7 @@ constexpr const char* kSchedules[] = {"cooperative", "pingpong", "solo"};
 
 std::string remedy_tag(Remedy remedy) { return kRemedies[static_cast<int>(remedy)]; }
 std::string schedule_tag(const TileConfig& tile) {
-  return text("_", kSchedules[static_cast<int>(tile.schedule)]);
+  return text("_", tile.swaps_operands ? "swapped" : kSchedules[static_cast<int>(tile.schedule)]);
 }
 
 // Completes one of Hopper's, whose name has `type` before its tile and `tags` after its cluster.
@@ -58,7 +58,7 @@ KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const TileCon
 
 bool offers(const TileConfig& tile, const KMajorVariant& variant, Remedy remedy) {
   if (variant.schedule != tile.schedule || variant.tile_n > tile.widest) return false;
-  if (tile.is_grouped() && variant.cluster.m > 1) return false;
+  if ((tile.is_grouped() || tile.swaps_operands) && variant.cluster.m > 1) return false;
   if (tile.promotes_in_turn() && variant.tile_n < tile.widest) return false;
   if (tile.splits_f32()) return remedy == Remedy::kPadded;
   return remedy != Remedy::kRealigned || (tile.transposes_panels() && variant.cluster.size() == 1);

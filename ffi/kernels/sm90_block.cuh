@@ -46,13 +46,17 @@ __device__ __forceinline__ void consume(const Params& params, Pipeline& pipeline
   const auto find_next = [&]() JAXGEMM_INLINE {
     next = find_tile<kTile>(params, schedule.item(), place.rank);
   };
+  const auto send_for_scales = [&]() JAXGEMM_INLINE {
+    if constexpr (kTile.arithmetic == Arithmetic::kFp8) mainloop.expect(next);
+  };
   const auto move_on = [&]() JAXGEMM_INLINE {
     schedule.next_item(pipeline);
-    if (schedule.has_item()) find_next();
+    if (schedule.has_item()) find_next(), send_for_scales();
   };
   // A table has no entry for an item past the last.
   if (!kTile.is_grouped() || schedule.has_item()) find_next();
   ptx::wait_for_previous_kernel();
+  send_for_scales();
 #pragma unroll 1
   while (schedule.has_item()) {
     Tile tile = next;

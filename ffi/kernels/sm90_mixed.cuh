@@ -42,22 +42,28 @@ __device__ __forceinline__ void consume_mixed(const MixedParams& params, Pipelin
        turn < end; turn = order.after(turn)) {
     const uint32_t member = order.member(turn);
     Tile tile = order.tile(turn, place.rank);
+    // A group's tile is loaded, and would otherwise take registers in each thread.
+    if constexpr (kConfig.reads_own_scales()) {
+      for (uint32_t* part : {&tile.row, &tile.column, &tile.batch, &tile.ragged.end})
+        *part = uniform(*part);
+    }
     if (kConfig.is_skinny()) tile.columns = order.tiles.tile_n;
     const MixedEpilogue<kConfig> epilogue(params.epilogue, tile, member, warp);
-    // A skinny tile waits for its first stage anyway. A wide one has no registers to spare.
+    // A skinny tile waits for its first stage anyway, but only some have registers to spare.
+    constexpr bool kLoadsScalesEarly = kConfig.is_skinny() && !kConfig.reads_own_scales();
     float2 scales;
-    if (kConfig.is_skinny()) {
+    if (kLoadsScalesEarly) {
       scales = epilogue.load_scales();
-      epilogue.prefetch_addends(tile);
     } else {
       epilogue.prefetch_scales();
     }
-    mainloop.run(acc, pipeline, tile, team);
+    if (kConfig.is_skinny()) epilogue.prefetch_addends(tile);
+    mainloop.run(acc, pipeline, tile, member, team);
     if constexpr (kConfig.teams() > 1) {
       add_teams<kConfig>(acc, tile.columns, pipeline.ring() + params.stages.ring_bytes, team, warp);
       if (team > 0) continue;
     }
-    if (!kConfig.is_skinny()) scales = epilogue.load_scales();
+    if (!kLoadsScalesEarly) scales = epilogue.load_scales();
     if (params.epilogue.scale.tensor.present) epilogue.scale_rows(acc, scales);
     if (order.tiles.split.reduction == Reduction::kCluster) {
       tile.columns = min_of(tile.columns,

@@ -135,8 +135,9 @@ uint32_t useful_stages(const Plan& plan, const MatrixView& view, const Device& d
   if (is_mixed) {
     const MixedConfig& config = kernel.mixed;
     // The part of a stage is rounded up unless it is small.
-    const double stages = in_flight / config.stage_steps + 0.75 +
-                          config.teams() * config.round_steps() / config.stage_steps;
+    const int in_use = config.teams() * config.round_stages();
+    const double stages = in_use + std::max<double>(in_flight / config.stage_steps + 0.75,
+                                                    config.teams() > 1 ? in_use : 0);
     return config.usable_stages(std::min<double>(stages, plan.stages.stages.divisor()));
   }
   const int in_use =

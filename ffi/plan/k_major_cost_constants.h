@@ -17,6 +17,10 @@ struct KMajorCostConstants {
   double promoting_slowdown = 0.0359;  // of the tensor cores
   double block_scale_slowdown = 0.045;
   double narrow_promotion = 188;
+  double swapped_step = 200;
+  double swapped_panel = 60;
+  double swapped_row = 2;  // of a, in each panel
+  double promoted_row = 1.5;
   double split_products = 1.86;
   double in_turn_slowdown = 0.0134;
   double unshared_energy = 0.012;  // of the widest tile, without multicast

@@ -112,10 +112,13 @@ struct Checks {
   bool scaling(const MixedView& mixed) const {
     if (kernel.mixed.scaling == Scaling::kWeights) return true;
     const int run = kernel.mixed.batch_steps() * kTileK;
-    return require(mixed.stages(kScale) || mixed.form.storage == CodeStorage::kPacked,
-                   "needs scales that vary along K, or packed codes") &&
-           require(!mixed.form.table_along_k && mixed.granule(run) == run,
+    return require(!mixed.form.table_along_k && mixed.granule(run) == run,
                    "needs groups of a multiple of ", run, " along K") &&
+           require(!kernel.mixed.reads_own_scales() ||
+                       std::max(view.span_bytes(kScale), view.span_bytes(kZero)) <= UINT32_MAX,
+                   "takes up to 4 GiB of scales") &&
+           require(!mixed.stages(kScale) || view.tensors[kScale].dtype != DType::kE8M0,
+                   "takes no e8m0 scales along K") &&
            require(mixed.subtracts_exactly(), "needs 8-bit zero points with the codes' sign");
   }
 
@@ -151,6 +154,9 @@ struct Checks {
            require(!overhangs, "takes no zero points with a short last group") &&
            require(!kernel.is_threadblock() || view.major(mixed.wide) == Major::kK,
                    "needs unit stride along K in ", view.name(mixed.wide)) &&
+           require(
+               !kernel.is_threadblock() || mixed.table_bytes() <= kernel.threads() * kVectorBytes,
+               "takes no zero points beside f32 scales for groups of 32") &&
            aligned(mixed.narrow, mixed.rows) && scale_box(mixed, kScale) && scale_box(mixed, kZero);
   }
 
@@ -275,7 +281,8 @@ bool KernelSpec::finds_aligned(const MatrixView& view, Role role) const {
 }
 
 bool KernelSpec::needs_remedy(const MatrixView& view, Role role) const {
-  const bool needs_k_major = tile.wants_k_major() && !tile.transposes_panels();
+  const bool needs_k_major =
+      tile.wants_k_major() && !tile.transposes_panels() && !(tile.swaps_operands && role == kB);
   return !finds_aligned(view, role) || tile.splits_f32() ||
          (needs_k_major && view.major(role) != Major::kK);
 }

@@ -42,8 +42,10 @@ struct MixedConfig {
     return {kMixedRows, widest, Schedule::kCooperative, Loader::kTma};
   }
   // Widening is bound by instruction latency unless each scheduler has four warps.
-  JAXGEMM_HOST_DEVICE constexpr int teams() const {
-    return widening == Widening::kPacked && scaling == Scaling::kSums ? 2 : 1;
+  JAXGEMM_HOST_DEVICE constexpr int teams() const { return scaling == Scaling::kSums ? 2 : 1; }
+  // Whether its consumers load scales and zeros themselves, so that stages hold none.
+  JAXGEMM_HOST_DEVICE constexpr bool reads_own_scales() const {
+    return widening == Widening::kAny && scaling == Scaling::kSums;
   }
   JAXGEMM_HOST_DEVICE constexpr int threads() const {
     return (kGroupWarps + teams() * kTeamWarps) * kWarpThreads;
@@ -60,11 +62,13 @@ struct MixedConfig {
   // more batches, ptxas serializes wgmma.
   JAXGEMM_HOST_DEVICE constexpr int batch_steps() const { return is_skinny() ? 2 : 1; }
   JAXGEMM_HOST_DEVICE constexpr int round_steps() const { return 2 * batch_steps(); }
+  JAXGEMM_HOST_DEVICE constexpr int round_stages() const { return round_steps() / stage_steps; }
   // The ring nearest to `wanted` in which a barrier's parity is never mistaken: a staging warp must
   // visit each pass, and a stage must stay with one team.
   constexpr int usable_stages(int wanted) const {
-    const int least = round_up(kStagingWarps, teams());
-    return wanted < least ? least : wanted / teams() * teams();
+    const int unit = teams() > 1 ? teams() * round_stages() : 1,
+              least = round_up(kStagingWarps, unit);
+    return wanted < least ? least : wanted / unit * unit;
   }
   JAXGEMM_HOST_DEVICE constexpr unsigned stages_of(unsigned steps) const {
     return round_up<unsigned>(steps, round_steps()) / stage_steps;

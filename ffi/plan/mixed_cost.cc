@@ -64,11 +64,12 @@ class MixedEstimate {
              (mixed_.granule(2 * kTileK) < 2 * kTileK) * kFit.short_groups;
     }
     const bool is_common = mixed_.form_index() < std::ssize(common_forms(config_));
-    clocks += (has_table() && form.math != ScaleMath::kSums) * kFit.scaled_weights +
-              has_table() * kFit.table + form.table_along_k * kFit.table_along_k +
+    clocks += has_table() * kFit.scaled_weights + form.table_along_k * kFit.table_along_k +
               (form.math == ScaleMath::kFloats) * kFit.float_codes;
-    return clocks + kFit.any + form.k_major * kFit.k_major +
-           (form.storage == CodeStorage::kNibbles) * kFit.nibbles + !is_common * kFit.uncommon_form;
+    clocks += kFit.any + form.k_major * kFit.k_major +
+              (form.storage == CodeStorage::kNibbles) * kFit.nibbles +
+              !is_common * kFit.uncommon_form;
+    return config_.teams() > 1 ? clocks * kFit.second_team : clocks;
   }
 
   double mainloop(int64_t columns) const {

@@ -21,13 +21,13 @@ struct MixedCostConstants {
   double column = 0.926;  // that they lose to each column of wgmma
   double second_term = 97.2;
   double float_codes = 102;
-  double table = 6.74;
-  double scaled_weights = 110;
+  double scaled_weights = 117;
   double table_along_k = 103;
   double short_groups = 11.5;
   double k_major = 84.3;
   double nibbles = 33.1;
   double uncommon_form = 306;
+  double second_team = 0.7;  // what it leaves of those of `any`
 
   // What else may bound a step.
   double tensor_column = 3.3;

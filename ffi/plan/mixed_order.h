@@ -9,7 +9,7 @@
 namespace jaxgemm {
 
 struct MixedOrder {
-  bool gated, grouped;
+  bool gated, grouped;  // `groups` says so too, but lies on a later line of the parameters
   TileOrder tiles;
   StreamOrder stream;
   GroupedOrder groups;

@@ -79,7 +79,7 @@ int MixedView::granule_shift() const {
 
 int MixedView::table_lines() const {
   const int across = form.table_along_k ? kMixedRows : config.stage_k();
-  return form.math == ScaleMath::kNone ? 0 : across / granule(across);
+  return form.math == ScaleMath::kNone || config.reads_own_scales() ? 0 : across / granule(across);
 }
 
 int MixedView::box_bytes(Role role) const {

@@ -51,16 +51,16 @@ StageLayout make_stage_layout(const KernelSpec& kernel, const MatrixView& view, 
   layout.extra_offset = layout.b_offset + b_panels * layout.b_rows * kSwizzleBytes;
   layout.stage_bytes = layout.extra_offset + (spills ? (a_panels + b_panels) * kSpillBytes : 0);
 
-  if (view.has_block_scales()) {
-    layout.table_bytes = kernel.tile.m * sizeof(float) +
-                         (scales_each_column(view) ? kernel.tile_n * sizeof(float) : kVectorBytes);
-  }
+  // The padding keeps the tables of four steps off each other's banks.
+  if (view.has_block_scales() && scales_each_column(view) && !kernel.tile.swaps_operands)
+    layout.table_bytes = kernel.tile_n * sizeof(float) + kSwizzleBytes / 4;
+  const int tables_bytes = 2 * layout.table_bytes;  // of a stage
 
   const int64_t useful = std::clamp<int64_t>(steps, kMinStages, kMaxStages);
   const int fixed_bytes = kernel.tile.staging_bytes() + kBarrierBytes;
   const int stages =
-      std::min<int64_t>(useful, (room - fixed_bytes) / (layout.stage_bytes + layout.table_bytes));
-  set_ring(layout, stages, fixed_bytes + stages * layout.table_bytes,
+      std::min<int64_t>(useful, (room - fixed_bytes) / (layout.stage_bytes + tables_bytes));
+  set_ring(layout, stages, fixed_bytes + stages * tables_bytes,
            {std::min<int64_t>(kernel.tile.m, view.m.size),
             std::min<int64_t>(kernel.tile_n, view.n.size), kColumnUnit, cluster_slices});
   return layout;

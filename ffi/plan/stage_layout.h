@@ -28,11 +28,10 @@ struct StageLayout {
   // When a cluster shares K, the ring later holds the slices of each block's own columns.
   uint32_t units_per_owner;
   uint32_t ring_bytes, shared_bytes;
-  uint32_t table_bytes =
-      0;  // of a stage's block scales: one for each row, then those of the columns
+  uint32_t table_bytes = 0;  // of a step's block scales, where each column has its own
 };
 
-// Whether b's block scales can differ within a panel. Otherwise a table has one for each panel.
+// Whether b's block scales can differ within a panel.
 inline bool scales_each_column(const MatrixView& view) {
   return view.n.stride[kBScale] != 0 && view.n.block % kPanel != 0;
 }

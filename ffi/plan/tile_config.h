@@ -74,6 +74,8 @@ struct TileConfig {
   Arithmetic arithmetic = Arithmetic::k16Bit;
   Ragged ragged = Ragged::kNone;
   bool convolves = false;
+  // For a few rows of 8-bit operands: b is wgmma's register operand, which may have either layout.
+  bool swaps_operands = false;
 
   JAXGEMM_HOST_DEVICE constexpr bool is_grouped() const { return ragged != Ragged::kNone; }
   // Such a product has no epilogue, and never splits K.
@@ -109,7 +111,7 @@ struct TileConfig {
   JAXGEMM_HOST_DEVICE constexpr int depth() const { return kSwizzleBytes / element_bytes(); }
   // Only a tile that is bound by memory has the time to transpose its panels in shared memory.
   JAXGEMM_HOST_DEVICE constexpr bool transposes_panels() const {
-    return wants_k_major() && schedule == Schedule::kSolo;
+    return wants_k_major() && schedule == Schedule::kSolo && !swaps_operands;
   }
   // With no registers for scales or a bias until its sums are done. The other group hides the wait.
   JAXGEMM_HOST_DEVICE constexpr bool loads_vectors_late() const {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "plan/alignment.h"
@@ -126,6 +127,13 @@ class Estimate {
 
   // One group's time for a step, where it waits for its sums or transposes its panels.
   double waiting_step(double width, double transposed) const {
+    if (kernel_.tile.swaps_operands) {
+      const double columns = std::max(16u, std::bit_ceil<uint32_t>(rows()));
+      return kKMajorFit.swapped_step +
+             std::ceil(width / kPanel) *
+                 (kKMajorFit.swapped_panel +
+                  columns * (kKMajorFit.swapped_row + promotes_fp8() * kKMajorFit.promoted_row));
+    }
     if (!promotes_fp8() && transposed == 0) return 0;
     const bool each_column = view_.has_block_scales() && scales_each_column(view_);
     return width * kFit.column + (transposed > 0) * kKMajorFit.transposing +

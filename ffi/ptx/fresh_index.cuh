@@ -18,4 +18,9 @@ __device__ __forceinline__ uint32_t fresh_block_index() {
   return index;
 }
 
+__device__ __forceinline__ uint32_t fresh(uint32_t parameter) {
+  asm volatile("" : "+r"(parameter));
+  return parameter;
+}
+
 }  // namespace jaxgemm::ptx

@@ -85,7 +85,16 @@ __device__ __forceinline__ void store_global_if(bool live, uintptr_t address, fl
       : "memory");
 }
 
-// 32 bits or 16, with no branch.
+__device__ __forceinline__ void store_global_if(bool live, uintptr_t address, uint4 v) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5};}" ::"r"(
+          int{live}),
+      "l"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+      : "memory");
+}
+
+// 32 bits or 16, with no branch. Only under opposite predicates does a load not wait for an earlier
+// one into the same register.
 __device__ __forceinline__ uint32_t load_word_or_half(bool is_word, uintptr_t address) {
   uint32_t bits;
   asm volatile(
@@ -95,21 +104,8 @@ __device__ __forceinline__ uint32_t load_word_or_half(bool is_word, uintptr_t ad
   return bits;
 }
 
-// 2^`shift` bytes, up to 4, with no branch.
-__device__ __forceinline__ uint32_t load_bits(uint32_t shift, uintptr_t address) {
-  uint32_t bits;
-  asm volatile(
-      "{.reg .pred p, q, r; setp.eq.b32 p, %1, 0; setp.eq.b32 q, %1, 1; setp.eq.b32 r, %1, 2;"
-      " mov.b32 %0, 0; @p ld.global.u8 %0, [%2]; @q ld.global.u16 %0, [%2]; @r ld.global.b32 %0, "
-      "[%2];}"
-      : "=&r"(bits)
-      : "r"(shift), "l"(address));
-  return bits;
-}
-
-// These three give zeros unless they are live.
-__device__ __forceinline__ uint32_t load_word_if(bool live, uintptr_t address) {
-  uint32_t v = 0;
+// Unless they are live, these two give zeros or `v`.
+__device__ __forceinline__ uint32_t load_word_if(bool live, uintptr_t address, uint32_t v = 0) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.b32 %0, [%2];}"
                : "+r"(v)
                : "r"(int{live}), "l"(address));
@@ -122,16 +118,6 @@ __device__ __forceinline__ uint4 load_16_if(bool live, uintptr_t address) {
                : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
                : "r"(int{live}), "l"(address));
   return v;
-}
-
-__device__ __forceinline__ uint64_t load_4_or_8_if(bool live, bool is_8, uintptr_t address) {
-  uint2 v{};
-  asm volatile(
-      "{.reg .pred p, q; setp.ne.b32 p, %2, 0; setp.ne.b32 q, %3, 0;"
-      " @p ld.global.v2.b32 {%0, %1}, [%4]; @q ld.global.b32 %0, [%4];}"
-      : "+r"(v.x), "+r"(v.y)
-      : "r"(int{live && is_8}), "r"(int{live && !is_8}), "l"(address));
-  return uint64_t{v.y} << 32 | v.x;
 }
 
 // Spares accesses through it the check of which memory the address lies in.

@@ -139,6 +139,19 @@ def test_scales_meet_their_own_slice_of_k_and_precede_the_epilogue(mode, scales)
     assert reductions >= {"cluster", "workspace"}
 
 
+@pytest.mark.parametrize("layout", ["kn", "kk"])
+@each_scaled
+def test_each_width_of_a_swapped_instruction_has_the_other_kernels_bits(mode, scales, layout):
+    for m in (1, 9, 16, 17, 32, 33, 72):
+        # The last tile has one panel, and K ends within the third run of four steps.
+        problem = Fused(mode.matrices(m, 1296, 144, layout, out_dtype="float32", **scales))
+        names = [x.name for x in mode.able(problem) if kind(x.name) in [("swapped",), ("solo",)]]
+        assert {kind(name) for name in names} == {("swapped",), ("solo",)}
+        requests = [{"kernel": name, "split_k": 1} for name in names]
+        FusedValues(problem).check(requests)
+        FusedValues(problem, exact=False).assert_agree(requests)
+
+
 @each_scaled
 def test_several_tiles_a_block_each_with_its_own_scales(mode, scales):
     m = 128 * (planning_device(None).sm_count // 4 + 3) + 16

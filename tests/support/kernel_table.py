@@ -24,7 +24,8 @@ def is_portable(name):
 
 def kind(name):
     """A kernel's schedule or mixed family, then its remedy for misalignment if it has one."""
-    return tuple(word for word in name.split("_") if word in SCHEDULES + MIXED_FAMILIES + REMEDIES)
+    words = [*SCHEDULES, "swapped", *MIXED_FAMILIES, *REMEDIES]
+    return tuple(word for word in name.split("_") if word in words)
 
 
 def tensor_core_kernels(dtype, layout, alignment=""):

@@ -13,57 +13,58 @@ constexpr __device__ OperandTile code_tile(bool k_major) {
   return {2, kMixedRows / 2, kLength, false};
 }
 
-// The scales or the zeros. A thread has one chunk of them at most, and most warps have none.
+// The scales and then the zeros. A thread has one chunk of them at most, and most warps have none.
 template <ThreadblockConfig kConfig>
 class BoxLoader {
  public:
-  // `offset` is the box's in a stage.
-  __device__ BoxLoader(const CodeParams& params, const ScaleSource& source, ScaleBox box,
-                       uint32_t offset, uint32_t chunk, const Pass& pass)
-      : params_(params),
-        source_(source),
-        is_mine_(chunk * kVectorBytes < box.bytes),
-        to_(offset + chunk * kVectorBytes) {
-    const uint32_t shift = source.element_shift, element = chunk * kVectorBytes >> shift;
+  __device__ BoxLoader(const CodeParams& params, const Pass& pass)
+      : params_(params), end_(pass.k.end), byte_(ptx::fresh_thread_index() * kVectorBytes) {
+    const bool has_zeros = byte_ >= params.scales.bytes;
+    const ScaleSource& source = has_zeros ? params.table.zero : params.table.scale;
+    const uint32_t shift = source.element_shift;
+    const uint32_t element = (byte_ - has_zeros * params.scales.bytes) >> shift;
     const uint32_t row = pass.row + element % kMixedRows;
     start_ =
         source.tensor.address_of(pass.member) + ((source.outer.offset(pass.outer) + row) << shift);
+    pitch_ = source.coarse_stride << shift;
     own_k_ = element / kMixedRows << params.granule_shift;
     bytes_ = max(0, min(static_cast<int>(params.rows - row), kVectorBytes >> shift)) << shift;
   }
 
-  __device__ __forceinline__ void start(uint32_t k, uint32_t end) {
-    if constexpr (!kConfig.is_multistage()) {
-      if (is_mine_) held_ = gather_chunk<1>(from(k), bytes(k, end), params_.scale_piece_bytes);
+  __device__ __forceinline__ bool aim(uint32_t stage, uint32_t k) const {
+    if (is_whole() || !is_mine()) return true;
+    copy_chunk_in_pieces<1>(target(stage), from(k), bytes(k), params_.scale_piece_bytes);
+    return false;
+  }
+
+  __device__ __forceinline__ void start(uint32_t stage, uint32_t k) {
+    if constexpr (kConfig.is_multistage()) {
+      ptx::copy_async_16_if(is_mine() && is_whole(), target(stage), from(k), bytes(k) > 0);
+    } else if (is_mine()) {
+      held_ = gather_chunk<1>(from(k), bytes(k), params_.scale_piece_bytes);
     }
   }
 
-  __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, uint32_t end) const {
-    if (!is_mine_) return;
-    if constexpr (!kConfig.is_multistage()) {
-      ptx::store_shared(stage + to_, held_);
-    } else if (params_.scale_piece_bytes == kVectorBytes) {
-      ptx::copy_async_16_if(true, stage + to_, from(k), bytes(k, end) > 0);
-    } else {
-      copy_chunk_in_pieces<1>(stage + to_, from(k), bytes(k, end), params_.scale_piece_bytes);
-    }
+  __device__ __forceinline__ void finish(uint32_t stage) const {
+    if (is_mine()) ptx::store_shared(target(stage), held_);
   }
 
  private:
-  static_assert(kConfig.depth / kLeastGranule * kMixedRows * 4 <= kConfig.threads() * kVectorBytes);
-
-  __device__ uintptr_t from(uint32_t k) const {
-    return start_ + (params_.coarse_block(k + own_k_).quotient * source_.coarse_stride
-                     << source_.element_shift);
+  __device__ bool is_mine() const { return byte_ < params_.scales.bytes + params_.zeros.bytes; }
+  __device__ bool is_whole() const { return params_.scale_piece_bytes == kVectorBytes; }
+  __device__ uint32_t target(uint32_t stage) const {
+    return stage + kConfig.scales_offset() + byte_;
   }
-  __device__ int bytes(uint32_t k, uint32_t end) const { return k + own_k_ < end ? bytes_ : 0; }
+  __device__ uintptr_t from(uint32_t k) const {
+    return start_ + params_.coarse_block(k + own_k_).quotient * pitch_;
+  }
+  __device__ int bytes(uint32_t k) const { return k + own_k_ < end_ ? bytes_ : 0; }
 
   const CodeParams& params_;
-  const ScaleSource& source_;
-  bool is_mine_;
-  uint32_t to_, own_k_;
+  uint32_t end_, byte_, own_k_;
   int bytes_;
   uintptr_t start_;
+  int64_t pitch_;
   uint4 held_;
 };
 
@@ -73,31 +74,29 @@ class CodeLoader {
   static constexpr bool kIsAsync = kConfig.is_multistage();
 
   __device__ CodeLoader(const ThreadblockParams& params, const Pass& pass)
-      : end_(pass.k.end),
-        codes_(make_codes(params.rows, pass)),
-        scales_(params.codes, params.codes.table.scale, params.codes.scales, kScalesOffset,
-                ptx::fresh_thread_index(), pass),
-        zeros_(params.codes, params.codes.table.zero, params.codes.zeros,
-               kScalesOffset + params.codes.scales.bytes, kThreads - 1 - ptx::fresh_thread_index(),
-               pass) {}
+      : end_(pass.k.end), codes_(make_codes(params.rows, pass)), box_(params.codes, pass) {}
+
+  template <class Locate>
+  __device__ __forceinline__ bool aim(uint32_t stage, uint32_t k, Locate, bool is_first) {
+    const bool are_whole = codes_.aim(stage, stored(k), locate_stored(), is_first);
+    return box_.aim(stage, k) && are_whole;
+  }
 
   template <class Locate>
   __device__ __forceinline__ void start(uint32_t stage, uint32_t k, Locate) {
     codes_.start(stage, stored(k), locate_stored());
-    scales_.start(k, end_);
-    zeros_.start(k, end_);
+    box_.start(stage, k);
   }
 
   template <class Locate>
   __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, Locate) const {
     codes_.finish(stage, stored(k), locate_stored());
-    scales_.finish(stage, k, end_);
-    zeros_.finish(stage, k, end_);
+    box_.finish(stage);
   }
 
  private:
   static constexpr bool kIsPacked = kConfig.codes == Codes::kPacked;
-  static constexpr int kThreads = kConfig.threads(), kScalesOffset = kConfig.scales_offset();
+  static constexpr int kThreads = kConfig.threads();
   using Walk = ChunkWalk<kThreads, 1, kMixedRows, kConfig.columns_offset() / kMixedRows>;
   using Loader =
       std::conditional_t<kIsAsync, AsyncLoader<Walk>, RegisterLoader<Walk, SwizzledStore>>;
@@ -117,7 +116,7 @@ class CodeLoader {
 
   uint32_t end_;
   Loader codes_;
-  BoxLoader<kConfig> scales_, zeros_;
+  BoxLoader<kConfig> box_;
 };
 
 }  // namespace jaxgemm

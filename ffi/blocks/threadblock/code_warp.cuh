@@ -30,8 +30,6 @@ class CodeWarp {
     own_ = kIsKMajor
                ? tile().swizzled(row_, k + lane % 4 * 2)
                : tile().swizzled(k / kCodesInByte + lane % 8, place_.row + lane / 8 * kUnitRows);
-#pragma unroll
-    for (int i = 0; i < kUnits; ++i) scales_[i] = {Pair::power_of_two(0)}, zeros_[i] = 0;
   }
 
   template <int kStep>
@@ -64,6 +62,7 @@ class CodeWarp {
         const auto at = [&](uint32_t box, int bytes) {
           return box + first * bytes + unit * kUnitRows * bytes;
         };
+        scales_[unit] = {Pair::power_of_two(0)}, zeros_[unit] = 0;
         Decoder::template fetch<kKind>(params_, scales, scales + params_.scales.bytes, at,
                                        scales_[unit], zeros_[unit]);
       }

@@ -1,8 +1,7 @@
 // The two ways in which a wide operand reaches its stage.
 //
-// A mainloop calls start() before it multiplies a stage, and finish() after. start() has no
-// branches, so that it can be mixed in with the arithmetic, and finish() makes up for it wherever a
-// chunk is not one aligned load.
+// A mainloop calls start() before it multiplies a stage. That has no branches, so that it can be
+// mixed in with the arithmetic, and takes only the chunks that are one aligned load.
 #pragma once
 
 #include "blocks/threadblock/chunks.cuh"
@@ -20,6 +19,9 @@ struct SwizzledStore {
 };
 
 // Copies by cp.async. A thread's chunks must lie whole periods of the swizzle apart.
+//
+// start() steps on from stage to stage. aim() finds a stage's chunks afresh and says whether they
+// are whole. If not it copies them in pieces, and must come before the next start() too.
 template <class Walk>
 class AsyncLoader {
  public:
@@ -31,24 +33,25 @@ class AsyncLoader {
         first_(store.offset + store.tile.swizzled(walk.line(), walk.byte())) {}
 
   template <class Locate>
-  __device__ __forceinline__ void start(uint32_t stage, uint32_t k, Locate locate) {
-    const Chunks chunks = walk_.chunks(locate(k + walk_.own_k()));
-    is_copied_ = chunks.are_whole(piece_bytes_);
-#pragma unroll
-    for (int i = 0; i < Walk::kCount; ++i) {
-      ptx::copy_async_16_if(is_copied_, target(stage, i), walk_.address(chunks, i),
-                            walk_.is_inside(chunks, i));
-    }
-  }
-
-  template <class Locate>
-  __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, Locate locate) const {
-    if (is_copied_) return;
-    const Chunks chunks = walk_.chunks(locate(k + walk_.own_k()));
+  __device__ __forceinline__ bool aim(uint32_t stage, uint32_t k, Locate locate, bool is_first) {
+    walk_.enter_run(k, locate, is_first);
+    const Chunks chunks = walk_.chunks_in_run(k);
+    if (walk_.are_whole(chunks, piece_bytes_)) return true;
 #pragma unroll 1
     for (int i = 0; i < Walk::kCount; ++i) {
       copy_chunk_in_pieces<Walk::kBytes>(target(stage, i), walk_.address(chunks, i),
                                          walk_.bytes(chunks, i), piece_bytes_);
+    }
+    return false;
+  }
+
+  template <class Locate>
+  __device__ __forceinline__ void start(uint32_t stage, uint32_t k, Locate) const {
+    const Chunks chunks = walk_.chunks_in_run(k);
+#pragma unroll
+    for (int i = 0; i < Walk::kCount; ++i) {
+      ptx::copy_async_16_if(walk_.are_whole(chunks, piece_bytes_), target(stage, i),
+                            walk_.address(chunks, i), walk_.is_inside(chunks, i));
     }
   }
 
@@ -60,10 +63,10 @@ class AsyncLoader {
   Walk walk_;
   int piece_bytes_;
   uint32_t first_;
-  bool is_copied_;
 };
 
-// Copies through registers. `store(stage, line, byte, chunk)` puts a chunk in its place.
+// Copies through registers, which finish() stores once the stage before is multiplied. It also
+// gathers what start() left. `store(stage, line, byte, chunk)` puts a chunk in its place.
 template <class Walk, class Store>
 class RegisterLoader {
  public:
@@ -74,8 +77,8 @@ class RegisterLoader {
 
   template <class Locate>
   __device__ __forceinline__ void start(uint32_t, uint32_t k, Locate locate) {
-    const Chunks chunks = walk_.chunks(locate(k + walk_.own_k()));
-    is_held_ = chunks.are_whole(piece_bytes_);
+    const Chunks chunks = walk_.chunks(k, locate);
+    is_held_ = walk_.are_whole(chunks, piece_bytes_);
 #pragma unroll
     for (int i = 0; i < Walk::kCount; ++i)
       held_[i] = ptx::load_16_if(is_held_ && walk_.is_inside(chunks, i), walk_.address(chunks, i));
@@ -88,7 +91,7 @@ class RegisterLoader {
       for (int i = 0; i < Walk::kCount; ++i) store(stage, i, held_[i]);
       return;
     }
-    const Chunks chunks = walk_.chunks(locate(k + walk_.own_k()));
+    const Chunks chunks = walk_.chunks(k, locate);
 #pragma unroll 1
     for (int i = 0; i < Walk::kCount; ++i) {
       store(stage, i,

@@ -7,6 +7,7 @@
 
 #include "blocks/threadblock/params.h"
 #include "blocks/unroll.cuh"
+#include "ptx/fresh_index.cuh"
 #include "ptx/memory.cuh"
 
 namespace jaxgemm {
@@ -15,10 +16,12 @@ template <ThreadblockConfig kConfig>
 class Ring {
  public:
   __device__ Ring(const ThreadblockMemory& memory, uint32_t first)
-      : memory_(memory), first_(first) {}
+      : memory_(memory),
+        first_(first),
+        stages_(kConfig.most_stages() > 2 ? ptx::fresh(memory.stages) : 2) {}
 
   __device__ uint32_t first() const { return first_; }
-  __device__ uint32_t last() const { return first_ + (stages() - 1) * stage_bytes(); }
+  __device__ uint32_t last() const { return first_ + (stages_ - 1) * stage_bytes(); }
   __device__ uint32_t after(uint32_t stage) const {
     return stage == last() ? first_ : stage + stage_bytes();
   }
@@ -30,9 +33,9 @@ class Ring {
     if constexpr (kConfig.is_multistage()) {
       static_assert(kConfig.most_stages() == 4);
       ptx::copy_async_wait<2>();
-      if (stages() < 4) {
+      if (stages_ < 4) {
         ptx::copy_async_wait<1>();
-        if (stages() < 3) ptx::copy_async_wait<0>();
+        if (stages_ < 3) ptx::copy_async_wait<0>();
       }
     }
     __syncthreads();
@@ -44,13 +47,12 @@ class Ring {
   }
 
  private:
-  __device__ uint32_t stages() const { return kConfig.most_stages() > 2 ? memory_.stages : 2; }
   __device__ uint32_t stage_bytes() const {
     return kConfig.widens_in_registers() ? memory_.stage_bytes : kConfig.scales_offset();
   }
 
   const ThreadblockMemory& memory_;
-  uint32_t first_;
+  uint32_t first_, stages_;
 };
 
 // Stages past the end of K are loaded as zeros, and are not multiplied.
@@ -68,9 +70,24 @@ __device__ __forceinline__ void run_mainloop(const Ring<kConfig>& ring, const Fl
                                          : FlatK::Position{0, k, static_cast<int>(range.end - k)};
   };
   uint32_t loading = ring.first(), loading_k = range.begin;
+  // Stages that end by here are each a plain step on from the one before.
+  uint32_t steady_end = 0;
+  const auto keep_aim = [&](bool is_first) JAXGEMM_INLINE {
+    if constexpr (Columns::kIsAsync) {
+      if (loading_k + kConfig.depth <= steady_end) return;
+      const uint32_t run_end = loading_k + locate(loading_k).left;
+      // Steps can also pass the end of the range, unless that cuts a chunk.
+      const bool ends_evenly = run_end == range.end && (run_end - loading_k) % kVectorBytes == 0;
+      steady_end = ends_evenly ? UINT32_MAX : run_end;
+      if constexpr (Rows::kIsAsync) {
+        if (!rows.aim(loading, loading_k, locate, is_first)) steady_end = 0;
+      }
+      if (!columns.aim(loading, loading_k, locate, is_first)) steady_end = 0;
+    }
+  };
   const auto finish_loading = [&]() JAXGEMM_INLINE {
-    rows.finish(loading, loading_k, locate);
-    columns.finish(loading, loading_k, locate);
+    if constexpr (!Rows::kIsAsync) rows.finish(loading, loading_k, locate);
+    if constexpr (!Columns::kIsAsync) columns.finish(loading, loading_k, locate);
     ring.end_stage();
     loading = ring.after(loading);
     loading_k += kConfig.depth;
@@ -82,6 +99,7 @@ __device__ __forceinline__ void run_mainloop(const Ring<kConfig>& ring, const Fl
   };
 #pragma unroll 1
   do {
+    keep_aim(loading_k == range.begin);
     rows.start(loading, loading_k, locate);
     columns.start(loading, loading_k, locate);
     finish_loading();
@@ -93,6 +111,8 @@ __device__ __forceinline__ void run_mainloop(const Ring<kConfig>& ring, const Fl
   warp.template read<0>(stage);
 #pragma unroll 1
   for (int left = range.end - range.begin; left > 0; left -= kConfig.depth) {
+    // Here, since no instruction is moved across a branch.
+    keep_aim(false);
     for_constants<kSteps>([&](auto step) JAXGEMM_INLINE {
       if constexpr (step == kSteps - 1) {
         finish_loading();

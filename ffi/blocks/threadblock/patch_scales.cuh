@@ -24,11 +24,16 @@ class PatchScales {
         params.coarse_block(min(coarse, table.coarse_size - 1)).quotient * source.coarse_stride;
     const uintptr_t first = source.tensor.address_of(pass.member) + (line << source.element_shift);
     const int64_t stride = source.fine_stride << source.element_shift;
+    const auto each = [&](auto load) JAXGEMM_INLINE {
 #pragma unroll
-    for (int i = 0; i < kPatchSide; ++i) {
-      const uint32_t block = table.fine_block(min(fine + i, table.fine_size - 1)).quotient;
-      bits_[i] = ptx::load_bits(source.element_shift, first + block * stride);
-    }
+      for (int i = 0; i < kPatchSide; ++i) {
+        const uint32_t block = table.fine_block(min(fine + i, table.fine_size - 1)).quotient;
+        bits_[i] = load(first + block * stride);
+      }
+    };
+    if (source.element_shift == 0)
+      return each([](uintptr_t at) { return *ptx::global_pointer<uint8_t>(at); });
+    each([&](uintptr_t at) { return ptx::load_word_or_half(source.element_shift == 2, at); });
   }
 
   __device__ __forceinline__ void convert(const ScaleSource& source, float absent,

@@ -7,7 +7,6 @@
 #include <type_traits>
 
 #include "blocks/run_epilogue.cuh"
-#include "blocks/thread_index.cuh"
 #include "blocks/threadblock/params.h"
 #include "blocks/threadblock/warp_place.cuh"
 
@@ -39,9 +38,7 @@ class StagedEpilogue {
         });
       });
       synchronize();
-#pragma unroll 1
-      for (uint32_t run = lane_index(); run < kSlabRuns; run += kWarpThreads)
-        finish_run(round, run);
+      finish_slab(round);
       synchronize();
     }
   }
@@ -93,19 +90,57 @@ class StagedEpilogue {
     }
   }
 
-  __device__ __forceinline__ void finish_run(uint32_t round, uint32_t run) const {
-    const PairPosition at = is_transposed()
-                                ? PairPosition{run * kRun % kRows, run * kRun / kRows}
-                                : PairPosition{run * kRun / kColumns, run * kRun % kColumns};
-    Value values[kRun];
-    read_run(0, at, values);
+  __device__ PairPosition in_slab(uint32_t run) const {
+    return is_transposed() ? PairPosition{run * kRun % kRows, run * kRun / kRows}
+                           : PairPosition{run * kRun / kColumns, run * kRun % kColumns};
+  }
+
+  // What lies past its group is placed outside the result.
+  __device__ PairPosition in_result(uint32_t round, uint32_t run) const {
+    const PairPosition at = in_slab(run);
+    const uint32_t row = pass_.row + place_.row + (round * kSlices + place_.slice) * kRows + at.row;
+    const uint32_t column = pass_.column + place_.column + at.column;
+    const PairPosition place =
+        is_transposed() ? PairPosition{column, row} : PairPosition{row, column};
+    return {place.row < pass_.rows_end ? place.row : params_.epilogue.m(), place.column};
+  }
+
+  __device__ __forceinline__ void add_up_run(uint32_t run, Value (&values)[kRun]) const {
+    read_run(0, in_slab(run), values);
 #pragma unroll
     for (int slice = 1; slice < kSlices; ++slice) {
       Value terms[kRun];
-      read_run(slice, at, terms);
+      read_run(slice, in_slab(run), terms);
 #pragma unroll
       for (int i = 0; i < kRun; ++i) values[i] += terms[i];
     }
+  }
+
+  // Nothing hides a warp's waits here, so the usual case has all its runs under way at once.
+  __device__ __forceinline__ void finish_slab(uint32_t round) const {
+    if constexpr (kSumType != DType::kI32) {
+      if (__builtin_expect(turn_.is_first && turn_.is_last && output_.is_plain(), 1)) {
+        float values[kSlabRuns / kWarpThreads][kRun];
+        const auto for_each_run = [&](auto body) JAXGEMM_INLINE {
+#pragma unroll
+          for (int i = 0; i < kSlabRuns / kWarpThreads; ++i)
+            body(lane_ + i * kWarpThreads, values[i]);
+        };
+        for_each_run([&](uint32_t run, auto& own) JAXGEMM_INLINE { add_up_run(run, own); });
+        return output_.with_result_type([&](auto type) JAXGEMM_INLINE {
+          for_each_run([&](uint32_t run, auto& own) JAXGEMM_INLINE {
+            output_.finish_plainly(type, in_result(round, run), own);
+          });
+        });
+      }
+    }
+#pragma unroll 1
+    for (uint32_t run = lane_; run < kSlabRuns; run += kWarpThreads) finish_run(round, run);
+  }
+
+  __device__ __forceinline__ void finish_run(uint32_t round, uint32_t run) const {
+    Value values[kRun];
+    add_up_run(run, values);
     if (!turn_.is_first || !turn_.is_last) {
       Value* running = ptx::shared_pointer<Value>(shared_ + params_.memory.running_sums) +
                        (reader(place_.slice) * kRounds + round) * kSlabRuns * kRun + run;
@@ -116,14 +151,11 @@ class StagedEpilogue {
       }
       if (!turn_.is_last) return;
     }
-    const uint32_t row = pass_.row + place_.row + (round * kSlices + place_.slice) * kRows + at.row;
-    const uint32_t column = pass_.column + place_.column + at.column;
-    if ((kIsMixed ? column : row) >= pass_.rows_end) return;
-    output_.finish(is_transposed() ? PairPosition{column, row} : PairPosition{row, column}, values,
-                   pass_.member);
+    output_.finish(in_result(round, run), values, pass_.member);
   }
 
   WarpPlace<kConfig> place_;
+  uint32_t lane_ = ptx::fresh_thread_index() % kWarpThreads;
   const ThreadblockParams& params_;
   const Pass& pass_;
   RunEpilogue<kRun> output_;

@@ -29,8 +29,10 @@ class WideningLoader {
     is_held_ = piece_bytes_ >= bits() && patch.elements % kPatchSide == 0;
 #pragma unroll
     for (int i = 0; i < kLines; ++i) {
-      codes_[i] = ptx::load_4_or_8_if(is_held_ && patch.elements > 0 && i < patch.lines,
-                                      bits() == 8, patch.bit / 8 + i * (params_.lines.pitch / 8));
+      const bool live = is_held_ && patch.elements > 0 && i < patch.lines;
+      const uintptr_t from = patch.bit / 8 + i * (params_.lines.pitch / 8);
+      codes_[i] = ptx::load_word_if(live, from) |
+                  uint64_t{ptx::load_word_if(live && bits() == 8, from + 4)} << 32;
     }
     const bool along_k = params_.form.table_along_k;
     const uint32_t fine = along_k ? patch.k : patch.row, coarse = along_k ? patch.row : patch.k;
