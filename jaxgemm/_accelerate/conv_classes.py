@@ -7,7 +7,8 @@ _FEWEST_PIXELS = 6000  # about the fewest that are measured
 
 
 class ConvClass(NamedTuple):
-    is_data_gradient: bool  # or a transposed convolution, which is the same work
+    """A transposed convolution counts as a data gradient, which is the same work."""
+
     taps: tuple[int, ...]  # along H and W
     strides: tuple[int, ...]  # of a data gradient, those of its forward convolution
     channels_read: int  # of a data gradient, those of `dy`

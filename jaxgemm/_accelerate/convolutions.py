@@ -99,12 +99,10 @@ def _why_no_kernel_takes(product: Convolution, operands: dict[str, Any]) -> str 
 def _class_of(product: Convolution, operands: dict[str, Any]) -> conv_classes.ConvClass:
     strides = tuple(axis.stride for axis in product.window)
     spacing = tuple(axis.input_dilation for axis in product.window)
-    is_data_gradient = max(spacing) > 1 or (product.contracts_last and max(strides) == 1)
     *pixels, features = product.result_shape(operands)
     return conv_classes.ConvClass(
-        is_data_gradient,
         taps=operands["b"].shape[:2],
-        strides=spacing if is_data_gradient else strides,
+        strides=spacing if max(spacing) > 1 else strides,
         channels_read=operands["a"].shape[3],
         channels_written=features,
         pixels=math.prod(pixels),

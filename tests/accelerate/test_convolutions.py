@@ -26,12 +26,15 @@ TRANSPOSED = Case((2, 4, 3, 8), (3, 3), 16, (1, 1), SAME, (2, 2))
 
 @pytest.fixture(autouse=True)
 def asked(monkeypatch):
-    """The classes that were judged. All but forward 1x1 convolutions are taken."""
+    """The classes that were judged. A 1x1 is taken only if it has fewer channels out than in.
+
+    So a 1x1 layer that adds channels is left to XLA, and its data gradient is taken.
+    """
     classes = []
 
     def rule(conv):
         classes.append(conv)
-        return conv.is_data_gradient or conv.taps != (1, 1)
+        return conv.taps != (1, 1) or conv.channels_written < conv.channels_read
 
     monkeypatch.setattr(conv_classes, "beats_cudnn", rule)
     return classes
@@ -70,21 +73,21 @@ def test_value_and_gradients_with_the_filter_read_in_place(on_kernels, launched,
         assert len(launched.names) == 1 + (forward == "fprop")
 
 
-def test_the_rule_is_given_the_kind_and_the_sizes(asked):
+def test_the_rule_is_given_the_sizes_and_a_data_gradient_has_its_forward_strides(asked):
     for case in (STRIDED, TRANSPOSED):
         jax.eval_shape(both_ways(case)[0], *case.operands())
     assert asked == [
-        ConvClass(False, (3, 2), (2, 1), 8, 16, 2 * 4 * 7),
-        ConvClass(True, (3, 2), (2, 1), 16, 8, 2 * 7 * 6),
-        ConvClass(True, (3, 3), (2, 2), 8, 16, 2 * 7 * 5),
-        ConvClass(False, (3, 3), (2, 2), 16, 8, 2 * 4 * 3),
+        ConvClass((3, 2), (2, 1), 8, 16, 2 * 4 * 7),
+        ConvClass((3, 2), (2, 1), 16, 8, 2 * 7 * 6),
+        ConvClass((3, 3), (2, 2), 8, 16, 2 * 7 * 5),
+        ConvClass((3, 3), (2, 2), 16, 8, 2 * 4 * 3),
     ]
 
 
 def test_the_rule_takes_a_strided_data_gradient_and_leaves_an_rgb_stem():
-    assert beats_cudnn(ConvClass(True, (3, 3), (2, 2), 128, 128, 64 * 56 * 56))
-    assert not beats_cudnn(ConvClass(False, (7, 7), (2, 2), 3, 64, 64 * 112 * 112))
-    taken = ConvClass(False, (3, 3), (1, 1), 512, 256, 128 * 14 * 14)
+    assert beats_cudnn(ConvClass((3, 3), (2, 2), 128, 128, 64 * 56 * 56))
+    assert not beats_cudnn(ConvClass((7, 7), (2, 2), 3, 64, 64 * 112 * 112))
+    taken = ConvClass((3, 3), (1, 1), 512, 256, 128 * 14 * 14)
     assert beats_cudnn(taken)
     others = [{"strides": (3, 3)}, {"pixels": 196}, {"channels_read": 520}, {"taps": (1, 1)}]
     assert not any(beats_cudnn(taken._replace(**change)) for change in others)
@@ -160,17 +163,19 @@ def test_strict_lets_an_empty_convolution_or_ragged_product_pass():
 
 
 def test_inside_scan_checkpoint_and_shard_map_and_under_vmap():
-    case, mesh = Case((1, 4, 4, 8), padding=SAME), cpu_mesh([jax.sharding.AxisType.Auto], x=2)
+    case, mesh = Case((1, 4, 4, 16), padding=SAME), cpu_mesh([jax.sharding.AxisType.Auto], x=2)
 
     @jax.checkpoint
     def block(x, w):
-        return jnp.tanh(layer(Case(x.shape, (1, 1)))(layer(case)(x, w), w[:1, :1])), None
+        narrow = layer(case)(x, w)
+        widen = layer(Case(narrow.shape, (1, 1), 16))
+        return jnp.tanh(widen(narrow, w[0, 0].reshape(1, 1, 8, 16))), None
 
     @jax.shard_map(mesh=mesh, in_specs=(P("x"), P()), out_specs=P("x"))
     def model(x, stack):
         return lax.scan(block, x, stack)[0]
 
-    x, stack = array(2, 4, 4, 8), array(2, 3, 3, 8, 8) / 4
+    x, stack = array(2, 4, 4, 16), array(2, 3, 3, 16, 8) / 4
     assert_same_value_and_gradient(model, x, stack)
     assert routes(accelerate(model), x, stack) == ["fprop", NOT_FASTER]
     mapped = [jax.vmap(fn, (0, None)) for fn in (accelerate(block), block)]
