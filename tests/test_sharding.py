@@ -346,6 +346,22 @@ def test_an_unreduced_result(path):
             partial(*arguments, ones((8,)))
 
 
+@pytest.mark.parametrize(("x", "y"), [(2, 1), (1, 2), (1, 1)])
+@pytest.mark.parametrize(("rows", "summed"), [("x", ("y",)), (None, ("x", "y"))])
+def test_a_result_that_is_unreduced_over_an_axis_of_size_one(path, x, y, rows, summed):
+    a, b = integers((8, 16), "bfloat16"), integers((16, 8), "bfloat16")
+    wanted = P(rows, None, unreduced=set(summed))
+    with jax.set_mesh(mesh := cpu_mesh(MESH_TYPES["explicit"], x=x, y=y)):
+        arguments = put(mesh, a, rows, summed), put(mesh, b, summed)
+        partial = jax.jit(functools.partial(gemm, out_sharding=wanted))
+        assert not collectives(partial.lower(*arguments).compile())
+        assert jax.typeof(partial(*arguments)).sharding.spec == wanted
+        total = jax.jit(lambda a, b: jax.reshard(partial(a, b), P()))
+        assert_exact(total(*arguments), f64(a) @ f64(b))
+        gradient = jax.jit(jax.grad(lambda a, b: total(a, b).sum()))(*arguments)
+        assert_exact(gradient, np.ones((8, 8)) @ f64(b).T)
+
+
 def test_the_gradient_of_reduced_weights_stays_unreduced(path):
     a, b = integers((16, 8), "bfloat16"), integers((8, 8), "bfloat16")
     with explicit_mesh() as mesh:

@@ -5,7 +5,7 @@ and `out_sharding`, and return the result and then whatever it saves. Bind them 
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -65,10 +65,7 @@ def varying_alike(*values: Any) -> list[jax.Array]:
 def _multiply_unreduced(
     product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding
 ) -> jax.Array:
-    """Leaves each device with the sum over its own part of K.
-
-    JAX expands unreduced values before lowering, so no primitive of ours may return one.
-    """
+    """Leaves each device with the sum over its own part of K."""
     for role in ("c", "bias"):
         if role in operands:
             raise ValueError(
@@ -86,7 +83,7 @@ def _multiply_unreduced(
         **dict(zip(product.axes["a"], avals[0].sharding.spec.partitions, strict=True)),
         **dict(zip(product.result, partitions(result.spec, product.rank), strict=True)),
     }
-    specs = {role: jax.P(*(entries[x] for x in labels)) for role, labels in product.labels}
+    specs = tuple(jax.P(*(entries[x] for x in labels)) for labels in product.axes.values())
     counts = {label: shard_count(result.mesh, entry) for label, entry in entries.items()}
     sizes = product.sizes(operands)
     for label, size in sizes.items():
@@ -99,14 +96,38 @@ def _multiply_unreduced(
             )
     local = product.resized({label: size // counts[label] for label, size in sizes.items()})
 
-    @jax.shard_map(mesh=result.mesh, in_specs=(specs,), out_specs=result.spec)
-    def on_each_device(shards: dict[str, jax.Array]) -> jax.Array:
-        axes = tuple(sorted(result.spec.unreduced, key=str))
-        return lax.pcast(multiply(local, shards, None), axes, to="unreduced")
+    def partial_sum(*shards: jax.Array) -> jax.Array:
+        return multiply(local, product.named(shards), None)
 
-    return on_each_device(
-        {role: jax.reshard(operands[role], result.update(spec=specs[role])) for role in specs}
-    )
+    return map_unreduced(partial_sum, product.ordered(operands), specs, result.spec, result)
+
+
+def map_unreduced(
+    partial_sum: Callable[..., jax.Array],
+    values: Sequence[jax.Array],
+    in_specs: tuple[jax.P, ...],
+    out_spec: jax.P,
+    out_sharding: NamedSharding,
+) -> jax.Array:
+    """Each device's `partial_sum` of its shards, split as `out_spec` and then as `out_sharding`.
+
+    JAX expands unreduced values before lowering, so no primitive of ours may return one.
+    """
+    mesh, unreduced = out_sharding.mesh, out_sharding.spec.unreduced
+    if shard_count(mesh, (*mesh.explicit_axes, *mesh.auto_axes)) == 1:
+        # JAX 0.10 and 0.11 cannot lower an unreduced result of a `shard_map` over one device.
+        whole = jax.reshard(tuple(values), NamedSharding(mesh, jax.P()))
+        return jax.reshard(partial_sum(*whole), out_sharding)
+
+    @jax.shard_map(mesh=mesh, in_specs=in_specs, out_specs=out_spec.update(unreduced=unreduced))
+    def on_each_device(*shards: jax.Array) -> jax.Array:
+        total = partial_sum(*shards)
+        if constant := unreduced - jax.typeof(total).manual_axis_type.varying:  # of size 1
+            total = lax.pcast(total, tuple(constant), to="varying")
+        return lax.pcast(total, tuple(sorted(unreduced, key=str)), to="unreduced")
+
+    placed = jax.reshard(tuple(values), tuple(NamedSharding(mesh, spec) for spec in in_specs))
+    return jax.reshard(on_each_device(*placed), out_sharding)
 
 
 def check_dimensions(name: str, shape: tuple[Any, ...]) -> None:

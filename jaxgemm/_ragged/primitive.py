@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import batching, xla
@@ -18,7 +17,13 @@ from jax.sharding import NamedSharding
 from jaxgemm._primitives import Product, autodiff, remat
 from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.batching import batch
-from jaxgemm._primitives.outer import check_dimensions, multiply, multiply_all, varying_alike
+from jaxgemm._primitives.outer import (
+    check_dimensions,
+    map_unreduced,
+    multiply,
+    multiply_all,
+    varying_alike,
+)
 from jaxgemm._primitives.product import GROUPING
 from jaxgemm._primitives.sharding import explicit
 from jaxgemm._primitives.sharding.placement import MeshAxes, splits_of
@@ -43,7 +48,7 @@ def _multiply(
 def _multiply_unreduced(
     product: Product, values: Sequence[jax.Array], out_sharding: NamedSharding
 ) -> jax.Array:
-    """Leaves each device with its own partial sum. No primitive of ours may return one."""
+    """Leaves each device with its own partial sum."""
     avals, mesh = product.named(map(jax.typeof, values)), out_sharding.mesh
     result = ShapedArray(product.result_shape(avals), product.dtype, sharding=out_sharding)
     placement = dataclasses.replace(explicit.placement_of(product, avals, result), scattered={})
@@ -53,17 +58,12 @@ def _multiply_unreduced(
             f"out_sharding={out_sharding.spec} is unreduced, but this ragged product sums over the "
             f"mesh axes {placement.summed_over}. Leave just those unreduced, or none."
         )
-    local, spec = product.resized(placement.shard_sizes), placement.result_spec()
+    local = product.resized(placement.shard_sizes)
 
-    @jax.shard_map(mesh=mesh, in_specs=specs, out_specs=spec.update(unreduced=unreduced))
-    def on_each_device(*shards: jax.Array) -> jax.Array:
-        total = multiply(*placement.positioned(local, product.named(shards)), None)
-        if constant := unreduced - jax.typeof(total).manual_axis_type.varying:  # of size 1
-            total = lax.pcast(total, tuple(constant), to="varying")
-        return lax.pcast(total, tuple(sorted(unreduced, key=str)), to="unreduced")
+    def partial_sum(*shards: jax.Array) -> jax.Array:
+        return multiply(*placement.positioned(local, product.named(shards)), None)
 
-    placed = jax.reshard(tuple(values), tuple(NamedSharding(mesh, each) for each in specs))
-    return jax.reshard(on_each_device(*placed), out_sharding)
+    return map_unreduced(partial_sum, values, specs, placement.result_spec(), out_sharding)
 
 
 def _abstract_eval(

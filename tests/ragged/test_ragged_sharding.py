@@ -146,8 +146,9 @@ def test_auto_axes_with_the_groups_before_a_contracted_axis_or_packed(on_kernels
     assert_exact(jaxgemm.ragged_dot(lhs, rhs, SIZES), rows_product(LHS, values, SIZES))
 
 
-def test_the_gradient_of_reduced_weights_is_unreduced(on_kernels):
-    mesh = cpu_mesh([EXPLICIT], x=4)
+@pytest.mark.parametrize("devices", [4, 1])
+def test_the_gradient_of_reduced_weights_is_unreduced(on_kernels, devices):
+    mesh = cpu_mesh([EXPLICIT], x=devices)
 
     @jax.jit
     def gradient(lhs, rhs, cotangent):
