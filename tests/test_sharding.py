@@ -362,6 +362,57 @@ def test_a_result_that_is_unreduced_over_an_axis_of_size_one(path, x, y, rows, s
         assert_exact(gradient, np.ones((8, 8)) @ f64(b).T)
 
 
+@pytest.mark.parametrize("mapped_over", [None, "x"])
+def test_vmap_of_an_unreduced_result(on_kernels, mapped_over):
+    a, b = integers((4, 8, 16), "bfloat16"), integers((16, 8), "bfloat16")
+    wanted = P(None, None, unreduced={"y"})
+    partial = jax.vmap(
+        lambda a, b: jaxgemm.dot_general(a, b, MATMUL, out_sharding=wanted), (0, None)
+    )
+    with explicit_mesh() as mesh:
+        arguments = put(mesh, a, mapped_over, None, "y"), put(mesh, b, "y")
+        compiled = jax.jit(partial).lower(*arguments).compile()
+        if mapped_over is None or jax.__version_info__ >= (0, 11):  # else JAX gathers the operands
+            assert not collectives(compiled)
+        result = compiled(*arguments)
+        assert jax.typeof(result).sharding.spec == P(mapped_over, None, None, unreduced={"y"})
+        assert_exact(jax.jit(lambda x: jax.reshard(x, P()))(result), f64(a) @ f64(b))
+        gradient = jax.jit(jax.grad(lambda *xs: jax.reshard(partial(*xs), P()).sum()))(*arguments)
+        assert_exact(gradient, np.ones((4, 8, 8)) @ f64(b).T)
+
+
+def test_an_unreduced_result_beside_auto_axes_is_right_but_refuses_vmap(on_kernels):
+    a, b = integers((8, 16), "float32"), integers((16, 8), "float32")
+    total = jax.jit(lambda a, b: jax.reshard(gemm(a, b, out_sharding=P(unreduced={"y"})), P()))
+    with jax.set_mesh(mesh := cpu_mesh([AUTO, EXPLICIT])):
+        arguments = put(mesh, a, "x", "y"), put(mesh, b, "y")
+        assert_exact(total(*arguments), f64(a) @ f64(b))
+        gradient = jax.jit(jax.grad(lambda a, b: total(a, b).sum()))(*arguments)
+        assert_exact(gradient, np.ones((8, 8)) @ f64(b).T)
+        with pytest.raises(NotImplementedError, match=r"out_sharding=.*\('x',\) are not Explicit"):
+            jax.vmap(total, (0, None))(put(mesh, a[None], None, "x", "y"), arguments[1])
+
+
+@pytest.mark.parametrize("y", [1, 4])
+def test_an_unreduced_result_of_operands_that_vary_differently(on_kernels, y):
+    a, b = integers((8, 16), "float32"), integers((16, 8), "float32")
+
+    @jax.jit
+    @jax.shard_map(in_specs=(P("x"), P()), out_specs=P("x"), axis_names={"x"})
+    def total(a, b):
+        return jax.reshard(gemm(a, b, out_sharding=P(unreduced={"y"})), P())
+
+    with jax.set_mesh(mesh := cpu_mesh(MESH_TYPES["explicit"], x=2, y=y)):
+        arguments = put(mesh, a, "x", "y"), put(mesh, b, "y")
+        if y > 1 and jax.__version_info__ < (0, 12, 2):
+            with pytest.raises(NotImplementedError, match=r"out_sharding=.*inside a shard_map"):
+                total(*arguments)
+            return
+        assert_exact(total(*arguments), f64(a) @ f64(b))
+        gradient = jax.jit(jax.grad(lambda a, b: total(a, b).sum(), 1))(*arguments)
+        assert_exact(gradient, f64(a).T @ np.ones((8, 8)))
+
+
 def test_the_gradient_of_reduced_weights_stays_unreduced(path):
     a, b = integers((16, 8), "bfloat16"), integers((8, 8), "bfloat16")
     with explicit_mesh() as mesh:

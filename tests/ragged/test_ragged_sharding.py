@@ -180,6 +180,29 @@ def test_out_sharding_needs_no_mesh_to_be_set_and_may_be_unreduced(on_kernels):
             summed_later(LHS, RHS, SIZES)
 
 
+def summed_later_over_y(lhs, rhs, sizes=SIZES):
+    return jax.reshard(jaxgemm.ragged_dot(lhs, rhs, sizes, out_sharding=P(unreduced={"y"})), P())
+
+
+def test_vmap_of_an_unreduced_result(on_kernels):
+    sizes = np.stack([SIZES, SIZES[::-1]])
+    mapped = jax.jit(jax.vmap(summed_later_over_y, (None, None, 0)))
+    with jax.set_mesh(mesh := cpu_mesh(MESH_TYPES["explicit"])):
+        result = mapped(put(mesh, LHS), put(mesh, RHS, "y"), put(mesh, sizes))
+    assert_exact(result, np.stack([rows_product(LHS, RHS, each) for each in sizes]))
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 12, 2), reason="this jax cannot compile it")
+def test_an_unreduced_result_inside_a_partly_manual_shard_map(on_kernels):
+    @jax.shard_map(in_specs=(P(None, "x"), P(None, "x")), out_specs=P(), axis_names={"x"})
+    def layer(lhs, rhs):
+        return lax.psum(summed_later_over_y(lhs, rhs), "x")
+
+    with jax.set_mesh(mesh := cpu_mesh(MESH_TYPES["explicit"])):
+        arguments = put(mesh, LHS, None, "x"), put(mesh, RHS, "y", "x"), put(mesh, COTANGENT)
+        assert_all_exact(jax.jit(lambda *xs: with_gradients(layer, *xs))(*arguments), EXPECTED)
+
+
 def test_explain_shows_the_shard_and_the_sum(native):
     mesh = cpu_mesh([EXPLICIT], x=4)
     arguments = put(mesh, LHS), put(mesh, RHS, "x"), SIZES
