@@ -32,12 +32,13 @@ class AnyWidener {
   // Calls `body(form)` with the constant that the other methods take.
   template <class Body>
   __device__ __forceinline__ void with_form(Body body) const {
-    with_constant<0, kOtherForms + 1>(params_.form_index, body);
+    with_constant<0, kOtherForms + !kScalesSums>(params_.form_index, body);
   }
 
   // A skinny tile in these forms waits for memory, so it can afford to choose its shape as it goes.
+  // But ptxas serializes a loop that starts its sums afresh in instructions of several widths.
   static constexpr __device__ bool has_loop_for_each_shape(int form) {
-    return !kConfig.is_skinny() && form < kOtherForms;
+    return kScalesSums || (!kConfig.is_skinny() && form < kOtherForms);
   }
   static constexpr __device__ bool has_every_width(int) { return false; }
 
@@ -58,7 +59,6 @@ class AnyWidener {
     first_step_ = kOdd * kConfig.batch_steps() % kConfig.stage_steps;
     constexpr CodeForm kCommon = kCommonForm<kForm % kOtherForms>;
     CodeForm form = kForm < kOtherForms ? kCommon : params_.form;
-    if (kScalesSums) form.math = ScaleMath::kSums;
     reader_.read(form, stage_, first_step_, batch);
     if (kShiftsHalves || form.kind != CodeKind::kInteger) reader_.take_own_halves(form, batch);
     decode(form, batch);
@@ -157,7 +157,7 @@ class AnyWidener {
     if (form.kind == CodeKind::kInteger) {
       const uint32_t biases[] = {round_scales_.bias(kOdd, 0), round_scales_.bias(kOdd, 1)};
       transform(batch, [&](uint32_t pair, int k) { return Pair::fma(pair, unit_, biases[k % 2]); });
-    } else if (kType == DType::kBF16 && form.kind != CodeKind::kE2M1) {
+    } else if (kType == DType::kBF16) {
       form.math = ScaleMath::kNone;
       scale_fp8(form, batch);
     }

@@ -10,7 +10,8 @@
 
 namespace jaxgemm {
 
-template <TileConfig kTile>
+// A swapped tile has b along its rows, of which a thread holds two neighbours.
+template <TileConfig kTile, bool kIsSwapped = false>
 class ByteFinisher {
  public:
   __device__ __forceinline__ ByteFinisher(const KMajorParams& params, const Tile& tile,
@@ -32,10 +33,9 @@ class ByteFinisher {
     float rows[kSlabs][2], own[kUnits];
 #pragma unroll
     for (int i = 0; i < 2 * kSlabs; ++i)
-      rows[i / 2][i % 2] = value_of_bits(rows_[i / 2][i % 2], params_.scales.a.tensor.dtype);
+      rows[i / 2][i % 2] = value_of_bits(rows_[i / 2][i % 2], of_rows().tensor.dtype);
 #pragma unroll
-    for (int i = 0; i < kUnits; ++i)
-      own[i] = value_of_bits(columns_[i], params_.scales.b.tensor.dtype);
+    for (int i = 0; i < kUnits; ++i) own[i] = value_of_bits(columns_[i], of_columns().tensor.dtype);
     for_own_columns<kTile>([&](OwnColumn column) JAXGEMM_INLINE {
       const float scale = column.of(own);
 #pragma unroll
@@ -71,8 +71,14 @@ class ByteFinisher {
   static constexpr bool kLoadsLate = kTile.loads_vectors_late();
 
   __device__ bool is_scaled() const { return params_.form.scale_use == ScaleUse::kOnTheSum; }
+  __device__ const OperandScale& of_rows() const {
+    return kIsSwapped ? params_.scales.b : params_.scales.a;
+  }
+  __device__ const OperandScale& of_columns() const {
+    return kIsSwapped ? params_.scales.a : params_.scales.b;
+  }
   __device__ uint32_t top_row(const Tile& tile) const {
-    return tile.row + first_row_ + lane_index() / 4;
+    return tile.row + first_row_ + lane_group() * (kIsSwapped ? 2 : 1);
   }
 
   __device__ __forceinline__ void load_scales(const Tile& tile) {
@@ -91,8 +97,8 @@ class ByteFinisher {
     };
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab)
-      load(params_.scales.a, top_row(tile) + slab * kPanel, 8, rows_[slab]);
-    load(params_.scales.b, tile.column + lane_index(), kColumnUnit, columns_);
+      load(of_rows(), top_row(tile) + slab * kPanel, kIsSwapped ? 1 : 8, rows_[slab]);
+    load(of_columns(), tile.column + lane_index(), kColumnUnit, columns_);
   }
 
   template <class Change>

@@ -1,5 +1,5 @@
-// Reads a panel of 8-bit elements as wgmma's register operand, from either layout and with no bank
-// conflict. A warp takes 16 of its rows, and an instruction 32 of K.
+// Reads a panel of 8-bit elements as wgmma's register operand. A warp takes 16 of its rows, and an
+// instruction 32 of K.
 #pragma once
 
 #include "blocks/panel_layout.h"
@@ -44,38 +44,29 @@ class BytesAcrossK {
   uint32_t offset_, first_row_;
 };
 
+// It gives a thread two neighbouring rows from either layout.
 class ByteFragmentReader {
  public:
   __device__ ByteFragmentReader(bool is_k_major, uint32_t warp)
       : is_k_major_(is_k_major),
-        warp_(warp),
-        along_k_(swizzled_piece(warp * kWarpRows + lane_index() % 16, lane_index() / 16)),
+        along_k_(swizzled_piece(warp * kWarpRows + lane_index() % 8 * 2 + lane_index() / 8 % 2,
+                                lane_index() / 16)),
         across_k_(warp, lane_index()) {}
 
-  // The thread's first or second, in a panel.
-  __device__ uint32_t own_row(int i) const {
-    return warp_ * kWarpRows + (is_k_major_ ? lane_group() + 8 * i : 2 * lane_group() + i);
-  }
-
-  template <int kPanels>
-  __device__ __forceinline__ void read(uint32_t first, ByteFragments (&panels)[kPanels]) const {
+  __device__ __forceinline__ void read(uint32_t panel, ByteFragments& words) const {
     if (is_k_major_) {
 #pragma unroll
-      for (int i = 0; i < 4 * kPanels; ++i) {
-        ptx::load_matrices(first + i / 4 * kPanelBytes + (along_k_ ^ i % 4 * 2 * kVectorBytes),
-                           panels[i / 4][i % 4]);
-      }
-      return;
+      for (int i = 0; i < 4; ++i)
+        ptx::load_matrices(panel + (along_k_ ^ i * 2 * kVectorBytes), words[i]);
+    } else {
+      across_k_.load(panel, words);
+      across_k_.sort(words);
     }
-#pragma unroll
-    for (int i = 0; i < kPanels; ++i) across_k_.load(first + i * kPanelBytes, panels[i]);
-#pragma unroll
-    for (ByteFragments& panel : panels) across_k_.sort(panel);
   }
 
  private:
   bool is_k_major_;
-  uint32_t warp_, along_k_;
+  uint32_t along_k_;
   BytesAcrossK across_k_;
 };
 

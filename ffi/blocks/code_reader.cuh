@@ -97,15 +97,23 @@ class CodeReader {
 
   // No matrix load deals out bytes in pairs, so each thread reads whole pieces and picks its own.
   __device__ uint4 piece(uint32_t stage, int row, int index) const {
-    // With the stage inside, no address is kept in a register from one batch to the next.
-    return ptx::load_shared<uint4>((stage + (row ? second_offset_ : offset_)) ^
-                                   index * kVectorBytes);
+    return ptx::load_shared<uint4>(stage +
+                                   ((row ? second_offset_ : offset_) ^ index * kVectorBytes));
+  }
+
+  // The same in a quarter of the addresses: in rows of 128 bytes, the swizzle only swaps each two
+  // pieces from an even row to the next.
+  __device__ uint4 piece_of_bytes(uint32_t stage, int row, int index) const {
+    if constexpr (kConfig.stage_k() != kSwizzleBytes) return piece(stage, row, index);
+    // With the stage inside, none is kept in a register from one batch to the next.
+    return ptx::load_shared<uint4>(((stage + offset_) ^ index / 2 * 2 * kVectorBytes) +
+                                   row * kSwizzleBytes + (index % 2 ^ row) * kVectorBytes);
   }
 
   __device__ void bytes_along_k(uint32_t stage, int step, uint32_t* pairs) const {
 #pragma unroll
     for (int i = 0; i < 2 * kStepInstructions; ++i) {
-      const uint4 bytes = piece(stage, i % 2, step * kStepInstructions + i / 2);
+      const uint4 bytes = piece_of_bytes(stage, i % 2, step * kStepInstructions + i / 2);
       pairs[i / 2 * 4 + i % 2] = __byte_perm(bytes.x, bytes.y, selector_);
       pairs[i / 2 * 4 + i % 2 + 2] = __byte_perm(bytes.z, bytes.w, selector_);
     }

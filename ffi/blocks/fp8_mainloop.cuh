@@ -77,15 +77,15 @@ class Fp8Mainloop {
   };
 
   template <ScaleUse kUse, int kPanels>
-  __device__ __forceinline__ Factors factors_of(uint32_t step, const Pipeline& pipeline) const {
+  __device__ __forceinline__ Factors factors_in(uint32_t lane, const Pipeline& pipeline) const {
     Factors factors;
     if constexpr (kUse >= ScaleUse::kForEachPanel) {
-      factors.top = scales_.a.of(0, lane_group(), step);
-      factors.bottom = scales_.a.of(1, lane_group(), step);
+      factors.top = scales_.a.of(0, lane_group(), lane);
+      factors.bottom = scales_.a.of(1, lane_group(), lane);
     }
     if constexpr (kUse == ScaleUse::kForEachPanel) {
 #pragma unroll
-      for (int i = 0; i < kPanels; ++i) factors.panels[i] = scales_.b.of(0, i, step);
+      for (int i = 0; i < kPanels; ++i) factors.panels[i] = scales_.b.of(0, i, lane);
     }
     factors.columns = pipeline.table_address() + 4 * OwnColumn::first();
     return factors;
@@ -121,11 +121,14 @@ class Fp8Mainloop {
                                       const Tile& tile) {
     constexpr bool kInTurn = kTile.promotes_in_turn(),
                    kReadsTable = kUse == ScaleUse::kForEachColumn;
+    constexpr int kPanels = 2 * kHalf / kPanel;
     uint32_t step = 0;
     const auto enter_step = [&]() JAXGEMM_INLINE {
-      if constexpr (kUse >= ScaleUse::kForEachPanel) scales_.enter(tile, step, 2, !kReadsTable);
+      return kUse >= ScaleUse::kForEachPanel ? scales_.enter(tile, step, !kReadsTable) : 0;
     };
-    enter_step();
+    // A warp can issue nothing until its last wgmma has begun, and shuffles then wait behind it for
+    // shared memory. So a step's go out during the step before.
+    Factors factors = factors_in<kUse, kPanels>(enter_step(), pipeline);
     pipeline.wait_until_full();
 #pragma unroll 1
     do {
@@ -133,20 +136,23 @@ class Fp8Mainloop {
       auto &left = halves[0], &right = halves[!kInTurn];
       transposer_.prepare(pipeline, tile);
       multiply<kTypes, 0>(left, pipeline);
-      // Shuffles wait long behind wgmma for shared memory, so they go as early as they can.
-      const Factors factors = factors_of<kUse, 2 * kHalf / kPanel>(step, pipeline);
       if constexpr (!kInTurn) multiply<kTypes, kHalf>(right, pipeline);
-      ++step, enter_step();
+      ++step;
+      const uint32_t lane = enter_step();
       wait_for<!kInTurn>(left);
       add<kUse, 0>(sums, left, factors);
       if constexpr (kInTurn) multiply<kTypes, kHalf>(right, pipeline);
       const uint32_t stage = pipeline.stage();
       pipeline.advance();
+      Factors next;
+      if constexpr (kInTurn) next = factors_in<kUse, kPanels>(lane, pipeline);
       if (step < steps) pipeline.wait_until_full();
       wait_for<0>(right);
       if constexpr (!kReadsTable) releaser_.release(stage);
       add<kUse, kHalf>(sums, right, factors);
       if constexpr (kReadsTable) __syncwarp(), releaser_.release(stage);
+      if constexpr (!kInTurn) next = factors_in<kUse, kPanels>(lane, pipeline);
+      factors = next;
     } while (step < steps);
   }
 

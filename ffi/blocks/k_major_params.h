@@ -1,7 +1,7 @@
 // What the host hands to each block of a kernel that wants K-major operands.
 #pragma once
 
-#include "blocks/params.h"
+#include "blocks/mixed_params.h"
 #include "plan/split_f32.h"
 
 namespace jaxgemm {
@@ -84,6 +84,10 @@ struct KMajorParams : DenseParams {
   SplitParams split;
   // The epilogue as it was asked for. If that is in int32, `epilogue` only stores its bits.
   EpilogueParams asked;
+};
+
+struct SwappedParams : KMajorParams {
+  MixedEpilogueParams transposed;
 };
 
 }  // namespace jaxgemm

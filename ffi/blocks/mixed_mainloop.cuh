@@ -57,13 +57,13 @@ class MixedMainloop {
   template <int kWideUnit, class Body>
   __device__ __forceinline__ void with_shape(const Tile& tile, Body body) const {
     const auto with_width = [&](auto k_major) JAXGEMM_INLINE {
-      if constexpr (kConfig.has_one_width()) {
-        body(Constant<kConfig.widest>{}, k_major);
-      } else if constexpr (kConfig.is_skinny()) {
+      if constexpr (kConfig.is_skinny()) {
         if (tile.columns == 16 || (!k_major && tile.columns < 16))
           return body(Constant<16>{}, k_major);
-        if constexpr (k_major) {
+        if constexpr (k_major && kConfig.narrowest() == 8) {
           if (tile.columns == 8) return body(Constant<8>{}, k_major);
+        }
+        if constexpr (k_major && kConfig.widest > 32) {
           if (tile.columns == 32) return body(Constant<32>{}, k_major);
         }
         body(Constant<kConfig.widest>{}, k_major);

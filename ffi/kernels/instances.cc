@@ -58,7 +58,7 @@ KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const TileCon
 
 bool offers(const TileConfig& tile, const KMajorVariant& variant, Remedy remedy) {
   if (variant.schedule != tile.schedule || variant.tile_n > tile.widest) return false;
-  if ((tile.is_grouped() || tile.swaps_operands) && variant.cluster.m > 1) return false;
+  if (tile.is_grouped() && variant.cluster.m > 1) return false;
   if (tile.promotes_in_turn() && variant.tile_n < tile.widest) return false;
   if (tile.splits_f32()) return remedy == Remedy::kPadded;
   return remedy != Remedy::kRealigned || (tile.transposes_panels() && variant.cluster.size() == 1);
@@ -94,7 +94,7 @@ KernelSpec k_major_kernel(int instance, const KMajorVariant& variant, Remedy rem
 bool offers(const MixedConfig& config, const MixedVariant& variant, Remedy remedy) {
   if (variant.tile_n > config.widest || config.is_skinny() != (variant.tile_n <= kPanel))
     return false;
-  if (config.has_one_width() && variant.tile_n != config.widest) return false;
+  if (variant.tile_n < config.narrowest()) return false;
   // Shallow stages are only for 8-bit codes in the widest tile, which has no room for deeper ones.
   if (config.stage_steps == 1 && variant.tile_n != config.widest) return false;
   if (config.widening == Widening::kPacked) return remedy != Remedy::kRealigned;

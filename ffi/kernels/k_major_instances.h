@@ -5,9 +5,9 @@
 
 namespace jaxgemm {
 
-constexpr TileConfig swapped_tile(Arithmetic arithmetic, Ragged ragged = Ragged::kNone) {
-  return {64, 128, Schedule::kSolo, Loader::kTma, arithmetic, ragged, false, true};
-}
+template <Ragged kRagged>
+inline constexpr TileConfig kSwappedTile{
+    64, 64, Schedule::kSolo, Loader::kTma, Arithmetic::kFp8, kRagged, false, true};
 
 // The operands' layouts, and which of the 8-bit types each has, are set at launch.
 inline constexpr TileConfig kKMajorInstances[] = {
@@ -24,10 +24,8 @@ inline constexpr TileConfig kKMajorInstances[] = {
     {128, 128, Schedule::kCooperative, Loader::kTma, Arithmetic::kSplitF32},
     {128, 192, Schedule::kCooperative, Loader::kTma, Arithmetic::kFp8, Ragged::kRows},
     {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kFp8, Ragged::kRows},
-    swapped_tile(Arithmetic::kInt8),
-    swapped_tile(Arithmetic::kFp8),
-    swapped_tile(Arithmetic::kFastFp8),
-    swapped_tile(Arithmetic::kFp8, Ragged::kRows),
+    kSwappedTile<Ragged::kNone>,
+    kSwappedTile<Ragged::kRows>,
 };
 
 struct KMajorVariant {

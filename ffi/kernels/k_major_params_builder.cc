@@ -1,6 +1,7 @@
 #include "kernels/k_major_params_builder.h"
 
 #include "kernels/params_builder.h"
+#include "plan/mixed_view.h"
 
 namespace jaxgemm {
 namespace {
@@ -76,6 +77,13 @@ KMajorParams make_k_major_params(const Plan& plan, const MatrixView& input,
           make_scales(input),
           make_split_params(plan, input, workspace),
           make_epilogue_params(output)};
+}
+
+SwappedParams make_swapped_params(const Plan& plan, const MatrixView& input,
+                                  const MatrixView& output, uintptr_t workspace) {
+  SwappedParams params{make_k_major_params(plan, input, output, workspace), {}};
+  params.transposed = {params.asked, stores_aligned_pairs(kB, output), true, {}, {}, {}};
+  return params;
 }
 
 }  // namespace jaxgemm

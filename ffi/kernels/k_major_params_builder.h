@@ -12,4 +12,7 @@ SplitParams make_split_params(const Plan& plan, const MatrixView& view, uintptr_
 KMajorParams make_k_major_params(const Plan& plan, const MatrixView& input,
                                  const MatrixView& output, uintptr_t workspace);
 
+SwappedParams make_swapped_params(const Plan& plan, const MatrixView& input,
+                                  const MatrixView& output, uintptr_t workspace);
+
 }  // namespace jaxgemm

@@ -51,6 +51,10 @@ void launch_product(const Plan& plan, const MatrixView& input, const MatrixView&
     const ConvParams params = make_conv_params(plan, input);
     return launch_tiles(plan, input, sm90_conv_entry(kernel), &params, stream);
   }
+  if (kernel.tile.swaps_operands) {
+    const SwappedParams params = make_swapped_params(plan, input, output, workspace);
+    return launch_tiles(plan, input, sm90_k_major_entry(kernel), &params, stream);
+  }
   if (kernel.tile.wants_k_major()) {
     const KMajorParams params = make_k_major_params(plan, input, output, workspace);
     return launch_tiles(plan, input, sm90_k_major_entry(kernel), &params, stream);

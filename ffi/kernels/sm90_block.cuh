@@ -101,9 +101,9 @@ __device__ __forceinline__ void consume(const Params& params, Pipeline& pipeline
   epilogue.finish();
 }
 
-template <TileConfig kTile, class Producer, class Mainloop, class Finisher = PlainFinisher,
-          class Params>
-__device__ __forceinline__ void run_block(const Params& params) {
+// Consumer warps call `consume(pipeline, place)`.
+template <TileConfig kTile, class Producer, class Params, class Consume>
+__device__ __forceinline__ void run_roles(const Params& params, Consume consume) {
   // Three warpgroups start with 168 registers a thread, and two with 128. The producer gives up
   // what it can spare.
   constexpr bool kMovesRegisters = kTile.consumer_groups() == 2 || kTile.wants_k_major();
@@ -135,12 +135,21 @@ __device__ __forceinline__ void run_block(const Params& params) {
           sharers * kTile.groups_per_tile() * StageReleaser<kTile.loader>::kArrivals);
     }
     Pipeline::wait_until_initialized(sharers);
-    if (warp == 0 && params.epilogue.d_alignment == kVectorBytes && ptx::elect_one()) {
+    if (!kTile.swaps_operands && warp == 0 && params.epilogue.d_alignment == kVectorBytes &&
+        ptx::elect_one()) {
       ptx::prefetch_tensor_map(params.epilogue.maps[0]);
     }
     if constexpr (kMovesRegisters) ptx::grow_registers<kConsumerRegisters>();
-    consume<kTile, Mainloop, Finisher>(params, pipeline, place);
+    consume(pipeline, place);
   }
+}
+
+template <TileConfig kTile, class Producer, class Mainloop, class Finisher = PlainFinisher,
+          class Params>
+__device__ __forceinline__ void run_block(const Params& params) {
+  run_roles<kTile, Producer>(params, [&](Pipeline& pipeline, Place place) JAXGEMM_INLINE {
+    consume<kTile, Mainloop, Finisher>(params, pipeline, place);
+  });
 }
 
 }  // namespace jaxgemm

@@ -1,6 +1,6 @@
 // A product of tf32, 8-bit or split f32 operands, with their scales and its whole epilogue.
-// Needs: sm_90a; A, B and D with a unit stride. A plain solo tile takes A and B as they come. The
-//        others need them aligned to 16 bytes, and K-major but for the B of a swapped tile.
+// Needs: sm_90a; A, B and D with a unit stride. A solo tile takes A and B as they come; the others
+//        need them K-major and aligned to 16 bytes.
 #pragma once
 
 #include <type_traits>
@@ -10,7 +10,6 @@
 #include "blocks/k_major_producer.cuh"
 #include "blocks/split_finisher.cuh"
 #include "blocks/split_mainloop.cuh"
-#include "blocks/swapped_mainloop.cuh"
 #include "kernels/k_major_instances.h"
 #include "kernels/sm90_block.cuh"
 
@@ -27,8 +26,6 @@ __global__ void __launch_bounds__(kKMajorTile<kInstance>.threads(),
   using Producer = KMajorProducer<kTile>;
   if constexpr (kTile.splits_f32()) {
     run_block<kTile, Producer, SplitMainloop<kTile>, SplitFinisher<kTile>>(params);
-  } else if constexpr (kTile.swaps_operands) {
-    run_block<kTile, Producer, SwappedMainloop<kTile>, ByteFinisher<kTile>>(params);
   } else if constexpr (kTile.promotes()) {
     run_block<kTile, Producer, Fp8Mainloop<kTile>, ByteFinisher<kTile>>(params);
   } else {

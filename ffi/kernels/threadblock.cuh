@@ -7,6 +7,7 @@
 
 #include <utility>
 
+#include "blocks/thread_index.cuh"
 #include "blocks/threadblock/code_warp.cuh"
 #include "blocks/threadblock/mainloop.cuh"
 #include "blocks/threadblock/simt_warp.cuh"
@@ -14,7 +15,6 @@
 #include "blocks/threadblock/sum_scale.cuh"
 #include "blocks/threadblock/widening_loader.cuh"
 #include "blocks/threadblock/wmma_warp.cuh"
-#include "blocks/touch_params.cuh"
 #include "kernels/threadblock.h"
 
 namespace jaxgemm {
@@ -121,7 +121,7 @@ __global__ void __launch_bounds__(kConfigOf<kInstance>.threads(),
     threadblock(const __grid_constant__ ThreadblockParams params) {
   constexpr ThreadblockConfig kConfig = kConfigOf<kInstance>;
   extern __shared__ __align__(kSwizzleBytes) uint8_t memory[];
-  const uint32_t shared = __cvta_generic_to_shared(memory);
+  const uint32_t shared = uniform(__cvta_generic_to_shared(memory));
   const KSplit& split = params.order.split;
   const uint32_t turns = split.reduction == Reduction::kSerial ? split.slices() : 1;
   uint32_t member = 0, turn = 0;
@@ -132,7 +132,6 @@ __global__ void __launch_bounds__(kConfigOf<kInstance>.threads(),
   if (ragged_axis<kConfig>(params) == Ragged::kRows &&
       ptx::fresh_block_index() >= params.groups.items())
     return;
-  touch_params(params);
 #pragma unroll 1
   while (true) {
     typename WarpOf<kConfig>::Sums sums;

@@ -119,6 +119,8 @@ struct Checks {
                    "takes up to 4 GiB of scales") &&
            require(!mixed.stages(kScale) || view.tensors[kScale].dtype != DType::kE8M0,
                    "takes no e8m0 scales along K") &&
+           require(!kernel.mixed.reads_own_scales() || mixed.has_common_form(),
+                   "needs int8, uint8 or e4m3 codes, or 4-bit integers that are packed along K") &&
            require(mixed.subtracts_exactly(), "needs 8-bit zero points with the codes' sign");
   }
 

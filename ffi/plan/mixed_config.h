@@ -53,10 +53,8 @@ struct MixedConfig {
   // One of a single panel has few columns, and is bound by memory or by widening.
   JAXGEMM_HOST_DEVICE constexpr bool is_skinny() const { return widest <= kPanel; }
   JAXGEMM_HOST_DEVICE constexpr int column_unit() const { return is_skinny() ? 8 : kColumnUnit; }
-  // ptxas serializes a loop that starts its sums afresh in instructions of several widths.
-  JAXGEMM_HOST_DEVICE constexpr bool has_one_width() const {
-    return widening == Widening::kAny && scaling == Scaling::kSums;
-  }
+  // Where each width takes a loop for each form, that of 8 is not worth its code.
+  JAXGEMM_HOST_DEVICE constexpr int narrowest() const { return reads_own_scales() ? 16 : 8; }
   JAXGEMM_HOST_DEVICE constexpr int stage_k() const { return stage_steps * kTileK; }
   // A round of the mainloop is two batches of steps, one for each of two sets of registers. With
   // more batches, ptxas serializes wgmma.
@@ -74,5 +72,8 @@ struct MixedConfig {
     return round_up<unsigned>(steps, round_steps()) / stage_steps;
   }
 };
+
+// The sums of a swapped fp8 tile lie as those of this one do, and so take the same epilogue.
+inline constexpr MixedConfig kSwappedSums{kPanel, 2, Widening::kAny};
 
 }  // namespace jaxgemm

@@ -50,6 +50,8 @@ class MixedEstimate {
   double start() const {
     const int blocks = order_.cluster_blocks;
     return kFit.start + has_table() * kFit.table_start +
+           config_.reads_own_scales() *
+               (kFit.own_scales_start + mixed_.scales_the_sum * kFit.late_scales) +
            (blocks > 1 ? kFit.cluster_start + blocks * kFit.cluster_block_start : 0);
   }
 
@@ -63,12 +65,11 @@ class MixedEstimate {
       return clocks + (config_.scaling == Scaling::kSums ? kFit.packed_sums : kFit.packed_weights) +
              (mixed_.granule(2 * kTileK) < 2 * kTileK) * kFit.short_groups;
     }
-    const bool is_common = mixed_.form_index() < std::ssize(common_forms(config_));
     clocks += has_table() * kFit.scaled_weights + form.table_along_k * kFit.table_along_k +
               (form.math == ScaleMath::kFloats) * kFit.float_codes;
     clocks += kFit.any + form.k_major * kFit.k_major +
               (form.storage == CodeStorage::kNibbles) * kFit.nibbles +
-              !is_common * kFit.uncommon_form;
+              !mixed_.has_common_form() * kFit.uncommon_form;
     return config_.teams() > 1 ? clocks * kFit.second_team : clocks;
   }
 

@@ -52,6 +52,7 @@ inline constexpr CodeForm kSkinnyForms[] = {
     {CodeStorage::kBytes, true, CodeKind::kE4M3, ScaleMath::kFloats},
 };
 
+// That kernel has no registers for the loop that branches, and takes no others.
 inline constexpr CodeForm kSumScalingForms[] = {
     {CodeStorage::kBytes, false, CodeKind::kInteger, ScaleMath::kSums},
     {CodeStorage::kBytes, true, CodeKind::kInteger, ScaleMath::kSums},

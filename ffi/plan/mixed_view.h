@@ -27,6 +27,7 @@ struct MixedView {
   bool subtracts_exactly() const;
   // Among the kernel's common forms, or past their end.
   int form_index() const;
+  bool has_common_form() const { return form_index() < std::ssize(common_forms(config)); }
   // The axis across the lines of a stage's scales.
   const Axis& coarse_axis() const { return form.table_along_k ? rows : k; }
   int64_t coarse_block() const {

@@ -48,7 +48,9 @@ StageLayout make_stage_layout(const KernelSpec& kernel, const MatrixView& view, 
   layout.a_rows = box_rows(kA, a_panels);
   layout.b_rows = box_rows(kB, b_panels);
   layout.b_offset = a_panels * layout.a_rows * kSwizzleBytes;
-  layout.extra_offset = layout.b_offset + b_panels * layout.b_rows * kSwizzleBytes;
+  // What is read past a short box must be shared memory, and a swapped tile has no slots after it.
+  const int b_room = kernel.tile.swaps_operands ? kPanel : layout.b_rows;
+  layout.extra_offset = layout.b_offset + b_panels * b_room * kSwizzleBytes;
   layout.stage_bytes = layout.extra_offset + (spills ? (a_panels + b_panels) * kSpillBytes : 0);
 
   // The padding keeps the tables of four steps off each other's banks.
@@ -60,9 +62,11 @@ StageLayout make_stage_layout(const KernelSpec& kernel, const MatrixView& view, 
   const int fixed_bytes = kernel.tile.staging_bytes() + kBarrierBytes;
   const int stages =
       std::min<int64_t>(useful, (room - fixed_bytes) / (layout.stage_bytes + tables_bytes));
-  set_ring(layout, stages, fixed_bytes + stages * tables_bytes,
-           {std::min<int64_t>(kernel.tile.m, view.m.size),
-            std::min<int64_t>(kernel.tile_n, view.n.size), kColumnUnit, cluster_slices});
+  SharedTile tile{std::min<int64_t>(kernel.tile.m, view.m.size),
+                  std::min<int64_t>(kernel.tile_n, view.n.size), kColumnUnit, cluster_slices};
+  if (kernel.tile.swaps_operands)
+    tile = {tile.columns, tile.rows, kSwappedSums.column_unit(), cluster_slices};
+  set_ring(layout, stages, fixed_bytes + stages * tables_bytes, tile);
   return layout;
 }
 

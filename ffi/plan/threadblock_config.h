@@ -50,6 +50,10 @@ struct ThreadblockConfig {
   // With cp.async. Otherwise operands pass through registers, into two stages.
   JAXGEMM_HOST_DEVICE constexpr bool is_multistage() const { return architecture >= kAmpere; }
   JAXGEMM_HOST_DEVICE constexpr int most_stages() const { return is_multistage() ? 4 : 2; }
+  // Whether it has the registers for an inner loop over the stages whose copies need no care.
+  JAXGEMM_HOST_DEVICE constexpr bool has_steady_loop() const {
+    return is_multistage() && type != DType::kF32 && (codes == Codes::kNone || warp.n <= 16);
+  }
   JAXGEMM_HOST_DEVICE constexpr bool uses_tensor_cores() const {
     return operation <= WarpOperation::kWmma;
   }

@@ -74,7 +74,7 @@ struct TileConfig {
   Arithmetic arithmetic = Arithmetic::k16Bit;
   Ragged ragged = Ragged::kNone;
   bool convolves = false;
-  // For a few rows of 8-bit operands: b is wgmma's register operand, which may have either layout.
+  // For a few rows of fp8: b is wgmma's register operand, which may have either layout.
   bool swaps_operands = false;
 
   JAXGEMM_HOST_DEVICE constexpr bool is_grouped() const { return ragged != Ragged::kNone; }
@@ -113,9 +113,9 @@ struct TileConfig {
   JAXGEMM_HOST_DEVICE constexpr bool transposes_panels() const {
     return wants_k_major() && schedule == Schedule::kSolo && !swaps_operands;
   }
-  // With no registers for scales or a bias until its sums are done. The other group hides the wait.
+  // With no registers for scales or a bias until its sums are done.
   JAXGEMM_HOST_DEVICE constexpr bool loads_vectors_late() const {
-    return wants_k_major() && schedule == Schedule::kPingPong;
+    return (wants_k_major() && schedule == Schedule::kPingPong) || promotes_in_turn();
   }
   // Whether it has the registers to keep a rounded result through the next tile's mainloop.
   JAXGEMM_HOST_DEVICE constexpr bool holds_result() const {
@@ -139,7 +139,7 @@ struct TileConfig {
   // The 64-row slabs of accumulators that one consumer group holds.
   JAXGEMM_HOST_DEVICE constexpr int slabs() const { return a_panels() / groups_per_tile(); }
   JAXGEMM_HOST_DEVICE constexpr int staging_bytes() const {
-    return consumer_groups() * kGroupWarps * kWarpSlots * kSlotBytes;
+    return swaps_operands ? 0 : consumer_groups() * kGroupWarps * kWarpSlots * kSlotBytes;
   }
   // Ping-pong groups step over each other's stages, so their tiles must be equally deep.
   JAXGEMM_HOST_DEVICE constexpr bool shares_k_between_blocks() const {

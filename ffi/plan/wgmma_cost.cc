@@ -48,13 +48,16 @@ class Estimate {
   bool is_one_wave() const { return order_.items <= order_.clusters; }
   double sharers(Role role) const { return role == kA ? kernel_.cluster.n : kernel_.cluster.m; }
   double rows() const { return std::min<int64_t>(kernel_.tile.m, view_.m.size); }
+  bool swaps() const { return kernel_.tile.swaps_operands; }
+  double swapped_width() const { return std::max(16u, std::bit_ceil<uint32_t>(rows())); }
   int result_bytes() const {
     return split().reduction == Reduction::kWorkspace ? 4 : bytes_of(view_.tensors[kD].dtype);
   }
 
   double start() const {
     const int blocks = order_.cluster_blocks;
-    return kFit.start + kernel_.tile.wants_k_major() * kKMajorFit.start +
+    return kFit.start +
+           (swaps() ? kKMajorFit.swapped_start : kernel_.tile.wants_k_major() * kKMajorFit.start) +
            (plan_.residency == Residency::kHalf ? 0 : kFit.late_start) +
            (blocks > 1 ? kFit.cluster_start + blocks * kFit.cluster_block_start : 0) +
            (kernel_.remedy == Remedy::kRealigned ? kFit.realigned_start : 0);
@@ -98,8 +101,9 @@ class Estimate {
     if (kernel_.tile.promotes_in_turn()) width = kernel_.tile_n;
     // A narrow wgmma waits for its operands.
     const double multiply =
-        with_promotion(panels[kA] * kFit.column * std::max(width, (kPanel + width) / 2)) +
-        transposed * kKMajorFit.transposed_panel_bandwidth;
+        swaps() ? swapped_width() * kKMajorFit.swapped_row
+                : with_promotion(panels[kA] * kFit.column * std::max(width, (kPanel + width) / 2)) +
+                      transposed * kKMajorFit.transposed_panel_bandwidth;
     issue += waiting_step(width, transposed);
     const double from_l2 =
         split().reduction == Reduction::kCluster
@@ -127,13 +131,7 @@ class Estimate {
 
   // One group's time for a step, where it waits for its sums or transposes its panels.
   double waiting_step(double width, double transposed) const {
-    if (kernel_.tile.swaps_operands) {
-      const double columns = std::max(16u, std::bit_ceil<uint32_t>(rows()));
-      return kKMajorFit.swapped_step +
-             std::ceil(width / kPanel) *
-                 (kKMajorFit.swapped_panel +
-                  columns * (kKMajorFit.swapped_row + promotes_fp8() * kKMajorFit.promoted_row));
-    }
+    if (swaps()) return kKMajorFit.swapped_step + swapped_width() * kKMajorFit.swapped_row;
     if (!promotes_fp8() && transposed == 0) return 0;
     const bool each_column = view_.has_block_scales() && scales_each_column(view_);
     return width * kFit.column + (transposed > 0) * kKMajorFit.transposing +
@@ -182,6 +180,7 @@ class Estimate {
   }
 
   double epilogue(double width) const {
+    if (swaps()) return rows() * kKMajorFit.swapped_store_row + activation(width);
     const int alignment = split().reduction == Reduction::kWorkspace
                               ? kVectorBytes
                               : alignment_class(view_, kD, view_.n);

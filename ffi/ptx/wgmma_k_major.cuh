@@ -44,20 +44,14 @@ struct KMajorType<DType::kU8> {
   JAXGEMM_WGMMA_K_MAJOR(C, SIGNS, 128, 64, 65, 66, 67, 68, 69); \
   JAXGEMM_WGMMA_K_MAJOR(C, SIGNS, 192, 96, 97, 98, 99, 100, 101); \
   JAXGEMM_WGMMA_K_MAJOR(C, SIGNS, 256, 128, 129, 130, 131, 132, 133)
-#define JAXGEMM_WGMMA_BYTES_FROM_REGISTERS(C, SIGNS, n, A0, A1, A2, A3, B, ACCUMULATE, SHAPE, \
-                                           A_TYPE, B_TYPE) \
-  if constexpr (kN == n) asm volatile( \
+#define JAXGEMM_FP8_WGMMA_FROM_REGISTERS(n, A0, A1, A2, A3, B, ACCUMULATE, A_TYPE, B_TYPE) \
+  asm volatile( \
       "{.reg .pred p; setp.ne.b32 p, %" #ACCUMULATE ", 0;\n" \
-      "wgmma.mma_async.sync.aligned.m64n" #n "%" #SHAPE "%" #A_TYPE "%" #B_TYPE \
-      " {" JAXGEMM_NAMES_##n "}, {%" #A0 ",%" #A1 ",%" #A2 ",%" #A3 "}, %" #B ", p" SIGNS ";}" \
-      : JAXGEMM_SUMS_N##n(C) \
+      "wgmma.mma_async.sync.aligned.m64n" #n "k32.f32%" #A_TYPE "%" #B_TYPE \
+      " {" JAXGEMM_NAMES_##n "}, {%" #A0 ",%" #A1 ",%" #A2 ",%" #A3 "}, %" #B ", p, 1, 1;}" \
+      : JAXGEMM_SUMS_N##n("+f") \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate}), \
-        "C"(KMajorType<kAType>::kShape), "C"(KMajorType<kAType>::kName), \
-        "C"(KMajorType<kBType>::kName))
-#define JAXGEMM_NARROW_WGMMA_FROM_REGISTERS(C, SIGNS) \
-  JAXGEMM_WGMMA_BYTES_FROM_REGISTERS(C, SIGNS, 16, 8, 9, 10, 11, 12, 13, 14, 15, 16); \
-  JAXGEMM_WGMMA_BYTES_FROM_REGISTERS(C, SIGNS, 32, 16, 17, 18, 19, 20, 21, 22, 23, 24); \
-  JAXGEMM_WGMMA_BYTES_FROM_REGISTERS(C, SIGNS, 64, 32, 33, 34, 35, 36, 37, 38, 39, 40)
+        "C"(KMajorType<kAType>::kName), "C"(KMajorType<kBType>::kName))
 // clang-format on
 
 // As TMA does when it loads tf32.
@@ -79,15 +73,13 @@ __device__ __forceinline__ void wgmma_k_major(Sum (&d)[kSums], uint64_t a, uint6
 }
 
 // The same with `a` in four registers, which must stay as they are until it is done.
-template <int kN, DType kAType, DType kBType, class Sum, int kSums>
-__device__ __forceinline__ void wgmma_k_major(Sum (&d)[kSums], const uint32_t (&a)[4], uint64_t b,
-                                              bool accumulate) {
-  static_assert((kN == 16 || kN == 32 || kN == 64) && kN / 2 <= kSums);
-  if constexpr (is_8_bit_integer(kAType)) {
-    JAXGEMM_NARROW_WGMMA_FROM_REGISTERS("+r", "");
-  } else {
-    JAXGEMM_NARROW_WGMMA_FROM_REGISTERS("+f", ", 1, 1");
-  }
+template <int kN, DType kAType, DType kBType>
+__device__ __forceinline__ void fp8_wgmma_from_registers(float (&d)[kN / 2], const uint32_t (&a)[4],
+                                                         uint64_t b, bool accumulate) {
+  static_assert(kN == 16 || kN == 32 || kN == 64);
+  if constexpr (kN == 16) JAXGEMM_FP8_WGMMA_FROM_REGISTERS(16, 8, 9, 10, 11, 12, 13, 14, 15);
+  if constexpr (kN == 32) JAXGEMM_FP8_WGMMA_FROM_REGISTERS(32, 16, 17, 18, 19, 20, 21, 22, 23);
+  if constexpr (kN == 64) JAXGEMM_FP8_WGMMA_FROM_REGISTERS(64, 32, 33, 34, 35, 36, 37, 38, 39);
 }
 
 }  // namespace jaxgemm::ptx

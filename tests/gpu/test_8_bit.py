@@ -140,12 +140,13 @@ def test_scales_meet_their_own_slice_of_k_and_precede_the_epilogue(mode, scales)
 
 
 @pytest.mark.parametrize("layout", ["kn", "kk"])
-@each_scaled
-def test_each_width_of_a_swapped_instruction_has_the_other_kernels_bits(mode, scales, layout):
-    for m in (1, 9, 16, 17, 32, 33, 72):
-        # The last tile has one panel, and K ends within the third run of four steps.
-        problem = Fused(mode.matrices(m, 1296, 144, layout, out_dtype="float32", **scales))
-        names = [x.name for x in mode.able(problem) if kind(x.name) in [("swapped",), ("solo",)]]
+@pytest.mark.parametrize("name", [name for name, (mode, _) in SCALED.items() if mode == FP8])
+def test_each_width_of_a_swapped_instruction_has_the_other_kernels_bits(name, layout):
+    scales = SCALED[name][1]
+    for m, n in [(1, 144), (9, 16), (16, 144), (17, 144), (32, 16), (33, 144), (72, 144)]:
+        # K ends within the third run of four steps.
+        problem = Fused(FP8.matrices(m, 1296, n, layout, out_dtype="float32", **scales))
+        names = [x.name for x in FP8.able(problem) if kind(x.name) in [("swapped",), ("solo",)]]
         assert {kind(name) for name in names} == {("swapped",), ("solo",)}
         requests = [{"kernel": name, "split_k": 1} for name in names]
         FusedValues(problem).check(requests)

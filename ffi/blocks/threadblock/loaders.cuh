@@ -45,11 +45,12 @@ class AsyncLoader {
     return false;
   }
 
-  template <class Locate>
+  // Or one of `kParts` of it.
+  template <int kPart = 0, int kParts = 1, class Locate>
   __device__ __forceinline__ void start(uint32_t stage, uint32_t k, Locate) const {
     const Chunks chunks = walk_.chunks_in_run(k);
 #pragma unroll
-    for (int i = 0; i < Walk::kCount; ++i) {
+    for (int i = kPart * Walk::kCount / kParts; i < (kPart + 1) * Walk::kCount / kParts; ++i) {
       ptx::copy_async_16_if(walk_.are_whole(chunks, piece_bytes_), target(stage, i),
                             walk_.address(chunks, i), walk_.is_inside(chunks, i));
     }

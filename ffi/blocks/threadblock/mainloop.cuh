@@ -9,6 +9,7 @@
 #include "blocks/unroll.cuh"
 #include "ptx/fresh_index.cuh"
 #include "ptx/memory.cuh"
+#include "ptx/warp.cuh"
 
 namespace jaxgemm {
 
@@ -109,10 +110,7 @@ __device__ __forceinline__ void run_mainloop(const Ring<kConfig>& ring, const Fl
 
   uint32_t stage = ring.first();
   warp.template read<0>(stage);
-#pragma unroll 1
-  for (int left = range.end - range.begin; left > 0; left -= kConfig.depth) {
-    // Here, since no instruction is moved across a branch.
-    keep_aim(false);
+  const auto multiply_stage = [&]() JAXGEMM_INLINE {
     for_constants<kSteps>([&](auto step) JAXGEMM_INLINE {
       if constexpr (step == kSteps - 1) {
         finish_loading();
@@ -121,11 +119,36 @@ __device__ __forceinline__ void run_mainloop(const Ring<kConfig>& ring, const Fl
         stage = ring.after(stage);
       }
       warp.template read<(step + 1) % kSteps>(stage);
-      // Spread out, the copies hold up fewer matrix loads.
-      if constexpr (Rows::kIsAsync && step == 0) rows.start(loading, loading_k, locate);
-      if constexpr (Columns::kIsAsync && step == 1) columns.start(loading, loading_k, locate);
+      // Spread out, the copies hold up fewer matrix loads. Codes leave no registers for that.
+      if constexpr (Columns::kIsAsync && kConfig.codes == Codes::kNone && step < kSteps - 1) {
+        rows.template start<step, kSteps - 1>(loading, loading_k, locate);
+        columns.template start<step, kSteps - 1>(loading, loading_k, locate);
+      } else if constexpr (kConfig.codes != Codes::kNone) {
+        if constexpr (Rows::kIsAsync && step == 0) rows.start(loading, loading_k, locate);
+        if constexpr (Columns::kIsAsync && step == 1) columns.start(loading, loading_k, locate);
+      }
       warp.template multiply<step>();
     });
+  };
+  if constexpr (kConfig.has_steady_loop()) {
+    const uint32_t loading_end = range.end + (loading_k - range.begin);
+#pragma unroll 1
+    while (loading_k < loading_end) {
+      keep_aim(false);
+      // Tensor cores hide little of a warp's other work, so this loop has the least of it.
+      const uint32_t own_end = max(steady_end, kConfig.depth) - kConfig.depth + 1;
+      const uint32_t end = min(loading_end, ptx::least_in_warp(own_end));
+#pragma unroll 1
+      do {
+        multiply_stage();
+      } while (loading_k < end);
+    }
+  } else {
+#pragma unroll 1
+    for (int left = range.end - range.begin; left > 0; left -= kConfig.depth) {
+      keep_aim(false);
+      multiply_stage();
+    }
   }
   ring.drain();
 }
