@@ -115,6 +115,15 @@ def test_a_family_says_why_it_cannot_run(family, problem, reason):
         assert reason in forced.reason and reason in rejected[name]
 
 
+def test_a_portable_packed_kernel_takes_no_more_scales_than_its_threads_can_copy():
+    problem = GROUPS.but(block=(32, 1), scale="float32")
+    names = [x.name for x in mixed_kernels("bfloat16", portable=True) if kind(x.name) == PACKED]
+    assert names and set(names) <= set(plan(problem, device="A100").estimates)
+    with_zeros = plan(problem.but(zero="int8"), device="A100")
+    assert all("no zero points beside f32 scales" in with_zeros.rejected[name] for name in names)
+    assert kind(with_zeros.kernel) == NARROW
+
+
 def test_dense_and_mixed_kernels_keep_to_their_own_problems(native):
     dense = Einsum.matrices(16, 1024, 256).plan(device="H100")
     assert {dense.rejected[x.name] for x in mixed_kernels("bfloat16")} == {"needs a narrow operand"}

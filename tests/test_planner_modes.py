@@ -82,6 +82,13 @@ def test_few_rows_read_their_weights_in_place_in_either_layout(mode):
         assert plan(problem).workspace_bytes < 4096 * 14336, layout
 
 
+@pytest.mark.parametrize("device", ["H100", "H200"])
+def test_few_rows_of_fp8_need_no_transposed_panels(device):
+    for m, scales in itertools.product([1, 16, 32], [{}, ROWS, BLOCKS]):
+        chosen = plan(FP8.matrices(m, 4096, 14336, "kn", **scales), device=device)
+        assert kind(chosen.kernel) == ("swapped",), (m, scales)
+
+
 @each_mode
 def test_every_problem_is_planned_within_the_budget_and_alike_at_any_address(mode):
     slices = set()

@@ -5,9 +5,12 @@
 
 namespace jaxgemm {
 
-template <Ragged kRagged>
-inline constexpr TileConfig kSwappedTile{
-    64, 64, Schedule::kSolo, Loader::kTma, Arithmetic::kFp8, kRagged, false, true};
+inline constexpr TileConfig kSwappedTile{.m = 64,
+                                         .widest = 64,
+                                         .schedule = Schedule::kSolo,
+                                         .loader = Loader::kTma,
+                                         .arithmetic = Arithmetic::kFp8,
+                                         .swaps_operands = true};
 
 // The operands' layouts, and which of the 8-bit types each has, are set at launch.
 inline constexpr TileConfig kKMajorInstances[] = {
@@ -24,8 +27,7 @@ inline constexpr TileConfig kKMajorInstances[] = {
     {128, 128, Schedule::kCooperative, Loader::kTma, Arithmetic::kSplitF32},
     {128, 192, Schedule::kCooperative, Loader::kTma, Arithmetic::kFp8, Ragged::kRows},
     {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kFp8, Ragged::kRows},
-    kSwappedTile<Ragged::kNone>,
-    kSwappedTile<Ragged::kRows>,
+    kSwappedTile,
 };
 
 struct KMajorVariant {

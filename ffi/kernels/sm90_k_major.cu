@@ -10,7 +10,7 @@ namespace {
 template <int kInstance>
 const void* entry_of() {
   if constexpr (kKMajorTile<kInstance>.swaps_operands) {
-    return reinterpret_cast<const void*>(&sm90_swapped<kKMajorTile<kInstance>.ragged>);
+    return reinterpret_cast<const void*>(&sm90_swapped);
   } else {
     return reinterpret_cast<const void*>(&sm90_k_major<kInstance>);
   }

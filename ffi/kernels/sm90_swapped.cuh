@@ -12,7 +12,6 @@
 
 namespace jaxgemm {
 
-template <TileConfig kTile>
 __device__ __forceinline__ void consume_swapped(const SwappedParams& params, Pipeline& pipeline,
                                                 Place place) {
   constexpr TileConfig kSums = kSwappedSums.tile();
@@ -23,19 +22,17 @@ __device__ __forceinline__ void consume_swapped(const SwappedParams& params, Pip
   Accumulators<kSums> acc;
   ptx::wait_for_previous_kernel();
 #pragma unroll 1
-  for (uint32_t item = ptx::cluster_index(); item < item_count<kTile>(params);
-       item += order.clusters) {
-    Tile tile = find_tile<kTile>(params, item, place.rank);
-    const uint32_t rows = min_of(tile.ragged.end, params.transposed.m()) - tile.row;
-    tile = {tile.column, tile.row,          round_up(min_of<uint32_t>(rows, kTile.m), kUnit),
-            tile.batch,  tile.output_batch, tile.first_step,
-            tile.steps,  tile.ragged};
+  for (uint32_t item = ptx::cluster_index(); item < order.items; item += order.clusters) {
+    Tile tile = order.tile(item, place.rank);
+    const uint32_t rows = min_of<uint32_t>(kSwappedTile.m, params.transposed.m() - tile.row);
+    tile = {tile.column,     tile.row,  round_up(rows, kUnit), tile.batch, tile.output_batch,
+            tile.first_step, tile.steps};
     const MixedEpilogue<kSwappedSums> epilogue(params.transposed, tile, 0, warp);
     ByteFinisher<kSums, true> finisher(params, tile, warp * kWarpRows);
     epilogue.prefetch_addends(tile);
     mainloop.run(acc, pipeline, tile);
     finisher.finish_slice(acc, tile);
-    if (!kTile.is_grouped() && order.split.reduction == Reduction::kCluster) {
+    if (order.split.reduction == Reduction::kCluster) {
       const ClusterSum<kSums, kUnit> sum(params.stages, pipeline, order.cluster_blocks, place.rank,
                                          warp);
       if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.transposed.n())) return;
@@ -45,14 +42,11 @@ __device__ __forceinline__ void consume_swapped(const SwappedParams& params, Pip
   }
 }
 
-template <Ragged kRagged>
-__global__ void __launch_bounds__(kSwappedTile<kRagged>.threads(),
-                                  kSwappedTile<kRagged>.most_blocks_per_sm())
+__global__ void __launch_bounds__(kSwappedTile.threads(), kSwappedTile.most_blocks_per_sm())
     sm90_swapped(const __grid_constant__ SwappedParams params) {
-  constexpr TileConfig kTile = kSwappedTile<kRagged>;
-  run_roles<kTile, KMajorProducer<kTile>>(
+  run_roles<kSwappedTile, KMajorProducer<kSwappedTile>>(
       params, [&](Pipeline& pipeline, Place place)
-                  JAXGEMM_INLINE { consume_swapped<kTile>(params, pipeline, place); });
+                  JAXGEMM_INLINE { consume_swapped(params, pipeline, place); });
 }
 
 }  // namespace jaxgemm

@@ -63,7 +63,8 @@ std::vector<Plan> typical_plans(const KernelSpec& kernel, const MatrixView& view
   const TypicalGroups groups(kernel, view);
   const double fewer = std::floor(groups.strips()), share_with_more = groups.strips() - fewer;
   std::vector<Plan> plans = unsplit_plans(kernel, groups.batch(fewer), device, why_not);
-  const std::vector<Plan> longer = unsplit_plans(kernel, groups.batch(fewer + 1), device);
+  std::vector<Plan> longer;
+  if (share_with_more > 0) longer = unsplit_plans(kernel, groups.batch(fewer + 1), device);
   for (Plan& plan : plans) {
     const auto twin = std::ranges::find(longer, plan.residency, &Plan::residency);
     if (twin != longer.end())

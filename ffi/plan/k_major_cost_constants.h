@@ -5,7 +5,7 @@ namespace jaxgemm {
 
 struct KMajorCostConstants {
   double start = 2240;
-  double swapped_start = 600;
+  double swapped_start = 1440;
 
   // A step of the mainloop.
   double transposing = 160;
@@ -18,8 +18,8 @@ struct KMajorCostConstants {
   double promoting_slowdown = 0.0359;  // of the tensor cores
   double block_scale_slowdown = 0.045;
   double narrow_promotion = 188;
-  double swapped_step = 250;
-  double swapped_row = 6;  // of a
+  double swapped_step = 50;
+  double swapped_row = 5.5;  // of a
   double split_products = 1.86;
   double in_turn_slowdown = 0.0134;
   double unshared_energy = 0.012;  // of the widest tile, without multicast
@@ -27,7 +27,7 @@ struct KMajorCostConstants {
   // Finishing a tile.
   double scaled_sum_column = 9.6;
   double split_sum_column = 19.1;
-  double swapped_store_row = 15;
+  double swapped_store_row = 7.3;
 
   // The passes before it, and the exact kernel.
   double repacking_kernel = 3810;

@@ -57,17 +57,18 @@ class MixedEstimate {
 
   double widening() const {
     const CodeForm& form = mixed_.form;
-    double clocks = !config_.is_skinny() * kFit.wide_tile +
-                    (config_.stage_steps == 1) * kFit.shallow_stage +
-                    (form.math == ScaleMath::kTwoTerms) * kFit.second_term +
-                    (form.kind != CodeKind::kInteger) * kFit.float_codes;
+    const bool is_quick =
+        form.kind == CodeKind::kInteger || (form.kind == CodeKind::kE4M3 && config_.is_skinny());
+    double clocks =
+        !config_.is_skinny() * kFit.wide_tile + (config_.stage_steps == 1) * kFit.shallow_stage +
+        (form.math == ScaleMath::kTwoTerms) * kFit.second_term + !is_quick * kFit.float_codes;
     if (config_.widening == Widening::kPacked) {
       return clocks + (config_.scaling == Scaling::kSums ? kFit.packed_sums : kFit.packed_weights) +
              (mixed_.granule(2 * kTileK) < 2 * kTileK) * kFit.short_groups;
     }
     clocks += has_table() * kFit.scaled_weights + form.table_along_k * kFit.table_along_k +
               (form.math == ScaleMath::kFloats) * kFit.float_codes;
-    clocks += kFit.any + form.k_major * kFit.k_major +
+    clocks += kFit.any + form.k_major * (config_.is_skinny() ? kFit.skinny_k_major : kFit.k_major) +
               (form.storage == CodeStorage::kNibbles) * kFit.nibbles +
               !mixed_.has_common_form() * kFit.uncommon_form;
     return config_.teams() > 1 ? clocks * kFit.second_team : clocks;

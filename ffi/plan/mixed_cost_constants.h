@@ -9,8 +9,8 @@ struct MixedCostConstants {
   // From the previous kernel's end to the first data.
   double start = 5340;
   double table_start = 1880;
-  double own_scales_start = 1000;
-  double late_scales = 1300;  // of the sum, in the same kernel
+  double own_scales_start = 4040;
+  double late_scales = 780;  // of the sum, in the same kernel
   double cluster_start = 186;
   double cluster_block_start = 207;
 
@@ -27,9 +27,10 @@ struct MixedCostConstants {
   double table_along_k = 103;
   double short_groups = 11.5;
   double k_major = 84.3;
+  double skinny_k_major = 152;
   double nibbles = 33.1;
   double uncommon_form = 306;
-  double second_team = 0.6;  // what it leaves of those of `any`
+  double second_team = 0.72;  // what it leaves of those of `any`
 
   // What else may bound a step.
   double tensor_column = 3.3;

@@ -111,7 +111,8 @@ def test_many_tiles_and_many_matrices(instance):
 def test_a_batch_inside_the_rows_and_two_contracted_axes(instance):
     sizes = {"b": 2, "m": 80, "n": 48, "o": 3}
     specs = ["mbk,kbn->bmn", "bmk,kn->bnm", "bomk,bonk->bmn", "bomk,bokn->bmn", "bkom,bokn->bmn"]
-    for spec, k in itertools.product(specs, [80, 43]):
+    # The longest runs of K hold several whole stages, and then part of one.
+    for spec, k in itertools.product(specs, [80, 43, 400]):
         own = {axis: size for axis, size in (sizes | {"k": k}).items() if axis in spec}
         for split_k in (1, 2):
             check(instance, instance.einsum(spec, own), split_k=split_k)
