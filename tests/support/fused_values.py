@@ -191,7 +191,7 @@ def check_addresses_change_no_bit(problem):
         assert np.isfinite(f32(aligned)).all()
         for offsets in base_offsets(problem):
             name, results = values.launch(offsets, workspace_bytes=on_hand)
-            assert name in problem.kernels(offsets, every=True)
+            assert name in problem.kernels(offsets, every=True, workspace_bytes=on_hand)
             assert bits(results) == bits(aligned), f"{name} against {first} at {offsets}"
 
 
