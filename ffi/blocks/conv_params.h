@@ -8,8 +8,8 @@
 
 namespace jaxgemm {
 
-// TMA takes about three times as long over a row that it must fill with zeros. So the last channels
-// of a tap, and the filter's last panel, come in smaller boxes, from maps of their own.
+// TMA is slow over a row that it must fill with zeros. So the last channels of a tap, and the
+// filter's last panel, come in smaller boxes, from maps of their own.
 struct ConvMaps {
   CUtensorMap input[2], filter[2][2];  // by whether the step is short, then whether the panel is
   uint32_t short_depth;                // in whole instructions
