@@ -17,16 +17,11 @@ from jax.sharding import NamedSharding
 from jaxgemm._primitives import Product, autodiff, remat
 from jaxgemm._primitives.activations import Arrays
 from jaxgemm._primitives.batching import batch
-from jaxgemm._primitives.outer import (
-    check_dimensions,
-    map_unreduced,
-    multiply,
-    multiply_all,
-    varying_alike,
-)
+from jaxgemm._primitives.outer import check_dimensions, multiply, multiply_all, varying_alike
 from jaxgemm._primitives.product import GROUPING
 from jaxgemm._primitives.sharding import explicit
 from jaxgemm._primitives.sharding.placement import MeshAxes, splits_of
+from jaxgemm._primitives.unreduced import map_unreduced
 from jaxgemm._quant.explicit_axes import shard_count
 from jaxgemm._ragged.product import RaggedProduct
 
