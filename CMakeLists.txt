@@ -17,49 +17,49 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 
 # Host-only and pure: no CUDA header is within its reach.
 add_library(planner STATIC
-  ffi/kernels/instances.cc
-  ffi/plan/alignment.cc
+  ffi/api/instances.cc
+  ffi/problem/alignment.cc
   ffi/plan/candidates.cc
   ffi/plan/conv_candidates.cc
-  ffi/plan/conv_view.cc
-  ffi/plan/convolution.cc
-  ffi/plan/direct_cost.cc
+  ffi/problem/conv_view.cc
+  ffi/problem/convolution.cc
+  ffi/sm90/direct/cost.cc
   ffi/plan/explanation.cc
   ffi/plan/grouped_candidates.cc
-  ffi/plan/grouped_problem.cc
+  ffi/problem/grouped_problem.cc
   ffi/plan/kernel_spec.cc
-  ffi/plan/matrix_view.cc
-  ffi/plan/mixed_cost.cc
-  ffi/plan/mixed_view.cc
+  ffi/problem/matrix_view.cc
+  ffi/sm90/mixed/cost.cc
+  ffi/codes/mixed_view.cc
   ffi/plan/planner.cc
-  ffi/plan/problem.cc
-  ffi/plan/problem_types.cc
-  ffi/plan/stage_layout.cc
-  ffi/plan/threadblock_cost.cc
-  ffi/plan/tile_order.cc
-  ffi/plan/wgmma_cost.cc
+  ffi/problem/problem.cc
+  ffi/problem/problem_types.cc
+  ffi/sm90/stage_layout.cc
+  ffi/portable/cost.cc
+  ffi/schedule/tile_order.cc
+  ffi/sm90/wgmma_cost.cc
   ffi/plan/workspace.cc)
 target_include_directories(planner PUBLIC ffi)
 target_compile_options(planner PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>)
 
-set(HELPER_KERNELS ffi/kernels/group_table.cu ffi/kernels/reference.cu ffi/kernels/slice_sum.cu)
-set(TURING_KERNELS ffi/kernels/sm75_mma.cu ffi/kernels/sm75_simt.cu ffi/kernels/sm75_wmma.cu)
+set(HELPER_KERNELS ffi/passes/group_table.cu ffi/reference/reference.cu ffi/passes/slice_sum.cu)
+set(TURING_KERNELS ffi/portable/sm75_mma.cu ffi/portable/sm75_simt.cu ffi/portable/sm75_wmma.cu)
 set(AMPERE_KERNELS
-  ffi/kernels/sm80_mixed.cu
-  ffi/kernels/sm80_mma_16_bit.cu
-  ffi/kernels/sm80_mma_tf32_int8.cu)
+  ffi/portable/sm80_mixed.cu
+  ffi/portable/sm80_mma_16_bit.cu
+  ffi/portable/sm80_mma_tf32_int8.cu)
 set(HOPPER_KERNELS
-  ffi/kernels/direct.cu
-  ffi/kernels/padding.cu
-  ffi/kernels/quantize.cu
-  ffi/kernels/repacking.cu
-  ffi/kernels/sm90_conv.cu
-  ffi/kernels/sm90_dense_bf16.cu
-  ffi/kernels/sm90_dense_f16.cu
-  ffi/kernels/sm90_grouped.cu
-  ffi/kernels/sm90_k_major.cu
-  ffi/kernels/sm90_mixed_bf16.cu
-  ffi/kernels/sm90_mixed_f16.cu)
+  ffi/sm90/direct/kernel.cu
+  ffi/passes/padding.cu
+  ffi/passes/quantize.cu
+  ffi/passes/repacking.cu
+  ffi/sm90/conv/kernel.cu
+  ffi/sm90/dense/sm90_dense_bf16.cu
+  ffi/sm90/dense/sm90_dense_f16.cu
+  ffi/sm90/dense/sm90_grouped.cu
+  ffi/sm90/k_major/kernel.cu
+  ffi/sm90/mixed/sm90_mixed_bf16.cu
+  ffi/sm90/mixed/sm90_mixed_f16.cu)
 # Portable kernels are assembled for each GPU from one PTX, so that all run the same program.
 set_source_files_properties(${HELPER_KERNELS} PROPERTIES COMPILE_OPTIONS
   "-gencode=arch=compute_75,code=[sm_75,sm_80,compute_75];-gencode=arch=compute_90a,code=sm_90a")
@@ -75,13 +75,13 @@ add_library(kernels STATIC
   ${AMPERE_KERNELS}
   ${TURING_KERNELS}
   ${HELPER_KERNELS}
-  ffi/kernels/code_params_builder.cc
-  ffi/kernels/conv_params_builder.cc
-  ffi/kernels/k_major_params_builder.cc
-  ffi/kernels/launch.cc
-  ffi/kernels/mixed_params_builder.cc
-  ffi/kernels/params_builder.cc
-  ffi/kernels/threadblock_params_builder.cc
+  ffi/codes/code_params_builder.cc
+  ffi/sm90/conv/params_builder.cc
+  ffi/sm90/k_major/params_builder.cc
+  ffi/api/launch.cc
+  ffi/sm90/mixed/params_builder.cc
+  ffi/runtime/params_builder.cc
+  ffi/portable/params_builder.cc
   ffi/runtime/device_query.cc
   ffi/runtime/fork.cc
   ffi/runtime/launch_kernel.cc
@@ -93,15 +93,15 @@ target_compile_options(kernels PRIVATE
 target_compile_definitions(kernels PRIVATE $<$<BOOL:${JAXGEMM_BOUNDED_WAITS}>:JAXGEMM_BOUNDED_WAITS>)
 
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN jaxgemm
-  ffi/handlers/conv.cc
-  ffi/handlers/decode.cc
-  ffi/handlers/gemm.cc
-  ffi/handlers/grouped.cc
-  ffi/handlers/kernel_counts.cc
-  ffi/handlers/plan_cache.cc
-  ffi/handlers/prepare.cc
-  ffi/handlers/quantize.cc
-  ffi/module.cc)
+  ffi/api/conv.cc
+  ffi/api/decode.cc
+  ffi/api/gemm.cc
+  ffi/api/grouped.cc
+  ffi/api/kernel_counts.cc
+  ffi/api/plan_cache.cc
+  ffi/api/prepare.cc
+  ffi/api/quantize.cc
+  ffi/api/module.cc)
 target_link_libraries(_native PRIVATE kernels)
 target_include_directories(_native SYSTEM PRIVATE "${JAXLIB_FOLDER}/include")
 target_compile_definitions(_native PRIVATE "JAXGEMM_ARCHITECTURES=\"sm_75\",\"sm_80\",\"sm_90a\",\"compute_75\",\"compute_80\"")

@@ -1,4 +1,4 @@
-"""The compiled extension (ffi/module.cc): FFI handlers and the planner.
+"""The compiled extension (ffi/api/module.cc): FFI handlers and the planner.
 
 The `jaxgemm_gemm` target computes `d = activation(alpha * a . b + beta * c + bias)` on dense
 row-major buffers. A gated product is `d = activation(a . b) * (a . up)`, with no other terms.

@@ -5,11 +5,11 @@
 #include <set>
 #include <stdexcept>
 
+#include "core/text.h"
+#include "passes/split_f32.h"
 #include "plan/cost_model.h"
-#include "plan/direct_grid.h"
-#include "plan/split_f32.h"
-#include "plan/stream_order.h"
-#include "plan/text.h"
+#include "schedule/stream_order.h"
+#include "sm90/direct/grid.h"
 
 namespace jaxgemm {
 namespace {

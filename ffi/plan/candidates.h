@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "core/text.h"
 #include "plan/plan.h"
-#include "plan/text.h"
 
 namespace jaxgemm {
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "plan/cost_constants.h"
 #include "plan/plan.h"
+#include "sm90/cost_constants.h"
 
 namespace jaxgemm {
 

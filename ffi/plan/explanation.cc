@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "plan/alignment.h"
-#include "plan/text.h"
+#include "core/text.h"
+#include "problem/alignment.h"
 
 namespace jaxgemm {
 namespace {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/text.h"
 #include "plan/candidates.h"
-#include "plan/text.h"
 
 namespace jaxgemm {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "plan/alignment.h"
-#include "plan/flat_k.h"
-#include "plan/mixed_view.h"
-#include "plan/split_f32.h"
-#include "plan/text.h"
+#include "codes/mixed_view.h"
+#include "core/text.h"
+#include "passes/split_f32.h"
+#include "portable/flat_k.h"
+#include "problem/alignment.h"
 
 namespace jaxgemm {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <string>
 
-#include "plan/device.h"
-#include "plan/matrix_view.h"
-#include "plan/threadblock_config.h"
+#include "core/device.h"
+#include "portable/config.h"
+#include "problem/matrix_view.h"
 
 namespace jaxgemm {
 

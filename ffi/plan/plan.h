@@ -3,9 +3,9 @@
 #include <limits>
 #include <string>
 
-#include "plan/stage_layout.h"
-#include "plan/tile_order.h"
 #include "plan/workspace.h"
+#include "schedule/tile_order.h"
+#include "sm90/stage_layout.h"
 
 namespace jaxgemm {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "plan/text.h"
+#include "core/text.h"
 
 namespace jaxgemm {
 namespace {

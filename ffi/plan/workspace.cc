@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "plan/grouped_order.h"
-#include "plan/split_f32.h"
+#include "passes/split_f32.h"
+#include "schedule/grouped_order.h"
 
 namespace jaxgemm {
 namespace {

@@ -3,8 +3,8 @@
 // share nothing.
 #pragma once
 
-#include "plan/k_split.h"
 #include "plan/kernel_spec.h"
+#include "schedule/k_split.h"
 
 namespace jaxgemm {
 

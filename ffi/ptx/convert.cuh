@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "plan/dtype.h"
+#include "core/dtype.h"
 
 namespace jaxgemm::ptx {
 

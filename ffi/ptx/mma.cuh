@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "plan/dtype.h"
+#include "core/dtype.h"
 
 namespace jaxgemm::ptx {
 

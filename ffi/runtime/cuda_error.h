@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-#include "plan/text.h"
+#include "core/text.h"
 
 namespace jaxgemm {
 

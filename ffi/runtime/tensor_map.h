@@ -2,7 +2,7 @@
 
 #include <cuda.h>
 
-#include "plan/matrix_view.h"
+#include "problem/matrix_view.h"
 
 namespace jaxgemm {
 

@@ -25,7 +25,7 @@ from jaxgemm._quant.explicit_axes import entries_of, shard_count
 from jaxgemm._quant.rounding import largest_fp8_scale, round_on_xla
 
 FFI_TARGET = "jaxgemm_quantize"
-# As in ffi/kernels/quantize.h.
+# As in ffi/passes/quantize.h.
 TILE_BLOCKS, LONGEST_RUN = ((128, 1), (128, 128)), 32768
 # Runs, or sides of a matrix, that are shorter would leave most of a kernel's threads idle.
 SHORTEST_SIDE = 32

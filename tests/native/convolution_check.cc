@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "check.h"
-#include "plan/convolution.h"
+#include "problem/convolution.h"
 
 namespace {
 

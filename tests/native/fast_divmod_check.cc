@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "check.h"
-#include "plan/fast_divmod.h"
+#include "core/fast_divmod.h"
 
 namespace {
 

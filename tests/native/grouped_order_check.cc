@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "check.h"
-#include "plan/grouped_order.h"
+#include "schedule/grouped_order.h"
 
 namespace {
 

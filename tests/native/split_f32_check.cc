@@ -3,7 +3,7 @@
 #include <random>
 
 #include "check.h"
-#include "plan/split_f32.h"
+#include "passes/split_f32.h"
 
 using namespace jaxgemm;
 

@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "check.h"
-#include "plan/stream_order.h"
+#include "schedule/stream_order.h"
 
 using namespace jaxgemm;
 

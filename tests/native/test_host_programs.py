@@ -15,17 +15,20 @@ FFI = HERE.parents[1] / "ffi"
     ("program", "sources"),
     [
         ("fast_divmod_check", []),
-        ("tile_order_check", ["tile_order.cc"]),
+        ("tile_order_check", ["schedule/tile_order.cc"]),
         ("stream_order_check", []),
-        ("convolution_check", ["convolution.cc"]),
+        ("convolution_check", ["problem/convolution.cc"]),
         ("grouped_order_check", []),
         ("split_f32_check", []),
-        ("threadblock_check", ["matrix_view.cc", "problem.cc", "problem_types.cc"]),
+        (
+            "threadblock_check",
+            ["problem/matrix_view.cc", "problem/problem.cc", "problem/problem_types.cc"],
+        ),
     ],
 )
 def test_the_program_finds_no_fault(tmp_path, program, sources):
     compiler = shlex.split(os.environ.get("CXX", "c++"))
-    files = [HERE / f"{program}.cc", *(FFI / "plan" / source for source in sources)]
+    files = [HERE / f"{program}.cc", *(FFI / source for source in sources)]
     binary = tmp_path / program
     subprocess.run([*compiler, "-std=c++20", "-O1", "-I", FFI, *files, "-o", binary], check=True)
     finished = subprocess.run([binary], capture_output=True, text=True)

@@ -2,9 +2,9 @@
 #include <set>
 #include <vector>
 
-#include "blocks/threadblock/operand_tile.h"
 #include "check.h"
-#include "plan/flat_k.h"
+#include "portable/flat_k.h"
+#include "portable/operand_tile.h"
 
 using namespace jaxgemm;
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "check.h"
-#include "plan/tile_order.h"
+#include "schedule/tile_order.h"
 
 namespace {
 

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string_view>
+
+#include "core/text.h"
+
+namespace jaxgemm {
+
+enum class Activation : uint8_t { kNone, kRelu, kGelu, kGeluExact, kSilu };
+
+// Throws std::invalid_argument.
+inline Activation parse_activation(std::string_view name) {
+  constexpr std::string_view kNames[] = {"", "relu", "gelu", "gelu_exact", "silu"};
+  const auto* found = std::ranges::find(kNames, name);
+  if (found == std::end(kNames)) {
+    refuse("the activation is '", name, "', but must be relu, gelu, gelu_exact, silu or empty");
+  }
+  return Activation(found - kNames);
+}
+
+}  // namespace jaxgemm

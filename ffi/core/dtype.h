@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "core/portable.h"
+
+namespace jaxgemm {
+
+// The types of a result lead, then those of narrow codes.
+enum class DType : uint8_t {
+  kF16,
+  kBF16,
+  kF32,
+  kI8,
+  kU8,
+  kE4M3,
+  kE5M2,
+  kI4,
+  kU4,
+  kE2M1,
+  kE8M0,
+  kI32
+};
+
+inline constexpr int kResultTypes = 3, kDTypeCount = 12;
+
+JAXGEMM_HOST_DEVICE constexpr bool is_16_bit(DType dtype) { return dtype <= DType::kBF16; }
+JAXGEMM_HOST_DEVICE constexpr bool is_result_type(DType dtype) { return dtype <= DType::kF32; }
+JAXGEMM_HOST_DEVICE constexpr bool is_code(DType dtype) {
+  return dtype >= DType::kI8 && dtype <= DType::kE2M1;
+}
+JAXGEMM_HOST_DEVICE constexpr bool is_4_bit(DType dtype) {
+  return dtype >= DType::kI4 && dtype <= DType::kE2M1;
+}
+JAXGEMM_HOST_DEVICE constexpr bool is_8_bit_integer(DType dtype) {
+  return dtype == DType::kI8 || dtype == DType::kU8;
+}
+JAXGEMM_HOST_DEVICE constexpr bool is_fp8(DType dtype) {
+  return dtype == DType::kE4M3 || dtype == DType::kE5M2;
+}
+JAXGEMM_HOST_DEVICE constexpr bool is_integer_code(DType dtype) {
+  using enum DType;
+  return dtype == kI8 || dtype == kU8 || dtype == kI4 || dtype == kU4;
+}
+
+JAXGEMM_HOST_DEVICE constexpr int bits_of(DType dtype) {
+  if (dtype == DType::kF32 || dtype == DType::kI32) return 32;
+  return is_16_bit(dtype) ? 16 : is_4_bit(dtype) ? 4 : 8;
+}
+// Rounded up.
+JAXGEMM_HOST_DEVICE constexpr int bytes_of(DType dtype) { return ceil_div(bits_of(dtype), 8); }
+
+// As in kernel names.
+constexpr std::string_view short_name(DType dtype) {
+  constexpr std::string_view kNames[kDTypeCount] = {"f16",   "bf16", "f32",  "int8",
+                                                    "uint8", "e4m3", "e5m2", "int4",
+                                                    "uint4", "e2m1", "e8m0", "int32"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+constexpr std::string_view jax_name(DType dtype) {
+  constexpr std::string_view kNames[kDTypeCount] = {
+      "float16",     "bfloat16", "float32", "int8",          "uint8",          "float8_e4m3fn",
+      "float8_e5m2", "int4",     "uint4",   "float4_e2m1fn", "float8_e8m0fnu", "int32"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+// The inverse of jax_name. Throws std::invalid_argument.
+inline DType parse_dtype(std::string_view name) {
+  for (int i = 0; i < kDTypeCount; ++i) {
+    if (jax_name(DType(i)) == name) return DType(i);
+  }
+  throw std::invalid_argument("no kernel takes the type '" + std::string(name) + "'");
+}
+
+}  // namespace jaxgemm

@@ -1,0 +1,78 @@
+// The activations, in f32. Each keeps its relative accuracy in the negative tail, has its limit at
+// either infinity, and keeps a NaN. No product meets a sum outside an fmaf, so the compiler has no
+// choice to make, and every kernel gets the same bits.
+#pragma once
+
+#include <cfloat>
+#include <cmath>
+
+#include "core/activation.h"
+#include "core/portable.h"
+#ifdef __CUDA_ARCH__
+#include "ptx/float_math.cuh"
+#endif
+
+namespace jaxgemm {
+namespace activations {
+
+#ifdef __CUDA_ARCH__
+using ptx::exp2;
+using ptx::max_or_nan;
+using ptx::reciprocal;
+#else
+using std::exp2;
+inline float max_or_nan(float x, float least) { return x <= least ? least : x; }
+inline float reciprocal(float x) { return 1 / x; }
+#endif
+
+inline constexpr float kLog2E = 1.44269504f;
+
+struct Relu {
+  JAXGEMM_HOST_DEVICE float operator()(float x) const { return max_or_nan(x, 0); }
+};
+
+// x / (1 + 2^(linear x + cubic x^3)), so that SiLU and the tanh form of GELU share their code.
+struct Logistic {
+  float linear, cubic;
+
+  JAXGEMM_HOST_DEVICE float operator()(float x) const {
+    return max_or_nan(x, -FLT_MAX) * reciprocal(1 + exp2(x * fmaf(x * x, cubic, linear)));
+  }
+};
+
+// The normal distribution's tail past t is s 2^P(s) exp(-t^2 / 2), with s = 1 / (1 + 0.3 t).
+// P is a minimax fit up to t = 13.5, where f32 ends, and has a relative error of 3e-7.
+struct ExactGelu {
+  JAXGEMM_HOST_DEVICE float operator()(float x) const {
+    constexpr float kFit[] = {0.765548587f,  -0.839548349f, 0.008175903f, 0.169383869f,
+                              0.0959768519f, 0.62939167f,   1.43716216f,  -3.06239462f};
+    const float t = fminf(fabsf(x), 16), s = reciprocal(fmaf(0.3f, t, 1));
+    float exponent = -0.203696325f;
+    for (float coefficient : kFit) exponent = fmaf(exponent, s, coefficient);
+    return fmaf(-t * s, exp2(fmaf(-kLog2E / 2 * t, t, exponent)), max_or_nan(x, 0));
+  }
+};
+
+}  // namespace activations
+
+// Calls `body(function)`, unless there is no activation.
+template <class Body>
+JAXGEMM_HOST_DEVICE void with_activation(Activation activation, Body body) {
+  using namespace activations;
+  if (activation == Activation::kNone) return;
+  if (activation == Activation::kRelu) return body(Relu{});
+  if (activation == Activation::kGeluExact) return body(ExactGelu{});
+  // (1 + tanh u) / 2 is the logistic function of 2u. A cubic of 0 would make NaN of a large x.
+  constexpr float kGeluLinear = -2 * kLog2E * 0.797884561f;
+  const bool is_gelu = activation == Activation::kGelu;
+  body(Logistic{is_gelu ? kGeluLinear : -kLog2E, is_gelu ? kGeluLinear * 0.044715f : -FLT_MIN});
+}
+
+template <int kCount>
+JAXGEMM_HOST_DEVICE void activate(Activation activation, float (&values)[kCount]) {
+  with_activation(activation, [&](auto function) {
+    for (float& value : values) value = function(value);
+  });
+}
+
+}  // namespace jaxgemm

@@ -1,3 +1,0 @@
-#include "kernels/sm90_mixed.cuh"
-
-template const void* jaxgemm::sm90_mixed_entry<jaxgemm::DType::kF16>(const KernelSpec&);

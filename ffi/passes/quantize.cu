@@ -1,0 +1,248 @@
+// Rounds to fp8 with a scale for each block. A block stays in registers while its largest magnitude
+// is found, so x is read once.
+// Runs:  blocks along a row. A team of threads takes each, 32 elements a thread.
+// Tiles: blocks of 128 rows. 256 threads take 128 x 128 elements, 8 columns of 8 rows each.
+// Edges: absent elements count as zeros. Misaligned pieces move an element at a time.
+#include <bit>
+#include <climits>
+
+#include "core/fast_divmod.h"
+#include "core/text.h"
+#include "passes/quantize.h"
+#include "passes/quantize_piece.cuh"
+#include "ptx/control.cuh"
+#include "runtime/device_query.h"
+#include "runtime/launch_kernel.h"
+
+namespace jaxgemm {
+namespace {
+
+constexpr int kLanes = 32, kThreads = 256, kLargestTeam = 1024;
+constexpr uint32_t kAllLanes = 0xFFFFFFFF;
+
+// Pieces of 16 give a team of four 64 bytes of codes to store at once.
+constexpr int kRunPiece = 16, kRunPieces = 2;
+static_assert(kLargestTeam * kRunPieces * kRunPiece == kLongestQuantizedRun);
+
+constexpr int kTilePiece = 8, kThreadsAcross = kQuantizedTile / kTilePiece;
+constexpr int kThreadsDown = kThreads / kThreadsAcross, kTilePieces = kQuantizedTile / kThreadsDown;
+
+struct RunParams : Quantization {
+  int64_t runs, runs_in_row;
+  int team;        // a power of two up to a warp, or else all of the block's whole warps
+  int team_shift;  // threadIdx.x >> team_shift numbers the block's teams
+};
+
+struct TileParams : Quantization {
+  FastDivmod tiles_across, tiles_down;
+};
+
+template <class Body>
+__device__ void with_code_type(const Quantization& p, Body body) {
+  if (p.rounding.code_type == DType::kE4M3) {
+    body.template operator()<DType::kE4M3>();
+  } else {
+    body.template operator()<DType::kE5M2>();
+  }
+}
+
+__device__ uint32_t largest_of_team(uint32_t own, int team) {
+  if (team <= kLanes) {
+#pragma unroll 1
+    for (int distance = 1; distance < team; distance *= 2)
+      own = max(own, __shfl_xor_sync(kAllLanes, own, distance));
+    return own;
+  }
+  __shared__ uint32_t of_warp[kLargestTeam / kLanes];
+  const int lane = threadIdx.x % kLanes;
+  own = __reduce_max_sync(kAllLanes, own);
+  if (lane == 0) of_warp[threadIdx.x / kLanes] = own;
+  __syncthreads();
+  return __reduce_max_sync(kAllLanes, lane < team / kLanes ? of_warp[lane] : 0);
+}
+
+template <DType kType, bool kAligned>
+__global__ void __launch_bounds__(kLargestTeam) quantize_runs(const __grid_constant__ RunParams p) {
+  using Word = FloatWord<kType>;
+  const int team_index = threadIdx.x >> p.team_shift, member = threadIdx.x - team_index * p.team;
+  const int64_t run =
+      int64_t{blockIdx.x} * (p.team > kLanes ? 1 : kThreads >> p.team_shift) + team_index;
+  const int64_t row = p.runs_in_row == 1 ? run : run / p.runs_in_row;
+  const int64_t column = (run - row * p.runs_in_row) * p.block_columns;
+  const int length = run < p.runs ? min_of<int64_t>(p.block_columns, p.columns - column) : 0;
+  const int64_t first = row * p.columns + column;
+  const auto offset = [&](int i) { return (i * p.team + member) * kRunPiece; };
+
+  QuantizePiece<kType, kRunPiece, kAligned> pieces[kRunPieces];
+  ptx::wait_for_previous_kernel();
+#pragma unroll
+  for (int i = 0; i < kRunPieces; ++i) pieces[i].load(p.x, first + offset(i), length - offset(i));
+
+  uint32_t largest = 0;
+#pragma unroll
+  for (const auto& piece : pieces) {
+#pragma unroll
+    for (uint32_t word : piece.words) largest = Word::larger(largest, Word::magnitudes(word));
+  }
+  largest = largest_of_team(Word::levelled(largest), p.team);
+  const Fp8Scale scale = p.rounding.scale(Word::value(largest, 0));
+  if (member == 0 && length > 0) ptx::global_pointer<float>(p.scales)[run] = scale.value;
+  with_code_type(p, [&]<DType kCodeType>() {
+#pragma unroll
+    for (int i = 0; i < kRunPieces; ++i) {
+      pieces[i].template store_codes<kCodeType>(
+          p.codes, first + offset(i), length - offset(i), [&](int) { return scale; },
+          [&](int) { return scale.code_mask() * 0x01010101u; });
+    }
+  });
+}
+
+template <DType kType, bool kAligned>
+__global__ void __launch_bounds__(kThreads, is_16_bit(kType) && kAligned ? 4 : 2)
+    quantize_tiles(const __grid_constant__ TileParams p) {
+  using Word = FloatWord<kType>;
+  using Piece = QuantizePiece<kType, kTilePiece, kAligned>;
+  __shared__ __align__(16) uint32_t largest_of[kThreadsDown][kThreadsAcross * Piece::kWords];
+  // Two spare scales put the rows in different banks.
+  __shared__ __align__(16) Fp8Scale column_scales[kThreadsAcross][kTilePiece + 2];
+  __shared__ __align__(8) uint8_t column_masks[kQuantizedTile];
+  const bool is_square = p.block_columns > 1;
+  const auto [band, tile_across] = p.tiles_across(blockIdx.x);
+  const auto [matrix, tile_down] = p.tiles_down(band);
+  const int64_t top = int64_t{tile_down} * kQuantizedTile;
+  const int64_t left = int64_t{tile_across} * kQuantizedTile;
+  const int height = min_of<int64_t>(kQuantizedTile, p.rows - top);
+  const int width = min_of<int64_t>(kQuantizedTile, p.columns - left);
+  const int down = threadIdx.x / kThreadsAcross, across = threadIdx.x % kThreadsAcross;
+  const int64_t corner = (matrix * p.rows + top + down) * p.columns + left + across * kTilePiece;
+  const auto first = [&](int i) { return corner + i * kThreadsDown * p.columns; };
+  const auto present = [&](int i) {
+    return down + i * kThreadsDown < height ? width - across * kTilePiece : 0;
+  };
+
+  Piece pieces[kTilePieces];
+  ptx::wait_for_previous_kernel();
+#pragma unroll
+  for (int i = 0; i < kTilePieces; ++i) pieces[i].load(p.x, first(i), present(i));
+
+  uint32_t largest[Piece::kWords] = {}, overall = 0;
+#pragma unroll
+  for (int w = 0; w < Piece::kWords; ++w) {
+#pragma unroll
+    for (const Piece& piece : pieces)
+      largest[w] = Word::larger(largest[w], Word::magnitudes(piece.words[w]));
+    overall = Word::larger(overall, largest[w]);
+  }
+  // A warp spans the tile's width, so this gives every column of a square the same scale.
+  if (is_square) overall = __reduce_max_sync(kAllLanes, Word::levelled(overall));
+#pragma unroll
+  for (int w = 0; w < Piece::kWords; ++w)
+    largest_of[down][across * Piece::kWords + w] = is_square ? overall : largest[w];
+  __syncthreads();
+
+  if (const int column = threadIdx.x; column < kQuantizedTile) {
+    uint32_t word = 0;
+#pragma unroll
+    for (const auto& words : largest_of) word = Word::larger(word, words[column / Word::kCount]);
+    const Fp8Scale scale = p.rounding.scale(Word::value(word, column % Word::kCount));
+    column_scales[column / kTilePiece][column % kTilePiece] = scale;
+    column_masks[column] = scale.code_mask();
+    const int64_t index = is_square ? blockIdx.x : band * p.columns + left + column;
+    if (column < (is_square ? 1 : width)) ptx::global_pointer<float>(p.scales)[index] = scale.value;
+  }
+  __syncthreads();
+
+  Fp8Scale scales[kTilePiece];
+#pragma unroll
+  for (int j = 0; j < kTilePiece; ++j) scales[j] = column_scales[across][j];
+  const uint2 masks = reinterpret_cast<const uint2*>(column_masks)[across];
+  with_code_type(p, [&]<DType kCodeType>() {
+#pragma unroll
+    for (int i = 0; i < kTilePieces; ++i) {
+      pieces[i].template store_codes<kCodeType>(
+          p.codes, first(i), present(i), [&](int j) { return scales[j]; },
+          [&](int j) { return j ? masks.y : masks.x; });
+    }
+  });
+}
+
+struct Instances {
+  void (*runs)(RunParams);
+  void (*tiles)(TileParams);
+};
+
+template <DType kType>
+Instances instances_of(bool aligned) {
+  return aligned ? Instances{quantize_runs<kType, true>, quantize_tiles<kType, true>}
+                 : Instances{quantize_runs<kType, false>, quantize_tiles<kType, false>};
+}
+
+Instances instances_of(DType dtype, bool aligned) {
+  if (dtype == DType::kF32) return instances_of<DType::kF32>(aligned);
+  return dtype == DType::kF16 ? instances_of<DType::kF16>(aligned)
+                              : instances_of<DType::kBF16>(aligned);
+}
+
+Instances instances_for(const Quantization& problem, int piece) {
+  const bool aligned = problem.x % sizeof(uint4) == 0 && problem.codes % piece == 0 &&
+                       problem.columns % piece == 0 &&
+                       (problem.block_rows > 1 || problem.block_columns % piece == 0);
+  return instances_of(problem.dtype, aligned);
+}
+
+template <class Params>
+void launch(void (*kernel)(Params), const Params& params, int64_t blocks, int threads,
+            cudaStream_t stream) {
+  if (blocks > INT_MAX) refuse("x needs ", blocks, " thread blocks, but the limit is ", INT_MAX);
+  launch_kernel(reinterpret_cast<const void*>(kernel), &params,
+                {.blocks = static_cast<int>(blocks), .threads = threads, .starts_early = true},
+                stream);
+}
+
+void launch_runs(const Quantization& problem, cudaStream_t stream) {
+  RunParams params{problem};
+  params.block_columns = min_of<int64_t>(problem.block_columns, problem.columns);
+  params.runs_in_row = ceil_div<int64_t>(problem.columns, params.block_columns);
+  params.runs = problem.matrices * problem.rows * params.runs_in_row;
+  if (problem.columns % params.block_columns == 0) {  // as rows of one run, they need no division
+    params.columns = params.block_columns;
+    params.runs_in_row = 1;
+  }
+  const unsigned needed = ceil_div(params.block_columns, kRunPieces * kRunPiece);
+  const bool shares_block = needed <= kLanes;
+  params.team = shares_block ? std::bit_ceil(needed) : round_up<int>(needed, kLanes);
+  params.team_shift = std::countr_zero(std::bit_ceil(needed));
+  const int threads = shares_block ? kThreads : params.team;
+  launch(instances_for(params, kRunPiece).runs, params,
+         ceil_div<int64_t>(params.runs, threads / params.team), threads, stream);
+}
+
+void launch_tiles(const Quantization& problem, cudaStream_t stream) {
+  const int64_t across = ceil_div<int64_t>(problem.columns, kQuantizedTile);
+  const int64_t down = ceil_div<int64_t>(problem.rows, kQuantizedTile);
+  launch(instances_for(problem, kTilePiece).tiles,
+         TileParams{problem, FastDivmod(across), FastDivmod(down)},
+         problem.matrices * down * across, kThreads, stream);
+}
+
+bool is_on_hopper() { return current_device().compute_capability == kHopper; }
+
+}  // namespace
+
+void launch_quantize(const Quantization& problem, cudaStream_t stream) {
+  if (!is_on_hopper()) return launch_reference_quantize(problem, stream);
+  (problem.block_rows == 1 ? launch_runs : launch_tiles)(problem, stream);
+}
+
+void load_quantize() {
+  if (!is_on_hopper()) return load_reference_quantize();
+  for (DType dtype : {DType::kF16, DType::kBF16, DType::kF32}) {
+    for (bool aligned : {false, true}) {
+      const auto [runs, tiles] = instances_of(dtype, aligned);
+      load_kernel(reinterpret_cast<const void*>(runs));
+      load_kernel(reinterpret_cast<const void*>(tiles));
+    }
+  }
+}
+
+}  // namespace jaxgemm

@@ -1,0 +1,263 @@
+// Passes over 8-bit and f32 operands of any layout and alignment. A block brings two panels at a
+// time into shared memory, makes them K-major, and hands their 16-byte pieces to the pass's job.
+#include <cuda_fp16.h>
+
+#include "api/launch.h"
+#include "passes/copies.h"
+#include "passes/panel_reader.cuh"
+#include "passes/panel_transposer.cuh"
+#include "problem/alignment.h"
+#include "ptx/convert.cuh"
+#include "ptx/pair.cuh"
+#include "runtime/launch_kernel.h"
+#include "runtime/params_builder.h"
+#include "sm90/k_major/params.h"
+
+namespace jaxgemm {
+namespace {
+
+constexpr int kPanels = 2, kRows = kPanels * kPanel;
+// A thread has the same piece of every 16th row.
+constexpr int kRowStep = kGroupThreads / kRowPieces, kOwnRows = kRows / kRowStep;
+
+struct Repack {
+  Rows from, to;
+  int64_t span_bytes, row_bytes;
+  bool is_k_major, is_aligned;
+  LineNotes notes;
+  uint32_t steps, block_steps;
+  FastDivmod row_blocks, matrix_blocks;
+  OuterIndexer outer;
+};
+
+struct RepackingParams {
+  uint32_t starts[kMostCopies];  // the first block that works on each
+  Repack operands[kMostCopies];
+};
+
+// A row's eight lanes are neighbours.
+template <class Combine>
+__device__ uint32_t over_row(uint32_t value, Combine combine) {
+#pragma unroll
+  for (int distance = 1; distance < kRowPieces; distance *= 2)
+    value = combine(value, __shfl_xor_sync(~0u, value, distance));
+  return value;
+}
+
+__device__ uint32_t row_sum(uint32_t value) {
+  return over_row(value, [](uint32_t x, uint32_t y) { return x + y; });
+}
+
+// A thread's rows, counted from 0 to kOwnRows.
+struct OwnRows {
+  const Repack& operand;
+  uintptr_t matrix;
+  LineNote* notes;
+  uint32_t first, piece;
+
+  __device__ uint32_t row(int i) const { return first + i * kRowStep; }
+  __device__ bool has(int i) const { return row(i) < operand.to.count; }
+  __device__ uintptr_t target(int i, uint32_t step) const {
+    return matrix + row(i) * operand.to.pitch + uintptr_t{step} * kSwizzleBytes;
+  }
+  __device__ LineNote& note(int i) const { return notes[row(i)]; }
+};
+
+struct Copy {
+  __device__ explicit Copy(const OwnRows&) {}
+
+  __device__ void take(const OwnRows& rows, int i, uint32_t step, uint4 piece) {
+    const uint32_t byte = rows.piece * kVectorBytes;
+    if (rows.has(i) && int64_t{step} * kSwizzleBytes + byte < rows.operand.row_bytes)
+      *ptx::global_pointer<uint4>(rows.target(i, step) + byte) = piece;
+  }
+  __device__ void finish(const OwnRows&, int) {}
+};
+
+// Integer atomics give the same notes in any order.
+struct Measure {
+  uint32_t largest[kOwnRows] = {}, nonzeros[kOwnRows] = {};
+
+  __device__ explicit Measure(const OwnRows&) {}
+
+  __device__ void take(const OwnRows&, int i, uint32_t, uint4 piece) {
+    constexpr uint32_t kInfinity = 0x7F800000;
+    for (uint32_t bits : {piece.x, piece.y, piece.z, piece.w}) {
+      bits &= 0x7FFFFFFF;
+      largest[i] = max(largest[i], bits < kInfinity ? bits : 0);
+      nonzeros[i] += bits != 0;
+    }
+  }
+
+  __device__ void finish(const OwnRows& rows, int i) {
+    const uint32_t most = over_row(largest[i], [](uint32_t x, uint32_t y) { return max(x, y); });
+    const uint32_t count = row_sum(nonzeros[i]);
+    if (!rows.has(i) || rows.piece > 0) return;
+    atomicMax(&rows.note(i).largest, most);
+    atomicAdd(&rows.note(i).nonzeros, count);
+  }
+};
+
+struct Split {
+  uint32_t largest[kOwnRows];
+
+  __device__ explicit Split(const OwnRows& rows) {
+#pragma unroll
+    for (int i = 0; i < kOwnRows; ++i)
+      largest[i] =
+          ptx::load_word_if(rows.has(i), reinterpret_cast<uintptr_t>(&rows.note(i).largest));
+  }
+
+  __device__ void take(const OwnRows& rows, int i, uint32_t step, uint4 piece) {
+    const int shift = LineNote{largest[i]}.shift();
+    uint32_t too_small = 0;
+    const auto split_pair = [&](uint32_t first, uint32_t second) {
+      const float x[] = {__uint_as_float(first), __uint_as_float(second)};
+      const float y[] = {shifted(x[0], shift), shifted(x[1], shift)};
+      for (int j = 0; j < 2; ++j) too_small += x[j] != 0 && fabsf(y[j]) < kLeastWholeValue;
+      const uint32_t high =
+          ptx::round_pair<DType::kF16>(high_term(x[0], y[0]), high_term(x[1], y[1]));
+      const float2 kept = ptx::Pair<DType::kF16>::to_floats(high);
+      return uint2{high, ptx::round_pair<DType::kF16>((y[0] - kept.x) * kLowTermFactor,
+                                                      (y[1] - kept.y) * kLowTermFactor)};
+    };
+    const uint2 first = split_pair(piece.x, piece.y), second = split_pair(piece.z, piece.w);
+    if (rows.has(i)) {
+      uint2* terms = ptx::global_pointer<uint2>(rows.target(i, step)) + rows.piece;
+      terms[0] = {first.x, second.x};
+      terms[kRowPieces] = {first.y, second.y};
+    }
+    if (!__any_sync(~0u, too_small)) return;
+    too_small = row_sum(too_small);
+    if (too_small && rows.piece == 0) atomicAdd(&rows.note(i).too_small, too_small);
+  }
+  __device__ void finish(const OwnRows&, int) {}
+};
+
+template <int kElementBytes>
+__device__ __forceinline__ void bring_panels(const Repack& operand, const OuterIndex& outer,
+                                             uint32_t row, uint32_t step, uint32_t panels) {
+  const auto reader = [&](int panel) {
+    return PanelReader<kElementBytes>(operand.from, operand.is_k_major, operand.span_bytes, 0,
+                                      outer, row + panel * kPanel,
+                                      step * (kSwizzleBytes / kElementBytes));
+  };
+  if (operand.is_aligned) {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel)
+      reader(panel).template copy_aligned<kGroupThreads>(panels + panel * kPanelBytes);
+    ptx::copy_async_commit();
+    ptx::copy_async_wait<0>();
+  } else {
+#pragma unroll 1
+    for (int panel = 0; panel < kPanels; ++panel)
+      reader(panel).template copy_loose<kGroupThreads>(panels + panel * kPanelBytes,
+                                                       [](uint32_t word) { return word; });
+  }
+  group_sync();
+  if (operand.is_k_major) return;
+#pragma unroll
+  for (int panel = 0; panel < kPanels; ++panel)
+    transpose_panel<kElementBytes>(panels + panel * kPanelBytes, threadIdx.x);
+  group_sync();
+}
+
+template <int kElementBytes, class Job>
+__global__ void __launch_bounds__(kGroupThreads, 5)
+    repack(const __grid_constant__ RepackingParams params) {
+  __shared__ __align__(1024) uint8_t memory[kPanels * kPanelBytes];
+  const uint32_t panels = ptx::shared_address(memory);
+  const int index = (blockIdx.x >= params.starts[1]) + (blockIdx.x >= params.starts[2]);
+  // A copy in registers spares the many indexed loads of its fields.
+  const Repack operand = params.operands[index];
+  const auto [matrix, in_matrix] = operand.matrix_blocks(blockIdx.x - params.starts[index]);
+  const auto [row_block, in_row] = operand.row_blocks(in_matrix);
+  ptx::let_next_kernel_start();
+  ptx::wait_for_previous_kernel();
+  const uint32_t row = threadIdx.x / kRowPieces, first_step = in_row * operand.block_steps;
+  const OuterIndex outer = operand.outer.likely_first(matrix);
+  const OwnRows rows{operand, operand.to.row(outer, 0), operand.notes.matrix(outer),
+                     row_block * kRows + row, threadIdx.x % kRowPieces};
+  Job job(rows);
+#pragma unroll 1
+  for (uint32_t step = first_step; step < min(first_step + operand.block_steps, operand.steps);
+       ++step) {
+    if (step > first_step) group_sync();
+    bring_panels<kElementBytes>(operand, outer, row_block * kRows, step, panels);
+#pragma unroll
+    for (int i = 0; i < kOwnRows; ++i)
+      job.take(rows, i, step,
+               ptx::load_shared<uint4>(panels + swizzled_piece(row + i * kRowStep, rows.piece)));
+  }
+#pragma unroll
+  for (int i = 0; i < kOwnRows; ++i) job.finish(rows, i);
+}
+
+Repack make_repack(const MatrixView& from, const MatrixView& to, CopiedOperand operand,
+                   uint32_t block_steps) {
+  const Role role = operand.role;
+  const Axis& free = from.free_axis(role);
+  const bool is_k_major = from.major(role) == Major::kK;
+  const uint32_t steps = from.inner_steps(), row_blocks = ceil_div(steps, block_steps);
+  Repack repack{
+      .from =
+          is_k_major ? make_rows(from, role, from.k, free) : make_rows(from, role, free, from.k),
+      .to = make_rows(to, role, to.k, to.free_axis(role)),
+      .span_bytes = from.span_bytes(role),
+      .row_bytes = from.k.size * bytes_of(from.tensors[role].dtype),
+      .is_k_major = is_k_major,
+      .is_aligned = alignment_class(from, role, is_k_major ? from.k : free) == kVectorBytes,
+      .notes = {},
+      .steps = steps,
+      .block_steps = block_steps,
+      .row_blocks = FastDivmod(row_blocks),
+      .matrix_blocks = FastDivmod(row_blocks * ceil_div<int64_t>(free.size, kRows)),
+      .outer = copied_matrices(from, role).indexer,
+  };
+  repack.from.address = from.tensors[role].address_of(operand.member);
+  repack.to.address = to.tensors[role].address_of(operand.member);
+  return repack;
+}
+
+template <int kElementBytes, class Job>
+void launch_pass(const MatrixView& from, const MatrixView& to, const SplitParams& split,
+                 uint32_t block_steps, bool starts_early, cudaStream_t stream) {
+  RepackingParams params{};
+  uint32_t blocks = 0;
+  for (int i = 0; i < kMostCopies; ++i) {
+    const CopiedOperand operand(i);
+    params.starts[i] = blocks;
+    if (!operand.moves(from, to)) continue;
+    Repack& repack = params.operands[i] = make_repack(from, to, operand, block_steps);
+    repack.notes = operand.role == kA ? split.a : split.b;
+    blocks += repack.matrix_blocks.divisor() * copied_matrices(from, operand.role).count;
+  }
+  launch_kernel(
+      reinterpret_cast<const void*>(&repack<kElementBytes, Job>), &params,
+      {.blocks = static_cast<int>(blocks), .threads = kGroupThreads, .starts_early = starts_early},
+      stream);
+}
+
+}  // namespace
+
+void launch_repacking(const MatrixView& from, const MatrixView& to, cudaStream_t stream) {
+  const auto launch = multiplies_bytes(from.tensors) ? launch_pass<1, Copy> : launch_pass<4, Copy>;
+  launch(from, to, {}, 1, true, stream);
+}
+
+void launch_splitting(const MatrixView& from, const MatrixView& to, const SplitParams& split,
+                      cudaStream_t stream) {
+  // Longer blocks need fewer atomics, but there must be enough of them to fill the GPU.
+  constexpr int64_t kBlocks = 4096, kMostSteps = 16;
+  const int64_t steps = (from.bytes(kA) + from.bytes(kB)) / (kPanels * kPanelBytes);
+  launch_pass<4, Measure>(from, to, split, std::clamp<int64_t>(steps / kBlocks, 1, kMostSteps),
+                          false, stream);
+  launch_pass<4, Split>(from, to, split, 1, true, stream);
+}
+
+void load_repacking() {
+  for (auto kernel : {repack<1, Copy>, repack<4, Copy>, repack<4, Measure>, repack<4, Split>})
+    load_kernel(reinterpret_cast<const void*>(kernel));
+}
+
+}  // namespace jaxgemm

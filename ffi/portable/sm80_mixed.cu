@@ -1,0 +1,3 @@
+#include "portable/kernel.cuh"
+
+template const void* jaxgemm::threadblock_entry<jaxgemm::Unit::kSm80Mixed>(int);

@@ -1,0 +1,135 @@
+#include "problem/matrix_view.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "core/text.h"
+
+namespace jaxgemm {
+namespace {
+
+void swap_operands(Problem& problem) {
+  const auto swap_roles = [](auto& by_role) {
+    std::swap(by_role[kA], by_role[kB]);
+    std::swap(by_role[kAScale], by_role[kBScale]);
+  };
+  swap_roles(problem.tensors);
+  std::swap(problem.m, problem.n);
+  for (auto* group : {&problem.batch, &problem.m, &problem.n, &problem.k}) {
+    for (Axis& axis : *group) swap_roles(axis.stride);
+  }
+  swap_roles(problem.stack.stride);
+}
+
+// Returns the group's main axis and appends the rest to `others`.
+Axis take_main_axis(const std::vector<Axis>& group, Role first, Role second,
+                    std::vector<Axis>& others) {
+  const auto main = std::ranges::max_element(group, {}, [&](const Axis& axis) {
+    return std::tuple(axis.packed, axis.block > 1, axis.stride[first] == 1,
+                      axis.stride[second] == 1, axis.size);
+  });
+  if (main == group.end()) return {};
+  others.insert(others.end(), group.begin(), main);
+  others.insert(others.end(), main + 1, group.end());
+  return *main;
+}
+
+template <class Visit>
+void for_each_axis(const MatrixView& view, Visit visit) {
+  for (const Axis* axis : {&view.m, &view.n, &view.k}) visit(*axis);
+  std::ranges::for_each(view.batch, visit);
+  std::ranges::for_each(view.outer_k, visit);
+}
+
+int64_t bytes_for(int64_t elements, const Tensor& tensor) {
+  const int bits = tensor.element_bits();
+  return bits < 8 ? ceil_div<int64_t>(elements, 8 / bits) : elements * (bits / 8);
+}
+
+}  // namespace
+
+Major MatrixView::major(Role role) const {
+  const Axis& free = free_axis(role);
+  // A group may start anywhere, so the ragged axis is never the inner one.
+  if (grouping.ragged == Ragged::kDepth) return Major::kMN;
+  if (is_grouped() && role == kA) return Major::kK;
+  // Rows are packed together, never the neighbours within one.
+  if (tensors[role].packed)
+    return k.packed || (k.size == 1 && !free.packed) ? Major::kMN : Major::kK;
+  return k.stride[role] == 1 || (k.size == 1 && free.stride[role] != 1) ? Major::kK : Major::kMN;
+}
+
+bool MatrixView::scales_the_sum() const {
+  const auto varies = [](const Axis& axis) { return axis.stride[kScale] != 0; };
+  return tensors[kScale].present && !varies(k) && std::ranges::none_of(outer_k, varies);
+}
+
+bool MatrixView::has_block_scales() const {
+  return has_operand_scales(tensors) &&
+         (k.has_scales() || std::ranges::any_of(outer_k, &Axis::has_scales));
+}
+
+int MatrixView::step_k() const {
+  return kSwizzleBytes / std::max(bytes_of(tensors[kA].dtype), bytes_of(tensors[kB].dtype));
+}
+
+std::string_view MatrixView::name(Role role) const {
+  if (convolves() && role <= kB) return role == kA ? "x" : "w";
+  if (swapped && role <= kB) return kRoleNames[other_operand(role)];
+  if (swapped && role >= kAScale) return kRoleNames[role == kAScale ? kBScale : kAScale];
+  return kRoleNames[role];
+}
+
+std::string_view MatrixView::name(const Axis& axis) const {
+  if (convolves()) return &axis == &k ? "input channels" : "output channels";
+  return &axis == &k ? "K" : (&axis == &m) != swapped ? "M" : "N";
+}
+
+int64_t MatrixView::bytes(Role role) const {
+  int64_t elements = 1;
+  for_each_axis(*this, [&](const Axis& axis) {
+    elements *= axis.stride[role] ? axis.length(role, tensors[role]) : 1;
+  });
+  return bytes_for(elements, tensors[role]) * (1 + tensors[role].twins.count);
+}
+
+int64_t MatrixView::span_bytes(Role role) const {
+  int64_t last = (stack.size - 1) * stack.stride[role];
+  for_each_axis(*this, [&](const Axis& axis) {
+    last += (axis.length(role, tensors[role]) - 1) * axis.stride[role];
+  });
+  return bytes_for(last + 1, tensors[role]);
+}
+
+OuterAxes MatrixView::outer_axes() const {
+  OuterAxes outer;
+  std::ranges::copy(batch, outer.begin());
+  if (!outer_k.empty()) outer.back() = outer_k.front();
+  if (is_stacked()) outer.back() = stack;
+  return outer;
+}
+
+MatrixView view_as_matrices(const Problem& given) {
+  Problem problem = given;
+  if (problem.stack.size > 1 && !problem.tensors[kIndex].present) refuse("a stack needs an index");
+  MatrixView view{};
+  view.grouping = problem.grouping;
+  view.activation = problem.activation;
+  view.precision = problem.precision;
+  view.gated = problem.tensors[kB].twins.count > 0;
+  view.swapped =
+      !view.gated && !view.is_grouped() && !problem.m.empty() && problem.m.front().stride[kD] == 1;
+  if (view.swapped) swap_operands(problem);
+  view.tensors = problem.tensors;
+  view.alpha = problem.alpha;
+  view.beta = problem.beta;
+  view.stack = problem.stack;
+  view.m = take_main_axis(problem.m, kA, kD, view.batch);
+  view.n = take_main_axis(problem.n, kD, kB, view.batch);
+  view.k = take_main_axis(problem.k, kA, kB, view.outer_k);
+  view.batch.insert(view.batch.end(), problem.batch.begin(), problem.batch.end());
+  return view;
+}
+
+}  // namespace jaxgemm

@@ -1,0 +1,81 @@
+// Fetches a convolution's stages. In TMA's im2col mode one box holds a tile's pixels under one tap,
+// with zeros for the padding.
+#pragma once
+
+#include "ptx/tma.cuh"
+#include "sm90/conv/params.h"
+#include "sm90/pipeline.cuh"
+
+namespace jaxgemm {
+
+// Walks the channels of each of a phase's taps.
+template <TileConfig kTile, Major kFilterMajor>
+class TapFetcher {
+ public:
+  __device__ TapFetcher(const ConvParams& params, const Tile& tile, uint32_t /*rank*/)
+      : params_(params), column_(tile.column) {
+    const Convolution& conv = params.conv;
+    const auto [image, y, x] = conv.pixel(tile.row);
+    first_ = {params.lower_x + static_cast<int32_t>(x * conv.x.input_step),
+              params.lower_y + static_cast<int32_t>(y * conv.y.input_step), image};
+    const Convolution::Phase phase = conv.phase(tile.batch);
+    const bool has_taps = phase.taps() > 0;
+    k_ = has_taps ? 0 : params.tap_pitch.divisor();  // past the channels, where all is zeros
+    tap_ = conv.tap(phase, 0, 0);
+    x_offset_ = has_taps ? phase.x.first_input - params.lower_x : 0;
+    y_offset_ = has_taps ? phase.y.first_input - params.lower_y : 0;
+    left_in_row_ = row_taps_ = phase.x.taps;
+    // A piece of a tile may lie wholly past the edge, and then fetches a panel of zeros.
+    const uint32_t n = params.order.n;
+    width_ = tile.column < n ? min_of(tile.panels() * kPanel, n - tile.column) : kPanel;
+  }
+
+  __device__ void fetch(const Pipeline& pipeline) const {
+    const ConvMaps& maps = params_.maps;
+    const uint32_t barrier = pipeline.full_barrier();
+    const bool is_short = k_ + kTileK == params_.tap_pitch.divisor();
+    ptx::mbarrier_arrive_expect(barrier,
+                                2 * (kTile.m + width_) * (is_short ? maps.short_depth : kTileK));
+    ptx::tma_load_im2col(pipeline.a_address(), maps.input[is_short], k_, first_, x_offset_,
+                         y_offset_, barrier);
+#pragma unroll
+    for (uint32_t offset = 0; offset < kTile.widest; offset += kPanel) {
+      if (offset > 0 && offset >= width_) break;
+      const uint32_t column = column_ + offset;
+      ptx::tma_load(pipeline.b_address() + offset * kSwizzleBytes,
+                    maps.filter[is_short][width_ - offset < kPanel],
+                    {kFilterMajor == Major::kK ? k_ : column,
+                     kFilterMajor == Major::kK ? column : k_,
+                     {0, 0, tap_}},
+                    barrier, params_.loader.b.cache_policy);
+    }
+  }
+
+  __device__ void advance() {
+    if ((k_ += kTileK) < params_.tap_pitch.divisor()) return;
+    const PhasedAxis &x = params_.conv.x, &y = params_.conv.y;
+    k_ = 0;
+    tap_ += x.tap_step;
+    x_offset_ += x.reach_step;
+    if (--left_in_row_ > 0) return;
+    left_in_row_ = row_taps_;
+    tap_ += y.tap_step * x.taps - row_taps_ * x.tap_step;
+    x_offset_ -= row_taps_ * x.reach_step;
+    y_offset_ += y.reach_step;
+  }
+
+  static __device__ void prefetch_maps(const ConvParams& params) {
+    const bool is_short = params.tap_pitch.divisor() == kTileK;
+    ptx::prefetch_tensor_map(params.maps.input[is_short]);
+    ptx::prefetch_tensor_map(params.maps.filter[is_short][0]);
+  }
+
+ private:
+  const ConvParams& params_;
+  ptx::PixelCoordinates first_;
+  uint32_t column_, width_;
+  uint32_t k_, tap_, x_offset_, y_offset_;
+  uint32_t row_taps_, left_in_row_;
+};
+
+}  // namespace jaxgemm

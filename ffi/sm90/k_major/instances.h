@@ -1,0 +1,50 @@
+// Hopper's kernels for the types that wgmma reads K-major only. Host-only, as instances.h is.
+#pragma once
+
+#include "core/tile_config.h"
+
+namespace jaxgemm {
+
+inline constexpr TileConfig kSwappedTile{.m = 64,
+                                         .widest = 64,
+                                         .schedule = Schedule::kSolo,
+                                         .loader = Loader::kTma,
+                                         .arithmetic = Arithmetic::kFp8,
+                                         .swaps_operands = true};
+
+// The operands' layouts, and which of the 8-bit types each has, are set at launch.
+inline constexpr TileConfig kKMajorInstances[] = {
+    {128, 256, Schedule::kCooperative, Loader::kTma, Arithmetic::kTf32},
+    {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kTf32},
+    {128, 256, Schedule::kCooperative, Loader::kTma, Arithmetic::kInt8},
+    {128, 192, Schedule::kPingPong, Loader::kTma, Arithmetic::kInt8},
+    {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kInt8},
+    {128, 256, Schedule::kCooperative, Loader::kTma, Arithmetic::kFp8},
+    {128, 192, Schedule::kCooperative, Loader::kTma, Arithmetic::kFp8},
+    {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kFp8},
+    {128, 256, Schedule::kCooperative, Loader::kTma, Arithmetic::kFastFp8},
+    {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kFastFp8},
+    {128, 128, Schedule::kCooperative, Loader::kTma, Arithmetic::kSplitF32},
+    {128, 192, Schedule::kCooperative, Loader::kTma, Arithmetic::kFp8, Ragged::kRows},
+    {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kFp8, Ragged::kRows},
+    kSwappedTile,
+};
+
+struct KMajorVariant {
+  Schedule schedule;
+  int tile_n;
+  ClusterShape cluster;
+};
+
+// Each goes with the instances of its schedule that are wide enough.
+inline constexpr KMajorVariant kKMajorVariants[] = {
+    {Schedule::kCooperative, 256, {2, 1}}, {Schedule::kCooperative, 256, {1, 1}},
+    {Schedule::kCooperative, 192, {2, 1}}, {Schedule::kCooperative, 192, {1, 1}},
+    {Schedule::kCooperative, 128, {2, 1}}, {Schedule::kCooperative, 128, {1, 1}},
+    {Schedule::kPingPong, 192, {2, 1}},    {Schedule::kPingPong, 192, {1, 2}},
+    {Schedule::kPingPong, 192, {1, 1}},    {Schedule::kPingPong, 128, {2, 1}},
+    {Schedule::kSolo, 128, {1, 1}},        {Schedule::kSolo, 128, {2, 1}},
+    {Schedule::kSolo, 64, {1, 1}},
+};
+
+}  // namespace jaxgemm

@@ -1,0 +1,213 @@
+// The producer of a mixed-input kernel. Its first warp fetches what TMA can. The other three take
+// the stages in turn, fill the table of scales, and copy any operand that is misaligned.
+#pragma once
+
+#include "ptx/tma.cuh"
+#include "sm90/mixed/box_copier.cuh"
+#include "sm90/mixed/scale_stager.cuh"
+#include "sm90/pipeline.cuh"
+
+namespace jaxgemm {
+
+template <MixedConfig kConfig, DType kType>
+class MixedLoader {
+ public:
+  static constexpr int kRegisters = kConfig.widening == Widening::kPacked ? 40
+                                    : kConfig.reads_own_scales()          ? 64
+                                    : kConfig.is_skinny()                 ? 88
+                                                                          : 72;
+
+  static __device__ int full_arrivals(const MixedLoaderParams& params) {
+    return 1 + params.stages_by_hand * kWarpThreads;
+  }
+
+  // Where threads fill a stage, each that touches it arrives, or compute-sanitizer sees a race.
+  static __device__ int empty_arrivals(const MixedLoaderParams& params, int sharers) {
+    return kTeamWarps * (sharers + params.stages_by_hand * kWarpThreads);
+  }
+
+  static __device__ void prefetch_maps(const MixedLoaderParams& params, uint32_t member) {
+    if (kFetchesScales || !params.codes.is_copied())
+      ptx::prefetch_tensor_map(params.code_maps[member]);
+    if (kFetchesScales || !params.wide.is_copied()) ptx::prefetch_tensor_map(params.wide_map);
+    if (kFetchesScales && params.scales.bytes > 0)
+      ptx::prefetch_tensor_map(params.scale_maps[member]);
+    if (kFetchesScales && params.zeros.bytes > 0)
+      ptx::prefetch_tensor_map(params.zero_maps[member]);
+  }
+
+  static __device__ __forceinline__ void run(const MixedLoaderParams& params,
+                                             const MixedOrder& order, Pipeline& pipeline,
+                                             Place place) {
+    if (place.warp > 0) {
+      if (kFetchesScales || !params.stages_by_hand)
+        return Pipeline::wait_until_initialized(order.tiles.multicast.size());
+      stage_tiles(params, order, pipeline, place);
+    } else if (kConfig.is_skinny() || !kFetchesScales || order.tiles.multicast.size() == 1) {
+      fetch_tiles<1>(params, order, pipeline, place);
+    } else {
+      fetch_tiles<2>(params, order, pipeline, place);
+    }
+  }
+
+ private:
+  static constexpr int kPanels = ceil_div(kConfig.widest, kPanel);
+  static constexpr bool kFetchesScales = kConfig.widening == Widening::kPacked;
+
+  static __device__ bool has_table(const MixedLoaderParams& params) {
+    return !kConfig.reads_own_scales() && params.table.quads > 0;
+  }
+
+  static __device__ ptx::TmaCoordinates coordinates(const Box& box, const OuterIndex& outer,
+                                                    uint32_t free, uint32_t k) {
+    const auto [inner, row] = box.corner(free, k);
+    return {inner, row, {box.outer(outer, 0), box.outer(outer, 1), box.outer(outer, 2)}};
+  }
+
+  static __device__ void fetch_scales(const MixedLoaderParams& params, const Pipeline& pipeline,
+                                      uint32_t member, const OuterIndex& outer, uint32_t row,
+                                      uint32_t k) {
+    const uint32_t line = params.coarse_block(k).quotient;
+    const auto fetch = [&](const ScaleBox& box, const CUtensorMap& map, uint32_t offset) {
+      if (box.bytes == 0) return;
+      ptx::tma_load(pipeline.extra_address() + offset, map,
+                    {row, line, {box.outer(outer, 0), box.outer(outer, 1), box.outer(outer, 2)}},
+                    pipeline.full_barrier(), params.codes.cache_policy);
+    };
+    fetch(params.scales, params.scale_maps[member], 0);
+    fetch(params.zeros, params.zero_maps[member], params.scales.bytes);
+  }
+
+  // The `kSharers` blocks of a cluster fetch the wide operand's panels in turn, each for all.
+  template <int kSharers>
+  static __device__ __forceinline__ void fetch_tiles(const MixedLoaderParams& params,
+                                                     const MixedOrder& order, Pipeline& pipeline,
+                                                     Place place) {
+    const Box &codes = params.codes, &wide = params.wide;
+    constexpr uint32_t kStageK = kConfig.stage_k();
+#pragma unroll 1
+    for (uint32_t cluster = ptx::cluster_index(), end = order.turns_end(cluster),
+                  turn = order.first_turn(cluster);
+         turn < end; turn = order.after(turn)) {
+      const uint32_t member = order.member(turn);
+      const Tile tile = order.tile(turn, place.rank);
+      const uint32_t panels = kPanels > 1 ? tile.panels() : 1;
+      uint32_t k = tile.first_step * kTileK;
+      const uint32_t bytes = codes.fetched_bytes +
+                             kConfig.stage_steps * panels * wide.fetched_bytes +
+                             (kFetchesScales ? params.scales.bytes + params.zeros.bytes : 0);
+      const OuterIndex outer = params.outer.likely_first(tile.batch);
+      const uint32_t own = kSharers > 1 ? place.rank : 0;
+      auto codes_at = coordinates(codes, outer, tile.row, k);
+      auto wide_at = coordinates(wide, outer, tile.column + own * kPanel, k);
+      const auto codes_stride = codes.corner(0, kStageK), wide_stride = wide.corner(0, kStageK);
+      const uint32_t step_inner = wide.k_major ? kTileK : 0, step_row = kTileK - step_inner;
+      // As late as can be, so that all of the above overlaps the set-up and the previous kernel.
+      if (order.is_first(turn)) {
+        Pipeline::wait_until_initialized(kSharers);
+        ptx::wait_for_previous_kernel();
+      }
+#pragma unroll 1
+      for (uint32_t left = kConfig.stages_of(tile.steps); left > 0; --left, pipeline.advance()) {
+        pipeline.wait_until_empty();
+        const uint32_t full = pipeline.full_barrier();
+        if (ptx::elect_one()) {
+          ptx::mbarrier_arrive_expect(full, bytes);
+          if (kFetchesScales || !codes.is_copied())
+            ptx::tma_load(pipeline.a_address(), params.code_maps[member], codes_at, full,
+                          codes.cache_policy);
+          if constexpr (kFetchesScales) fetch_scales(params, pipeline, member, outer, tile.row, k);
+          if (kFetchesScales || !wide.is_copied()) {
+#pragma unroll
+            for (int step = 0; step < kConfig.stage_steps; ++step) {
+#pragma unroll
+              for (int panel = 0; panel < kPanels; panel += kSharers) {
+                if ((panel > 0 || kSharers > 1) && own + panel >= panels) break;
+                // A panel is as wide as a step is deep, and lies along the other coordinate.
+                auto at = wide_at;
+                at.inner += step * step_inner + panel * step_row;
+                at.row += step * step_row + panel * step_inner;
+                const uint32_t to =
+                    pipeline.b_address() + step * params.step_bytes + (own + panel) * kPanelBytes;
+                if constexpr (kSharers > 1) {
+                  ptx::tma_load_multicast(to, params.wide_map, at, full, (1 << kSharers) - 1,
+                                          wide.cache_policy);
+                } else {
+                  ptx::tma_load(to, params.wide_map, at, full, wide.cache_policy);
+                }
+              }
+            }
+          }
+        }
+        k += kStageK;
+        codes_at.inner += codes_stride.inner;
+        codes_at.row += codes_stride.row;
+        wide_at.inner += wide_stride.inner;
+        wide_at.row += wide_stride.row;
+      }
+    }
+    if constexpr (kSharers > 1) pipeline.drain();
+  }
+
+  static __device__ __forceinline__ void stage_tiles(const MixedLoaderParams& params,
+                                                     const MixedOrder& order, Pipeline& pipeline,
+                                                     Place place) {
+    uint32_t stage = place.warp - 1;  // within the tile
+    pipeline.advance(stage);
+#pragma unroll 1
+    for (uint32_t cluster = ptx::cluster_index(), end = order.turns_end(cluster),
+                  turn = order.first_turn(cluster);
+         turn < end; turn = order.after(turn)) {
+      const uint32_t member = order.member(turn);
+      const Tile tile = order.tile(turn, place.rank);
+      const OuterIndex outer = params.outer.likely_first(tile.batch);
+      const ScaleStager<kType, kConfig.is_skinny() ? 2 : 1> scales(params, member, outer, tile.row);
+      const uint32_t first_k = tile.first_step * kTileK, stages = kConfig.stages_of(tile.steps);
+      if (order.is_first(turn)) {
+        Pipeline::wait_until_initialized(order.tiles.multicast.size());
+        ptx::wait_for_previous_kernel();
+      }
+      if (has_table(params)) {
+        scales.prefetch(first_k, tile.steps * kTileK, threadIdx.x - kWarpThreads,
+                        kStagingWarps * kWarpThreads);
+      }
+#pragma unroll 1
+      for (; stage < stages; stage += kStagingWarps, pipeline.advance(kStagingWarps)) {
+        const uint32_t k = first_k + stage * kConfig.stage_k();
+        if (has_table(params)) {
+          scales.stage(k, pipeline.extra_address(), [&] { pipeline.wait_until_empty(); });
+        } else {
+          pipeline.wait_until_empty();
+        }
+        if (params.codes.is_copied() || params.wide.is_copied())
+          copy_boxes(params, pipeline, tile, member, outer, k);
+        ptx::mbarrier_arrive(pipeline.full_barrier());
+      }
+      stage -= stages;
+    }
+  }
+
+  static __device__ __forceinline__ void copy_boxes(const MixedLoaderParams& params,
+                                                    const Pipeline& pipeline, const Tile& tile,
+                                                    uint32_t member, const OuterIndex& outer,
+                                                    uint32_t k) {
+    const int wide_boxes = params.wide.is_copied() ? kConfig.stage_steps * tile.panels() : 0;
+    // Box -1 is that of the codes.
+#pragma unroll 1
+    for (int i = params.codes.is_copied() ? -1 : 0; i < wide_boxes; ++i) {
+      const Box& box = i < 0 ? params.codes : params.wide;
+      const BitRows& rows = i < 0 ? params.code_rows : params.wide_rows;
+      const uint32_t step = max(i, 0) % kConfig.stage_steps,
+                     panel = max(i, 0) / kConfig.stage_steps;
+      const uint32_t free = i < 0 ? tile.row : tile.column + panel * kPanel, at = k + step * kTileK;
+      BoxCopier(box, rows, member, outer, box.corner(free, at + kStagingWarps * kConfig.stage_k()))
+          .prefetch();
+      BoxCopier(box, rows, member, outer, box.corner(free, at))
+          .copy(i < 0 ? pipeline.a_address()
+                      : pipeline.b_address() + step * params.step_bytes + panel * kPanelBytes);
+    }
+    ptx::fence_async_proxy();
+  }
+};
+
+}  // namespace jaxgemm
