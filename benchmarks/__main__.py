@@ -40,11 +40,11 @@ from benchmarks.suites import (
 )
 from jaxgemm._cli import flag_values, preflight
 from jaxgemm._cli.invoke import invoke
-from jaxgemm._profiler import hardware
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.measure import Settings
-from jaxgemm._profiler.problem import Problem
-from jaxgemm._profiler.timing import is_sustained
+from jaxgemm._profiler.problems.base import Problem
+from jaxgemm._profiler.problems.gemm import GemmProblem
+from jaxgemm._profiler.running import hardware
+from jaxgemm._profiler.running.measure import Settings
+from jaxgemm._profiler.running.timing import is_sustained
 
 _SECTIONS = [*SUITES, *STUDIES, *cases.CASES]
 _GROUPS = {

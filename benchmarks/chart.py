@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from benchmarks import scores, tables
 from benchmarks.results import Section
 from benchmarks.suites import CONV_SECTIONS, SUITES
-from jaxgemm._profiler.conv_problem import ConvProblem
+from jaxgemm._profiler.problems.conv import ConvProblem
 
 _INCHES_PER_BAR = 0.24
 _HEADING_BARS = 1.6  # the room that a suite's heading takes

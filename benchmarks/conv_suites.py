@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from benchmarks.suite import Suite
-from jaxgemm._profiler.conv_problem import CONV_KINDS, DGRAD, FPROP, SAME, ConvProblem, Span
-from jaxgemm._profiler.tensors import TYPES, Tensor
+from jaxgemm._profiler.problems.arrays import TYPES, Tensor
+from jaxgemm._profiler.problems.conv import CONV_KINDS, DGRAD, FPROP, SAME, ConvProblem, Span
 
 GROUP = "conv"
 MOST_SETS = 8  # at batch 128 these are past L2, for the smallest layer too

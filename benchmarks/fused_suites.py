@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from benchmarks import quantized_suites
 from benchmarks.suite import UNQUANTIZED, Suite, problems
-from jaxgemm._profiler.epilogue import Epilogue
-from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.problems.epilogue import Epilogue
+from jaxgemm._profiler.problems.gemm import GemmProblem
 
 Problems = tuple[GemmProblem, ...]
 

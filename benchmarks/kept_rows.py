@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from benchmarks.results import Row, Section
-from jaxgemm._profiler.problem import Problem
-from jaxgemm._profiler.timing import is_sustained
+from jaxgemm._profiler.problems.base import Problem
+from jaxgemm._profiler.running.timing import is_sustained
 
 
 class KeptRows:

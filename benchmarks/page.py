@@ -13,7 +13,7 @@ from benchmarks.suites import (
     STUDIES,
     SUITES,
 )
-from jaxgemm._profiler import timing
+from jaxgemm._profiler.running import timing
 
 CHART = "performance.svg"
 _WORST_SHOWN = 8

@@ -10,9 +10,13 @@ import jax
 import jax.numpy as jnp
 
 from benchmarks.suite import GROUPED_MM, K_MAJOR, PLAIN_BF16, SCALED_MM, UNQUANTIZED, Suite
-from jaxgemm._profiler import hardware
-from jaxgemm._profiler.compilation import Compile
-from jaxgemm._profiler.contenders import (
+from jaxgemm._profiler.problems.arrays import Tensor
+from jaxgemm._profiler.problems.base import Problem
+from jaxgemm._profiler.problems.gemm import GemmProblem
+from jaxgemm._profiler.problems.grouped import GroupedProblem
+from jaxgemm._profiler.running import hardware
+from jaxgemm._profiler.running.compilation import Compile
+from jaxgemm._profiler.running.contenders import (
     XLA_PROGRAM,
     Builder,
     ContenderError,
@@ -21,11 +25,7 @@ from jaxgemm._profiler.contenders import (
     Program,
     jaxgemm_program,
 )
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.grouped_problem import GroupedProblem
-from jaxgemm._profiler.problem import Problem
-from jaxgemm._profiler.tensors import Tensor
-from jaxgemm._profiler.workload import Workload
+from jaxgemm._profiler.running.workload import Workload
 
 _PADDED_MULTIPLE = 64
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from benchmarks import quantized_suites
 from benchmarks.suite import UNQUANTIZED, Suite, problems
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.tensors import TYPES, Tensor
+from jaxgemm._profiler.problems.arrays import TYPES, Tensor
+from jaxgemm._profiler.problems.gemm import GemmProblem
 
 GROUP = "portable"
 

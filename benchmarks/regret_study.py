@@ -5,8 +5,8 @@ import random
 import re
 
 from jaxgemm._profiler import kernels
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.tensors import TYPES, Tensor
+from jaxgemm._profiler.problems.arrays import TYPES, Tensor
+from jaxgemm._profiler.problems.gemm import GemmProblem
 
 PROBLEM_COUNT = 200
 LARGEST_DIMENSION = 16384

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
-from jaxgemm._profiler import hardware
-from jaxgemm._profiler.versions import installed_version
+from jaxgemm._profiler.running import hardware
+from jaxgemm._profiler.running.versions import installed_version
 
 ROOT = Path(__file__).parent.parent
 DEFAULT_PATH = ROOT / "benchmarks" / "results.json"

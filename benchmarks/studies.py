@@ -17,14 +17,15 @@ from benchmarks import (
 )
 from benchmarks.results import Row, microseconds
 from benchmarks.suite import K_MAJOR, PLAIN_BF16, UNQUANTIZED, Suite
-from jaxgemm._profiler import hardware, kernels
-from jaxgemm._profiler.contenders import XLA_PROGRAM, Program, jaxgemm_program
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.grouped_problem import GroupedProblem
-from jaxgemm._profiler.measure import Contest, Measurement, Settings, measure
-from jaxgemm._profiler.problem import Problem
-from jaxgemm._profiler.timing import is_sustained
-from jaxgemm._profiler.workload import Workload
+from jaxgemm._profiler import kernels
+from jaxgemm._profiler.problems.base import Problem
+from jaxgemm._profiler.problems.gemm import GemmProblem
+from jaxgemm._profiler.problems.grouped import GroupedProblem
+from jaxgemm._profiler.running import hardware
+from jaxgemm._profiler.running.contenders import XLA_PROGRAM, Program, jaxgemm_program
+from jaxgemm._profiler.running.measure import Contest, Measurement, Settings, measure
+from jaxgemm._profiler.running.timing import is_sustained
+from jaxgemm._profiler.running.workload import Workload
 
 Measured = Mapping[str, Measurement]
 

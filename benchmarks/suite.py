@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Generic, Self, TypeVar
 
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.problem import Problem
-from jaxgemm._profiler.tensors import TYPES, Tensor
+from jaxgemm._profiler.problems.arrays import TYPES, Tensor
+from jaxgemm._profiler.problems.base import Problem
+from jaxgemm._profiler.problems.gemm import GemmProblem
 
 UNQUANTIZED = "unquantized"  # the peer that is XLA on 16-bit weights
 SCALED_MM = "scaled_mm"  # PyTorch's product of fp8 operands with scales

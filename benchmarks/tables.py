@@ -7,7 +7,7 @@ from benchmarks.results import Row
 from benchmarks.suite import GROUPED_MM, K_MAJOR, PLAIN_BF16, SCALED_MM, UNQUANTIZED
 from benchmarks.suites import CONV_SECTIONS, RAGGED_SECTIONS, SUITES
 from jaxgemm._cli.row_table import format_figure
-from jaxgemm._profiler.conv_problem import ConvProblem
+from jaxgemm._profiler.problems.conv import ConvProblem
 
 PEER_NAMES = {
     "xla": "XLA",

@@ -2,17 +2,17 @@
 
 from jaxgemm import _interpreters  # noqa: F401
 from jaxgemm._accelerate import accelerate
-from jaxgemm._conv import conv_dgrad, conv_general_dilated
-from jaxgemm._dot_general import dot_general
-from jaxgemm._explain import explain
-from jaxgemm._explanation import Explanation
-from jaxgemm._gated_gemm import gated_gemm
-from jaxgemm._gemm import gemm
-from jaxgemm._options import options
+from jaxgemm._base.options import options
+from jaxgemm._checkpoint import load_quantized
+from jaxgemm._explain.report import Explanation
+from jaxgemm._explain.walk import explain
+from jaxgemm._ops.conv import conv_dgrad, conv_general_dilated
+from jaxgemm._ops.dot_general import dot_general
+from jaxgemm._ops.gated_gemm import gated_gemm
+from jaxgemm._ops.gemm import gemm
+from jaxgemm._ops.ragged import ragged_dot, ragged_dot_general
 from jaxgemm._quant.array import QuantizedArray
-from jaxgemm._quant.checkpoint import load_quantized
 from jaxgemm._quant.quantization import quantize
-from jaxgemm._ragged import ragged_dot, ragged_dot_general
 
 __version__ = "0.1.0"
 __all__ = [

@@ -11,8 +11,8 @@ import pytest
 from support.launches import Launches
 
 import jaxgemm
-from jaxgemm import _devices, _extension
-from jaxgemm._options import cpu_test_handlers
+from jaxgemm._base import devices, extension
+from jaxgemm._base.options import cpu_test_handlers
 
 # For `benchmarks`. Appended, so that an installed jaxgemm still comes before the checkout's.
 sys.path.append(str(Path(__file__).parents[1]))
@@ -35,8 +35,8 @@ hypothesis.settings.load_profile("seeded")
 
 
 def _has_hopper():
-    gpu = _devices.first_gpu()
-    return gpu is not None and gpu.compute_capability == _devices.HOPPER
+    gpu = devices.first_gpu()
+    return gpu is not None and gpu.compute_capability == devices.HOPPER
 
 
 def pytest_runtest_setup(item):
@@ -49,9 +49,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def native():
     """The compiled extension. Only Linux builds it, so its absence there is a failure."""
-    if not _extension.is_built() and os.uname().sysname != "Linux":
+    if not extension.is_built() and os.uname().sysname != "Linux":
         pytest.skip("needs the compiled extension")
-    return _extension.native()
+    return extension.native()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 from support.einsum import Einsum
 from support.mixed_problem import MixedProblem
 
-from jaxgemm._devices import known_device
+from jaxgemm._base.devices import known_device
 
 pytestmark = pytest.mark.usefixtures("native")
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxgemm._accelerate.rewriter import Rewriter
 from jaxgemm._accelerate.state import call_keeping_state
-from jaxgemm._accelerate.trees import as_pytree
-from jaxgemm._options import current_options
+from jaxgemm._base.options import current_options
+from jaxgemm._ops.trees import as_pytree
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
-from jaxgemm._accelerate import ragged
-from jaxgemm._jax_private import UNSPECIFIED
-from jaxgemm._places import with_caller
+from jaxgemm._accelerate.fold import ragged
+from jaxgemm._base.compat import UNSPECIFIED
+from jaxgemm._base.places import with_caller
+from jaxgemm._kinds.ragged.primitive import ragged_p
 from jaxgemm._primitives.outer import PRODUCTS
-from jaxgemm._ragged.primitive import ragged_p
 
 if TYPE_CHECKING:
-    from jaxgemm._accelerate.fusion import Fusion
+    from jaxgemm._accelerate.fold.fusion import Fusion
 
 Atom = Any  # a Var or a Literal, whose `.aval` is a ShapedArray wherever folding looks at it
 

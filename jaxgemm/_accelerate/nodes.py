@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from jax.tree_util import PyTreeDef
 
-from jaxgemm._accelerate.trees import is_leaf
+from jaxgemm._ops.trees import is_leaf
 
 
 @dataclasses.dataclass(frozen=True)

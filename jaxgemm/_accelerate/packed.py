@@ -14,12 +14,12 @@ from jax.export import is_symbolic_dim
 from jax.sharding import NamedSharding
 
 from jaxgemm._accelerate.graph import Step
-from jaxgemm._accelerate.trees import is_quantized
-from jaxgemm._primitives.specs import explicit_sharding
+from jaxgemm._base.meshes import explicit_sharding
+from jaxgemm._ops.trees import is_quantized
+from jaxgemm._product.quantized_operand import QuantizedOperand, type_of
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.marker import marked
 from jaxgemm._quant.sharding import all_gathered, part_over
-from jaxgemm._quantized_operand import QuantizedOperand, type_of
 
 _REFUSALS = (
     ValueError,

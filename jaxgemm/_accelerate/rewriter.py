@@ -14,17 +14,20 @@ import jax.numpy as jnp
 from jax.extend import source_info_util
 from jax.extend.core import Literal, Var, jaxprs_in_params
 
-from jaxgemm._accelerate import convolutions, custom_rules, fusion, nested, packed, shards, siblings
-from jaxgemm._accelerate.closures import Closures, call_capturing
+from jaxgemm._accelerate import packed
+from jaxgemm._accelerate.calls import custom_rules, nested, shards
+from jaxgemm._accelerate.calls.closures import Closures, call_capturing
 from jaxgemm._accelerate.depth import with_spare_frames
-from jaxgemm._accelerate.folding import folded
+from jaxgemm._accelerate.fold import convolutions, fusion
+from jaxgemm._accelerate.fold.folding import folded
 from jaxgemm._accelerate.graph import Graph, Step, closed_form, is_product, variables
-from jaxgemm._accelerate.strict import check
+from jaxgemm._accelerate.launch import siblings
 from jaxgemm._accelerate.traced import Traced
-from jaxgemm._accelerate.trees import is_quantized
-from jaxgemm._conv.fallback import LAX_P
-from jaxgemm._options import Options
-from jaxgemm._places import called_here
+from jaxgemm._base.options import Options
+from jaxgemm._base.places import called_here
+from jaxgemm._explain.strict import check
+from jaxgemm._kinds.conv.fallback import LAX_P
+from jaxgemm._ops.trees import is_quantized
 
 NESTED_RULES = nested.RULES | shards.RULES | custom_rules.RULES
 

@@ -10,8 +10,8 @@ import jax
 
 from jaxgemm._accelerate.depth import with_spare_frames
 from jaxgemm._accelerate.nodes import Contents, mutable_nodes, shared_alike
-from jaxgemm._accelerate.trees import is_array, is_leaf, is_quantized, taken_apart, variables_of
-from jaxgemm._jax_private import current_trace, trace_of
+from jaxgemm._base.compat import current_trace, trace_of
+from jaxgemm._ops.trees import is_array, is_leaf, is_quantized, taken_apart, variables_of
 
 Runner = Callable[[Callable[..., Sequence[Any]], Sequence[Any]], Sequence[Any]]
 Flattened = tuple[list[Any], Any]

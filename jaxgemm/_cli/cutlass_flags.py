@@ -11,7 +11,7 @@ from typing import NamedTuple
 import click
 
 from jaxgemm._cli import flag_values
-from jaxgemm._profiler import tensors
+from jaxgemm._profiler.problems import arrays
 
 _Given = dict[str, str]  # flags without their dashes, to their values
 
@@ -200,7 +200,7 @@ def _result(value: str, given: _Given) -> list[str]:
     if source.startswith("void"):
         return [f"--C={value}"]
     of_c, of_d = (
-        [flag_values.parse_tensor(tensors.RESULT_TYPES, "", item) for item in text.split(",")]
+        [flag_values.parse_tensor(arrays.RESULT_TYPES, "", item) for item in text.split(",")]
         for text in (source, value)
     )
     if of_c != of_d:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import jax
 
 import jaxgemm
-from jaxgemm import _devices, _extension
-from jaxgemm._profiler import hardware
-from jaxgemm._profiler.measure import first_line
-from jaxgemm._profiler.versions import installed_version
+from jaxgemm._base import devices, extension
+from jaxgemm._profiler.running import hardware
+from jaxgemm._profiler.running.measure import first_line
+from jaxgemm._profiler.running.versions import installed_version
 
 _CUDA_PLUGINS = ("jax-cuda13-plugin", "jax-cuda12-plugin")
 _OLDEST_COMPUTE_CAPABILITY = 75
@@ -51,7 +51,7 @@ def gather() -> Facts:
     }
     native, extension_error = None, ""
     try:
-        native = _extension.native()
+        native = extension.native()
     except ImportError as error:
         extension_error = str(error)
     backend, backend_error = "", ""
@@ -123,18 +123,18 @@ def find_remark(facts: Facts) -> str:
             "its driver; in a container, pass --gpus=all."
         )
     capability = facts.compute_capability
-    if capability in (0, _devices.HOPPER):
+    if capability in (0, devices.HOPPER):
         return ""
     remarks = [
         f"The {facts.gpu} is not a Hopper GPU, so dense products stay with XLA unless options sets "
         "kernel, split_k or batch_invariant.",
         "Narrow and quantized operands run on the sm80 kernels."
-        if capability >= _devices.AMPERE
+        if capability >= devices.AMPERE
         else "Narrow and quantized operands run on the sm75 kernels against f16. Against bf16, "
         "which its tensor cores lack, they stay with XLA.",
         "Ragged products run on the portable kernels, and convolutions stay with XLA.",
     ]
-    if capability > _devices.HOPPER:
+    if capability > devices.HOPPER:
         remarks.append("The driver compiles them for this card on first use, and caches them.")
     return " ".join(remarks)
 

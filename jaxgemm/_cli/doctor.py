@@ -2,15 +2,16 @@
 
 import click
 
+from jaxgemm._base.devices import AMPERE
 from jaxgemm._cli import diagnosis
 from jaxgemm._cli.diagnosis import Facts, Fault
-from jaxgemm._devices import AMPERE
-from jaxgemm._profiler import hardware, kernels
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.measure import Settings, first_line
-from jaxgemm._profiler.problem_space import Case
+from jaxgemm._profiler import kernels
+from jaxgemm._profiler.problems.arrays import TYPES, Tensor
+from jaxgemm._profiler.problems.gemm import GemmProblem
+from jaxgemm._profiler.problems.spaces import Case
+from jaxgemm._profiler.running import hardware
+from jaxgemm._profiler.running.measure import Settings, first_line
 from jaxgemm._profiler.sweep import profile_case
-from jaxgemm._profiler.tensors import TYPES, Tensor
 
 _GPU_SIZE, _CPU_SIZE = 4096, 512
 

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import click
 
-from jaxgemm import _devices, _extension
+from jaxgemm._base import devices, extension
 from jaxgemm._cli import flags, preflight
-from jaxgemm._explanation import XLA, reason_lines
-from jaxgemm._profiler import hardware, kernels
-from jaxgemm._profiler.problem import Problem
-from jaxgemm._profiler.problem_space import ProblemSpace
+from jaxgemm._explain.report import XLA, reason_lines
+from jaxgemm._profiler import kernels
+from jaxgemm._profiler.problems.base import Problem
+from jaxgemm._profiler.problems.spaces import ProblemSpace
+from jaxgemm._profiler.running import hardware
 
 _RUNNERS_UP = 3
 
@@ -23,13 +24,13 @@ def explain(space: ProblemSpace, device: str | None, batch_invariant: bool, verb
     """Say which kernel would run a problem, and why. Nothing is run."""
     preflight.require_extension()
     preflight.require_backend()
-    cards = [card.name for card in _extension.native().known_devices()]
+    cards = [card.name for card in extension.native().known_devices()]
     if device is not None and device.upper() not in cards:
         raise click.UsageError(f"--device={device!r} is not known; use one of {', '.join(cards)}")
     if device is None and not hardware.on_gpu():
-        device = _devices.DEFAULT_DEVICE
+        device = devices.DEFAULT_DEVICE
         click.echo("No GPU: here every product runs on XLA's own ops. --device names another card.")
-    click.echo(f"Planning for the {_devices.planning_device(device).name}")
+    click.echo(f"Planning for the {devices.planning_device(device).name}")
     for case in space.cases(kernels=None):
         click.echo(f"\n{case.problem.size} {case.problem.variant}")
         for line in _describe(case.problem, device, batch_invariant, verbose):

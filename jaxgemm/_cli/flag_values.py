@@ -8,12 +8,9 @@ from typing import Any
 import click
 import numpy as np
 
-from jaxgemm._profiler import epilogue, group_sizes, scaling, tensors
-from jaxgemm._profiler.conv_problem import SAME
-from jaxgemm._profiler.problem_space import (
-    BlockChoice,
-    TensorChoice,
-)
+from jaxgemm._profiler.problems import arrays, epilogue, group_sizes, scaling
+from jaxgemm._profiler.problems.conv import SAME
+from jaxgemm._profiler.problems.spaces import BlockChoice, TensorChoice
 
 MAX_DIMENSION = 2**31 - 1
 MAX_PROBLEMS = 100_000
@@ -80,8 +77,8 @@ def parse_scalar(item: str) -> list[float]:
 
 def parse_tensor(allowed: Sequence[str], interleaved: str, item: str) -> list[TensorChoice]:
     type_name, _, layout_name = item.lower().partition(":")
-    layouts = tensors.LAYOUTS | ({interleaved: interleaved} if interleaved else {})
-    element, layout = tensors.find_type(type_name), layouts.get(layout_name)
+    layouts = arrays.LAYOUTS | ({interleaved: interleaved} if interleaved else {})
+    element, layout = arrays.find_type(type_name), layouts.get(layout_name)
     if type_name != "*" and (element is None or element.name not in allowed):
         raise ValueError(f"names no type for this tensor; use {', '.join(allowed)} or *")
     if layout is None and layout_name not in ("", "*"):
@@ -117,8 +114,8 @@ def _parse_block(name: str) -> scaling.ScaleBlock | None:
     return along_k, across
 
 
-def parse_type(allowed: Sequence[str], of: str, item: str) -> list[tensors.ElementType | None]:
-    element = tensors.find_type(item)
+def parse_type(allowed: Sequence[str], of: str, item: str) -> list[arrays.ElementType | None]:
+    element = arrays.find_type(item)
     if item != "*" and (element is None or element.name not in allowed):
         raise ValueError(f"names no type for {of}; use {', '.join(allowed)} or *")
     return [element]

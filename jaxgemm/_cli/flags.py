@@ -9,16 +9,13 @@ import click
 
 from jaxgemm._cli import flag_values
 from jaxgemm._cli.flag_values import MAX_PROBLEMS, ListOf
-from jaxgemm._profiler import epilogue, group_sizes, tensors
-from jaxgemm._profiler.conv_problem import CONV_KINDS, SAME
-from jaxgemm._profiler.conv_space import DEFAULT_BATCH, DEFAULT_CHANNELS, DEFAULT_SPAN
-from jaxgemm._profiler.grouped_problem import FORWARD, PRODUCTS
-from jaxgemm._profiler.grouped_space import DEFAULT_GROUPS
-from jaxgemm._profiler.operations import OPERATIONS
-from jaxgemm._profiler.problem_space import (
-    DEFAULT_DIMENSION,
-    ProblemSpace,
-)
+from jaxgemm._profiler.problems import arrays, epilogue, group_sizes
+from jaxgemm._profiler.problems.conv import CONV_KINDS, SAME
+from jaxgemm._profiler.problems.conv_space import DEFAULT_BATCH, DEFAULT_CHANNELS, DEFAULT_SPAN
+from jaxgemm._profiler.problems.grouped import FORWARD, PRODUCTS
+from jaxgemm._profiler.problems.grouped_space import DEFAULT_GROUPS
+from jaxgemm._profiler.problems.operations import OPERATIONS
+from jaxgemm._profiler.problems.spaces import DEFAULT_DIMENSION, ProblemSpace
 
 
 def _switches(name: str, help: str) -> Callable[[Any], Any]:
@@ -82,33 +79,33 @@ _PROBLEM_OPTIONS = [
         "--A",
         "--Activation",
         "a",
-        type=_tensors(tensors.OPERAND_TYPES, tensors.INTERLEAVED_A),
+        type=_tensors(arrays.OPERAND_TYPES, arrays.INTERLEAVED_A),
         default="*",
-        help=f"Such as f16:column. Types: {', '.join(tensors.OPERAND_TYPES)}, or JAX's names. "
-        f"f32 is not rounded, unlike tf32. s8:{tensors.INTERLEAVED_A} is interleaved. "
+        help=f"Such as f16:column. Types: {', '.join(arrays.OPERAND_TYPES)}, or JAX's names. "
+        f"f32 is not rounded, unlike tf32. s8:{arrays.INTERLEAVED_A} is interleaved. "
         "[default: bf16:row]",
     ),
     click.option(
         "--B",
         "--Filter",
         "b",
-        type=_tensors(tensors.OPERAND_TYPES, tensors.INTERLEAVED_B),
+        type=_tensors(arrays.OPERAND_TYPES, arrays.INTERLEAVED_B),
         default="*",
-        help=f"Likewise, with s8:{tensors.INTERLEAVED_B}. [default: A's type, row]",
+        help=f"Likewise, with s8:{arrays.INTERLEAVED_B}. [default: A's type, row]",
     ),
     click.option(
         "--C",
         "--Output",
         "c",
-        type=_tensors(tensors.RESULT_TYPES),
+        type=_tensors(arrays.RESULT_TYPES),
         default="*",
-        help=f"Of C and D. Types: {', '.join(tensors.RESULT_TYPES)}. [default: gemm's own, row]",
+        help=f"Of C and D. Types: {', '.join(arrays.RESULT_TYPES)}. [default: gemm's own, row]",
     ),
     click.option(
         "--accum",
         "--accumulator-type",
         "accum",
-        type=ListOf("types", functools.partial(flag_values.parse_type, tensors.SUM_TYPES, "sums")),
+        type=ListOf("types", functools.partial(flag_values.parse_type, arrays.SUM_TYPES, "sums")),
         default="*",
         help="Of the sums. f16 operands may ask for f16, and fp8 ones for fast. "
         "[default: f32, or s32 for integers]",
@@ -138,10 +135,10 @@ _PROBLEM_OPTIONS = [
         "--scale_type",
         "--scale-type",
         type=ListOf(
-            "types", functools.partial(flag_values.parse_type, tensors.SCALE_TYPES, "scales")
+            "types", functools.partial(flag_values.parse_type, arrays.SCALE_TYPES, "scales")
         ),
         default="*",
-        help=f"One of {', '.join(tensors.SCALE_TYPES)}. [default: quantize's own]",
+        help=f"One of {', '.join(arrays.SCALE_TYPES)}. [default: quantize's own]",
     ),
     _switches("zero_points", "Give each block a zero point."),
     _switches("act_order", "Permute the grouped axis, as GPTQ's act-order does."),
@@ -219,7 +216,7 @@ _NEUTRAL: dict[str, tuple[object]] = {
     "batch_count": (1,),
     "split_k_slices": (1,),
     "groups": (1,),
-    "accum": (tensors.TYPES["f32"],),
+    "accum": (arrays.TYPES["f32"],),
 }
 
 

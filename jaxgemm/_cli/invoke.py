@@ -7,7 +7,7 @@ import jax
 
 from jaxgemm._cli import interrupts
 from jaxgemm._profiler.csv_file import NotAReport
-from jaxgemm._profiler.trace import TraceError
+from jaxgemm._profiler.running.trace import TraceError
 
 
 def invoke(command: click.Command, arguments: Sequence[str] | None, name: str) -> int:

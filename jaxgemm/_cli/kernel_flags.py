@@ -11,8 +11,8 @@ import click
 from jaxgemm._cli import flag_values, flags, preflight
 from jaxgemm._profiler import kernels
 from jaxgemm._profiler.kernels import KernelInfo
-from jaxgemm._profiler.operations import OPERATIONS
-from jaxgemm._profiler.problem import Problem
+from jaxgemm._profiler.problems.base import Problem
+from jaxgemm._profiler.problems.operations import OPERATIONS
 
 
 class _Trait:

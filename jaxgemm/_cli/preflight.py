@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 import jax
 
-from jaxgemm import _extension
-from jaxgemm._profiler.measure import Settings, first_line
-from jaxgemm._profiler.problem import Problem
+from jaxgemm._base import extension
+from jaxgemm._profiler.problems.base import Problem
+from jaxgemm._profiler.running.measure import Settings, first_line
 
 
 def require_backend() -> None:
@@ -24,7 +24,7 @@ def require_backend() -> None:
 
 def require_extension() -> None:
     try:
-        _extension.native()
+        extension.native()
     except ImportError as error:
         raise click.ClickException(str(error)) from None
 

@@ -10,10 +10,11 @@ import click
 from jaxgemm._cli import cutlass_flags, flag_values, flags, interrupts, preflight
 from jaxgemm._cli.kernel_flags import KernelChoice, kernel_options
 from jaxgemm._cli.row_table import RowTable
-from jaxgemm._profiler import csv_file, csv_report, hardware, kernels
-from jaxgemm._profiler.measure import Settings
-from jaxgemm._profiler.problem import Problem
-from jaxgemm._profiler.problem_space import Case, ProblemSpace
+from jaxgemm._profiler import csv_file, csv_report, kernels
+from jaxgemm._profiler.problems.base import Problem
+from jaxgemm._profiler.problems.spaces import Case, ProblemSpace
+from jaxgemm._profiler.running import hardware
+from jaxgemm._profiler.running.measure import Settings
 from jaxgemm._profiler.sweep import Row, profile_case
 
 # Large, short in K, small, a few rows, and odd.

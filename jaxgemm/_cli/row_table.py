@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.text import Text
 
-from jaxgemm._profiler import hardware
-from jaxgemm._profiler.measure import Disposition
-from jaxgemm._profiler.problem import Problem
+from jaxgemm._profiler.problems.base import Problem
+from jaxgemm._profiler.running import hardware
+from jaxgemm._profiler.running.measure import Disposition
 from jaxgemm._profiler.sweep import Row
 
 _LINE = "{} {:>9} {:>8} {:>6} {:>6} {:>7}  {:<13} {}"

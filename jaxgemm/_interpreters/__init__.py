@@ -8,14 +8,14 @@ taylor       `jet`
 plain        `sparsify`, `roofline` and Pallas, which are given the definitions
 """
 
-from jaxgemm import _jax_private
+from jaxgemm._base import compat
 from jaxgemm._interpreters import nans, plain, taylor
 from jaxgemm._interpreters.imports import when_imported
 
-when_imported(_jax_private.CHECKIFY, nans.register)
+when_imported(compat.CHECKIFY, nans.register)
 when_imported("jax.experimental.jet", taylor.register)
 when_imported("jax.experimental.sparse.transform", plain.register_sparse)
 when_imported("jax.experimental.roofline", plain.register_roofline)
-when_imported(_jax_private.PALLAS_COSTS, plain.register_pallas_costs)
-when_imported(_jax_private.PALLAS_TRITON, plain.register_triton)
-when_imported(_jax_private.PALLAS_TPU, plain.register_tpu)
+when_imported(compat.PALLAS_COSTS, plain.register_pallas_costs)
+when_imported(compat.PALLAS_TRITON, plain.register_triton)
+when_imported(compat.PALLAS_TPU, plain.register_tpu)

@@ -10,14 +10,16 @@ from typing import Any
 import jax
 from jax.extend.core import Primitive
 
-from jaxgemm._conv.fallback import fallback_p
-from jaxgemm._conv.primitive import conv_p
-from jaxgemm._conv.xla_ops import convolve_as_lax, convolve_on_xla
 from jaxgemm._interpreters.inlining import inlined
-from jaxgemm._primitives import Product, scale, siblings, xla_ops
-from jaxgemm._primitives.activations import Arrays
+from jaxgemm._kinds.conv.fallback import fallback_p
+from jaxgemm._kinds.conv.primitive import conv_p
+from jaxgemm._kinds.conv.xla_ops import convolve_as_lax, convolve_on_xla
+from jaxgemm._primitives import siblings
 from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.per_device import all_on_xla
+from jaxgemm._product import scale, xla_ops
+from jaxgemm._product.activations import Arrays
+from jaxgemm._product.product import Product
 from jaxgemm._quant.fp8_rounding import round_to_fp8_p
 from jaxgemm._quant.marker import dequantizes_p
 from jaxgemm._quant.rounding import round_on_xla

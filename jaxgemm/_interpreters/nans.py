@@ -2,18 +2,18 @@
 
 from types import ModuleType
 
-from jaxgemm import _jax_private
-from jaxgemm._conv.fallback import fallback_p
-from jaxgemm._conv.primitive import conv_p
+from jaxgemm._base import compat
+from jaxgemm._kinds.conv.fallback import fallback_p
+from jaxgemm._kinds.conv.primitive import conv_p
+from jaxgemm._kinds.ragged.primitive import ragged_p
 from jaxgemm._primitives.outer import PRODUCTS
-from jaxgemm._primitives.scale import scale_p
 from jaxgemm._primitives.siblings import siblings_p
+from jaxgemm._product.scale import scale_p
 from jaxgemm._quant.fp8_rounding import round_to_fp8_p
-from jaxgemm._ragged.primitive import ragged_p
 
 ARITHMETIC = (*PRODUCTS, siblings_p, ragged_p, conv_p, fallback_p, scale_p, round_to_fp8_p)
 
 
 def register(checkify: ModuleType) -> None:
     for primitive in ARITHMETIC:
-        _jax_private.check_for_nans(checkify, primitive)
+        compat.check_for_nans(checkify, primitive)

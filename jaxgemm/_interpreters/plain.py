@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxgemm import _jax_private
+from jaxgemm._base import compat
 from jaxgemm._interpreters.definitions import Definition, definitions
 
 
@@ -39,15 +39,15 @@ def register_roofline(module: Any) -> None:
 
 def register_pallas_costs(module: Any) -> None:
     for primitive, definition in definitions("other").items():
-        _jax_private.estimate_in_pallas(module, primitive, definition)
+        compat.estimate_in_pallas(module, primitive, definition)
 
 
 def register_triton(lowering: Any) -> None:
-    _register_lowerings(_jax_private.lower_in_triton, lowering, "cuda")
+    _register_lowerings(compat.lower_in_triton, lowering, "cuda")
 
 
 def register_tpu(lowering: Any) -> None:
-    _register_lowerings(_jax_private.lower_in_mosaic, lowering, "tpu")
+    _register_lowerings(compat.lower_in_mosaic, lowering, "tpu")
 
 
 def _register_lowerings(register: Callable[..., None], lowering: Any, platform: str) -> None:

@@ -12,18 +12,20 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Primitive, primitives
 
-from jaxgemm import _dtypes
-from jaxgemm._conv.fallback import fallback_p
-from jaxgemm._conv.primitive import conv_p
+from jaxgemm._base import dtypes
 from jaxgemm._interpreters import inlining
-from jaxgemm._primitives import Product, dequantization, multiply, siblings, xla_ops
-from jaxgemm._primitives.activations import Arrays
+from jaxgemm._kinds.conv.fallback import fallback_p
+from jaxgemm._kinds.conv.primitive import conv_p
+from jaxgemm._kinds.ragged.primitive import ragged_p
+from jaxgemm._primitives import multiply, siblings
 from jaxgemm._primitives.outer import PRODUCTS
-from jaxgemm._primitives.scale import scale_p
+from jaxgemm._product import dequantization, xla_ops
+from jaxgemm._product.activations import Arrays
+from jaxgemm._product.product import Product
+from jaxgemm._product.scale import scale_p
 from jaxgemm._quant.code_types import E8M0
 from jaxgemm._quant.fp8_rounding import round_to_fp8_p
 from jaxgemm._quant.marker import dequantizes_p
-from jaxgemm._ragged.primitive import ragged_p
 
 Series = Sequence[Sequence[jax.Array]]
 
@@ -49,7 +51,7 @@ def register(module: Any) -> None:
 def _moves(value: jax.Array) -> bool:
     """jet fills every series with zeros, also for integers, and for a type that has no zero."""
     dtype = jax.typeof(value).dtype
-    return _dtypes.is_inexact(dtype) and dtype != E8M0
+    return dtypes.is_inexact(dtype) and dtype != E8M0
 
 
 class _Moving(NamedTuple):
@@ -139,7 +141,7 @@ def _decoded(
     # Neither of a pair is rounded to 16 bits.
     is_pair = product.is_scaled_pair
     for role in product.quantized_roles:
-        dtype = _dtypes.FLOAT32 if is_pair else dequantization.decoded_type(product, operands, role)
+        dtype = dtypes.FLOAT32 if is_pair else dequantization.decoded_type(product, operands, role)
         value = dequantization.decode(product, operands, role, product.sizes(operands), dtype)
         product, operands = dequantization.with_wide_operand(product, operands, role, value)
         note = f"XLA dequantizes {role}, as jet needs the series of its values"

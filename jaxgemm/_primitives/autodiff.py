@@ -13,13 +13,13 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad
 from jax.sharding import NamedSharding
 
-from jaxgemm import _dtypes
-from jaxgemm._primitives import dequantization, xla_ops
-from jaxgemm._primitives.activations import Arrays, result_tangent
+from jaxgemm._base import dtypes
+from jaxgemm._base.meshes import explicit_sharding
+from jaxgemm._base.precision import cotangent_type, once_widened
 from jaxgemm._primitives.outer import PRODUCTS, multiply, multiply_all
-from jaxgemm._primitives.precision import cotangent_type, once_widened
-from jaxgemm._primitives.product import MULTIPLICANDS, Product
-from jaxgemm._primitives.specs import explicit_sharding
+from jaxgemm._product import dequantization, xla_ops
+from jaxgemm._product.activations import Arrays, result_tangent
+from jaxgemm._product.product import MULTIPLICANDS, Product
 from jaxgemm._quant.code_types import E8M0
 
 FACTORS = (*MULTIPLICANDS, "alpha")  # of the first term; the second is beta * c
@@ -36,7 +36,7 @@ def _aval(operand: Any) -> ShapedArray:
 
 def _epilogue_type(product: Product, operands: Mapping[str, Any]) -> np.dtype:
     a, b = _aval(operands["a"]), _aval(operands["b"])
-    return _dtypes.epilogue_type(a.dtype, b.dtype, product.dtype)
+    return dtypes.epilogue_type(a.dtype, b.dtype, product.dtype)
 
 
 def _jvp(
@@ -50,9 +50,9 @@ def _jvp(
     moving = {
         role: tangent
         for role, tangent in product.named(tangents).items()
-        if not isinstance(tangent, ad.Zero) and _dtypes.is_inexact(tangent.dtype)
+        if not isinstance(tangent, ad.Zero) and dtypes.is_inexact(tangent.dtype)
     }
-    if not moving or not _dtypes.is_inexact(product.dtype):
+    if not moving or not dtypes.is_inexact(product.dtype):
         results = multiply_all(product, operands, out_sharding)
         return results, [_zero_like(result) for result in results]
     keeps_sum = product.keeps_sum and "alpha" in moving
@@ -173,7 +173,7 @@ def _quantized_term(
             "QuantizedArray with a float32 scale."
         )
     # A weight's gradient is a sum over the batch, and may overflow f16 where the scale's does not.
-    dtype = _dtypes.FLOAT32 if wide == _dtypes.FLOAT16 else wide
+    dtype = dtypes.FLOAT32 if wide == dtypes.FLOAT16 else wide
     stored = _only(factors, _quantized_parts(product)[role])
     sizes = product.sizes(factors)
 
@@ -267,13 +267,13 @@ def _backward_product(
         cotangent = xla_ops.convert(cotangent, wide.dtype) * alpha
     factors[role] = xla_ops.convert(cotangent, _cotangent_type(product, operands, cotangent.dtype))
     backward = product.relabelled({**axes, role: product.result}, result=axes[role])
-    if not _dtypes.is_narrow(factors[role].dtype):
+    if not dtypes.is_narrow(factors[role].dtype):
         backward, factors = dequantization.with_wide_operand(backward, factors, role, factors[role])
-    if (encoding := backward.encoding) and factors[role].dtype == _dtypes.FLOAT32:
+    if (encoding := backward.encoding) and factors[role].dtype == dtypes.FLOAT32:
         # The codes stand for the same values as they did against the operand itself.
         avals = {x: _aval(operands[x]) for x in ("a", "b")}
-        if dequantization.decoded_type(product, avals, encoding.narrow_role) == _dtypes.BFLOAT16:
-            encoding = dataclasses.replace(encoding, rounded_to=_dtypes.BFLOAT16)
+        if dequantization.decoded_type(product, avals, encoding.narrow_role) == dtypes.BFLOAT16:
+            encoding = dataclasses.replace(encoding, rounded_to=dtypes.BFLOAT16)
     backward = dataclasses.replace(backward, encoding=encoding, finished_as=None, notes=())
     return dataclasses.replace(backward, dtype=target.dtype), factors
 
@@ -283,7 +283,7 @@ def _cotangent_type(product: Product, operands: Mapping[str, Any], own: np.dtype
     if product.encoding is None:
         return cotangent_type(avals["a"].dtype, avals["b"].dtype, own, product.precision)
     wide = dequantization.decoded_type(product, avals, product.encoding.roles[0])
-    if _dtypes.is_narrow(own):
+    if dtypes.is_narrow(own):
         return wide
     return cotangent_type(wide, wide, own, once_widened(product.precision))
 

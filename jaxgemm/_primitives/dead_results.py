@@ -8,7 +8,7 @@ from jax.extend.core import JaxprEqn
 from jax.interpreters import partial_eval
 
 from jaxgemm._primitives.outer import fused_p, primitive_for
-from jaxgemm._primitives.product import Product
+from jaxgemm._product.product import Product
 
 
 def _drop_unused(used: Sequence[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | None]:

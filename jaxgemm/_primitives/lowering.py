@@ -7,11 +7,12 @@ from typing import Any
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding
 
-from jaxgemm._primitives import routing, xla_ops
 from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.per_device import lower_on_device, register_lowering
-from jaxgemm._primitives.product import Product
 from jaxgemm._primitives.sharding import auto, explicit
+from jaxgemm._product import xla_ops
+from jaxgemm._product.product import Product
+from jaxgemm._route import routing
 
 
 def devices_sharing(ctx: mlir.LoweringRuleContext) -> int:

@@ -16,11 +16,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import xla
 from jax.sharding import NamedSharding
 
-from jaxgemm._primitives.activations import Arrays
-from jaxgemm._primitives.encoding import unpacked_type
-from jaxgemm._primitives.product import Product
-from jaxgemm._primitives.specs import partitions, permuted_sharding
+from jaxgemm._base.meshes import partitions, permuted_sharding
 from jaxgemm._primitives.unreduced import map_unreduced
+from jaxgemm._product.activations import Arrays
+from jaxgemm._product.encoding import unpacked_type
+from jaxgemm._product.product import Product
 from jaxgemm._quant.explicit_axes import shard_count
 
 MAX_DIMENSION = 2**31 - 1

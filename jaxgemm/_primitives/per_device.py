@@ -10,19 +10,13 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from jaxgemm._primitives import (
-    conversion,
-    dequantization,
-    exactness,
-    handler_arguments,
-    routing,
-    xla_ops,
-)
-from jaxgemm._primitives.activations import Arrays
-from jaxgemm._primitives.encoding import DECODERS
 from jaxgemm._primitives.outer import varying_alike
-from jaxgemm._primitives.product import EPILOGUE, TWINS, Product
-from jaxgemm._primitives.rearrangement import RESULT, rearranged
+from jaxgemm._product import dequantization, xla_ops
+from jaxgemm._product.activations import Arrays
+from jaxgemm._product.encoding import DECODERS
+from jaxgemm._product.product import EPILOGUE, TWINS, Product
+from jaxgemm._route import conversion, exactness, handler_arguments, routing
+from jaxgemm._route.rearrangement import RESULT, rearranged
 
 FFI_TARGET = "jaxgemm_gemm"
 INDEX = "index"  # of the layer, where some operands are stacks

@@ -11,7 +11,7 @@ from jax.extend.core import JaxprEqn, Primitive, Var
 from jax.interpreters.partial_eval import partial_eval_jaxpr_custom_rules
 
 from jaxgemm._primitives.outer import PRODUCTS
-from jaxgemm._primitives.product import Product
+from jaxgemm._product.product import Product
 
 Split = tuple[JaxprEqn | None, JaxprEqn | None, list[bool], list[bool], list[Any]]
 

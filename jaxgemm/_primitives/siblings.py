@@ -23,12 +23,12 @@ from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 from jax.sharding import NamedSharding
 
-from jaxgemm._places import Place
-from jaxgemm._primitives import routing, sibling_routes
+from jaxgemm._base.places import Place
 from jaxgemm._primitives.lowering import devices_sharing
 from jaxgemm._primitives.outer import fused_p, primitive_for
 from jaxgemm._primitives.per_device import FFI_ROLES, INDEX, call_handler, register_lowering
-from jaxgemm._primitives.product import Product
+from jaxgemm._product.product import Product
+from jaxgemm._route import routing, sibling_routes
 
 T = TypeVar("T")
 

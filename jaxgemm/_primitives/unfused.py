@@ -7,11 +7,11 @@ from typing import Any
 import jax
 from jax.sharding import NamedSharding
 
-from jaxgemm._primitives import xla_ops
-from jaxgemm._primitives.activations import Arrays
+from jaxgemm._base.meshes import explicit_sharding
 from jaxgemm._primitives.outer import multiply, varying_alike
-from jaxgemm._primitives.product import Product
-from jaxgemm._primitives.specs import explicit_sharding
+from jaxgemm._product import xla_ops
+from jaxgemm._product.activations import Arrays
+from jaxgemm._product.product import Product
 
 
 def multiply_then_gate(

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jaxgemm._profiler.csv_file import CsvFile
-from jaxgemm._profiler.measure import Disposition
-from jaxgemm._profiler.problem import Problem
+from jaxgemm._profiler.problems.base import Problem
+from jaxgemm._profiler.running.measure import Disposition
 from jaxgemm._profiler.sweep import Row
 
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -11,19 +11,20 @@ import jax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 import jaxgemm
-from jaxgemm import _devices, _extension
-from jaxgemm._conv import routing as conv_routing
-from jaxgemm._conv.primitive import conv_p
-from jaxgemm._explanation import XLA, Entry
-from jaxgemm._primitives import conversion, handler_arguments, terms
+from jaxgemm._base import devices, extension
+from jaxgemm._base.precision import TF32
+from jaxgemm._explain.report import XLA, Entry
+from jaxgemm._kinds.conv import routing as conv_routing
+from jaxgemm._kinds.conv.primitive import conv_p
+from jaxgemm._kinds.ragged import routing as ragged_routing
+from jaxgemm._kinds.ragged.primitive import ragged_p
 from jaxgemm._primitives.outer import dot_p, fused_p
-from jaxgemm._primitives.precision import TF32
-from jaxgemm._primitives.product import TWINS
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.problem import Problem
-from jaxgemm._profiler.tensors import SUM_TYPES, TYPES, ElementType, find_type
-from jaxgemm._ragged import routing as ragged_routing
-from jaxgemm._ragged.primitive import ragged_p
+from jaxgemm._product import terms
+from jaxgemm._product.product import TWINS
+from jaxgemm._profiler.problems.arrays import SUM_TYPES, TYPES, ElementType, find_type
+from jaxgemm._profiler.problems.base import Problem
+from jaxgemm._profiler.problems.gemm import GemmProblem
+from jaxgemm._route import conversion, handler_arguments
 
 _LOAD_WIDTHS = re.compile(r"(_a\d+b\d+)?_align\d+$")
 OP_CLASSES = {  # CUTLASS's class of each family
@@ -184,7 +185,7 @@ def is_portable(name: str) -> bool:
 
 
 def is_reference(name: str) -> bool:
-    return bool(name == _extension.native().REFERENCE_KERNEL)
+    return bool(name == extension.native().REFERENCE_KERNEL)
 
 
 def is_postscaled(name: str) -> bool:
@@ -198,7 +199,7 @@ def multiplies_codes(name: str) -> bool:
 
 
 def launch_counts() -> Counter[str]:
-    return Counter(_extension.native().kernel_counts() if _extension.is_built() else {})
+    return Counter(extension.native().kernel_counts() if extension.is_built() else {})
 
 
 def plan(problem: Problem, device: str | None = None, batch_invariant: bool = False) -> Plan:
@@ -231,7 +232,7 @@ def plan(problem: Problem, device: str | None = None, batch_invariant: bool = Fa
         eqn = next(_products(jax.make_jaxpr(product)(*shapes).jaxpr))
     traced = eqn.params["product"]
     estimates, rejected = _VERDICTS[eqn.primitive](
-        traced, traced.named(var.aval for var in eqn.invars), _devices.planning_device(device)
+        traced, traced.named(var.aval for var in eqn.invars), devices.planning_device(device)
     )
     return Plan(
         chosen.kernel, chosen.reason, estimates, rejected, chosen.workspace_bytes, if_forced
@@ -254,11 +255,11 @@ def _converted_verdicts(product: Any, operands: Mapping[str, Any], device: Any) 
     arrays = {**operands, "d": jax.ShapeDtypeStruct(product.result_shape(operands), product.dtype)}
     labels = {**product.axes, "d": product.result}
     buffers = {
-        role: _extension.native().Operand(array.dtype.name, array.shape, labels[role])
+        role: extension.native().Operand(array.dtype.name, array.shape, labels[role])
         for role, array in arrays.items()
         if role not in TWINS
     }
-    as_given = _extension.native().plan(
+    as_given = extension.native().plan(
         **buffers,
         **handler_arguments.encoding_arguments(product),
         **handler_arguments.epilogue_arguments(product),

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from jaxgemm._explanation import XLA
-from jaxgemm._profiler import hardware, kernels
-from jaxgemm._profiler.contenders import XLA_PROGRAM, jaxgemm_program
-from jaxgemm._profiler.measure import Contest, Disposition, Measurement, Settings, measure
-from jaxgemm._profiler.problem import Problem
-from jaxgemm._profiler.problem_space import Case
+from jaxgemm._explain.report import XLA
+from jaxgemm._profiler import kernels
+from jaxgemm._profiler.problems.base import Problem
+from jaxgemm._profiler.problems.spaces import Case
+from jaxgemm._profiler.running import hardware
+from jaxgemm._profiler.running.contenders import XLA_PROGRAM, jaxgemm_program
+from jaxgemm._profiler.running.measure import Contest, Disposition, Measurement, Settings, measure
 
 _PEER = "XLA's own product"  # a key that no kernel has
 

@@ -1,1 +1,1 @@
-"""Quantized arrays: their storage, `quantize`, and the checkpoint loader."""
+"""Quantized arrays: their storage, their operations and `quantize`."""

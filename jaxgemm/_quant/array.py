@@ -238,12 +238,12 @@ class QuantizedArray:
         return True
 
     def __matmul__(self, other: Any) -> jax.Array:
-        from jaxgemm._gemm import gemm  # which imports this module
+        from jaxgemm._ops.gemm import gemm  # which imports this module
 
         return gemm(self, other)
 
     def __rmatmul__(self, other: Any) -> jax.Array:
-        from jaxgemm._gemm import gemm
+        from jaxgemm._ops.gemm import gemm
 
         return gemm(other, self)
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgemm._dtypes import BFLOAT16, FLOAT16, FLOAT32
+from jaxgemm._base.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from jaxgemm._quant.packing import PACKED_TYPES
 
 INT8, UINT8, E4M3, E5M2, E8M0 = map(

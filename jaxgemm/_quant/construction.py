@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgemm._dtypes import is_integer
+from jaxgemm._base.dtypes import is_integer
 from jaxgemm._quant import packing
 from jaxgemm._quant.blocks import Shape, checked_block, grouped_axis, scale_shape
 from jaxgemm._quant.code_types import (

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgemm._dtypes import is_integer
+from jaxgemm._base.dtypes import is_integer
 from jaxgemm._quant.blocks import block_count, with_entry
 from jaxgemm._quant.explicit_axes import gathered_sharding, on_auto_axes, split_like
 from jaxgemm._quant.packing import RUN, RUN_BYTES, packed_length

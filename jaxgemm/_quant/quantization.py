@@ -8,8 +8,8 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxgemm._dtypes import is_integer
-from jaxgemm._options import Options, current_options
+from jaxgemm._base.dtypes import is_integer
+from jaxgemm._base.options import Options, current_options
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.blocks import Block, checked_block
 from jaxgemm._quant.code_types import CODE_TYPES, E4M3, E5M2, VALUE_TYPES, one_of

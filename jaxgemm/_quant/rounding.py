@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jax.core import min_dim
 
-from jaxgemm._dtypes import FLOAT16, FLOAT32, is_integer
+from jaxgemm._base.dtypes import FLOAT16, FLOAT32, is_integer
 from jaxgemm._quant.blocks import Block, block_count, scale_shape, spread
 from jaxgemm._quant.code_types import E8M0, SCALE_TYPES, byte_type
 from jaxgemm._quant.explicit_axes import split_like

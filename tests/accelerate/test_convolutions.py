@@ -16,8 +16,8 @@ from support.programs import cuda_ops
 
 import jaxgemm
 from jaxgemm import accelerate, explain
-from jaxgemm._accelerate import conv_classes
-from jaxgemm._accelerate.conv_classes import ConvClass, beats_cudnn
+from jaxgemm._accelerate.fold import conv_classes
+from jaxgemm._accelerate.fold.conv_classes import ConvClass, beats_cudnn
 
 SAME = ((1, 1), (1, 1))
 STRIDED = Case((2, 7, 6, 8), (3, 2), 16, (2, 1), SAME)

@@ -24,8 +24,8 @@ from support.meshes import cpu_mesh
 from support.programs import cuda_ops, spec
 
 from jaxgemm import accelerate, gemm, options
-from jaxgemm._accelerate import stacks
 from jaxgemm._accelerate.graph import nested_equations
+from jaxgemm._accelerate.launch import stacks
 
 VIEWS = ("stablehlo.reshape", "stablehlo.broadcast_in_dim", "stablehlo.convert")
 

@@ -4,7 +4,7 @@ import pytest
 from checkpoints import writing
 
 import jaxgemm
-from jaxgemm._quant.checkpoint import tensors
+from jaxgemm._checkpoint import tensors
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import pytest
 from checkpoints import large
 
 import jaxgemm
-from jaxgemm._quant.checkpoint import placement
+from jaxgemm._checkpoint import placement
 
 
 @pytest.mark.parametrize("format", large.FORMATS)

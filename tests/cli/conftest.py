@@ -5,10 +5,10 @@ import fnmatch
 import jax
 import pytest
 
+from jaxgemm._base.options import cpu_test_handlers
 from jaxgemm._cli import main
 from jaxgemm._cli.invoke import invoke
-from jaxgemm._options import cpu_test_handlers
-from jaxgemm._profiler import hardware, timing, workload
+from jaxgemm._profiler.running import hardware, timing, workload
 
 
 @dataclasses.dataclass

@@ -7,7 +7,8 @@ import pytest
 import jaxgemm
 from benchmarks import regret_study, scores, suites
 from benchmarks.results import ResultsFile
-from jaxgemm._profiler import kernels, timing
+from jaxgemm._profiler import kernels
+from jaxgemm._profiler.running import timing
 
 
 @pytest.fixture

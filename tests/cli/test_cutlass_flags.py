@@ -3,7 +3,7 @@
 import pytest
 
 from jaxgemm._cli import profile
-from jaxgemm._profiler.measure import Disposition
+from jaxgemm._profiler.running.measure import Disposition
 from jaxgemm._profiler.sweep import Row
 
 

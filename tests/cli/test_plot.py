@@ -1,8 +1,8 @@
 import pytest
 
 from jaxgemm._profiler import plot
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.measure import Disposition
+from jaxgemm._profiler.problems.gemm import GemmProblem
+from jaxgemm._profiler.running.measure import Disposition
 from jaxgemm._profiler.sweep import Row
 
 

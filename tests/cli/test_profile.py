@@ -9,8 +9,8 @@ import pytest
 import jaxgemm
 from jaxgemm._cli import profile
 from jaxgemm._primitives import per_device
-from jaxgemm._profiler import hardware
-from jaxgemm._profiler.contenders import JaxContender
+from jaxgemm._profiler.running import hardware
+from jaxgemm._profiler.running.contenders import JaxContender
 
 QUICK = "profile --profiling-iterations=1 --warmup-iterations=0"
 SMALL = f"{QUICK} --m=16 --n=24 --k=32 --output=report.csv"

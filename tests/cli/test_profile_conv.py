@@ -4,8 +4,8 @@ import jax
 import pytest
 
 import jaxgemm
-from jaxgemm._profiler.conv_problem import CONV_KINDS, ConvProblem, Span
-from jaxgemm._profiler.workload import Workload
+from jaxgemm._profiler.problems.conv import CONV_KINDS, ConvProblem, Span
+from jaxgemm._profiler.running.workload import Workload
 
 CONV = (
     "profile --operation=Conv2d --profiling-iterations=1 --warmup-iterations=0 "

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 import jaxgemm
-from jaxgemm._profiler import group_sizes
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.grouped_problem import GroupedProblem
-from jaxgemm._profiler.workload import Workload
+from jaxgemm._profiler.problems import group_sizes
+from jaxgemm._profiler.problems.gemm import GemmProblem
+from jaxgemm._profiler.problems.grouped import GroupedProblem
+from jaxgemm._profiler.running.workload import Workload
 
 QUICK = "profile --profiling-iterations=1 --warmup-iterations=0 --output=report.csv"
 GROUPED = f"{QUICK} --operation=GroupedGemm --n=24 --k=32"

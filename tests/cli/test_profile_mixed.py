@@ -10,10 +10,10 @@ import pytest
 import jaxgemm
 from jaxgemm._cli import profile
 from jaxgemm._profiler import kernels
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.scaling import Scaling
-from jaxgemm._profiler.tensors import TYPES, Tensor
-from jaxgemm._profiler.workload import Workload
+from jaxgemm._profiler.problems.arrays import TYPES, Tensor
+from jaxgemm._profiler.problems.gemm import GemmProblem
+from jaxgemm._profiler.problems.scaling import Scaling
+from jaxgemm._profiler.running.workload import Workload
 
 QUICK = "profile --profiling-iterations=1 --warmup-iterations=0 --output=report.csv"
 SMALL = f"{QUICK} --m=40 --n=48 --k=200"

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxgemm._profiler import hardware
-from jaxgemm._profiler.epilogue import Epilogue
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.tensors import TYPES, Tensor
-from jaxgemm._profiler.workload import Workload
+from jaxgemm._profiler.problems.arrays import TYPES, Tensor
+from jaxgemm._profiler.problems.epilogue import Epilogue
+from jaxgemm._profiler.problems.gemm import GemmProblem
+from jaxgemm._profiler.running import hardware
+from jaxgemm._profiler.running.workload import Workload
 
 SMALL = (
     "profile --profiling-iterations=1 --warmup-iterations=0 --output=report.csv "

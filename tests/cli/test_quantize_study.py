@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import quantize_study
-from jaxgemm._profiler import trace
+from jaxgemm._profiler.running import trace
 
 
 def test_a_row_names_what_ran_and_counts_bytes_read_and_written(on_kernels, monkeypatch):

@@ -7,7 +7,8 @@ import pytest
 import jaxgemm
 from benchmarks import quantized_study, quantized_suites, scores, suites
 from benchmarks.results import DEFAULT_PATH
-from jaxgemm._profiler import hardware, kernels, workload
+from jaxgemm._profiler import kernels
+from jaxgemm._profiler.running import hardware, workload
 
 SECTIONS = {
     name: suites.SUITES[name].problems

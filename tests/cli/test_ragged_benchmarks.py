@@ -4,7 +4,7 @@ import json
 from benchmarks import peers, suites
 from benchmarks.suite import GROUPED_MM
 from jaxgemm._profiler import kernels
-from jaxgemm._profiler.contenders import XLA_PROGRAM
+from jaxgemm._profiler.running.contenders import XLA_PROGRAM
 
 
 def test_the_group_is_verified_and_reaches_the_page(bench, pretend_gpu, monkeypatch, tmp_path):

@@ -5,10 +5,10 @@ import threading
 import pytest
 from jax.profiler import ProfileData
 
-from jaxgemm._profiler import hardware, measure, timing, trace, workload
-from jaxgemm._profiler.compilation import compiling
-from jaxgemm._profiler.contenders import XLA_PROGRAM
-from jaxgemm._profiler.gemm_problem import GemmProblem
+from jaxgemm._profiler.problems.gemm import GemmProblem
+from jaxgemm._profiler.running import hardware, measure, timing, trace, workload
+from jaxgemm._profiler.running.compilation import compiling
+from jaxgemm._profiler.running.contenders import XLA_PROGRAM
 
 DISPATCH_SECONDS = 300e-6
 

@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.tensors import OPERAND_TYPES, TYPES, Tensor
-from jaxgemm._profiler.workload import Workload
+from jaxgemm._profiler.problems.arrays import OPERAND_TYPES, TYPES, Tensor
+from jaxgemm._profiler.problems.gemm import GemmProblem
+from jaxgemm._profiler.running.workload import Workload
 
 TRIPLES = [
     ("f16", "f16", "f16"),

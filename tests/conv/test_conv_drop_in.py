@@ -10,7 +10,7 @@ from jax import lax
 from support import assert_all_exact, integers
 
 import jaxgemm
-from jaxgemm._conv.equations import convolve_equation
+from jaxgemm._kinds.conv.equations import convolve_equation
 
 NHWC = ("NHWC", "HWIO", "NHWC")
 X, W = (2, 6, 5, 4), (3, 2, 4, 6)

@@ -8,7 +8,7 @@ from support.launches import Launches
 
 import jaxgemm
 from jaxgemm import gemm
-from jaxgemm._extension import native
+from jaxgemm._base.extension import native
 
 
 def ones(*shape, dtype="bfloat16"):

@@ -33,8 +33,8 @@ from support.modes import BLOCK_SCALES, FP8, INT8, MODES, OUTER_SCALES, SPLIT_F3
 from support.portable import INSTANCES
 from support.ways import both_reductions, distinct_ways
 
-from jaxgemm._devices import HOPPER, first_gpu
-from jaxgemm._extension import native
+from jaxgemm._base.devices import HOPPER, first_gpu
+from jaxgemm._base.extension import native
 
 SPLITS = [1, 3, 10]
 # Type, layout, (M, K, N), batch, type of c, type of the result, splits.

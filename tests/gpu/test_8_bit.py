@@ -25,7 +25,7 @@ from support.problems import RESULT_TYPES
 from support.quantized_samples import every_code
 from support.ways import distinct_ways
 
-from jaxgemm._devices import planning_device
+from jaxgemm._base.devices import planning_device
 
 pytestmark = pytest.mark.gpu
 

@@ -10,7 +10,7 @@ from support.fault_reports import assert_no_faults
 from support.forcing import bits
 from support.fused_values import base_offsets
 
-from jaxgemm._devices import planning_device
+from jaxgemm._base.devices import planning_device
 
 pytestmark = pytest.mark.gpu
 

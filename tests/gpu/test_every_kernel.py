@@ -11,7 +11,7 @@ from support import assert_as_accurate_as_xla, integers, normal
 from support.forcing import assert_same_bits, gemm_in, run_on_each, stored_as
 from support.kernel_table import LAYOUTS, tensor_core_kernels
 
-from jaxgemm._devices import planning_device
+from jaxgemm._base.devices import planning_device
 
 pytestmark = [
     pytest.mark.gpu,

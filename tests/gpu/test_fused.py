@@ -24,7 +24,7 @@ from support.problems import HALF_TYPES, RESULT_TYPES
 from support.ways import distinct_ways
 
 import jaxgemm
-from jaxgemm._devices import planning_device
+from jaxgemm._base.devices import planning_device
 
 pytestmark = pytest.mark.gpu
 

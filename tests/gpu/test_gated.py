@@ -27,7 +27,7 @@ from support.ways import distinct_ways
 
 import jaxgemm
 from jaxgemm import gated_gemm
-from jaxgemm._devices import planning_device
+from jaxgemm._base.devices import planning_device
 
 pytestmark = pytest.mark.gpu
 

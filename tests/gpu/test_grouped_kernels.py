@@ -17,7 +17,7 @@ from support.grouped_values import GroupedValues, check_each_kind
 from support.kernel_table import is_portable, kind
 from support.mixed_values import f32
 
-from jaxgemm._devices import planning_device
+from jaxgemm._base.devices import planning_device
 
 pytestmark = pytest.mark.gpu
 

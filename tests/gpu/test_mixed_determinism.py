@@ -13,7 +13,7 @@ from support.mixed_values import draw, draw_inexact, typed
 from support.problems import HALF_TYPES
 
 import jaxgemm
-from jaxgemm._devices import planning_device
+from jaxgemm._base.devices import planning_device
 
 pytestmark = pytest.mark.gpu
 

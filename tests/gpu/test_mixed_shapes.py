@@ -14,7 +14,7 @@ from support.mixed_values import E8M0, draw
 from support.problems import HALF_TYPES
 
 import jaxgemm
-from jaxgemm._devices import planning_device
+from jaxgemm._base.devices import planning_device
 
 pytestmark = pytest.mark.gpu
 

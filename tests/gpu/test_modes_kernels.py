@@ -26,7 +26,7 @@ from support.modes import (
 from support.special_values import as_tf32, with_nan_and_inf, without_ties
 from support.ways import distinct_ways
 
-from jaxgemm._devices import planning_device
+from jaxgemm._base.devices import planning_device
 
 pytestmark = pytest.mark.gpu
 

@@ -4,11 +4,11 @@ import fnmatch
 import pytest
 
 from jaxgemm._cli import main
-from jaxgemm._profiler import trace
-from jaxgemm._profiler.compilation import compiling
-from jaxgemm._profiler.contenders import XLA_PROGRAM, jaxgemm_program
-from jaxgemm._profiler.gemm_problem import GemmProblem
-from jaxgemm._profiler.workload import Workload
+from jaxgemm._profiler.problems.gemm import GemmProblem
+from jaxgemm._profiler.running import trace
+from jaxgemm._profiler.running.compilation import compiling
+from jaxgemm._profiler.running.contenders import XLA_PROGRAM, jaxgemm_program
+from jaxgemm._profiler.running.workload import Workload
 
 pytestmark = pytest.mark.gpu
 

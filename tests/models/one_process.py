@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from models.comparison import assert_alike, assert_alike_but_packed, forward, training
 from models.transformer import Transformer
 
-from jaxgemm._options import cpu_test_handlers
+from jaxgemm._base.options import cpu_test_handlers
 
 # Not 2: on a 2 x 2 mesh XLA gathers the plain model's weights twice, and ours once.
 DEVICES_EACH = 4

@@ -21,7 +21,7 @@ from support.programs import collectives, cuda_ops, spec
 
 import jaxgemm
 from jaxgemm import quantize
-from jaxgemm._options import cpu_test_handlers, current_options
+from jaxgemm._base.options import cpu_test_handlers, current_options
 from jaxgemm._quant.fp8_rounding import round_to_fp8
 from jaxgemm._quant.rounding import round_on_xla
 

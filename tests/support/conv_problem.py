@@ -5,8 +5,8 @@ import functools
 
 import numpy as np
 
-from jaxgemm._devices import planning_device
-from jaxgemm._extension import native
+from jaxgemm._base.devices import planning_device
+from jaxgemm._base.extension import native
 from support.conv import Case
 from support.fault_reports import CheckedValues, assert_no_faults, describe_fault
 from support.kernel_table import kind, one_of_each

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from jaxgemm._devices import planning_device
-from jaxgemm._extension import native
+from jaxgemm._base.devices import planning_device
+from jaxgemm._base.extension import native
 
 
 @dataclasses.dataclass(frozen=True)

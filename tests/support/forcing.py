@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import jaxgemm
-from jaxgemm._extension import native
+from jaxgemm._base.extension import native
 from support.launches import Launches
 
 

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgemm._operands import multiply_and_save
-from jaxgemm._options import current_options
-from jaxgemm._pairing import paired
-from jaxgemm._primitives import Product
+from jaxgemm._base.options import current_options
+from jaxgemm._ops.operands import multiply_and_save
+from jaxgemm._ops.pairing import paired
+from jaxgemm._product.product import Product
 from support.arrays import f64
 
 ACTIVATIONS = {

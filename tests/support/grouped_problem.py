@@ -5,8 +5,8 @@ import functools
 
 import numpy as np
 
-from jaxgemm._devices import planning_device
-from jaxgemm._extension import native
+from jaxgemm._base.devices import planning_device
+from jaxgemm._base.extension import native
 from support.einsum import Einsum
 from support.kernel_table import is_portable, kind, one_of_each
 from support.mixed_problem import MixedProblem

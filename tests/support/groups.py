@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxgemm
-from jaxgemm._extension import is_built, native
+from jaxgemm._base.extension import is_built, native
 from support.einsum import Einsum
 from support.forcing import gemm_in
 from support.kernel_table import kind

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgemm._extension import native
+from jaxgemm._base.extension import native
 
 GUARD_BYTES = 4096
 WORD = np.dtype(np.uint16)

@@ -4,7 +4,7 @@ import collections
 import fnmatch
 import zlib
 
-from jaxgemm._extension import native
+from jaxgemm._base.extension import native
 
 LAYOUTS = ["kn", "kk", "mn", "mk"]
 SCHEDULES = ["cooperative", "pingpong", "solo", "direct"]

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from jaxgemm._devices import planning_device
-from jaxgemm._extension import native
+from jaxgemm._base.devices import planning_device
+from jaxgemm._base.extension import native
 from support.kernel_table import REMEDIES, kind, mixed_kernels, smallest_and_largest
 
 FOUR_BIT_TYPES = ["int4", "uint4", "float4_e2m1fn"]

@@ -10,7 +10,7 @@ from jax import lax
 from jax.extend import core
 
 from jaxgemm._interpreters.definitions import definitions
-from jaxgemm._primitives import Product
+from jaxgemm._product.product import Product
 
 WIDER = {
     **dict.fromkeys(map(jnp.dtype, ("bfloat16", "float16", "float32")), np.dtype("float64")),

@@ -6,9 +6,9 @@ import jax
 from jax.core import ShapedArray
 from jax.sharding import NamedSharding
 
-from jaxgemm._primitives.activations import Arrays
-from jaxgemm._primitives.product import Product
 from jaxgemm._primitives.sharding.placement import Placement, place, splits_of
+from jaxgemm._product.activations import Arrays
+from jaxgemm._product.product import Product
 
 
 def decides_placement(result: ShapedArray) -> bool:

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxgemm._primitives import xla_ops
-from jaxgemm._primitives.activations import Arrays
+from jaxgemm._base.meshes import partitions
 from jaxgemm._primitives.per_device import multiply_on_device
-from jaxgemm._primitives.product import EPILOGUE, Labels, Product
-from jaxgemm._primitives.specs import partitions
+from jaxgemm._product import xla_ops
+from jaxgemm._product.activations import Arrays
+from jaxgemm._product.product import EPILOGUE, Labels, Product
 from jaxgemm._quant.explicit_axes import mesh_axes_of
 
 MeshAxes = tuple[Hashable, ...]  # major to minor

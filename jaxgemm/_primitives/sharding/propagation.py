@@ -5,7 +5,7 @@ from typing import Any
 
 from jax.experimental.custom_partitioning import ArrayMapping, CompoundFactor, SdyShardingRule
 
-from jaxgemm._primitives.product import Labels, Product, Shape
+from jaxgemm._product.product import Labels, Product, Shape
 
 ADDENDS = ("c", "bias")
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import AbstractMesh, AxisType
 
-from jaxgemm._jax_private import tile_of_each_device
+from jaxgemm._base.compat import tile_of_each_device
 from jaxgemm._primitives.sharding.placement import MeshAxes
 
 

@@ -1,0 +1,166 @@
+"""Rewrites the jaxprs inside JAX's higher-order primitives. A QuantizedArray enters as its leaves.
+
+Each rule takes the rewriter, the step and its inputs, and gives the step's outputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.export import is_symbolic_dim
+from jax.extend.core import mapped_aval
+
+from jaxgemm._accelerate import packed
+from jaxgemm._accelerate.graph import Step
+from jaxgemm._accelerate.launch import stacks
+from jaxgemm._accelerate.traced import Traced
+from jaxgemm._base.compat import UNSPECIFIED, convert_constvars_jaxpr, scan_counts
+from jaxgemm._ops.trees import is_quantized
+
+if TYPE_CHECKING:
+    from jaxgemm._accelerate.rewriter import Rewriter
+
+
+def _for_leaves(settings: Iterable[Any], values: Sequence[Any], *packed_setting: Any) -> tuple:
+    """One setting a value becomes one a leaf. A QuantizedArray's may get `packed_setting`."""
+    return tuple(
+        packed_setting[0] if packed_setting and is_quantized(value) else setting
+        for setting, value in zip(settings, values, strict=True)
+        for _ in jax.tree.leaves(value)
+    )
+
+
+def _form(value: Any) -> Any:
+    """What must agree wherever two values take the same place. All arrays have the same form."""
+    leaves, tree = jax.tree.flatten(value)
+    return (tree, [(x.shape, x.dtype) for x in leaves]) if is_quantized(value) else None
+
+
+def _sharded(values: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
+    return [
+        x.shard(sharding) if is_quantized(x) and sharding is not UNSPECIFIED else x
+        for x, sharding in zip(values, shardings, strict=True)
+    ]
+
+
+def _jit(rewriter: Rewriter, step: Step, args: list[Any]) -> list[Any]:
+    params = step.params
+    args = _sharded(args, params["in_shardings"])
+    body = rewriter.rewrite(params["jaxpr"], args)
+    results = step.bind(
+        *jax.tree.leaves(args),
+        jaxpr=body.closed,
+        donated_invars=_for_leaves(params["donated_invars"], args),
+        in_shardings=_for_leaves(params["in_shardings"], args, UNSPECIFIED),
+        in_layouts=_for_leaves(params["in_layouts"], args, None),
+        out_shardings=_for_leaves(params["out_shardings"], body.results, UNSPECIFIED),
+        out_layouts=_for_leaves(params["out_layouts"], body.results, None),
+    )
+    return _sharded(body.regrouped(results), params["out_shardings"])
+
+
+def _remat(rewriter: Rewriter, step: Step, args: list[Any]) -> list[Any]:
+    body = rewriter.rewrite(step.params["jaxpr"], args)
+    consts, prevent_cse = body.closed.consts, step.params["prevent_cse"]
+    if isinstance(prevent_cse, tuple):
+        prevent_cse = (False,) * len(consts) + _for_leaves(prevent_cse, args)
+    jaxpr = convert_constvars_jaxpr(body.closed.jaxpr)
+    return body.regrouped(
+        step.bind(*consts, *jax.tree.leaves(args), jaxpr=jaxpr, prevent_cse=prevent_cse)
+    )
+
+
+def _cond(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
+    index, *args = inputs
+    branches = [rewriter.rewrite(jaxpr, args) for jaxpr in step.params["branches"]]
+    forms = zip(*(map(_form, branch.results) for branch in branches), strict=True)
+    if unpacked := [i for i, (first, *rest) in enumerate(forms) if any(x != first for x in rest)]:
+        branches = [rewriter.rewrite(jaxpr, args, unpacked) for jaxpr in step.params["branches"]]
+    jaxprs = tuple(branch.closed for branch in branches)
+    return branches[0].regrouped(step.bind(index, *jax.tree.leaves(args), branches=jaxprs))
+
+
+def _loop_body(
+    rewriter: Rewriter, jaxpr: Any, consts: list[Any], carry: list[Any], slices: list[Any]
+) -> tuple[Traced, list[Any]]:
+    """The body and the first carry, which stays packed where every turn leaves it the same form."""
+    unpacked: set[int] = set()
+    while True:
+        types = jaxpr.in_avals[len(consts) :]
+        given = [x if is_quantized(x) else aval for x, aval in zip(carry, types, strict=False)]
+        body = rewriter.rewrite(jaxpr, [*consts, *given, *slices], unpacked)
+        changed = {i for i, x in enumerate(carry) if _form(x) != _form(body.results[i])}
+        if not changed:
+            return body, carry
+        unpacked |= changed
+        why = "a loop changes it"
+        carry = [packed.dequantized(x, why) if i in changed else x for i, x in enumerate(carry)]
+
+
+def _while(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
+    params = step.params
+    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    test_consts, consts, carry = inputs[:first], inputs[first:second], inputs[second:]
+    body, carry = _loop_body(rewriter, params["body_jaxpr"], consts, carry, [])
+    if rewriter.groups_siblings:
+        body, _ = stacks.read_in_place(body, len(jax.tree.leaves(consts)), [])
+    test = rewriter.rewrite(params["cond_jaxpr"], [*test_consts, *carry])
+    results = step.bind(
+        *jax.tree.leaves((test_consts, consts, carry)),
+        cond_jaxpr=test.closed,
+        cond_nconsts=len(jax.tree.leaves(test_consts)),
+        body_jaxpr=body.closed,
+        body_nconsts=len(jax.tree.leaves(consts)),
+    )
+    return body.regrouped(results)
+
+
+def _scan(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
+    params = step.params
+    jaxpr, length = params["jaxpr"], params["length"]
+    const_count, carry_count = scan_counts(params)
+    first_stack = const_count + carry_count
+    consts, carry = inputs[:const_count], inputs[const_count:first_stack]
+    scanned = list(map(_scannable, inputs[first_stack:]))
+    slices = jax.tree.map(lambda leaf: mapped_aval(length, 0, jax.typeof(leaf)), scanned)
+    types = jaxpr.in_avals[first_stack:]
+    slices = [x if is_quantized(x) else aval for x, aval in zip(slices, types, strict=True)]
+    body, carry = _loop_body(rewriter, jaxpr, consts, carry, slices)
+    whole: list[Any] = []
+    if rewriter.groups_siblings:
+        leaves = jax.tree.leaves(scanned)
+        body, whole = stacks.read_in_place(body, len(jax.tree.leaves(consts)), leaves)
+    # Counted in the carry: a scanned `arange` would be one more pointer that moves.
+    start, stride = (length - 1, -1) if params["reverse"] else (0, 1)
+    counter = [np.int32(start)] if whole else []
+
+    def turn(state: Any, given: Any) -> tuple[Any, list[Any]]:
+        (carry, counter), (slices, _) = state, given
+        results = body(*consts, *carry, *slices, *whole, *counter)
+        return (results[:carry_count], [x + stride for x in counter]), results[carry_count:]
+
+    # `lax.scan` takes a symbolic length only from an array.
+    measure = jnp.arange(length) if is_symbolic_dim(length) else None
+    settings = length if measure is None else None, params["reverse"], params["unroll"]
+    (carry, _), stacked = lax.scan(turn, (carry, counter), (scanned, measure), *settings)
+    return [*carry, *stacked]
+
+
+def _scannable(stack: Any) -> Any:
+    if is_quantized(stack) and stack.ndim <= stack._layout.rank:
+        return packed.dequantized(stack, "scan runs along an axis that is blocked or transposed")
+    return stack
+
+
+RULES = {
+    "jit": _jit,
+    "remat2": _remat,
+    "cond": _cond,
+    "while": _while,
+    "scan": _scan,
+}

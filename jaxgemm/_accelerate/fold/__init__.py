@@ -1,0 +1,1 @@
+"""Replaces each product and the steps around it by one call."""

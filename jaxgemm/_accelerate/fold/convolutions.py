@@ -1,0 +1,110 @@
+"""Gives each of JAX's convolutions to the kernels, or marks it with why XLA keeps it."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from jaxgemm._accelerate.fold import conv_classes
+from jaxgemm._accelerate.graph import Graph, Step
+from jaxgemm._base import extension
+from jaxgemm._base.devices import planning_device
+from jaxgemm._base.meshes import explicit_sharding
+from jaxgemm._kinds.conv import routing
+from jaxgemm._kinds.conv.autodiff import FILTER_GRADIENT
+from jaxgemm._kinds.conv.equations import convolution_of, why_no_kernel_has_its_form
+from jaxgemm._kinds.conv.fallback import LAX_P, Fallback, fallback_p
+from jaxgemm._kinds.conv.primitive import conv_p
+from jaxgemm._kinds.conv.product import Convolution
+
+if TYPE_CHECKING:
+    from jaxgemm._accelerate.rewriter import Rewriter
+
+NOT_FASTER = "it is not in a class where the kernels are faster than cuDNN"
+CHWN = (3, 0, 1, 2)  # a filter gradient reads two NHWC arrays so, as it sums over the batch
+
+
+@dataclasses.dataclass(frozen=True)
+class _NotFaster(Fallback):
+    """What `grad` or `vmap` makes of it is in another class, and is judged afresh."""
+
+    rewriter: Rewriter = dataclasses.field(repr=False)
+
+    def call(self, fn: Callable[..., jax.Array], *values: jax.Array) -> jax.Array:
+        return self.rewriter.evaluate(jax.make_jaxpr(fn)(*map(jax.typeof, values)), values)[0]
+
+
+def routed(graph: Graph, rewriter: Rewriter) -> Graph:
+    steps = [_routed(graph, x, rewriter) if x.eqn.primitive is LAX_P else x for x in graph.steps]
+    return graph if steps == graph.steps else graph.with_steps(steps)
+
+
+def _routed(graph: Graph, step: Step, rewriter: Rewriter) -> Step:
+    def on_xla(fallback: Fallback) -> Step:
+        return _with_equation(step, fallback_p, {**step.params, "fallback": fallback})
+
+    numbers, options = step.params["dimension_numbers"], rewriter.options
+    if numbers.lhs_spec == numbers.rhs_spec == CHWN:
+        return on_xla(FILTER_GRADIENT)
+    if reason := why_no_kernel_has_its_form(step.params):
+        return on_xla(Fallback(reason, options))
+
+    source, flips = _with_filter_in_place(graph, step)
+    product = dataclasses.replace(convolution_of(source.eqn, flips), options=options)
+    operands = product.named(atom.aval for atom in source.inputs)
+    if not options.demand_for_kernels():
+        if reason := _why_no_kernel_takes(product, operands):
+            return on_xla(Fallback(reason, options))
+        if not conv_classes.beats_cudnn(_class_of(product, operands)):
+            return on_xla(_NotFaster(NOT_FASTER, options, rewriter, on_purpose=True))
+    sharding = explicit_sharding(step.outputs[0].aval)
+    return _with_equation(source, conv_p, {"product": product, "out_sharding": sharding})
+
+
+def _with_equation(step: Step, primitive: Any, params: dict[str, Any]) -> Step:
+    return dataclasses.replace(step, eqn=step.eqn.replace(primitive=primitive, params=params))
+
+
+def _with_filter_in_place(graph: Graph, step: Step) -> tuple[Step, bool]:
+    """From as far before the filter's reversals and transposes as the kernels can read it.
+
+    The flag says whether its taps are then to be taken in reverse.
+    """
+    (x, w), numbers = step.inputs, step.params["dimension_numbers"]
+    found, reversed_axes = (step, False), set[int]()
+    for source in itertools.takewhile(lambda x: x.name in ("rev", "transpose"), graph.lineage(w)):
+        w, spec = source.inputs[0], numbers.rhs_spec
+        if source.name == "rev":
+            reversed_axes ^= {spec.index(axis) for axis in source.params["dimensions"]}
+        else:
+            numbers = numbers._replace(
+                rhs_spec=tuple(source.params["permutation"][i] for i in spec)
+            )
+        params = {**step.params, "dimension_numbers": numbers}
+        if reversed_axes in (set(), {2, 3}) and not why_no_kernel_has_its_form(params):
+            found = Step(step.eqn.replace(params=params), (x, w), step.outputs), bool(reversed_axes)
+    return found
+
+
+def _why_no_kernel_takes(product: Convolution, operands: dict[str, Any]) -> str | None:
+    if not extension.is_built():
+        return "this installation has no kernels"
+    return routing.reason_for_xla(product, operands, planning_device(product.options.device))
+
+
+def _class_of(product: Convolution, operands: dict[str, Any]) -> conv_classes.ConvClass:
+    strides = tuple(axis.stride for axis in product.window)
+    spacing = tuple(axis.input_dilation for axis in product.window)
+    *pixels, features = product.result_shape(operands)
+    return conv_classes.ConvClass(
+        taps=operands["b"].shape[:2],
+        strides=spacing if max(spacing) > 1 else strides,
+        channels_read=operands["a"].shape[3],
+        channels_written=features,
+        pixels=math.prod(pixels),
+    )

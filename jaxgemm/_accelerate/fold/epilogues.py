@@ -1,0 +1,211 @@
+"""Folds what follows a product into it, one step at a time.
+
+Each rule takes a fusion and the only user of its result, and gives the longer fusion or None.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+from jax.extend.core import Literal
+
+from jaxgemm._accelerate.fold import ragged, views
+from jaxgemm._accelerate.fold.activations import activation_of
+from jaxgemm._accelerate.fold.constants import constant
+from jaxgemm._accelerate.fold.fusion import Fusion, View, kernel_takes
+from jaxgemm._accelerate.graph import MOST_VIEWS, Atom, Graph, Step
+from jaxgemm._base import dtypes
+
+Rule = Callable[[Graph, Fusion, Step], Fusion | None]
+
+
+class Epilogues:
+    """Of one product, whose operands the kernel reads as these types."""
+
+    def __init__(self, graph: Graph, types: Sequence[np.dtype], taken: Collection[Step]) -> None:
+        self._graph, self._types, self._taken = graph, types, taken
+
+    def extended(self, fusion: Fusion) -> list[Fusion]:
+        """`fusion` and each longer one. The last is the one to run."""
+        if not dtypes.is_wide_float(fusion.result.dtype):  # it wraps, or is coarsely rounded
+            return self._grown([fusion], (_reshaped, _transposed))
+        if ragged.is_ragged(fusion.product):  # the grouped kernels have no epilogue
+            return self._without_widening(self._grown([fusion], LAYOUT_RULES))
+        chain = self._grown([fusion], LINEAR_RULES)
+        # If there are casts before an activation, the narrowest form is the one to save.
+        for at in sorted(range(len(chain)), key=lambda x: (chain[x].result.dtype.itemsize, -x)):
+            if activated := self._activated(chain[at]):
+                return chain[: at + 1] + self.finished(activated)
+        return self._without_widening(chain)
+
+    def finished(self, fusion: Fusion) -> list[Fusion]:
+        """After an activation or a gate."""
+        return self._without_widening(self._grown([fusion], LAYOUT_RULES))
+
+    def _activated(self, fusion: Fusion) -> Fusion | None:
+        found = activation_of(self._graph, fusion.result.atom)
+        if found is None or not self._can_write(fusion, found[1].outputs[0]):
+            return None
+        result = fusion.result.at(found[1].outputs[0])
+        return fusion.with_settings(activation=found[0]).replace(
+            result=result, saved=(fusion.result,)
+        )
+
+    def _grown(self, chain: list[Fusion], rules: Sequence[Rule]) -> list[Fusion]:
+        while step := self._graph.only_user(chain[-1].result.atom):
+            if step in self._taken or len(chain) > MOST_VIEWS:
+                break
+            longer = next(
+                filter(None, (rule(self._graph, chain[-1], step) for rule in rules)), None
+            )
+            if longer is None or not self._can_write(longer, longer.result.atom):
+                break
+            narrowed = not all(views.holds(x.result.dtype, chain[0].result.dtype) for x in chain)
+            if narrowed and longer.result.dtype != chain[-1].result.dtype:
+                break  # a cast down and up again asks for the rounding
+            chain.append(longer)
+        return chain
+
+    def _can_write(self, fusion: Fusion, var: Atom) -> bool:
+        a, b = self._types
+        return not var.aval.weak_type and kernel_takes(fusion.product, a, b, var.aval.dtype)
+
+    def _without_widening(self, chain: list[Fusion]) -> list[Fusion]:
+        """XLA fuses a widening cast into its user for nothing, where we would write more bytes."""
+        narrowest = min(fusion.result.dtype.itemsize for fusion in chain)
+
+        def pays(fusion: Fusion) -> bool:
+            var = fusion.result.atom
+            is_written_anyway = var in self._graph.returned and not self._graph.users(var)
+            return fusion.result.dtype.itemsize == narrowest or is_written_anyway
+
+        while len(chain) > 1 and not pays(chain[-1]):
+            chain.pop()
+        return chain
+
+
+def _recast(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
+    is_float_cast = views.is_cast(step) and dtypes.is_wide_float(step.outputs[0].aval.dtype)
+    if is_float_cast or views.is_idle_rounding(step):
+        return fusion.replace(result=fusion.result.at(step.outputs[0]))
+    return None
+
+
+def _reshaped(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
+    if not views.is_reshape(step):
+        return None
+    return fusion.replace(result=fusion.result.at(step.outputs[0]))
+
+
+def _transposed(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
+    if step.name != "transpose" or "c" in fusion.operands:  # c must lie as the result does
+        return None
+    result = views.rearranged(fusion.result, step.outputs[0], step.params["permutation"])
+    return fusion.replace(result=result) if result else None
+
+
+def _scaled(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
+    if step.name == "neg":
+        return _times(fusion, -1.0, step)
+    other = _other_operand(fusion, step) if step.name in ("mul", "div") else None
+    if other is None or (step.name == "div" and other is step.inputs[0]):
+        return None
+    if number := constant(graph, other):
+        return _times(fusion, number if step.name == "mul" else 1 / number, step)
+    scalar = _addend(graph, fusion, other)
+    if step.name == "div" or scalar is None or scalar.labels or "alpha" in fusion.operands:
+        return None
+    longer = _times(fusion, 1.0, step)
+    return longer and longer.with_settings(keeps_sum=True).with_operands(alpha=scalar).replace(
+        casts=(*fusion.casts, ("alpha", dtypes.FLOAT32))
+    )
+
+
+def _times(fusion: Fusion, factor: float, step: Step) -> Fusion | None:
+    """alpha scales the product alone, so it cannot follow an addition."""
+    alpha, limits = fusion.product.alpha * factor, np.finfo(np.float32)
+    if {"c", "bias"} & set(fusion.operands) or not limits.tiny <= abs(alpha) <= limits.max:
+        return None
+    return fusion.with_settings(alpha=alpha).replace(result=fusion.result.at(step.outputs[0]))
+
+
+def _biased(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
+    """A vector along M or along N, maybe one for each matrix of a batch."""
+    found = None if "bias" in fusion.operands else _sum(graph, fusion, step)
+    if found is None:
+        return None
+    longer, bias, sign = found
+    a, b = (set(fusion.operands[role].labels) for role in ("a", "b"))
+    long = {label for label, size in fusion.result.sizes.items() if size != 1}
+    if set(bias.labels) - (a & b) not in ((a - b) & long, (b - a) & long):
+        return None
+    return longer.with_operands(bias=bias).replace(negates_bias=sign < 0)
+
+
+def _with_residual(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
+    """An array of the result's shape: a residual, or another term of a gradient."""
+    found = None if "c" in fusion.operands else _sum(graph, fusion, step)
+    if found is None or found[1].shape != views.long_sizes(fusion.result.shape):
+        return None
+    longer, c, sign = found
+    # Waiting for a c that comes much later would keep the operands alive until then.
+    if not graph.can_precede([c.atom], graph.producer(fusion.result.atom) or step):
+        return None
+    return longer.with_operands(c=c).with_settings(beta=sign)
+
+
+def _sum(graph: Graph, fusion: Fusion, step: Step) -> tuple[Fusion, View, float] | None:
+    """For a sum or difference: the fusion that ends there, the other term, and its sign."""
+    other = _other_operand(fusion, step) if step.name in ("add", "add_any", "sub") else None
+    addend = other and _addend(graph, fusion, other)
+    if addend is None:
+        return None
+    if step.name == "sub" and other is step.inputs[0]:
+        negated = _times(fusion, -1.0, step)
+        return (negated, addend, 1.0) if negated else None
+    longer = fusion.replace(result=fusion.result.at(step.outputs[0]))
+    return longer, addend, -1.0 if step.name == "sub" else 1.0
+
+
+def _other_operand(fusion: Fusion, step: Step) -> Atom | None:
+    """Of an elementwise step, if that gives the result's own type and sharding."""
+    own = fusion.result.atom
+    if step.outputs[0].aval != own.aval:
+        return None
+    return step.inputs[1] if step.inputs[0] is own else step.inputs[0]
+
+
+def _addend(graph: Graph, fusion: Fusion, atom: Atom) -> View | None:
+    """An elementwise operand, with only the labels along which it varies."""
+    result, axes = fusion.result, views.long_axes(atom.aval.shape)
+    # Only steps that no other fusion can end on or absorb, or that product would run twice.
+    while step := graph.producer(atom):
+        if views.is_broadcast(step):
+            position = dict(zip(views.long_axes(atom.aval.shape), axes, strict=True))
+            axes = [position[axis] for axis in views.kept_by(step)]
+        elif not (views.is_lone_pvary(graph, step) or _widens(step)):
+            break
+        atom = step.inputs[0]
+    spec = atom.aval.sharding.spec
+    if spec.reduced or spec.unreduced or atom.aval.dtype not in dtypes.KERNEL_RESULTS:
+        return None
+    labels = []
+    for own, stretch in views.matching_axes(result.shape, result.atom.aval.shape):
+        varies = {axis in axes for axis in stretch}
+        if len(varies) > 1:
+            return None
+        labels += [result.labels[axis] for axis in own if True in varies]
+    if isinstance(atom, Literal) and not labels:
+        return None
+    return View(atom, tuple(labels), tuple(result.sizes[label] for label in labels))
+
+
+def _widens(step: Step) -> bool:
+    return (
+        views.is_cast(step)
+        and step.inputs[0].aval.dtype in dtypes.KERNEL_INPUTS
+        and step.outputs[0].aval.dtype == dtypes.FLOAT32
+    )
+
+
+LAYOUT_RULES = (_recast, _reshaped, _transposed)
+LINEAR_RULES = (*LAYOUT_RULES, _scaled, _biased, _with_residual)

@@ -1,0 +1,161 @@
+"""A product with all that is folded into it, and how it is bound."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+from jaxgemm._accelerate import packed
+from jaxgemm._accelerate.fold import ragged
+from jaxgemm._accelerate.fold.weights import MATRICES, paired_as_written
+from jaxgemm._accelerate.graph import Atom, Step
+from jaxgemm._base import dtypes, extension
+from jaxgemm._base.devices import planning_device
+from jaxgemm._base.meshes import explicit_sharding, partitions
+from jaxgemm._ops.operands import multiply_and_save, multiply_operands, put_together
+from jaxgemm._ops.trees import is_quantized
+from jaxgemm._product.activations import Arrays
+from jaxgemm._product.product import Labels, Product, Shape
+from jaxgemm._product.quantized_operand import QuantizedOperand
+from jaxgemm._route import kernel_types, routing
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """A value of the program, which has these labels once it is reshaped to `shape`."""
+
+    atom: Atom
+    labels: Labels
+    shape: Shape
+
+    @classmethod
+    def of(cls, atom: Atom, labels: Sequence[int]) -> View:
+        return cls(atom, tuple(labels), atom.aval.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.atom.aval.dtype
+
+    @property
+    def sizes(self) -> dict[int, int]:
+        return dict(zip(self.labels, self.shape, strict=True))
+
+    def at(self, atom: Atom) -> View:
+        return dataclasses.replace(self, atom=atom)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fusion:
+    product: Product  # its settings: the labels and the type are those of the views
+    operands: Mapping[str, View]
+    result: View
+    saved: tuple[View, ...] = ()  # the activation's argument, and `a . up`
+    casts: tuple[tuple[str, np.dtype], ...] = ()  # of operands, by role
+    negates_bias: bool = False
+
+    def replace(self, **changes: Any) -> Fusion:
+        return dataclasses.replace(self, **changes)
+
+    def with_settings(self, **changes: Any) -> Fusion:
+        return self.replace(product=dataclasses.replace(self.product, **changes))
+
+    def with_operands(self, **operands: View) -> Fusion:
+        return self.replace(operands={**self.operands, **operands})
+
+    def labelled_product(self) -> Product:
+        axes = {role: view.labels for role, view in self.operands.items()}
+        return self.product.relabelled(axes, self.result.labels)
+
+    def as_step(self, eqn: JaxprEqn) -> Step:
+        inputs = [view.atom for view in self.operands.values()]
+        return Step(eqn, inputs, [view.atom for view in (self.result, *self.saved)], self)
+
+
+def kernel_takes(product: Product, a: np.dtype, b: np.dtype, result: np.dtype) -> bool:
+    """Asks routing, for the card that lowering would plan for."""
+    if not extension.is_built():
+        return False
+    product = dataclasses.replace(product, dtype=result)
+    operands = {"a": jax.ShapeDtypeStruct((), a), "b": jax.ShapeDtypeStruct((), b)}
+    if ragged.is_ragged(product):  # which stays on the kernels on every card
+        return kernel_types.why_unsupported(product, operands) is None
+    device = planning_device(product.options.device)
+    try:
+        return routing.reason_for_xla(product, operands, device) is None
+    except ValueError:  # the options demand a kernel. Lowering raises this, where it applies.
+        return False
+
+
+def bind(fusion: Fusion, values: Sequence[Any], is_used: Callable[[Atom], bool]) -> list[Any]:
+    """The values of the result and of each saved view; None for those that nothing uses."""
+    saves = any(is_used(view.atom) for view in fusion.saved)
+    running = fusion if saves else fusion.replace(saved=())
+    views = (running.result, *running.saved)
+    results = zip(views, _multiply(running, values), strict=True)
+    outputs = [_output(fusion.result.labels, view, value) for view, value in results]
+    return outputs + [None] * (len(fusion.saved) - len(running.saved))
+
+
+def _multiply(fusion: Fusion, values: Sequence[Any]) -> Arrays:
+    arguments = *_bound(fusion, values), _sharding(fusion.result)
+    return multiply_and_save(*arguments) if fusion.saved else (multiply_operands(*arguments),)
+
+
+def _bound(fusion: Fusion, values: Sequence[Any]) -> tuple[Product, dict[str, Any]]:
+    types = {view.dtype for view in (fusion.result, *fusion.saved)}
+    product = dataclasses.replace(
+        fusion.labelled_product(),
+        dtype=types.pop() if len(types) == 1 else dtypes.FLOAT32,
+        saves=bool(fusion.saved),
+    )
+    operands = paired_as_written(product, _operands(fusion, values))
+    if product.encoding and any(isinstance(x, QuantizedOperand) for x in operands.values()):
+        product, operands = put_together(product, operands)  # it was traced against an array
+    if "alpha" in operands and product.alpha != 1:
+        operands["alpha"] *= product.alpha
+        product = dataclasses.replace(product, alpha=1)
+    return ragged.prepared(product, operands)
+
+
+def _operands(fusion: Fusion, values: Sequence[Any]) -> dict[str, Any]:
+    operands = {}
+    for (role, view), value in zip(fusion.operands.items(), values, strict=True):
+        if is_quantized(value) and role not in MATRICES:
+            value = packed.dequantized(value, f"it is the operand {role} of a product")
+        operands[role] = packed.reshaped(value, view.shape)
+    for role, dtype in fusion.casts:
+        operands[role] = operands[role].astype(dtype)
+    if fusion.negates_bias:
+        operands["bias"] = -operands["bias"]
+    return operands
+
+
+def _sharding(result: View) -> Any:
+    """That of the result's type. Where it is sharded, a reshape only adds or drops axes of 1."""
+    aval = result.atom.aval
+    sharding = explicit_sharding(aval)
+    if sharding is None or aval.shape == result.shape:
+        return sharding
+    entries = zip(partitions(sharding.spec, aval.ndim), aval.shape, strict=True)
+    kept = (entry for entry, size in entries if size != 1)
+    spec = tuple(None if size == 1 else next(kept, None) for size in result.shape)
+    return sharding.update(spec=sharding.spec.update(partitions=spec))
+
+
+def _output(labels: Labels, view: View, value: jax.Array) -> jax.Array:
+    """A result with these labels, in the exact type of the value that it stands for."""
+    aval = view.atom.aval
+    value = lax.transpose(value, [labels.index(label) for label in view.labels])
+    value = packed.reshaped(value, aval.shape)
+    own = jax.typeof(value)
+    if own.dtype != aval.dtype or own.weak_type > aval.weak_type:
+        value = lax.convert_element_type(value, aval.dtype)
+    if (sharding := explicit_sharding(aval)) is not None and own.sharding != sharding:
+        value = jax.reshard(value, sharding)
+    return packed.varying_over(value, aval.manual_axis_type.varying)

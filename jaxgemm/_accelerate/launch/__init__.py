@@ -1,0 +1,1 @@
+"""Makes short products start sooner: side by side, or straight from their stacks."""

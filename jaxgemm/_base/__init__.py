@@ -1,0 +1,1 @@
+"""What every layer uses: types, options, devices, meshes, and what differs by JAX's version."""

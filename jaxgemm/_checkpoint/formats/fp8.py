@@ -1,0 +1,67 @@
+"""fp8 weights as [..., N, K], with a scale for each block, each row or the whole matrix."""
+
+import dataclasses
+
+import numpy as np
+
+from jaxgemm._checkpoint import repack
+from jaxgemm._checkpoint.config import Settings
+from jaxgemm._checkpoint.formats import dynamic, scales
+from jaxgemm._checkpoint.inventory import Inventory, Weight
+from jaxgemm._checkpoint.tensors import E4M3, E5M2, E8M0, U8, WIDE_FLOATS, Tensor
+from jaxgemm._quant.storage import Storage
+
+_CODE_TYPES = {
+    **dict.fromkeys(("e4m3", "e4m3fn", "float8_e4m3fn"), E4M3),
+    **dict.fromkeys(("e5m2", "float8_e5m2"), E5M2),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Scheme:
+    code_types: tuple[np.dtype, ...]
+    scale_types: tuple[np.dtype, ...]
+    block: repack.Block
+    divides: bool
+    settings: Settings
+
+
+def claim_weights(inventory: Inventory) -> list[Weight]:
+    scheme_of = dynamic.schemes_by_module(inventory.config.quantization, _parse)
+    weights = []
+    for scale in inventory.claim_all("_scale_inv", ".weight_scale"):
+        codes = inventory.claim(scale.key.rpartition("_scale")[0], scale)
+        weights.append(_weight(codes, scale, scheme_of(codes.key.removesuffix(".weight"))))
+    return weights
+
+
+def _parse(settings: Settings) -> _Scheme:
+    fmt = settings.choice("fmt", _CODE_TYPES, None)
+    exponents = settings.choice("scale_fmt", ("float", "ue8m0"), None) == "ue8m0"
+    # Only GPTQModel writes these two, and its `weight_scale_inv` really is an inverse.
+    method = settings.choice("weight_scale_method", ("tensor", "row", "block"), None)
+    divides = bool(settings.choice("weight_scale_semantics", ("inverse",), method))
+    if "weight_block_size" in settings or method == "block":
+        block: repack.Block = settings.block("weight_block_size")
+    else:
+        block = (1, None) if method == "row" else (None, None)
+    return _Scheme(
+        code_types=(E4M3, E5M2) if fmt is None else (_CODE_TYPES[fmt],),
+        scale_types=(*WIDE_FLOATS, E8M0, *([U8] if exponents else [])),
+        block=block,
+        divides=divides,
+        settings=settings,
+    )
+
+
+def _weight(codes: Tensor, scale: Tensor, scheme: _Scheme) -> Weight:
+    codes.expect_dtype(scheme.code_types, str(scheme.settings))
+    codes.expect_rank(2, or_more=True)
+    scale.expect_dtype(scheme.scale_types)
+    grid = scales.check_shape(scale, codes.shape, scheme.block, scheme.settings)
+
+    def read() -> Storage:
+        values = scale.read_reciprocals() if scheme.divides else scale.read_scales()
+        return repack.byte_storage(codes, values.reshape(grid), None, scheme.block)
+
+    return Weight(codes.key, codes.shape, codes, read)

@@ -1,0 +1,53 @@
+"""MXFP4 as gpt-oss has it: [..., N, K / 32, 16] bytes of codes, and an exponent for each block."""
+
+from jaxgemm._checkpoint import repack
+from jaxgemm._checkpoint.inventory import Inventory, Weight
+from jaxgemm._checkpoint.tensors import E8M0, U8, Tensor
+from jaxgemm._quant import packing
+from jaxgemm._quant.storage import Storage
+
+BLOCK = 32
+
+
+def claim_weights(inventory: Inventory) -> list[Weight]:
+    # Unquantized, transformers keeps experts as [E, K, N], and OpenAI's own code as [E, N, K].
+    weights = [
+        _claim_weight(inventory, blocks, outputs_first=False)
+        for blocks in inventory.claim_all("_blocks")
+    ]
+    return weights + claim_original_weights(inventory)
+
+
+def claim_original_weights(inventory: Inventory) -> list[Weight]:
+    return [
+        _claim_weight(inventory, blocks, outputs_first=True)
+        for blocks in inventory.claim_all("_weight.blocks", ".weight.blocks")
+    ]
+
+
+def _claim_weight(inventory: Inventory, blocks: Tensor, outputs_first: bool) -> Weight:
+    stem = blocks.key.removesuffix("blocks")
+    exponents = inventory.claim(f"{stem}scales", blocks)
+    blocks.expect_dtype((U8,))
+    blocks.expect_rank(3, or_more=True)
+    blocks.expect_shape((*blocks.shape[:-1], BLOCK // 2), f"a block of {BLOCK} 4-bit codes")
+    exponents.expect_dtype((U8, E8M0))
+    exponents.expect_shape(blocks.shape[:-1], f"{blocks.key} of shape {list(blocks.shape)}")
+    *leading, n, count = exponents.shape
+    k = count * BLOCK
+
+    def read() -> Storage:
+        scale = repack.transposed(exponents.read_scales())
+        codes = repack.codes_by_n(
+            blocks, (*leading, n, k), 4, lambda data: repack.split_rows(data, 4)
+        )
+        return repack.k_by_n_storage(
+            codes,
+            scale,
+            code_type=packing.FLOAT4,
+            k=k,
+            block=(BLOCK, 1),
+            outputs_first=outputs_first,
+        )
+
+    return Weight(stem[:-1], (*leading, n, k) if outputs_first else (*leading, k, n), blocks, read)

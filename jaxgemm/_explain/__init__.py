@@ -1,0 +1,1 @@
+"""Finds the products of a traced function, and says what runs each."""

@@ -1,0 +1,1 @@
+"""The products that differ from a dense one."""

@@ -1,0 +1,88 @@
+"""What a convolution computes, apart from its operands' values and sizes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from jax import lax
+
+from jaxgemm._kinds.conv.window import Axis
+from jaxgemm._product.product import Labels, Product
+
+N, P, Q, O, H, W, C, R, S = range(9)  # noqa: E741
+NHWC, HWIO, HWOI = (0, 3, 1, 2), (3, 2, 0, 1), (2, 3, 0, 1)  # as in `lax.ConvDimensionNumbers`
+
+
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
+class Convolution(Product):
+    """The input `a`, `[N, H, W, C]`, and a filter `b` give `[N, P, Q, O]`. It has no epilogue.
+
+    N, C and O behave as in a dense product, so it is split over devices by the same rules.
+    """
+
+    window: tuple[Axis, ...]  # along H, then W
+    flips: bool  # whether the filter's taps are taken in reverse
+
+    @classmethod
+    def of(cls, *, contracts_last: bool, **fields: Any) -> Convolution:
+        """The filter is `[R, S, C, O]`, or `[R, S, O, C]` if it contracts its last axis."""
+        return cls(labels=_labels(contracts_last), rank=4, **fields)
+
+    @property
+    def contracts_last(self) -> bool:
+        return self.axes["b"][-1] == C
+
+    @property
+    def contracted(self) -> Labels:
+        return (C,)
+
+    def sizes(self, operands: Mapping[str, Any]) -> dict[int, int]:
+        return {**super().sizes(operands), P: self.window[0].length, Q: self.window[1].length}
+
+    def can_split(self, label: int, size: int, shards: int) -> bool:
+        return shards == 1 or label in (N, C, O)
+
+    def is_empty(self, operands: Mapping[str, Any]) -> bool:
+        return 0 in self.sizes(operands).values()
+
+    def along_axes(self, operands: Mapping[str, Any]) -> list[tuple[Axis, int, int]]:
+        """Each spatial axis, with the input's size and the filter's taps there."""
+        sizes, taps = operands["a"].shape[1:3], operands["b"].shape[:2]
+        return list(zip(self.window, sizes, taps, strict=True))
+
+    def transposed(self, operands: Mapping[str, Any]) -> Convolution:
+        """From the result's cotangent to the input's, by the same filter."""
+        return dataclasses.replace(
+            self,
+            labels=_labels(not self.contracts_last),
+            window=tuple(axis.transposed(*rest) for axis, *rest in self.along_axes(operands)),
+            flips=not self.flips,
+        )
+
+    def lax_params(self, operands: Mapping[str, Any], out_sharding: Any) -> dict[str, Any]:
+        """Those of `lax.conv_general_dilated_p`, for a filter that is already flipped."""
+        layout = HWOI if self.contracts_last else HWIO
+        return {
+            "window_strides": tuple(axis.stride for axis in self.window),
+            "padding": tuple(axis.padding_pair(*rest) for axis, *rest in self.along_axes(operands)),
+            "lhs_dilation": tuple(axis.input_dilation for axis in self.window),
+            "rhs_dilation": tuple(axis.tap_dilation for axis in self.window),
+            "dimension_numbers": lax.ConvDimensionNumbers(NHWC, layout, NHWC),
+            "feature_group_count": 1,
+            "batch_group_count": 1,
+            "precision": self.precision,
+            "preferred_element_type": self.dtype,
+            "out_sharding": out_sharding,
+        }
+
+    def _letters(self) -> dict[int, str]:
+        return dict(enumerate("npqohwcrs"))
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()} window={self.window} flips={self.flips}"
+
+
+def _labels(contracts_last: bool) -> tuple[tuple[str, Labels], ...]:
+    return ("a", (N, H, W, C)), ("b", (R, S, O, C) if contracts_last else (R, S, C, O))

@@ -1,0 +1,100 @@
+"""What a ragged product computes, apart from its operands' values and sizes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, cast
+
+import jax.numpy as jnp
+
+from jaxgemm._kinds.ragged.edges import sizes_within
+from jaxgemm._primitives.outer import MAX_DIMENSION
+from jaxgemm._product.product import GROUPING, Labels, Product
+from jaxgemm._route.rearrangement import RESULT
+
+SIZES, OFFSET = GROUPING
+
+
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
+class RaggedProduct(Product):
+    """The terms of the einsum `a . b` in which index `row` lies in `group`. It has no epilogue.
+
+    Of `a`, `b` and the result, one is a stack, with the label `group`, and the other two are
+    ragged, with the label `row`. So a transposition only relabels, and changes which is the stack.
+
+    `group_sizes` ends in an axis with a label of its own. Its other labels, and those of
+    `group_offset`, are on both ragged arrays.
+    """
+
+    row: int
+    group: int
+    group_count: int  # of the stack
+
+    @property
+    def arrays(self) -> dict[str, Labels]:
+        return {"a": self.axes["a"], "b": self.axes["b"], RESULT: self.result}
+
+    @property
+    def stack(self) -> str:
+        return next(role for role, labels in self.arrays.items() if self.group in labels)
+
+    @property
+    def ragged_operands(self) -> tuple[str, ...]:
+        return tuple(role for role in ("a", "b") if role != self.stack)
+
+    @property
+    def takes_epilogue(self) -> bool:
+        return False
+
+    @property
+    def contracted(self) -> Labels:
+        return tuple(label for label in super().contracted if label != self.group)
+
+    @property
+    def reduced(self) -> Labels:
+        return self.contracted if self.stack == RESULT else (*self.contracted, self.group)
+
+    @property
+    def anchored(self) -> Labels:
+        return (self.group,)  # so that rows travel to their experts
+
+    @property
+    def positional(self) -> Labels:
+        return (self.row, self.group)
+
+    def sizes(self, operands: Mapping[str, Any]) -> dict[int, int]:
+        all_groups = {self.axes[SIZES][-1]: operands[SIZES].shape[-1]}
+        return {**super().sizes(operands), **all_groups, self.group: self.group_count}
+
+    def groups(self) -> tuple[Labels, Labels, Labels]:
+        batch, m, n = (tuple(x for x in each if x != self.group) for each in super().groups())
+        return batch, m, n
+
+    def can_split(self, label: int, size: int, shards: int) -> bool:
+        is_even = label not in self.positional or size % shards == 0
+        return is_even and super().can_split(label, size, shards)
+
+    def resized(self, sizes: Mapping[int, int]) -> Product:
+        resized = cast(RaggedProduct, super().resized(sizes))
+        return dataclasses.replace(resized, group_count=sizes[self.group])
+
+    def starting_at(
+        self, starts: Mapping[int, Any], operands: Mapping[str, Any]
+    ) -> tuple[Product, Mapping[str, Any]]:
+        shifted = dict(operands)
+        if self.row in starts:
+            rows = self.sizes(operands)[self.row]
+            shifted[SIZES] = sizes_within(operands[SIZES], starts[self.row], rows)
+        if self.group not in starts:
+            return self, shifted
+        first = starts[self.group]
+        shifted[OFFSET] = jnp.minimum(operands.get(OFFSET, 0), MAX_DIMENSION - first) + first
+        return self.relabelled({OFFSET: (), **self.axes}), shifted
+
+    def _renumbered_fields(self, number: Mapping[int, int]) -> dict[str, Any]:
+        own = {"row": number[self.row], "group": number[self.group]}
+        return super()._renumbered_fields(number) | own
+
+    def _letters(self) -> dict[int, str]:
+        return super()._letters() | {self.row: "r", self.group: "g", self.axes[SIZES][-1]: "G"}

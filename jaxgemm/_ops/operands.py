@@ -1,0 +1,151 @@
+"""Takes a QuantizedArray apart into the labelled operands of a product. No code moves."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import NamedSharding
+
+from jaxgemm._base import dtypes
+from jaxgemm._base.precision import input_type, is_full_f32
+from jaxgemm._ops.act_order import ActOrder
+from jaxgemm._ops.pairing import within_reach
+from jaxgemm._primitives import multiply_all
+from jaxgemm._primitives.unfused import multiply_then_gate
+from jaxgemm._product.activations import Arrays
+from jaxgemm._product.dequantization import storage_of
+from jaxgemm._product.encoding import DECODERS, Encoding
+from jaxgemm._product.product import TWINS, Labels, Product
+from jaxgemm._product.quantized_operand import QuantizedOperand, as_dense, code_type_of
+from jaxgemm._quant.storage import Storage
+
+
+def multiply_operands(
+    product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
+) -> jax.Array:
+    """`multiply`, where a multiplicand may be a QuantizedOperand, labelled as its `.shape` is."""
+    return _multiply(dataclasses.replace(product, saves=False), operands, out_sharding)[0]
+
+
+def multiply_and_save(
+    product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
+) -> Arrays:
+    """Likewise, but gives (result, pre-activation), or (result, gate, up) if it is gated."""
+    if product.is_linear:
+        return (multiply_operands(product, operands, out_sharding),) * 2
+    return _multiply(dataclasses.replace(product, saves=True), operands, out_sharding)
+
+
+def _multiply(
+    product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
+) -> Arrays:
+    product, operands = within_reach(product, operands)
+    if product.gated and (why := _why_two_products(product, operands)):
+        return multiply_then_gate(product, operands, out_sharding, why, multiply_operands)
+    roles = [role for role in ("a", "b") if isinstance(operands[role], QuantizedOperand)]
+    if not roles:
+        return multiply_all(product, operands, out_sharding)
+    role = roles[0]
+    stored: Storage = operands[role].storage
+    if stored.order is None:
+        return multiply_all(*_taken_apart(product, operands, roles), out_sharding)
+    labels = operands[role].stored_labels(product.axes[role])
+    if not ActOrder.of(stored, labels).moves_outside(product):
+        note = f"XLA dequantizes {role}, whose act-order changes along a contracted axis"
+        product = dataclasses.replace(product, notes=(*product.notes, note))
+        return multiply_all(product, {**operands, role: as_dense(operands[role])}, out_sharding)
+    # Relabelling may renumber the contracted axes.
+    product, operands = _taken_apart(product, operands, roles)
+    return ActOrder.of(stored, product.axes[role]).multiply(product, operands, out_sharding)
+
+
+def _taken_apart(
+    product: Product, operands: Mapping[str, Any], roles: list[str]
+) -> tuple[Product, dict[str, Any]]:
+    """With codes, scales and zero points in place of the QuantizedOperands that have `roles`."""
+    encoding, axes, leaves = _encoding(product, operands, roles), product.axes, dict(operands)
+    for role in roles:
+        labels = product.axes[role]
+        own = _leaves(operands[role].storage, encoding, role)
+        axes |= dict.fromkeys(own, tuple(operands[role].blocks(labels)))
+        axes[role] = operands[role].stored_labels(labels)
+        leaves |= own
+    if product.gated:
+        up = _leaves(operands["up"].storage, encoding, "b")
+        twins = {twin: own for twin, own in TWINS.items() if own in up}
+        axes |= {twin: axes[own] for twin, own in twins.items()}
+        leaves |= {twin: up[own] for twin, own in twins.items()}
+    return dataclasses.replace(product, encoding=encoding).relabelled(axes), leaves
+
+
+def put_together(product: Product, operands: Mapping[str, Any]) -> tuple[Product, dict[str, Any]]:
+    """Undoes `_taken_apart` for a product with one wide operand, which may be quantized now."""
+    assert product.encoding is not None
+    role, wide = product.encoding.narrow_role, operands[product.encoding.wide_role]
+    sizes, whole = product.sizes(operands), {}
+    for name, branch in zip((role, "up"), product.branches(operands), strict=False):
+        whole[name] = QuantizedOperand(storage_of(product, branch, role, sizes, wide.dtype))
+    kept = [name for name in product.axes if TWINS.get(name, name) not in DECODERS]
+    return product.restricted(kept), {name: whole.get(name, operands[name]) for name in kept}
+
+
+def _encoding(product: Product, operands: Mapping[str, Any], roles: list[str]) -> Encoding:
+    code_types = tuple((role, code_type_of(operands[role])) for role in roles)
+    blocks = {x for role in roles for x in operands[role].blocks(product.axes[role]).items()}
+    encoding = Encoding(code_types, tuple(x for x in sorted(blocks) if x[1] != 1))
+    first = operands[roles[0]]
+    if dtypes.is_8_bit_pair(code_type_of(operands["a"]), code_type_of(operands["b"])):
+        return dataclasses.replace(encoding, pair_type=first.dtype)
+    if first.is_rounded:
+        encoding = dataclasses.replace(encoding, rounded_to=first.dtype)
+    if (packed := first.storage.packed_axis) is None:
+        return encoding
+    label = first.stored_labels(product.axes[roles[0]])[packed]
+    return dataclasses.replace(
+        encoding, packed_label=label, packed_length=first.storage.shape[packed]
+    )
+
+
+def _leaves(stored: Storage, encoding: Encoding, role: str) -> dict[str, jax.Array]:
+    whole = [axis for axis, count in enumerate(stored.scale.shape) if count == 1]
+    decoders = {encoding.scale(role): stored.scale}
+    if (zero := stored.zero_point) is not None:
+        decoders["zero"] = zero if zero.dtype in dtypes.KERNEL_ZEROS else zero.astype(jnp.float32)
+    return {role: stored.codes, **{name: lax.squeeze(x, whole) for name, x in decoders.items()}}
+
+
+def _why_two_products(product: Product, operands: Mapping[str, Any]) -> str | None:
+    """Why no one kernel should read both weights of a gated product, or None if one should."""
+    a, b = code_type_of(operands["a"]), code_type_of(operands["b"])
+    if dtypes.is_8_bit_pair(a, b):
+        return "no kernel gates two 8-bit operands"
+    dtype = input_type(product.precision, a, b)
+    if isinstance(operands["a"], QuantizedOperand) or (dtypes.is_narrow(a) and dtype is not None):
+        return "the operand that they share is the narrow one"
+    is_free = not (product.options.kernel or product.options.batch_invariant)
+    if is_free and is_full_f32(product.precision, a, b):
+        return "the tensor-core kernel for full f32 has no gate"
+    gate, up = (_traits(operands[role], product.axes[role]) for role in ("b", "up"))
+    if gate.get("act-order") or up.get("act-order"):
+        return "each weight may have its own act-order"
+    differing = next((trait for trait in gate if gate[trait] != up[trait]), None)
+    return differing and f"the two weights differ in {differing}"
+
+
+def _traits(weight: Any, labels: Labels) -> dict[str, Any]:
+    if not isinstance(weight, QuantizedOperand):
+        return {"being quantized": False, "type": weight.dtype, "layout": labels}
+    stored = weight.storage
+    blocks = zip(stored.block, stored.scale.shape, strict=True)
+    return {
+        "being quantized": True,
+        "type": (stored.code_type, stored.dtype),
+        "layout": (weight.stored_labels(labels), stored.packed_axis),
+        "blocks": [None if count == 1 else block for block, count in blocks],
+        "their scales' type": stored.scale.dtype,
+        "their zero points": None if stored.zero_point is None else stored.zero_point.dtype.name,
+        "act-order": stored.order is not None,
+    }

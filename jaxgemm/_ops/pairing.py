@@ -1,0 +1,91 @@
+"""The type that a QuantizedArray has against the other operand, and whether it stays quantized."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxgemm._base import dtypes
+from jaxgemm._base.precision import kernel_precision, once_widened
+from jaxgemm._product.dequantization import cheapest_to_dequantize
+from jaxgemm._product.product import Product
+from jaxgemm._product.quantized_operand import QuantizedOperand, as_dense, code_type_of
+from jaxgemm._quant.array import QuantizedArray
+
+FP8_STEP = 128  # of K: the fp8 kernels can scale a partial sum this often
+
+
+def paired(a: Any, b: Any) -> dict[str, Any]:
+    """`a` and `b` by role, with a QuantizedOperand for each QuantizedArray."""
+    return {"a": _against(a, b), "b": _against(b, a)}
+
+
+def paired_twice(x: Any, w_gate: Any, w_up: Any) -> dict[str, Any]:
+    """`paired`, for the two weights of a gated product."""
+    gate, up = paired(x, w_gate), paired(x, w_up)
+    a = gate["a"] if gate["a"].dtype == up["a"].dtype else QuantizedOperand(x._storage())
+    return {"a": a, "b": gate["b"], "up": up["b"]}
+
+
+def _against(operand: Any, other: Any) -> Any:
+    if not isinstance(operand, QuantizedArray):
+        return operand
+    if isinstance(other, QuantizedArray):
+        dtype = jnp.result_type(operand.dtype, other.dtype)
+    else:
+        dtype = other.dtype if other.dtype in dtypes.KERNEL_INPUTS else operand.dtype
+    return QuantizedOperand(dataclasses.replace(operand._storage(), dtype=dtype))
+
+
+def within_reach(product: Product, operands: Mapping[str, Any]) -> tuple[Product, dict[str, Any]]:
+    """With one operand dequantized, if no kernel on any GPU takes the two as they are."""
+    operands = dict(operands)
+    for weight in ("b", "up") if product.gated else ("b",):
+        quantized = [x for x in ("a", weight) if isinstance(operands[x], QuantizedOperand)]
+        if not quantized or not (why := _why_not(product, operands, weight, quantized)):
+            continue
+        role = cheapest_to_dequantize(quantized, operands, product.options)
+        role = quantized[0] if product.gated else role  # one kernel may then read both weights
+        operands[role] = as_dense(operands[role])
+        notes = (*product.notes, f"XLA dequantizes {role}, as {why}")
+        precision = once_widened(product.precision)
+        product = dataclasses.replace(product, notes=notes, precision=precision)
+    return product, operands
+
+
+def _why_not(
+    product: Product, operands: Mapping[str, Any], weight: str, quantized: list[str]
+) -> str | None:
+    a, b = (code_type_of(operands[role]) for role in ("a", weight))
+    if dtypes.is_wide_float(a) or dtypes.is_wide_float(b):
+        return None
+    if not dtypes.is_8_bit_pair(a, b):
+        return f"no kernel multiplies {a} by {b}"
+    stored = [operands[role].storage for role in quantized]
+    if any(x.zero_point is not None for x in stored):
+        return "no kernel for two 8-bit operands takes a zero point"
+    if any(x.order is not None for x in stored):
+        return "no kernel for two 8-bit operands takes an act-order"
+    if stored[0].dtype not in dtypes.KERNEL_RESULTS or not dtypes.is_inexact(product.dtype):
+        return f"no kernel for two 8-bit operands scales {stored[0].dtype} to {product.dtype}"
+    if kernel_precision(product.precision, a, b) is None:
+        return f"no kernel for two 8-bit operands follows precision={product.precision}"
+    sizes = product.sizes(operands)
+    if dtypes.wraps_before_float(a, b, product.dtype, product.depth(sizes)):
+        return "the int32 sum of the codes could wrap"
+
+    blocks = [x for role in quantized for x in operands[role].blocks(product.axes[role]).items()]
+    if any(label in product.groups()[0] and block != 1 for label, block in blocks):
+        return "no kernel for two 8-bit operands takes blocks along a batch axis"
+    along_k = {block for label, block in blocks if label in product.contracted}
+    if not along_k:
+        return None
+    if dtypes.is_integer(a):
+        return "no kernel for two integer operands takes scales that vary along K"
+    if sum(sizes[label] != 1 for label in product.contracted) > 1:
+        return "the fp8 kernels take scales along K only with one contracted axis"
+    if len(along_k) > 1 or min(along_k) % FP8_STEP:
+        given = " and ".join(map(str, sorted(along_k)))
+        return f"the fp8 kernels need one block along K, a multiple of {FP8_STEP}, not {given}"
+    return None

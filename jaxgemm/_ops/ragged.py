@@ -1,0 +1,158 @@
+"""`ragged_dot` and `ragged_dot_general`: the drop-ins for the `jax.lax` functions."""
+
+import dataclasses
+from typing import Any
+
+import jax
+from jax import lax
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxgemm._base.options import current_options
+from jaxgemm._base.tracing import cached_trace, hashable
+from jaxgemm._kinds.ragged.construction import in_one_order, labelled_product
+from jaxgemm._kinds.ragged.product import OFFSET, SIZES
+from jaxgemm._ops import ragged_arguments
+from jaxgemm._ops.arguments import as_array, as_multiplicand
+from jaxgemm._ops.dot_general import allow_reduction_order, cast_as_lax_does, dot_general
+from jaxgemm._ops.operands import multiply_operands
+from jaxgemm._ops.pairing import paired
+from jaxgemm._primitives.outer import varying_alike
+from jaxgemm._product.quantized_operand import as_dense, type_of
+from jaxgemm._quant.array import QuantizedArray
+
+_ROWS_BY_GROUP = lax.RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), (0,), (0,))
+
+
+def ragged_dot(
+    lhs: ArrayLike | QuantizedArray,
+    rhs: ArrayLike | QuantizedArray,
+    group_sizes: ArrayLike,
+    precision: lax.PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    group_offset: ArrayLike | None = None,
+    out_sharding: Any = None,
+    *,
+    reduction_order: Any = None,
+) -> jax.Array:
+    """`jax.lax.ragged_dot` on jaxgemm's kernels: each group of rows times its own matrix.
+
+    It accumulates in f32 (int32 for int8) and rounds once. Rows in no group give zeros.
+
+    Args:
+      lhs: `[M, K]`, with each group's rows together, and the groups in order.
+      rhs: `[G, K, N]`. It may be a `QuantizedArray`.
+      group_sizes: `[G]` integers, which stay on the device. A negative size counts as 0, and a
+        group ends at row M at the latest.
+      precision: as for `dot_general`.
+      preferred_element_type: the result's type, as for `dot_general`.
+      group_offset: an integer, traced or not, as a scalar or with shape `(1,)`. `group_sizes` then
+        covers any number of groups, `rhs` holds those from the offset on, and the other groups'
+        rows give zeros.
+      out_sharding: the result's, under Explicit mesh axes. By default it follows the operands.
+      reduction_order: hands the call to `jax.lax` (0.12.2 and later).
+
+    Returns:
+      `[M, N]`.
+    """
+    return ragged_dot_general(
+        lhs,
+        rhs,
+        group_sizes,
+        _ROWS_BY_GROUP,
+        precision,
+        preferred_element_type,
+        group_offset,
+        out_sharding,
+        reduction_order=reduction_order,
+    )
+
+
+def ragged_dot_general(
+    lhs: ArrayLike | QuantizedArray,
+    rhs: ArrayLike | QuantizedArray,
+    group_sizes: ArrayLike,
+    ragged_dot_dimension_numbers: lax.RaggedDotDimensionNumbers,
+    precision: lax.PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    group_offset: ArrayLike | None = None,
+    out_sharding: Any = None,
+    *,
+    reduction_order: Any = None,
+) -> jax.Array:
+    """`jax.lax.ragged_dot_general` on jaxgemm's kernels. The other arguments are `ragged_dot`'s.
+
+    The ragged axis of `lhs` sets the mode:
+      a free axis `m`: `[b, m, k] x [g, b, k, n] -> [b, m, n]`, as in `ragged_dot`.
+      a contracted axis `k`: `[b, m, k] x [b, k, n] -> [g, b, m, n]`, a weight gradient. An empty
+        group gives zeros. With a `group_offset`, entry `i` of the result is group `offset + i`.
+      a batch axis: the plain batched product, whatever the sizes. It takes no `group_offset`.
+    """
+    lhs, rhs = as_multiplicand("lhs", lhs), as_multiplicand("rhs", rhs)
+    sizes = ragged_arguments.saturated(as_array("group_sizes", group_sizes))
+    numbers = ragged_dot_dimension_numbers
+    if not isinstance(numbers, lax.RaggedDotDimensionNumbers):
+        raise TypeError(
+            "ragged_dot_dimension_numbers must be a jax.lax.RaggedDotDimensionNumbers, got "
+            f"{numbers!r}."
+        )
+    if reduction_order is not None:
+        allow_reduction_order(lhs, rhs)
+        only_in_new_jax: dict[str, Any] = {"reduction_order": reduction_order}
+        a, b = map(as_dense, paired(lhs, rhs).values())
+        offset: Any = group_offset
+        return lax.ragged_dot_general(
+            *(a, b, sizes, numbers, precision, preferred_element_type, offset, out_sharding),
+            **only_in_new_jax,
+        )
+    return _ragged_dot_general(
+        lhs,
+        rhs,
+        sizes,
+        ragged_arguments.as_offset(group_offset),
+        hashable(dataclasses.astuple(numbers)),
+        hashable(precision),
+        preferred_element_type,
+        out_sharding,
+    )
+
+
+@cached_trace(static_argnums=(4, 5, 6, 7))
+def _ragged_dot_general(
+    lhs: jax.Array | QuantizedArray,
+    rhs: jax.Array | QuantizedArray,
+    sizes: jax.Array,
+    offset: jax.Array | None,
+    dimensions: Any,
+    precision: Any,
+    preferred_element_type: Any,
+    out_sharding: Any,
+) -> jax.Array:
+    numbers, operands = lax.RaggedDotDimensionNumbers(*dimensions), paired(lhs, rhs)
+    a, b = type_of(operands["a"]), type_of(operands["b"])
+    eqn = ragged_arguments.traced_ragged_dot(
+        a, b, jax.typeof(sizes), numbers, precision, preferred_element_type, offset is not None
+    )
+    dot_numbers, result = numbers.dot_dimension_numbers, eqn.outvars[0].aval
+    if numbers.lhs_ragged_dimensions[0] in dot_numbers[1][0]:
+        if offset is not None:
+            raise NotImplementedError(
+                "group_offset has no meaning where the ragged axis is a batch axis, since that "
+                "product ignores the groups. Pass None."
+            )
+        batched = dot_general(
+            lhs, rhs, dot_numbers, precision, preferred_element_type, out_sharding=out_sharding
+        )
+        return varying_alike(batched, sizes)[0]
+
+    operands[SIZES] = sizes
+    if offset is not None:
+        operands[OFFSET] = offset.reshape(())
+    product = labelled_product(
+        operands,
+        numbers,
+        dtype=result.dtype,  # type: ignore[attr-defined]
+        precision=eqn.params["precision"],
+        options=current_options(),
+    )
+    sharding = ragged_arguments.as_sharding(out_sharding, product.result_shape(operands))
+    return multiply_operands(*cast_as_lax_does(*in_one_order(product, operands)), sharding)

@@ -1,0 +1,1 @@
+"""What a product means, whatever runs it."""

@@ -1,0 +1,1 @@
+"""What the profiler runs: each operation's problems, and the spaces that flags span."""

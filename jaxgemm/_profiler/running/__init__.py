@@ -1,0 +1,1 @@
+"""Compiles, verifies and times problems on the device."""

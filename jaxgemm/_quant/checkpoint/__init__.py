@@ -1,5 +1,0 @@
-"""Reads quantized checkpoints. Their formats' quirks end here."""
-
-from jaxgemm._quant.checkpoint.load import load_quantized
-
-__all__ = ["load_quantized"]

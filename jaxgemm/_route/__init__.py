@@ -1,0 +1,1 @@
+"""What runs a product: which kernel, after which rewrites, or why XLA does."""
