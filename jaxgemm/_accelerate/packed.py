@@ -1,7 +1,7 @@
 """Runs JAX's primitives on a QuantizedArray without unpacking it, where that is exact."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,11 +14,11 @@ from jax.export import is_symbolic_dim
 from jax.sharding import NamedSharding
 
 from jaxgemm._accelerate.graph import Step
-from jaxgemm._base.meshes import explicit_sharding
+from jaxgemm._base.meshes import explicit_sharding, varying_over
 from jaxgemm._ops.trees import is_quantized
 from jaxgemm._product.quantized_operand import QuantizedOperand, type_of
 from jaxgemm._quant.array import QuantizedArray
-from jaxgemm._quant.marker import marked
+from jaxgemm._quant.decoding import marked
 from jaxgemm._quant.sharding import all_gathered, part_over
 
 _REFUSALS = (
@@ -51,11 +51,6 @@ def reshaped(value: Any, shape: Sequence[int]) -> Any:
         return value.reshape(shape)
     except ValueError as error:
         return lax.reshape(dequantized(value, _reason(error)), shape)
-
-
-def varying_over(value: jax.Array, axes: Collection[Any]) -> jax.Array:
-    missing = frozenset(axes) - jax.typeof(value).manual_axis_type.varying
-    return lax.pcast(value, tuple(sorted(missing, key=str)), to="varying") if missing else value
 
 
 def is_lookup(step: Step) -> bool:

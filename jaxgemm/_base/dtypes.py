@@ -1,22 +1,26 @@
-"""Which types a product accumulates in, scales in and returns."""
+"""The types of operands, codes and scales, and those that a product sums in and returns."""
 
 import math
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-FLOAT16 = np.dtype(jnp.float16)
-BFLOAT16 = np.dtype(jnp.bfloat16)
-FLOAT32 = np.dtype(jnp.float32)
-INT8 = np.dtype(jnp.int8)
-INT32 = np.dtype(jnp.int32)
-UINT32 = np.dtype(jnp.uint32)
+FLOAT16, BFLOAT16, FLOAT32 = map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32))
+INT8, UINT8, INT32, UINT32 = map(np.dtype, (jnp.int8, jnp.uint8, jnp.int32, jnp.uint32))
+E4M3, E5M2, E8M0 = map(np.dtype, (jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.float8_e8m0fnu))
+INT4, UINT4, FLOAT4 = map(np.dtype, (jnp.int4, jnp.uint4, jnp.float4_e2m1fn))
+
+INT8_TYPES = (INT8, UINT8)
+FP8_TYPES = (E4M3, E5M2)
+PACKED_TYPES = (INT4, UINT4, FLOAT4)
+CODE_TYPES = (*INT8_TYPES, *FP8_TYPES, *PACKED_TYPES)
+SCALE_TYPES = (FLOAT16, BFLOAT16, FLOAT32, E8M0)
+VALUE_TYPES = (FLOAT16, BFLOAT16, FLOAT32, np.dtype(np.float64))
 
 KERNEL_INPUTS = (FLOAT16, BFLOAT16)
 KERNEL_RESULTS = (FLOAT16, BFLOAT16, FLOAT32)
-INT8_TYPES = (INT8, np.dtype(jnp.uint8))
-FP8_TYPES = (np.dtype(jnp.float8_e4m3fn), np.dtype(jnp.float8_e5m2))
-KERNEL_CODES = (*INT8_TYPES, *FP8_TYPES, *map(np.dtype, (jnp.int4, jnp.uint4, jnp.float4_e2m1fn)))
 KERNEL_ZEROS = (*KERNEL_RESULTS, INT32, *INT8_TYPES)
 
 
@@ -43,7 +47,7 @@ def is_wide_float(dtype: np.dtype) -> bool:
 def tensor_core_type(a: np.dtype, b: np.dtype) -> np.dtype | None:
     """The 16-bit type in which the kernels multiply these, if they do. Codes widen to it."""
     for wide, other in ((a, b), (b, a)):
-        if wide in KERNEL_INPUTS and (other == wide or other in KERNEL_CODES):
+        if wide in KERNEL_INPUTS and (other == wide or other in CODE_TYPES):
             return wide
     return None
 
@@ -59,7 +63,7 @@ def kernel_type(a: np.dtype, b: np.dtype) -> np.dtype | None:
         return INT8 if a in INT8_TYPES else FP8_TYPES[0]
     if wide := tensor_core_type(a, b):
         return wide
-    is_known = all(dtype in (*KERNEL_RESULTS, *KERNEL_CODES) for dtype in (a, b))
+    is_known = all(dtype in (*KERNEL_RESULTS, *CODE_TYPES) for dtype in (a, b))
     return FLOAT32 if is_known and not (is_narrow(a) and is_narrow(b)) else None
 
 
@@ -95,3 +99,25 @@ def accumulator_type(a: np.dtype, b: np.dtype, result: np.dtype) -> np.dtype:
     if is_narrow(a) and is_narrow(b) and is_inexact(result):
         return INT32  # exact, where f32 would round past 2^24
     return epilogue_type(a, b, result)
+
+
+def one_of(name: str, dtype: Any, allowed: tuple[np.dtype, ...], advice: str = "") -> np.dtype:
+    """`dtype` as JAX would hold it, or an error that lists the `allowed` ones."""
+    try:
+        known = None if dtype is None else jax.dtypes.canonicalize_dtype(jnp.dtype(dtype))
+    except TypeError:
+        known = None
+    if known is not None and known in allowed:
+        return known
+    choices = ", ".join(map(str, allowed[:-1])) + f" or {allowed[-1]}"
+    got = repr(dtype) if known is None else jnp.dtype(dtype)
+    raise TypeError(f"{name} must be {choices}, got {got}. {advice}".rstrip())
+
+
+def default_value_type(scale_type: np.dtype) -> np.dtype:
+    return BFLOAT16 if scale_type == E8M0 else np.dtype(scale_type)
+
+
+def byte_type(integer_type: np.dtype) -> np.dtype:
+    """The 8-bit integer type of the same signedness."""
+    return INT8 if jnp.issubdtype(integer_type, jnp.signedinteger) else UINT8

@@ -1,12 +1,17 @@
-"""Lets JAX itself check and normalise the arguments that we share with `lax.dot_general`."""
+"""What the public functions and the primitives need of tracing and lowering."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 from jax import lax
 from jax.core import ShapedArray
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, Primitive
+from jax.interpreters import mlir
+
+Shape = tuple[int, ...]
+Arrays = tuple[jax.Array, ...]
 
 
 def traced_dot_general(lhs: ShapedArray, rhs: ShapedArray, *args: Any, **kwargs: Any) -> JaxprEqn:
@@ -33,3 +38,21 @@ def cached_trace(*, static_argnums: Sequence[int]) -> Callable[[Callable[..., An
     """A `jax.jit` that leaves no mark in an enclosing trace. Repeated eager calls skip tracing."""
     inline: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
     return lambda fn: jax.jit(fn, static_argnums=static_argnums, inline=inline)
+
+
+def devices_sharing(ctx: mlir.LoweringRuleContext) -> int:
+    """How many devices an array may be spread over here."""
+    context = ctx.module_context.axis_context
+    if isinstance(context, mlir.SPMDAxisContext):
+        devices = context.mesh.size
+        for axis in context.manual_axes:
+            devices //= context.mesh.shape[axis]
+        return devices
+    return getattr(context, "num_devices", 1)
+
+
+def register_lowering(primitive: Primitive, rule: Any) -> None:
+    """Registers `rule(platform, ctx, ...)`: a module may be lowered for several platforms."""
+    mlir.register_lowering(primitive, functools.partial(rule, "other"))
+    for platform in ("cuda", "cpu"):
+        mlir.register_lowering(primitive, functools.partial(rule, platform), platform=platform)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxgemm._base.dtypes import one_of
 from jaxgemm._checkpoint import (
     casting,
     formats,
@@ -21,7 +22,6 @@ from jaxgemm._checkpoint.folder import Folder
 from jaxgemm._checkpoint.inventory import Inventory, Weight
 from jaxgemm._checkpoint.tensors import WIDE_FLOATS, Tensor
 from jaxgemm._quant.array import QuantizedArray
-from jaxgemm._quant.code_types import one_of
 
 
 def load_quantized(

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
+from jaxgemm._base.tracing import Shape
 from jaxgemm._quant.array import QuantizedArray
-from jaxgemm._quant.blocks import Shape
 
 Placement = Sharding | PartitionSpec | None
 Shardings = Placement | Mapping[str, Placement] | Callable[[str, Shape], Placement]

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgemm._base.dtypes import default_value_type
 from jaxgemm._checkpoint.config import Config
 from jaxgemm._checkpoint.inventory import Weight
 from jaxgemm._checkpoint.tensors import BF16, F16, F32
 from jaxgemm._quant.array import QuantizedArray
-from jaxgemm._quant.code_types import default_value_type
 from jaxgemm._quant.storage import Storage
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxgemm._base.dtypes import PACKED_TYPES
 from jaxgemm._checkpoint import tensors
 from jaxgemm._checkpoint.tensors import U8, Tensor
 from jaxgemm._quant import packing
@@ -99,7 +100,7 @@ def k_by_n_storage(
 ) -> Storage:
     """Every argument is in the kernels' layout. It stands for [..., N, K] if `outputs_first`."""
     *leading, _, n = codes.shape
-    k_axis, packed = len(leading), code_type in packing.PACKED_TYPES
+    k_axis, packed = len(leading), code_type in PACKED_TYPES
     matrix_axes = (k_axis + 1, k_axis) if outputs_first else (k_axis, k_axis + 1)
     return Storage(
         codes=codes if packed else codes.view(code_type),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 from jax.extend.core import JaxprEqn
 
+from jaxgemm._base.meshes import shard_count
 from jaxgemm._explain.gain import could_gain
 from jaxgemm._explain.report import XLA, Entry
 from jaxgemm._kinds.conv import routing as conv_routing
@@ -16,7 +17,6 @@ from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.sharding import explicit
 from jaxgemm._primitives.sharding.placement import Placement, splits_of
 from jaxgemm._product.product import Product
-from jaxgemm._quant.explicit_axes import shard_count
 from jaxgemm._route import kernel_types, routing
 from jaxgemm._route.rearrangement import RESULT, keeps_k_whole
 

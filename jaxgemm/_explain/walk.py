@@ -20,7 +20,7 @@ from jaxgemm._kinds.conv.fallback import fallback_p
 from jaxgemm._ops.trees import as_pytree, is_array, taken_apart
 from jaxgemm._primitives import siblings
 from jaxgemm._product.product import Product
-from jaxgemm._quant.marker import dequantizes_p
+from jaxgemm._quant.decoding import dequantizes_p
 from jaxgemm._route import routing
 
 JAX_PRODUCTS = (

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 from jax.extend.core import Primitive
 
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._interpreters.inlining import inlined
 from jaxgemm._kinds.conv.fallback import fallback_p
 from jaxgemm._kinds.conv.primitive import conv_p
@@ -18,10 +19,9 @@ from jaxgemm._primitives import siblings
 from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.per_device import all_on_xla
 from jaxgemm._product import scale, xla_ops
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.product import Product
+from jaxgemm._quant.decoding import dequantizes_p
 from jaxgemm._quant.fp8_rounding import round_to_fp8_p
-from jaxgemm._quant.marker import dequantizes_p
 from jaxgemm._quant.rounding import round_on_xla
 
 # Its results always come in a sequence.

@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Primitive, primitives
 
 from jaxgemm._base import dtypes
+from jaxgemm._base.dtypes import E8M0
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._interpreters import inlining
 from jaxgemm._kinds.conv.fallback import fallback_p
 from jaxgemm._kinds.conv.primitive import conv_p
@@ -20,12 +22,10 @@ from jaxgemm._kinds.ragged.primitive import ragged_p
 from jaxgemm._primitives import multiply, siblings
 from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._product import dequantization, xla_ops
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.product import Product
 from jaxgemm._product.scale import scale_p
-from jaxgemm._quant.code_types import E8M0
+from jaxgemm._quant.decoding import dequantizes_p
 from jaxgemm._quant.fp8_rounding import round_to_fp8_p
-from jaxgemm._quant.marker import dequantizes_p
 
 Series = Sequence[Sequence[jax.Array]]
 

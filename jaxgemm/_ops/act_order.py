@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import NamedSharding
 
+from jaxgemm._base.meshes import split_like
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives import multiply_all
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.product import Labels, Product
-from jaxgemm._quant.explicit_axes import split_like
 from jaxgemm._quant.storage import Storage
 
 

@@ -16,8 +16,7 @@ from jaxgemm._ops.arguments import as_multiplicand, noting_types
 from jaxgemm._ops.pairing import paired
 from jaxgemm._product.quantized_operand import QuantizedOperand
 from jaxgemm._quant.array import QuantizedArray
-from jaxgemm._quant.decoding import dequantize
-from jaxgemm._quant.marker import marked
+from jaxgemm._quant.decoding import dequantize, marked
 
 _LAYOUTS = (
     "Without dimension_numbers, 2-D operands are read as NCHW and OIHW. The kernels take "

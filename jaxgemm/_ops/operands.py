@@ -11,11 +11,11 @@ from jax.sharding import NamedSharding
 
 from jaxgemm._base import dtypes
 from jaxgemm._base.precision import input_type, is_full_f32
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._ops.act_order import ActOrder
 from jaxgemm._ops.pairing import within_reach
 from jaxgemm._primitives import multiply_all
 from jaxgemm._primitives.unfused import multiply_then_gate
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.dequantization import storage_of
 from jaxgemm._product.encoding import DECODERS, Encoding
 from jaxgemm._product.product import TWINS, Labels, Product

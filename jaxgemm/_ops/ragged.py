@@ -7,6 +7,7 @@ import jax
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxgemm._base.meshes import varying_alike
 from jaxgemm._base.options import current_options
 from jaxgemm._base.tracing import cached_trace, hashable
 from jaxgemm._kinds.ragged.construction import in_one_order, labelled_product
@@ -16,7 +17,6 @@ from jaxgemm._ops.arguments import as_array, as_multiplicand
 from jaxgemm._ops.dot_general import allow_reduction_order, cast_as_lax_does, dot_general
 from jaxgemm._ops.operands import multiply_operands
 from jaxgemm._ops.pairing import paired
-from jaxgemm._primitives.outer import varying_alike
 from jaxgemm._product.quantized_operand import as_dense, type_of
 from jaxgemm._quant.array import QuantizedArray
 

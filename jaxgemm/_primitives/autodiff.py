@@ -14,13 +14,14 @@ from jax.interpreters import ad
 from jax.sharding import NamedSharding
 
 from jaxgemm._base import dtypes
+from jaxgemm._base.dtypes import E8M0
 from jaxgemm._base.meshes import explicit_sharding
 from jaxgemm._base.precision import cotangent_type, once_widened
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.outer import PRODUCTS, multiply, multiply_all
 from jaxgemm._product import dequantization, xla_ops
-from jaxgemm._product.activations import Arrays, result_tangent
+from jaxgemm._product.activations import result_tangent
 from jaxgemm._product.product import MULTIPLICANDS, Product
-from jaxgemm._quant.code_types import E8M0
 
 FACTORS = (*MULTIPLICANDS, "alpha")  # of the first term; the second is beta * c
 ADDENDS = ("c", "beta")

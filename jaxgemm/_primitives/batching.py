@@ -8,10 +8,10 @@ import jax
 from jax.interpreters import batching
 from jax.sharding import NamedSharding
 
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.outer import PRODUCTS, multiply, multiply_all
 from jaxgemm._primitives.unfused import multiply_then_gate
 from jaxgemm._product import xla_ops
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.product import TWINS, Product
 
 MAPPED = -1  # a label that no product uses

@@ -7,23 +7,13 @@ from typing import Any
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding
 
+from jaxgemm._base.tracing import devices_sharing, register_lowering
 from jaxgemm._primitives.outer import PRODUCTS
-from jaxgemm._primitives.per_device import lower_on_device, register_lowering
+from jaxgemm._primitives.per_device import lower_on_device
 from jaxgemm._primitives.sharding import auto, explicit
 from jaxgemm._product import xla_ops
 from jaxgemm._product.product import Product
 from jaxgemm._route import routing
-
-
-def devices_sharing(ctx: mlir.LoweringRuleContext) -> int:
-    """How many devices an array may be spread over here."""
-    context = ctx.module_context.axis_context
-    if isinstance(context, mlir.SPMDAxisContext):
-        devices = context.mesh.size
-        for axis in context.manual_axes:
-            devices //= context.mesh.shape[axis]
-        return devices
-    return getattr(context, "num_devices", 1)
 
 
 def _lower(

@@ -16,12 +16,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import xla
 from jax.sharding import NamedSharding
 
-from jaxgemm._base.meshes import partitions, permuted_sharding
+from jaxgemm._base.meshes import partitions, permuted_sharding, shard_count, varying_alike
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.unreduced import map_unreduced
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.encoding import unpacked_type
 from jaxgemm._product.product import Product
-from jaxgemm._quant.explicit_axes import shard_count
 
 MAX_DIMENSION = 2**31 - 1
 
@@ -51,16 +50,6 @@ def multiply_all(
     if out_sharding is not None and out_sharding.spec.unreduced:
         return (_multiply_unreduced(product, product.named(values), out_sharding),)
     return tuple(primitive_for(product).bind(*values, product=product, out_sharding=out_sharding))
-
-
-def varying_alike(*values: Any) -> list[jax.Array]:
-    """Under `shard_map`, a primitive's operands must all vary over the same mesh axes."""
-    varying = [jax.typeof(value).manual_axis_type.varying for value in values]
-    missing = [frozenset().union(*varying) - own for own in varying]
-    return [
-        lax.pcast(value, tuple(sorted(axes, key=str)), to="varying") if axes else value
-        for value, axes in zip(values, missing, strict=True)
-    ]
 
 
 def _multiply_unreduced(

@@ -10,9 +10,9 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from jaxgemm._primitives.outer import varying_alike
+from jaxgemm._base.meshes import varying_alike
+from jaxgemm._base.tracing import Arrays, register_lowering
 from jaxgemm._product import dequantization, xla_ops
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.encoding import DECODERS
 from jaxgemm._product.product import EPILOGUE, TWINS, Product
 from jaxgemm._route import conversion, exactness, handler_arguments, routing
@@ -142,13 +142,6 @@ def call_handler(
     if size := routes[0].plan.workspace_bytes:  # only a lone product has one
         ctx = ctx.replace(avals_out=[*ctx.avals_out, ShapedArray((size,), np.dtype(np.uint8))])
     return jax.ffi.ffi_lowering(FFI_TARGET)(ctx, *values, **attributes)[:count]
-
-
-def register_lowering(primitive: Primitive, rule: Any) -> None:
-    """Registers `rule(platform, ctx, ...)`: a module may be lowered for several platforms."""
-    mlir.register_lowering(primitive, functools.partial(rule, "other"))
-    for platform in ("cuda", "cpu"):
-        mlir.register_lowering(primitive, functools.partial(rule, platform), platform=platform)
 
 
 define_primitive("jaxgemm_per_device", Product, lower_on_device)

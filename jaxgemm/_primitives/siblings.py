@@ -24,9 +24,9 @@ from jax.interpreters import ad, batching, mlir, partial_eval, xla
 from jax.sharding import NamedSharding
 
 from jaxgemm._base.places import Place
-from jaxgemm._primitives.lowering import devices_sharing
+from jaxgemm._base.tracing import devices_sharing, register_lowering
 from jaxgemm._primitives.outer import fused_p, primitive_for
-from jaxgemm._primitives.per_device import FFI_ROLES, INDEX, call_handler, register_lowering
+from jaxgemm._primitives.per_device import FFI_ROLES, INDEX, call_handler
 from jaxgemm._product.product import Product
 from jaxgemm._route import routing, sibling_routes
 

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 from jax.sharding import NamedSharding
 
-from jaxgemm._base.meshes import explicit_sharding
-from jaxgemm._primitives.outer import multiply, varying_alike
+from jaxgemm._base.meshes import explicit_sharding, varying_alike
+from jaxgemm._base.tracing import Arrays
+from jaxgemm._primitives.outer import multiply
 from jaxgemm._product import xla_ops
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.product import Product
 
 

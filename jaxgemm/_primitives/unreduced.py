@@ -7,7 +7,7 @@ import jax
 from jax import lax
 from jax.sharding import NamedSharding
 
-from jaxgemm._quant.explicit_axes import shard_count
+from jaxgemm._base.meshes import shard_count
 
 # With an older jax, XLA aborts the process, as it does for `lax.dot_general`.
 _ALLOWS_UNREDUCED_IN_SHARD_MAP = jax.__version_info__ >= (0, 12, 2)

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxgemm._base.tracing import Arrays
+
 Activation = Callable[[jax.Array], jax.Array]
-Arrays = tuple[jax.Array, ...]
 
 _SATURATED = 1024.0  # from here on each curve is 0 or 1, even in float64
 

@@ -12,8 +12,8 @@ from jax import lax
 from jaxgemm._base import dtypes
 from jaxgemm._base.options import Options
 from jaxgemm._base.precision import once_widened
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._product import xla_ops
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.encoding import DECODERS
 from jaxgemm._product.product import Product, known_size
 from jaxgemm._product.terms import Multiply

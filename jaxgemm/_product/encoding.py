@@ -9,8 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 from jax.core import ShapedArray
 
-from jaxgemm._base.meshes import partitions
-from jaxgemm._quant.explicit_axes import shard_count
+from jaxgemm._base.meshes import partitions, shard_count
 from jaxgemm._quant.packing import RUN
 
 PAIR_SCALES = {"a": "a_scale", "b": "b_scale"}

@@ -15,8 +15,7 @@ from jaxgemm._base.meshes import permuted_sharding
 from jaxgemm._product.encoding import unpacked_type
 from jaxgemm._product.product import Labels
 from jaxgemm._quant import decoding, packing
-from jaxgemm._quant.storage import Storage
-from jaxgemm._quant.stored_axes import logical_shape
+from jaxgemm._quant.storage import Storage, logical_shape
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,7 +17,7 @@ from jax import lax
 
 from jaxgemm._base import dtypes
 from jaxgemm._base.precision import TF32, is_algorithm, kernel_precision
-from jaxgemm._product.activations import Arrays
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._product.product import MULTIPLICANDS, Product, known_size
 
 Multiply = Callable[[Product, Mapping[str, jax.Array]], Arrays]

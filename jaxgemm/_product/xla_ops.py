@@ -11,10 +11,10 @@ from jax.core import ShapedArray
 from jax.sharding import NamedSharding
 
 from jaxgemm._base import dtypes
-from jaxgemm._base.meshes import explicit_sharding, partitions, permuted_sharding
+from jaxgemm._base.meshes import explicit_sharding, partitions, permuted_sharding, varying_alike
 from jaxgemm._base.precision import F16_SUMS, is_algorithm, kernel_precision
-from jaxgemm._primitives.outer import varying_alike
-from jaxgemm._product.activations import Arrays, activate
+from jaxgemm._base.tracing import Arrays
+from jaxgemm._product.activations import activate
 from jaxgemm._product.product import Labels, Product
 from jaxgemm._product.scale import scale_p
 from jaxgemm._route.conversion import operand_types

@@ -11,9 +11,10 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxgemm._base.dtypes import VALUE_TYPES, one_of
+from jaxgemm._base.tracing import Shape
 from jaxgemm._quant import decoding
-from jaxgemm._quant.blocks import Block, Shape, without_leading_ones
-from jaxgemm._quant.code_types import VALUE_TYPES, one_of
+from jaxgemm._quant.blocks import Block, without_leading_ones
 from jaxgemm._quant.construction import storage_from
 from jaxgemm._quant.indexing import indexed
 from jaxgemm._quant.layout import Layout

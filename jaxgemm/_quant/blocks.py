@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.export import is_symbolic_dim
 
-Shape = tuple[int, ...]
+from jaxgemm._base.tracing import Shape
+
 Block = tuple[int | None, ...]
 
 

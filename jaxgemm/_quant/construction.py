@@ -7,17 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgemm._base.dtypes import is_integer
-from jaxgemm._quant import packing
-from jaxgemm._quant.blocks import Shape, checked_block, grouped_axis, scale_shape
-from jaxgemm._quant.code_types import (
+from jaxgemm._base.dtypes import (
     CODE_TYPES,
+    FLOAT4,
+    INT4,
+    PACKED_TYPES,
     SCALE_TYPES,
+    UINT4,
     VALUE_TYPES,
     byte_type,
     default_value_type,
+    is_integer,
     one_of,
 )
+from jaxgemm._base.tracing import Shape
+from jaxgemm._quant.blocks import checked_block, grouped_axis, scale_shape
 from jaxgemm._quant.layout import check_leaves
 from jaxgemm._quant.repacking import packed
 from jaxgemm._quant.storage import Storage
@@ -30,7 +34,7 @@ def storage_from(
     advice = "Pass one code an element, or let jaxgemm.quantize make them."
     code_type = one_of("qvalue's type", qvalue.dtype, CODE_TYPES, advice)
     one_of("scale's type", scale.dtype, SCALE_TYPES, "Convert it with astype.")
-    if qvalue.ndim == 0 and (code_type in packing.PACKED_TYPES or order is not None):
+    if qvalue.ndim == 0 and (code_type in PACKED_TYPES or order is not None):
         raise ValueError("qvalue is a scalar, but 4-bit codes and an order need an axis. Add one.")
     block = checked_block(block, qvalue.shape)
     needed = scale_shape(qvalue.shape, block)
@@ -82,9 +86,9 @@ def _zero_point(given: Any, storage: Storage) -> Any:
         byte = byte_type(storage.code_type)
         given = np.array(given, byte if np.iinfo(byte).min <= given <= np.iinfo(byte).max else "i4")
     zero_point = as_array("zero_point", given)
-    if zero_point.dtype in (packing.INT4, packing.UINT4):
+    if zero_point.dtype in (INT4, UINT4):
         zero_point = zero_point.astype(byte_type(zero_point.dtype))
-    elif zero_point.dtype == packing.FLOAT4:
+    elif zero_point.dtype == FLOAT4:
         zero_point = zero_point.astype(jnp.bfloat16)
     elif not (is_integer(zero_point.dtype) or jnp.issubdtype(zero_point.dtype, jnp.floating)):
         raise TypeError(

@@ -1,16 +1,20 @@
 """From codes to values, on XLA's own ops: the meaning of a `Storage`."""
 
+import dataclasses
 import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 from jax.typing import DTypeLike
 
+from jaxgemm._base.meshes import split_like
+from jaxgemm._base.tracing import Shape
 from jaxgemm._quant import packing
-from jaxgemm._quant.blocks import Block, Shape, spread
-from jaxgemm._quant.explicit_axes import split_like
-from jaxgemm._quant.storage import Storage
+from jaxgemm._quant.blocks import Block, spread
+from jaxgemm._quant.storage import Storage, logical_shape
 
 
 def decode(storage: Storage, dtype: DTypeLike) -> jax.Array:
@@ -70,3 +74,19 @@ def _unsorted(values: jax.Array, order: jax.Array, axis: int) -> jax.Array:
         return [jnp.take_along_axis(values, stored_index, axis, mode="promise_in_bounds")]
 
     return split_like(values, [values.shape], gather, values, order)[0]
+
+
+dequantizes_p = Primitive("jaxgemm_dequantizes")
+
+
+def marked(storage: Storage, reason: str) -> Storage:
+    array = jax.ShapeDtypeStruct(logical_shape(storage), storage.code_type)
+    codes = dequantizes_p.bind(storage.codes, array=array, reason=reason)
+    return dataclasses.replace(storage, codes=codes)
+
+
+dequantizes_p.def_impl(lambda codes, **_: codes)
+dequantizes_p.def_abstract_eval(lambda codes, **_: codes)
+mlir.register_lowering(dequantizes_p, lambda ctx, codes, **_: [codes])
+ad.defjvp(dequantizes_p, lambda tangent, codes, **_: tangent)
+batching.defvectorized(dequantizes_p)

@@ -15,13 +15,10 @@ from jax.interpreters import batching, mlir, xla
 from jaxgemm._base.devices import HOPPER, planning_device
 from jaxgemm._base.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from jaxgemm._base.extension import is_built
+from jaxgemm._base.meshes import decides_placement, entries_of, shard_count
 from jaxgemm._base.options import Options
-from jaxgemm._primitives.lowering import devices_sharing
-from jaxgemm._primitives.per_device import register_lowering
-from jaxgemm._primitives.sharding.explicit import decides_placement
-from jaxgemm._product.activations import Arrays
-from jaxgemm._quant.blocks import Block, Shape, scale_shape, without_leading_ones
-from jaxgemm._quant.explicit_axes import entries_of, shard_count
+from jaxgemm._base.tracing import Arrays, Shape, devices_sharing, register_lowering
+from jaxgemm._quant.blocks import Block, scale_shape, without_leading_ones
 from jaxgemm._quant.rounding import largest_fp8_scale, round_on_xla
 
 FFI_TARGET = "jaxgemm_quantize"

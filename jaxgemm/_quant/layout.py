@@ -9,9 +9,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgemm._base.dtypes import INT8, SCALE_TYPES, UINT8, default_value_type, one_of
+from jaxgemm._base.tracing import Shape
 from jaxgemm._quant import packing
-from jaxgemm._quant.blocks import Block, Shape, ends_short, scale_shape, without_leading_ones
-from jaxgemm._quant.code_types import INT8, SCALE_TYPES, UINT8, default_value_type, one_of
+from jaxgemm._quant.blocks import Block, ends_short, scale_shape, without_leading_ones
 from jaxgemm._quant.storage import Storage
 
 

@@ -14,9 +14,6 @@ from jax import lax
 RUN = 16
 RUN_BYTES = RUN // 2
 
-INT4, UINT4, FLOAT4 = map(np.dtype, (jnp.int4, jnp.uint4, jnp.float4_e2m1fn))
-PACKED_TYPES = (INT4, UINT4, FLOAT4)
-
 
 def packed_length(length: int) -> int:
     return -(-length // RUN) * RUN_BYTES

@@ -8,11 +8,10 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxgemm._base.dtypes import is_integer
+from jaxgemm._base.dtypes import CODE_TYPES, E4M3, E5M2, VALUE_TYPES, is_integer, one_of
 from jaxgemm._base.options import Options, current_options
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.blocks import Block, checked_block
-from jaxgemm._quant.code_types import CODE_TYPES, E4M3, E5M2, VALUE_TYPES, one_of
 from jaxgemm._quant.construction import as_array
 from jaxgemm._quant.fp8_rounding import round_to_fp8
 from jaxgemm._quant.rounding import round_on_xla

@@ -11,16 +11,17 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxgemm._base.dtypes import PACKED_TYPES
+from jaxgemm._base.meshes import split_like
+from jaxgemm._base.tracing import Shape
 from jaxgemm._quant import packing
-from jaxgemm._quant.blocks import Shape, widest_axis, with_entry
-from jaxgemm._quant.explicit_axes import split_like
-from jaxgemm._quant.storage import Storage
-from jaxgemm._quant.stored_axes import with_packed_axis_major
+from jaxgemm._quant.blocks import widest_axis, with_entry
+from jaxgemm._quant.storage import Storage, with_packed_axis_major
 
 
 def packed(storage: Storage) -> Storage:
     """As the kernels read it. 4-bit codes may come packed, unpacked or in their own type."""
-    if storage.code_type not in packing.PACKED_TYPES:
+    if storage.code_type not in PACKED_TYPES:
         return storage
     if not storage.shape:
         raise ValueError("4-bit codes need an axis. For a single value, call .dequantize() first.")

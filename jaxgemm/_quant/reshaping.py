@@ -9,11 +9,12 @@ import numpy as np
 from jax.errors import InconclusiveDimensionOperation
 from jax.export import is_symbolic_dim
 
-from jaxgemm._quant.blocks import Block, Shape, block_count, scale_shape
+from jaxgemm._base.tracing import Shape
+from jaxgemm._quant.blocks import Block, block_count, scale_shape
 from jaxgemm._quant.packing import RUN
 from jaxgemm._quant.repacking import packed, unpacked
-from jaxgemm._quant.storage import Storage
-from jaxgemm._quant.stored_axes import (
+from jaxgemm._quant.storage import (
+    Storage,
     logical_shape,
     map_scales,
     order_leading_axes,

@@ -8,11 +8,18 @@ import numpy as np
 from jax import lax
 from jax.core import min_dim
 
-from jaxgemm._base.dtypes import FLOAT16, FLOAT32, is_integer
+from jaxgemm._base.dtypes import (
+    E8M0,
+    FLOAT4,
+    FLOAT16,
+    FLOAT32,
+    PACKED_TYPES,
+    SCALE_TYPES,
+    byte_type,
+    is_integer,
+)
+from jaxgemm._base.meshes import split_like
 from jaxgemm._quant.blocks import Block, block_count, scale_shape, spread
-from jaxgemm._quant.code_types import E8M0, SCALE_TYPES, byte_type
-from jaxgemm._quant.explicit_axes import split_like
-from jaxgemm._quant.packing import FLOAT4, PACKED_TYPES
 
 F32 = jnp.finfo(FLOAT32)
 # In f32 ulps: how far a division may land above its true result.

@@ -9,11 +9,10 @@ import jax
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, Sharding
 
+from jaxgemm._base.meshes import entries_of, mesh_axes_of, shard_count
 from jaxgemm._quant.blocks import with_entry
-from jaxgemm._quant.explicit_axes import entries_of, mesh_axes_of, shard_count
 from jaxgemm._quant.packing import RUN
-from jaxgemm._quant.storage import Storage
-from jaxgemm._quant.stored_axes import logical_shape, map_scales, order_leading_axes, refined
+from jaxgemm._quant.storage import Storage, logical_shape, map_scales, order_leading_axes, refined
 
 
 def sharded(storage: Storage, sharding: Any) -> Storage:

@@ -15,8 +15,8 @@ from jax import lax
 
 from jaxgemm._base import dtypes
 from jaxgemm._base.precision import input_type
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._product import terms
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.product import TWINS, Product
 
 

@@ -17,10 +17,10 @@ from jaxgemm._accelerate.fold.weights import MATRICES, paired_as_written
 from jaxgemm._accelerate.graph import Atom, Step
 from jaxgemm._base import dtypes, extension
 from jaxgemm._base.devices import planning_device
-from jaxgemm._base.meshes import explicit_sharding, partitions
+from jaxgemm._base.meshes import explicit_sharding, partitions, varying_over
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._ops.operands import multiply_and_save, multiply_operands, put_together
 from jaxgemm._ops.trees import is_quantized
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.product import Labels, Product, Shape
 from jaxgemm._product.quantized_operand import QuantizedOperand
 from jaxgemm._route import kernel_types, routing
@@ -158,4 +158,4 @@ def _output(labels: Labels, view: View, value: jax.Array) -> jax.Array:
         value = lax.convert_element_type(value, aval.dtype)
     if (sharding := explicit_sharding(aval)) is not None and own.sharding != sharding:
         value = jax.reshard(value, sharding)
-    return packed.varying_over(value, aval.manual_axis_type.varying)
+    return varying_over(value, aval.manual_axis_type.varying)

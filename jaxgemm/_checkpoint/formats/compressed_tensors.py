@@ -4,12 +4,12 @@ import dataclasses
 
 import numpy as np
 
+from jaxgemm._base.dtypes import FLOAT4, INT4
 from jaxgemm._checkpoint import act_order, repack
 from jaxgemm._checkpoint.formats import scales
 from jaxgemm._checkpoint.formats.compressed_tensors_schemes import Scheme, Schemes
 from jaxgemm._checkpoint.inventory import Inventory, Weight
 from jaxgemm._checkpoint.tensors import E4M3, E8M0, I8, I32, I64, U8, WIDE_FLOATS, Tensor
-from jaxgemm._quant import packing
 from jaxgemm._quant.blocks import block_count
 from jaxgemm._quant.storage import Storage
 
@@ -47,7 +47,7 @@ class _Parts:
         codes = repack.codes_by_n(self.codes, self.shape, bits, self._fields)
         if order is not None:
             repack.reorder_rows(codes, order, bits)
-        narrow, wide = (packing.FLOAT4, E4M3) if self.scheme.is_float else (packing.INT4, I8)
+        narrow, wide = (FLOAT4, E4M3) if self.scheme.is_float else (INT4, I8)
         return repack.k_by_n_storage(
             codes,
             scale,

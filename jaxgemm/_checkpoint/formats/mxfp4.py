@@ -1,9 +1,9 @@
 """MXFP4 as gpt-oss has it: [..., N, K / 32, 16] bytes of codes, and an exponent for each block."""
 
+from jaxgemm._base.dtypes import FLOAT4
 from jaxgemm._checkpoint import repack
 from jaxgemm._checkpoint.inventory import Inventory, Weight
 from jaxgemm._checkpoint.tensors import E8M0, U8, Tensor
-from jaxgemm._quant import packing
 from jaxgemm._quant.storage import Storage
 
 BLOCK = 32
@@ -44,7 +44,7 @@ def _claim_weight(inventory: Inventory, blocks: Tensor, outputs_first: bool) -> 
         return repack.k_by_n_storage(
             codes,
             scale,
-            code_type=packing.FLOAT4,
+            code_type=FLOAT4,
             k=k,
             block=(BLOCK, 1),
             outputs_first=outputs_first,

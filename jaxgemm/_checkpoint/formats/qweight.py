@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxgemm._base.dtypes import INT4, UINT4
 from jaxgemm._checkpoint import repack
 from jaxgemm._checkpoint.config import Settings
 from jaxgemm._checkpoint.inventory import Inventory, Weight
 from jaxgemm._checkpoint.tensors import I8, I32, U8, WIDE_FLOATS, Tensor
-from jaxgemm._quant import packing
 from jaxgemm._quant.blocks import block_count
 from jaxgemm._quant.storage import Storage
 
@@ -74,7 +74,7 @@ def claim_weight(
         codes = repack.codes_by_k(read_codes, k, n, bits)
         if order is not None:
             repack.reorder_rows(codes, order, bits)
-        signed_type, unsigned_type = (packing.INT4, packing.UINT4) if bits == 4 else (I8, U8)
+        signed_type, unsigned_type = (INT4, UINT4) if bits == 4 else (I8, U8)
         return repack.k_by_n_storage(
             codes,
             scales.read_scales(),

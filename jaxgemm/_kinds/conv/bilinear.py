@@ -9,7 +9,7 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
-from jaxgemm._product.activations import Arrays
+from jaxgemm._base.tracing import Arrays
 
 
 def register_bilinear(primitive: Primitive, transposes: Sequence[Callable[..., Any]]) -> None:

@@ -15,11 +15,10 @@ from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir, xla
 
 from jaxgemm._base.options import Options
+from jaxgemm._base.tracing import Arrays, register_lowering
 from jaxgemm._kinds.conv.bilinear import register_bilinear
 from jaxgemm._kinds.conv.xla_ops import convolve_as_lax, lax_convolution
 from jaxgemm._primitives import remat
-from jaxgemm._primitives.per_device import register_lowering
-from jaxgemm._product.activations import Arrays
 from jaxgemm._route import routing
 
 LAX_P = lax.conv_general_dilated_p

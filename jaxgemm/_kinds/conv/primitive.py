@@ -15,14 +15,12 @@ from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import batching, xla
 from jax.sharding import NamedSharding
 
-from jaxgemm._base.meshes import partitions
+from jaxgemm._base.meshes import mesh_axes_of, partitions, varying_alike
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.conv.fallback import LAX_P, Fallback
 from jaxgemm._kinds.conv.product import Convolution
 from jaxgemm._kinds.conv.xla_ops import oriented
 from jaxgemm._primitives import remat
-from jaxgemm._primitives.outer import varying_alike
-from jaxgemm._product.activations import Arrays
-from jaxgemm._quant.explicit_axes import mesh_axes_of
 
 conv_p = Primitive("jaxgemm_conv")
 conv_p.multiple_results = True

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from jaxgemm._base import dtypes
 from jaxgemm._base.devices import HOPPER
 from jaxgemm._base.extension import native
+from jaxgemm._base.meshes import shard_count
 from jaxgemm._base.precision import FULL, kernel_precision
 from jaxgemm._kinds.conv.product import C, Convolution, H, N, O, P, Q, R, S, W
 from jaxgemm._primitives.sharding.placement import splits_of
-from jaxgemm._quant.explicit_axes import shard_count
 from jaxgemm._route.routing import Route, refuse_if_kernels_are_demanded
 
 if TYPE_CHECKING:

@@ -8,11 +8,9 @@ import jax
 from jax import lax
 
 from jaxgemm._base import dtypes
-from jaxgemm._base.meshes import explicit_sharding
+from jaxgemm._base.meshes import explicit_sharding, shard_count, varying_alike
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.conv.product import Convolution
-from jaxgemm._primitives.outer import varying_alike
-from jaxgemm._product.activations import Arrays
-from jaxgemm._quant.explicit_axes import shard_count
 
 # Earlier partitioners can give wrong numbers where a spatial axis is split over devices.
 SPLITS_IMAGES_RIGHTLY = jax.__version_info__ >= (0, 12, 2)

@@ -12,6 +12,7 @@ from jax.core import ShapedArray
 from jax.interpreters import mlir
 
 from jaxgemm._base.meshes import without_mesh
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.ragged import routing, widening, xla_ops
 from jaxgemm._kinds.ragged.folding import Fold
 from jaxgemm._kinds.ragged.handler import call_handler
@@ -20,7 +21,6 @@ from jaxgemm._kinds.ragged.product import RaggedProduct
 from jaxgemm._primitives import per_device
 from jaxgemm._primitives.lowering import lower_on_each_device
 from jaxgemm._primitives.outer import MAX_DIMENSION
-from jaxgemm._product.activations import Arrays
 from jaxgemm._route import conversion
 from jaxgemm._route.routing import target_device
 

@@ -14,16 +14,16 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, xla
 from jax.sharding import NamedSharding
 
+from jaxgemm._base.meshes import shard_count, varying_alike
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.ragged.product import RaggedProduct
 from jaxgemm._primitives import autodiff, remat
 from jaxgemm._primitives.batching import batch
-from jaxgemm._primitives.outer import check_dimensions, multiply, multiply_all, varying_alike
+from jaxgemm._primitives.outer import check_dimensions, multiply, multiply_all
 from jaxgemm._primitives.sharding import explicit
 from jaxgemm._primitives.sharding.placement import MeshAxes, splits_of
 from jaxgemm._primitives.unreduced import map_unreduced
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.product import GROUPING, Product
-from jaxgemm._quant.explicit_axes import shard_count
 
 ragged_p = Primitive("jaxgemm_ragged")
 ragged_p.multiple_results = True

@@ -25,12 +25,12 @@ from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
 from jaxgemm._base.meshes import explicit_sharding, without_mesh
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.per_device import multiply_on_device
 from jaxgemm._primitives.sharding.placement import MeshAxes, place
 from jaxgemm._primitives.sharding.propagation import ADDENDS, sharding_rule
 from jaxgemm._primitives.sharding.tilings import auto_mesh, mesh_axes, mesh_that_fits
 from jaxgemm._product import xla_ops
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.product import Labels, Product
 
 

@@ -6,15 +6,9 @@ import jax
 from jax.core import ShapedArray
 from jax.sharding import NamedSharding
 
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.sharding.placement import Placement, place, splits_of
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.product import Product
-
-
-def decides_placement(result: ShapedArray) -> bool:
-    """Whether the types alone say how the product is split."""
-    mesh = result.sharding.mesh
-    return bool(mesh.explicit_axes) and all(mesh.shape[axis] == 1 for axis in mesh.auto_axes)
 
 
 def placement_of(

@@ -11,12 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxgemm._base.meshes import partitions
+from jaxgemm._base.meshes import mesh_axes_of, partitions
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.per_device import multiply_on_device
 from jaxgemm._product import xla_ops
-from jaxgemm._product.activations import Arrays
 from jaxgemm._product.product import EPILOGUE, Labels, Product
-from jaxgemm._quant.explicit_axes import mesh_axes_of
 
 MeshAxes = tuple[Hashable, ...]  # major to minor
 Splits = Mapping[int, MeshAxes]  # by label
