@@ -7,7 +7,6 @@ import pytest
 
 from jaxgemm._base.options import cpu_test_handlers
 from jaxgemm._cli import main
-from jaxgemm._cli.invoke import invoke
 from jaxgemm._profiler.running import hardware, timing, workload
 
 
@@ -70,13 +69,6 @@ def handlers(native):
     """Products reach the FFI handler and its planner, on a CPU too."""
     with cpu_test_handlers():
         yield
-
-
-@pytest.fixture
-def bench(cli):
-    from benchmarks.__main__ import benchmarks
-
-    return lambda line: cli(line, lambda arguments: invoke(benchmarks, arguments, "benchmarks"))
 
 
 @pytest.fixture

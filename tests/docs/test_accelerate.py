@@ -7,6 +7,8 @@ from support.bound import assert_result_as_accurate_as_plain
 
 MANUAL = "docs/accelerate.md"
 
+pytestmark = pytest.mark.usefixtures("native", "on_xla")
+
 
 def test_the_examples(capsys):
     names = manual.run(x for x in manual.snippets(MANUAL) if "nnx" not in x)

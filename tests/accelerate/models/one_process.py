@@ -4,8 +4,8 @@ import sys
 
 import jax
 import jax.numpy as jnp
-from models.comparison import assert_alike, assert_alike_but_packed, forward, training
-from models.transformer import Transformer
+from accelerate.models.comparison import assert_alike, assert_alike_but_packed, forward, training
+from accelerate.models.transformer import Transformer
 
 from jaxgemm._base.options import cpu_test_handlers
 

@@ -10,7 +10,7 @@ import os
 import jax
 import jax.numpy as jnp
 import pytest
-from models.comparison import (
+from accelerate.models.comparison import (
     assert_alike,
     assert_alike_but_packed,
     assert_same_values,
@@ -18,7 +18,7 @@ from models.comparison import (
     leaves_of,
     training,
 )
-from models.transformer import STRATEGIES, STYLES, Transformer
+from accelerate.models.transformer import STRATEGIES, STYLES, Transformer
 from support.accelerated import fused, is_quantized
 
 EVERY_MODEL = list(itertools.starmap(Transformer, itertools.product(STRATEGIES, STYLES, (0, 1))))

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import pytest
-from models.layers import assert_matches, folded_on_kernels, randomized
+from accelerate.models.layers import assert_matches, folded_on_kernels, randomized
 from support.accelerated import array, dense, int4, loss_of
 from support.bound import assert_result_as_accurate_as_plain
 

@@ -7,7 +7,8 @@ from support import assert_as_accurate_as_xla, manual
 MANUAL = "docs/checkpoints.md"
 
 
-def test_the_examples(tmp_path, on_xla):
+def test_the_examples(tmp_path, on_xla, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     q_proj, weight = writing.awq("model.layers.0.self_attn.q_proj", 256, 64)
     o_proj, _ = writing.awq("model.layers.0.self_attn.o_proj", 256, 64)
     writing.save(tmp_path, writing.awq_config(), q_proj | o_proj)

@@ -132,7 +132,7 @@ def test_an_explanation_prints_none_of_the_rejected_kernels():
 
 
 def test_the_manual_works_as_written(native):
-    manual, names = (Path(__file__).parents[1] / "docs" / "gpus.md").read_text(), {}
+    manual, names = (Path(__file__).parents[2] / "docs" / "gpus.md").read_text(), {}
     for snippet in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
         exec(snippet, names)
     for name, start in re.findall(r"\((\w+),\) = .*# (\w+)", manual):

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from accelerate.models.layers import assert_matches, folded_on_kernels, randomized, with_gradient
 from accelerate.test_frameworks import assert_like_plain, state_of
-from models.layers import assert_matches, folded_on_kernels, randomized, with_gradient
 from support.accelerated import array
 from support.bound import assert_as_accurate_as_plain
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-WRAPPER = Path(__file__).parents[1] / "cmake" / "strict_nvcc.py"
+WRAPPER = Path(__file__).parents[2] / "cmake" / "strict_nvcc.py"
 SERIALIZED = "ptxas info    : (C7510) Potential Performance Loss: wgmma is serialized"
 
 

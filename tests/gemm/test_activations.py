@@ -1,4 +1,4 @@
-"""`gemm`'s bias and activations. test_gemm.py draws every shape of bias, with ReLU."""
+"""`gemm`'s bias and activations. test_values.py draws every shape of bias, with ReLU."""
 
 import jax
 import jax.numpy as jnp

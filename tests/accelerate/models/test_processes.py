@@ -24,7 +24,7 @@ def free_address():
 def environment():
     """Without proxies, which gRPC would send even a local connection through."""
     kept = {name: x for name, x in os.environ.items() if not name.lower().endswith("_proxy")}
-    folders = HERE.parent, pathlib.Path(jaxgemm.__file__).parents[1]
+    folders = HERE.parents[1], pathlib.Path(jaxgemm.__file__).parents[1]
     return kept | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(map(str, folders))}
 
 

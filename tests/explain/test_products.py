@@ -221,7 +221,7 @@ def test_it_shows_what_is_fused_and_where_a_product_was_written():
     assert first.index("alpha, bias, gelu") == header.index("fused")
     gradient = jax.grad(lambda a, b: layer(a, b)[1].sum())
     assert explain(gradient, A, B)[1].fused == ("silu", "gate", "saved")
-    assert "test_explain.py" in explain(lambda a, b: a @ b, A, B)[0].place
+    assert "test_products.py" in explain(lambda a, b: a @ b, A, B)[0].place
 
 
 def test_it_lists_the_operands_that_xla_dequantizes(on_xla):
