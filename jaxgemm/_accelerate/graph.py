@@ -5,23 +5,19 @@ from __future__ import annotations
 import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jax import lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
 from jaxgemm._accelerate.fold import ragged
-from jaxgemm._base.compat import UNSPECIFIED
+from jaxgemm._base import compat
 from jaxgemm._base.places import with_caller
 from jaxgemm._kinds.ragged.primitive import ragged_p
 from jaxgemm._primitives.outer import PRODUCTS
 
-if TYPE_CHECKING:
-    from jaxgemm._accelerate.fold.fusion import Fusion
-
 Atom = Any  # a Var or a Literal, whose `.aval` is a ShapedArray wherever folding looks at it
 
-PLAIN_CALLS = ("closed_call", "core_call", "call", "eval_jaxpr")
 LARGEST_INLINED = 48  # in equations: enough for an activation and its derivative
 MOST_MOVED = 64  # steps that may move ahead of a product
 MOST_VIEWS = 16  # steps followed from one value, since many products may hang on one long chain
@@ -32,7 +28,7 @@ class Step:
     eqn: JaxprEqn  # its variables may be stale: use `inputs` and `outputs`
     inputs: Sequence[Atom]
     outputs: Sequence[Atom]
-    fusion: Fusion | None = None  # what runs in place of `eqn`
+    fusion: Any = None  # a `Fusion`, which runs in place of `eqn`
     siblings: tuple[Step, ...] = ()  # or these steps, side by side
 
     @property
@@ -44,10 +40,7 @@ class Step:
         return self.eqn.params
 
     def bind(self, *values: Any, **changes: Any) -> list[Any]:
-        """Its primitive's results, with these changes to its parameters."""
-        primitive = self.eqn.primitive
-        results = primitive.bind(*values, **primitive.get_bind_params(self.params | changes))
-        return results if primitive.multiple_results else [results]
+        return compat.bind(self.eqn, *values, **changes)
 
 
 def is_product(eqn: JaxprEqn) -> bool:
@@ -56,11 +49,6 @@ def is_product(eqn: JaxprEqn) -> bool:
 
 def is_lax_product(eqn: JaxprEqn) -> bool:
     return eqn.primitive is lax.dot_general_p or eqn.primitive.name == ragged.LAX_NAME
-
-
-def closed_form(jaxpr: Any) -> Any:
-    """In jax 0.10, some parameters are jaxprs without constants."""
-    return jaxpr if hasattr(jaxpr, "consts") else ClosedJaxpr(jaxpr, ())
 
 
 def variables(atoms: Iterable[Atom]) -> list[Atom]:
@@ -176,8 +164,8 @@ def _add_steps(
             inlined = with_caller(eqn.source_info, scope)
             eqn = eqn.replace(source_info=inlined.replace(name_stack=names))
         source = eqn.source_info
-        if eqn.primitive.name in PLAIN_CALLS:
-            body = closed_form(eqn.params["call_jaxpr"])
+        if eqn.primitive.name in compat.PLAIN_CALLS:
+            body = compat.closed_form(eqn.params["call_jaxpr"])
             outputs = _add_steps(body, read(eqn.invars), steps, consts, source)
         elif _is_small_jit(eqn):
             names = source.name_stack.extend(f"jit({eqn.params['name']})")
@@ -192,18 +180,10 @@ def _add_steps(
 
 
 def _is_small_jit(eqn: JaxprEqn) -> bool:
-    """Such as `jax.nn.silu`: it has no products, and nothing about the call has a meaning."""
-    if eqn.primitive.name != "jit" or eqn.effects:
+    """Such as `jax.nn.silu`: a plain call of a few equations, with no product."""
+    if eqn.primitive.name != "jit" or eqn.effects or not compat.is_plain_jit(eqn):
         return False
-    if eqn.ctx.xla_metadata or getattr(eqn.ctx, "compute_type", None):  # gone in jax 0.12
-        return False
-    params = eqn.params
-    settings = (*params["donated_invars"], *params["in_layouts"], *params["out_layouts"])
-    if any(settings) or params["compiler_options_kvs"] or "XLA" in str(params["inline"]):
-        return False
-    if any(x is not UNSPECIFIED for x in (*params["in_shardings"], *params["out_shardings"])):
-        return False
-    for count, inner in enumerate(nested_equations(params["jaxpr"].jaxpr)):
+    for count, inner in enumerate(nested_equations(eqn.params["jaxpr"].jaxpr)):
         if count == LARGEST_INLINED or is_product(inner):
             return False
     return True

@@ -21,12 +21,8 @@ from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.decoding import marked
 from jaxgemm._quant.sharding import all_gathered, part_over
 
-_REFUSALS = (
-    ValueError,
-    TypeError,
-    IndexError,
-    InconclusiveDimensionOperation,
-)  # a QuantizedArray's
+# What a QuantizedArray raises.
+_REFUSALS = (ValueError, TypeError, IndexError, InconclusiveDimensionOperation)
 
 
 class StaysDense(Exception):

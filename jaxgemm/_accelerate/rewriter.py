@@ -15,21 +15,22 @@ from jax.extend import source_info_util
 from jax.extend.core import Literal, Var, jaxprs_in_params
 
 from jaxgemm._accelerate import packed
-from jaxgemm._accelerate.calls import custom_rules, nested, shards
+from jaxgemm._accelerate.calls import custom_rules, nested
 from jaxgemm._accelerate.calls.closures import Closures, call_capturing
 from jaxgemm._accelerate.depth import with_spare_frames
 from jaxgemm._accelerate.fold import convolutions, fusion
 from jaxgemm._accelerate.fold.folding import folded
-from jaxgemm._accelerate.graph import Graph, Step, closed_form, is_product, variables
+from jaxgemm._accelerate.graph import Graph, Step, is_product, variables
 from jaxgemm._accelerate.launch import siblings
 from jaxgemm._accelerate.traced import Traced
+from jaxgemm._base.compat import closed_form
 from jaxgemm._base.options import Options
 from jaxgemm._base.places import called_here
 from jaxgemm._explain.strict import check
 from jaxgemm._kinds.conv.fallback import LAX_P
 from jaxgemm._ops.trees import is_quantized
 
-NESTED_RULES = nested.RULES | shards.RULES | custom_rules.RULES
+NESTED_RULES = nested.RULES | custom_rules.RULES
 
 _functions: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 _has_work: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
@@ -132,10 +133,7 @@ class Rewriter:
         has_quantized = any(map(is_quantized, inputs))
         if step.name in NESTED_RULES and (has_quantized or _needs_rewriting(step.eqn)):
             is_split = step.name == "remat2" or step.name in custom_rules.RULES
-            inner = dataclasses.replace(
-                self,
-                groups_siblings=self.groups_siblings and not is_split,
-            )
+            inner = dataclasses.replace(self, groups_siblings=self.groups_siblings and not is_split)
             return NESTED_RULES[step.name](inner, step, inputs)
         if has_quantized:
             try:

@@ -1,13 +1,15 @@
-"""A traced function of pytrees, whose jaxpr can be edited and called."""
+"""A traced function of pytrees, whose jaxpr can be edited and called, and what rewrites one."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Protocol
 
 import jax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+from jaxgemm._base.options import Options
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +32,24 @@ class Traced:
 
     def __call__(self, *args: Any) -> list[Any]:
         return self.regrouped(jaxpr_as_fun(self.closed)(*jax.tree.leaves(args)))
+
+
+class Rewriter(Protocol):
+    """What the rules for nested jaxprs need of `rewriter.Rewriter`, which calls them."""
+
+    @property
+    def options(self) -> Options: ...
+
+    @property
+    def groups_siblings(self) -> bool: ...
+
+    def call(self, fn: Callable[..., Sequence[Any]], args: Sequence[Any]) -> list[Any]: ...
+
+    def rewrite(
+        self, jaxpr: Any, args: Sequence[Any], unpacked: Collection[int] = ()
+    ) -> Traced: ...
+
+    def evaluate(self, closed: Any, args: Sequence[Any]) -> list[Any]: ...
 
 
 def _type(value: Any) -> Any:

@@ -1,81 +1,101 @@
-"""The only place that uses private JAX names."""
+"""The only place with private JAX names, or tests of JAX's version, parameters or private state.
 
+A private name is looked up when a feature first needs it, so one that moves costs only that one.
+"""
+
+import contextlib
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax._src.core import Trace as Trace
-from jax._src.core import trace_ctx
-from jax._src.interpreters.batching import BatchTracer
-from jax._src.interpreters.partial_eval import DynamicJaxprTrace
-from jax._src.interpreters.partial_eval import convert_constvars_jaxpr as convert_constvars_jaxpr
-from jax._src.sharding_impls import UNSPECIFIED as UNSPECIFIED  # a jit's sharding, if none is given
+from jax.extend import linear_util
+from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.interpreters import mlir
 
-# Modules with tables of rules. The functions at the end take them, once they have been imported.
-CHECKIFY = "jax._src.checkify"
-PALLAS_COSTS = "jax._src.pallas.cost_estimate"
-PALLAS_TRITON = "jax._src.pallas.triton.lowering"  # gone in jax 0.12
-PALLAS_TPU = "jax._src.pallas.mosaic.lowering"
+NEWEST_KNOWN = "0.12.2"
 
 
-def current_trace() -> Any:
-    return trace_ctx.trace
+class JaxHasChanged(RuntimeError):
+    """A feature needs something of JAX's that the installed version does not have."""
 
 
-def trace_of(tracer: Any) -> Any:
-    return tracer._trace
+@contextlib.contextmanager
+def needed_by(feature: str) -> Iterator[None]:
+    """Around lookups alone: within it, a fault of the user's code would be blamed on JAX."""
+    try:
+        yield
+    except (AttributeError, ImportError, KeyError) as error:
+        missing = f"no parameter {error}" if isinstance(error, KeyError) else error
+        raise JaxHasChanged(
+            f"{feature} needs a private name that jax {jax.__version__} does not have: {missing}. "
+            f"Upgrade jaxgemm, or install jax<={NEWEST_KNOWN}. Its other features still work."
+        ) from error
 
 
-def equations_so_far(trace: Any) -> list[Any]:
-    """Of a jaxpr that is still being traced."""
-    return trace.frame.get_eqns()
+# What differs between the versions that are known
+
+# With an older jax, XLA aborts the process, as it does for `lax.dot_general`.
+ALLOWS_UNREDUCED_IN_SHARD_MAP = jax.__version_info__ >= (0, 12, 2)
+INLINE_WHILE_TRACING: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
 
 
-def revive(tracer: Any) -> None:
-    """Lets a tracer of a finished `vmap` be used, as the rules that it has mapped may do."""
-    if isinstance(tracer, BatchTracer):
-        tracer._trace._invalidated = False
+def closed_form(jaxpr: Any) -> Any:
+    """In jax 0.10, some parameters are jaxprs without constants."""
+    return jaxpr if hasattr(jaxpr, "consts") else ClosedJaxpr(jaxpr, ())
 
 
-def detach(tracer: Any) -> None:
-    """From its finished trace. jax 0.12 refuses a `fwd` rule that holds one of that trace's own."""
-    tracer._trace = copy.copy(tracer._trace)
+def dce_rule(rule: Callable[[Sequence[bool], JaxprEqn], Any]) -> Callable[..., Any]:
+    """`rule(used, eqn)`, as JAX calls it. jax 0.12 passes the live inputs between the two."""
+    return lambda used, *rest: rule(used, rest[-1])
 
 
-def wrap_rules_from_now_on(wrap: Callable[[Any], Any], on_call: Callable[[Any], None]) -> None:
-    """If a jaxpr is being traced, it passes each `jvp` and `fwd` rule that it meets to `wrap`.
+# Equations
 
-    It passes the parameters of every other equation to `on_call`, since they may hold more rules.
-    """
-    if type(trace := current_trace()) is DynamicJaxprTrace:
-        trace.__class__ = _wrapping_trace(wrap, on_call)
-
-
-@functools.cache
-def _wrapping_trace(wrap: Callable[[Any], Any], on_call: Callable[[Any], None]) -> type:
-    def wrapped(primitive: Any, function: Any, rule: Any, *rest: Any) -> tuple[Any, ...]:
-        return primitive, function, wrap(rule), *rest
-
-    class JaxprTrace(DynamicJaxprTrace):
-        __slots__ = ()
-
-        def process_primitive(self, primitive: Any, tracers: Any, params: Any) -> Any:
-            on_call(params)
-            return super().process_primitive(primitive, tracers, params)
-
-        def process_custom_jvp_call(self, *args: Any, **params: Any) -> Any:
-            return super().process_custom_jvp_call(*wrapped(*args), **params)
-
-        def process_custom_vjp_call(self, *args: Any, **params: Any) -> Any:
-            return super().process_custom_vjp_call(*wrapped(*args), **params)
-
-    return JaxprTrace
+PLAIN_CALLS = ("closed_call", "core_call", "call", "eval_jaxpr")
+# The parameter with the rule that `grad` runs as it meets each of these calls.
+CUSTOM_RULES = {"custom_jvp_call": "jvp_jaxpr_fun", "custom_vjp_call": "fwd_jaxpr_thunk"}
+# Likewise for the rules that run later.
+LATE_RULES = {"custom_vmap_call": "rule", "linear_call": "transpose_thunk"}
+# Those whose jaxprs `accelerate` rewrites.
+KNOWN_CALLS = (*PLAIN_CALLS, *CUSTOM_RULES, "jit", "remat2", "cond", "while", "scan", "shard_map")
 
 
+def bind(eqn: JaxprEqn, *values: Any, **changes: Any) -> list[Any]:
+    """Its primitive's results, with these changes to its parameters."""
+    results = eqn.primitive.bind(*values, **_bind_parameters(eqn, **changes))
+    return results if eqn.primitive.multiple_results else [results]
+
+
+@needed_by("accelerate, or another interpreter of jaxgemm's products,")
+def _bind_parameters(eqn: JaxprEqn, **changes: Any) -> dict[str, Any]:
+    return eqn.primitive.get_bind_params(eqn.params | changes)
+
+
+@needed_by("accelerate")
+def is_plain_jit(eqn: JaxprEqn) -> bool:
+    """Whether nothing about the call has a meaning, so that its body may take its place."""
+    if eqn.ctx.xla_metadata or getattr(eqn.ctx, "compute_type", None):  # gone in jax 0.12
+        return False
+    params = eqn.params
+    settings = (*params["donated_invars"], *params["in_layouts"], *params["out_layouts"])
+    if any(settings) or params["compiler_options_kvs"] or "XLA" in str(params["inline"]):
+        return False
+    return all(x is no_sharding() for x in (*params["in_shardings"], *params["out_shardings"]))
+
+
+@needed_by("accelerate")
+def no_sharding() -> Any:
+    """A jit's sharding, if none is given."""
+    from jax._src.sharding_impls import UNSPECIFIED
+
+    return UNSPECIFIED
+
+
+@needed_by("accelerate over a scan")
 def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
     """How many of a scan's operands are constants, and how many are carried."""
     if "num_consts" in params:  # jax 0.10
@@ -84,6 +104,117 @@ def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
     return len(consts), len(carry)
 
 
+@needed_by("accelerate over a jax.checkpoint or a shard_map")
+def with_constants_as_inputs(closed: Any) -> Any:
+    from jax._src.interpreters.partial_eval import convert_constvars_jaxpr
+
+    return convert_constvars_jaxpr(closed.jaxpr)
+
+
+@needed_by("accelerate over a shard_map")
+def shard_map_parameters(eqn: JaxprEqn, body: Callable[..., Any], in_specs: Any) -> dict[str, Any]:
+    """With which its primitive is bound on another body. That ends in a `shard_map_body`."""
+    params = _bind_parameters(eqn)
+    names = params["debug_info"].with_unknown_names()
+    return params | {"subfuns": (body,), "in_specs": in_specs, "debug_info": names}
+
+
+@needed_by("accelerate over a shard_map")
+def shard_map_body(eqn: JaxprEqn, closed: Any, out_specs: Any) -> Callable[..., Any]:
+    """Evaluates a jaxpr, and gives its results with their specs in the form that JAX expects."""
+    jaxpr = with_constants_as_inputs(closed)
+    (evaluate,) = _bind_parameters(eqn, jaxpr=jaxpr, out_specs=out_specs)["subfuns"]
+    return functools.partial(evaluate, *closed.consts)
+
+
+@needed_by("accelerate over a custom_jvp or a custom_vjp")
+def custom_call_parameters(
+    eqn: JaxprEqn, body: Callable[..., Any], wrap: Callable[[Any], Callable[..., Any]]
+) -> dict[str, Any]:
+    """With which its primitive is bound on another body, and on `wrap` of each of its rules."""
+    params = _bind_parameters(eqn)
+    old = params["subfuns"]
+    pairs = zip((body, *(wrap(rule.call_wrapped) for rule in old[1:])), old, strict=True)
+    functions = tuple(linear_util.wrap_init(new, debug_info=x.debug_info) for new, x in pairs)
+    return params | {"subfuns": functions}
+
+
+# Traces
+
+
+@needed_by("accelerate")
+def trace_type() -> type:
+    from jax._src.core import Trace
+
+    return Trace
+
+
+@needed_by("accelerate")
+def current_trace() -> Any:
+    from jax._src.core import trace_ctx
+
+    return trace_ctx.trace
+
+
+@needed_by("accelerate")
+def trace_of(tracer: Any) -> Any:
+    return tracer._trace
+
+
+@needed_by("accelerate")
+def equations_so_far(trace: Any) -> list[Any]:
+    """Of a jaxpr that is still being traced."""
+    return trace.frame.get_eqns()
+
+
+@needed_by("accelerate over a derivative rule that closes over a traced value")
+def revive(tracer: Any) -> None:
+    """Lets a tracer of a finished `vmap` be used, as the rules that it has mapped may do."""
+    from jax._src.interpreters.batching import BatchTracer
+
+    if isinstance(tracer, BatchTracer):
+        tracer._trace._invalidated = False
+
+
+def detach(tracer: Any) -> None:
+    """From its finished trace. jax 0.12 refuses a `fwd` rule that holds one of that trace's own."""
+    tracer._trace = copy.copy(trace_of(tracer))
+
+
+@needed_by("accelerate")
+def wrap_rules_from_now_on(wrap: Callable[[Any], Any], on_call: Callable[[Any], None]) -> None:
+    """If a jaxpr is being traced, it passes each `jvp` and `fwd` rule that it meets to `wrap`.
+
+    It passes the parameters of every other equation to `on_call`, since they may hold more rules.
+    """
+    from jax._src.interpreters.partial_eval import DynamicJaxprTrace
+
+    if type(trace := current_trace()) is DynamicJaxprTrace:
+        trace.__class__ = _wrapping_trace(DynamicJaxprTrace, wrap, on_call)
+
+
+@functools.cache
+def _wrapping_trace(base: Any, wrap: Callable[[Any], Any], on_call: Callable[[Any], None]) -> type:
+    process = base.process_primitive
+
+    def process_primitive(self: Any, primitive: Any, tracers: Any, params: Any) -> Any:
+        on_call(params)
+        return process(self, primitive, tracers, params)
+
+    def wrapping(method: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda self, primitive, function, rule, *rest, **params: method(
+            self, primitive, function, wrap(rule), *rest, **params
+        )
+
+    methods = {f"process_{x}": wrapping(getattr(base, f"process_{x}")) for x in CUSTOM_RULES}
+    members = {"__slots__": (), "process_primitive": process_primitive, **methods}
+    return type("JaxprTrace", (base,), members)
+
+
+# What `explain` reads
+
+
+@needed_by("explain, or strict=True, over a hijax primitive")
 def expansion(eqn: Any) -> Callable[..., Any] | None:
     """What a hijax call stands for, such as a checkpoint under `jax_remat3`."""
     return eqn.primitive.to_lojax if "_prim" in eqn.params else None
@@ -93,12 +224,13 @@ def hijax_name(eqn: Any) -> str | None:
     return type(eqn.params["_prim"]).__name__ if "_prim" in eqn.params else None
 
 
+@needed_by("explain, or strict=True,")
 def lowered_function(primitive: Any) -> Callable[..., Any] | None:
     """The function that `mlir.lower_fun` made a primitive's lowering of, for CUDA."""
-    from jax._src.interpreters import mlir
+    from jax._src.interpreters.mlir import _lowerings, _platform_specific_lowerings
 
-    on_cuda = mlir._platform_specific_lowerings.get("cuda", {})
-    rule = getattr(on_cuda.get(primitive) or mlir._lowerings.get(primitive), "rule", None)
+    on_cuda = _platform_specific_lowerings.get("cuda", {})
+    rule = getattr(on_cuda.get(primitive) or _lowerings.get(primitive), "rule", None)
     if not getattr(rule, "__qualname__", "").startswith("lower_fun."):
         return None
     return inspect.getclosurevars(rule).nonlocals["fun"]  # type: ignore[arg-type]
@@ -106,11 +238,26 @@ def lowered_function(primitive: Any) -> Callable[..., Any] | None:
 
 def frames_of(traceback: Any) -> Iterator[tuple[str, int, int, str]]:
     """The file, line, column and function of each, innermost first."""
-    for code, offset in zip(*traceback.raw_frames(), strict=True) if traceback else ():
-        line, column, _, _ = traceback.code_addr2location(code, offset)
-        yield code.co_filename, line, column, code.co_qualname
+    with needed_by("explain, or accelerate over short products,"):
+        for code, offset in zip(*traceback.raw_frames(), strict=True) if traceback else ():
+            line, column, _, _ = traceback.code_addr2location(code, offset)
+            yield code.co_filename, line, column, code.co_qualname
 
 
+# Lowering over several devices
+
+
+@needed_by("A product on Auto mesh axes")
+def with_stand_in_devices(module: mlir.ModuleContext, count: int) -> mlir.ModuleContext:
+    """custom_partitioning insists on concrete devices, but only counts them.
+
+    With stand-ins, the lowered program does not depend on its devices, and an AbstractMesh will do.
+    """
+    stand_ins = mlir.ShardingContext(count, (jax.local_devices()[0],) * count)
+    return module.replace(axis_context=stand_ins)
+
+
+@needed_by("A product on Auto mesh axes")
 def tile_of_each_device(sharding: Any, rank: int, devices: int) -> np.ndarray:
     """`[devices, rank]`: along each axis of an array, the index of the tile that a device holds."""
     tiles = np.zeros((devices, rank), np.int64)
@@ -121,17 +268,26 @@ def tile_of_each_device(sharding: Any, rank: int, devices: int) -> np.ndarray:
     return tiles
 
 
-def check_for_nans(checkify: Any, primitive: Any) -> None:
-    checkify.error_checks[primitive] = functools.partial(checkify.nan_error_check, primitive)
+# Other interpreters' tables of rules. `when_imported` reports a name that has moved.
+
+PALLAS_TRITON = "jax._src.pallas.triton.lowering"  # gone in jax 0.12
+PALLAS_TPU = "jax._src.pallas.mosaic.lowering"
 
 
-def estimate_in_pallas(costs: Any, primitive: Any, definition: Callable[..., Any]) -> None:
-    estimate = costs.cost_estimate_jaxpr
+def check_for_nans(primitive: Any) -> None:
+    from jax._src.checkify import error_checks, nan_error_check
+
+    error_checks[primitive] = functools.partial(nan_error_check, primitive)
+
+
+def estimate_in_pallas(primitive: Any, definition: Callable[..., Any]) -> None:
+    from jax._src.pallas.cost_estimate import cost_estimate_jaxpr, register_cost_rule
 
     def rule(ctx: Any, **params: Any) -> Any:
-        return estimate(jax.make_jaxpr(functools.partial(definition, **params))(*ctx.avals_in))
+        traced = jax.make_jaxpr(functools.partial(definition, **params))(*ctx.avals_in)
+        return cost_estimate_jaxpr(traced)
 
-    costs.register_cost_rule(primitive, rule)
+    register_cost_rule(primitive, rule)
 
 
 def lower_in_triton(lowering: Any, primitive: Any, definition: Callable[..., Any]) -> None:

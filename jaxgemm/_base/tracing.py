@@ -10,6 +10,8 @@ from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import mlir
 
+from jaxgemm._base.compat import INLINE_WHILE_TRACING
+
 Shape = tuple[int, ...]
 Arrays = tuple[jax.Array, ...]
 
@@ -36,8 +38,7 @@ def hashable(value: Any) -> Any:
 
 def cached_trace(*, static_argnums: Sequence[int]) -> Callable[[Callable[..., Any]], Any]:
     """A `jax.jit` that leaves no mark in an enclosing trace. Repeated eager calls skip tracing."""
-    inline: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
-    return lambda fn: jax.jit(fn, static_argnums=static_argnums, inline=inline)
+    return lambda fn: jax.jit(fn, static_argnums=static_argnums, inline=INLINE_WHILE_TRACING)
 
 
 def devices_sharing(ctx: mlir.LoweringRuleContext) -> int:

@@ -7,8 +7,7 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from jaxgemm._accelerate import rewriter
-from jaxgemm._accelerate.graph import PLAIN_CALLS
+from jaxgemm._base.compat import KNOWN_CALLS
 from jaxgemm._base.devices import platform_of_call
 from jaxgemm._base.options import options
 from jaxgemm._base.places import Place
@@ -86,7 +85,7 @@ class _Scope:
 
     def within(self, eqn: JaxprEqn) -> "_Scope":
         name = scope_of(eqn)
-        is_rewritten = eqn.primitive.name in (*rewriter.NESTED_RULES, *PLAIN_CALLS)
+        is_rewritten = eqn.primitive.name in KNOWN_CALLS
         return _Scope(
             (*self.inside, name),
             Place.of(eqn.source_info).called_from(self.caller),

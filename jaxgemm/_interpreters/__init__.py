@@ -1,21 +1,13 @@
-"""Rules for JAX's other interpreters, each of which has its own table of primitives.
-
-definitions  each of our primitives on JAX's own operations, for interpreters that need no more
-inlining     takes the calls out of a definition
-imports      registers an interpreter's rules once something else imports it
-nans         `checkify`
-taylor       `jet`
-plain        `sparsify`, `roofline` and Pallas, which are given the definitions
-"""
+"""Rules for JAX's other interpreters, each of which has its own table of primitives."""
 
 from jaxgemm._base import compat
 from jaxgemm._interpreters import nans, plain, taylor
 from jaxgemm._interpreters.imports import when_imported
 
-when_imported(compat.CHECKIFY, nans.register)
+when_imported("jax.experimental.checkify", nans.register)
 when_imported("jax.experimental.jet", taylor.register)
 when_imported("jax.experimental.sparse.transform", plain.register_sparse)
 when_imported("jax.experimental.roofline", plain.register_roofline)
-when_imported(compat.PALLAS_COSTS, plain.register_pallas_costs)
+when_imported("jax.experimental.pallas", plain.register_pallas_costs)
 when_imported(compat.PALLAS_TRITON, plain.register_triton)
 when_imported(compat.PALLAS_TPU, plain.register_tpu)

@@ -4,14 +4,14 @@ A ragged product has none, as no interpreter that reads these has a rule for JAX
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import Primitive
+from jax.extend.core import Literal, Primitive
 
+from jaxgemm._base import compat
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._interpreters.inlining import inlined
 from jaxgemm._kinds.conv.fallback import fallback_p
 from jaxgemm._kinds.conv.primitive import conv_p
 from jaxgemm._kinds.conv.xla_ops import convolve_as_lax, convolve_on_xla
@@ -50,4 +50,39 @@ def definitions(platform: str) -> dict[Primitive, Definition]:
         dequantizes_p: lambda codes, **_: [codes],
         round_to_fp8_p: lambda x, options, **params: round_on_xla(x, **params),
     }
-    return {primitive: inlined(definition) for primitive, definition in table.items()}
+    return {primitive: _inlined(definition) for primitive, definition in table.items()}
+
+
+# The parameter that holds the body of each kind of call.
+_BODIES = {"jit": "jaxpr", "remat2": "jaxpr", "custom_jvp_call": "call_jaxpr"}
+
+
+def _inlined(fn: Callable[..., Any]) -> Callable[..., list[Any]]:
+    """`fn` as the primitives within its calls. It takes arrays, and static keywords.
+
+    jet and sparsify fail on a function with a custom derivative, such as an activation of ours.
+    """
+    return lambda *values, **params: evaluate(traced(fn, values, params), values, compat.bind)
+
+
+def traced(fn: Callable[..., Any], values: Sequence[Any], params: dict[str, Any]) -> Any:
+    return jax.make_jaxpr(functools.partial(fn, **params))(*map(jax.typeof, values))
+
+
+def evaluate(body: Any, arguments: Sequence[Any], apply: Callable[..., list[Any]]) -> list[Any]:
+    """`apply(eqn, *operands)` gives the results of each equation that is not a call."""
+    closed = compat.closed_form(body)
+    jaxpr, consts = closed.jaxpr, closed.consts
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*consts, *arguments), strict=True))
+
+    def read(atoms: Sequence[Any]) -> list[Any]:
+        return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
+
+    for eqn in jaxpr.eqns:
+        with eqn.ctx.manager:
+            if name := _BODIES.get(eqn.primitive.name):
+                results = evaluate(eqn.params[name], read(eqn.invars), apply)
+            else:
+                results = apply(eqn, *read(eqn.invars))
+        values.update(zip(eqn.outvars, results, strict=True))
+    return read(jaxpr.outvars)

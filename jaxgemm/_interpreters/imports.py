@@ -9,6 +9,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from jaxgemm._base.compat import JaxHasChanged, needed_by
+
 Register = Callable[[Any], None]
 
 
@@ -22,13 +24,10 @@ def when_imported(name: str, register: Register) -> None:
 
 def _register_or_warn(register: Register, module: ModuleType) -> None:
     try:
-        register(module)
-    except (AttributeError, ImportError) as error:  # which must not fail somebody else's import
-        warnings.warn(
-            f"{module.__name__} has changed in this version of JAX ({error}), so it has no rules "
-            "for jaxgemm's products. Everything else works. Upgrade jaxgemm.",
-            stacklevel=1,
-        )
+        with needed_by(f"The rule for jaxgemm's products in {module.__name__}"):
+            register(module)
+    except JaxHasChanged as error:  # which must not fail somebody else's import
+        warnings.warn(str(error), stacklevel=1)
 
 
 class _Watcher(importlib.abc.MetaPathFinder):

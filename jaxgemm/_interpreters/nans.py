@@ -14,6 +14,6 @@ from jaxgemm._quant.fp8_rounding import round_to_fp8_p
 ARITHMETIC = (*PRODUCTS, siblings_p, ragged_p, conv_p, fallback_p, scale_p, round_to_fp8_p)
 
 
-def register(checkify: ModuleType) -> None:
+def register(_: ModuleType) -> None:
     for primitive in ARITHMETIC:
-        compat.check_for_nans(checkify, primitive)
+        compat.check_for_nans(primitive)

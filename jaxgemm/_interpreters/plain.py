@@ -37,20 +37,12 @@ def register_roofline(module: Any) -> None:
         module.register_roofline(primitive)(functools.partial(rule, definition))
 
 
-def register_pallas_costs(module: Any) -> None:
+def register_pallas_costs(_: Any) -> None:
     for primitive, definition in definitions("other").items():
-        compat.estimate_in_pallas(module, primitive, definition)
+        compat.estimate_in_pallas(primitive, definition)
 
 
-def register_triton(lowering: Any) -> None:
-    _register_lowerings(compat.lower_in_triton, lowering, "cuda")
-
-
-def register_tpu(lowering: Any) -> None:
-    _register_lowerings(compat.lower_in_mosaic, lowering, "tpu")
-
-
-def _register_lowerings(register: Callable[..., None], lowering: Any, platform: str) -> None:
+def _register_lowerings(register: Callable[..., None], platform: str, lowering: Any) -> None:
     """Inside a Pallas kernel a product is that kernel's own dot."""
 
     def as_bound(primitive: Any, definition: Definition) -> Callable[..., Any]:
@@ -62,3 +54,7 @@ def _register_lowerings(register: Callable[..., None], lowering: Any, platform: 
 
     for primitive, definition in definitions(platform).items():
         register(lowering, primitive, as_bound(primitive, definition))
+
+
+register_triton = functools.partial(_register_lowerings, compat.lower_in_triton, "cuda")
+register_tpu = functools.partial(_register_lowerings, compat.lower_in_mosaic, "tpu")

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Primitive, primitives
 
-from jaxgemm._base import dtypes
+from jaxgemm._base import compat, dtypes
 from jaxgemm._base.dtypes import E8M0
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._interpreters import inlining
+from jaxgemm._interpreters.definitions import evaluate, traced
 from jaxgemm._kinds.conv.fallback import fallback_p
 from jaxgemm._kinds.conv.primitive import conv_p
 from jaxgemm._kinds.ragged.primitive import ragged_p
@@ -76,13 +76,13 @@ def _through(
         return tuple(x.value for x in moving), [list(x.terms) for x in moving]
 
     def apply(eqn: JaxprEqn, *operands: Any) -> list[Any]:
-        bind = functools.partial(inlining.bind, eqn)
+        bind = functools.partial(compat.bind, eqn)
         if not any(isinstance(x, _Moving) for x in operands):
             return bind(*operands)
         return joined(*jet(bind, *parted(operands), factorial_scaled=False))
 
-    body = inlining.traced(fn, values, params)
-    return parted(inlining.evaluate(body, joined(values, series), apply))
+    body = traced(fn, values, params)
+    return parted(evaluate(body, joined(values, series), apply))
 
 
 def _still(value: jax.Array, order: int) -> _Moving:

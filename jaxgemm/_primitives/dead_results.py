@@ -2,17 +2,17 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 from jax.extend.core import JaxprEqn
 from jax.interpreters import partial_eval
 
+from jaxgemm._base.compat import dce_rule
 from jaxgemm._primitives.outer import fused_p, primitive_for
 from jaxgemm._product.product import Product
 
 
-def _drop_unused(used: Sequence[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | None]:
-    eqn: JaxprEqn = rest[-1]  # jax 0.12 passes the live inputs before it
+@dce_rule
+def _drop_unused(used: Sequence[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn | None]:
     if not any(used):
         return [False] * len(eqn.invars), None
     product: Product = eqn.params["product"]

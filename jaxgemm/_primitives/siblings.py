@@ -23,6 +23,7 @@ from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 from jax.sharding import NamedSharding
 
+from jaxgemm._base.compat import dce_rule
 from jaxgemm._base.places import Place
 from jaxgemm._base.tracing import devices_sharing, register_lowering
 from jaxgemm._primitives.outer import fused_p, primitive_for
@@ -237,8 +238,8 @@ def _split_for_checkpoint(*arguments: Any) -> Any:
     return rule(*settings, call)
 
 
-def _drop_unused(used: Sequence[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | None]:
-    eqn: JaxprEqn = rest[-1]  # jax 0.12 passes the live inputs before it
+@dce_rule
+def _drop_unused(used: Sequence[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn | None]:
     members: Members = eqn.params["members"]
     needed, eqns, kept = [], [], []
     parts = member_equations(eqn), _inputs(members, eqn.invars), _outputs(members, used)

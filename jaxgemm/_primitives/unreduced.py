@@ -7,10 +7,8 @@ import jax
 from jax import lax
 from jax.sharding import NamedSharding
 
+from jaxgemm._base.compat import ALLOWS_UNREDUCED_IN_SHARD_MAP
 from jaxgemm._base.meshes import shard_count
-
-# With an older jax, XLA aborts the process, as it does for `lax.dot_general`.
-_ALLOWS_UNREDUCED_IN_SHARD_MAP = jax.__version_info__ >= (0, 12, 2)
 
 
 def map_unreduced(
@@ -27,7 +25,7 @@ def map_unreduced(
     mesh, unreduced = out_sharding.mesh, out_sharding.spec.unreduced
     summed = tuple(axis for axis in mesh.axis_names if axis in unreduced)
     is_nested = shard_count(mesh, mesh.manual_axes) > 1
-    if is_nested and shard_count(mesh, summed) > 1 and not _ALLOWS_UNREDUCED_IN_SHARD_MAP:
+    if is_nested and shard_count(mesh, summed) > 1 and not ALLOWS_UNREDUCED_IN_SHARD_MAP:
         raise NotImplementedError(
             f"out_sharding={out_sharding.spec} is unreduced, which jax {jax.__version__} cannot "
             f"compile inside a shard_map over {mesh.manual_axes}. Ask for a result that is not "
@@ -39,7 +37,7 @@ def map_unreduced(
 
     in_place = NamedSharding(mesh, out_spec.update(unreduced=unreduced))
     placed = jax.reshard(tuple(values), tuple(NamedSharding(mesh, spec) for spec in in_specs))
-    if not mesh.auto_axes and (not mesh.manual_axes or _ALLOWS_UNREDUCED_IN_SHARD_MAP):
+    if not mesh.auto_axes and (not mesh.manual_axes or ALLOWS_UNREDUCED_IN_SHARD_MAP):
         # The partial sums are stacked, one on each device, and an unreduced sum leaves them there.
         # Unlike a cast, this has a vmap rule. On other meshes JAX cannot transpose it, and with
         # Auto axes JAX 0.10 and 0.11 compile it to wrong values.

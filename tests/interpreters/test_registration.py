@@ -57,5 +57,5 @@ def test_rules_wait_for_the_import_and_leave_no_trace_on_the_module(interpreter)
 
 def test_a_name_that_has_moved_costs_only_that_interpreters_rules(interpreter):
     when_imported(interpreter, lambda module: module.table.update(ours=1))
-    with pytest.warns(UserWarning, match=f"{interpreter} has changed.*'table'"):
+    with pytest.warns(UserWarning, match=f"in {interpreter} needs a private name.*'table'"):
         assert importlib.import_module(interpreter).rules == {}

@@ -16,29 +16,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSet, S
 from typing import Any
 
 import jax
+from jax.core import AbstractValue
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 from jax.extend.linear_util import WrappedFun, transformation2
 
 from jaxgemm._accelerate.state import call_keeping_state
-from jaxgemm._base.compat import (
-    Trace,
-    current_trace,
-    detach,
-    equations_so_far,
-    revive,
-    trace_of,
-    wrap_rules_from_now_on,
-)
+from jaxgemm._base import compat
 
 MOST_OBJECTS = 10_000  # searched from one rule, nearest first: its closure may hold a data set
-_LATE = ("rule", "transpose_thunk")  # parameters of `custom_vmap` and of `linear_call`
-_EARLY = ("jvp_jaxpr_fun", "fwd_jaxpr_thunk")  # `grad` runs these as it meets their call
+_EARLY, _LATE = (frozenset(x.values()) for x in (compat.CUSTOM_RULES, compat.LATE_RULES))
 _EMPTY = types.CellType()
-_OPAQUE = (
-    *(type, types.ModuleType, types.FrameType, *weakref.ProxyTypes),
-    *(Trace, Jaxpr, jax.core.AbstractValue),
-)
-
+_OPAQUE = (type, types.ModuleType, types.FrameType, *weakref.ProxyTypes, Jaxpr, AbstractValue)
 
 # By the body of a function with a custom rule: that rule's variables when a call around it was met.
 _nested: weakref.WeakKeyDictionary[Any, _FreeVariables] = weakref.WeakKeyDictionary()
@@ -47,19 +35,19 @@ _searched: weakref.WeakSet[Any] = weakref.WeakSet()
 
 def call_capturing(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, list[Any]]:
     """`fn(*args)` in the jaxpr now being traced, and the tracers of it that its rules can reach."""
-    trace = current_trace()
-    wrap_rules_from_now_on(_as_of_now, _note_nested_rules)
+    trace = compat.current_trace()
+    compat.wrap_rules_from_now_on(_as_of_now, _note_nested_rules)
     results = fn(*args)
     seen: dict[int, Any] = {}
     captured = []
-    for rule in _rules(equations_so_far(trace)):
+    for rule in _rules(compat.equations_so_far(trace)):
         for value in _reachable(rule, seen):
             if isinstance(value, _FreeVariables):
                 value.find_rebound()
             elif isinstance(value, jax.core.Tracer):
-                revive(value)
+                compat.revive(value)
                 is_array = isinstance(value.aval, jax.core.ShapedArray)  # a Ref cannot be a result
-                if is_array and trace_of(value) is trace:
+                if is_array and compat.trace_of(value) is trace:
                     captured.append(value)
     return results, captured
 
@@ -90,7 +78,7 @@ def _as_of_now(rule: WrappedFun) -> WrappedFun:
 @transformation2
 def _with_variables(rule: Callable[..., Any], variables: _FreeVariables, *args: Any) -> Any:
     if variables.rebound:  # the next order needs them too: a rule often calls its own function
-        wrap_rules_from_now_on(_as_of_now, _note_nested_rules)
+        compat.wrap_rules_from_now_on(_as_of_now, _note_nested_rules)
     variables.swap()
     try:
         return rule(*args)
@@ -135,9 +123,10 @@ def _with_nested(
 
 def _reachable(start: Any, seen: dict[int, Any]) -> Iterator[Any]:
     pending, room = collections.deque([start]), MOST_OBJECTS
+    opaque = (*_OPAQUE, compat.trace_type())
     while pending:
         value = pending.popleft()
-        if id(value) not in seen and not issubclass(type(value), _OPAQUE):
+        if id(value) not in seen and not issubclass(type(value), opaque):
             seen[id(value)] = value
             yield value
             held = list(itertools.islice(filter(gc.is_tracked, _held_by(value)), room))
@@ -160,7 +149,7 @@ class Closures:
     def __init__(self, tracers: Sequence[Any], outer: Closures | None) -> None:
         self._tracers, self._outer = tracers, outer
         for tracer in tracers:
-            detach(tracer)
+            compat.detach(tracer)
         self._atoms: dict[int, Any] = {}
         self._values: Mapping[Any, Any] = {}
         # The rewriter's cache. Its entries hold these values, so they must not outlive the call.
@@ -184,10 +173,13 @@ class Closures:
             closed = jax.make_jaxpr(fn)(*args)
             return jax.core.eval_jaxpr(closed.jaxpr, list(map(self.value_of, closed.consts)), *args)
 
+        if (name := compat.LATE_RULES.get(eqn.primitive.name)) is None:
+            return {}
+
         def transpose_thunk() -> tuple[Any, list[Any]]:
-            jaxpr, consts = eqn.params["transpose_thunk"]()
+            jaxpr, consts = eqn.params[name]()
             return jaxpr, list(map(self.value_of, consts))
 
-        if eqn.primitive.name == "custom_vmap_call":
-            return {"rule": lambda *args: call_keeping_state(run, eqn.params["rule"], args, {})}
-        return {"transpose_thunk": transpose_thunk} if eqn.primitive.name == "linear_call" else {}
+        if eqn.primitive.name == "linear_call":
+            return {name: transpose_thunk}
+        return {name: lambda *args: call_keeping_state(run, eqn.params[name], args, {})}

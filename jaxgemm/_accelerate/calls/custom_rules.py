@@ -9,23 +9,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 from jax.custom_derivatives import SymbolicZero
-from jax.extend import linear_util
 from jax.interpreters import ad
 
 from jaxgemm._accelerate import packed
-from jaxgemm._accelerate.calls import derivatives
 from jaxgemm._accelerate.calls.closures import with_rules_as_called
 from jaxgemm._accelerate.graph import Step
 from jaxgemm._accelerate.state import call_keeping_state
-from jaxgemm._base import dtypes
+from jaxgemm._accelerate.traced import Rewriter
+from jaxgemm._base import compat, dtypes
 from jaxgemm._ops.trees import is_quantized
-
-if TYPE_CHECKING:
-    from jaxgemm._accelerate.rewriter import Rewriter
 
 _RETURNED = "a function with a custom derivative returns it"
 _LEARNED = "its scale has a derivative, through a custom rule"
@@ -47,14 +43,9 @@ def _custom_call(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]
         return with_rule(rewriter, step, lambda *x: body(*jax.tree.unflatten(tree, x)), tree)(
             *leaves
         )
-    params = step.eqn.primitive.get_bind_params(step.params)
     # The body is a jaxpr already. To trace it again would cost each level all those below it.
-    functions = [body, *(_accelerated(rewriter, fn.call_wrapped) for fn in params["subfuns"][1:])]
-    params["subfuns"] = tuple(
-        linear_util.wrap_init(new, debug_info=old.debug_info)
-        for new, old in zip(functions, params["subfuns"], strict=True)
-    )
-    return step.eqn.primitive.bind(*inputs, **params)
+    wrap = functools.partial(_accelerated, rewriter)
+    return step.eqn.primitive.bind(*inputs, **compat.custom_call_parameters(step.eqn, body, wrap))
 
 
 def _dense(results: Sequence[Any]) -> list[Any]:
@@ -69,15 +60,14 @@ def _with_jvp(rewriter: Rewriter, step: Step, call: Callable[..., Any], tree: An
     def rule(leaves: Sequence[Any], leaf_tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         args, tangents = tree.unflatten(leaves), {}
         for index, (arg, given) in enumerate(zip(args, tree.unflatten(leaf_tangents), strict=True)):
-            moving = derivatives.nonzero(jax.tree.leaves(given))
+            parts = enumerate(jax.tree.leaves(given))
+            moving = {i: x for i, x in parts if not isinstance(x, SymbolicZero)}
             if moving and is_quantized(arg):
                 values = functools.partial(_values, arg)
-                args[index], tangents[index] = derivatives.jvp(values, jax.tree.leaves(arg), moving)
+                args[index], tangents[index] = _jvp(values, jax.tree.leaves(arg), moving)
             elif moving:
                 tangents[index] = given
-        results, result_tangents = _accelerated(rewriter, derivatives.jvp)(
-            step.bind, args, tangents
-        )
+        results, result_tangents = _accelerated(rewriter, _jvp)(step.bind, args, tangents)
         return _dense(results), _dense(result_tangents)
 
     function = jax.custom_jvp(call)
@@ -87,7 +77,7 @@ def _with_jvp(rewriter: Rewriter, step: Step, call: Callable[..., Any], tree: An
 
 def _with_vjp(rewriter: Rewriter, step: Step, call: Callable[..., Any], tree: Any) -> Any:
     def vjp(args: list[Any], moving: list[int]) -> tuple[list[Any], Any]:
-        return jax.vjp(derivatives.of_some(step.bind, args), {x: args[x] for x in moving})
+        return jax.vjp(_of_some(step.bind, args), {x: args[x] for x in moving})
 
     def forward(*leaves: Any) -> tuple[list[Any], Any]:
         args = tree.unflatten([leaf.value for leaf in leaves])
@@ -124,4 +114,14 @@ def _with_vjp(rewriter: Rewriter, step: Step, call: Callable[..., Any], tree: An
     return function
 
 
-RULES = {"custom_jvp_call": _custom_call, "custom_vjp_call": _custom_call}
+def _of_some(fn: Callable[..., Any], args: Sequence[Any]) -> Callable[[dict[int, Any]], Any]:
+    """`fn` as a function of some of its arguments, by position. The others are these."""
+    return lambda given: fn(*(given.get(index, arg) for index, arg in enumerate(args)))
+
+
+def _jvp(fn: Callable[..., Any], args: Sequence[Any], tangents: dict[int, Any]) -> tuple[Any, Any]:
+    """Along only the arguments that have a tangent."""
+    return jax.jvp(_of_some(fn, args), ({index: args[index] for index in tangents},), (tangents,))
+
+
+RULES = dict.fromkeys(compat.CUSTOM_RULES, _custom_call)

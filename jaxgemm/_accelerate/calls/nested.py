@@ -5,8 +5,9 @@ Each rule takes the rewriter, the step and its inputs, and gives the step's outp
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +19,11 @@ from jax.extend.core import mapped_aval
 from jaxgemm._accelerate import packed
 from jaxgemm._accelerate.graph import Step
 from jaxgemm._accelerate.launch import stacks
-from jaxgemm._accelerate.traced import Traced
-from jaxgemm._base.compat import UNSPECIFIED, convert_constvars_jaxpr, scan_counts
+from jaxgemm._accelerate.traced import Rewriter, Traced
+from jaxgemm._base import compat
 from jaxgemm._ops.trees import is_quantized
-
-if TYPE_CHECKING:
-    from jaxgemm._accelerate.rewriter import Rewriter
+from jaxgemm._quant.array import QuantizedArray
+from jaxgemm._quant.sharding import for_shard_map, from_shard_map
 
 
 def _for_leaves(settings: Iterable[Any], values: Sequence[Any], *packed_setting: Any) -> tuple:
@@ -43,7 +43,7 @@ def _form(value: Any) -> Any:
 
 def _sharded(values: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
     return [
-        x.shard(sharding) if is_quantized(x) and sharding is not UNSPECIFIED else x
+        x.shard(sharding) if is_quantized(x) and sharding is not compat.no_sharding() else x
         for x, sharding in zip(values, shardings, strict=True)
     ]
 
@@ -56,9 +56,9 @@ def _jit(rewriter: Rewriter, step: Step, args: list[Any]) -> list[Any]:
         *jax.tree.leaves(args),
         jaxpr=body.closed,
         donated_invars=_for_leaves(params["donated_invars"], args),
-        in_shardings=_for_leaves(params["in_shardings"], args, UNSPECIFIED),
+        in_shardings=_for_leaves(params["in_shardings"], args, compat.no_sharding()),
         in_layouts=_for_leaves(params["in_layouts"], args, None),
-        out_shardings=_for_leaves(params["out_shardings"], body.results, UNSPECIFIED),
+        out_shardings=_for_leaves(params["out_shardings"], body.results, compat.no_sharding()),
         out_layouts=_for_leaves(params["out_layouts"], body.results, None),
     )
     return _sharded(body.regrouped(results), params["out_shardings"])
@@ -69,7 +69,7 @@ def _remat(rewriter: Rewriter, step: Step, args: list[Any]) -> list[Any]:
     consts, prevent_cse = body.closed.consts, step.params["prevent_cse"]
     if isinstance(prevent_cse, tuple):
         prevent_cse = (False,) * len(consts) + _for_leaves(prevent_cse, args)
-    jaxpr = convert_constvars_jaxpr(body.closed.jaxpr)
+    jaxpr = compat.with_constants_as_inputs(body.closed)
     return body.regrouped(
         step.bind(*consts, *jax.tree.leaves(args), jaxpr=jaxpr, prevent_cse=prevent_cse)
     )
@@ -123,7 +123,7 @@ def _while(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
 def _scan(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
     params = step.params
     jaxpr, length = params["jaxpr"], params["length"]
-    const_count, carry_count = scan_counts(params)
+    const_count, carry_count = compat.scan_counts(params)
     first_stack = const_count + carry_count
     consts, carry = inputs[:const_count], inputs[const_count:first_stack]
     scanned = list(map(_scannable, inputs[first_stack:]))
@@ -157,10 +157,56 @@ def _scannable(stack: Any) -> Any:
     return stack
 
 
+def _shard_map(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
+    """A QuantizedArray stays packed if its shards are whole.
+
+    It binds the primitive, since `jax.shard_map` refuses some specs that gradients have.
+    """
+    params = step.params
+    entering = functools.partial(for_shard_map, mesh=params["mesh"])
+    args, in_specs = _with_specs(entering, inputs, params["in_specs"])
+    leaves, tree = jax.tree.flatten(args)
+    found: dict[str, Any] = {}
+
+    def rewritten(*shards: Any) -> list[Any]:
+        results = rewriter.rewrite(params["jaxpr"], shards)(*shards)
+        results, found["specs"] = _with_specs(from_shard_map, results, params["out_specs"])
+        return results
+
+    # The body can be traced only in here, where the mesh axes are manual.
+    def on_each_device(*shards: Any) -> Any:
+        body = found["body"] = Traced.of(rewritten, jax.tree.unflatten(tree, shards))
+        return compat.shard_map_body(step.eqn, body.closed, found["specs"])(*shards)
+
+    bound = compat.shard_map_parameters(step.eqn, on_each_device, in_specs)
+    results = list(step.eqn.primitive.bind(*leaves, **bound))
+    return found["body"].regrouped(results)
+
+
+def _with_specs(
+    split: Callable[..., Any], values: Sequence[Any], specs: Sequence[jax.P]
+) -> tuple[list[Any], tuple[jax.P, ...]]:
+    """The values, and a spec for each of their leaves."""
+    pairs = [_with_spec(split, value, spec) for value, spec in zip(values, specs, strict=True)]
+    return [value for value, _ in pairs], tuple(spec for _, each in pairs for spec in each)
+
+
+def _with_spec(split: Callable[..., Any], value: Any, spec: jax.P) -> tuple[Any, list[jax.P]]:
+    if not is_quantized(value):
+        return value, [spec]
+    try:
+        storage, by_field = split(value._storage(), spec=spec)
+    except ValueError as error:
+        return packed.dequantized(value, str(error)), [spec]
+    array = QuantizedArray._from_storage(storage)
+    return array, [by_field[field] for field in array._leaves]
+
+
 RULES = {
     "jit": _jit,
     "remat2": _remat,
     "cond": _cond,
     "while": _while,
     "scan": _scan,
+    "shard_map": _shard_map,
 }

@@ -6,12 +6,13 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 
 from jaxgemm._accelerate.fold import conv_classes
 from jaxgemm._accelerate.graph import Graph, Step
+from jaxgemm._accelerate.traced import Rewriter
 from jaxgemm._base import extension
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.meshes import explicit_sharding
@@ -21,9 +22,6 @@ from jaxgemm._kinds.conv.equations import convolution_of, why_no_kernel_has_its_
 from jaxgemm._kinds.conv.fallback import LAX_P, Fallback, fallback_p
 from jaxgemm._kinds.conv.primitive import conv_p
 from jaxgemm._kinds.conv.product import Convolution
-
-if TYPE_CHECKING:
-    from jaxgemm._accelerate.rewriter import Rewriter
 
 NOT_FASTER = "it is not in a class where the kernels are faster than cuDNN"
 CHWN = (3, 0, 1, 2)  # a filter gradient reads two NHWC arrays so, as it sums over the batch

@@ -15,8 +15,9 @@ from jaxgemm._accelerate.fold import ragged, views
 from jaxgemm._accelerate.fold.epilogues import Epilogues
 from jaxgemm._accelerate.fold.fusion import Fusion, View, kernel_takes
 from jaxgemm._accelerate.fold.gating import gated_pairs
-from jaxgemm._accelerate.graph import Atom, Graph, Step, closed_form, is_lax_product, is_product
+from jaxgemm._accelerate.graph import Atom, Graph, Step, is_lax_product, is_product
 from jaxgemm._base import dtypes
+from jaxgemm._base.compat import closed_form
 from jaxgemm._base.options import Options
 from jaxgemm._base.precision import is_for_fp8, is_full_f32, rounded_by_lax
 from jaxgemm._product.product import Product, known_size

@@ -24,6 +24,7 @@ from jax.experimental.custom_partitioning import custom_partitioning
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
+from jaxgemm._base.compat import with_stand_in_devices
 from jaxgemm._base.meshes import explicit_sharding, without_mesh
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.per_device import multiply_on_device
@@ -57,10 +58,7 @@ def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices
         sharding_rule=sharding_rule(product, product.named(ctx.avals_in), compass_rank, len(flags)),
         decode_shardings=False,
     )
-    # custom_partitioning insists on concrete devices, but only counts them. With stand-ins, the
-    # lowered program does not depend on its devices, and an AbstractMesh is enough.
-    stand_ins = mlir.ShardingContext(devices, (jax.local_devices()[0],) * devices)
-    module = ctx.module_context.replace(axis_context=stand_ins)
+    module = with_stand_in_devices(ctx.module_context, devices)
     unplaced = ctx.replace(
         module_context=module, avals_in=avals, avals_out=[*ctx.avals_out, *flags]
     )
