@@ -20,7 +20,7 @@ from jaxgemm._base import compat
 PACKAGE = Path(jaxgemm.__file__).parent
 PRIVATE = re.compile(
     r"\bjax(lib)?\._[a-z]|from jax(lib)? import _|\bjaxlib\.\w"  # modules
-    r"|__version_info__|__version__ *[<>=.]|(has|get)attr\((jax|lax|jnp|mlir)\b"  # versions
+    r"|jax\.__version(_info__|__ *[<>=.])|(has|get)attr\((jax|lax|jnp|mlir)\b"  # versions
     r"|get_bind_params|subfuns|ShardingContext|['\"](_prim|ft_in|consts)['\"]"  # parameters, state
 )
 OF_PYTHON = {"_asdict", "_exit", "_fields", "_replace"}
@@ -46,7 +46,7 @@ def private_uses(sources):
 def test_only_one_file_has_private_names():
     sources = {str(x.relative_to(PACKAGE)): x.read_text() for x in PACKAGE.rglob("*.py")}
     in_compat = private_uses({"compat": sources.pop("_base/compat.py")})
-    assert {"compat: jax._s", "compat: _trace", "compat: __version_info__"} <= set(in_compat)
+    assert {"compat: jax._s", "compat: _trace", "compat: jax.__version_info__"} <= set(in_compat)
     assert private_uses(sources) == []
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding
 
+from jaxgemm._base.meshes import decides_placement
 from jaxgemm._base.tracing import devices_sharing, register_lowering
 from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.per_device import lower_on_device
@@ -49,7 +50,7 @@ def lower_on_each_device(
     if (devices := devices_sharing(ctx)) == 1:
         return on_device(platform, ctx, *values, product=product)
     result = ctx.avals_out[0]
-    if explicit.decides_placement(result):
+    if decides_placement(result):
         on_shards = functools.partial(explicit.multiply_shards, product=product, result=result)
         return mlir.lower_fun(on_shards, multiple_results=True)(ctx, *values)
     return auto.lower(ctx, *values, product=product, devices=devices)
