@@ -20,7 +20,7 @@ from jaxgemm._base import compat
 PACKAGE = Path(jaxgemm.__file__).parent
 PRIVATE = re.compile(
     r"\bjax(lib)?\._[a-z]|from jax(lib)? import _|\bjaxlib\.\w"  # modules
-    r"|jax\.__version(_info__|__ *[<>=.])|(has|get)attr\((jax|lax|jnp|mlir)\b"  # versions
+    r"|jax\.__version(_info__|__ *[<>=.])|(has|get)attr\((jax|lax|jnp|mlir)[\w.]*, \""  # versions
     r"|get_bind_params|subfuns|ShardingContext|['\"](_prim|ft_in|consts)['\"]"  # parameters, state
 )
 OF_PYTHON = {"_asdict", "_exit", "_fields", "_replace"}

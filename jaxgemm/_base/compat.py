@@ -40,6 +40,8 @@ def needed_by(feature: str) -> Iterator[None]:
 
 # With an older jax, XLA aborts the process, as it does for `lax.dot_general`.
 ALLOWS_UNREDUCED_IN_SHARD_MAP = jax.__version_info__ >= (0, 12, 2)
+# Earlier partitioners can give wrong numbers where a spatial axis is split over devices.
+SPLITS_IMAGES_RIGHTLY = jax.__version_info__ >= (0, 12, 2)
 INLINE_WHILE_TRACING: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
 
 

@@ -8,12 +8,10 @@ import jax
 from jax import lax
 
 from jaxgemm._base import dtypes
+from jaxgemm._base.compat import SPLITS_IMAGES_RIGHTLY
 from jaxgemm._base.meshes import explicit_sharding, shard_count, varying_alike
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.conv.product import Convolution
-
-# Earlier partitioners can give wrong numbers where a spatial axis is split over devices.
-SPLITS_IMAGES_RIGHTLY = jax.__version_info__ >= (0, 12, 2)
 
 
 def oriented(w: jax.Array, flips: bool) -> jax.Array:
