@@ -17,6 +17,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 
 # Host-only and pure: no CUDA header is within its reach.
 add_library(planner STATIC
+  ffi/api/fitting.cc
   ffi/api/instances.cc
   ffi/problem/alignment.cc
   ffi/plan/candidates.cc

@@ -150,9 +150,20 @@ class Device:
     l2_bytes: int
     memory_bytes_per_second: float  # the data sheet's peak
 
+    def __init__(
+        self,
+        name: str,
+        compute_capability: int,
+        sm_count: int,
+        shared_memory_bytes: int,
+        l2_bytes: int,
+        memory_bytes_per_second: float,
+    ) -> None: ...
+
 class Kernel:
     name: str
     family: str  # "wgmma", "mma", "wmma", "simt" or "dp4a"
+    instance: int  # its row among the compiled tiles of its kind, which many names may share
     architecture: int  # the least compute capability; 90 means Hopper alone
     dtype: str  # of a and b, or of the wide one; "" if it takes any. See `dtypes` for 8-bit ones.
     dtypes: list[str]  # that each of a and b may be, in a dense kernel
@@ -181,6 +192,9 @@ class Plan:
     # A `_split` kernel's offset in the workspace, and count, of a uint32 for each 128 x 128 tile of
     # the result. It is not 0 where the exact kernel took the tile over.
     exact_tiles: tuple[int, int]
+
+class Candidate:
+    name: str  # "KERNEL@LABEL", which as a `kernel` glob forces this plan
 
 REFERENCE_KERNEL: str
 MOST_CONV_STEP: int
@@ -233,6 +247,15 @@ def plan_conv(
     `batch` counts the phases: the classes of `y`'s pixels that meet the same taps. `m` is the
     pixels of one, `n` is O, and `k` is `R * S * C`.
     """
+
+def candidates(plan: Plan, device: Device, /) -> list[Candidate]:
+    """What the planner would compare by estimate on `device`, if asked the same as for `plan`."""
+
+def fitted_constants() -> dict[str, float]:
+    """The cost models' constants, as "MODEL.NAME", with the values that were built in."""
+
+def estimates(candidates: Sequence[Candidate], values: Sequence[float], /) -> list[float]:
+    """Microseconds, were those constants to have these values. No product may run meanwhile."""
 
 def kernels() -> list[Kernel]: ...
 def conv_kernels() -> list[Kernel]:

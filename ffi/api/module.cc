@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "api/conv.h"
+#include "api/fitting.h"
 #include "api/gemm.h"
 #include "api/grouped.h"
 #include "api/instances.h"
@@ -18,6 +19,7 @@
 #include "api/prepare.h"
 #include "api/quantize.h"
 #include "core/text.h"
+#include "plan/cost_model.h"
 #include "plan/explanation.h"
 #include "problem/conv_view.h"
 #include "problem/grouped_problem.h"
@@ -47,6 +49,8 @@ struct PlanReport {
   int64_t workspace_bytes, shared_bytes, split_k;
   std::string_view reduction;
   std::pair<int64_t, int64_t> exact_tiles;
+  MatrixView view;
+  Request request;
 };
 
 std::optional<LabelledBuffer> as_buffer(const Operand* operand) {
@@ -100,8 +104,6 @@ std::string launch_at(const Operand& a, const Operand& b, const Operand& d, cons
 // `sizes` are M, N, K and the batch.
 PlanReport report_of(const MatrixView& view, const Device& device, const Request& request,
                      std::array<int64_t, 4> sizes) {
-  constexpr std::string_view kReductions[] = {"none",    "serial",    "block",
-                                              "cluster", "workspace", "stream"};
   const auto [plan, reason, verdicts] = explain_plan(view, device, kernels_for(view), request);
   PlanReport report{plan.kernel ? plan.kernel->name : "",
                     reason,
@@ -114,8 +116,10 @@ PlanReport report_of(const MatrixView& view, const Device& device, const Request
                     plan.workspace.bytes(),
                     plan.shared_bytes(),
                     plan.order.split.slices(),
-                    kReductions[static_cast<int>(plan.order.split.reduction)],
-                    {plan.workspace.flags_offset(), plan.workspace.flag_bytes / sizeof(uint32_t)}};
+                    name_of(plan.order.split.reduction),
+                    {plan.workspace.flags_offset(), plan.workspace.flag_bytes / sizeof(uint32_t)},
+                    view,
+                    request};
   for (const Verdict& verdict : verdicts) {
     if (verdict.kernel != plan.kernel) report.rejected[verdict.kernel->name] = verdict.why_not;
     if (verdict.plan.kernel) report.estimates[verdict.kernel->name] = verdict.plan.microseconds;
@@ -193,6 +197,9 @@ nb::dict targets_of(nb::handle gemm, nb::handle grouped, nb::handle conv, nb::ha
 
 void export_devices(nb::module_& m) {
   nb::class_<Device>(m, "Device")
+      .def(nb::init<std::string, int, int, int, int64_t, double>(), "name"_a,
+           "compute_capability"_a, "sm_count"_a, "shared_memory_bytes"_a, "l2_bytes"_a,
+           "memory_bytes_per_second"_a)
       .def_ro("name", &Device::name)
       .def_ro("compute_capability", &Device::compute_capability)
       .def_ro("sm_count", &Device::sm_count)
@@ -210,6 +217,7 @@ void export_kernels(nb::module_& m) {
   nb::class_<KernelSpec>(m, "Kernel")
       .def_ro("name", &KernelSpec::name)
       .def_prop_ro("family", &family_name)
+      .def_ro("instance", &KernelSpec::instance)
       .def_ro("architecture", &KernelSpec::min_compute_capability)
       .def_prop_ro("precision", [](Spec k) { return name_of(k.precision); })
       .def_prop_ro("load_bytes",
@@ -297,6 +305,20 @@ void export_planner(nb::module_& m) {
         "grouping"_a = nb::none());
 }
 
+void export_fitting(nb::module_& m) {
+  nb::class_<Candidate>(m, "Candidate").def_ro("name", &Candidate::name);
+  m.def("candidates", [](const PlanReport& plan, const Device& device) {
+    return list_candidates(plan.view, device, plan.request);
+  });
+  m.def("estimates", &estimates_with);
+  m.def("fitted_constants", [] {
+    nb::dict constants;
+    for (const auto& [model, name, value] : kFittedConstants)
+      constants[text(model, ".", name).c_str()] = value;
+    return constants;
+  });
+}
+
 }  // namespace
 }  // namespace jaxgemm
 
@@ -306,6 +328,7 @@ NB_MODULE(_native, m) {
   export_devices(m);
   export_kernels(m);
   export_planner(m);
+  export_fitting(m);
   m.def("cuda_handlers", [] {
     return targets_of(stages_of(prepare_gemm_handler(), cuda_gemm_handler()),
                       stages_of(prepare_grouped_handler(), cuda_grouped_handler()),

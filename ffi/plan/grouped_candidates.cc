@@ -5,14 +5,19 @@
 
 #include "core/text.h"
 #include "plan/candidates.h"
+#include "plan/cost_model.h"
 
 namespace jaxgemm {
 namespace {
 
-// Blocks that take their items in a fixed order end at different times, and drift apart in L2.
-constexpr double kFixedOrderSlowdown = 1.12;
-// Long groups meet the power limit, and narrow tiles spend more of it on loads.
-constexpr double kNarrowTileExponent = 0.08;
+struct GroupedFit : Fit {
+  // A factor. Blocks that take items in a fixed order end at different times, and drift apart in
+  // L2.
+  JAXGEMM_FITTED(fixed_order);
+  // An exponent. Long groups meet the power limit, and narrow tiles spend more of it on loads.
+  JAXGEMM_FITTED(narrow_tile);
+};
+constexpr GroupedFit kFit{{"grouped"}};
 
 class TypicalGroups {
  public:
@@ -70,8 +75,8 @@ std::vector<Plan> typical_plans(const KernelSpec& kernel, const MatrixView& view
     if (twin != longer.end())
       plan.microseconds = std::lerp(plan.microseconds, twin->microseconds, share_with_more);
     if (!kernel.tile.draws_items() && plan.order.items > plan.order.clusters)
-      plan.microseconds *= kFixedOrderSlowdown;
-    if (fewer > 2) plan.microseconds *= std::pow(256.0 / kernel.tile_n, kNarrowTileExponent);
+      plan.microseconds *= kFit.fixed_order;
+    if (fewer > 2) plan.microseconds *= std::pow(256.0 / kernel.tile_n, kFit.narrow_tile);
   }
   return plans;
 }

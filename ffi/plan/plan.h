@@ -11,7 +11,8 @@ namespace jaxgemm {
 
 // What the caller asks of a plan.
 struct Request {
-  std::string glob;     // that the kernel's name must match; empty for any
+  // That the kernel's name must match; empty for any. A last "@LABEL" asks for one of its plans.
+  std::string glob;
   int64_t split_k = 0;  // slices of K; 0 leaves it to the planner
   bool batch_invariant = false;
   int64_t workspace_bytes = std::numeric_limits<int64_t>::max();  // on hand

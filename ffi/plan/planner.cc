@@ -23,6 +23,14 @@ int summation_of(const KernelSpec& kernel) {
 
 }  // namespace
 
+std::string label_of(const Plan& plan) {
+  constexpr const char* kResidencies[] = {"", "-half", "-paired"};
+  const KSplit& split = plan.order.split;
+  return text(split.slices(), "x", split.slice_steps, "-", name_of(split.reduction),
+              kResidencies[static_cast<int>(plan.residency)],
+              plan.memory.bytes > 0 ? text("-", plan.memory.stages, "stages") : "");
+}
+
 Planner::Planner(const MatrixView& view, const Device& device, std::span<const KernelSpec> kernels,
                  const Request& request)
     : view_(view), device_(device.part(request.share)), kernels_(kernels), request_(request) {
@@ -30,6 +38,8 @@ Planner::Planner(const MatrixView& view, const Device& device, std::span<const K
     refuse("the share is ", request.share, ", but must be above 0 and at most 1");
   if (view.is_grouped() && request.split_k > 1)
     refuse("split_k is ", request.split_k, ", but a grouped product does not split K");
+  glob_ = request.glob.substr(0, request.glob.find('@'));
+  if (glob_ != request.glob) label_ = request.glob.substr(glob_.size() + 1);
   allows_wgmma_ = std::ranges::any_of(kernels, [&](const KernelSpec& kernel) {
     return family_name(kernel) == "wgmma" && allows(kernel);
   });
@@ -68,7 +78,7 @@ int64_t Planner::fixed_slice_steps(const Plan& aligned) const {
 }
 
 bool Planner::allows(const KernelSpec& kernel) const {
-  return request_.glob.empty() || fnmatch(request_.glob.c_str(), kernel.name.c_str(), 0) == 0;
+  return request_.glob.empty() || fnmatch(glob_.c_str(), kernel.name.c_str(), 0) == 0;
 }
 
 Tier Planner::tier(const KernelSpec& kernel) const {
@@ -100,7 +110,16 @@ bool Planner::keeps_rounding(const KernelSpec& kernel) const {
          (!kernel.is_threadblock() || summation == summation_.value_or(summation));
 }
 
-std::vector<Plan> Planner::candidates(const KernelSpec& kernel, std::string* why_not) const {
+std::vector<Plan> Planner::plans_of(const KernelSpec& kernel, std::string* why_not) const {
+  if (!can_implement(kernel, view_, device_, why_not)) return {};
+  if (!keeps_rounding(kernel)) {
+    if (why_not)
+      *why_not = !request_.batch_invariant ? "would give other bits than aligned addresses do"
+                 : kernel.tile.splits_f32()
+                     ? "leaves whole tiles to the exact kernel, so one row's bits depend on others"
+                     : "scales in a way that a larger batch cannot follow";
+    return {};
+  }
   const int64_t on_hand = request_.workspace_bytes;
   if (view_.convolves()) return conv_plans(kernel, view_, device_, why_not);
   if (view_.is_grouped()) return grouped_plans(kernel, view_, device_, on_hand, why_not);
@@ -109,18 +128,12 @@ std::vector<Plan> Planner::candidates(const KernelSpec& kernel, std::string* why
 
 Plan Planner::best_of(const KernelSpec& kernel, std::string* why_not) const {
   Plan best;
-  if (!can_implement(kernel, view_, device_, why_not)) return best;
-  if (!keeps_rounding(kernel)) {
-    if (why_not)
-      *why_not = !request_.batch_invariant ? "would give other bits than aligned addresses do"
-                 : kernel.tile.splits_f32()
-                     ? "leaves whole tiles to the exact kernel, so one row's bits depend on others"
-                     : "scales in a way that a larger batch cannot follow";
-    return best;
+  const std::vector<Plan> plans = plans_of(kernel, why_not);
+  for (const Plan& plan : plans) {
+    if (is_better(plan, best) && (label_.empty() || label_ == label_of(plan))) best = plan;
   }
-  for (const Plan& plan : candidates(kernel, why_not)) {
-    if (is_better(plan, best)) best = plan;
-  }
+  if (why_not && !best.kernel && !plans.empty())
+    *why_not = text("has no plan '", label_, "', but has '", label_of(plans.front()), "'");
   return best;
 }
 

@@ -12,6 +12,9 @@ namespace jaxgemm {
 // bits as its larger neighbours.
 enum class Tier { kHopper, kAmpereMma, kTuringMma, kWmma, kSimt, kReference };
 
+// What tells one kernel's plans apart, as in "4x16-cluster-half": 4 slices of 16 steps.
+std::string label_of(const Plan& plan);
+
 class Planner {
  public:
   // Keeps references to its arguments.
@@ -22,7 +25,9 @@ class Planner {
   Plan best() const;
   bool allows(const KernelSpec& kernel) const;
   Tier tier(const KernelSpec& kernel) const;
-  // The cheapest plan of one kernel. If it has none, `why_not` gets the reason.
+  // Those of one kernel. If it has none, `why_not` gets the reason.
+  std::vector<Plan> plans_of(const KernelSpec& kernel, std::string* why_not = nullptr) const;
+  // The cheapest of them, or the one that the request labels.
   Plan best_of(const KernelSpec& kernel, std::string* why_not = nullptr) const;
 
  private:
@@ -30,13 +35,13 @@ class Planner {
   Plan aligned_plan(const Device& whole) const;
   int64_t fixed_slice_steps(const Plan& aligned) const;
   bool keeps_rounding(const KernelSpec& kernel) const;
-  std::vector<Plan> candidates(const KernelSpec& kernel, std::string* why_not) const;
   bool is_better(const Plan& plan, const Plan& best) const;
 
   const MatrixView& view_;
   Device device_;
   std::span<const KernelSpec> kernels_;
   const Request& request_;
+  std::string glob_, label_;
   FixedSlices slices_;
   bool allows_wgmma_;
   // How a mixed-input kernel must round its weights and order its sums, if that is fixed.

@@ -1,5 +1,4 @@
-// The time of a threadblock kernel, from each generation's published rates. It need only rank the
-// tiles and splits of one kind of kernel.
+// The time of a threadblock kernel. It need only rank the tiles and splits of one kind of kernel.
 #include <algorithm>
 
 #include "plan/cost_model.h"
@@ -8,25 +7,42 @@
 namespace jaxgemm {
 namespace {
 
-// In clocks, and bytes a clock.
-constexpr double kStart = 3500, kLoadLatency = 1100, kBarrier = 220;
-constexpr double kBytesIntoSm = 56, kSharedBytes = 128;
-constexpr double kPackedCode = 0.036, kAnyCode = 0.2;  // to widen one
-constexpr double kLoaderInstructions = 170;            // of a stage, which only tensor cores hide
-constexpr double kResultElement = 0.08, kThreadResultElement = 30;
-constexpr double kSecondKernel = 4500;
-constexpr double kOverlap = 3;
-constexpr double kHiddenShare = 0.9;  // of a stage, which the next one's loads can use
+struct PortableFit : Fit {
+  // Multiply-adds of an SM in a clock. They start from the published rates.
+  JAXGEMM_FITTED(tensor_rate);  // of int8
+  JAXGEMM_FITTED(fma_rate);
+  JAXGEMM_FITTED(dp4a_rate);
 
-// Multiply-adds of an SM in a clock.
-double peak_rate(const ThreadblockConfig& config, const Device& device) {
+  JAXGEMM_FITTED(start);                  // from the previous kernel's end
+  JAXGEMM_FITTED(load_latency);           // from asking for a stage to having it
+  JAXGEMM_FITTED(hidden_share);           // of a stage, which the next one's loads can use
+  JAXGEMM_FITTED(barrier);                // of a stage
+  JAXGEMM_FITTED(bytes_into_sm);          // a clock
+  JAXGEMM_FITTED(loader_instructions);    // of a stage, which only tensor cores hide
+  JAXGEMM_FITTED(packed_code);            // to widen one
+  JAXGEMM_FITTED(any_code);               // likewise
+  JAXGEMM_FITTED(result_element);         // that storing one keeps the SM busy for
+  JAXGEMM_FITTED(thread_result_element);  // and that its thread waits for
+  JAXGEMM_FITTED(second_kernel);          // that adds slices of K, beside its traffic
+  JAXGEMM_FITTED(memory_efficiency);      // the share of the data sheet's bandwidth that is reached
+  JAXGEMM_FITTED(overlap);                // exponent, of all that runs at once
+};
+
+// Each generation has its own, so that a fit on one card leaves the others' plans alone.
+const PortableFit& fit_for(const Device& device) {
+  static constexpr PortableFit kSm75{{"portable_sm75"}}, kSm80{{"portable_sm80"}},
+      kSm86{{"portable_sm86"}}, kSm90{{"portable_sm90"}};
   const int capability = device.compute_capability;
-  if (config.operation == WarpOperation::kDp4a) return 256;
-  if (config.operation == WarpOperation::kSimt) return capability <= kAmpere ? 64 : 128;
-  const double of_int8 = capability == kAmpere                       ? 2048
-                         : capability >= kHopper && capability < 110 ? 2700
-                                                                     : 1024;
-  return of_int8 / bytes_of(config.type);
+  if (capability <= kAmpere) return capability < kAmpere ? kSm75 : kSm80;
+  // Later RTX cards are more like an L4 than like the data centre's.
+  return capability >= kHopper && capability < 110 ? kSm90 : kSm86;
+}
+
+constexpr double kSharedBytes = 128;  // a clock
+
+double peak_rate(const ThreadblockConfig& config, const PortableFit& fit) {
+  if (config.operation == WarpOperation::kDp4a) return fit.dp4a_rate;
+  return config.uses_tensor_cores() ? fit.tensor_rate / bytes_of(config.type) : fit.fma_rate;
 }
 
 // A narrow load costs about as much as a whole one.
@@ -36,7 +52,7 @@ double loaded_bytes(const KernelSpec& kernel, const MatrixView& view, Role role,
 }
 
 // That a stage keeps an SM busy for.
-double stage_clocks(const KernelSpec& kernel, const MatrixView& view, const Device& device) {
+double stage_clocks(const KernelSpec& kernel, const MatrixView& view, const PortableFit& fit) {
   const ThreadblockConfig& config = kernel.threadblock;
   const Role rows = kernel.row_operand(view);
   const double products = 1.0 * config.tile.m * config.tile.n * config.depth;
@@ -46,18 +62,19 @@ double stage_clocks(const KernelSpec& kernel, const MatrixView& view, const Devi
   const double fragments = 1.0 * config.warps() * (wide_rows + config.warp.n) * config.depth /
                            config.warp_slices() * bytes_of(config.type);
   const double code = config.codes == Codes::kNone  ? 0
-                      : config.codes == Codes::kAny ? kAnyCode
-                                                    : kPackedCode;
+                      : config.codes == Codes::kAny ? fit.any_code
+                                                    : fit.packed_code;
   return overlapped(
-      {products / peak_rate(config, device) + !config.uses_tensor_cores() * kLoaderInstructions,
-       loads / kBytesIntoSm, (fragments + config.scales_offset()) / kSharedBytes,
+      {products / peak_rate(config, fit) + !config.uses_tensor_cores() * fit.loader_instructions,
+       loads / fit.bytes_into_sm, (fragments + config.scales_offset()) / kSharedBytes,
        code * config.tile.m * config.depth},
-      kOverlap);
+      fit.overlap);
 }
 
 }  // namespace
 
 double threadblock_microseconds(const Plan& plan, const MatrixView& view, const Device& device) {
+  const PortableFit& fit = fit_for(device);
   const KernelSpec& kernel = *plan.kernel;
   const ThreadblockConfig& config = kernel.threadblock;
   const KSplit& split = plan.order.split;
@@ -67,24 +84,27 @@ double threadblock_microseconds(const Plan& plan, const MatrixView& view, const 
 
   const double blocks = ceil_div<int64_t>(plan.order.items, device.sm_count);
   const int resident = std::min(config.blocks_per_sm, device.blocks_that_fit(plan.memory.bytes));
-  const double stage = stage_clocks(kernel, view, device);
+  const double stage = stage_clocks(kernel, view, fit);
   const double sums = 1.0 * turns * config.tile.m * config.tile.n;
   // Blocks that share an SM fill each other's waits, as do warps that share a scheduler.
-  const double barrier = config.warps() > kGroupWarps ? kBarrier / 4 : kBarrier;
-  const double waits = stages * (barrier + std::max(0.0, kLoadLatency / (plan.memory.stages - 1) -
-                                                             kHiddenShare * stage)) +
-                       turns * kLoadLatency + sums / config.threads() * kThreadResultElement;
-  const double work = stages * stage + sums * kResultElement;
+  const double barrier = config.warps() > kGroupWarps ? fit.barrier / 4 : fit.barrier;
+  const double waits =
+      stages * (barrier + std::max(0.0, fit.load_latency / (plan.memory.stages - 1) -
+                                            fit.hidden_share * stage)) +
+      turns * fit.load_latency + sums / config.threads() * fit.thread_result_element;
+  const double work = stages * stage + sums * fit.result_element;
   const double in_turn = std::ceil(blocks / resident) * (work + waits);
   const double on_sm = view.members() * (std::min<double>(blocks, resident) > 1
-                                             ? overlapped({blocks * work, in_turn}, 2 * kOverlap)
+                                             ? overlapped({blocks * work, in_turn}, 2 * fit.overlap)
                                              : in_turn);
 
-  const double in_memory = memory_clocks(view.bytes(kA) + view.bytes(kB) + view.bytes(kD), device);
-  const double sum = split.uses_workspace()
-                         ? kSecondKernel + memory_clocks(2 * plan.workspace.partial_bytes, device)
-                         : 0;
-  return (kStart + overlapped({on_sm, in_memory}, kOverlap) + sum) / kClocksPerMicrosecond;
+  const double in_memory = memory_clocks(view.bytes(kA) + view.bytes(kB) + view.bytes(kD), device) /
+                           fit.memory_efficiency;
+  const double sum =
+      split.uses_workspace()
+          ? fit.second_kernel + memory_clocks(2 * plan.workspace.partial_bytes, device)
+          : 0;
+  return (fit.start + overlapped({on_sm, in_memory}, fit.overlap) + sum) / kClocksPerMicrosecond;
 }
 
 }  // namespace jaxgemm

@@ -17,6 +17,11 @@ enum class Reduction : uint8_t {
   kStream,     // likewise, but slices end where a block's share of all the work does
 };
 
+inline const char* name_of(Reduction reduction) {
+  constexpr const char* kNames[] = {"none", "serial", "block", "cluster", "workspace", "stream"};
+  return kNames[static_cast<int>(reduction)];
+}
+
 inline constexpr int kMaxClusterSlices = 8;
 // Adding to it changes nothing, not even the sign of a zero.
 inline constexpr float kEmptySum = -0.0f;

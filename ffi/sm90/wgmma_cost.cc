@@ -2,13 +2,103 @@
 #include <bit>
 #include <cmath>
 
-#include "plan/cost_model.h"
 #include "problem/alignment.h"
-#include "sm90/cost_constants.h"
-#include "sm90/k_major_cost_constants.h"
+#include "sm90/cost.h"
 
 namespace jaxgemm {
 namespace {
+
+struct WgmmaFit : HopperFit {
+  JAXGEMM_FITTED(late_start);       // of a block that takes its whole SM
+  JAXGEMM_FITTED(realigned_start);  // of a realigning kernel
+
+  // A step of the mainloop.
+  JAXGEMM_FITTED(column);             // of one wgmma
+  JAXGEMM_FITTED(cooperative_step);   // more, where two groups share the tile
+  JAXGEMM_FITTED(step_floor);         // its barriers and issue
+  JAXGEMM_FITTED(load_latency);       // from asking for a stage to having it
+  JAXGEMM_FITTED(multicast_latency);  // more, for each other block that shares it
+  JAXGEMM_FITTED(stall);              // the share of a refill's wait that the ring never hides
+  JAXGEMM_FITTED(bytes_into_sm);      // a clock
+  JAXGEMM_FITTED(bytes_from_l2);      // a clock, to all SMs
+  JAXGEMM_FITTED(coalesced_bytes_from_l2);  // where neighbouring SMs ask for a line together
+  JAXGEMM_FITTED(unshared_bytes_from_l2);   // and where they want different slices of K
+  JAXGEMM_FITTED(split_lines_in_sm);  // share of more traffic, where rows straddle cache lines
+  JAXGEMM_FITTED(split_lines_in_l2);  // likewise
+  JAXGEMM_FITTED(filled_row);         // of a box, past the edge
+  JAXGEMM_FITTED(narrow_box);         // for each block that asks for the same one
+  JAXGEMM_FITTED(copied_panel);       // of a misaligned operand
+  JAXGEMM_FITTED(shifted_panel);      // to move that into place, for one group
+  JAXGEMM_FITTED(realign_sharing);  // the share by which an SM's two blocks slow each other at that
+  JAXGEMM_FITTED(packed_clusters);  // the share of clusters that share an SM while others idle
+
+  // Between a block's tiles, by its schedule.
+  JAXGEMM_FITTED(cooperative_gap);
+  JAXGEMM_FITTED(pingpong_gap);
+  JAXGEMM_FITTED(solo_gap);
+  JAXGEMM_FITTED(paired_gap);        // where an SM holds two solo blocks
+  JAXGEMM_FITTED(turn_overlap);      // exponent, of two groups' turns, and of time and power
+  JAXGEMM_FITTED(epilogue_overlap);  // exponent, of a tile's stores and the next mainloop
+
+  // Storing a tile.
+  JAXGEMM_FITTED(store_start);      // of a block's last
+  JAXGEMM_FITTED(chunk);            // a warp's time to send one by TMA
+  JAXGEMM_FITTED(chunk_in_words);   // and where rows are aligned to 4 bytes
+  JAXGEMM_FITTED(chunk_in_halves);  // or to 2
+  JAXGEMM_FITTED(addend_chunk);     // to read one of c
+  JAXGEMM_FITTED(bias);             // of a tile
+  JAXGEMM_FITTED(rectified_unit);   // relu of 64 rows by 32 columns
+  JAXGEMM_FITTED(logistic_unit);    // silu or gelu of as many
+  JAXGEMM_FITTED(exact_gelu_unit);  // likewise
+  JAXGEMM_FITTED(bytes_out_of_sm);  // a clock
+  JAXGEMM_FITTED(split_sectors);    // share of more traffic, where rows straddle 32-byte sectors
+  JAXGEMM_FITTED(odd_panels);       // and where tiles end within 256 bytes
+
+  // Adding slices of K in a cluster.
+  JAXGEMM_FITTED(cluster_sum);
+  JAXGEMM_FITTED(cluster_sum_byte);   // for each byte of the tile's sums
+  JAXGEMM_FITTED(cluster_sum_slice);  // and for each slice
+
+  // Shares by which device memory slows.
+  JAXGEMM_FITTED(short_run);             // when it is read 128 bytes at a time
+  JAXGEMM_FITTED(large_cluster_memory);  // when clusters of more than two read it
+};
+constexpr WgmmaFit kFit{{{"wgmma"}}};
+
+// What the kernels that want K-major operands add to that.
+struct KMajorFit : Fit {
+  JAXGEMM_FITTED(start);  // of any but a swapped one
+  JAXGEMM_FITTED(swapped_start);
+
+  // A step of the mainloop.
+  JAXGEMM_FITTED(transposing);                 // where it transposes any panel
+  JAXGEMM_FITTED(transposed_panel);            // for each
+  JAXGEMM_FITTED(transposed_panel_bandwidth);  // that it takes from wgmma, in shared memory
+  JAXGEMM_FITTED(copied_panel);                // of a misaligned operand
+  JAXGEMM_FITTED(promotion);                   // where a group waits for its sums
+  JAXGEMM_FITTED(promoted_column);             // to add one to the f32 sums
+  JAXGEMM_FITTED(scaled_column);               // more, where each has its own scale
+  JAXGEMM_FITTED(promoting_slowdown);          // a share of the tensor cores' time
+  JAXGEMM_FITTED(block_scale_slowdown);        // likewise
+  JAXGEMM_FITTED(in_turn_slowdown);            // likewise, where the tile's halves take turns
+  JAXGEMM_FITTED(narrow_promotion);            // for each panel of a, however narrow the tile
+  JAXGEMM_FITTED(swapped_step);                // of a swapped tile
+  JAXGEMM_FITTED(swapped_row);                 // for each row of a
+  JAXGEMM_FITTED(split_products);              // split f32's, as a multiple of a 16-bit step
+  JAXGEMM_FITTED(unshared_energy);  // a share of the widest tile's time, without multicast
+
+  // Finishing a tile.
+  JAXGEMM_FITTED(scaled_sum_column);  // to scale one
+  JAXGEMM_FITTED(split_sum_column);   // to join split f32's terms in one
+  JAXGEMM_FITTED(swapped_store_row);  // of a swapped tile
+
+  // The passes before it, and the exact kernel.
+  JAXGEMM_FITTED(repacking_kernel);      // beside its traffic
+  JAXGEMM_FITTED(repacking_efficiency);  // the share of the bandwidth that it reaches
+  JAXGEMM_FITTED(splitting_kernels);     // beside their traffic
+  JAXGEMM_FITTED(splitting_efficiency);  // the share that they reach
+};
+constexpr KMajorFit kKMajorFit{{"k_major"}};
 
 class Estimate {
  public:
@@ -55,11 +145,10 @@ class Estimate {
   }
 
   double start() const {
-    const int blocks = order_.cluster_blocks;
     return kFit.start +
            (swaps() ? kKMajorFit.swapped_start : kernel_.tile.wants_k_major() * kKMajorFit.start) +
            (plan_.residency == Residency::kHalf ? 0 : kFit.late_start) +
-           (blocks > 1 ? kFit.cluster_start + blocks * kFit.cluster_block_start : 0) +
+           kFit.starting_cluster(order_.cluster_blocks) +
            (kernel_.remedy == Remedy::kRealigned ? kFit.realigned_start : 0);
   }
 
@@ -218,26 +307,20 @@ class Estimate {
   }
 
   double finish(double width) const {
-    const double slices = split().slices();
     if (split().reduction == Reduction::kCluster) {
-      return kFit.cluster_sum + slices * kFit.cluster_sum_slice +
+      return kFit.cluster_sum + split().slices() * kFit.cluster_sum_slice +
              rows() * width * sizeof(float) * kFit.cluster_sum_byte;
     }
-    const double store = kFit.store_start + epilogue(width);
-    if (split().reduction != Reduction::kWorkspace) return store;
-    return store + kFit.second_kernel + slices * kFit.second_kernel_slice +
-           plan_.workspace.partial_bytes * kFit.second_kernel_byte;
+    return kFit.with_second_kernel(kFit.store_start + epilogue(width), plan_);
   }
 
-  // At its power limit a GPU lowers its clock, so SMs that idle are not all loss.
   double throttled(double time) const {
     const double columns = 1.0 * view_.m.size / kPanel * view_.n.size * view_.members() *
                            extent(view_.batch) * view_.steps();
-    const double energy = kFit.column_energy * columns / device_.sm_count;
     const bool is_unshared =
         kernel_.tile.wants_k_major() && kernel_.cluster.size() == 1 && !is_one_wave();
     return time * (1 + is_unshared * kKMajorFit.unshared_energy * 256 / kernel_.tile_n) *
-           std::pow(overlapped({1, energy / time}, kFit.turn_overlap), kFit.throttling);
+           kFit.power_slowdown(columns, time, kFit.turn_overlap, device_);
   }
 
   double memory() const {
@@ -261,7 +344,7 @@ class Estimate {
     if (kernel_.tile.wants_k_major() && bytes > 0)
       return kKMajorFit.repacking_kernel +
              memory_clocks(2 * bytes, device_) / kKMajorFit.repacking_efficiency;
-    return bytes == 0 ? 0 : kFit.padding_kernel + memory_clocks(2 * bytes, device_);
+    return bytes == 0 ? 0 : kFit.padding(bytes, device_);
   }
 
   const Plan& plan_;

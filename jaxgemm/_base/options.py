@@ -34,7 +34,7 @@ class Options:
     def admits(self, **traits: str) -> bool:
         """Whether `kernel` leaves the planner one with these attributes."""
         return self.kernel is None or any(
-            fnmatch.fnmatchcase(kernel.name, self.kernel)
+            fnmatch.fnmatchcase(kernel.name, self.kernel.partition("@")[0])
             for kernel in extension.native().kernels()
             if all(getattr(kernel, name) == value for name, value in traits.items())
         )

@@ -2,10 +2,24 @@
 #include <cmath>
 
 #include "plan/cost_model.h"
-#include "sm90/cost_constants.h"
 #include "sm90/direct/grid.h"
 
 namespace jaxgemm {
+namespace {
+
+struct DirectFit : Fit {
+  JAXGEMM_FITTED(start);      // from the previous kernel's end
+  JAXGEMM_FITTED(latency);    // of a warp's step
+  JAXGEMM_FITTED(issue);      // more, for a whole step of K
+  JAXGEMM_FITTED(sum);        // to add the warps' slices
+  JAXGEMM_FITTED(sum_slice);  // for each of them
+  JAXGEMM_FITTED(tile);       // that one keeps its SM busy for
+  JAXGEMM_FITTED(step);       // more, for each of its steps
+  JAXGEMM_FITTED(lines);      // and for the cache lines that a step touches
+};
+constexpr DirectFit kFit{{"direct"}};
+
+}  // namespace
 
 double reference_microseconds(const MatrixView& view, const Device& device) {
   const double k = view.k.size * extent(view.outer_k);
@@ -18,17 +32,15 @@ double direct_microseconds(const KSplit& split, const MatrixView& view, const De
   const DirectGrid grid(view, split);
   const double depth = std::min<double>(1, ceil_div<int64_t>(view.k.size, 16) / 4.0);
   const double steps = 1.0 * ceil_div<uint32_t>(split.slices(), grid.warps) * split.slice_steps;
-  const double sum =
-      split.slices() > 1 ? kFit.direct_sum + kFit.direct_sum_slice * split.slices() : 0;
+  const double sum = split.slices() > 1 ? kFit.sum + kFit.sum_slice * split.slices() : 0;
   const double blocks_per_sm = ceil_div<int64_t>(grid.blocks, device.sm_count);
   const double waves = std::max(1.0, blocks_per_sm / (kResidentWarps / grid.warps));
-  const double latency = waves * (steps * (kFit.direct_latency + kFit.direct_issue * depth) + sum);
+  const double latency = waves * (steps * (kFit.latency + kFit.issue * depth) + sum);
 
   const double lines = std::min<double>(1, (view.m.size + view.n.size) / 24.0);
-  const double tile =
-      kFit.direct_tile + split.steps * depth * (kFit.direct_step + lines * kFit.direct_lines);
+  const double tile = kFit.tile + split.steps * depth * (kFit.step + lines * kFit.lines);
   const double work = ceil_div<int64_t>(grid.tiles, device.sm_count) * tile;
-  return (kFit.direct_start + latency + work) / kClocksPerMicrosecond;
+  return (kFit.start + latency + work) / kClocksPerMicrosecond;
 }
 
 }  // namespace jaxgemm

@@ -1,13 +1,54 @@
+#include "sm90/cost.h"
+
 #include <algorithm>
 #include <cmath>
 
 #include "codes/mixed_view.h"
-#include "plan/cost_model.h"
-#include "sm90/cost_constants.h"
-#include "sm90/mixed/cost_constants.h"
 
 namespace jaxgemm {
 namespace {
+
+struct MixedFit : HopperFit {
+  JAXGEMM_FITTED(table_start);       // where scales are staged in a table
+  JAXGEMM_FITTED(own_scales_start);  // where consumers read their own
+  JAXGEMM_FITTED(late_scales);       // of the sum, in the same kernel
+
+  // The instructions of a step.
+  JAXGEMM_FITTED(packed_sums);     // of a packed kernel that scales its sums
+  JAXGEMM_FITTED(packed_weights);  // or its weights
+  JAXGEMM_FITTED(any);             // of a kernel for any codes
+  JAXGEMM_FITTED(wide_tile);       // more, for one that is not skinny
+  JAXGEMM_FITTED(shallow_stage);   // for stages of one step
+  JAXGEMM_FITTED(column);          // that they lose to each column of wgmma
+  JAXGEMM_FITTED(second_term);     // for scales in two terms
+  JAXGEMM_FITTED(float_codes);     // for codes, or scaling, that go through floats
+  JAXGEMM_FITTED(scaled_weights);  // for scales from a table
+  JAXGEMM_FITTED(table_along_k);   // for a table that runs along K
+  JAXGEMM_FITTED(short_groups);    // for groups of under two steps
+  JAXGEMM_FITTED(k_major);         // for K-major codes
+  JAXGEMM_FITTED(skinny_k_major);  // the same, in a skinny tile
+  JAXGEMM_FITTED(nibbles);         // for XLA's own 4-bit arrays
+  JAXGEMM_FITTED(uncommon_form);   // for a form without a loop of its own
+  JAXGEMM_FITTED(second_team);     // the share that it leaves of those of `any`
+
+  // What else may bound a step.
+  JAXGEMM_FITTED(tensor_column);    // of wgmma
+  JAXGEMM_FITTED(unshared_column);  // more, divided among the blocks of a cluster
+  JAXGEMM_FITTED(copied_codes);     // of 4 bits, where they are misaligned
+  JAXGEMM_FITTED(copied_row);       // of the wide operand, likewise
+
+  // Between a block's tiles, and after its last.
+  JAXGEMM_FITTED(gap);  // of a wide tile
+  JAXGEMM_FITTED(skinny_gap);
+  JAXGEMM_FITTED(stream_break);        // in gaps, where a streamed run passes to another tile
+  JAXGEMM_FITTED(stored_column);       // of the result
+  JAXGEMM_FITTED(activated_column);    // more, for any activation but relu
+  JAXGEMM_FITTED(scattered_column);    // where the result's rows do not suit the usual stores
+  JAXGEMM_FITTED(partial_column);      // of a slice's sums
+  JAXGEMM_FITTED(cluster_sum);         // to add slices in a cluster
+  JAXGEMM_FITTED(cluster_sum_column);  // for each column
+};
+constexpr MixedFit kFit{{{"mixed"}}};
 
 class MixedEstimate {
  public:
@@ -40,19 +81,16 @@ class MixedEstimate {
   }
 
  private:
-  static constexpr const MixedCostConstants& kFit = kMixedFit;
-
   bool has_table() const { return config_.widening == Widening::kAny && mixed_.table_lines() > 0; }
   bool copies(Role role) const {
     return !kernel_.finds_aligned(view_, role) && plan_.workspace.padded_bytes[role] == 0;
   }
 
   double start() const {
-    const int blocks = order_.cluster_blocks;
     return kFit.start + has_table() * kFit.table_start +
            config_.reads_own_scales() *
                (kFit.own_scales_start + mixed_.scales_the_sum * kFit.late_scales) +
-           (blocks > 1 ? kFit.cluster_start + blocks * kFit.cluster_block_start : 0);
+           kFit.starting_cluster(order_.cluster_blocks);
   }
 
   double widening() const {
@@ -110,21 +148,15 @@ class MixedEstimate {
   double item(int64_t columns) const { return mainloop(columns) + store(columns) + gap(); }
 
   double finish(int64_t columns) const {
-    const Reduction reduction = order_.split.reduction;
-    if (reduction == Reduction::kCluster)
+    if (order_.split.reduction == Reduction::kCluster)
       return kFit.cluster_sum + columns * kFit.cluster_sum_column;
-    if (!order_.split.uses_workspace()) return store(columns);
-    return store(columns) + kFit.second_kernel + order_.split.slices() * kFit.second_kernel_slice +
-           plan_.workspace.partial_bytes * kFit.second_kernel_byte;
+    return kFit.with_second_kernel(store(columns), plan_);
   }
 
-  // At its power limit a GPU lowers its clock, so SMs that idle are not all loss.
   double throttled(double time) const {
     const double columns = 1.0 * mixed_.rows.size / kMixedRows * mixed_.columns.size *
                            extent(view_.batch) * view_.steps() * view_.members();
-    return time * std::pow(overlapped({1, kFit.column_energy * columns / device_.sm_count / time},
-                                      kFit.step_overlap),
-                           kFit.throttling);
+    return time * kFit.power_slowdown(columns, time, kFit.step_overlap, device_);
   }
 
   double memory() const {
@@ -137,7 +169,7 @@ class MixedEstimate {
     const double bytes = plan_.workspace.copied_bytes();
     // With nothing to pad it is its realigning twin, whose name is the truer.
     if (bytes == 0) return kernel_.remedy == Remedy::kPadded;
-    return kFit.padding_kernel + memory_clocks(2 * bytes, device_);
+    return kFit.padding(bytes, device_);
   }
 
   const Plan& plan_;
