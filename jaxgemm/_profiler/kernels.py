@@ -24,7 +24,7 @@ from jaxgemm._product.product import TWINS
 from jaxgemm._profiler.problems.arrays import SUM_TYPES, TYPES, ElementType, find_type
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.problems.gemm import GemmProblem
-from jaxgemm._route import conversion, handler_arguments
+from jaxgemm._route import conversion, handler_arguments, routing
 
 _LOAD_WIDTHS = re.compile(r"(_a\d+b\d+)?_align\d+$")
 OP_CLASSES = {  # CUTLASS's class of each family
@@ -237,6 +237,17 @@ def plan(problem: Problem, device: str | None = None, batch_invariant: bool = Fa
     return Plan(
         chosen.kernel, chosen.reason, estimates, rejected, chosen.workspace_bytes, if_forced
     )
+
+
+def bare_plan(problem: Problem, kernel: str, device: Any) -> Any:
+    """The extension's plan under `options(kernel=...)`. None if XLA would have a part in it."""
+    with jaxgemm.options(kernel=kernel):
+        eqn = next(_products(jax.make_jaxpr(problem.with_jaxgemm)(*problem.input_shapes).jaxpr))
+    product = eqn.params["product"]
+    router: Any = {ragged_p: ragged_routing, conv_p: conv_routing}.get(eqn.primitive, routing)
+    route = router.choose_route(product, product.named(var.aval for var in eqn.invars), device)
+    has_xla = route.why_xla or route.conversion or route.dequantization or route.transposes
+    return None if has_xla else route.plan
 
 
 def _dense_verdicts(product: Any, operands: Mapping[str, Any], device: Any) -> _Verdicts:

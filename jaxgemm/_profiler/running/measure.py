@@ -46,6 +46,7 @@ class Settings:
     seed: int = 0
     most_sets: int = 0  # a limit on the method's own count
     trace_turns: int = 0
+    only_traces: bool = False  # even large products, which then show short bursts
     compile_threads: int = 0
 
     def sets_for(self, problem: Problem) -> int:
@@ -93,15 +94,20 @@ class Contest:
 def measure(contests: Iterable[Contest], settings: Settings) -> Iterator[dict[str, Measurement]]:
     """One result a contest, in order. Only what passes is timed, and never while XLA compiles."""
     remaining = iter(contests)
-    while ready := _prepare(list(itertools.islice(remaining, _COMPILED_TOGETHER)), settings):
-        while ready:
-            yield from _run(_take_together(ready), settings)
+    while some := list(itertools.islice(remaining, _COMPILED_TOGETHER)):
+        yield from prepare(some, settings)
 
 
-def _prepare(contests: Sequence[Contest], settings: Settings) -> list["_Heat"]:
+def prepare(contests: Sequence[Contest], settings: Settings) -> Iterator[dict[str, Measurement]]:
+    """Compiles them all now. Nothing runs on the device until a result is asked for."""
     with compiling(settings.compile_threads) as compile:
         compiler = _Compiler(compile, settings.verify)
-        return [_Heat(contest, settings, compiler) for contest in contests]
+        return _run_all([_Heat(contest, settings, compiler) for contest in contests], settings)
+
+
+def _run_all(ready: list["_Heat"], settings: Settings) -> Iterator[dict[str, Measurement]]:
+    while ready:
+        yield from _run(_take_together(ready), settings)
 
 
 class _Compiler(HelperCompiler):
@@ -124,7 +130,8 @@ class _Heat:
 
     def __init__(self, contest: Contest, settings: Settings, compiler: _Compiler) -> None:
         self.set_count = settings.sets_for(contest.problem)
-        self.uses_trace = hardware.on_gpu() and not timing.is_sustained(contest.problem.flops)
+        is_sustained = timing.is_sustained(contest.problem.flops) and not settings.only_traces
+        self.uses_trace = hardware.on_gpu() and not is_sustained
         self.measurements: dict[str, Measurement] = {}
         self.passed: dict[str, Contender] = {}
         self.workloads: dict[Problem, workload.Workload] = {}

@@ -1,19 +1,21 @@
-"""Times calls on the GPU's own clock, from one `jax.profiler` trace."""
+"""Times calls on the GPU's own clock, from one `jax.profiler` trace.
 
+It imports nothing of jaxgemm, so that tools.versus can time other builds with it.
+"""
+
+import contextlib
 import itertools
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxgemm._profiler.running.workload import untimed_jit
-
 # Its kernel runs between calls, so that the trace can be cut up without comparing the host's clock
 # with the GPU's. No product counts bits, so no other kernel has its name.
-_separator = untimed_jit(jax.lax.population_count)
+_separator = jax.jit(jax.lax.population_count)
 
 
 class TraceError(RuntimeError):
@@ -43,21 +45,40 @@ def span_seconds(events: Sequence[Event]) -> float:
 
 
 def _profile(calls: Sequence[Callable[[], object]]) -> Any:
-    operand = jax.device_put(np.ones(1, np.uint32))
-    _separator(operand).block_until_ready()
+    with recording() as record:
+        for call in calls:
+            record.add(call)
+    return record.profile
 
+
+class Record:
+    profile: Any = None  # a `ProfileData`, once the recording has ended
+
+    def __init__(self) -> None:
+        self._operand = jax.device_put(np.ones(1, np.uint32))
+        self.separate()
+
+    def separate(self) -> None:
+        _separator(self._operand).block_until_ready()
+
+    def add(self, blocking_call: Callable[[], object]) -> None:
+        blocking_call()
+        self.separate()
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[Record]:
+    record = Record()
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
     options.host_tracer_level = 1
     options.enable_hlo_proto = False
     with tempfile.TemporaryDirectory(prefix="jaxgemm-trace-") as folder:
         with jax.profiler.trace(folder, profiler_options=options):
-            _separator(operand).block_until_ready()
-            for call in calls:
-                call()
-                _separator(operand).block_until_ready()
+            record.separate()
+            yield record
         (path,) = Path(folder).rglob("*.xplane.pb")
-        return jax.profiler.ProfileData.from_file(str(path))
+        record.profile = jax.profiler.ProfileData.from_file(str(path))
 
 
 def spans_between_separators(profile: Any, call_count: int) -> list[float]:
