@@ -30,18 +30,6 @@ ROUTERS: dict[Any, Any] = {
 }
 
 
-def _fused(product: Product) -> tuple[str, ...]:
-    parts = {
-        "alpha": "alpha" in product.axes or product.alpha != 1,
-        "c": "c" in product.axes,
-        "bias": "bias" in product.axes,
-        product.activation or "": product.activation is not None,
-        "gate": product.gated,
-        "saved": product.saves,
-    }
-    return tuple(name for name, is_fused in parts.items() if is_fused)
-
-
 def entries_of(
     eqn: JaxprEqn,
     product: Product,
@@ -52,7 +40,7 @@ def entries_of(
     """One, or two for a gated product that takes a kernel for each weight."""
     operands: Mapping[str, Any] = product.named(var.aval for var in eqn.invars)
     result: Any = eqn.outvars[0].aval
-    notes, fused, why_two = list(product.notes), _fused(product), None
+    notes, fused, why_two = list(product.notes), tuple(x.name for x in product.steps), None
     router = ROUTERS[eqn.primitive]
 
     def left_to_xla(reason: str, *, is_chosen: bool) -> list[Entry]:

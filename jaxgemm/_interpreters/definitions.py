@@ -18,8 +18,9 @@ from jaxgemm._kinds.conv.xla_ops import convolve_as_lax, convolve_on_xla
 from jaxgemm._primitives import siblings
 from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.per_device import all_on_xla
-from jaxgemm._product import scale, xla_ops
+from jaxgemm._product import xla_ops
 from jaxgemm._product.product import Product
+from jaxgemm._product.steps.residual import times_beta, times_beta_p
 from jaxgemm._quant.decoding import dequantizes_p
 from jaxgemm._quant.fp8_rounding import round_to_fp8_p
 from jaxgemm._quant.rounding import round_on_xla
@@ -46,7 +47,7 @@ def definitions(platform: str) -> dict[Primitive, Definition]:
         siblings.siblings_p: siblings.apart,
         conv_p: functools.partial(convolve_on_xla, platform=platform),
         fallback_p: fallback,
-        scale.scale_p: lambda beta, c: [scale.on_xla(beta, c)],
+        times_beta_p: lambda beta, c: [times_beta(beta, c)],
         dequantizes_p: lambda codes, **_: [codes],
         round_to_fp8_p: lambda x, options, **params: round_on_xla(x, **params),
     }

@@ -21,9 +21,9 @@ from jaxgemm._kinds.conv.primitive import conv_p
 from jaxgemm._kinds.ragged.primitive import ragged_p
 from jaxgemm._primitives import multiply, siblings
 from jaxgemm._primitives.outer import PRODUCTS
-from jaxgemm._product import dequantization, xla_ops
+from jaxgemm._product import dequantization
 from jaxgemm._product.product import Product
-from jaxgemm._product.scale import scale_p
+from jaxgemm._product.steps.residual import times_beta_p
 from jaxgemm._quant.decoding import dequantizes_p
 from jaxgemm._quant.fp8_rounding import round_to_fp8_p
 
@@ -38,7 +38,7 @@ def register(module: Any) -> None:
     for primitive in (conv_p, fallback_p):
         rules[primitive] = functools.partial(_bilinear, primitive)
     rules[siblings.siblings_p] = functools.partial(through, siblings.apart)
-    rules[scale_p] = _scale
+    rules[times_beta_p] = _times_beta
     rules[dequantizes_p] = lambda codes, series, **params: (
         dequantizes_p.bind(*codes, **params),
         series[0],
@@ -121,7 +121,7 @@ def _bilinear(primitive: Primitive, values: Arrays, series: Series, **params: An
 def _product(
     through: Callable[..., Any], primitive: Primitive, values: Arrays, series: Series, **params: Any
 ) -> Any:
-    if params["product"].has_epilogue or params["product"].encoding:
+    if params["product"].steps or params["product"].encoding:
         return through(_in_steps, values, series, **params)
     return _bilinear(primitive, values, series, **params)
 
@@ -131,7 +131,7 @@ def _in_steps(*values: jax.Array, product: Product, out_sharding: Any) -> Arrays
     operands = product.named(values)
     bare = product.unfinished(operands)
     sums = [multiply(*_decoded(bare, x), out_sharding) for x in product.branches(operands)]
-    return xla_ops.epilogue(product, sums, operands)
+    return product.finish(sums, operands)
 
 
 def _decoded(
@@ -149,9 +149,9 @@ def _decoded(
     return product, operands
 
 
-def _scale(values: Arrays, series: Series) -> Any:
+def _times_beta(values: Arrays, series: Series) -> Any:
     beta, c = values
     if not _moves(c):
-        return _still(scale_p.bind(beta, c), len(series[0]))
+        return _still(times_beta_p.bind(beta, c), len(series[0]))
     read = jnp.where((beta == 0) & ~jnp.isfinite(c), jnp.zeros_like(c), c)
-    return scale_p.bind(beta, c), _cauchy_product(scale_p.bind, (beta, read), series)
+    return times_beta_p.bind(beta, c), _cauchy_product(times_beta_p.bind, (beta, read), series)

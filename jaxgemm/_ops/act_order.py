@@ -15,7 +15,8 @@ from jax.sharding import NamedSharding
 from jaxgemm._base.meshes import split_like
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives import multiply_all
-from jaxgemm._product.product import Labels, Product
+from jaxgemm._product.arrays import Labels
+from jaxgemm._product.product import Product
 from jaxgemm._quant.storage import Storage
 
 
@@ -42,8 +43,8 @@ class ActOrder:
     ) -> Arrays:
         assert product.encoding is not None
         operands, axes, moved = dict(operands), product.axes, []
-        for role in (product.encoding.wide_role, "c", "bias"):
-            if role in operands and self.label in axes[role]:
+        for role in (product.encoding.wide_role, *product.step_arrays):
+            if self.label in axes[role]:
                 operands[role], axes[role] = self._along(_to_stored, operands[role], axes[role])
                 moved.append(role)
         in_result = self.label in product.result

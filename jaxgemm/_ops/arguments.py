@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxgemm._product.activations import ACTIVATIONS
+from jaxgemm._product.steps.activation import ACTIVATIONS
 from jaxgemm._quant.array import QuantizedArray
 
 

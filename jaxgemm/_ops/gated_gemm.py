@@ -10,6 +10,8 @@ from jaxgemm._base.tracing import cached_trace
 from jaxgemm._ops import matmul, type_checks
 from jaxgemm._ops.arguments import as_activation, as_multiplicand
 from jaxgemm._ops.pairing import paired_twice
+from jaxgemm._product.steps.activation import Activation
+from jaxgemm._product.steps.gate import Gate
 from jaxgemm._quant.array import QuantizedArray
 
 _NAMES = {"a": "x", "b": "w_gate", "up": "w_up"}
@@ -57,6 +59,5 @@ def _gated_gemm(x: Any, w_gate: Any, w_up: Any, activation: str, out_sharding: A
     )
     type_checks.check_activation(activation, dtype, "Convert x, as in x.astype(jnp.bfloat16).")
     shape, axes = matmul.label_axes(operands, _NAMES)
-    return matmul.multiply(
-        operands, axes, shape, None, out_sharding, dtype=dtype, activation=activation
-    )
+    steps = Activation(activation), Gate()
+    return matmul.multiply(operands, axes, shape, None, out_sharding, dtype=dtype, steps=steps)

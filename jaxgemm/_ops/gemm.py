@@ -12,6 +12,11 @@ from jaxgemm._base.tracing import cached_trace, hashable
 from jaxgemm._ops import matmul, type_checks
 from jaxgemm._ops.arguments import as_activation, as_array, as_dtype, as_flag, as_multiplicand
 from jaxgemm._ops.pairing import paired
+from jaxgemm._product.steps import Step
+from jaxgemm._product.steps.activation import Activation
+from jaxgemm._product.steps.alpha import Alpha
+from jaxgemm._product.steps.bias import Bias
+from jaxgemm._product.steps.residual import Residual
 from jaxgemm._quant.array import QuantizedArray
 
 _NAMES = {"a": "a", "b": "b"}
@@ -107,15 +112,12 @@ def _gemm(
         for name, operand in operands.items()
     }
     shape, axes = matmul.label_axes(operands, _NAMES, transposes)
+    alpha = type_checks.constant("alpha", alpha, scalar_type)
+    beta = type_checks.constant("beta", beta, scalar_type)
+    steps: list[Step] = [Alpha(alpha), Bias()]
+    steps += [Residual(beta)] if beta != 0 else []
+    steps += [Activation(activation)] if activation else []
     result = matmul.multiply(
-        operands,
-        axes,
-        shape,
-        precision,
-        out_sharding,
-        dtype=dtype,
-        alpha=type_checks.constant("alpha", alpha, scalar_type),
-        beta=type_checks.constant("beta", beta, scalar_type),
-        activation=activation,
+        operands, axes, shape, precision, out_sharding, dtype=dtype, steps=steps
     )
     return result if out_dtype is None else result.astype(dtype)  # a type asked for is not weak

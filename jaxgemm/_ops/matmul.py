@@ -12,7 +12,8 @@ from jaxgemm._base.meshes import permuted_sharding
 from jaxgemm._base.options import current_options
 from jaxgemm._base.tracing import traced_dot_general
 from jaxgemm._ops.operands import multiply_operands
-from jaxgemm._product.product import Labels, Product, Shape
+from jaxgemm._product.arrays import Labels
+from jaxgemm._product.product import Product, Shape
 from jaxgemm._product.quantized_operand import type_of
 
 
@@ -26,9 +27,8 @@ def multiply(
 ) -> jax.Array:
     """`axes` and `shape` come from `label_axes`, and `fields` are the Product's."""
     operands, axes = _drop_broadcast_axes(operands, axes, shape)
-    product = Product(
-        labels=(), rank=len(shape), precision=None, options=current_options(), **fields
-    ).relabelled(axes)
+    fields |= {"precision": None, "options": current_options()}
+    product = Product.labelled(axes, range(len(shape)), **fields)
     dimension_numbers, order = product.dimension_numbers()
     params = traced_dot_general(
         type_of(operands["a"]),
@@ -38,8 +38,6 @@ def multiply(
         out_sharding=permuted_sharding(_check_out_sharding(out_sharding, shape), order),
     ).params
     product = dataclasses.replace(product, precision=params["precision"])
-    if product.beta == 0:
-        operands.pop("c", None)
     sharding = permuted_sharding(params["out_sharding"], np.argsort(order))
     return multiply_operands(product, operands, sharding)
 

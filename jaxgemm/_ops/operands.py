@@ -16,10 +16,12 @@ from jaxgemm._ops.act_order import ActOrder
 from jaxgemm._ops.pairing import within_reach
 from jaxgemm._primitives import multiply_all
 from jaxgemm._primitives.unfused import multiply_then_gate
+from jaxgemm._product.arrays import Labels
 from jaxgemm._product.dequantization import storage_of
-from jaxgemm._product.encoding import DECODERS, Encoding
-from jaxgemm._product.product import TWINS, Labels, Product
+from jaxgemm._product.encoding import DECODERS, TWINS, Encoding
+from jaxgemm._product.product import Product
 from jaxgemm._product.quantized_operand import QuantizedOperand, as_dense, code_type_of
+from jaxgemm._product.steps.save import Save
 from jaxgemm._quant.storage import Storage
 
 
@@ -27,7 +29,7 @@ def multiply_operands(
     product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
 ) -> jax.Array:
     """`multiply`, where a multiplicand may be a QuantizedOperand, labelled as its `.shape` is."""
-    return _multiply(dataclasses.replace(product, saves=False), operands, out_sharding)[0]
+    return _multiply(product.without_added_results(), operands, out_sharding)[0]
 
 
 def multiply_and_save(
@@ -36,7 +38,7 @@ def multiply_and_save(
     """Likewise, but gives (result, pre-activation), or (result, gate, up) if it is gated."""
     if product.is_linear:
         return (multiply_operands(product, operands, out_sharding),) * 2
-    return _multiply(dataclasses.replace(product, saves=True), operands, out_sharding)
+    return _multiply(product.then(Save()), operands, out_sharding)
 
 
 def _multiply(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,15 +19,15 @@ from jaxgemm._base.meshes import explicit_sharding
 from jaxgemm._base.precision import cotangent_type, once_widened
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.outer import PRODUCTS, multiply, multiply_all
-from jaxgemm._product import dequantization, xla_ops
-from jaxgemm._product.activations import result_tangent
-from jaxgemm._product.product import MULTIPLICANDS, Product
+from jaxgemm._product import dequantization
+from jaxgemm._product.arrays import collapse, convert
+from jaxgemm._product.product import Product
+from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step, curves_tangent
+from jaxgemm._product.steps.residual import Residual
+from jaxgemm._product.steps.save import Save
 
-FACTORS = (*MULTIPLICANDS, "alpha")  # of the first term; the second is beta * c
-ADDENDS = ("c", "beta")
 
-
-def _only(operands: Mapping[str, Any], roles: Sequence[str]) -> dict[str, Any]:
+def _only(operands: Mapping[str, Any], roles: Iterable[str]) -> dict[str, Any]:
     return {role: operands[role] for role in roles if role in operands}
 
 
@@ -35,9 +35,14 @@ def _aval(operand: Any) -> ShapedArray:
     return operand.aval if ad.is_undefined_primal(operand) else jax.typeof(operand)
 
 
-def _epilogue_type(product: Product, operands: Mapping[str, Any]) -> np.dtype:
-    a, b = _aval(operands["a"]), _aval(operands["b"])
-    return dtypes.epilogue_type(a.dtype, b.dtype, product.dtype)
+def _wide_type(product: Product, operands: Mapping[str, Any]) -> np.dtype:
+    return product.wide_type({role: _aval(operands[role]) for role in ("a", "b")})
+
+
+def _inputs(product: Product, operands: Mapping[str, Any], like: jax.Array) -> Inputs:
+    """For steps that work on values of the result's shape, as `like` is."""
+    wide = jax.typeof(like).update(dtype=_wide_type(product, operands))
+    return Inputs(operands, product.axes, wide)
 
 
 def _jvp(
@@ -56,27 +61,27 @@ def _jvp(
     if not moving or not dtypes.is_inexact(product.dtype):
         results = multiply_all(product, operands, out_sharding)
         return results, [_zero_like(result) for result in results]
-    keeps_sum = product.keeps_sum and "alpha" in moving
-    if keeps_sum or product.argument_type(operands) != product.dtype:
-        return _jvp_of_sum_then_epilogue(product, operands, moving, out_sharding)
+    kept = [x.keeps_sum_as for x in product.steps_of(Factor) if x.keeps_sum_as and x.role in moving]
+    if kept or product.argument_type(operands) != product.dtype:
+        return _jvp_of_sum_then_steps(product, operands, moving, out_sharding)
 
-    # ReLU's result is positive just where its argument is, so it stands in for that.
-    needs_saved = product.gated or product.activation not in (None, "relu")
-    saving = dataclasses.replace(product, saves=product.saves or needs_saved)
+    curves = product.steps_of(Curve)
+    needs_saved = not all(curve.reads_result for curve in curves)
+    saving = product.then(Save()) if needs_saved else product
     results = multiply_all(saving, operands, out_sharding)
-    result = results[0]
+    result, count = results[0], len(product.results)
     if product.gated:
         inner = _branch_tangents(saving, operands, moving, result)
     else:
         inner = [_linear_tangent(product.linear(), operands, moving, result, out_sharding)]
-    if product.is_linear:
+    if not curves:
         return results, inner
-    outer = result_tangent(product.activation, results[1:] if needs_saved else [result], inner)
+    outer = curves_tangent(curves, results[1:] if needs_saved else (result,), inner)
     all_tangents = [outer, *(_zero_like(result) if x is None else x for x in inner)]
-    return results[: product.result_count], all_tangents[: product.result_count]
+    return results[:count], all_tangents[:count]
 
 
-def _jvp_of_sum_then_epilogue(
+def _jvp_of_sum_then_steps(
     product: Product,
     operands: Mapping[str, jax.Array],
     moving: dict[str, jax.Array],
@@ -87,9 +92,9 @@ def _jvp_of_sum_then_epilogue(
     def apart(changed: dict[str, jax.Array]) -> Arrays:
         given = {**operands, **changed}
         sums = [multiply(summed, branch, out_sharding) for branch in product.branches(given)]
-        return xla_ops.epilogue(product, sums, given)
+        return product.finish(sums, given)
 
-    return jax.jvp(apart, (_only(operands, list(moving)),), (moving,))
+    return jax.jvp(apart, (_only(operands, moving),), (moving,))
 
 
 def _zero_like(result: jax.Array) -> ad.Zero:
@@ -123,31 +128,22 @@ def _linear_tangent(
     result: jax.Array,
     out_sharding: NamedSharding | None,
 ) -> jax.Array:
-    # alpha stays inside each term, so that the backward products apply it in their epilogue.
-    factors = _only(operands, FACTORS)
-    quantized = _quantized_parts(product)
+    # The factors stay inside each term, so that the backward products apply them too.
+    scaled = product.scaled()
+    factors, quantized = _only(operands, scaled.axes), _quantized_parts(product)
     terms = [
-        multiply(product, {**factors, role: tangent}, out_sharding)
-        for role, tangent in _only(moving, FACTORS).items()
+        multiply(scaled, {**factors, role: tangent}, out_sharding)
+        for role, tangent in _only(moving, factors).items()
         if not any(role in parts for parts in quantized.values())
     ]
     for role, parts in quantized.items():
         if tangents := _only(moving, parts):
-            terms.append(_quantized_term(product, factors, role, tangents, out_sharding))
-    wide = jax.typeof(result).update(dtype=_epilogue_type(product, operands))
-    if addend_tangents := _only(moving, ADDENDS):
-        addends = _only(operands, ADDENDS)
-
-        # Recomputed, so that the backward pass keeps c and beta, not f32 copies of the full shape.
-        @functools.partial(jax.checkpoint, prevent_cse=False)
-        def scaled_c(changed: dict[str, jax.Array]) -> jax.Array:
-            return xla_ops.scaled_c(product, {**addends, **changed}, wide)
-
-        _, term = jax.jvp(scaled_c, (_only(addends, list(addend_tangents)),), (addend_tangents,))
-        terms.append(xla_ops.convert(term, product.dtype))
-    if "bias" in moving:  # by way of the wide type, in which its cotangent is then summed
-        term = xla_ops.spread(moving["bias"], product.axes["bias"], wide)
-        terms.append(xla_ops.convert(term, product.dtype))
+            terms.append(_quantized_term(scaled, factors, role, tangents, out_sharding))
+    for step in product.steps_of(Addend):
+        if tangents := _only(moving, step.roles):
+            # By way of the wide type, in which a cotangent is then summed.
+            term = step.tangent(tangents, _inputs(product, operands, result))
+            terms.append(convert(term, product.dtype))
     return functools.reduce(lax.add, terms)
 
 
@@ -183,7 +179,7 @@ def _quantized_term(
     def decode(changed: dict[str, jax.Array]) -> jax.Array:
         return dequantization.decode(product, {**stored, **changed}, role, sizes, dtype)
 
-    _, tangent = jax.jvp(decode, (_only(stored, list(tangents)),), (tangents,))
+    _, tangent = jax.jvp(decode, (_only(stored, tangents),), (tangents,))
     term, operands = dequantization.with_wide_operand(product, factors, role, tangent)
     note = f"XLA dequantizes the derivative of {role}, whose scale, zero point or codes have one"
     return multiply(dataclasses.replace(term, notes=(note,)), operands, out_sharding)
@@ -210,18 +206,14 @@ def _transpose(
                     f"A product cannot be transposed with respect to {role}, which is part of a "
                     "QuantizedArray. Use jax.vjp in place of jax.linear_transpose."
                 )
-    rules = {
-        "a": _matrix_cotangent,
-        "b": _matrix_cotangent,
-        "alpha": _alpha_cotangent,
-        "c": _addend_cotangent,
-        "beta": _addend_cotangent,
-        "bias": _addend_cotangent,
-    }
-    return [
-        rules[role](product, operands, role, cotangent) if ad.is_undefined_primal(value) else None
-        for role, value in operands.items()
-    ]
+    steps = {role: step for step in product.steps for role in step.roles}
+
+    def rule(role: str) -> jax.Array:
+        if role in steps:
+            return _step_cotangent(product, steps[role], operands, role, cotangent)
+        return _matrix_cotangent(product, operands, role, cotangent)
+
+    return [rule(role) if ad.is_undefined_primal(x) else None for role, x in operands.items()]
 
 
 def _shared_cotangent(
@@ -242,7 +234,7 @@ def _shared_cotangent(
     if any(mesh.shape[axis] > 1 for axis in (*mesh.explicit_axes, *mesh.auto_axes)):
         # With no rounding between them, XLA may merge the two sums over devices into one.
         first = first.summed(first_factors)
-    second = second.relabelled({**second.axes, "c": second.result})
+    second = second.then(Residual(), c=second.result)
     return multiply(second, {**factors, "c": multiply(first, first_factors, sharding)}, sharding)
 
 
@@ -257,17 +249,19 @@ def _backward_product(
     product: Product, operands: Mapping[str, Any], role: str, cotangent: jax.Array
 ) -> tuple[Product, dict[str, jax.Array]]:
     """The cotangent takes the operand's place, and the operand's labels become the result's."""
-    if product.finished_as is not None:
-        cotangent = xla_ops.convert(cotangent, product.finished_as)  # as the program's cast would
-    target = operands[role].aval
-    factors, axes = _only(operands, FACTORS), _only(product.axes, FACTORS)
-    if not set(axes.get("alpha", ())) <= set(axes[role]):
-        # A mapped alpha varies along an axis that is now summed over, so it goes in first.
-        wide = jax.typeof(cotangent).update(dtype=_epilogue_type(product, operands))
-        alpha = xla_ops.spread(factors.pop("alpha"), axes.pop("alpha"), wide)
-        cotangent = xla_ops.convert(cotangent, wide.dtype) * alpha
-    factors[role] = xla_ops.convert(cotangent, _cotangent_type(product, operands, cotangent.dtype))
-    backward = product.relabelled({**axes, role: product.result}, result=axes[role])
+    if (finished_as := product.output.finished_as) is not None:
+        cotangent = convert(cotangent, finished_as)  # as the program's cast would
+    target, scaled = operands[role].aval, product.scaled()
+    # A factor that varies along an axis that is now summed over goes in first.
+    own = set(product.axes[role])
+    early = [x for x in scaled.steps_of(Factor) if not own.issuperset(product.axes.get(x.role, ()))]
+    for step in early:
+        inputs = _inputs(product, operands, cotangent)
+        cotangent = step.apply(convert(cotangent, inputs.wide.dtype), inputs)
+    scaled = scaled.keeping(lambda step: step not in early)
+    factors = _only(operands, scaled.axes)
+    factors[role] = convert(cotangent, _cotangent_type(product, operands, cotangent.dtype))
+    backward = scaled.relabelled({**scaled.axes, role: product.result}, result=product.axes[role])
     if not dtypes.is_narrow(factors[role].dtype):
         backward, factors = dequantization.with_wide_operand(backward, factors, role, factors[role])
     if (encoding := backward.encoding) and factors[role].dtype == dtypes.FLOAT32:
@@ -275,8 +269,8 @@ def _backward_product(
         avals = {x: _aval(operands[x]) for x in ("a", "b")}
         if dequantization.decoded_type(product, avals, encoding.narrow_role) == dtypes.BFLOAT16:
             encoding = dataclasses.replace(encoding, rounded_to=dtypes.BFLOAT16)
-    backward = dataclasses.replace(backward, encoding=encoding, finished_as=None, notes=())
-    return dataclasses.replace(backward, dtype=target.dtype), factors
+    backward = dataclasses.replace(backward, encoding=encoding, notes=())
+    return backward.writing(dtype=target.dtype, finished_as=None), factors
 
 
 def _cotangent_type(product: Product, operands: Mapping[str, Any], own: np.dtype) -> np.dtype:
@@ -289,30 +283,18 @@ def _cotangent_type(product: Product, operands: Mapping[str, Any], own: np.dtype
     return cotangent_type(wide, wide, own, once_widened(product.precision))
 
 
-def _alpha_cotangent(
-    product: Product, operands: Mapping[str, Any], role: str, cotangent: jax.Array
+def _step_cotangent(
+    product: Product, step: Step, operands: Mapping[str, Any], role: str, cotangent: jax.Array
 ) -> jax.Array:
-    dtype = _epilogue_type(product, operands)
-    sharding = explicit_sharding(jax.typeof(cotangent))
-    total = multiply(product.bare(dtype), _only(operands, MULTIPLICANDS), sharding)
-    weighted = total * xla_ops.convert(cotangent, dtype)
-    return xla_ops.collapse(weighted, product.axes[role], operands[role].aval)
-
-
-def _addend_cotangent(
-    product: Product, operands: Mapping[str, Any], role: str, cotangent: jax.Array
-) -> jax.Array:
-    """An addend is elementwise, so its transpose is itself with the cotangent as the operand."""
-    cotangent = xla_ops.convert(cotangent, _epilogue_type(product, operands))
-    wide = jax.typeof(cotangent)
-    if role == "bias":
-        weighted = cotangent
-    elif role == "beta":
-        weighted = cotangent * xla_ops.spread(operands["c"], product.axes["c"], wide)
+    inputs = _inputs(product, operands, cotangent)
+    wide = inputs.wide.dtype
+    if isinstance(step, Addend):
+        weighted = step.cotangent(role, convert(cotangent, wide), inputs)
     else:
-        full = product.relabelled({**product.axes, "c": product.result})
-        weighted = xla_ops.scaled_c(full, {**operands, "c": cotangent}, wide)
-    return xla_ops.collapse(weighted, product.axes[role], operands[role].aval)
+        others = product.scaled().keeping(lambda other: other != step).writing(dtype=wide)
+        total = multiply(others, operands, explicit_sharding(inputs.wide))
+        weighted = total * convert(cotangent, wide)
+    return collapse(weighted, product.axes[role], operands[role].aval)
 
 
 def register(primitive: Primitive) -> None:

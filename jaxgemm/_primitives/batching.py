@@ -11,8 +11,8 @@ from jax.sharding import NamedSharding
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.outer import PRODUCTS, multiply, multiply_all
 from jaxgemm._primitives.unfused import multiply_then_gate
-from jaxgemm._product import xla_ops
-from jaxgemm._product.product import TWINS, Product
+from jaxgemm._product.encoding import TWINS
+from jaxgemm._product.product import Product
 
 MAPPED = -1  # a label that no product uses
 
@@ -31,8 +31,8 @@ def batch(
 ) -> tuple[Arrays, Sequence[int | None]]:
     operands, mapped = product.named(values), product.named(mapped_axes)
     if all(axis is None for axis in mapped_axes):
-        return multiply_all(product, operands, out_sharding), [None] * product.result_count
-    at_front = [0] * product.result_count
+        return multiply_all(product, operands, out_sharding), [None] * len(product.results)
+    at_front = [0] * len(product.results)
 
     def map_at_front(role: str) -> None:
         for each in [x for x in operands if TWINS.get(x, x) == role]:
@@ -69,7 +69,7 @@ def batch(
     if mapped["a"] is None and mapped["b"] is None:
         # Only the epilogue differs, so the product is computed once.
         sums = [multiply(product.summed(operands), operands, out_sharding)]
-        finish = jax.vmap(lambda each: xla_ops.epilogue(product, sums, each), in_axes=(mapped,))
+        finish = jax.vmap(lambda each: product.finish(sums, each), in_axes=(mapped,))
         return finish(operands), at_front
 
     axes = {role: list(labels) for role, labels in product.axes.items()}

@@ -1,6 +1,5 @@
 """The rule for dead-code elimination: a kernel does not store what nothing reads."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from jax.extend.core import JaxprEqn
@@ -17,7 +16,7 @@ def _drop_unused(used: Sequence[bool], eqn: JaxprEqn) -> tuple[list[bool], Jaxpr
         return [False] * len(eqn.invars), None
     product: Product = eqn.params["product"]
     if not any(used[1:]):
-        product, outvars = dataclasses.replace(product, saves=False), eqn.outvars[:1]
+        product, outvars = product.without_added_results(), eqn.outvars[:1]
     elif not used[0] and not product.gated:
         product, outvars = product.linear(), eqn.outvars[1:]
     else:

@@ -11,7 +11,7 @@ from jax.interpreters.partial_eval import custom_partial_eval_rules
 
 from jaxgemm._primitives.outer import fused_p
 from jaxgemm._primitives.unfused import multiply_then_gate
-from jaxgemm._product.product import TWINS
+from jaxgemm._product.encoding import TWINS
 
 
 def _partial_eval(trace: Any, *values: Any, **params: Any) -> Any:

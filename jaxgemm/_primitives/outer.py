@@ -21,6 +21,7 @@ from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.unreduced import map_unreduced
 from jaxgemm._product.encoding import unpacked_type
 from jaxgemm._product.product import Product
+from jaxgemm._product.steps import Addend
 
 MAX_DIMENSION = 2**31 - 1
 
@@ -30,7 +31,7 @@ PRODUCTS = (dot_p, fused_p)
 
 
 def primitive_for(product: Product) -> Primitive:
-    return fused_p if product.has_epilogue else dot_p
+    return fused_p if product.steps else dot_p
 
 
 def multiply(
@@ -56,13 +57,12 @@ def _multiply_unreduced(
     product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding
 ) -> jax.Array:
     """Leaves each device with the sum over its own part of K."""
-    for role in ("c", "bias"):
-        if role in operands:
-            raise ValueError(
-                f"out_sharding={out_sharding.spec} is unreduced, so each device would add {role} "
-                f"to its partial sum. Add {role} after the reduction."
-            )
-    if not product.is_linear or product.finished_as is not None:
+    for step in product.steps_of(Addend):
+        raise ValueError(
+            f"out_sharding={out_sharding.spec} is unreduced, so each device would add {step.name} "
+            f"to its partial sum. Add {step.name} after the reduction."
+        )
+    if not product.is_linear or product.output.finished_as is not None:
         raise ValueError(
             f"out_sharding={out_sharding.spec} is unreduced, but an activation or a gate needs the "
             "whole sum. Ask for a result that is not unreduced, or apply it after the reduction."
@@ -128,7 +128,8 @@ def _result_type(
 
 
 def _abstract_eval(*avals: ShapedArray, product: Product, out_sharding: Any) -> list[ShapedArray]:
-    return [_result_type(*avals, product=product, out_sharding=out_sharding)] * product.result_count
+    first = _result_type(*avals, product=product, out_sharding=out_sharding)
+    return [result.type_beside(first) for result in product.results]
 
 
 for _primitive in PRODUCTS:

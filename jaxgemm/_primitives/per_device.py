@@ -13,14 +13,16 @@ from jax.interpreters import mlir
 from jaxgemm._base.meshes import varying_alike
 from jaxgemm._base.tracing import Arrays, register_lowering
 from jaxgemm._product import dequantization, xla_ops
-from jaxgemm._product.encoding import DECODERS
-from jaxgemm._product.product import EPILOGUE, TWINS, Product
+from jaxgemm._product.arrays import transposed
+from jaxgemm._product.encoding import DECODERS, TWINS
+from jaxgemm._product.product import Product
 from jaxgemm._route import conversion, exactness, handler_arguments, routing
 from jaxgemm._route.rearrangement import RESULT, rearranged
 
 FFI_TARGET = "jaxgemm_gemm"
 INDEX = "index"  # of the layer, where some operands are stacks
-FFI_ROLES = ("a", "b", *EPILOGUE, INDEX, *DECODERS, *TWINS)  # in the order of the call's operands
+# In the order of the call's operands.
+FFI_ROLES = ("a", "b", "c", "alpha", "beta", "bias", INDEX, *DECODERS, *TWINS)
 
 _PRIMITIVES: dict[type[Product], Primitive] = {}
 
@@ -45,7 +47,7 @@ def _shard_types(*avals: ShapedArray, product: Product) -> list[ShapedArray]:
         weak_type=False,
         sharding=avals[0].sharding.update(spec=jax.P()),
     )
-    return [result] * product.result_count
+    return [each.type_beside(result) for each in product.results]
 
 
 def _ffi_attributes(product: Product, route: routing.Route) -> dict[str, Any]:
@@ -60,8 +62,6 @@ def _ffi_attributes(product: Product, route: routing.Route) -> dict[str, Any]:
         "blocks": np.array(encoding["blocks"], np.int64),
         "packed_label": np.int64(encoding["packed_label"]),
         "packed_type": encoding["packed_type"],
-        "alpha": np.float64(product.alpha.real),
-        "beta": np.float64(product.beta.real if "c" in axes else 0),
         "precision": route.precision,
         **handler_arguments.epilogue_arguments(product),
         "kernel": product.options.kernel or "",
@@ -82,9 +82,9 @@ def _transpose_around(
     operands = product.named(values)
     moved, _ = rearranged(product, transposes, product.sizes(operands))
     for role, labels in product.axes.items():
-        operands[role] = xla_ops.transposed(operands[role], labels, transposes.get(role, labels))
+        operands[role] = transposed(operands[role], labels, transposes.get(role, labels))
     order, results = transposes.get(RESULT, product.result), multiply_on_device(moved, operands)
-    return tuple(xla_ops.transposed(result, order, product.result) for result in results)
+    return tuple(transposed(result, order, product.result) for result in results)
 
 
 def _dequantize_first(*values: jax.Array, product: Product) -> Arrays:
@@ -127,7 +127,9 @@ def lower_on_device(
         return emit(_dequantize_first)
     if route.transposes:
         return emit(_transpose_around, transposes=route.transposes)
-    return call_handler(ctx, values, [product], [route])
+    roles = [role for role in FFI_ROLES if role in operands]
+    in_order = ctx.replace(avals_in=[operands[role] for role in roles])
+    return call_handler(in_order, [product.named(values)[x] for x in roles], [product], [route])
 
 
 def call_handler(

@@ -86,7 +86,7 @@ def _inputs(members: Members, values: Sequence[T]) -> list[list[T]]:
 
 
 def _outputs(members: Members, values: Sequence[T]) -> list[list[T]]:
-    return _cut(values, [member.product.result_count for member in members])
+    return _cut(values, [len(member.product.results) for member in members])
 
 
 def _each(members: Members, *inputs: Sequence[Any]) -> Iterator[tuple[Any, ...]]:

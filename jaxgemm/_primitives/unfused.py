@@ -10,7 +10,6 @@ from jax.sharding import NamedSharding
 from jaxgemm._base.meshes import explicit_sharding, varying_alike
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.outer import multiply
-from jaxgemm._product import xla_ops
 from jaxgemm._product.product import Product
 
 
@@ -29,4 +28,4 @@ def multiply_then_gate(
         summed = summed.relabelled({**summed.axes, "b": product.axes[role]})
         sums.append(multiply_branch(summed, branch, out_sharding))
         out_sharding = explicit_sharding(jax.typeof(sums[0]))
-    return xla_ops.epilogue(product, varying_alike(*sums), operands)
+    return product.finish(varying_alike(*sums), operands)

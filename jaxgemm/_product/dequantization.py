@@ -13,7 +13,7 @@ from jaxgemm._base import dtypes
 from jaxgemm._base.options import Options
 from jaxgemm._base.precision import once_widened
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._product import xla_ops
+from jaxgemm._product.arrays import convert, spread, transposed
 from jaxgemm._product.encoding import DECODERS
 from jaxgemm._product.product import Product, known_size
 from jaxgemm._product.terms import Multiply
@@ -98,7 +98,7 @@ def multiply_decoded(
     if product.gated:
         summed, branches = product.unfinished(operands), product.branches(operands)
         sums = [multiply_decoded(summed, branch, multiply)[0] for branch in branches]
-        return xla_ops.epilogue(product, sums, operands)
+        return product.finish(sums, operands)
     role, sizes = narrow_role(product, operands), product.sizes(operands)
     assert role is not None
     dtype = decoded_type(product, operands, role)
@@ -107,7 +107,7 @@ def multiply_decoded(
         return multiply(*with_wide_operand(product, operands, role, values))
     dense = _dense_product(product, operands)
     if product.encoding is None:
-        return multiply(dense, {**operands, role: xla_ops.convert(operands[role], dtype)})
+        return multiply(dense, {**operands, role: convert(operands[role], dtype)})
     if not _scaling_the_sum(product, operands):
         return multiply(dense, {**operands, role: decode(product, operands, role, sizes, dtype)})
     unscaled = {**operands, "scale": jnp.ones_like(operands["scale"], dtypes.FLOAT32)}
@@ -154,8 +154,8 @@ def _finish(product: Product, operands: Mapping[str, jax.Array], total: jax.Arra
         labels = tuple(label for label in labels if label not in product.contracted)
         shape = tuple(total.shape[label] for label in labels)
         scale = blocks.spread(scale, shape, tuple(map(encoding.block, labels)))
-        total *= xla_ops.spread(scale, labels, jax.typeof(total))
-    return xla_ops.epilogue(product, [total], operands)
+        total *= spread(scale, labels, jax.typeof(total))
+    return product.finish([total], operands)
 
 
 def decode(
@@ -184,7 +184,7 @@ def storage_of(
     def like_the_codes(decoder: jax.Array) -> jax.Array:
         order = tuple(label for label in labels if label in scale_labels)
         whole = [axis for axis, label in enumerate(labels) if label not in scale_labels]
-        return lax.expand_dims(xla_ops.transposed(decoder, scale_labels, order), whole)
+        return lax.expand_dims(transposed(decoder, scale_labels, order), whole)
 
     return Storage(
         codes=operands[role],

@@ -14,6 +14,7 @@ from jaxgemm._quant.packing import RUN
 
 PAIR_SCALES = {"a": "a_scale", "b": "b_scale"}
 DECODERS = ("scale", "zero", *PAIR_SCALES.values())  # the operands that give codes their values
+TWINS = {"up": "b", "up_scale": "scale", "up_zero": "zero"}  # each is stored as the other is
 
 
 @dataclasses.dataclass(frozen=True)

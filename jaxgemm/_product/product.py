@@ -5,26 +5,24 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
+import jax
 import numpy as np
 from jax import lax
 
 from jaxgemm._base import dtypes
 from jaxgemm._base.options import Options
-from jaxgemm._product.encoding import DECODERS, Encoding
+from jaxgemm._base.tracing import Arrays, Shape
+from jaxgemm._product.arrays import Labels, Result, convert
+from jaxgemm._product.encoding import DECODERS, TWINS, Encoding
+from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step, apply_curves
 from jaxgemm._quant.packing import packed_length
 
 T = TypeVar("T")
-Labels = tuple[int, ...]
-Shape = tuple[int, ...]
 
-EPILOGUE = ("c", "alpha", "beta", "bias")
-TWINS = {"up": "b", "up_scale": "scale", "up_zero": "zero"}  # each is stored as the other is
 GROUPING = ("group_sizes", "group_offset")  # of a ragged product
-ROLES = ("a", "b", *EPILOGUE, *DECODERS, *TWINS, *GROUPING)  # in a primitive's order
-MULTIPLICANDS = ("a", "b", *DECODERS, *GROUPING)
 
 
 def known_size(operand: Any) -> int:
@@ -34,7 +32,7 @@ def known_size(operand: Any) -> int:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Product:
-    """`activation(alpha * a . b + beta * c + bias)`, in the manner of an einsum.
+    """The sum `a . b`, in the manner of an einsum, and the `steps` that follow it.
 
     Each axis of each operand has a label. A label below `rank` names that axis of the result, and
     is on `a`, on `b` or on both. A larger one is contracted, and is on both `a` and `b` only. An
@@ -43,24 +41,31 @@ class Product:
 
     With an `encoding`, `a` or `b` or both hold codes, and have scales.
 
-    With an `up` it is gated: `activation(a . b) * (a . up)`, with no other terms. Only `b` and `up`
-    may then be narrow, and they have the same type, shape, labels and encoding.
+    With an `up` it is gated, and has a second branch, `a . up`. Only `b` and `up` may then be
+    narrow, and they have the same type, shape, labels and encoding.
     """
 
     labels: tuple[tuple[str, Labels], ...]  # for each operand that is present
-    rank: int
-    dtype: np.dtype
+    output: Result  # its labels count up from 0
     precision: Any
     options: Options
-    alpha: complex = 1  # used if there is no such operand
-    beta: complex = 1
-    activation: str | None = None
-    saves: bool = False  # whether the activation's argument, and `a . up`, follow the result
-    finished_as: np.dtype | None = None  # of a wide sum: the type to which the program rounds it
-    activates_wide: bool = False  # whether the program has the activation's argument in f32
-    keeps_sum: bool = False  # whether alpha's gradient reads a kept `a . b`, not a second product
+    steps: tuple[Step, ...] = ()  # in their `order`
     encoding: Encoding | None = None
     notes: tuple[str, ...] = ()  # for `explain`: what was done to the operands on their way here
+
+    @classmethod
+    def labelled(
+        cls,
+        axes: Mapping[str, Sequence[int]],
+        result: Sequence[int],
+        *,
+        dtype: np.dtype,
+        steps: Iterable[Step] = (),
+        **fields: Any,
+    ) -> Self:
+        """Over axes that are labelled with any integers. Steps that do nothing are left out."""
+        needed = _in_order(step for step in steps if step.is_left_with(axes))
+        return cls((), Result((), dtype), steps=needed, **fields).relabelled(axes, result)
 
     @classmethod
     def from_dimension_numbers(
@@ -73,7 +78,7 @@ class Product:
         ):
             b[b_axis] = a[a_axis]
         result = [*a_batch, *(x for x in a if x not in b), *(x for x in b if x not in a)]
-        return cls(labels=(), rank=0, **fields).relabelled({"a": a, "b": b}, result)
+        return cls.labelled({"a": a, "b": b}, result, **fields)
 
     @property
     def axes(self) -> dict[str, Labels]:
@@ -81,7 +86,21 @@ class Product:
 
     @property
     def result(self) -> Labels:
-        return tuple(range(self.rank))
+        return self.output.labels
+
+    @property
+    def rank(self) -> int:
+        return len(self.output.labels)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.output.dtype
+
+    @property
+    def results(self) -> tuple[Result, ...]:
+        """The output, and then those that the steps add."""
+        added = (step.results(self.output, 1 + self.gated) for step in self.steps)
+        return (self.output, *itertools.chain(*added))
 
     @property
     def contracted(self) -> Labels:
@@ -116,25 +135,31 @@ class Product:
 
     @property
     def is_linear(self) -> bool:
-        return self.activation is None and not self.gated
+        return not self.steps_of(Curve)
 
     @property
     def stays_f32(self) -> bool:
         """Whether the program sees all the bits of an f32 sum."""
-        return (self.finished_as or self.dtype) == dtypes.FLOAT32
+        return (self.output.finished_as or self.dtype) == dtypes.FLOAT32
 
     @property
-    def takes_epilogue(self) -> bool:
+    def step_roles(self) -> tuple[str, ...]:
+        """The operands that are read element by element, after the sum."""
+        axes = self.axes
+        return tuple(x for step in self.steps for x in (*step.arrays, *step.scalars) if x in axes)
+
+    @property
+    def step_arrays(self) -> tuple[str, ...]:
+        """Those of them that are no scalars."""
+        return tuple(role for step in self.steps for role in step.arrays)
+
+    def steps_of(self, sort: Callable[..., T]) -> list[T]:
+        """Those that are instances of this class."""
+        return [step for step in self.steps if isinstance(step, sort)]  # type: ignore[arg-type, misc]
+
+    def takes(self, step: Step) -> bool:
+        """Whether this kind's kernels apply it. Otherwise XLA applies all steps, after them."""
         return True
-
-    @property
-    def has_epilogue(self) -> bool:
-        return any(role in EPILOGUE for role in self.axes) or self.alpha != 1 or not self.is_linear
-
-    @property
-    def result_count(self) -> int:
-        """All results have one type, shape and sharding."""
-        return 2 + self.gated if self.saves else 1
 
     def branches(self, operands: Mapping[str, T]) -> list[dict[str, T]]:
         """The operands of `linear()`: one set, or if gated one for the gate and one for `up`."""
@@ -213,60 +238,108 @@ class Product:
 
     def relabelled(
         self, axes: Mapping[str, Sequence[int]], result: Sequence[int] | None = None
-    ) -> Product:
+    ) -> Self:
         """The same settings over other axes, labelled with any integers."""
         result = self.result if result is None else result
-        in_order = itertools.chain(result, *(axes[role] for role in ROLES if role in axes))
+        of_steps = (role for step in self.steps for role in (*step.arrays, *step.scalars))
+        roles = [x for x in ("a", "b", *of_steps, *DECODERS, *TWINS, *GROUPING) if x in axes]
+        in_order = itertools.chain(result, *(axes[role] for role in roles))
         number = {label: index for index, label in enumerate(dict.fromkeys(in_order))}
-        labels = tuple(
-            (role, tuple(number[label] for label in axes[role])) for role in ROLES if role in axes
-        )
         return dataclasses.replace(
-            self, labels=labels, rank=len(result), **self._renumbered_fields(number)
+            self,
+            labels=tuple((role, tuple(number[label] for label in axes[role])) for role in roles),
+            output=Result(tuple(range(len(result))), self.dtype, self.output.finished_as),
+            **self._renumbered_fields(number),
         )
 
     def _renumbered_fields(self, number: Mapping[int, int]) -> dict[str, Any]:
         return {"encoding": self.encoding.renumbered(number) if self.encoding else None}
 
-    def restricted(self, roles: Iterable[str]) -> Product:
-        """With only these operands."""
+    def writing(self, **changes: np.dtype | None) -> Self:
+        """With another `dtype` or `finished_as` for its output."""
+        return dataclasses.replace(self, output=dataclasses.replace(self.output, **changes))  # type: ignore[arg-type]
+
+    def then(self, step: Step, **axes: Labels) -> Self:
+        """With this step, in place of any of its class, and these labels for its operands."""
+        others = (x for x in self.steps if type(x) is not type(step))
+        longer = dataclasses.replace(self, steps=_in_order([*others, step]))
+        return longer.relabelled({**self.axes, **axes}) if axes else longer
+
+    def keeping(self, is_kept: Callable[[Step], Any]) -> Self:
+        """With only some of its steps, and without the operands of the others."""
+        steps = tuple(filter(is_kept, self.steps))
+        if len(steps) == len(self.steps):
+            return self
+        gone = {role for step in self.steps if step not in steps for role in step.roles}
+        labels = tuple((role, axes) for role, axes in self.labels if role not in gone)
+        return dataclasses.replace(self, labels=labels, steps=steps)
+
+    def restricted(self, roles: Iterable[str]) -> Self:
+        """With only these operands, and the steps that are left with them."""
         kept = set(roles)
         labels = tuple((role, axes) for role, axes in self.labels if role in kept)
-        return dataclasses.replace(
-            self,
-            labels=labels,
-            beta=self.beta if "c" in kept else 1,
-            encoding=None if kept.isdisjoint(DECODERS) else self.encoding,
-        )
+        if len(labels) == len(self.labels):
+            return self
+        encoding = None if kept.isdisjoint(DECODERS) else self.encoding
+        fewer = dataclasses.replace(self, labels=labels, encoding=encoding)
+        return fewer.keeping(lambda step: step.is_left_with(kept))
 
-    def linear(self) -> Product:
-        """The activation's argument."""
-        ungated = self.restricted(role for role in self.axes if role not in TWINS)
-        return dataclasses.replace(ungated, activation=None, saves=False, activates_wide=False)
+    def without_added_results(self) -> Self:
+        return self.keeping(lambda step: not step.results(self.output, 1))
 
-    def bare(self, dtype: np.dtype) -> Product:
+    def linear(self) -> Self:
+        """The curves' argument."""
+        return self.keeping(lambda step: isinstance(step, Factor | Addend))
+
+    def scaled(self) -> Self:
+        """The term that is linear in `a` and in `b`."""
+        return self.keeping(lambda step: isinstance(step, Factor))
+
+    def bare(self, dtype: np.dtype) -> Self:
         """`a . b` alone, as `dtype`."""
-        return dataclasses.replace(self.linear().restricted(MULTIPLICANDS), dtype=dtype, alpha=1)
+        return self.keeping(lambda step: False).writing(dtype=dtype)
 
-    def summed(self, operands: Mapping[str, Any]) -> Product:
-        """`a . b` alone and not yet rounded, for an epilogue that XLA applies."""
+    def summed(self, operands: Mapping[str, Any]) -> Self:
+        """`a . b` alone and not yet rounded, for steps that XLA applies."""
         a, b = operands["a"].dtype, operands["b"].dtype
         wide_type = dtypes.epilogue_type if self.encoding else dtypes.accumulator_type
         return self.bare(wide_type(a, b, self.dtype))
 
-    def unfinished(self, operands: Mapping[str, Any]) -> Product:
-        """`summed`, for a sum whose only use is this product's own epilogue."""
-        finished_as = self.finished_as or self.argument_type(operands)
-        return dataclasses.replace(self.summed(operands), finished_as=finished_as)
+    def unfinished(self, operands: Mapping[str, Any]) -> Self:
+        """`summed`, for a sum whose only use is this product's own `finish`."""
+        finished_as = self.output.finished_as or self.argument_type(operands)
+        return self.summed(operands).writing(finished_as=finished_as)
+
+    def wide_type(self, operands: Mapping[str, Any]) -> np.dtype:
+        """In which the steps work."""
+        return dtypes.epilogue_type(operands["a"].dtype, operands["b"].dtype, self.dtype)
+
+    def finish(self, sums: Sequence[jax.Array], operands: Mapping[str, Any]) -> Arrays:
+        """Its results from the sum of each of its branches, on XLA's ops and rounded once."""
+        if not self.steps:
+            return (convert(sums[0], self.dtype),)
+        total, *others = (convert(each, self.wide_type(operands)) for each in sums)
+        inputs = Inputs(operands, self.axes, jax.typeof(total))
+        for step in self.steps:
+            if isinstance(step, Factor | Addend):
+                total = step.apply(total, inputs)
+        values: Arrays = (total, *others)
+        if curves := self.steps_of(Curve):
+            # The mixed-input kernels hold the first branch in the result's type.
+            a, b = (dtypes.is_narrow(self.element_type(role, operands)) for role in ("a", "b"))
+            dtype = self.argument_type(operands)
+            values = apply_curves(curves, dtype, dtype if b and not a else None, values)
+        return tuple(convert(x, own.dtype) for x, own in zip(values, self.results, strict=False))
 
     def argument_type(self, operands: Mapping[str, Any]) -> np.dtype:
-        """In which derivatives keep the activation's argument: the result's, unless coarse."""
+        """In which derivatives keep the curves' argument: the result's, unless coarse."""
         a, b = operands["a"].dtype, operands["b"].dtype
         if self.is_linear or not dtypes.is_inexact(self.dtype):
             return self.dtype
-        is_coarse = self.activates_wide or dtypes.is_narrow(self.dtype)
+        is_asked = any(curve.needs_wide_argument for curve in self.steps_of(Curve))
+        is_coarse = is_asked or dtypes.is_narrow(self.dtype)
         if is_coarse or any(x != self.dtype for x in (a, b) if dtypes.is_wide_float(x)):
-            return dtypes.epilogue_type(a, b, self.dtype)
+            return self.wide_type(operands)
         return self.dtype
 
     def groups(self) -> tuple[Labels, Labels, Labels]:
@@ -302,10 +375,12 @@ class Product:
         return f"{','.join(spelled[:-1])}->{spelled[-1]}"
 
     def __repr__(self) -> str:
-        settings = {name: getattr(self, name) for name in ("activation", "saves", "precision")}
-        settings |= dataclasses.asdict(self.options)
-        shown = [f"{name}={value}" for name, value in settings.items() if value]
-        shown += [f"{x}={getattr(self, x)}" for x in ("alpha", "beta") if getattr(self, x) != 1]
+        settings = {"precision": self.precision, **dataclasses.asdict(self.options)}
+        shown = [*map(repr, self.steps), *(f"{name}={x}" for name, x in settings.items() if x)]
         if self.encoding:
             shown += [f"{role}={code_type}" for role, code_type in self.encoding.code_types]
         return " ".join([self.subscripts(), f"of {','.join(self.axes)}", *shown])
+
+
+def _in_order(steps: Iterable[Step]) -> tuple[Step, ...]:
+    return tuple(sorted(steps, key=lambda step: step.order))

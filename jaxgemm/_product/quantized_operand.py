@@ -12,8 +12,8 @@ from jax import lax
 from jax.core import ShapedArray
 
 from jaxgemm._base.meshes import permuted_sharding
+from jaxgemm._product.arrays import Labels
 from jaxgemm._product.encoding import unpacked_type
-from jaxgemm._product.product import Labels
 from jaxgemm._quant import decoding, packing
 from jaxgemm._quant.storage import Storage, logical_shape
 

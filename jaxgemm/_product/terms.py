@@ -7,7 +7,6 @@ Each term takes a launch, and the second adds the first's f32 result. If that re
 terms lie end to end along K instead, against the other operand twice over.
 """
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,7 +17,9 @@ from jax import lax
 from jaxgemm._base import dtypes
 from jaxgemm._base.precision import TF32, is_algorithm, kernel_precision
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._product.product import MULTIPLICANDS, Product, known_size
+from jaxgemm._product.product import Product, known_size
+from jaxgemm._product.steps import Addend
+from jaxgemm._product.steps.residual import Residual
 
 Multiply = Callable[[Product, Mapping[str, jax.Array]], Arrays]
 
@@ -63,7 +64,7 @@ def describe(product: Product, operands: Mapping[str, Any], role: str) -> str:
 def _joins(product: Product, operands: Mapping[str, Any], role: str) -> bool:
     """Whether copies of the operands move fewer bytes than storing and loading a partial result."""
     other = operands["b" if role == "a" else "a"]
-    if not (product.takes_epilogue and product.contracted) or product.options.batch_invariant:
+    if not (product.takes(Residual()) and product.contracted) or product.options.batch_invariant:
         return False
     result = jax.ShapeDtypeStruct(product.result_shape(operands), dtypes.FLOAT32)
     copied = 4 * known_size(operands[role]) + 6 * known_size(other)
@@ -76,19 +77,19 @@ def last_product(
     """That of the high term, and its operands' types. It adds the low term's result if it can."""
     kept = {**operands, role: jax.ShapeDtypeStruct(operands[role].shape, dtypes.BFLOAT16)}
     # Two terms are less exact than any order of summation, so that is no reason to leave them.
-    product = dataclasses.replace(product, finished_as=dtypes.BFLOAT16)
+    product = product.writing(finished_as=dtypes.BFLOAT16)
     if _joins(product, operands, role):
         for x in ("a", "b"):
             sizes = zip(product.axes[x], operands[x].shape, strict=True)
             shape = [2 * size if label == product.contracted[0] else size for label, size in sizes]
             kept[x] = jax.ShapeDtypeStruct(shape, dtypes.BFLOAT16)
         return product, kept
-    if not product.takes_epilogue:
-        return dataclasses.replace(product, dtype=dtypes.FLOAT32), kept
-    axes = {x: labels for x, labels in product.labels if x in (*MULTIPLICANDS, "alpha")}
-    last = dataclasses.replace(product.relabelled({**axes, "c": product.result}), beta=1)
+    if not product.takes(Residual()):
+        return product.writing(dtype=dtypes.FLOAT32), kept
+    rest = product.keeping(lambda step: not isinstance(step, Addend))
+    last = rest.then(Residual(), c=product.result)
     low = jax.ShapeDtypeStruct(product.result_shape(operands), dtypes.FLOAT32)
-    return last, {**{x: kept[x] for x in axes}, "c": low}
+    return last, {**{x: kept[x] for x in rest.axes}, "c": low}
 
 
 def multiply_split(
@@ -102,11 +103,9 @@ def multiply_split(
             pair = [low, high] if x == role else [operands[x]] * 2
             joined[x] = lax.concatenate(pair, product.axes[x].index(product.contracted[0]))
         return multiply(last, joined)
-    first = dataclasses.replace(
-        product.linear(), dtype=dtypes.FLOAT32, finished_as=last.finished_as
-    )
+    first = product.linear().writing(dtype=dtypes.FLOAT32, finished_as=dtypes.BFLOAT16)
     (partial,) = multiply(first, {**operands, role: low})
-    if product.takes_epilogue:
+    if product.takes(Residual()):
         return multiply(last, {**operands, role: high, "c": partial})
     (rest,) = multiply(last, {**operands, role: high})
     return ((partial + rest).astype(product.dtype),)

@@ -20,7 +20,7 @@ from jaxgemm._kinds.ragged import routing as ragged_routing
 from jaxgemm._kinds.ragged.primitive import ragged_p
 from jaxgemm._primitives.outer import dot_p, fused_p
 from jaxgemm._product import terms
-from jaxgemm._product.product import TWINS
+from jaxgemm._product.encoding import TWINS
 from jaxgemm._profiler.problems.arrays import SUM_TYPES, TYPES, ElementType, find_type
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.problems.gemm import GemmProblem

@@ -5,7 +5,6 @@ algorithm names. Another integer result is the low bits of the int32 one, and an
 f32 one, rounded.
 """
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +16,8 @@ from jaxgemm._base import dtypes
 from jaxgemm._base.precision import input_type
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._product import terms
-from jaxgemm._product.product import TWINS, Product
+from jaxgemm._product.encoding import TWINS
+from jaxgemm._product.product import Product
 
 
 def operand_types(product: Product, operands: Mapping[str, Any]) -> dict[str, np.dtype]:
@@ -52,7 +52,7 @@ def written_type(product: Product) -> np.dtype:
     if product.dtype in dtypes.FP8_TYPES:
         return dtypes.FLOAT32
     is_short = dtypes.is_integer(product.dtype) and product.dtype.itemsize < 4
-    has_same_bits = product.dtype == dtypes.UINT32 and not product.has_epilogue
+    has_same_bits = product.dtype == dtypes.UINT32 and not product.steps
     return dtypes.INT32 if is_short or has_same_bits else product.dtype
 
 
@@ -81,8 +81,8 @@ def converted_types(
         role: jax.ShapeDtypeStruct(operands[role].shape, dtype)
         for role, dtype in operand_types(product, operands).items()
     }
-    finished_as = product.finished_as or product.dtype
-    inner = dataclasses.replace(product, dtype=written_type(product), finished_as=finished_as)
+    finished_as = product.output.finished_as or product.dtype
+    inner = product.writing(dtype=written_type(product), finished_as=finished_as)
     return inner, {**operands, **converted}
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from jaxgemm._base.precision import FULL, TF32, kernel_precision
 from jaxgemm._product.product import Product
 from jaxgemm._route.exactness import is_thin_f32
@@ -19,7 +21,11 @@ def encoding_arguments(product: Product) -> dict[str, Any]:
 
 
 def epilogue_arguments(product: Product) -> dict[str, Any]:
-    return {"activation": product.activation or "", "gated": product.gated, "saves": product.saves}
+    attributes: dict[str, Any]
+    attributes = {"alpha": 1, "beta": 0, "activation": "", "gated": False, "saves": False}
+    for step in product.steps:
+        attributes |= step.attributes()
+    return attributes | {name: np.float64(attributes[name]) for name in ("alpha", "beta")}
 
 
 def precision_argument(product: Product, operands: Mapping[str, Any]) -> str:

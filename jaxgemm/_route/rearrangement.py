@@ -7,7 +7,8 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 
-from jaxgemm._product.product import Labels, Product
+from jaxgemm._product.arrays import Labels
+from jaxgemm._product.product import Product
 
 RESULT = "d"
 
@@ -19,7 +20,7 @@ def rearrangements(product: Product, sizes: Mapping[int, int]) -> list[dict[str,
     """
     arrays = {RESULT: product.result, **product.axes}
     pinned = () if product.is_scaled_pair else product.quantized_roles
-    movable = [x for x in ("a", "b", "c", "bias", RESULT) if x in arrays and x not in pinned]
+    movable = [x for x in ("a", "b", *product.step_arrays, RESULT) if x not in pinned]
 
     def significant(labels: Labels) -> Labels:
         return tuple(label for label in labels if sizes[label] != 1)

@@ -12,7 +12,9 @@ from jaxgemm._base.devices import DEFAULT_DEVICE, HOPPER, planning_device
 from jaxgemm._base.extension import native
 from jaxgemm._base.options import Options
 from jaxgemm._product import dequantization
-from jaxgemm._product.product import TWINS, Labels, Product, Shape
+from jaxgemm._product.arrays import Labels
+from jaxgemm._product.encoding import TWINS
+from jaxgemm._product.product import Product, Shape
 from jaxgemm._route import conversion, exactness
 from jaxgemm._route.handler_arguments import (
     encoding_arguments,
@@ -224,7 +226,7 @@ def _routes(
             **buffers,
             d=native().Operand(product.dtype.name, result_shape, moved.result),
             **(encoding_arguments(moved) if moved.encoding else {}),
-            **epilogue_arguments(moved),
+            **{x: y for x, y in epilogue_arguments(moved).items() if x not in ("alpha", "beta")},
             precision=precision,
             device=device,
             kernel=settings.kernel or "",

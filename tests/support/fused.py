@@ -10,6 +10,9 @@ from jaxgemm._base.options import current_options
 from jaxgemm._ops.operands import multiply_and_save
 from jaxgemm._ops.pairing import paired
 from jaxgemm._product.product import Product
+from jaxgemm._product.steps.activation import Activation
+from jaxgemm._product.steps.bias import Bias
+from jaxgemm._product.steps.gate import Gate
 from support.arrays import f64
 
 ACTIVATIONS = {
@@ -35,8 +38,10 @@ def saving(x, w, *, activation, bias=None, up=None, out_dtype=None):
     operands |= {} if up is None else {"up": paired(x, up)["b"]}
     labels = {"a": (0, 2), "b": (2, 1), "bias": (1,), "up": (2, 1)}
     dtype = jnp.dtype(out_dtype or x.dtype)
-    product = Product((), 2, dtype, None, current_options(), activation=activation)
-    return multiply_and_save(product.relabelled({x: labels[x] for x in operands}), operands, None)
+    steps = [Bias(), Gate(), *([Activation(activation)] if activation else [])]
+    settings = {"dtype": dtype, "precision": None, "options": current_options(), "steps": steps}
+    product = Product.labelled({x: labels[x] for x in operands}, (0, 1), **settings)
+    return multiply_and_save(product, operands, None)
 
 
 def with_pullback(fn):

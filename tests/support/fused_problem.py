@@ -4,7 +4,7 @@ import dataclasses
 
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.extension import native
-from jaxgemm._product.product import TWINS
+from jaxgemm._product.encoding import TWINS
 from support.einsum import Einsum
 from support.kernel_table import is_portable, on_tensor_cores, smallest_and_largest
 from support.mixed_problem import MixedProblem

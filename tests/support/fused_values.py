@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from jaxgemm._product.product import TWINS
+from jaxgemm._product.encoding import TWINS
 from support import mixed_values
 from support.forcing import assert_same_bits, bits
 from support.guard_bands import launch_each_guarded

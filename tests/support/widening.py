@@ -1,6 +1,5 @@
 """The float64 twin of a traced program, whatever types it casts to or closes over."""
 
-import dataclasses
 import functools
 
 import jax
@@ -102,7 +101,7 @@ def _param(value):
     if isinstance(value, jax.core.ShapedArray):
         return _aval(value)
     if isinstance(value, Product):  # a ragged one, which has no definition
-        return dataclasses.replace(value, dtype=_param(value.dtype), finished_as=None)
+        return value.writing(dtype=_param(value.dtype), finished_as=None)
     if isinstance(value, np.dtype):
         return WIDER.get(value, value)
     if isinstance(value, tuple):

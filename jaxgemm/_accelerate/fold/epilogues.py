@@ -3,6 +3,7 @@
 Each rule takes a fusion and the only user of its result, and gives the longer fusion or None.
 """
 
+import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
@@ -14,6 +15,11 @@ from jaxgemm._accelerate.fold.constants import constant
 from jaxgemm._accelerate.fold.fusion import Fusion, View, kernel_takes
 from jaxgemm._accelerate.graph import MOST_VIEWS, Atom, Graph, Step
 from jaxgemm._base import dtypes
+from jaxgemm._product.steps import Addend
+from jaxgemm._product.steps.activation import Activation
+from jaxgemm._product.steps.alpha import Alpha
+from jaxgemm._product.steps.bias import Bias
+from jaxgemm._product.steps.residual import Residual
 
 Rule = Callable[[Graph, Fusion, Step], Fusion | None]
 
@@ -46,9 +52,7 @@ class Epilogues:
         if found is None or not self._can_write(fusion, found[1].outputs[0]):
             return None
         result = fusion.result.at(found[1].outputs[0])
-        return fusion.with_settings(activation=found[0]).replace(
-            result=result, saved=(fusion.result,)
-        )
+        return fusion.then(Activation(found[0])).replace(result=result, saved=(fusion.result,))
 
     def _grown(self, chain: list[Fusion], rules: Sequence[Rule]) -> list[Fusion]:
         while step := self._graph.only_user(chain[-1].result.atom):
@@ -115,17 +119,18 @@ def _scaled(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
     if step.name == "div" or scalar is None or scalar.labels or "alpha" in fusion.operands:
         return None
     longer = _times(fusion, 1.0, step)
-    return longer and longer.with_settings(keeps_sum=True).with_operands(alpha=scalar).replace(
-        casts=(*fusion.casts, ("alpha", dtypes.FLOAT32))
-    )
+    learned = Alpha(fusion.alpha.value, keeps_sum_as=dtypes.FLOAT32)
+    casts = (*fusion.casts, ("alpha", dtypes.FLOAT32))
+    return longer and longer.then(learned, alpha=scalar).replace(casts=casts)
 
 
 def _times(fusion: Fusion, factor: float, step: Step) -> Fusion | None:
     """alpha scales the product alone, so it cannot follow an addition."""
-    alpha, limits = fusion.product.alpha * factor, np.finfo(np.float32)
-    if {"c", "bias"} & set(fusion.operands) or not limits.tiny <= abs(alpha) <= limits.max:
+    alpha, limits = fusion.alpha.value * factor, np.finfo(np.float32)
+    if fusion.product.steps_of(Addend) or not limits.tiny <= abs(alpha) <= limits.max:
         return None
-    return fusion.with_settings(alpha=alpha).replace(result=fusion.result.at(step.outputs[0]))
+    longer = fusion.then(dataclasses.replace(fusion.alpha, value=alpha))
+    return longer.replace(result=fusion.result.at(step.outputs[0]))
 
 
 def _biased(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
@@ -138,7 +143,7 @@ def _biased(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
     long = {label for label, size in fusion.result.sizes.items() if size != 1}
     if set(bias.labels) - (a & b) not in ((a - b) & long, (b - a) & long):
         return None
-    return longer.with_operands(bias=bias).replace(negates_bias=sign < 0)
+    return longer.then(Bias(), bias=bias).replace(negates_bias=sign < 0)
 
 
 def _with_residual(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
@@ -150,7 +155,7 @@ def _with_residual(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
     # Waiting for a c that comes much later would keep the operands alive until then.
     if not graph.can_precede([c.atom], graph.producer(fusion.result.atom) or step):
         return None
-    return longer.with_operands(c=c).with_settings(beta=sign)
+    return longer.then(Residual(sign), c=c)
 
 
 def _sum(graph: Graph, fusion: Fusion, step: Step) -> tuple[Fusion, View, float] | None:

@@ -21,6 +21,8 @@ from jaxgemm._base.compat import closed_form
 from jaxgemm._base.options import Options
 from jaxgemm._base.precision import is_for_fp8, is_full_f32, rounded_by_lax
 from jaxgemm._product.product import Product, known_size
+from jaxgemm._product.steps import Factor
+from jaxgemm._product.steps.activation import Activation
 from jaxgemm._route.exactness import HIGHEST, must_be_exact
 
 DOT_PARAMS = {
@@ -88,7 +90,7 @@ class _Folder:
             return step
         product = fusion.product
         if not (product.encoding or product.gated):
-            can_split = not (product.has_epilogue or ragged.is_ragged(product))
+            can_split = not (product.steps or ragged.is_ragged(product))
             split = views.with_repeats_split(graph, fusion) if can_split else fusion
             viewed = self._through_views(graph, split)
             fusion = _as_exact_as(fusion, viewed) if viewed else fusion
@@ -200,7 +202,7 @@ class _Folder:
 
     def _can_grow(self, fusion: Fusion) -> bool:
         product, aval = fusion.product, fusion.result.atom.aval
-        if product.has_epilogue or product.finished_as is not None:
+        if product.steps or product.output.finished_as is not None:
             return False
         return not (aval.sharding.spec.unreduced or aval.weak_type) and self._is_taken(fusion)
 
@@ -217,10 +219,14 @@ def _with_types_of(step: Step, fusion: Fusion) -> Fusion:
     """Folded casts change the result's type, but derivatives keep the types that were written."""
     written, result = step.outputs[0].aval.dtype, fusion.result.dtype
     is_recast = any(view.dtype != written for view in (fusion.result, *fusion.saved))
-    if written in dtypes.KERNEL_INPUTS and (is_recast or fusion.product.keeps_sum):
-        fusion = fusion.with_settings(finished_as=written)
-    is_wide = any(view.dtype == dtypes.FLOAT32 != result for view in fusion.saved)
-    return fusion.with_settings(activates_wide=is_wide)
+    product = fusion.product
+    keeps_sum = any(factor.keeps_sum_as for factor in product.steps_of(Factor))
+    if written in dtypes.KERNEL_INPUTS and (is_recast or keeps_sum):
+        product = product.writing(finished_as=written)
+    if any(view.dtype == dtypes.FLOAT32 != result for view in fusion.saved):
+        (activation,) = product.steps_of(Activation)
+        product = product.then(dataclasses.replace(activation, is_wide=True))
+    return fusion.replace(product=product)
 
 
 def _views(graph: Graph, fusion: Fusion, role: str, batch: Collection[int]) -> list[View]:

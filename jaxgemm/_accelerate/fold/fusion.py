@@ -21,8 +21,11 @@ from jaxgemm._base.meshes import explicit_sharding, partitions, varying_over
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._ops.operands import multiply_and_save, multiply_operands, put_together
 from jaxgemm._ops.trees import is_quantized
-from jaxgemm._product.product import Labels, Product, Shape
+from jaxgemm._product import steps
+from jaxgemm._product.arrays import Labels
+from jaxgemm._product.product import Product, Shape
 from jaxgemm._product.quantized_operand import QuantizedOperand
+from jaxgemm._product.steps.alpha import Alpha
 from jaxgemm._route import kernel_types, routing
 
 
@@ -65,12 +68,20 @@ class Fusion:
     def with_settings(self, **changes: Any) -> Fusion:
         return self.replace(product=dataclasses.replace(self.product, **changes))
 
+    def then(self, step: steps.Step, **operands: View) -> Fusion:
+        return self.replace(product=self.product.then(step), operands={**self.operands, **operands})
+
+    @property
+    def alpha(self) -> Alpha:
+        return next(iter(self.product.steps_of(Alpha)), Alpha())
+
     def with_operands(self, **operands: View) -> Fusion:
         return self.replace(operands={**self.operands, **operands})
 
     def labelled_product(self) -> Product:
         axes = {role: view.labels for role, view in self.operands.items()}
-        return self.product.relabelled(axes, self.result.labels)
+        product = self.product.keeping(lambda step: step.is_left_with(axes))
+        return product.relabelled(axes, self.result.labels)
 
     def as_step(self, eqn: JaxprEqn) -> Step:
         inputs = [view.atom for view in self.operands.values()]
@@ -81,7 +92,7 @@ def kernel_takes(product: Product, a: np.dtype, b: np.dtype, result: np.dtype) -
     """Asks routing, for the card that lowering would plan for."""
     if not extension.is_built():
         return False
-    product = dataclasses.replace(product, dtype=result)
+    product = product.writing(dtype=result)
     operands = {"a": jax.ShapeDtypeStruct((), a), "b": jax.ShapeDtypeStruct((), b)}
     if ragged.is_ragged(product):  # which stays on the kernels on every card
         return kernel_types.why_unsupported(product, operands) is None
@@ -109,17 +120,14 @@ def _multiply(fusion: Fusion, values: Sequence[Any]) -> Arrays:
 
 def _bound(fusion: Fusion, values: Sequence[Any]) -> tuple[Product, dict[str, Any]]:
     types = {view.dtype for view in (fusion.result, *fusion.saved)}
-    product = dataclasses.replace(
-        fusion.labelled_product(),
-        dtype=types.pop() if len(types) == 1 else dtypes.FLOAT32,
-        saves=bool(fusion.saved),
-    )
+    dtype = types.pop() if len(types) == 1 else dtypes.FLOAT32
+    product = fusion.labelled_product().writing(dtype=dtype)
     operands = paired_as_written(product, _operands(fusion, values))
     if product.encoding and any(isinstance(x, QuantizedOperand) for x in operands.values()):
         product, operands = put_together(product, operands)  # it was traced against an array
-    if "alpha" in operands and product.alpha != 1:
-        operands["alpha"] *= product.alpha
-        product = dataclasses.replace(product, alpha=1)
+    if "alpha" in operands and fusion.alpha.value != 1:
+        operands["alpha"] *= fusion.alpha.value
+        product = product.then(dataclasses.replace(fusion.alpha, value=1))
     return ragged.prepared(product, operands)
 
 

@@ -9,6 +9,7 @@ from jaxgemm._accelerate.fold import views
 from jaxgemm._accelerate.fold.fusion import Fusion, View
 from jaxgemm._accelerate.graph import MOST_VIEWS, Atom, Graph, Step
 from jaxgemm._base import dtypes
+from jaxgemm._product.steps.gate import Gate
 
 _REPEATED = ("convert_element_type", "reshape", "transpose", "pvary")
 
@@ -35,7 +36,7 @@ def gated_pairs(
 
 
 def _is_bare(fusion: Fusion) -> bool:
-    return set(fusion.operands) == {"a", "b"} and fusion.product.alpha == 1 and not fusion.casts
+    return set(fusion.operands) == {"a", "b"} and fusion.alpha.value == 1 and not fusion.casts
 
 
 def _multiplications(graph: Graph, var: Atom, depth: int = 0) -> Iterator[tuple[Atom, Atom]]:
@@ -70,7 +71,7 @@ def _joined(graph: Graph, gate: Fusion, up: Fusion) -> Fusion | None:
             if is_one_to_one and View(w_gate.atom, up_labels, w_up.shape) == w_gate:
                 operands = {"a": x, "b": w_gate, "up": w_gate.at(w_up.atom)}
                 saved = (*gate.saved, gate.result.at(up.result.atom))
-                return gate.replace(operands=operands, saved=saved)
+                return gate.then(Gate()).replace(operands=operands, saved=saved)
     return None
 
 

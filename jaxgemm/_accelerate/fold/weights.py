@@ -14,6 +14,7 @@ from jaxgemm._ops.pairing import paired, paired_twice
 from jaxgemm._ops.trees import is_quantized
 from jaxgemm._product.product import Product
 from jaxgemm._product.quantized_operand import QuantizedOperand
+from jaxgemm._product.steps import Addend
 
 MATRICES = ("a", "b", "up")
 
@@ -41,8 +42,7 @@ def _widened(product: Product, matrices: Mapping[str, Any]) -> dict[str, Any]:
         why = "the fp8 kernels' sums are too short for precision='highest'"
         return {"a": packed.dequantized(matrices["a"], why).astype(dtypes.FLOAT32)}
     # Rounding the weights adds one rounding to a 16-bit result's own, unless an addend cancels.
-    has_addend = not {"c", "bias"}.isdisjoint(product.axes)
-    if product.dtype != dtypes.FLOAT32 and not (is_highest or has_addend):
+    if product.dtype != dtypes.FLOAT32 and not (is_highest or product.steps_of(Addend)):
         return {}
     return {
         role: x.astype(dtypes.FLOAT32)

@@ -19,12 +19,11 @@ from jaxgemm._accelerate.launch.siblings import is_short
 from jaxgemm._accelerate.traced import Traced
 from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.siblings import Member, as_siblings, member_equations, siblings_p
-from jaxgemm._product.product import TWINS
+from jaxgemm._product.encoding import TWINS
 
 _READS = ("dynamic_slice", "slice", "gather")
 _UPDATES = ("dynamic_update_slice", "scatter", "scatter-add")
 _INDEX_ARITHMETIC = ("add", "sub", "mul", "lt", "select_n", "convert_element_type", "jit")
-_SCALARS = ("alpha", "beta")  # which no kernel takes as stacks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -163,8 +162,9 @@ def _stacked_operands(
     if not kernel_takes(product, avals["a"].dtype, avals["b"].dtype, product.dtype):
         return {}
     groups: dict[Any, dict[str, Layer]] = collections.defaultdict(dict)
+    scalars = {role for step in product.steps for role in step.scalars}  # no kernel stacks those
     for role, atom in atoms.items():
-        if role not in _SCALARS and not isinstance(atom, Literal) and (layer := layers.get(atom)):
+        if role not in scalars and not isinstance(atom, Literal) and (layer := layers.get(atom)):
             groups[layer.index, layer.stack.aval.shape[0]][role] = layer
     for group in groups.values():
         for twin, own in TWINS.items():

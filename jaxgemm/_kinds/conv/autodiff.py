@@ -1,6 +1,5 @@
 """The transposes of a convolution: another one for its input, and XLA's for its filter."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,7 +28,7 @@ def _in_one_type(
     own = other.dtype
     is_own = cotangent_type(own, own, dy.dtype, product.precision) == own
     dtype = own if is_own else dtypes.epilogue_type(own, own, dy.dtype)
-    return dataclasses.replace(product, dtype=dtype), dy.astype(dtype), other.astype(dtype)
+    return product.writing(dtype=dtype), dy.astype(dtype), other.astype(dtype)
 
 
 def _input_cotangent(

@@ -6,10 +6,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from jax import lax
 
 from jaxgemm._kinds.conv.window import Axis
-from jaxgemm._product.product import Labels, Product
+from jaxgemm._product.arrays import Labels, Result
+from jaxgemm._product.product import Product
+from jaxgemm._product.steps import Step
 
 N, P, Q, O, H, W, C, R, S = range(9)  # noqa: E741
 NHWC, HWIO, HWOI = (0, 3, 1, 2), (3, 2, 0, 1), (2, 3, 0, 1)  # as in `lax.ConvDimensionNumbers`
@@ -26,9 +29,9 @@ class Convolution(Product):
     flips: bool  # whether the filter's taps are taken in reverse
 
     @classmethod
-    def of(cls, *, contracts_last: bool, **fields: Any) -> Convolution:
+    def of(cls, *, contracts_last: bool, dtype: np.dtype, **fields: Any) -> Convolution:
         """The filter is `[R, S, C, O]`, or `[R, S, O, C]` if it contracts its last axis."""
-        return cls(labels=_labels(contracts_last), rank=4, **fields)
+        return cls(_labels(contracts_last), Result((N, P, Q, O), dtype), **fields)
 
     @property
     def contracts_last(self) -> bool:
@@ -37,6 +40,9 @@ class Convolution(Product):
     @property
     def contracted(self) -> Labels:
         return (C,)
+
+    def takes(self, step: Step) -> bool:
+        return False
 
     def sizes(self, operands: Mapping[str, Any]) -> dict[int, int]:
         return {**super().sizes(operands), P: self.window[0].length, Q: self.window[1].length}

@@ -31,8 +31,7 @@ def labelled_product(
     axes[SIZES] = (*outer, _ALL_GROUPS)
     if OFFSET in operands:
         axes[OFFSET] = ()
-    product = RaggedProduct(labels=(), rank=0, row=row, group=group, group_count=count, **fields)
-    return product.relabelled(axes, result)
+    return RaggedProduct.labelled(axes, result, row=row, group=group, group_count=count, **fields)
 
 
 def in_one_order(

@@ -20,9 +20,9 @@ from jax import lax
 
 from jaxgemm._kinds.ragged.product import OFFSET, SIZES, RaggedProduct
 from jaxgemm._kinds.ragged.sorting import RowOrder
+from jaxgemm._product.arrays import Labels, transposed
 from jaxgemm._product.encoding import DECODERS
-from jaxgemm._product.product import Labels, Product, Shape
-from jaxgemm._product.xla_ops import transposed
+from jaxgemm._product.product import Product, Shape
 from jaxgemm._quant import blocks
 from jaxgemm._route.rearrangement import RESULT
 
@@ -173,11 +173,11 @@ class Fold:
             kept = tuple(x for x in encoding.blocks if x[0] in sides.values())
             encoding = dataclasses.replace(encoding, blocks=kept)
         dtype = product.summed(operands).dtype if self.summed_segments else product.dtype
-        layer = Product((), 0, dtype, product.precision, product.options, encoding=encoding)
+        fields = {"precision": product.precision, "options": product.options, "encoding": encoding}
         axes = {new: labels(old) for new, old in self._folded_roles.items()}
         scales = [x for x in axes if x in DECODERS and self.layers in self._decoder_runs(x)]
         return Grouped(
-            layer.relabelled(axes, labels(RESULT)),
+            Product.labelled(axes, labels(RESULT), dtype=dtype, **fields),
             ragged="depth" if product.stack == RESULT else "rows",
             stacked=() if product.stack == RESULT else ("b", *scales),
             groups=self.count(self.layers) if self.sorts_rows else product.group_count,

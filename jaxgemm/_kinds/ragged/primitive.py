@@ -58,7 +58,7 @@ def _multiply_unreduced(
     def partial_sum(*shards: jax.Array) -> jax.Array:
         return multiply(*placement.positioned(local, product.named(shards)), None)
 
-    return map_unreduced(partial_sum, values, specs, placement.result_spec(), out_sharding)
+    return map_unreduced(partial_sum, values, specs, placement.result_specs()[0], out_sharding)
 
 
 def _abstract_eval(

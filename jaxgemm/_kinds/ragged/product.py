@@ -10,7 +10,9 @@ import jax.numpy as jnp
 
 from jaxgemm._kinds.ragged.edges import sizes_within
 from jaxgemm._primitives.outer import MAX_DIMENSION
-from jaxgemm._product.product import GROUPING, Labels, Product
+from jaxgemm._product.arrays import Labels
+from jaxgemm._product.product import GROUPING, Product
+from jaxgemm._product.steps import Step
 from jaxgemm._route.rearrangement import RESULT
 
 SIZES, OFFSET = GROUPING
@@ -43,8 +45,7 @@ class RaggedProduct(Product):
     def ragged_operands(self) -> tuple[str, ...]:
         return tuple(role for role in ("a", "b") if role != self.stack)
 
-    @property
-    def takes_epilogue(self) -> bool:
+    def takes(self, step: Step) -> bool:
         return False
 
     @property

@@ -14,7 +14,7 @@ from jaxgemm._kinds.ragged.edges import computed_edges
 from jaxgemm._kinds.ragged.folding import Grouped
 from jaxgemm._kinds.ragged.product import OFFSET, SIZES
 from jaxgemm._primitives.per_device import all_on_xla
-from jaxgemm._product import xla_ops
+from jaxgemm._product.arrays import convert
 
 _TILE_ROWS = (8, 512)  # the fewest and the most; between them, an average group's
 
@@ -67,7 +67,7 @@ def multiply_on_xla(
             return total + all_on_xla(*masked, product=layer, platform=platform)[0]
 
         total = over_tiles(group, step, jnp.zeros(shape[1:], layer.dtype))
-        return xla_ops.convert(total, grouped.layer.dtype)
+        return convert(total, grouped.layer.dtype)
 
     shape = grouped.result_shape(operands)
     if is_depth:

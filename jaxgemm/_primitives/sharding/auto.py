@@ -6,8 +6,8 @@ extra operand, the compass: a tiny array split over every other mesh axis in ord
 shows how XLA has numbered them. Nothing reads its values.
 
 XLA propagates through elementwise ops before all others, so an addition ties a product's result to
-its addend: a residual stream keeps one sharding. To keep that tie once `c` or `bias` is folded in,
-the result is `select(flag, result, addend)`. The flag is an extra result of the product, which
+its addend: a residual stream keeps one sharding. To keep that tie once it is a step's array,
+the result is `select(flag, result, array)`. The flag is an extra result of the product, which
 turns into a constant only when the product is split. XLA then drops the `select`.
 """
 
@@ -29,10 +29,10 @@ from jaxgemm._base.meshes import explicit_sharding, without_mesh
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.per_device import multiply_on_device
 from jaxgemm._primitives.sharding.placement import MeshAxes, place
-from jaxgemm._primitives.sharding.propagation import ADDENDS, sharding_rule
+from jaxgemm._primitives.sharding.propagation import sharding_rule
 from jaxgemm._primitives.sharding.tilings import auto_mesh, mesh_axes, mesh_that_fits
-from jaxgemm._product import xla_ops
-from jaxgemm._product.product import Labels, Product
+from jaxgemm._product.arrays import Labels, spread
+from jaxgemm._product.product import Product
 
 
 def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices: int) -> Any:
@@ -64,30 +64,29 @@ def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices
     )
     outputs = list(_emit(lambda *arrays: partitioned(arrays), unplaced, *values))
     if flags:
-        tie, result = functools.partial(_tied_to_addends, product), ctx.avals_out[0]
+        tie, result = functools.partial(_tied_to_steps, product), ctx.avals_out[0]
         on_result = ctx.replace(avals_in=[*flags, result, *ctx.avals_in], avals_out=[result])
         flag, operands = outputs.pop(), values[: len(product.labels)]
         outputs[:1] = _emit(tie, on_result, flag, outputs[0], *operands)
 
-    sharding = explicit_sharding(ctx.avals_out[0])
-    if sharding is None:
+    shardings = tuple(map(explicit_sharding, ctx.avals_out))
+    if shardings[0] is None:
         return outputs
     on_outputs = ctx.replace(avals_in=ctx.avals_out)
-    return _emit(lambda *results: jax.reshard(results, sharding), on_outputs, *outputs)
+    return _emit(lambda *results: jax.reshard(results, shardings), on_outputs, *outputs)
 
 
 def _flags(product: Product) -> list[Any]:
-    """One if there is an addend, else none."""
-    return [np.True_] if any(role in product.axes for role in ADDENDS) else []
+    """One if a step reads an array, else none."""
+    return [np.True_] if product.step_arrays else []
 
 
-def _tied_to_addends(
+def _tied_to_steps(
     product: Product, flag: jax.Array, result: jax.Array, *operands: jax.Array
 ) -> Arrays:
-    for role, operand in product.named(operands).items():
-        if role in ADDENDS:
-            addend = xla_ops.spread(operand, product.axes[role], jax.typeof(result))
-            result = lax.select(flag, result, addend)
+    for role in product.step_arrays:
+        array = spread(product.named(operands)[role], product.axes[role], jax.typeof(result))
+        result = lax.select(flag, result, array)
     return (result,)
 
 
@@ -145,13 +144,14 @@ def _infer_for_gspmd(
             taken = {axis for split in splits.values() for axis in split}
             if axes and splits.get(label) == () and taken.isdisjoint(axes):
                 splits[label] = axes
-    return _result_shardings(product, mesh, jax.P(*(axes or None for axes in splits.values())))
+    specs = [jax.P(*(splits[x] or None for x in result.labels)) for result in product.results]
+    return _result_shardings(product, mesh, specs)
 
 
 def _result_shardings(
-    product: Product, mesh: AbstractMesh, spec: jax.P
+    product: Product, mesh: AbstractMesh, specs: Sequence[jax.P]
 ) -> tuple[NamedSharding, ...]:
-    specs = [spec] * product.result_count + [jax.P() for _ in _flags(product)]
+    specs = [*specs, *(jax.P() for _ in _flags(product))]
     return tuple(NamedSharding(mesh, each) for each in specs)
 
 
@@ -194,6 +194,6 @@ def _partition(
     return (
         whole or group,
         on_each_device,
-        _result_shardings(product, group, placement.result_spec()),
+        _result_shardings(product, group, placement.result_specs()),
         ((*shardings, *(array.sharding for array in compass)),),
     )

@@ -37,8 +37,8 @@ def multiply_shards(*values: jax.Array, product: Product, result: ShapedArray) -
         results = jax.shard_map(
             placement.multiply,
             in_specs=specs,
-            out_specs=placement.result_spec(),
+            out_specs=placement.result_specs(),
             axis_names={*mesh.explicit_axes, *mesh.auto_axes},
             check_vma=False,
         )(*placed)
-        return jax.reshard(results, result.sharding)
+        return jax.reshard(results, tuple(x.type_beside(result).sharding for x in product.results))

@@ -14,8 +14,8 @@ from jax import lax
 from jaxgemm._base.meshes import mesh_axes_of, partitions
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.per_device import multiply_on_device
-from jaxgemm._product import xla_ops
-from jaxgemm._product.product import EPILOGUE, Labels, Product
+from jaxgemm._product.arrays import Labels
+from jaxgemm._product.product import Product
 
 MeshAxes = tuple[Hashable, ...]  # major to minor
 Splits = Mapping[int, MeshAxes]  # by label
@@ -46,7 +46,7 @@ class Placement:
         return {label: -(-size // self.shards(label)) for label, size in self.sizes.items()}
 
     def device_product(self, operands: Mapping[str, Any]) -> Product:
-        """What the kernel computes. Partial sums stay in f32, and the epilogue waits for them."""
+        """What the kernel computes. Partial sums stay in f32, and the steps wait for them."""
         product = self.product.resized(self.shard_sizes)
         return product.unfinished(operands) if self.summed_over else product
 
@@ -56,13 +56,13 @@ class Placement:
     def operand_specs(self) -> tuple[jax.P, ...]:
         return tuple(
             self._final_spec(labels)
-            if role in EPILOGUE
+            if role in self.product.step_roles
             else jax.P(*(self.splits[x] or None for x in labels))
             for role, labels in self.product.axes.items()
         )
 
-    def result_spec(self) -> jax.P:
-        return self._final_spec(self.product.result)
+    def result_specs(self) -> tuple[jax.P, ...]:
+        return tuple(self._final_spec(result.labels) for result in self.product.results)
 
     def multiply(self, *shards: jax.Array) -> Arrays:
         """One device's share of the product."""
@@ -70,7 +70,7 @@ class Placement:
         if not self.summed_over:
             return multiply_on_device(*self.positioned(self.device_product(operands), operands))
         sums = [self._sum_over_devices(branch) for branch in self.product.branches(operands)]
-        return xla_ops.epilogue(self.product, sums, operands)
+        return self.product.finish(sums, operands)
 
     def positioned(
         self, product: Product, shards: Mapping[str, jax.Array]

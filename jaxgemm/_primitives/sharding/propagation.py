@@ -5,9 +5,8 @@ from typing import Any
 
 from jax.experimental.custom_partitioning import ArrayMapping, CompoundFactor, SdyShardingRule
 
-from jaxgemm._product.product import Labels, Product, Shape
-
-ADDENDS = ("c", "bias")
+from jaxgemm._product.arrays import Labels
+from jaxgemm._product.product import Product, Shape
 
 
 def sharding_rule(
@@ -38,24 +37,24 @@ def sharding_rule(
         return ArrayMapping(*map(factor, labels, shape))
 
     def argument(role: str, labels: Labels) -> ArrayMapping:
-        # A broadcast addend follows the result alone (see auto.py). With shared factors it would
+        # A broadcast one follows the result alone (see auto.py). With shared factors it would
         # take a weight's split even where the result does not, and then be gathered again.
-        if role in ADDENDS and len(labels) < product.rank:
+        if role in product.step_arrays and len(labels) < product.rank:
             return ArrayMapping(*(f"{role}{label}" for label in labels))
         return mapping(labels, operands[role].shape)
 
     arguments = [argument(role, labels) for role, labels in product.labels]
-    result = mapping(product.result, product.result_shape(operands))
+    results = [mapping(x.labels, tuple(sizes[y] for y in x.labels)) for x in product.results]
     if compass_rank:
         arguments.append(ArrayMapping(*(f"compass{axis}" for axis in range(compass_rank))))
-    whole_axes = {x for array in (*arguments, result) for x in array if isinstance(x, str)}
+    whole_axes = {x for array in (*arguments, *results) for x in array if isinstance(x, str)}
     inner: dict[str, Any] = {x: size for x, size in factor_sizes.items() if x not in whole_axes}
     # Shardy wants just those that are used, in the order in which they first appear.
     reduced = {f"axis{label}" for label in product.reduced}
     used = (y for array in arguments for x in array for y in ([x] if isinstance(x, str) else x))
     return SdyShardingRule(
         tuple(arguments),
-        (result,) * product.result_count + (ArrayMapping(),) * flag_count,
+        (*results, *[ArrayMapping()] * flag_count),
         reduction_factors=tuple(x for x in dict.fromkeys(used) if x in reduced),
         **inner,
     )

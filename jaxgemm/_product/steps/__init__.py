@@ -1,0 +1,169 @@
+"""What follows a product's sum. Each module here is one step, and nothing lists them.
+
+A step is a `Factor`, an `Addend` or a `Curve`, or only adds results. The rules of JAX's
+transformations need no more than that, and so hold for a new step as they are.
+"""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from jax.core import ShapedArray
+
+from jaxgemm._base import dtypes
+from jaxgemm._base.tracing import Arrays
+from jaxgemm._product.arrays import Labels, Result, spread
+
+Tangents = Sequence[jax.Array | None]  # for each branch; None where nothing moves it
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """A product's operands, as its steps read them."""
+
+    operands: Mapping[str, Any]
+    axes: Mapping[str, Labels]
+    wide: ShapedArray  # the type of the sum while the steps work on it
+
+    def spread(self, role: str, default: complex | None = None) -> jax.Array:
+        """In the sum's shape and type. `default` stands for a scalar that is no operand."""
+        if role in self.operands:
+            return spread(self.operands[role], self.axes[role], self.wide)
+        return spread(default, (), self.wide)
+
+    def with_operands(self, operands: Mapping[str, Any]) -> "Inputs":
+        return Inputs({**self.operands, **operands}, self.axes, self.wide)
+
+
+@dataclasses.dataclass(frozen=True)
+class Step(abc.ABC):
+    order: ClassVar[int]  # the kernels apply steps in this one order, and so does XLA
+    scalars: ClassVar[tuple[str, ...]] = ()  # the roles of operands that only `vmap` gives labels
+    arrays: ClassVar[tuple[str, ...]] = ()  # and of those with any of the result's labels
+
+    @property
+    @abc.abstractmethod
+    def name(self) -> str:
+        """As `explain` lists it."""
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """Of every operand that it may read."""
+        return (*self.arrays, *self.scalars)
+
+    def is_left_with(self, roles: Collection[str]) -> bool:
+        """Whether it still does anything in a product with just these operands."""
+        return all(role in roles for role in self.arrays)
+
+    def attributes(self) -> dict[str, Any]:
+        """What a handler needs of it, beside its operands."""
+        return {}
+
+    def results(self, output: Result, branches: int) -> tuple[Result, ...]:
+        """Those that it adds to the product's `output`."""
+        return ()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Factor(Step):
+    """Multiplies the sum by its one operand. So it commutes with sums, and tangents keep it."""
+
+    # The type in which the operand's gradient keeps the sum. If None, a second product makes it.
+    keeps_sum_as: np.dtype | None = None
+
+    @property
+    def role(self) -> str:
+        return self.roles[0]
+
+    def apply(self, total: jax.Array, inputs: Inputs) -> jax.Array:
+        return total * inputs.spread(self.role)
+
+
+class Addend(Step):
+    """Adds a term that does not depend on the sum."""
+
+    @abc.abstractmethod
+    def term(self, inputs: Inputs) -> jax.Array: ...
+
+    @abc.abstractmethod
+    def tangent(self, moving: Mapping[str, jax.Array], inputs: Inputs) -> jax.Array:
+        """Of the term, from those of some of its own operands."""
+
+    @abc.abstractmethod
+    def cotangent(self, role: str, cotangent: jax.Array, inputs: Inputs) -> jax.Array:
+        """Of one of its operands, before the sum over the labels that this lacks."""
+
+    def apply(self, total: jax.Array, inputs: Inputs) -> jax.Array:
+        return total + self.term(inputs)
+
+
+class Curve(Step):
+    """A function of the sum of each branch, element by element, that is not linear."""
+
+    @property
+    def reads_result(self) -> bool:
+        """Whether `tangent` can take its result in place of its argument."""
+        return False
+
+    @property
+    def needs_wide_argument(self) -> bool:
+        return False
+
+    @abc.abstractmethod
+    def apply(self, sums: Arrays, held_as: np.dtype | None) -> Arrays:
+        """`held_as` is the type in which a kernel holds one branch while it sums the next."""
+
+    @abc.abstractmethod
+    def tangent(self, sums: Arrays, tangents: Tangents) -> Tangents: ...
+
+
+def real_attribute(name: str, value: complex) -> float:
+    if value.imag:
+        raise NotImplementedError(f"{name} is {value}, but the kernels take only a real one.")
+    return value.real
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def apply_curves(
+    curves: Sequence[Curve], dtype: np.dtype, held_as: np.dtype | None, sums: Arrays
+) -> Arrays:
+    """The result and then the wide `sums`, as `dtype`. As on the kernels, derivatives see those."""
+    values = sums
+    for curve in curves:
+        values = curve.apply(values, held_as)
+    return tuple(x.astype(dtype) for x in (*values, *sums))
+
+
+@apply_curves.defjvp
+def _apply_curves_jvp(
+    curves: Sequence[Curve],
+    dtype: np.dtype,
+    held_as: np.dtype | None,
+    primals: tuple[Arrays],
+    tangents: tuple[Arrays],
+) -> tuple[Arrays, Arrays]:
+    results = apply_curves(curves, dtype, held_as, *primals)
+    rounded = [tangent.astype(dtype) for tangent in tangents[0]]
+    return results, (curves_tangent(curves, results[1:], rounded), *rounded)
+
+
+def curves_tangent(curves: Sequence[Curve], saved: Arrays, tangents: Tangents) -> jax.Array:
+    """Of the result, from the curves' arguments and their tangents."""
+
+    # Recomputed, so that the backward pass keeps what was saved, not f32 slopes.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def chain_rule(values: Arrays, tangents: Any) -> jax.Array:
+        dtype = values[0].dtype
+        wide = dtypes.FLOAT32 if dtype.itemsize < 4 else dtype
+        values, tangents = jax.tree.map(lambda x: x.astype(wide), (values, tangents))
+        for curve in curves[:-1]:
+            tangents, values = curve.tangent(values, tangents), curve.apply(values, None)
+        (tangent,) = curves[-1].tangent(values, tangents)
+        assert tangent is not None
+        return tangent.astype(dtype)
+
+    return chain_rule(saved, tangents)

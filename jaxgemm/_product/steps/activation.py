@@ -1,0 +1,95 @@
+"""`activation(sum)`, and the table of activations."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxgemm._base.tracing import Arrays
+from jaxgemm._product.steps import Curve, Tangents
+
+Elementwise = Callable[[jax.Array], jax.Array]
+
+_SATURATED = 1024.0  # from here on each curve is 0 or 1, even in float64
+
+
+def _times_curve(curve: Elementwise) -> Elementwise:
+    """`x * curve(x)`, with no `inf * 0` in its value or in any derivative."""
+
+    def activation(x: jax.Array) -> jax.Array:
+        limit = lax.full_like(x, _SATURATED)  # of x's shape, as jet's rule for a minimum needs
+        bounded = lax.min(limit, lax.max(-limit, x))
+        return lax.select(x >= _SATURATED, x, bounded * curve(bounded))
+
+    return activation
+
+
+def _tanh_curve(x: jax.Array) -> jax.Array:
+    # Equal to (1 + tanh(u)) / 2, which would cancel for negative x.
+    return lax.logistic(2 * math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))
+
+
+def _normal_curve(x: jax.Array) -> jax.Array:
+    return 0.5 * lax.erfc(-math.sqrt(0.5) * x)
+
+
+def _where_positive(result: jax.Array, tangent: jax.Array) -> jax.Array:
+    """A select, so that an infinite tangent stays out elsewhere."""
+    return lax.select(result > 0, tangent, jnp.zeros_like(result))
+
+
+class Definition(NamedTuple):
+    function: Elementwise
+    # The tangent, if the result tells it as well as the argument does. Otherwise JAX derives it.
+    tangent: Callable[[jax.Array, jax.Array], jax.Array] | None = None
+    takes_integers: bool = False
+
+
+ACTIVATIONS = {
+    "relu": Definition(jax.nn.relu, tangent=_where_positive, takes_integers=True),
+    "gelu": Definition(_times_curve(_tanh_curve)),
+    "gelu_exact": Definition(_times_curve(_normal_curve)),
+    "silu": Definition(_times_curve(lax.logistic)),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Activation(Curve):
+    """Of the first branch."""
+
+    order = 50
+
+    function: str  # its name in the table
+    is_wide: bool = False  # whether the program has its argument in f32
+
+    @property
+    def name(self) -> str:
+        return self.function
+
+    @property
+    def reads_result(self) -> bool:
+        return ACTIVATIONS[self.function].tangent is not None
+
+    @property
+    def needs_wide_argument(self) -> bool:
+        return self.is_wide
+
+    def attributes(self) -> dict[str, Any]:
+        return {"activation": self.function}
+
+    def apply(self, sums: Arrays, held_as: np.dtype | None) -> Arrays:
+        return (ACTIVATIONS[self.function].function(sums[0]), *sums[1:])
+
+    def tangent(self, sums: Arrays, tangents: Tangents) -> Tangents:
+        definition, z, (z_dot, *others) = ACTIVATIONS[self.function], sums[0], tangents
+        if z_dot is None:
+            return tangents
+        if definition.tangent:
+            return (definition.tangent(z, z_dot), *others)
+        _, slope = jax.jvp(definition.function, (z,), (jnp.ones_like(z),))
+        return (slope * z_dot, *others)

@@ -1,0 +1,25 @@
+"""`alpha * sum`."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any
+
+import jax
+
+from jaxgemm._product.steps import Factor, Inputs, real_attribute
+
+
+@dataclasses.dataclass(frozen=True)
+class Alpha(Factor):
+    order, name, scalars = 10, "alpha", ("alpha",)
+
+    value: complex = 1  # used if there is no such operand
+
+    def is_left_with(self, roles: Collection[str]) -> bool:
+        return "alpha" in roles or self.value != 1
+
+    def attributes(self) -> dict[str, Any]:
+        return {"alpha": real_attribute("alpha", self.value)}
+
+    def apply(self, total: jax.Array, inputs: Inputs) -> jax.Array:
+        return total * inputs.spread("alpha", self.value)
