@@ -15,8 +15,8 @@ from jax.stages import Compiled
 import jaxgemm
 from benchmarks.results import Row
 from jaxgemm._profiler import kernels
-from jaxgemm._profiler.running.compilation import UNTUNED, Compile, compiling
 from jaxgemm._profiler.running.measure import Disposition, first_line
+from jaxgemm._profiler.running.workload import UNTUNED, Compile, compiling
 
 NAME = "accuracy"
 SIDE = 2048  # M and N: enough tiles to fill the GPU, since a split of K would shorten the sums

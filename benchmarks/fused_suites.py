@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from benchmarks import quantized_suites
 from benchmarks.suite import UNQUANTIZED, Suite, problems
-from jaxgemm._profiler.problems.epilogue import Epilogue
+from jaxgemm._profiler.problems.base import Epilogue
 from jaxgemm._profiler.problems.gemm import GemmProblem
 
 Problems = tuple[GemmProblem, ...]

@@ -15,7 +15,6 @@ from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.problems.gemm import GemmProblem
 from jaxgemm._profiler.problems.grouped import GroupedProblem
 from jaxgemm._profiler.running import hardware
-from jaxgemm._profiler.running.compilation import Compile
 from jaxgemm._profiler.running.contenders import (
     XLA_PROGRAM,
     Builder,
@@ -25,7 +24,7 @@ from jaxgemm._profiler.running.contenders import (
     Program,
     jaxgemm_program,
 )
-from jaxgemm._profiler.running.workload import Workload
+from jaxgemm._profiler.running.workload import Compile, Workload
 
 _PADDED_MULTIPLE = 64
 

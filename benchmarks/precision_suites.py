@@ -4,9 +4,8 @@ import functools
 from dataclasses import replace
 
 from benchmarks.suite import K_MAJOR, SCALED_MM, UNQUANTIZED, Suite, problems
-from jaxgemm._profiler.problems.arrays import TYPES, Tensor
+from jaxgemm._profiler.problems.arrays import NAMED_BLOCKS, TYPES, ScaleBlock, Scaling, Tensor
 from jaxgemm._profiler.problems.gemm import GemmProblem
-from jaxgemm._profiler.problems.scaling import NAMED_BLOCKS, ScaleBlock, Scaling
 
 Problems = tuple[GemmProblem, ...]
 

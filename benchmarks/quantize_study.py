@@ -14,9 +14,8 @@ from jax.stages import Compiled
 import jaxgemm
 from benchmarks.results import Row, microseconds
 from jaxgemm._profiler.running import timing
-from jaxgemm._profiler.running.compilation import Compile, compiling
 from jaxgemm._profiler.running.measure import Disposition
-from jaxgemm._profiler.running.workload import untimed_jit
+from jaxgemm._profiler.running.workload import Compile, compiling, untimed_jit
 from jaxgemm._quant.fp8_rounding import FFI_TARGET
 from jaxgemm._quant.rounding import round_on_xla
 

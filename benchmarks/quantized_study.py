@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import jaxgemm
 from benchmarks.quantized_suites import GRADIENT, ZERO_POINTS, with_zero_points
 from benchmarks.suite import UNQUANTIZED
+from jaxgemm._profiler.problems.arrays import block_name, default_scale_type
 from jaxgemm._profiler.problems.gemm import GemmProblem
-from jaxgemm._profiler.problems.scaling import block_name, default_scale_type
 from jaxgemm._profiler.running.contenders import XLA_PROGRAM, JaxProgram, jaxgemm_program
 from jaxgemm._profiler.running.measure import Contest
 

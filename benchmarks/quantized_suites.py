@@ -4,9 +4,15 @@ import functools
 from dataclasses import replace
 
 from benchmarks.suite import UNQUANTIZED, Suite, problems
-from jaxgemm._profiler.problems.arrays import TYPES, Tensor
+from jaxgemm._profiler.problems.arrays import (
+    NAMED_BLOCKS,
+    TYPES,
+    ScaleBlock,
+    Scaling,
+    Tensor,
+    default_scale_type,
+)
 from jaxgemm._profiler.problems.gemm import GemmProblem
-from jaxgemm._profiler.problems.scaling import NAMED_BLOCKS, ScaleBlock, Scaling, default_scale_type
 
 ZERO_POINTS = "zero-points"
 ZERO_POINT_COST = 0.05

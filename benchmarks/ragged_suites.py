@@ -7,8 +7,7 @@ from benchmarks import precision_suites
 from benchmarks.quantized_suites import int4, int8, quantized
 from benchmarks.suite import GROUPED_MM, PLAIN_BF16, Suite, problems
 from jaxgemm._profiler.problems.gemm import GemmProblem
-from jaxgemm._profiler.problems.group_sizes import SKEWED
-from jaxgemm._profiler.problems.grouped import DGRAD, FORWARD, WGRAD, GroupedProblem
+from jaxgemm._profiler.problems.grouped import DGRAD, FORWARD, SKEWED, WGRAD, GroupedProblem
 
 Problems = tuple[GroupedProblem, ...]
 

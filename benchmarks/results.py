@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from jaxgemm._profiler.running import hardware
-from jaxgemm._profiler.running.versions import installed_version
+from jaxgemm._profiler.running.hardware import installed_version
 
 ROOT = Path(__file__).parent.parent
 DEFAULT_PATH = ROOT / "benchmarks" / "results.json"

@@ -18,9 +18,9 @@ from benchmarks.models.case import Arguments, Case
 from benchmarks.models.cases import TOLERANCE
 from benchmarks.results import Row, microseconds
 from jaxgemm._profiler.running import timing
-from jaxgemm._profiler.running.compilation import UNTUNED, Compile, compiling
 from jaxgemm._profiler.running.contenders import Fence
 from jaxgemm._profiler.running.measure import Disposition, first_line
+from jaxgemm._profiler.running.workload import UNTUNED, Compile, compiling
 
 
 def measure(cases: Sequence[Case], compile_threads: int, folder: Path | None) -> Iterator[Row]:

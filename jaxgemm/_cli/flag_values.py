@@ -8,20 +8,21 @@ from typing import Any
 import click
 import numpy as np
 
-from jaxgemm._profiler.problems import arrays, epilogue, group_sizes, scaling
+from jaxgemm._profiler.problems import arrays, grouped
+from jaxgemm._profiler.problems.base import ACTIVATIONS
 from jaxgemm._profiler.problems.conv import SAME
 from jaxgemm._profiler.problems.spaces import BlockChoice, TensorChoice
 
 MAX_DIMENSION = 2**31 - 1
 MAX_PROBLEMS = 100_000
-_BLOCK_SIZE = f"([0-9]{{1,20}}|{scaling.WHOLE_AXIS})"
+_BLOCK_SIZE = f"([0-9]{{1,20}}|{arrays.WHOLE_AXIS})"
 
 
 class ListOf(click.ParamType):
-    """Comma-separated items. `parse` gives an item's values, or raises ValueError."""
+    """Comma-separated items. `parse(*first, item)` gives an item's values, or raises ValueError."""
 
-    def __init__(self, name: str, parse: Callable[[str], Sequence[Any]]) -> None:
-        self.name, self._parse = name, parse
+    def __init__(self, name: str, parse: Callable[..., Sequence[Any]], *first: Any) -> None:
+        self.name, self._parse = name, functools.partial(parse, *first)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not isinstance(value, str):
@@ -99,16 +100,16 @@ def parse_blocks(item: str) -> list[BlockChoice]:
     return [BlockChoice(pair=(of_a, of_b)) if slash else BlockChoice(of_a)]
 
 
-def _parse_block(name: str) -> scaling.ScaleBlock | None:
-    if name in (scaling.RAW, *scaling.NAMED_BLOCKS):
-        return scaling.NAMED_BLOCKS.get(name)
+def _parse_block(name: str) -> arrays.ScaleBlock | None:
+    if name in (arrays.RAW, *arrays.NAMED_BLOCKS):
+        return arrays.NAMED_BLOCKS.get(name)
     match = re.fullmatch(f"{_BLOCK_SIZE}(?:x{_BLOCK_SIZE})?", name)
     if match is None:
         raise ValueError(
             "names no block; try 128, 128x128, channel, tensor or none, or A's and B's as in "
             "128/128x128"
         )
-    along_k, across = (None if x == scaling.WHOLE_AXIS else int(x) for x in match.groups("1"))
+    along_k, across = (None if x == arrays.WHOLE_AXIS else int(x) for x in match.groups("1"))
     if not all(size is None or 1 <= size <= MAX_DIMENSION for size in (along_k, across)):
         raise ValueError(f"is out of range; sizes go from 1 to {MAX_DIMENSION}")
     return along_k, across
@@ -123,8 +124,8 @@ def parse_type(allowed: Sequence[str], of: str, item: str) -> list[arrays.Elemen
 
 def parse_activation(item: str) -> list[str | None]:
     name = item.lower()
-    if name != "none" and name not in epilogue.ACTIVATIONS:
-        raise ValueError(f"names no activation; use {', '.join(epilogue.ACTIVATIONS)} or none")
+    if name != "none" and name not in ACTIVATIONS:
+        raise ValueError(f"names no activation; use {', '.join(ACTIVATIONS)} or none")
     return [None if name == "none" else name]
 
 
@@ -139,16 +140,16 @@ class GroupSizes(ListOf):
 
     def __init__(self) -> None:
         of = "distribution, and this is no list of sizes like 5,0,3"
-        super().__init__("sizes", functools.partial(parse_name, group_sizes.DISTRIBUTIONS, of))
+        super().__init__("sizes", parse_name, grouped.DISTRIBUTIONS, of)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not (isinstance(value, str) and re.fullmatch("[0-9]{1,20}(, *[0-9]{1,20})*", value)):
             return super().convert(value, param, ctx)
         sizes = tuple(map(int, value.split(",")))
-        if len(sizes) > group_sizes.MOST_GROUPS or not 1 <= sum(sizes) <= MAX_DIMENSION:
+        if len(sizes) > grouped.MOST_GROUPS or not 1 <= sum(sizes) <= MAX_DIMENSION:
             self.fail(
                 f"{len(sizes)} sizes add up to {sum(sizes)}; give at most "
-                f"{group_sizes.MOST_GROUPS}, with a sum from 1 to {MAX_DIMENSION}",
+                f"{grouped.MOST_GROUPS}, with a sum from 1 to {MAX_DIMENSION}",
                 param,
                 ctx,
             )

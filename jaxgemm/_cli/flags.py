@@ -9,45 +9,63 @@ import click
 
 from jaxgemm._cli import flag_values
 from jaxgemm._cli.flag_values import MAX_PROBLEMS, ListOf
-from jaxgemm._profiler.problems import arrays, epilogue, group_sizes
-from jaxgemm._profiler.problems.conv import CONV_KINDS, SAME
-from jaxgemm._profiler.problems.conv_space import DEFAULT_BATCH, DEFAULT_CHANNELS, DEFAULT_SPAN
-from jaxgemm._profiler.problems.grouped import FORWARD, PRODUCTS
-from jaxgemm._profiler.problems.grouped_space import DEFAULT_GROUPS
-from jaxgemm._profiler.problems.operations import OPERATIONS
+from jaxgemm._profiler.problems import arrays, conv, grouped
+from jaxgemm._profiler.problems.base import ACTIVATIONS, DEFAULT_GATE
+from jaxgemm._profiler.problems.conv import (
+    DEFAULT_BATCH,
+    DEFAULT_CHANNELS,
+    DEFAULT_SPAN,
+)
 from jaxgemm._profiler.problems.spaces import DEFAULT_DIMENSION, ProblemSpace
 
+# The values of `--operation`. A space's fields are the flags that it is built from.
+OPERATIONS: dict[str, type[ProblemSpace]] = {
+    "Gemm": ProblemSpace,
+    "GroupedGemm": grouped.GroupedSpace,
+    "Conv2d": conv.ConvSpace,
+}
 
-def _switches(name: str, help: str) -> Callable[[Any], Any]:
-    """Like `switch`, but it takes a list, and is false by default."""
+
+Decorator = Callable[[Any], Any]
+
+
+def _flag(name: str, values: Any, help: str, *others: str, **settings: Any) -> Decorator:
+    """Spelled with underscores or with hyphens. `others` are further names, as click takes them."""
+    names = dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}", *others])
+    return click.option(*names, type=values, help=help, **settings)
+
+
+def switch(name: str, default: bool, help: str) -> Decorator:
+    """A boolean given as `--name` or, as CUTLASS has it, `--name=false`."""
+    help = f"{help} [default: {str(default).lower()}]"
     return click.option(
-        *dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]),
-        type=ListOf("bools", flag_values.parse_boolean),
-        is_flag=False,
-        flag_value="true",
-        callback=lambda _context, _option, values: values or (False,),
-        metavar="[BOOLS]",
-        help=f"{help} [default: false]",
+        name, type=click.BOOL, help=help, metavar="[BOOL]", **_true_if_bare(default)
     )
 
 
-def _tensors(allowed: Sequence[str], interleaved: str = "") -> ListOf:
-    return ListOf("type:layout", functools.partial(flag_values.parse_tensor, allowed, interleaved))
+def _switches(name: str, help: str) -> Decorator:
+    """Like `switch`, but it takes a list, and is false by default."""
+    values, help = ListOf("bools", flag_values.parse_boolean), f"{help} [default: false]"
+    return _flag(name, values, help, metavar="[BOOLS]", **_true_if_bare((False,)))
 
 
-def _along_h_and_w(
-    of_h: str, of_w: str, values: ListOf, what: str, default: int | str
-) -> list[Callable[[Any], Any]]:
+def _true_if_bare(default: Any) -> dict[str, Any]:
+    # With `default=`, some releases of click demand a value.
+    def callback(_context: Any, _option: Any, value: Any) -> Any:
+        return default if value is None else value
+
+    return {"is_flag": False, "flag_value": "true", "callback": callback}
+
+
+def _tensor(name: str, alias: str, types: Sequence[str], interleaved: str, help: str) -> Decorator:
+    values = ListOf("type:layout", flag_values.parse_tensor, types, interleaved)
+    return _flag(name, values, help, f"--{alias}", name.lower(), default="*")
+
+
+def _along_h_and_w(h: str, w: str, values: ListOf, what: str, default: object) -> list[Decorator]:
     return [
-        click.option(
-            *dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]),
-            type=values,
-            help=f"Conv2d: {help} [default: {value}]",
-        )
-        for name, help, value in [
-            (of_h, f"{what} along H.", default),
-            (of_w, "the same along W.", f"as --{of_h}"),
-        ]
+        _flag(h, values, f"Conv2d: {what} along H. [default: {default}]"),
+        _flag(w, values, f"Conv2d: the same along W. [default: as --{h}]"),
     ]
 
 
@@ -56,143 +74,118 @@ _SCALARS = ListOf("floats", flag_values.parse_scalar)
 
 _SIZE_HELP = f"A value, a list or start:end:step. [default: {DEFAULT_DIMENSION}]"
 _PROBLEM_OPTIONS = [
-    click.option(
-        "--operation",
-        type=click.Choice(list(OPERATIONS), case_sensitive=False),
-        default="Gemm",
-        help="Gemm is D = activation(alpha * A @ B + beta * C + bias). In GroupedGemm, which is "
+    _flag(
+        "operation",
+        click.Choice(list(OPERATIONS), case_sensitive=False),
+        "Gemm is D = activation(alpha * A @ B + beta * C + bias). In GroupedGemm, which is "
         "ragged_dot, each group of A's rows has its own B. Conv2d convolves NHWC images. "
         "[default: Gemm]",
+        default="Gemm",
     ),
-    click.option("--m", type=_COUNTS, help=f"Rows of A and D. {_SIZE_HELP}"),
-    click.option(
-        "--n",
-        type=_COUNTS,
-        help=f"Columns of B and D, likewise. Conv2d: images, {DEFAULT_BATCH} by default.",
+    _flag("m", _COUNTS, f"Rows of A and D. {_SIZE_HELP}"),
+    _flag(
+        "n", _COUNTS, f"Columns of B and D, likewise. Conv2d: images, {DEFAULT_BATCH} by default."
     ),
-    click.option(
-        "--k",
-        type=_COUNTS,
-        help=f"The contracted size, likewise. Conv2d: filters, {DEFAULT_CHANNELS} by default.",
+    _flag(
+        "k",
+        _COUNTS,
+        f"The contracted size, likewise. Conv2d: filters, {DEFAULT_CHANNELS} by default.",
     ),
-    click.option(
-        "--A",
-        "--Activation",
-        "a",
-        type=_tensors(arrays.OPERAND_TYPES, arrays.INTERLEAVED_A),
-        default="*",
-        help=f"Such as f16:column. Types: {', '.join(arrays.OPERAND_TYPES)}, or JAX's names. "
+    _tensor(
+        "A",
+        "Activation",
+        arrays.OPERAND_TYPES,
+        arrays.INTERLEAVED_A,
+        f"Such as f16:column. Types: {', '.join(arrays.OPERAND_TYPES)}, or JAX's names. "
         f"f32 is not rounded, unlike tf32. s8:{arrays.INTERLEAVED_A} is interleaved. "
         "[default: bf16:row]",
     ),
-    click.option(
-        "--B",
-        "--Filter",
-        "b",
-        type=_tensors(arrays.OPERAND_TYPES, arrays.INTERLEAVED_B),
-        default="*",
-        help=f"Likewise, with s8:{arrays.INTERLEAVED_B}. [default: A's type, row]",
+    _tensor(
+        "B",
+        "Filter",
+        arrays.OPERAND_TYPES,
+        arrays.INTERLEAVED_B,
+        f"Likewise, with s8:{arrays.INTERLEAVED_B}. [default: A's type, row]",
     ),
-    click.option(
-        "--C",
-        "--Output",
-        "c",
-        type=_tensors(arrays.RESULT_TYPES),
-        default="*",
-        help=f"Of C and D. Types: {', '.join(arrays.RESULT_TYPES)}. [default: gemm's own, row]",
+    _tensor(
+        "C",
+        "Output",
+        arrays.RESULT_TYPES,
+        "",
+        f"Of C and D. Types: {', '.join(arrays.RESULT_TYPES)}. [default: gemm's own, row]",
     ),
-    click.option(
-        "--accum",
-        "--accumulator-type",
+    _flag(
         "accum",
-        type=ListOf("types", functools.partial(flag_values.parse_type, arrays.SUM_TYPES, "sums")),
-        default="*",
-        help="Of the sums. f16 operands may ask for f16, and fp8 ones for fast. "
+        ListOf("types", flag_values.parse_type, arrays.SUM_TYPES, "sums"),
+        "Of the sums. f16 operands may ask for f16, and fp8 ones for fast. "
         "[default: f32, or s32 for integers]",
-    ),
-    click.option("--alpha", type=_SCALARS, default="1", help="A value or a list. [default: 1]"),
-    click.option("--beta", type=_SCALARS, default="0", help="C is read unless 0. [default: 0]"),
-    click.option(
-        "--batch_count", "--batch-count", type=_COUNTS, default="1", help="Products in one launch."
-    ),
-    click.option(
-        "--split_k_slices",
-        "--split-k-slices",
-        type=ListOf("ints", lambda item: [0] if item == "0" else flag_values.parse_counts(item)),
-        default="0",
-        help="Slices of K; 1 forbids a split. [default: 0, the planner's choice]",
-    ),
-    click.option(
-        "--scale_block",
-        "--scale-block",
-        type=ListOf("blocks", flag_values.parse_blocks),
+        "--accumulator-type",
         default="*",
-        help="Elements of a narrow operand that share a scale: 128 (along K), 128x128, channel, "
+    ),
+    _flag("alpha", _SCALARS, "A value or a list. [default: 1]", default="1"),
+    _flag("beta", _SCALARS, "C is read unless 0. [default: 0]", default="0"),
+    _flag("batch_count", _COUNTS, "Products in one launch.", default="1"),
+    _flag(
+        "split_k_slices",
+        ListOf("ints", lambda item: [0] if item == "0" else flag_values.parse_counts(item)),
+        "Slices of K; 1 forbids a split. [default: 0, the planner's choice]",
+        default="0",
+    ),
+    _flag(
+        "scale_block",
+        ListOf("blocks", flag_values.parse_blocks),
+        "Elements of a narrow operand that share a scale: 128 (along K), 128x128, channel, "
         "tensor, or none for raw codes. 128/128x128 gives A's, then B's. "
         "[default: none, or 128 where scales are needed]",
-    ),
-    click.option(
-        "--scale_type",
-        "--scale-type",
-        type=ListOf(
-            "types", functools.partial(flag_values.parse_type, arrays.SCALE_TYPES, "scales")
-        ),
         default="*",
-        help=f"One of {', '.join(arrays.SCALE_TYPES)}. [default: quantize's own]",
+    ),
+    _flag(
+        "scale_type",
+        ListOf("types", flag_values.parse_type, arrays.SCALE_TYPES, "scales"),
+        f"One of {', '.join(arrays.SCALE_TYPES)}. [default: quantize's own]",
+        default="*",
     ),
     _switches("zero_points", "Give each block a zero point."),
     _switches("act_order", "Permute the grouped axis, as GPTQ's act-order does."),
     _switches("bias", "Add a value to each column of D."),
-    click.option(
-        "--activation",
-        type=ListOf("names", flag_values.parse_activation),
+    _flag(
+        "activation",
+        ListOf("names", flag_values.parse_activation),
+        f"One of {', '.join(ACTIVATIONS)}. [default: none, or {DEFAULT_GATE} with --gated]",
         default="none",
-        help=f"One of {', '.join(epilogue.ACTIVATIONS)}. "
-        f"[default: none, or {epilogue.DEFAULT_GATE} with --gated]",
     ),
     _switches("gated", "D = activation(A @ B) * (A @ Up), where Up is like B."),
-    click.option(
-        "--groups",
-        type=ListOf(
-            "ints", functools.partial(flag_values.parse_counts, most=group_sizes.MOST_GROUPS)
-        ),
-        help=f"GroupedGemm: the groups that share the M rows. [default: {DEFAULT_GROUPS}]",
+    _flag(
+        "groups",
+        ListOf("ints", lambda item: flag_values.parse_counts(item, most=grouped.MOST_GROUPS)),
+        f"GroupedGemm: the groups that share the M rows. [default: {grouped.DEFAULT_GROUPS}]",
     ),
-    click.option(
-        "--group_sizes",
-        "--group-sizes",
-        type=flag_values.GroupSizes(),
-        help=f"GroupedGemm: {', '.join(group_sizes.DISTRIBUTIONS)}, or each group's rows, as in "
-        f"5,0,3. [default: {group_sizes.MULTINOMIAL}]",
+    _flag(
+        "group_sizes",
+        flag_values.GroupSizes(),
+        f"GroupedGemm: {', '.join(grouped.DISTRIBUTIONS)}, or each group's rows, as in 5,0,3. "
+        f"[default: {grouped.MULTINOMIAL}]",
     ),
-    click.option(
-        "--product",
-        type=ListOf("names", functools.partial(flag_values.parse_name, PRODUCTS, "product")),
-        help="GroupedGemm: forward, dgrad (the input gradient) or wgrad (the weight gradient). "
-        f"M, N and K are always the forward product's. [default: {FORWARD}]",
+    _flag(
+        "product",
+        ListOf("names", flag_values.parse_name, grouped.PRODUCTS, "product"),
+        "GroupedGemm: forward, dgrad (the input gradient) or wgrad (the weight gradient). "
+        f"M, N and K are always the forward product's. [default: {grouped.FORWARD}]",
     ),
-    click.option(
-        "--conv_kind",
-        "--conv-kind",
-        type=ListOf(
-            "names", functools.partial(flag_values.parse_name, CONV_KINDS, "kind of convolution")
-        ),
-        help="Conv2d: fprop, or dgrad (the data gradient). Sizes are always the forward "
+    _flag(
+        "conv_kind",
+        ListOf("names", flag_values.parse_name, conv.CONV_KINDS, "kind of convolution"),
+        "Conv2d: fprop, or dgrad (the data gradient). Sizes are always the forward "
         "convolution's. [default: both]",
     ),
-    click.option(
-        "--c",
-        "channels",
-        type=_COUNTS,
-        help=f"Conv2d: an image's channels. [default: {DEFAULT_CHANNELS}]",
-    ),
+    _flag("c", _COUNTS, f"Conv2d: an image's channels. [default: {DEFAULT_CHANNELS}]", "channels"),
     *_along_h_and_w("h", "w", _COUNTS, "an image's size", DEFAULT_SPAN.size),
     *_along_h_and_w("r", "s", _COUNTS, "the filter's size", DEFAULT_SPAN.taps),
     *_along_h_and_w(
         "pad_h",
         "pad_w",
         ListOf("pads", flag_values.parse_padding),
-        f"zeros on each side, or {SAME} for JAX's SAME,",
+        f"zeros on each side, or {conv.SAME} for JAX's SAME,",
         DEFAULT_SPAN.pad,
     ),
     *_along_h_and_w("stride_h", "stride_w", _COUNTS, "the stride", DEFAULT_SPAN.stride),
@@ -242,10 +235,11 @@ def problem_options(command: Callable[..., Any]) -> Callable[..., Any]:
         _require_use_for_scale_flags(space)
         return command(space=space, **options)
 
-    decorated: Callable[..., Any] = with_space
-    for option in reversed(_PROBLEM_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return with_options(_PROBLEM_OPTIONS, with_space)
+
+
+def with_options(options: Sequence[Decorator], command: Callable[..., Any]) -> Callable[..., Any]:
+    return functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 def _refuse_other_operations_flags(operation: str) -> None:
@@ -283,18 +277,4 @@ def _require_use_for_scale_flags(space: ProblemSpace) -> None:
     raise click.UsageError(
         f"{flag} needs a narrow operand against f16 or bf16, or an 8-bit pair, but the types are "
         f"--A={a} and --B={b}; try --A=bf16 --B=s4, or --A=e4m3 --B=e4m3"
-    )
-
-
-def switch(name: str, default: bool, help: str) -> Callable[[Any], Any]:
-    """A boolean given as `--name` or, as CUTLASS has it, `--name=false`."""
-    return click.option(
-        name,
-        type=click.BOOL,
-        is_flag=False,
-        flag_value="true",
-        # With `default=`, some releases of click demand a value.
-        callback=lambda _context, _option, value: default if value is None else value,
-        metavar="[BOOL]",
-        help=f"{help} [default: {str(default).lower()}]",
     )

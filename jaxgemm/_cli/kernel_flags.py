@@ -9,10 +9,10 @@ from typing import Any
 import click
 
 from jaxgemm._cli import flag_values, flags, preflight
+from jaxgemm._cli.flags import OPERATIONS
 from jaxgemm._profiler import kernels
 from jaxgemm._profiler.kernels import KernelInfo
 from jaxgemm._profiler.problems.base import Problem
-from jaxgemm._profiler.problems.operations import OPERATIONS
 
 
 class _Trait:
@@ -130,7 +130,4 @@ def kernel_options(command: Callable[..., Any]) -> Callable[..., Any]:
         traits = {name: values for name in _TRAITS if (values := options.pop(name))}
         return command(choice=KernelChoice(globs, ignored or (), traits), **options)
 
-    decorated: Callable[..., Any] = with_choice
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return flags.with_options(_OPTIONS, with_choice)

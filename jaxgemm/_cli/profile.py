@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from jaxgemm._cli import cutlass_flags, flag_values, flags, interrupts, preflight
+from jaxgemm._cli import cutlass_flags, flag_values, flags, invoke, preflight
 from jaxgemm._cli.kernel_flags import KernelChoice, kernel_options
 from jaxgemm._cli.row_table import RowTable
-from jaxgemm._profiler import csv_file, csv_report, kernels
+from jaxgemm._profiler import csv_report, kernels
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.problems.spaces import Case, ProblemSpace
 from jaxgemm._profiler.running import hardware
@@ -154,7 +154,7 @@ def profile(
             for number, case in enumerate(cases, 1):
                 table.begin(case.problem)
                 new_rows = profile_case(case, settings, compare_xla)
-                with interrupts.writing:
+                with invoke.writing:
                     if report:
                         report.write(number, new_rows)
                     rows += new_rows
@@ -167,7 +167,7 @@ def profile(
         if output and rows:
             click.echo(f"Wrote {output}")
         if plot:
-            with interrupts.writing:
+            with invoke.writing:
                 _draw([row for row in rows if row.seconds], device, plot)
     return int(any(row.disposition.is_error for row in rows) or not any(r.seconds for r in rows))
 
@@ -199,7 +199,7 @@ def _check_output(
     if repeated := [column for column in header if header.count(column) > 1]:
         raise click.UsageError(f"--tags repeats the column {repeated[0]!r}; give it another name")
     if append:
-        csv_file.read(path)
+        csv_report.read(path)
     elif path.is_file() and path.stat().st_size and not overwrite:
         raise click.UsageError(f"--output={path} exists; add --append or --overwrite, or rename it")
 

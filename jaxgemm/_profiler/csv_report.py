@@ -1,13 +1,21 @@
 """The CSV report. Columns that CUTLASS's profiler also has bear its names."""
 
-from collections.abc import Mapping, Sequence
+import csv
+import io
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
-from jaxgemm._profiler.csv_file import CsvFile
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.running.measure import Disposition
 from jaxgemm._profiler.sweep import Row
 
+_BYTE_ORDER_MARK = "\ufeff"
+_KEY_COLUMNS = ("Operation", "Disposition")  # every report has these
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -68,3 +76,102 @@ def _cell(value: object) -> object:
 def _as_text(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+class NotAReport(ValueError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"cannot append to {path}: {cause}, or name a new file")
+
+
+@dataclass(frozen=True)
+class CsvFile:
+    """A report as an editor, a spreadsheet or another version of jaxgemm may have left it.
+
+    It takes rows by column name. A column that a row lacks stays empty.
+    """
+
+    path: Path
+    columns: Sequence[str]
+    line_end: str = "\n"
+
+    @classmethod
+    def create(cls, path: Path, columns: Sequence[str]) -> Self:
+        file = cls(path, columns)
+        file._write("w", file._lines([columns]))
+        return file
+
+    @classmethod
+    def extend(cls, path: Path, columns: Sequence[str]) -> Self:
+        """Readies a report for rows with these columns. Those that it lacks go at its end."""
+        text, rows = read(path)
+        if not rows:
+            return cls.create(path, columns)
+        header, *body = rows
+        added = [name for name in columns if name not in header]
+        line_end = re.search("\r\n?|\n", text)
+        file = cls(path, header + added, line_end[0] if line_end else "\n")
+        if added:
+            width = len(file.columns)
+            padded = [(row + [""] * width)[:width] for row in body]
+            mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
+            file._replace(mark + file._lines([file.columns, *padded]))
+        elif not text.endswith(("\n", "\r")):
+            file._write("a", file.line_end)
+        return file
+
+    def append(self, rows: Iterable[Mapping[str, object]]) -> None:
+        self._write("a", self._lines([row.get(name) for name in self.columns] for row in rows))
+
+    def _lines(self, rows: Iterable[Sequence[object]]) -> str:
+        text = io.StringIO()
+        csv.writer(text, lineterminator=self.line_end).writerows(rows)
+        return text.getvalue()
+
+    def _write(self, mode: str, text: str) -> None:
+        with self.path.open(mode, newline="", encoding="utf-8") as file:
+            file.write(text)
+
+    def _replace(self, text: str) -> None:
+        """Through a draft, so that a full disk or Ctrl-C leaves the old file whole."""
+        target = self.path.resolve()
+        draft = target.with_name(f".{target.name}.{os.getpid()}")
+        try:
+            replace(self, path=draft)._write("w", text)
+            shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def read(path: Path) -> tuple[str, list[list[str]]]:
+    """The text and the rows that are not blank. Raises NotAReport if rows cannot be added."""
+    try:
+        text = path.read_bytes().decode() if path.is_file() else ""
+    except UnicodeDecodeError:
+        raise NotAReport(path, "it is not UTF-8 text; save it as 'CSV UTF-8'") from None
+    lines = io.StringIO(text.removeprefix(_BYTE_ORDER_MARK), newline="")
+    reader, rows = csv.reader(lines, strict=True), []
+    try:
+        for row in reader:
+            if not any(cell.strip() for cell in row):
+                continue
+            rows.append(row)
+            if len(rows) == 1 and not set(_KEY_COLUMNS) <= set(row):
+                raise NotAReport(path, _why_no_header(row, reader.line_num))
+            if any(row[len(rows[0]) :]):
+                cause = f"line {reader.line_num} has {len(row)} cells for {len(rows[0])} columns"
+                raise NotAReport(path, f"{cause}; mend that line")
+    except csv.Error as error:
+        cause = f"line {reader.line_num} is not comma-separated values ({error}); mend that line"
+        raise NotAReport(path, cause) from None
+    return text, rows
+
+
+def _why_no_header(row: Sequence[str], line: int) -> str:
+    text = ",".join(row)
+    if separator := re.search(r"Operation(\W+)Disposition", text):
+        return f"its columns are separated by {separator[1]!r}; save it with plain commas"
+    return (
+        f"line {line}, {text[:40]!r}, lacks the columns {' and '.join(_KEY_COLUMNS)}; "
+        "start the file with a report's header"
+    )

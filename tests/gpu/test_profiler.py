@@ -6,9 +6,8 @@ import pytest
 from jaxgemm._cli import main
 from jaxgemm._profiler.problems.gemm import GemmProblem
 from jaxgemm._profiler.running import trace
-from jaxgemm._profiler.running.compilation import compiling
 from jaxgemm._profiler.running.contenders import XLA_PROGRAM, jaxgemm_program
-from jaxgemm._profiler.running.workload import Workload
+from jaxgemm._profiler.running.workload import Workload, compiling
 
 pytestmark = pytest.mark.gpu
 

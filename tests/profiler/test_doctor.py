@@ -4,8 +4,8 @@ import jax
 import pytest
 
 import jaxgemm
-from jaxgemm._cli import diagnosis, doctor
-from jaxgemm._cli.diagnosis import Facts, find_faults, find_remark
+from jaxgemm._cli import doctor
+from jaxgemm._cli.doctor import Facts, find_faults, find_remark
 
 VERSIONS = {"jax": "0.11.2", "jaxlib": "0.11.2", "jax-cuda13-plugin": "0.11.2"}
 HEALTHY = Facts(
@@ -36,7 +36,7 @@ def test_on_another_card_it_also_runs_a_portable_kernel(
     cli, handlers, monkeypatch, device, capability, forced
 ):
     facts = dataclasses.replace(HEALTHY, gpu=device, compute_capability=capability)
-    monkeypatch.setattr(diagnosis, "gather", lambda: facts)
+    monkeypatch.setattr(doctor, "gather", lambda: facts)
     monkeypatch.setattr(doctor, "_CPU_SIZE", 64)
     with jaxgemm.options(device=device):
         outcome = cli("doctor")

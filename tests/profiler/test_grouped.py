@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxgemm
-from jaxgemm._profiler.problems import group_sizes
+from jaxgemm._profiler.problems import grouped
 from jaxgemm._profiler.problems.gemm import GemmProblem
 from jaxgemm._profiler.problems.grouped import GroupedProblem
 from jaxgemm._profiler.running.workload import Workload
@@ -82,13 +82,15 @@ def test_explain_names_the_kernel_of_ragged_dot(cli, native):
 
 
 def test_distributions_share_out_every_row():
-    assert group_sizes.draw("equal", 11, 4, 0) == (3, 3, 3, 2)
-    skewed = group_sizes.draw("skewed", 4096, 16, 0)
+    assert grouped.draw_sizes("equal", 11, 4, 0) == (3, 3, 3, 2)
+    skewed = grouped.draw_sizes("skewed", 4096, 16, 0)
     assert (max(skewed), skewed.count(0)) == (2048, 4)
-    assert group_sizes.draw("multinomial", 99, 9, 0) != group_sizes.draw("multinomial", 99, 9, 1)
-    for name in group_sizes.DISTRIBUTIONS:
+    assert grouped.draw_sizes("multinomial", 99, 9, 0) != grouped.draw_sizes(
+        "multinomial", 99, 9, 1
+    )
+    for name in grouped.DISTRIBUTIONS:
         for rows, groups in [(1, 1), (7, 1), (1, 2), (5, 4), (3, 1024)]:
-            sizes = group_sizes.draw(name, rows, groups, 0)
+            sizes = grouped.draw_sizes(name, rows, groups, 0)
             assert (sum(sizes), len(sizes)) == (rows, groups)
 
 

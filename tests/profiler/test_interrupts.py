@@ -10,9 +10,9 @@ import jaxgemm
 
 SCRIPT = """
 import atexit, contextlib, os, signal, sys, threading, time
-from jaxgemm._cli import interrupts, main, profile
-from jaxgemm._profiler.compilation import compiling
-from jaxgemm._profiler.measure import Disposition
+from jaxgemm._cli import invoke, main, profile
+from jaxgemm._profiler.running.workload import compiling
+from jaxgemm._profiler.running.measure import Disposition
 from jaxgemm._profiler.sweep import Row
 
 def press():
@@ -54,7 +54,7 @@ def profile_case(case, *_):
 
 moment, submitted = sys.argv.pop(), threading.Event()
 # Only the last moment may rely on the watchdog.
-interrupts._GRACE_SECONDS = 0 if moment == "where_it_cannot_be_raised" else 1e6
+invoke._GRACE_SECONDS = 0 if moment == "where_it_cannot_be_raised" else 1e6
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGUSR1, lambda *_: None)
 atexit.register(os.abort)  # as a thread of XLA's does, if it meets the interpreter's shutdown

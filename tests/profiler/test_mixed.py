@@ -10,9 +10,8 @@ import pytest
 import jaxgemm
 from jaxgemm._cli import profile
 from jaxgemm._profiler import kernels
-from jaxgemm._profiler.problems.arrays import TYPES, Tensor
+from jaxgemm._profiler.problems.arrays import TYPES, Scaling, Tensor
 from jaxgemm._profiler.problems.gemm import GemmProblem
-from jaxgemm._profiler.problems.scaling import Scaling
 from jaxgemm._profiler.running.workload import Workload
 
 QUICK = "profile --profiling-iterations=1 --warmup-iterations=0 --output=report.csv"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxgemm._profiler.problems.arrays import TYPES, Tensor
-from jaxgemm._profiler.problems.epilogue import Epilogue
+from jaxgemm._profiler.problems.base import Epilogue
 from jaxgemm._profiler.problems.gemm import GemmProblem
 from jaxgemm._profiler.running import hardware
 from jaxgemm._profiler.running.workload import Workload

@@ -4,9 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxgemm._profiler.problems.arrays import TYPES, Tensor
+from jaxgemm._profiler.problems.arrays import TYPES, Scaling, Tensor
 from jaxgemm._profiler.problems.gemm import GemmProblem
-from jaxgemm._profiler.problems.scaling import Scaling
 from jaxgemm._profiler.running.workload import Workload
 
 SMALL = (

@@ -7,8 +7,8 @@ from jax.profiler import ProfileData
 
 from jaxgemm._profiler.problems.gemm import GemmProblem
 from jaxgemm._profiler.running import hardware, measure, timing, trace, workload
-from jaxgemm._profiler.running.compilation import compiling
 from jaxgemm._profiler.running.contenders import XLA_PROGRAM
+from jaxgemm._profiler.running.workload import compiling
 
 DISPATCH_SECONDS = 300e-6
 

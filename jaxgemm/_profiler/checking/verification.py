@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgemm._profiler.problems.arrays import TYPES, ElementType, are_fp8
-from jaxgemm._profiler.problems.epilogue import ACTIVATIONS
+from jaxgemm._profiler.problems.base import ACTIVATIONS
 
 _EPILOGUE_ERROR = 2.0**-21  # a few f32 roundings: of alpha and beta, their products and the sum
 _STEEPEST_SLOPE = 1.13  # of any activation: GELU's, at the root of 2

@@ -1,11 +1,17 @@
-"""Element types and layouts, under CUTLASS's names, and random arrays of them."""
+"""A problem's arrays: their types and layouts under CUTLASS's names, their scales, and draws."""
 
-from dataclasses import dataclass
+import functools
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+import jaxgemm
+from jaxgemm._base.dtypes import INT32
+from jaxgemm._quant import blocks, packing
 
 
 @dataclass(frozen=True)
@@ -67,14 +73,9 @@ _TYPE_ALIASES = {
     **{"half": "f16", "tensorfloat32": "tf32", "e8m0": "ue8m0"},
     **{x.dtype.name: name for name, x in TYPES.items() if name not in ("tf32", "fast")},
 }
-LAYOUTS = {
-    "row": "row",
-    "t": "row",
-    "column": "column",
-    "col": "column",
-    "n": "column",
-    "nhwc": "row",
-}
+LAYOUTS = {"row": "row", "t": "row", "nhwc": "row"} | dict.fromkeys(
+    ("column", "col", "n"), "column"
+)
 # A as `[K / 32, M, 32]`, and B as `[K / 32, N, 32]`.
 INTERLEAVED_A, INTERLEAVED_B, INTERLEAVED_RUN = "nk32", "tk32", 32
 
@@ -122,3 +123,148 @@ class Tensor:
 
     def __str__(self) -> str:
         return f"{self.element.name}:{self.layout}"
+
+
+# Elements that share a scale along K, then along the operand's other axis. None is the whole axis.
+ScaleBlock = tuple[int | None, int | None]
+
+NAMED_BLOCKS: dict[str, ScaleBlock] = {"channel": (None, 1), "tensor": (None, None)}
+WHOLE_AXIS = "all"
+RAW = "none"
+SCALE_FLAGS = ("scale_block", "scale_type", "zero_points", "act_order")
+
+
+@dataclass(frozen=True)
+class Scaling:
+    block: ScaleBlock
+    element: ElementType  # of the scales
+    zero_points: bool = False
+    act_order: bool = False
+    is_centred: bool = True  # without zero points, unsigned codes have their midpoint as one
+
+    @property
+    def transposed(self) -> "Scaling":
+        """The same scales, in a product that contracts the operand's other axis."""
+        return replace(self, block=self.block[::-1])
+
+    def varies_along(self, k: int) -> bool:
+        return (self.block[0] or k) < k
+
+    def arguments(self) -> dict[str, str]:
+        switches = (str(switch).lower() for switch in (self.zero_points, self.act_order))
+        return dict(
+            zip(SCALE_FLAGS, (block_name(self.block), self.element.name, *switches), strict=True)
+        )
+
+
+# Those of A and of B in an 8-bit pair. None is raw codes.
+PairScalings = tuple[Scaling | None, Scaling | None]
+
+
+def pair_arguments(scalings: PairScalings) -> dict[str, str]:
+    """For a pair with at least one scaling. The two differ only in their blocks."""
+    blocks = "/".join(block_name(each.block) if each else RAW for each in scalings)
+    return next(filter(None, scalings)).arguments() | {"scale_block": blocks}
+
+
+def block_name(block: ScaleBlock) -> str:
+    """As `--scale_block` takes it."""
+    for name, named in NAMED_BLOCKS.items():
+        if block == named:
+            return name
+    along_k, across = (str(size or WHOLE_AXIS) for size in block)
+    return along_k if across == "1" else f"{along_k}x{across}"
+
+
+def default_scale_type(codes: ElementType, wide: ElementType) -> ElementType:
+    """What `quantize` gives a weight of the wide type."""
+    if codes.is_integer:
+        return wide
+    return TYPES["ue8m0" if codes.bits == 4 else "f32"]
+
+
+@dataclass(frozen=True)
+class Operand:
+    element: ElementType
+    shape: tuple[int, ...]
+    scaling: Scaling | None = None
+    block: blocks.Block = ()  # the scaling's, for each axis of `shape`
+
+    @property
+    def bytes(self) -> int:
+        """With its scales, zero points and order. Worked out, since tracing them is slow."""
+        if self.scaling is None:
+            return (math.prod(self.shape) * self.element.bits + 7) // 8
+        codes = list(self.shape)
+        if self.element.bits == 4:
+            packed_axis = blocks.widest_axis(self.block)
+            codes[packed_axis] = packing.packed_length(codes[packed_axis])
+        block_bytes = self.scaling.element.bits // 8 + self._has_zero_points
+        block_count = math.prod(blocks.scale_shape(self.shape, self.block))
+        order_bytes = INT32.itemsize * self._grouped_length if self.scaling.act_order else 0
+        return math.prod(codes) + block_bytes * block_count + order_bytes
+
+    @property
+    def abstract(self) -> Any:
+        """What `draw` gives, with a `ShapeDtypeStruct` for each array."""
+        if self.scaling is None:
+            return jax.ShapeDtypeStruct(self.shape, self.element.dtype)
+        return _traced(self)
+
+    def stacked(self, count: int) -> "Operand":
+        """So many of it along a new first axis, each with its own scales."""
+        return replace(self, shape=(count, *self.shape), block=self.block and (1, *self.block))
+
+    def draw(self, key: jax.Array) -> Any:
+        """With a scaling, standard normal values put through `quantize`."""
+        scaling = self.scaling
+        if scaling is None:
+            return self.element.draw(key, self.shape)
+        # Scales of integer codes take the values' type, and so fill its whole mantissa.
+        follows_values = self.element.is_integer and not scaling.element.is_narrow
+        values = (scaling.element if follows_values else TYPES["bf16"]).draw(key, self.shape)
+        array = jaxgemm.quantize(
+            values, self.element.dtype, block=self.block, symmetric=not scaling.zero_points
+        )
+        zero_point = array.zero_point if self._has_zero_points else None
+        has_its_leaves = array.scale.dtype == scaling.element.dtype and scaling.is_centred
+        if has_its_leaves and not scaling.act_order:
+            return array
+        order = None
+        if scaling.act_order:
+            order = jax.random.permutation(jax.random.fold_in(key, 1), self._grouped_length)
+        scale = array.scale.astype(jnp.float32).astype(scaling.element.dtype)
+        return jaxgemm.QuantizedArray(
+            array.qvalue, scale, zero_point, block=self.block, order=order, dtype=jnp.bfloat16
+        )
+
+    @property
+    def _has_zero_points(self) -> bool:
+        assert self.scaling is not None
+        is_unsigned = bool(jnp.issubdtype(self.element.dtype, jnp.unsignedinteger))
+        return self.scaling.zero_points or (is_unsigned and self.scaling.is_centred)
+
+    @property
+    def _grouped_length(self) -> int:
+        return self.shape[blocks.grouped_axis(self.block)]
+
+
+@dataclass(frozen=True)
+class Constant(Operand):
+    """A vector that is the same in every input set."""
+
+    values: tuple[int, ...] = ()
+
+    def draw(self, key: jax.Array) -> jax.Array:
+        return jnp.array(self.values, self.element.dtype)
+
+
+def values_of(operand: Any, dtype: Any) -> jax.Array:
+    """What an array or a `QuantizedArray` stands for."""
+    converted = operand.astype(dtype)
+    return converted.dequantize() if isinstance(converted, jaxgemm.QuantizedArray) else converted
+
+
+@functools.lru_cache(maxsize=256)
+def _traced(operand: Operand) -> Any:
+    return jax.eval_shape(lambda: operand.draw(jax.random.key(0)))

@@ -1,19 +1,53 @@
 """What the profiler needs of a problem, whatever its operation."""
 
 import abc
-from typing import TYPE_CHECKING, Any, ClassVar
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import jax
 
-from jaxgemm._profiler.checking.verification import Bounds
-from jaxgemm._profiler.problems.operand import Operand
+from jaxgemm._profiler.problems.arrays import Operand
 
-if TYPE_CHECKING:
-    from jaxgemm._profiler.problems.gemm import GemmProblem
+# Written with JAX's own functions, since they are what the kernels are checked against.
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "relu": jax.nn.relu,
+    "gelu": jax.nn.gelu,
+    "gelu_exact": functools.partial(jax.nn.gelu, approximate=False),
+    "silu": jax.nn.silu,
+}
+DEFAULT_GATE = "silu"
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    bias: bool = False  # one value for each column of the result
+    activation: str | None = None
+    gated: bool = False  # `activation(A @ B) * (A @ Up)`, where Up is laid out like B
+
+    def __bool__(self) -> bool:
+        return self != Epilogue()
+
+    def __str__(self) -> str:
+        """Such as "bias + gelu" or "gated silu"."""
+        steps = ["bias"] * self.bias + ([self.activation] if self.activation else [])
+        return "gated " * self.gated + " + ".join(steps)
+
+    def arguments(self) -> dict[str, str]:
+        """Empty where a flag is not needed."""
+        return {
+            "bias": "true" * self.bias,
+            "activation": self.activation or "",
+            "gated": "true" * self.gated,
+        }
+
+    def activate(self, x: jax.Array) -> jax.Array:
+        return ACTIVATIONS[self.activation](x) if self.activation else x
 
 
 class Problem(abc.ABC):
-    """Each operation has a frozen dataclass of these, and a space in `operations.py`."""
+    """Each operation has a frozen dataclass of these, a `ProblemSpace`, and a reference."""
 
     kind: ClassVar[str]  # as the CSV report names the operation
     size_heading: ClassVar[str] = "MxNxK"
@@ -26,8 +60,8 @@ class Problem(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def gemm(self) -> "GemmProblem":
-        """The matrix product that a kernel sees in it, with its types, layouts and scales."""
+    def gemm(self) -> Any:
+        """The `GemmProblem` that a kernel sees in it, with its types, layouts and scales."""
 
     @property
     @abc.abstractmethod
@@ -95,7 +129,3 @@ class Problem(abc.ABC):
 
     @abc.abstractmethod
     def with_xla(self, *inputs: Any) -> jax.Array: ...
-
-    @abc.abstractmethod
-    def bounds(self, *inputs: Any, **rules: jax.Array) -> Bounds:
-        """The least and greatest correct value of each element, under `reference.bounds`' rules."""

@@ -1,4 +1,4 @@
-"""One product and its epilogue: its size, its inputs, and how jaxgemm computes it."""
+"""One product and its epilogue: its size, its inputs, and how jaxgemm and XLA compute it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,23 +9,26 @@ import jax.numpy as jnp
 
 import jaxgemm
 from jaxgemm._base import extension
-from jaxgemm._profiler.checking import reference
-from jaxgemm._profiler.checking.verification import Bounds
-from jaxgemm._profiler.problems import gemm_limits, gemm_on_xla
 from jaxgemm._profiler.problems.arrays import (
+    INTERLEAVED_A,
+    INTERLEAVED_B,
     INTERLEAVED_RUN,
+    SCALE_FLAGS,
     TYPES,
     ElementType,
+    Operand,
+    PairScalings,
+    Scaling,
     Tensor,
     are_8_bit_pair,
     are_fp8,
     are_mixed,
     default_sum_type,
+    pair_arguments,
+    values_of,
 )
-from jaxgemm._profiler.problems.base import Problem
-from jaxgemm._profiler.problems.epilogue import DEFAULT_GATE, Epilogue
-from jaxgemm._profiler.problems.operand import Operand
-from jaxgemm._profiler.problems.scaling import FLAGS, PairScalings, Scaling, pair_arguments
+from jaxgemm._profiler.problems.base import DEFAULT_GATE, Epilogue, Problem
+from jaxgemm._quant import blocks
 
 _BF16 = Tensor(TYPES["bf16"])
 _NO_EPILOGUE = Epilogue()
@@ -110,14 +113,14 @@ class GemmProblem(Problem):
     def _scale_arguments(self) -> dict[str, str]:
         if self.is_scaled_pair:
             return pair_arguments(self.pair_scalings)
-        return self.scaling.arguments() if self.scaling else dict.fromkeys(FLAGS, "")
+        return self.scaling.arguments() if self.scaling else dict.fromkeys(SCALE_FLAGS, "")
 
     @property
     def sum_type(self) -> ElementType:
         return self.accum or default_sum_type(self.a.element, self.b.element)
 
     def why_unsupported(self) -> str:
-        return gemm_limits.why_unsupported(self)
+        return _why_unsupported(self)
 
     # Narrow operands
 
@@ -240,10 +243,7 @@ class GemmProblem(Problem):
             )
 
     def with_xla(self, *inputs: Any) -> jax.Array:
-        return gemm_on_xla.compute(self, *inputs)
-
-    def bounds(self, *inputs: Any, **rules: jax.Array) -> Bounds:
-        return reference.bounds(self, *inputs, **rules)
+        return _on_xla(self, *inputs)
 
     def outer(self, along_k: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:
         """Reduces arrays laid out like A and B along K, and multiplies the rest out like D."""
@@ -305,3 +305,113 @@ def _stored(tensor: Tensor, axes: str) -> str:
     if tensor.is_interleaved:  # K's runs, the free axis, and the place in a run
         return f"r{axes.replace('k', '')}i"
     return axes[::-1] if tensor.is_column_major else axes
+
+
+def _why_unsupported(problem: GemmProblem) -> str:
+    """Some combinations of the flags make no product that the API can be asked for."""
+    whole_scalars = all(x % 1 == 0 and abs(x) < 2**31 for x in (problem.alpha, problem.beta))
+    if problem.c.element.is_integer and not (problem.has_integer_operands and whole_scalars):
+        return "an s32 result needs integer operands, and s32 values for alpha and beta"
+    for operand in problem.inputs:
+        if operand.scaling and operand.scaling.zero_points and not operand.element.is_integer:
+            return f"zero points need integer codes, not {operand.element.name}"
+    if problem.is_scaled_pair and problem.c.element.is_integer:
+        return "operands with scales need a floating-point result"
+    if any(each and each.act_order for each in problem.pair_scalings):
+        return "act-order is for a narrow operand against f16 or bf16"
+    needs_floats = problem.epilogue.gated or problem.epilogue.activation not in (None, "relu")
+    if needs_floats and problem.c.element.is_integer:
+        return "a gate, or an activation other than relu, needs a floating-point result"
+    if problem.accum and problem.accum != _optional_sum_type(problem):
+        operands = f"{problem.a.element.name} by {problem.b.element.name}"
+        default = default_sum_type(problem.a.element, problem.b.element).name
+        return f"{operands} is summed in {default}, not {problem.accum.name}"
+    if problem.a.is_interleaved or problem.b.is_interleaved:
+        return _why_not_interleaved(problem)
+    return _why_not_gated(problem) if problem.epilogue.gated else ""
+
+
+def _optional_sum_type(problem: GemmProblem) -> ElementType | None:
+    if problem.is_fp8:
+        return TYPES["fast"]
+    return problem.a.element if problem.a.element == problem.b.element == TYPES["f16"] else None
+
+
+def _why_not_interleaved(problem: GemmProblem) -> str:
+    needed = f"s8:{INTERLEAVED_A}", f"s8:{INTERLEAVED_B}", "s32"
+    if (str(problem.a), str(problem.b), problem.c.element.name) != needed:
+        return "an interleaved product needs A={}, B={} and C={}".format(*needed)
+    if problem.k % INTERLEAVED_RUN:
+        return f"interleaved operands need a multiple of {INTERLEAVED_RUN} for K, not {problem.k}"
+    if problem.alpha != 1 or problem.beta or problem.epilogue:
+        return "an interleaved product is a dot_general, which has no alpha, beta or epilogue"
+    return ""
+
+
+def _why_not_gated(problem: GemmProblem) -> str:
+    if problem.alpha != 1 or problem.beta or problem.epilogue.bias:
+        return "a gated product has no alpha, beta or bias"
+    if problem.a.element.is_narrow or problem.c.element.dtype != problem.a.element.dtype:
+        return "a gated product needs a wide A, and its result has A's type"
+    is_b_transposed = problem.b.is_column_major and problem.scaling is None
+    if problem.a.is_column_major or problem.c.is_column_major or is_b_transposed:
+        return "gated_gemm takes row-major arrays, or a B with scales in either layout"
+    if problem.scaling and problem.scaling.act_order:
+        return "weights with different act-orders cannot share a kernel"
+    return ""
+
+
+def _on_xla(problem: GemmProblem, *inputs: Any) -> jax.Array:
+    """The epilogue is in the result's type, as a model has it and as XLA's patterns expect.
+
+    It is never asked for f16 or fast sums, which not all of XLA's backends have.
+    """
+    a, b, c, bias, up = problem.named(inputs)
+    d = _xla_product(problem, a, b, c)
+    d = problem.epilogue.activate(d if bias is None else d + bias)
+    return d if up is None else d * _xla_product(problem, a, up, None)
+
+
+def _xla_product(problem: GemmProblem, a: Any, b: Any, c: jax.Array | None) -> jax.Array:
+    result_dtype = problem.c.element.dtype
+    factors, scale = _xla_factors(problem, a, b)
+    # A conversion after an fp8 product would be a pass of its own.
+    writes_result = factors[0].dtype == result_dtype or problem.is_fp8
+    is_plain = writes_result and problem.alpha == 1 and c is None and scale is None
+    is_exact = jnp.issubdtype(factors[0].dtype, jnp.integer)
+    accumulator_dtype = jnp.int32 if is_exact else jnp.float32
+    d = jnp.einsum(
+        problem.subscripts,
+        *factors,
+        precision=problem.operand_precision,
+        preferred_element_type=result_dtype if is_plain else accumulator_dtype,
+    )
+    if is_plain:
+        return d
+    epilogue_dtype = jnp.int32 if problem.c.element.is_integer else jnp.float32
+    d = problem.scalar(problem.alpha) * d.astype(epilogue_dtype)
+    if scale is not None:
+        d *= scale
+    if c is not None:
+        d += problem.scalar(problem.beta) * c.astype(epilogue_dtype)
+    return d.astype(result_dtype)
+
+
+def _xla_factors(problem: GemmProblem, a: Any, b: Any) -> tuple[list[jax.Array], jax.Array | None]:
+    """What XLA multiplies, and a scale for the result if an 8-bit pair's can wait for it."""
+    scalings = list(filter(None, problem.pair_scalings))
+    if any(each.varies_along(problem.k) or each.zero_points for each in scalings):
+        return [values_of(x, jnp.bfloat16) for x in (a, b)], None
+    codes = [getattr(x, "qvalue", x) for x in (a, b)] if scalings else [a, b]
+    if not problem.is_fp8:
+        codes = [values_of(x, problem.xla_operand_dtype) for x in codes]
+    if not scalings:
+        return codes, None
+    return codes, problem.outer(jnp.sum, *map(_spread_scale, (a, b), problem.inputs))
+
+
+def _spread_scale(array: Any, operand: Operand) -> jax.Array:
+    """In f32, and made to broadcast against the codes."""
+    if operand.scaling is None:
+        return jnp.ones((1, 1), jnp.float32)
+    return blocks.spread(array.scale.astype(jnp.float32), operand.shape, operand.block)

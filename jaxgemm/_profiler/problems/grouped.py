@@ -1,24 +1,44 @@
-"""One of the three products of a layer of experts: `ragged_dot`, or one of its gradients."""
+"""The three products of a layer of experts, `ragged_dot` and its gradients, and their space."""
 
 import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import jaxgemm
 from jaxgemm._base import extension
-from jaxgemm._profiler.checking.verification import Bounds
-from jaxgemm._profiler.problems import group_sizes, grouped_reference
-from jaxgemm._profiler.problems.arrays import TYPES
+from jaxgemm._profiler.kernels import KernelInfo
+from jaxgemm._profiler.problems.arrays import SCALE_FLAGS, TYPES, Constant, Operand, values_of
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.problems.gemm import GemmProblem
-from jaxgemm._profiler.problems.group_sizes import MULTINOMIAL, Sizes
-from jaxgemm._profiler.problems.operand import Constant, Operand, values_of
-from jaxgemm._profiler.problems.scaling import FLAGS
+from jaxgemm._profiler.problems.spaces import KernelNames, Kernels, ProblemSpace, Size
 
 FORWARD, DGRAD, WGRAD = PRODUCTS = ("forward", "dgrad", "wgrad")
+MULTINOMIAL, SKEWED, EQUAL = DISTRIBUTIONS = ("multinomial", "skewed", "equal")
+MOST_GROUPS = 2**16
+DEFAULT_GROUPS = 8
+_RAGGED_AXES = {FORWARD: "rows", WGRAD: "depth"}  # as a kernel names them
+
+Sizes = tuple[int, ...]
+
+
+@functools.lru_cache(maxsize=256)
+def draw_sizes(distribution: str, rows: int, groups: int, seed: int) -> Sizes:
+    """Sizes that add up to `rows`."""
+    if distribution == EQUAL or groups == 1:
+        return tuple((rows + groups - 1 - group) // groups for group in range(groups))
+    generator = np.random.default_rng(seed)
+    sizes, sharers = np.zeros(groups, np.int64), np.arange(groups)
+    if distribution == SKEWED:
+        shuffled = generator.permutation(groups)
+        sizes[shuffled[0]] = rows // 2
+        sharers = shuffled[1 + groups // 4 :]
+    sizes[sharers] = generator.multinomial(rows - sizes.sum(), [1 / len(sharers)] * len(sharers))
+    return tuple(sizes.tolist())
 
 
 @dataclass(frozen=True)
@@ -63,7 +83,7 @@ class GroupedProblem(Problem):
     @property
     def sizes(self) -> Sizes:
         if isinstance(self.distribution, str):
-            return group_sizes.draw(self.distribution, self.layer.m, self.groups, self.seed)
+            return draw_sizes(self.distribution, self.layer.m, self.groups, self.seed)
         return self.distribution
 
     @property
@@ -81,7 +101,7 @@ class GroupedProblem(Problem):
             "groups": self.groups,
             "group_sizes": self._distribution_flag,
             "product": self.product,
-            **{name: of_layer[name] for name in (*"ABC", *FLAGS, "accum")},
+            **{name: of_layer[name] for name in (*"ABC", *SCALE_FLAGS, "accum")},
         }
 
     @property
@@ -162,10 +182,6 @@ class GroupedProblem(Problem):
         )
         return d.astype(result_dtype)
 
-    def bounds(self, *inputs: Any, **rules: jax.Array) -> Bounds:
-        a, b, _ = inputs
-        return grouped_reference.bounds(self, a, b, rules, sums_rows=self.product == WGRAD)
-
     @property
     def _dimension_numbers(self) -> jax.lax.RaggedDotDimensionNumbers:
         if self.product == WGRAD:
@@ -173,3 +189,65 @@ class GroupedProblem(Problem):
         else:
             contracted, group_axes = ([1], [2 if self.gemm.b.is_column_major else 1]), [0]
         return jax.lax.RaggedDotDimensionNumbers((contracted, ([], [])), [0], group_axes)
+
+
+@dataclass(frozen=True)
+class GroupedSpace(ProblemSpace):
+    """Each layer that the flags describe, in each grouping."""
+
+    problem_type: ClassVar[type[Problem]] = GroupedProblem
+    unused_flags: ClassVar[frozenset[str]] = frozenset(
+        {"alpha", "beta", "batch_count", "split_k_slices", "act_order"}
+        | {"bias", "activation", "gated"}
+    )
+
+    groups: Sequence[int]
+    group_sizes: Sequence[str | Sizes]  # names of distributions, or one list of sizes
+    product: Sequence[str]
+
+    @property
+    def _listed_sizes(self) -> Sizes:
+        return next((each for each in self.group_sizes if not isinstance(each, str)), ())
+
+    def why_invalid(self) -> str:
+        listed = self._listed_sizes
+        if not listed:
+            return ""
+        if wrong := [count for count in self.groups if count != len(listed)]:
+            return f"--groups={wrong[0]}, but --group_sizes lists {len(listed)}; drop --groups"
+        if wrong := [rows for rows in self.m if rows < sum(listed)]:
+            return f"--m={wrong[0]}, but --group_sizes add up to {sum(listed)}; drop or raise --m"
+        return ""
+
+    def problems(
+        self, kernels: Kernels, default_sizes: Sequence[Size], seed: int
+    ) -> Iterator[tuple[Problem, KernelNames]]:
+        listed = self._listed_sizes
+        space = replace(self, m=(sum(listed),)) if listed and not self.m else self
+        counts = self.groups or [len(listed) or DEFAULT_GROUPS]
+        for product, tried in self._products(kernels).items():
+            in_place = tried and [_as_the_layer_lies(kernel, product) for kernel in tried]
+            for distribution in self.group_sizes or [MULTINOMIAL]:
+                for layer, names in space.gemms(in_place, default_sizes):
+                    for groups in counts:
+                        problem = GroupedProblem(layer, groups, product, distribution, seed)
+                        yield problem, names
+
+    def _products(self, kernels: Kernels) -> dict[str, Kernels]:
+        """If the flags leave the product open, each kernel gets those that it is built for."""
+        if self.product or kernels is None:
+            return dict.fromkeys(self.product or [FORWARD], kernels)
+        return {
+            product: able
+            for product, axis in _RAGGED_AXES.items()
+            if (able := [kernel for kernel in kernels if kernel.ragged in (axis, "any")])
+        }
+
+
+def _as_the_layer_lies(kernel: KernelInfo, product: str) -> KernelInfo:
+    """With the layouts that the flags must give for it to read this product's operands in place."""
+    layouts = kernel.operand_layouts("row")
+    if layouts is None:
+        return kernel
+    is_b_column_major = product != WGRAD and (layouts[1] == "column") != (product == DGRAD)
+    return replace(kernel, unit_strides="kk" if is_b_column_major else "kn")

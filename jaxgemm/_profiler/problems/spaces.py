@@ -12,15 +12,17 @@ from jaxgemm._profiler.problems.arrays import (
     INTERLEAVED_B,
     TYPES,
     ElementType,
+    PairScalings,
+    ScaleBlock,
+    Scaling,
     Tensor,
     are_8_bit_pair,
     are_mixed,
+    default_scale_type,
     default_sum_type,
 )
-from jaxgemm._profiler.problems.base import Problem
-from jaxgemm._profiler.problems.epilogue import DEFAULT_GATE, Epilogue
+from jaxgemm._profiler.problems.base import DEFAULT_GATE, Epilogue, Problem
 from jaxgemm._profiler.problems.gemm import GemmProblem
-from jaxgemm._profiler.problems.scaling import PairScalings, ScaleBlock, Scaling, default_scale_type
 
 Size = tuple[int, int, int]
 Kernels = Sequence[KernelInfo] | None  # None for the planner's choice

@@ -10,8 +10,7 @@ from jax.stages import Compiled
 
 import jaxgemm
 from jaxgemm._profiler.problems.base import Problem
-from jaxgemm._profiler.running.compilation import Compile
-from jaxgemm._profiler.running.workload import Workload, untimed_jit
+from jaxgemm._profiler.running.workload import Compile, Workload, untimed_jit
 
 _GRAPHS_WHILE_TRACING = "xla_enable_command_buffers_during_profiling"
 

@@ -1,7 +1,8 @@
-"""The device under test: its name, its memory, and the time that no kernel can beat on it."""
+"""The machine under test: its device, its packages, and the time that no kernel can beat on it."""
 
 import os
 import subprocess
+from importlib import metadata
 
 import jax
 
@@ -47,3 +48,11 @@ def ask_driver(field: str) -> str:
     except (OSError, subprocess.SubprocessError):
         return ""
     return answer.stdout.partition("\n")[0].strip()
+
+
+def installed_version(distribution: str) -> str:
+    """Read without importing it, or "" if it is not installed."""
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return ""

@@ -11,9 +11,8 @@ import jax
 from jaxgemm._profiler import kernels
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.running import hardware, timing, workload
-from jaxgemm._profiler.running.compilation import Compile, compiling
 from jaxgemm._profiler.running.contenders import Builder, Contender, ContenderError, Program
-from jaxgemm._profiler.running.helpers import HelperCompiler
+from jaxgemm._profiler.running.workload import Compile, HelperCompiler, compiling
 
 _COMPILED_TOGETHER = 64  # problems; their rows are out before the next are compiled
 _TRACED_TOGETHER = 25

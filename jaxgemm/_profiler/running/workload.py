@@ -1,22 +1,129 @@
-"""A problem's arrays on the device: many input sets, their results, and the check of a result."""
+"""A problem's arrays on the device, and the untimed programs that draw, poison and check them."""
 
+import contextlib
+import functools
 import math
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.stages import Compiled, Lowered
 
-from jaxgemm._profiler.checking import verification
+from jaxgemm._profiler.checking import reference, verification
+from jaxgemm._profiler.problems.arrays import Operand
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.running import hardware
-from jaxgemm._profiler.running.compilation import UNTUNED, compiling
-from jaxgemm._profiler.running.helpers import HelperCompiler, Helpers
 
+# Takes a program and XLA's options for it. The future raises what compiling it raised.
+Compile = Callable[[Lowered, Mapping[str, Any]], Future[Compiled]]
+
+# For what is not timed: XLA's autotuner would take seconds on each new shape.
+UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+# Otherwise XLA may skip the rounding of a dequantized weight, which the kernels do not.
+_OPTIONS = UNTUNED | {"xla_allow_excess_precision": False}
+
+_MAX_THREADS = 16  # each autotuner holds its own copy of a problem's arrays
 _COLD_INPUT_BYTES = 512 << 20  # about ten times Hopper's L2
 _COLD_NARROW_BYTES = 256 << 20  # for a narrow operand alone, however large the other is
 _MAX_FOOTPRINT_BYTES = 4 << 30  # for a short K, whose results dwarf its inputs
 _MIN_SETS, _MAX_SETS = 2, 40
+
+
+@contextlib.contextmanager
+def compiling(threads: int = 0) -> Iterator[Compile]:
+    """Everything is compiled once the block ends, so nothing that is timed later is disturbed.
+
+    XLA spends most of a compilation on one core, so many run at once.
+    Callers lower on their own thread, which holds JAX's and jaxgemm's settings.
+    """
+    pool = ThreadPoolExecutor(threads or min(os.cpu_count() or 1, _MAX_THREADS))
+    try:
+        yield lambda lowered, options: pool.submit(lowered.compile, dict(options))
+        pool.shutdown()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for an autotuner
+
+
+class InputSource:
+    """Draws one input of each set, and keeps it for every problem that has the same input."""
+
+    def __init__(self, draw: Future[Compiled]) -> None:
+        self._draw = draw
+        self._drawn: dict[tuple[int, int], Any] = {}
+
+    def get(self, seed: int, set_index: int) -> Any:
+        if (seed, set_index) not in self._drawn:
+            self._drawn[seed, set_index] = self._draw.result()(np.int32(seed), np.int32(set_index))
+        return self._drawn[seed, set_index]
+
+
+@dataclass(frozen=True)
+class Helpers:
+    """A problem's untimed programs. Problems share those they can."""
+
+    sources: list[InputSource]
+    poisoned: Future[Compiled]
+    bounds: Future[Compiled] | None  # these two are None without verification
+    any_wrong: Future[Compiled] | None
+
+
+class HelperCompiler:
+    """Compiling takes no arrays. Once this is dropped, inputs last only as long as their users."""
+
+    def __init__(self, compile: Compile, verify: bool = True) -> None:
+        self._verify = verify
+        self._source = functools.cache(functools.partial(_start_source, compile))
+        self._poisoned = functools.cache(functools.partial(_start_poisoned, compile))
+        self._bounds = functools.cache(functools.partial(_start_bounds, compile))
+        self._any_wrong = functools.cache(functools.partial(_start_any_wrong, compile))
+
+    def helpers_for(self, problem: Problem) -> Helpers:
+        result = problem.result_shape
+        return Helpers(
+            [self._source(operand, position) for position, operand in enumerate(problem.inputs)],
+            self._poisoned(result),
+            self._bounds(problem) if self._verify else None,
+            self._any_wrong(result) if self._verify else None,
+        )
+
+
+def _start(compile: Compile, function: Callable[..., Any], *arguments: Any) -> Future[Compiled]:
+    return compile(jax.jit(function).lower(*arguments), _OPTIONS)
+
+
+def _start_source(compile: Compile, operand: Operand, position: int) -> InputSource:
+    def draw(seed: jax.Array, set_index: jax.Array) -> Any:
+        key = jax.random.fold_in(jax.random.key(seed), set_index)
+        return operand.draw(jax.random.fold_in(key, position))
+
+    return InputSource(_start(compile, draw, np.int32(0), np.int32(0)))
+
+
+def _start_poisoned(compile: Compile, like: jax.ShapeDtypeStruct) -> Future[Compiled]:
+    poison = jnp.iinfo(like.dtype).min if jnp.issubdtype(like.dtype, jnp.integer) else jnp.nan
+    return _start(compile, lambda: jnp.full(like.shape, poison, like.dtype))
+
+
+def _start_bounds(compile: Compile, problem: Problem) -> Future[Compiled]:
+    def bounds(inputs: list[Any], rules: dict[str, jax.Array]) -> verification.Bounds:
+        return reference.bounds(problem, *inputs, **rules)
+
+    shapes = problem.input_shapes
+    rules = dict.fromkeys(("strict", "postscaled", "rounds_gate"), np.True_)
+    with jax.enable_x64(True):
+        return _start(compile, bounds, shapes, rules)
+
+
+def _start_any_wrong(compile: Compile, result: Any) -> Future[Compiled]:
+    def any_wrong(result: jax.Array, bounds: verification.Bounds) -> jax.Array:
+        return verification.find_wrong(result, bounds).any()
+
+    return _start(compile, any_wrong, result, verification.Bounds(result, result))
 
 
 def choose_set_count(problem: Problem) -> int:
