@@ -63,7 +63,7 @@ def _ffi_attributes(product: Product, route: routing.Route) -> dict[str, Any]:
         "packed_label": np.int64(encoding["packed_label"]),
         "packed_type": encoding["packed_type"],
         "precision": route.precision,
-        **handler_arguments.epilogue_arguments(product),
+        **handler_arguments.step_attributes(product),
         "kernel": product.options.kernel or "",
         "split_k": np.int64(product.options.split_k or 0),
         "batch_invariant": product.options.batch_invariant,

@@ -20,12 +20,17 @@ def encoding_arguments(product: Product) -> dict[str, Any]:
     return {"blocks": blocks, "packed_label": encoding.packed_label, "packed_type": packed_type}
 
 
-def epilogue_arguments(product: Product) -> dict[str, Any]:
+def step_attributes(product: Product) -> dict[str, Any]:
     attributes: dict[str, Any]
     attributes = {"alpha": 1, "beta": 0, "activation": "", "gated": False, "saves": False}
     for step in product.steps:
         attributes |= step.attributes()
     return attributes | {name: np.float64(attributes[name]) for name in ("alpha", "beta")}
+
+
+def epilogue_arguments(product: Product) -> dict[str, Any]:
+    """Those that the planner takes."""
+    return {x: y for x, y in step_attributes(product).items() if x not in ("alpha", "beta")}
 
 
 def precision_argument(product: Product, operands: Mapping[str, Any]) -> str:

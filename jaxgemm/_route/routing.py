@@ -226,7 +226,7 @@ def _routes(
             **buffers,
             d=native().Operand(product.dtype.name, result_shape, moved.result),
             **(encoding_arguments(moved) if moved.encoding else {}),
-            **{x: y for x, y in epilogue_arguments(moved).items() if x not in ("alpha", "beta")},
+            **epilogue_arguments(moved),
             precision=precision,
             device=device,
             kernel=settings.kernel or "",
