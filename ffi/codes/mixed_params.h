@@ -4,7 +4,7 @@
 #include "codes/mixed_config.h"
 #include "codes/mixed_forms.h"
 #include "device/params.h"
-#include "schedule/mixed_order.h"
+#include "schedule/walk.h"
 
 namespace jaxgemm {
 
@@ -106,6 +106,8 @@ struct MixedEpilogueParams : EpilogueParams {
 
   JAXGEMM_HOST_DEVICE uint32_t tile_rows() const { return transposed ? n() : m(); }
 };
+
+static_assert(StreamOrder::kRows == kMixedRows && StreamOrder::kStepUnit == kMixedSliceSteps);
 
 struct MixedParams {
   StageLayout stages;

@@ -1,8 +1,8 @@
 // Copies misaligned operands into rows of aligned pitch, 16 bytes a thread at a time.
 // What lands between a row's end and its pitch is never read.
 #include "api/launch.h"
-#include "device/loose_piece.cuh"
-#include "device/touch_params.cuh"
+#include "device/misaligned.cuh"
+#include "device/thread_index.cuh"
 #include "passes/copies.h"
 #include "ptx/control.cuh"
 #include "ptx/memory.cuh"

@@ -1,7 +1,7 @@
 // Copies an 8-bit or f32 panel into shared memory as TMA would, but from any address.
 #pragma once
 
-#include "device/loose_piece.cuh"
+#include "device/misaligned.cuh"
 #include "device/params.h"
 #include "passes/panel_layout.h"
 

@@ -7,6 +7,7 @@
 #include "passes/panel_reader.cuh"
 #include "passes/panel_transposer.cuh"
 #include "problem/alignment.h"
+#include "ptx/control.cuh"
 #include "ptx/convert.cuh"
 #include "ptx/pair.cuh"
 #include "runtime/launch_kernel.h"
@@ -15,6 +16,8 @@
 
 namespace jaxgemm {
 namespace {
+
+__device__ ptx::NamedBarrier block_barrier() { return {1, kGroupThreads}; }
 
 constexpr int kPanels = 2, kRows = kPanels * kPanel;
 // A thread has the same piece of every 16th row.
@@ -146,20 +149,19 @@ __device__ __forceinline__ void bring_panels(const Repack& operand, const OuterI
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel)
       reader(panel).template copy_aligned<kGroupThreads>(panels + panel * kPanelBytes);
-    ptx::copy_async_commit();
-    ptx::copy_async_wait<0>();
+    ptx::copy_async_finish();
   } else {
 #pragma unroll 1
     for (int panel = 0; panel < kPanels; ++panel)
       reader(panel).template copy_loose<kGroupThreads>(panels + panel * kPanelBytes,
                                                        [](uint32_t word) { return word; });
   }
-  group_sync();
+  block_barrier().sync();
   if (operand.is_k_major) return;
 #pragma unroll
   for (int panel = 0; panel < kPanels; ++panel)
-    transpose_panel<kElementBytes>(panels + panel * kPanelBytes, threadIdx.x);
-  group_sync();
+    transpose_panel<kElementBytes>(panels + panel * kPanelBytes, threadIdx.x, block_barrier());
+  block_barrier().sync();
 }
 
 template <int kElementBytes, class Job>
@@ -182,7 +184,7 @@ __global__ void __launch_bounds__(kGroupThreads, 5)
 #pragma unroll 1
   for (uint32_t step = first_step; step < min(first_step + operand.block_steps, operand.steps);
        ++step) {
-    if (step > first_step) group_sync();
+    if (step > first_step) block_barrier().sync();
     bring_panels<kElementBytes>(operand, outer, row_block * kRows, step, panels);
 #pragma unroll
     for (int i = 0; i < kOwnRows; ++i)

@@ -1,6 +1,6 @@
 // Split-K's second kernel: adds the partial sums in the order of their slices, then the epilogue.
 #include "api/launch.h"
-#include "device/touch_params.cuh"
+#include "device/thread_index.cuh"
 #include "epilogue/run_epilogue.cuh"
 #include "passes/add_slice.cuh"
 #include "ptx/control.cuh"

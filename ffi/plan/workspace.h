@@ -4,7 +4,7 @@
 #pragma once
 
 #include "plan/kernel_spec.h"
-#include "schedule/k_split.h"
+#include "schedule/tile_order.h"
 
 namespace jaxgemm {
 

@@ -1,10 +1,10 @@
 // A thread's share of a stage in global memory: one 16-byte chunk from each of some lines.
 #pragma once
 
-#include "device/chunk_pieces.cuh"
+#include "device/misaligned.cuh"
 #include "portable/operand_tile.h"
 #include "portable/params.h"
-#include "ptx/fresh_index.cuh"
+#include "ptx/control.cuh"
 #include "ptx/memory.cuh"
 
 namespace jaxgemm {

@@ -7,9 +7,8 @@
 
 #include "device/unroll.cuh"
 #include "portable/params.h"
-#include "ptx/fresh_index.cuh"
+#include "ptx/control.cuh"
 #include "ptx/memory.cuh"
-#include "ptx/warp.cuh"
 
 namespace jaxgemm {
 

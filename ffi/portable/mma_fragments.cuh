@@ -6,7 +6,7 @@
 
 #include "codes/fragments.cuh"
 #include "portable/operand_tile.h"
-#include "ptx/fresh_index.cuh"
+#include "ptx/control.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/mma.cuh"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "portable/config.h"
-#include "ptx/fresh_index.cuh"
+#include "ptx/control.cuh"
 
 namespace jaxgemm {
 

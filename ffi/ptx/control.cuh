@@ -1,4 +1,4 @@
-// Who a thread is, its registers, and the order of kernels in a stream.
+// Who a thread is, its warp, its registers, and the order of kernels in a stream.
 #pragma once
 
 #include <cstdint>
@@ -18,11 +18,36 @@ __device__ __forceinline__ uint32_t cluster_index() {
   return index;
 }
 
+// These are read afresh, so that nothing found from them is kept in registers from before this
+// point.
+__device__ __forceinline__ uint32_t fresh_thread_index() {
+  uint32_t index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
+
+__device__ __forceinline__ uint32_t fresh_block_index() {
+  uint32_t index;
+  asm volatile("mov.u32 %0, %%ctaid.x;" : "=r"(index));
+  return index;
+}
+
+__device__ __forceinline__ uint32_t fresh(uint32_t parameter) {
+  asm volatile("" : "+r"(parameter));
+  return parameter;
+}
+
 // True in one lane of a converged warp, the same lane each time.
 __device__ __forceinline__ bool elect_one() {
   uint32_t elected;
   asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
   return elected;
+}
+
+// From sm_80 on. The toolkit does not even declare its own for older GPUs.
+__device__ __forceinline__ uint32_t least_in_warp(uint32_t value) {
+  asm volatile("redux.sync.min.u32 %0, %0, 0xFFFFFFFF;" : "+r"(value));
+  return value;
 }
 
 template <int kRegisters>

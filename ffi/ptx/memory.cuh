@@ -168,6 +168,12 @@ __device__ __forceinline__ void copy_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kStillRunning) : "memory");
 }
 
+// Commits this thread's copies, and waits for them all. They must not outlive it.
+__device__ __forceinline__ void copy_async_finish() {
+  copy_async_commit();
+  copy_async_wait<0>();
+}
+
 __device__ __forceinline__ void prefetch_to_l1(uintptr_t address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }

@@ -18,25 +18,25 @@ __device__ __forceinline__ void prefetch_tensor_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
+// Writes the box, and signals the barrier, at the same addresses in each of `kSharers` blocks.
+template <int kSharers = 1>
 __device__ __forceinline__ void tma_load(uint32_t to, const CUtensorMap& map, TmaCoordinates at,
                                          uint32_t barrier, uint64_t cache_policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(to),
-      "l"(&map), JAXGEMM_COORDINATES(at), "r"(barrier), "l"(cache_policy)
-      : "memory");
-}
-
-// Writes the box, and signals the barrier, at the same addresses in each block of `ranks`.
-__device__ __forceinline__ void tma_load_multicast(uint32_t to, const CUtensorMap& map,
-                                                   TmaCoordinates at, uint32_t barrier,
-                                                   uint16_t ranks, uint64_t cache_policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster.L2::cache_hint"
-      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8, %9;" ::"r"(to),
-      "l"(&map), JAXGEMM_COORDINATES(at), "r"(barrier), "h"(ranks), "l"(cache_policy)
-      : "memory");
+  if constexpr (kSharers == 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+        " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(to),
+        "l"(&map), JAXGEMM_COORDINATES(at), "r"(barrier), "l"(cache_policy)
+        : "memory");
+  } else {
+    constexpr uint16_t kRanks = (1 << kSharers) - 1;
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster.L2::cache_hint"
+        " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8, %9;" ::"r"(to),
+        "l"(&map), JAXGEMM_COORDINATES(at), "r"(barrier), "h"(kRanks), "l"(cache_policy)
+        : "memory");
+  }
 }
 
 __device__ __forceinline__ void tma_store(const CUtensorMap& map, TmaCoordinates at,

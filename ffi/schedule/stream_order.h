@@ -1,15 +1,17 @@
 // Stream-K for one column of tiles. Their steps are laid end to end and each block takes an equal
 // run of them, so no SM idles whatever the count of tiles. A block's part of a tile is a slice of
-// K, which goes to the workspace like any other. Block b takes items b, b + blocks, ...
+// K, which goes to the workspace like any other.
 #pragma once
 
-#include "codes/mixed_config.h"
 #include "schedule/tile_order.h"
 
 namespace jaxgemm {
 
 class StreamOrder {
  public:
+  // A tile's rows, and the steps of which every run is a multiple.
+  static constexpr int kRows = 2 * kPanel, kStepUnit = 4;
+
   StreamOrder() = default;
   // The split's slice is a block's run.
   StreamOrder(int64_t rows, const KSplit& split)
@@ -20,7 +22,7 @@ class StreamOrder {
         blocks_(ceil_div(all_steps_, split.slice_steps)) {}
 
   static int64_t all_steps(int64_t rows, int64_t steps) {
-    return ceil_div<int64_t>(rows, kMixedRows) * padded(steps);
+    return ceil_div<int64_t>(rows, kRows) * padded(steps);
   }
 
   uint32_t blocks() const { return blocks_.divisor(); }
@@ -36,18 +38,24 @@ class StreamOrder {
     const auto [first_tile, offset] = tile_steps_(start(block));
     const uint32_t tile = first_tile + turn, origin = tile * tile_steps_.divisor();
     const uint32_t first = turn == 0 ? offset : 0, end = min_of(start(block + 1) - origin, steps_);
-    return {tile * kMixedRows, 0, columns, 0, block - run_steps_(origin).quotient, first,
-            end - first};
+    return {tile * kRows,
+            0,
+            columns,
+            0,
+            block - run_steps_(origin).quotient,
+            first,
+            end - first,
+            end - first == steps_};
   }
 
   // Of the tile that holds this row.
   JAXGEMM_HOST_DEVICE uint32_t slices(uint32_t row) const {
-    const uint32_t origin = row / kMixedRows * tile_steps_.divisor();
+    const uint32_t origin = row / kRows * tile_steps_.divisor();
     return run_steps_(origin + steps_ - 1).quotient - run_steps_(origin).quotient + 1;
   }
 
  private:
-  static int64_t padded(int64_t steps) { return round_up<int64_t>(steps, kMixedSliceSteps); }
+  static int64_t padded(int64_t steps) { return round_up<int64_t>(steps, kStepUnit); }
 
   JAXGEMM_HOST_DEVICE uint32_t start(uint32_t block) const {
     return min_of(block * run_steps_.divisor(), all_steps_);

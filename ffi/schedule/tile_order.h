@@ -1,18 +1,52 @@
 // Which tile of the result each block computes, and when.
 //
-// Work items are numbered, and cluster c of the grid takes items c, c + clusters, ... An item is
-// one tile for each block of the cluster, or one tile whose K they share. Items walk each matrix in
-// bands a few clusters across, turning back at the end of each band, so that a wave reads few
-// distinct rows and columns and the next wave finds one operand in L2. When the last of several
-// waves would leave most SMs idle, its tiles are cut along n, which keeps the order of summation.
+// An item is one tile for each block of the cluster, or one tile whose K they share. Items walk
+// each matrix in bands a few clusters across, turning back at the end of each band, so that a wave
+// reads few distinct rows and columns and the next wave finds one operand in L2. When the last of
+// several waves would leave most SMs idle, its tiles are cut along n, which keeps the order of
+// summation.
 #pragma once
 
+#include <cstdint>
+
 #include "core/fast_divmod.h"
+#include "core/portable.h"
 #include "core/tile_config.h"
 #include "problem/grouping.h"
-#include "schedule/k_split.h"
 
 namespace jaxgemm {
+
+// Split-K. Each slice of K is summed from zero in f32, and the slices are then added in order.
+// So the bits of a result depend on the slices' length, and not on where they are added.
+enum class Reduction : uint8_t {
+  kNone,
+  kSerial,     // one block takes the slices in turn
+  kBlock,      // each warp of a block takes one
+  kCluster,    // each block of a cluster takes one, and they meet in shared memory
+  kWorkspace,  // any block takes one and stores it; a second kernel adds them up
+  kStream,     // likewise, but slices end where a block's share of all the work does
+};
+
+inline const char* name_of(Reduction reduction) {
+  constexpr const char* kNames[] = {"none", "serial", "block", "cluster", "workspace", "stream"};
+  return kNames[static_cast<int>(reduction)];
+}
+
+inline constexpr int kMaxClusterSlices = 8;
+// Adding to it changes nothing, not even the sign of a zero.
+inline constexpr float kEmptySum = -0.0f;
+
+struct KSplit {
+  uint32_t steps = 1, slice_steps = 1;  // of the mainloop; the last slice may be short
+  Reduction reduction = Reduction::kNone;
+
+  // The most that any tile has.
+  JAXGEMM_HOST_DEVICE uint32_t slices() const {
+    return ceil_div(steps, slice_steps) + (reduction == Reduction::kStream);
+  }
+  JAXGEMM_HOST_DEVICE bool uses_workspace() const { return reduction >= Reduction::kWorkspace; }
+  bool spans_blocks() const { return reduction == Reduction::kCluster || uses_workspace(); }
+};
 
 // Rows or columns across a band. A wave of 132 tiles of 128 x 256 is then about square.
 inline constexpr uint32_t kBandElements = 2048;
@@ -25,9 +59,11 @@ struct Tile {
   uint32_t row, column;  // of its first element; may lie past the edge when a cluster overhangs
   uint32_t columns;      // a positive multiple of kColumnUnit
   uint32_t batch;
-  uint32_t output_batch;  // differs from `batch` where each slice of K has matrices of its own
-  uint32_t first_step, steps;
+  uint32_t output_batch;       // differs from `batch` where each slice of K has matrices of its own
+  uint32_t first_step, steps;  // its range of K
+  bool is_whole = true;        // that is all of K, so no other tile adds to its sums
   Span ragged = {0, UINT32_MAX};  // its part of that axis, in a grouped product
+  uint32_t member = 0;            // 1 for up, where a gated product's two matrices take turns
 
   // Of a tile that starts at `column`, in a result that ends at `end`.
   static JAXGEMM_HOST_DEVICE uint32_t width(uint32_t column, uint32_t widest, uint32_t end) {
@@ -103,8 +139,14 @@ struct TileOrder {
         (bands_of_rows ? at.along : at.across) * multicast.n + (multicast.n > 1 ? rank : 0);
     const uint32_t column = tile_column * tile_n + at.offset;
     const uint32_t first = (split.reduction == Reduction::kCluster ? rank : at.slice) * item_steps;
-    return {tile_row * tile_m, column, Tile::width(column, at.width, n),       at.batch,
-            at.output_batch,   first,  min_of(item_steps, split.steps - first)};
+    return {tile_row * tile_m,
+            column,
+            Tile::width(column, at.width, n),
+            at.batch,
+            at.output_batch,
+            first,
+            min_of(item_steps, split.steps - first),
+            item_steps >= split.steps};
   }
 };
 

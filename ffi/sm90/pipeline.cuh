@@ -35,6 +35,13 @@ class Pipeline {
     }
   }
 
+  // The same for a warp that loads, which then also waits for what it will read. It does so as late
+  // as it can, so that finding its first tile overlaps the set-up and the previous kernel.
+  static __device__ __forceinline__ void wait_to_load(int sharers) {
+    wait_until_initialized(sharers);
+    ptx::wait_for_previous_kernel();
+  }
+
   __device__ uint32_t stages() const { return layout_.stages.divisor(); }
   __device__ uint32_t ring() const { return ring_; }
   __device__ uint32_t stage() const { return stage_; }

@@ -1,17 +1,100 @@
-// The producer for aligned operands: one warp fills the pipeline with TMA.
+// The producer for aligned operands: one warp fills the pipeline with TMA, which zero-fills
+// whatever lies past an edge.
 #pragma once
 
-#include "schedule/work_items.cuh"
-#include "sm90/conv/tap_fetcher.cuh"
-#include "sm90/panel_fetcher.cuh"
-#include "sm90/pipeline.cuh"
+#include "device/params.h"
+#include "ptx/memory.cuh"
+#include "ptx/tma.cuh"
+#include "sm90/roles.cuh"
 
 namespace jaxgemm {
 
+// Walks a tile's steps along the contracted axes.
+template <int kDepth = kTileK, Ragged kRagged = Ragged::kNone>
+struct KCursor {
+  uint32_t k, k_end;
+  OuterIndex outer;
+
+  __device__ KCursor(const LoaderParams& params, const Tile& tile)
+      : k_end(params.inner_steps.divisor() * kDepth), outer(params.outer.likely_first(tile.batch)) {
+    const auto [outer_k, step] = params.inner_steps(tile.first_step);
+    outer.at[kOuterAxes - 1] += outer_k;
+    k = step * kDepth;
+  }
+
+  __device__ void advance() {
+    k += kDepth;
+    if (k == k_end) {
+      k = 0;
+      ++outer.at[kOuterAxes - 1];
+    }
+  }
+};
+
+// See kMappedRows.
+template <int kDepth, Ragged kRagged>
+  requires(kRagged != Ragged::kNone)
+struct KCursor<kDepth, kRagged> {
+  uint32_t k;
+  OuterIndex outer;
+
+  __device__ KCursor(const LoaderParams&, const Tile& tile)
+      : k(kRagged == Ragged::kDepth ? kMappedRows - tile.ragged.length() : 0),
+        outer{{tile.batch, kMappedRows, tile.ragged.end}} {}
+
+  __device__ void advance() { k += kDepth; }
+};
+
+// One operand's panels. The `kSharers` blocks that need them fetch them in turn, each for all. The
+// odd panels of a gated b are its twin's.
+template <Major kMajor, int kMostPanels, int kSharers = 1>
+class PanelFetcher {
+ public:
+  __device__ PanelFetcher(const OperandParams& operand, uint32_t first, uint32_t panels,
+                          uint32_t rank = 0, bool gated = false)
+      : operand_(operand), own_(kSharers > 1 ? rank : 0), panels_(panels), gated_(gated) {
+    const uint32_t end = kMajor == Major::kK ? operand.rows.count : operand.rows.length;
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      // Filling is slower than fetching, and nothing is stored for a panel past the edge.
+      const uint32_t start = first + ((own_ + turn * kSharers) >> gated_) * kPanel;
+      starts_[turn] = start < end ? start : 0;
+    }
+  }
+
+  // That reach each of the blocks in a step.
+  __device__ uint32_t bytes() const { return panels_ * operand_.box_bytes; }
+
+  template <class Cursor>
+  __device__ void load(uint32_t to, const Cursor& cursor, uint32_t barrier) const {
+    const auto& mask = operand_.outer_mask;
+    const auto& outer = cursor.outer.at;
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const uint32_t panel = own_ + turn * kSharers, mn = starts_[turn];
+      if ((turn > 0 || kSharers > 1) && panel >= panels_) break;
+      const ptx::TmaCoordinates at{kMajor == Major::kK ? cursor.k : mn,
+                                   kMajor == Major::kK ? mn : cursor.k,
+                                   {outer[0] & mask[0], outer[1] & mask[1], outer[2] & mask[2]}};
+      const CUtensorMap& map = operand_.maps[panel & gated_];
+      ptx::tma_load<kSharers>(to + panel * kPanelBytes, map, at, barrier, operand_.cache_policy);
+    }
+  }
+
+ private:
+  static constexpr int kTurns = ceil_div(kMostPanels, kSharers);
+
+  const OperandParams& operand_;
+  uint32_t own_, panels_, gated_, starts_[kTurns];
+};
+
 // Fetches the stages of a tile of two matrices.
-template <TileConfig kTile, Major kAMajor, Major kBMajor, int kASharers, int kBSharers>
+template <TileConfig kTile, Major kAMajor, Major kBMajor, int kASharers = 1, int kBSharers = 1>
 class MatrixFetcher {
  public:
+  template <int kA, int kB>
+  using Sharing = MatrixFetcher<kTile, kAMajor, kBMajor, kA, kB>;
+
   __device__ MatrixFetcher(const DenseParams& all, const Tile& tile, uint32_t rank)
       : a_(all.loader.a, kHasRaggedRows ? kMappedRows - tile.ragged.length() : tile.row,
            kHasRaggedRows && tile.ragged.length() <= kPanel ? 1 : kTile.a_panels(), rank),
@@ -41,69 +124,60 @@ class MatrixFetcher {
   KCursor<kTile.depth(), kTile.ragged> cursor_;
 };
 
-template <TileConfig kTile, Major kAMajor, Major kBMajor>
+template <TileConfig kTile, class Fetcher>
 class TmaLoader {
  public:
   static constexpr int kRegisters = 24;
 
   static __device__ int full_arrivals(const DenseParams&) { return 1; }
+  static __device__ void prefetch_maps(const auto& params) { Fetcher::prefetch_maps(params); }
 
-  static __device__ void prefetch_maps(const ParamsOf<kTile>& params) {
-    Fetcher<1, 1>::prefetch_maps(params);
-  }
-
-  static __device__ void run(const ParamsOf<kTile>& params, Pipeline& pipeline, Place place) {
+  static __device__ void run(const auto& params, Pipeline& pipeline, Place place) {
     const TileOrder& order = params.order;
     if (place.warp != 0) return Pipeline::wait_until_initialized(order.multicast.size());
     // One warp must keep pace with the tensor cores, so the cluster's shape is settled up here.
-    if (kTile.draws_items() || kTile.convolves || order.multicast.size() == 1) {
-      load_tiles<1, 1>(params, pipeline, place);
+    if constexpr (kTile.draws_items() || kTile.convolves) {
+      load_tiles<Fetcher, 1>(params, pipeline, place);
+    } else if (order.multicast.size() == 1) {
+      load_tiles<Fetcher, 1>(params, pipeline, place);
     } else if (!kTile.is_grouped() && order.multicast.m > 1) {
-      load_tiles<1, 2>(params, pipeline, place);
+      load_tiles<typename Fetcher::template Sharing<1, 2>, 2>(params, pipeline, place);
     } else {
-      load_tiles<2, 1>(params, pipeline, place);
+      load_tiles<typename Fetcher::template Sharing<2, 1>, 2>(params, pipeline, place);
     }
   }
 
  private:
-  template <int kASharers, int kBSharers>
-  using Fetcher = std::conditional_t<kTile.convolves, TapFetcher<kTile, kBMajor>,
-                                     MatrixFetcher<kTile, kAMajor, kBMajor, kASharers, kBSharers>>;
-
-  template <int kASharers, int kBSharers>
-  static __device__ void load_tiles(const ParamsOf<kTile>& params, Pipeline& pipeline,
-                                    Place place) {
-    const TileOrder& order = params.order;
+  template <class OwnFetcher, int kSharers>
+  static __device__ void load_tiles(const auto& params, Pipeline& pipeline, Place place) {
 #pragma unroll 1
-    for (uint32_t item = ptx::cluster_index(); item < item_count<kTile>(params);) {
-      const Tile tile =
-          find_tile<kTile>(params, item, place.rank).of_sums(is_gated<kTile>(params.loader));
-      Fetcher<kASharers, kBSharers> fetcher(params, tile, place.rank);
-      // As late as can be, so that all of the above overlaps the set-up and the previous kernel.
-      if (item < order.clusters) {
-        Pipeline::wait_until_initialized(kASharers * kBSharers);
-        ptx::wait_for_previous_kernel();
-      }
+    for (Walk auto walk = start_walk<kTile>(params, place.rank); !walk.done();) {
+      const Tile tile = walk.tile().of_sums(is_gated<kTile>(params.loader));
+      OwnFetcher fetcher(params, tile, place.rank);
+      if (walk.is_first()) Pipeline::wait_to_load(kSharers);
       uint32_t left = tile.steps;
 #pragma unroll 1
       do {
         // The tile's last stage tells the consumers the next item.
         const bool draws = kTile.draws_items() && left == 1;
         if (draws && lane_index() == 0)
-          item = order.clusters + atomicAdd(&params.groups.table->drawn, 1);
+          walk.item = params.order.clusters + atomicAdd(&params.groups.table->drawn, 1);
         pipeline.wait_until_empty();
-        if constexpr (kTile.draws_items()) item = uniform(item);
+        if constexpr (kTile.draws_items()) walk.item = uniform(walk.item);
         if (ptx::elect_one()) {
-          if (draws) ptx::store_shared(pipeline.note_address(), item);
+          if (draws) ptx::store_shared(pipeline.note_address(), walk.item);
           fetcher.fetch(pipeline);
         }
         fetcher.advance();
         pipeline.advance();
       } while (--left > 0);
-      if constexpr (!kTile.draws_items()) item += order.clusters;
+      if constexpr (!kTile.draws_items()) walk.next();
     }
-    if constexpr (kASharers * kBSharers > 1) pipeline.drain();
+    if constexpr (kSharers > 1) pipeline.drain();
   }
 };
+
+template <TileConfig kTile, Major kAMajor, Major kBMajor>
+using MatrixLoader = TmaLoader<kTile, MatrixFetcher<kTile, kAMajor, kBMajor>>;
 
 }  // namespace jaxgemm

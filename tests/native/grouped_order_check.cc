@@ -2,10 +2,11 @@
 // group's weights, or else cleared once.
 #include <algorithm>
 #include <random>
+#include <set>
+#include <tuple>
 #include <vector>
 
-#include "check.h"
-#include "schedule/grouped_order.h"
+#include "walks.h"
 
 namespace {
 
@@ -57,16 +58,38 @@ void check_cover(const Grouping& grouping, const TileOrder& order, uint32_t stri
   std::ranges::copy(entries, table.front().entries());
 
   const GroupedOrder groups{table.data(), FastDivmod(strip_items)};
-  for (uint32_t item = 0; item < groups.items(); ++item) {
-    for (uint32_t rank = 0; rank < order.cluster_blocks; ++rank) {
-      const Tile tile = groups.tile<kAlongColumns>(order, item, rank);
-      CHECK(tile.ragged.begin == (kAlongColumns ? tile.column : tile.row), "case %d", index);
-      CHECK(!kAlongColumns || tile.columns >= tile.ragged.length(), "case %d", index);
-      mark(found.at(kAlongColumns ? tile.row / order.tile_m : tile.column / order.tile_n),
-           tile.ragged, tile.batch);
-    }
+  const auto tiles_of_block = [&](BandedWalk walk) {
+    return kAlongColumns ? mixed_tiles_of({false, true, order, {}, groups}, walk.item, walk.rank)
+                         : tiles_of(RaggedRowsWalk{walk, groups});
+  };
+  for (const Tile& tile : all_tiles(order, tiles_of_block)) {
+    CHECK(tile.is_whole, "case %d", index);
+    CHECK(tile.ragged.begin == (kAlongColumns ? tile.column : tile.row), "case %d", index);
+    CHECK(!kAlongColumns || tile.columns >= tile.ragged.length(), "case %d", index);
+    mark(found.at(kAlongColumns ? tile.row / order.tile_m : tile.column / order.tile_n),
+         tile.ragged, tile.batch);
   }
   CHECK(std::ranges::count(found, expected) == std::ssize(found), "case %d", index);
+}
+
+// If K is ragged, each tile of each group's matrix takes all of that group's rows.
+void check_ragged_depth(uint32_t matrices, int blocks) {
+  const auto rows_of = [](uint32_t matrix) { return Span{matrix, matrix + matrix * 32}; };
+  std::vector<GroupTable> table(1 + matrices);
+  for (uint32_t i = 0; i < matrices; ++i)
+    table.front().entries()[i] = {rows_of(matrices - 1 - i), matrices - 1 - i};
+  const GroupedOrder groups{table.data()};
+  const TileOrder order = make_tile_order({200, 300, matrices, 128, kPanel}, {}, blocks);
+  std::set<std::tuple<uint32_t, uint32_t, uint32_t>> found;
+  for (const Tile& tile :
+       all_tiles(order, [&](BandedWalk walk) { return tiles_of(RaggedDepthWalk{walk, groups}); })) {
+    const uint32_t matrix = tile.output_batch;
+    CHECK(matrix < matrices && found.emplace(matrix, tile.row, tile.column).second, "%u", matrix);
+    CHECK(tile.ragged.begin == matrix && tile.ragged.end == rows_of(matrix).end &&
+              tile.steps == std::max(1u, (matrix + 1) / 2) && tile.is_whole,
+          "%u", matrix);
+  }
+  CHECK(found.size() == matrices * 2 * 5, "%u matrices on %d blocks", matrices, blocks);
 }
 
 }  // namespace
@@ -92,8 +115,10 @@ int main() {
     TileOrder order{};
     order.tile_m = kPanel * up_to(2);
     order.tile_n = 8 << up_to(6) >> 1;
+    order.clusters = up_to(9);
     order.cluster_blocks = up_to(2);
     (along_columns ? check_cover<true> : check_cover<false>)(grouping, order, up_to(4), index);
   }
+  for (int blocks : {1, 7, 132}) check_ragged_depth(up_to(40), blocks);
   std::printf("checked %d groupings\n", kCases);
 }

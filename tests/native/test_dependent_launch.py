@@ -23,5 +23,5 @@ def test_only_a_kernel_with_another_behind_it_in_its_call_signals():
     passes_before_a_product = {"padding.cu", "repacking.cu", "group_table.cu"}
     assert files_with(r"ptx::let_next_kernel_start") == {
         *passes_before_a_product,
-        "early_start.cuh",
+        "roles.cuh",
     }

@@ -18,7 +18,7 @@ FFI = HERE.parents[1] / "ffi"
         ("tile_order_check", ["schedule/tile_order.cc"]),
         ("stream_order_check", []),
         ("convolution_check", ["problem/convolution.cc"]),
-        ("grouped_order_check", []),
+        ("grouped_order_check", ["schedule/tile_order.cc"]),
         ("split_f32_check", []),
         (
             "threadblock_check",

@@ -1,10 +1,9 @@
-// On seeded grids, TileOrder gives each step of K of each element to exactly one block.
+// On seeded grids, the banded walk gives each step of K of each element to exactly one block.
 #include <algorithm>
 #include <random>
 #include <vector>
 
-#include "check.h"
-#include "schedule/tile_order.h"
+#include "walks.h"
 
 namespace {
 
@@ -41,6 +40,16 @@ Case draw_case(std::mt19937& random) {
   return {grid, split, kBlocks[random() % std::size(kBlocks)]};
 }
 
+// Every role of a block must find the same tiles.
+std::vector<Tile> tiles_of_block(BandedWalk walk) {
+  const std::vector<Tile> tiles = tiles_of(walk);
+  CHECK(mixed_tiles_of({false, false, walk.order}, walk.item, walk.rank) == tiles, "a mixed walk");
+  // A ping-pong group looks at the other one's tiles.
+  const BandedWalk end = ahead(walk, tiles.size());
+  CHECK(end.done() && ahead(end, -1).tile() == tiles.back(), "cluster %u", walk.item);
+  return tiles;
+}
+
 void check_cover(const Case& given, const TileOrder& order, int index) {
   const auto& [grid, split, blocks] = given;
   CHECK(order.clusters > 0 && order.clusters <= order.items, "case %d", index);
@@ -53,28 +62,26 @@ void check_cover(const Case& given, const TileOrder& order, int index) {
   const int64_t rows = ceil_div<int64_t>(grid.m, grid.tile_m);
   const int64_t columns = ceil_div<int64_t>(grid.n, kColumnUnit);
   std::vector<uint64_t> taken(grid.batch * rows * columns);
-  for (uint32_t item = 0; item < order.items; ++item) {
-    for (uint32_t rank = 0; rank < order.cluster_blocks; ++rank) {
-      const Tile tile = order.tile(item, rank);
-      CHECK(tile.row % grid.tile_m == 0 && tile.column % kColumnUnit == 0, "case %d", index);
-      CHECK(tile.columns > 0 && tile.columns % kColumnUnit == 0 &&
-                static_cast<int>(tile.columns) <= grid.tile_n,
-            "case %d", index);
-      CHECK(tile.steps > 0 && tile.first_step + tile.steps <= split.steps, "case %d", index);
-      const uint32_t slice =
-          split.reduction == Reduction::kWorkspace ? tile.first_step / split.slice_steps : 0;
-      CHECK(tile.batch < grid.batch && tile.output_batch == slice * grid.batch + tile.batch,
-            "case %d", index);
-      if (tile.row >= grid.m || tile.column >= grid.n) continue;
+  for (const Tile& tile : all_tiles(order, tiles_of_block)) {
+    CHECK(tile.row % grid.tile_m == 0 && tile.column % kColumnUnit == 0, "case %d", index);
+    CHECK(tile.columns > 0 && tile.columns % kColumnUnit == 0 &&
+              static_cast<int>(tile.columns) <= grid.tile_n,
+          "case %d", index);
+    CHECK(tile.steps > 0 && tile.first_step + tile.steps <= split.steps, "case %d", index);
+    CHECK(tile.is_whole == (tile.steps == split.steps), "case %d", index);
+    const uint32_t slice =
+        split.reduction == Reduction::kWorkspace ? tile.first_step / split.slice_steps : 0;
+    CHECK(tile.batch < grid.batch && tile.output_batch == slice * grid.batch + tile.batch,
+          "case %d", index);
+    if (tile.row >= grid.m || tile.column >= grid.n) continue;
 
-      const uint64_t steps = ((uint64_t{1} << tile.steps) - 1) << tile.first_step;
-      for (uint32_t x = tile.column; x < tile.column + tile.columns; x += kColumnUnit) {
-        CHECK(x < grid.n, "case %d", index);
-        uint64_t& cell =
-            taken[(tile.batch * rows + tile.row / grid.tile_m) * columns + x / kColumnUnit];
-        CHECK((cell & steps) == 0, "case %d", index);
-        cell |= steps;
-      }
+    const uint64_t steps = ((uint64_t{1} << tile.steps) - 1) << tile.first_step;
+    for (uint32_t x = tile.column; x < tile.column + tile.columns; x += kColumnUnit) {
+      CHECK(x < grid.n, "case %d", index);
+      uint64_t& cell =
+          taken[(tile.batch * rows + tile.row / grid.tile_m) * columns + x / kColumnUnit];
+      CHECK((cell & steps) == 0, "case %d", index);
+      cell |= steps;
     }
   }
   for (uint64_t cell : taken) CHECK(cell == (uint64_t{1} << split.steps) - 1, "case %d", index);

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "sm90/block.cuh"
+#include "sm90/conv/gathering_loader.cuh"
 #include "sm90/conv/instances.h"
 #include "sm90/conv/kernel.h"
-#include "sm90/conv/tap_multiplier.cuh"
-#include "sm90/gathering_loader.cuh"
+#include "sm90/conv/taps.cuh"
 #include "sm90/tma_loader.cuh"
 
 namespace jaxgemm {
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kConvTile<kInstance>.threads(),
     sm90_conv(const __grid_constant__ ConvParams params) {
   constexpr TileConfig kTile = kConvTile<kInstance>;
   if constexpr (kTile.loader == Loader::kTma) {
-    run_block<kTile, TmaLoader<kTile, Major::kK, kFilterMajor>,
+    run_block<kTile, TmaLoader<kTile, TapFetcher<kTile, kFilterMajor>>,
               WgmmaMainloop<kTile, TapMultiplier<kTile, kType, kFilterMajor>, GatherFence<kTile>>>(
         params);
   } else {

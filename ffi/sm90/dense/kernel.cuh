@@ -20,8 +20,9 @@ __global__ void __launch_bounds__((TileConfig{kM, kN, kSchedule, kLoader}.thread
                                   (TileConfig{kM, kN, kSchedule, kLoader}.most_blocks_per_sm()))
     sm90_wgmma(const __grid_constant__ DenseParams params) {
   constexpr TileConfig kTile{kM, kN, kSchedule, kLoader, Arithmetic::k16Bit, kRagged};
-  using Producer = std::conditional_t<kLoader == Loader::kTma, TmaLoader<kTile, kAMajor, kBMajor>,
-                                      RealigningLoader<kTile, kAMajor, kBMajor>>;
+  using Producer =
+      std::conditional_t<kLoader == Loader::kTma, MatrixLoader<kTile, kAMajor, kBMajor>,
+                         RealigningLoader<kTile, kAMajor, kBMajor>>;
   run_block<kTile, Producer,
             WgmmaMainloop<kTile, HalfMultiplier<kTile, kType, kAMajor, kBMajor>,
                           PanelShifter<kTile, kAMajor, kBMajor>>>(params);

@@ -7,7 +7,7 @@
 
 #include "device/thread_index.cuh"
 #include "ptx/memory.cuh"
-#include "sm90/panel_fetcher.cuh"
+#include "sm90/tma_loader.cuh"
 
 namespace jaxgemm {
 

@@ -3,12 +3,11 @@
 // Rows 8 apart slide equally far, so each warp takes whole classes of them.
 #pragma once
 
-#include "device/params.h"
-#include "device/shift_bytes.cuh"
+#include "device/misaligned.cuh"
 #include "device/unroll.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/tma.cuh"
-#include "sm90/pipeline.cuh"
+#include "sm90/roles.cuh"
 
 namespace jaxgemm {
 
@@ -43,7 +42,7 @@ class PanelShifter {
         }
       }
       ptx::fence_async_proxy();
-      ptx::named_barrier_sync(1, kWarps * kWarpThreads);
+      NamedBarriers<kTile>::stage().sync();
     }
   }
 

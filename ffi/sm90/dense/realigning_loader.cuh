@@ -3,9 +3,8 @@
 // then tells PanelShifter how far a and b are from alignment.
 #pragma once
 
-#include "schedule/work_items.cuh"
 #include "sm90/dense/panel_copier.cuh"
-#include "sm90/pipeline.cuh"
+#include "sm90/roles.cuh"
 
 namespace jaxgemm {
 
@@ -24,14 +23,11 @@ class RealigningLoader {
 
   static __device__ void run(const DenseParams& all, Pipeline& pipeline, Place place) {
     const LoaderParams& params = all.loader;
-    const TileOrder& order = all.order;
-
     PanelCopier<kAMajor, kTile.a_panels()> a(params.a, place.warp);
     PanelCopier<kBMajor, kTile.b_panels()> b(params.b, place.warp);
 #pragma unroll 1
-    for (uint32_t item = ptx::cluster_index(); item < item_count<kTile>(all);
-         item += order.clusters) {
-      const Tile tile = find_tile<kTile>(all, item, place.rank).of_sums(params.gated);
+    for (Walk auto walk = start_walk<kTile>(all, place.rank); !walk.done(); walk.next()) {
+      const Tile tile = walk.tile().of_sums(params.gated);
       KCursor<> cursor(params, tile);
 #pragma unroll 1
       for (uint32_t left = tile.steps; left > 0; --left, cursor.advance(), pipeline.advance()) {
@@ -39,10 +35,7 @@ class RealigningLoader {
           a.seek(tile.row, kTile.a_panels(), cursor);
           b.seek(tile.column, tile.panels(), cursor);
         }
-        if (item < order.clusters && left == tile.steps) {
-          Pipeline::wait_until_initialized(1);
-          ptx::wait_for_previous_kernel();
-        }
+        if (walk.is_first() && left == tile.steps) Pipeline::wait_to_load(1);
         pipeline.wait_until_empty();
         const uint32_t spill = pipeline.extra_address();
         if (params.a.is_realigned()) a.copy(pipeline.a_address(), spill, cursor.k);
@@ -65,8 +58,7 @@ class RealigningLoader {
         __syncwarp();
       }
     }
-    ptx::copy_async_commit();
-    ptx::copy_async_wait<0>();
+    ptx::copy_async_finish();
   }
 
  private:

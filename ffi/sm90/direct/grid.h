@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "problem/matrix_view.h"
-#include "schedule/k_split.h"
+#include "schedule/tile_order.h"
 
 namespace jaxgemm {
 

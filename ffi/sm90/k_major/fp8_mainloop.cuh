@@ -4,7 +4,6 @@
 #pragma once
 
 #include "epilogue/column_values.cuh"
-#include "passes/panel_transposer.cuh"
 #include "sm90/k_major/multiplier.cuh"
 #include "sm90/k_major/step_scales.cuh"
 #include "sm90/wgmma_mainloop.cuh"

@@ -2,7 +2,6 @@
 
 #include "sm90/k_major/kernel.cuh"
 #include "sm90/k_major/kernel.h"
-#include "sm90/k_major/swapped_kernel.cuh"
 
 namespace jaxgemm {
 namespace {

@@ -5,6 +5,7 @@
 
 #include <type_traits>
 
+#include "epilogue/mixed_epilogue.cuh"
 #include "sm90/block.cuh"
 #include "sm90/k_major/byte_finisher.cuh"
 #include "sm90/k_major/fp8_mainloop.cuh"
@@ -12,6 +13,7 @@
 #include "sm90/k_major/producer.cuh"
 #include "sm90/k_major/split_finisher.cuh"
 #include "sm90/k_major/split_mainloop.cuh"
+#include "sm90/k_major/swapped_mainloop.cuh"
 
 namespace jaxgemm {
 
@@ -35,6 +37,45 @@ __global__ void __launch_bounds__(kKMajorTile<kInstance>.threads(),
               WgmmaMainloop<kTile, KMajorMultiplier<kTile>, PanelTransposer<kTile>>, Finisher>(
         params);
   }
+}
+
+// The same for a few rows of fp8, in tiles of 64 x 64 whose transpose the consumers find and store
+// straight from registers. It needs A and B aligned to 16 bytes, and A K-major.
+struct SwappedRoles : Roles<kSwappedTile, KMajorProducer<kSwappedTile>> {
+  static __device__ __forceinline__ void consume(const SwappedParams& params, Pipeline& pipeline,
+                                                 Place place) {
+    constexpr TileConfig kSums = kSwappedSums.tile();
+    constexpr uint32_t kUnit = kSwappedSums.column_unit();
+    const TileOrder& order = params.order;
+    const uint32_t warp = place.warp - kGroupWarps;
+    SwappedMainloop mainloop(params, pipeline, warp, {pipeline, 1, place.rank});
+    Accumulators<kSums> acc;
+    ptx::wait_for_previous_kernel();
+#pragma unroll 1
+    for (Walk auto walk = start_walk<kSwappedTile>(params, place.rank); !walk.done(); walk.next()) {
+      Tile tile = walk.tile();
+      const uint32_t rows = min_of<uint32_t>(kSwappedTile.m, params.transposed.m() - tile.row);
+      tile = {tile.column,     tile.row,   round_up(rows, kUnit), tile.batch, tile.output_batch,
+              tile.first_step, tile.steps, tile.is_whole};
+      const MixedEpilogue<kSwappedSums> epilogue(params.transposed, tile, 0, warp);
+      ByteFinisher<kSums, true> finisher(params, tile, warp * kWarpRows);
+      epilogue.prefetch_addends(tile);
+      mainloop.run(acc, pipeline, tile);
+      finisher.finish_slice(acc, tile);
+      if (order.split.reduction == Reduction::kCluster) {
+        const ClusterSum<kSums, kUnit> sum(params.stages, pipeline, order.cluster_blocks,
+                                           place.rank, warp);
+        if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.transposed.n())) return;
+      }
+      epilogue.store(acc, tile, 1);
+      __syncwarp();
+    }
+  }
+};
+
+__global__ void __launch_bounds__(kSwappedTile.threads(), kSwappedTile.most_blocks_per_sm())
+    sm90_swapped(const __grid_constant__ SwappedParams params) {
+  run_roles<SwappedRoles>(params);
 }
 
 }  // namespace jaxgemm

@@ -1,10 +1,13 @@
-// WgmmaMainloop's instructions for tf32, 8-bit integers, and fp8 in its short accumulator.
+// WgmmaMainloop's parts for tf32, 8-bit integers, and fp8 in its short accumulator.
 #pragma once
 
 #include "device/unroll.cuh"
 #include "epilogue/accumulators.cuh"
+#include "passes/panel_transposer.cuh"
+#include "ptx/tma.cuh"
 #include "ptx/wgmma_k_major.cuh"
 #include "sm90/k_major/params.h"
+#include "sm90/roles.cuh"
 
 namespace jaxgemm {
 
@@ -85,6 +88,33 @@ class KMajorMultiplier {
 
   const KMajorParams& params_;
   uint32_t integers_[kTile.slabs()][kIntegers];  // the accumulators, in the type that wgmma demands
+};
+
+// Prepares a mainloop's stages.
+template <TileConfig kTile>
+class PanelTransposer {
+ public:
+  __device__ PanelTransposer(const LoaderParams& params, uint32_t) : params_(params) {}
+
+  __device__ __forceinline__ void prepare(const Pipeline& pipeline, const Tile& tile) const {
+    if constexpr (kTile.transposes_panels()) {
+      static_assert(kTile.a_panels() == 1 && kTile.consumer_groups() == 1);
+      if (params_.a.is_k_major && params_.b.is_k_major) return;
+      const ptx::NamedBarrier barrier = NamedBarriers<kTile>::stage();
+      // An MN-major a is a whole panel, and so lies just before those of b.
+      const int end = params_.b.is_k_major ? 0 : tile.panels();
+#pragma unroll 1
+      for (int panel = params_.a.is_k_major ? 0 : -1; panel < end; ++panel) {
+        transpose_panel<kTile.element_bytes()>(pipeline.b_address() + panel * kPanelBytes,
+                                               threadIdx.x % kGroupThreads, barrier);
+      }
+      ptx::fence_async_proxy();
+      barrier.sync();
+    }
+  }
+
+ private:
+  const LoaderParams& params_;
 };
 
 }  // namespace jaxgemm

@@ -5,11 +5,56 @@
 
 #include "device/unroll.cuh"
 #include "passes/panel_reader.cuh"
+#include "ptx/memory.cuh"
 #include "ptx/wgmma_k_major.cuh"
-#include "sm90/k_major/column_scale_fetcher.cuh"
+#include "sm90/k_major/params.h"
+#include "sm90/pipeline.cuh"
 #include "sm90/tma_loader.cuh"
 
 namespace jaxgemm {
+
+inline constexpr int kScaleThreads = 2 * kWarpThreads;
+
+// Block scales that differ for each column, which are too many for a consumer's registers. Two
+// warps copy them into a table for each step. If they lie along K, that is four steps at a time,
+// for the reason in step_scales.cuh. This is one thread's share of a tile's.
+class ColumnScaleFetcher {
+ public:
+  __device__ ColumnScaleFetcher(const KMajorParams& params, const Tile& tile)
+      : scales_(params.scales),
+        matrix_(scales_.b.outer.offset(params.loader.outer.likely_first(tile.batch))),
+        column_(tile.column),
+        columns_(tile.panels() * kPanel),
+        end_(tile.first_step + tile.steps) {}
+
+  // Once the step's stage is empty.
+  __device__ __forceinline__ void fetch(uint32_t step, const Pipeline& pipeline) {
+    if (step < unfetched_) return;
+    const uint32_t shift = scales_.b.k_stride < scales_.b.free_stride ? 2 : 0;
+    const uint32_t steps = min_of(min_of(1u << shift, pipeline.stages() + 1), end_ - step);
+    unfetched_ = step + steps;
+    const uint32_t thread = threadIdx.x % kScaleThreads, ahead = thread % (1u << shift);
+    if (ahead >= steps) return;
+    const uint32_t line = matrix_ + scales_.block_steps(step + ahead).quotient * scales_.b.k_stride;
+    const uint32_t table = pipeline.table_address(ahead), spacing = kScaleThreads >> shift;
+#pragma unroll 1
+    for (uint32_t first = thread >> shift; first < columns_; first += kAtOnce * spacing) {
+#pragma unroll
+      for (int turn = 0; turn < kAtOnce; ++turn) {
+        const uint32_t i = first + turn * spacing, offset = line + scales_.b.offset(column_ + i);
+        if (i < columns_)
+          ptx::copy_async_piece<4>(table + 4 * i, scales_.b.tensor.address + offset, 4);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kAtOnce = 4;
+
+  const ScaleParams& scales_;
+  uint32_t matrix_;  // an offset, since the producer has few registers
+  uint32_t column_, columns_, end_, unfetched_ = 0;
+};
 
 template <TileConfig kTile>
 class KMajorProducer {
@@ -21,7 +66,7 @@ class KMajorProducer {
   }
 
   static __device__ void prefetch_maps(const KMajorParams& params) {
-    if (!copies(params)) TmaLoader<kTile, Major::kK, Major::kK>::prefetch_maps(params);
+    if (!copies(params)) MatrixLoader<kTile, Major::kK, Major::kK>::prefetch_maps(params);
   }
 
   static __device__ void run(const KMajorParams& params, Pipeline& pipeline, Place place) {
@@ -33,9 +78,7 @@ class KMajorProducer {
           ptx::mbarrier_arrive_after_copies(pipeline.full_barrier());
         });
       });
-      // Its copies must not outlive it.
-      ptx::copy_async_commit();
-      ptx::copy_async_wait<0>();
+      ptx::copy_async_finish();
     } else if (place.warp < kCopyingWarps && copies(params)) {
       for_each_tile(params, place, [&](const Tile& tile) JAXGEMM_INLINE {
         for_each_step(tile, pipeline, [&](uint32_t step) JAXGEMM_INLINE {
@@ -51,7 +94,7 @@ class KMajorProducer {
                        : kTile.swaps_operands    ? 2
                                                  : 1>(
           params.form.layout, [&](auto layout) JAXGEMM_INLINE {
-            TmaLoader<kTile, Major(layout / 2), Major(layout % 2)>::run(params, pipeline, place);
+            MatrixLoader<kTile, Major(layout / 2), Major(layout % 2)>::run(params, pipeline, place);
           });
     }
   }
@@ -71,13 +114,10 @@ class KMajorProducer {
   template <class Body>
   static __device__ __forceinline__ void for_each_tile(const KMajorParams& params, Place place,
                                                        Body body) {
-    const TileOrder& order = params.order;
-    Pipeline::wait_until_initialized(order.multicast.size());
-    ptx::wait_for_previous_kernel();
+    Pipeline::wait_to_load(params.order.multicast.size());
 #pragma unroll 1
-    for (uint32_t item = ptx::cluster_index(); item < item_count<kTile>(params);
-         item += order.clusters)
-      body(find_tile<kTile>(params, item, place.rank).of_sums(params.loader.gated));
+    for (Walk auto walk = start_walk<kTile>(params, place.rank); !walk.done(); walk.next())
+      body(walk.tile().of_sums(params.loader.gated));
   }
 
   template <class Fill>

@@ -43,8 +43,9 @@ class AnyWidener {
   static constexpr __device__ bool has_every_width(int) { return false; }
 
   // Of a kernel that scales its sums, whose team has its first round at `k`.
-  __device__ __forceinline__ void start_tile(const Tile& tile, uint32_t member, uint32_t k) {
-    round_scales_.start(member, tile.batch, tile.row + warp_ * kWarpRows + 2 * lane_group(), k);
+  __device__ __forceinline__ void start_tile(const Tile& tile, uint32_t k) {
+    round_scales_.start(tile.member, tile.batch, tile.row + warp_ * kWarpRows + 2 * lane_group(),
+                        k);
   }
 
   template <int, int>

@@ -5,7 +5,7 @@
 #include "ptx/tma.cuh"
 #include "sm90/mixed/box_copier.cuh"
 #include "sm90/mixed/scale_stager.cuh"
-#include "sm90/pipeline.cuh"
+#include "sm90/roles.cuh"
 
 namespace jaxgemm {
 
@@ -17,14 +17,12 @@ class MixedLoader {
                                     : kConfig.is_skinny()                 ? 88
                                                                           : 72;
 
-  static __device__ int full_arrivals(const MixedLoaderParams& params) {
-    return 1 + params.stages_by_hand * kWarpThreads;
+  static __device__ int full_arrivals(const MixedParams& params) {
+    return 1 + params.loader.stages_by_hand * kWarpThreads;
   }
 
-  // Where threads fill a stage, each that touches it arrives, or compute-sanitizer sees a race.
-  static __device__ int empty_arrivals(const MixedLoaderParams& params, int sharers) {
-    return kTeamWarps * (sharers + params.stages_by_hand * kWarpThreads);
-  }
+  // The kernel sends for them even sooner, with the function below.
+  static __device__ void prefetch_maps(const MixedParams&) {}
 
   static __device__ void prefetch_maps(const MixedLoaderParams& params, uint32_t member) {
     if (kFetchesScales || !params.codes.is_copied())
@@ -36,9 +34,10 @@ class MixedLoader {
       ptx::prefetch_tensor_map(params.zero_maps[member]);
   }
 
-  static __device__ __forceinline__ void run(const MixedLoaderParams& params,
-                                             const MixedOrder& order, Pipeline& pipeline,
+  static __device__ __forceinline__ void run(const MixedParams& all, Pipeline& pipeline,
                                              Place place) {
+    const MixedLoaderParams& params = all.loader;
+    const MixedOrder& order = all.order;
     if (place.warp > 0) {
       if (kFetchesScales || !params.stages_by_hand)
         return Pipeline::wait_until_initialized(order.tiles.multicast.size());
@@ -65,17 +64,17 @@ class MixedLoader {
   }
 
   static __device__ void fetch_scales(const MixedLoaderParams& params, const Pipeline& pipeline,
-                                      uint32_t member, const OuterIndex& outer, uint32_t row,
-                                      uint32_t k) {
+                                      const Tile& tile, const OuterIndex& outer, uint32_t k) {
     const uint32_t line = params.coarse_block(k).quotient;
     const auto fetch = [&](const ScaleBox& box, const CUtensorMap& map, uint32_t offset) {
       if (box.bytes == 0) return;
-      ptx::tma_load(pipeline.extra_address() + offset, map,
-                    {row, line, {box.outer(outer, 0), box.outer(outer, 1), box.outer(outer, 2)}},
-                    pipeline.full_barrier(), params.codes.cache_policy);
+      ptx::tma_load(
+          pipeline.extra_address() + offset, map,
+          {tile.row, line, {box.outer(outer, 0), box.outer(outer, 1), box.outer(outer, 2)}},
+          pipeline.full_barrier(), params.codes.cache_policy);
     };
-    fetch(params.scales, params.scale_maps[member], 0);
-    fetch(params.zeros, params.zero_maps[member], params.scales.bytes);
+    fetch(params.scales, params.scale_maps[tile.member], 0);
+    fetch(params.zeros, params.zero_maps[tile.member], params.scales.bytes);
   }
 
   // The `kSharers` blocks of a cluster fetch the wide operand's panels in turn, each for all.
@@ -86,11 +85,8 @@ class MixedLoader {
     const Box &codes = params.codes, &wide = params.wide;
     constexpr uint32_t kStageK = kConfig.stage_k();
 #pragma unroll 1
-    for (uint32_t cluster = ptx::cluster_index(), end = order.turns_end(cluster),
-                  turn = order.first_turn(cluster);
-         turn < end; turn = order.after(turn)) {
-      const uint32_t member = order.member(turn);
-      const Tile tile = order.tile(turn, place.rank);
+    for (MixedWalk walk(order, ptx::cluster_index(), place.rank); !walk.done(); walk.next()) {
+      const Tile tile = walk.tile();
       const uint32_t panels = kPanels > 1 ? tile.panels() : 1;
       uint32_t k = tile.first_step * kTileK;
       const uint32_t bytes = codes.fetched_bytes +
@@ -102,11 +98,7 @@ class MixedLoader {
       auto wide_at = coordinates(wide, outer, tile.column + own * kPanel, k);
       const auto codes_stride = codes.corner(0, kStageK), wide_stride = wide.corner(0, kStageK);
       const uint32_t step_inner = wide.k_major ? kTileK : 0, step_row = kTileK - step_inner;
-      // As late as can be, so that all of the above overlaps the set-up and the previous kernel.
-      if (order.is_first(turn)) {
-        Pipeline::wait_until_initialized(kSharers);
-        ptx::wait_for_previous_kernel();
-      }
+      if (walk.is_first()) Pipeline::wait_to_load(kSharers);
 #pragma unroll 1
       for (uint32_t left = kConfig.stages_of(tile.steps); left > 0; --left, pipeline.advance()) {
         pipeline.wait_until_empty();
@@ -114,9 +106,9 @@ class MixedLoader {
         if (ptx::elect_one()) {
           ptx::mbarrier_arrive_expect(full, bytes);
           if (kFetchesScales || !codes.is_copied())
-            ptx::tma_load(pipeline.a_address(), params.code_maps[member], codes_at, full,
+            ptx::tma_load(pipeline.a_address(), params.code_maps[tile.member], codes_at, full,
                           codes.cache_policy);
-          if constexpr (kFetchesScales) fetch_scales(params, pipeline, member, outer, tile.row, k);
+          if constexpr (kFetchesScales) fetch_scales(params, pipeline, tile, outer, k);
           if (kFetchesScales || !wide.is_copied()) {
 #pragma unroll
             for (int step = 0; step < kConfig.stage_steps; ++step) {
@@ -129,12 +121,7 @@ class MixedLoader {
                 at.row += step * step_row + panel * step_inner;
                 const uint32_t to =
                     pipeline.b_address() + step * params.step_bytes + (own + panel) * kPanelBytes;
-                if constexpr (kSharers > 1) {
-                  ptx::tma_load_multicast(to, params.wide_map, at, full, (1 << kSharers) - 1,
-                                          wide.cache_policy);
-                } else {
-                  ptx::tma_load(to, params.wide_map, at, full, wide.cache_policy);
-                }
+                ptx::tma_load<kSharers>(to, params.wide_map, at, full, wide.cache_policy);
               }
             }
           }
@@ -155,18 +142,13 @@ class MixedLoader {
     uint32_t stage = place.warp - 1;  // within the tile
     pipeline.advance(stage);
 #pragma unroll 1
-    for (uint32_t cluster = ptx::cluster_index(), end = order.turns_end(cluster),
-                  turn = order.first_turn(cluster);
-         turn < end; turn = order.after(turn)) {
-      const uint32_t member = order.member(turn);
-      const Tile tile = order.tile(turn, place.rank);
+    for (MixedWalk walk(order, ptx::cluster_index(), place.rank); !walk.done(); walk.next()) {
+      const Tile tile = walk.tile();
       const OuterIndex outer = params.outer.likely_first(tile.batch);
-      const ScaleStager<kType, kConfig.is_skinny() ? 2 : 1> scales(params, member, outer, tile.row);
+      const ScaleStager<kType, kConfig.is_skinny() ? 2 : 1> scales(params, tile.member, outer,
+                                                                   tile.row);
       const uint32_t first_k = tile.first_step * kTileK, stages = kConfig.stages_of(tile.steps);
-      if (order.is_first(turn)) {
-        Pipeline::wait_until_initialized(order.tiles.multicast.size());
-        ptx::wait_for_previous_kernel();
-      }
+      if (walk.is_first()) Pipeline::wait_to_load(order.tiles.multicast.size());
       if (has_table(params)) {
         scales.prefetch(first_k, tile.steps * kTileK, threadIdx.x - kWarpThreads,
                         kStagingWarps * kWarpThreads);
@@ -180,7 +162,7 @@ class MixedLoader {
           pipeline.wait_until_empty();
         }
         if (params.codes.is_copied() || params.wide.is_copied())
-          copy_boxes(params, pipeline, tile, member, outer, k);
+          copy_boxes(params, pipeline, tile, outer, k);
         ptx::mbarrier_arrive(pipeline.full_barrier());
       }
       stage -= stages;
@@ -189,8 +171,7 @@ class MixedLoader {
 
   static __device__ __forceinline__ void copy_boxes(const MixedLoaderParams& params,
                                                     const Pipeline& pipeline, const Tile& tile,
-                                                    uint32_t member, const OuterIndex& outer,
-                                                    uint32_t k) {
+                                                    const OuterIndex& outer, uint32_t k) {
     const int wide_boxes = params.wide.is_copied() ? kConfig.stage_steps * tile.panels() : 0;
     // Box -1 is that of the codes.
 #pragma unroll 1
@@ -200,9 +181,10 @@ class MixedLoader {
       const uint32_t step = max(i, 0) % kConfig.stage_steps,
                      panel = max(i, 0) / kConfig.stage_steps;
       const uint32_t free = i < 0 ? tile.row : tile.column + panel * kPanel, at = k + step * kTileK;
-      BoxCopier(box, rows, member, outer, box.corner(free, at + kStagingWarps * kConfig.stage_k()))
+      BoxCopier(box, rows, tile.member, outer,
+                box.corner(free, at + kStagingWarps * kConfig.stage_k()))
           .prefetch();
-      BoxCopier(box, rows, member, outer, box.corner(free, at))
+      BoxCopier(box, rows, tile.member, outer, box.corner(free, at))
           .copy(i < 0 ? pipeline.a_address()
                       : pipeline.b_address() + step * params.step_bytes + panel * kPanelBytes);
     }

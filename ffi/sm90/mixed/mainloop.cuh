@@ -24,9 +24,9 @@ class MixedMainloop {
         empty_barriers_(first_stage.first_empty_barrier()) {}
 
   __device__ __forceinline__ void run(Sums& acc, Pipeline& pipeline, const Tile& tile,
-                                      uint32_t member, uint32_t team) {
+                                      uint32_t team) {
     if constexpr (kConfig.reads_own_scales())
-      widener_.start_tile(tile, member, tile.first_step * kTileK + team * kRoundK);
+      widener_.start_tile(tile, tile.first_step * kTileK + team * kRoundK);
     acc.for_each([](float& sum) { sum = 0; });
     acc.pin();
     pipeline.make_uniform();

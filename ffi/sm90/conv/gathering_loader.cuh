@@ -3,10 +3,9 @@
 // A thread takes the same chunk of every 16th row.
 #pragma once
 
-#include "device/chunk_pieces.cuh"
+#include "device/misaligned.cuh"
 #include "ptx/tma.cuh"
-#include "schedule/work_items.cuh"
-#include "sm90/pipeline.cuh"
+#include "sm90/conv/taps.cuh"
 
 namespace jaxgemm {
 
@@ -20,12 +19,10 @@ class GatheringLoader {
   static __device__ void prefetch_maps(const ConvParams&) {}
 
   static __device__ __forceinline__ void run(const ConvParams& params, Pipeline& pipeline, Place) {
-    Pipeline::wait_until_initialized(1);
-    ptx::wait_for_previous_kernel();
+    Pipeline::wait_to_load(1);
 #pragma unroll 1
-    for (uint32_t item = ptx::cluster_index(); item < params.order.items;
-         item += params.order.clusters) {
-      const GatheringLoader loader(params, find_tile<kTile>(params, item, 0));
+    for (Walk auto walk = start_walk<kTile>(params, 0); !walk.done(); walk.next()) {
+      const GatheringLoader loader(params, walk.tile());
 #pragma unroll 1
       for (uint32_t k = 0; k < loader.tile_.steps * kTileK; k += kTileK, pipeline.advance()) {
         pipeline.wait_until_empty();
@@ -35,8 +32,7 @@ class GatheringLoader {
         ptx::mbarrier_arrive_after_copies(pipeline.full_barrier());
       }
     }
-    ptx::copy_async_commit();
-    ptx::copy_async_wait<0>();
+    ptx::copy_async_finish();
   }
 
  private:

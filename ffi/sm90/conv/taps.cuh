@@ -1,14 +1,31 @@
-// Fetches a convolution's stages. In TMA's im2col mode one box holds a tile's pixels under one tap,
-// with zeros for the padding.
+// What a convolution adds to the dense kernel: its walk, and the loads and instructions of a tap.
 #pragma once
 
 #include "ptx/tma.cuh"
 #include "sm90/conv/params.h"
-#include "sm90/pipeline.cuh"
+#include "sm90/roles.cuh"
+#include "sm90/wgmma_mainloop.cuh"
 
 namespace jaxgemm {
 
-// Walks the channels of each of a phase's taps.
+// The phases are the batch, and each has its own depth.
+struct PhaseWalk : BandedWalk {
+  const ConvParams& params;
+
+  __device__ __forceinline__ Tile tile() const {
+    Tile tile = BandedWalk::tile();
+    tile.steps = params.steps(tile.batch);
+    return tile;
+  }
+};
+
+template <TileConfig kTile>
+__device__ __forceinline__ PhaseWalk start_walk(const ConvParams& params, uint32_t rank) {
+  return {{params.order, ptx::cluster_index(), rank}, params};
+}
+
+// Fetches the channels of each of a phase's taps. In TMA's im2col mode one box holds a tile's
+// pixels under one tap, with zeros for the padding.
 template <TileConfig kTile, Major kFilterMajor>
 class TapFetcher {
  public:
@@ -76,6 +93,24 @@ class TapFetcher {
   uint32_t column_, width_;
   uint32_t k_, tap_, x_offset_, y_offset_;
   uint32_t row_taps_, left_in_row_;
+};
+
+// WgmmaMainloop's instructions for those stages: a tap's last step may be short.
+template <TileConfig kTile, DType kType, Major kFilterMajor>
+class TapMultiplier : public HalfMultiplier<kTile, kType, Major::kK, kFilterMajor> {
+  using Base = HalfMultiplier<kTile, kType, Major::kK, kFilterMajor>;
+
+ public:
+  __device__ explicit TapMultiplier(const ConvParams& params) : Base(params), params_(params) {}
+
+  __device__ uint32_t next_instructions(bool continues_tile) {
+    left_ = (continues_tile && left_ > 0 ? left_ : params_.tap_pitch.divisor()) - kTileK;
+    return (left_ > 0 ? kTileK : params_.maps.short_depth) / kInstructionK;
+  }
+
+ private:
+  const ConvParams& params_;
+  uint32_t left_ = 0;  // of the tap, after this step
 };
 
 }  // namespace jaxgemm

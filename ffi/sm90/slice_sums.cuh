@@ -1,19 +1,79 @@
+// How the slices of a tile's K are added within a kernel: in one block, or in a cluster.
+#pragma once
+
+#include "device/thread_index.cuh"
+#include "epilogue/accumulators.cuh"
+#include "passes/add_slice.cuh"
+#include "ptx/memory.cuh"
+#include "schedule/tile_order.h"
+#include "sm90/pipeline.cuh"
+#include "sm90/roles.cuh"
+#include "sm90/stage_layout.h"
+
+namespace jaxgemm {
+
+// Sums a tile's slices of K one after another in one block, with the bits of any other reduction.
+template <TileConfig kTile>
+class SerialSum {
+ public:
+  // Runs `multiply(steps)`, which fills `acc`, for every slice but the last. Returns its length.
+  template <class Multiply>
+  __device__ uint32_t sum_leading_slices(const Accumulators<kTile>& acc, uint32_t steps,
+                                         uint32_t slice_steps, Multiply multiply) {
+    if constexpr (kTile.sums_slices_serially()) {
+#pragma unroll 1
+      for (; steps > slice_steps; steps -= slice_steps, has_sums_ = true) {
+        multiply(slice_steps);
+#pragma unroll
+        for (int i = 0; i < kSums; ++i) {
+          sums_[i] = has_sums_ ? sums_[i] + acc.sums[0][i] : acc.sums[0][i];
+        }
+      }
+    }
+    return steps;
+  }
+
+  __device__ void add_to_last_slice(Accumulators<kTile>& acc) const {
+    if constexpr (kTile.sums_slices_serially()) {
+      if (!has_sums_) return;
+#pragma unroll
+      for (int i = 0; i < kSums; ++i) acc.sums[0][i] += sums_[i];
+    }
+  }
+
+ private:
+  static constexpr int kSums = kTile.sums_slices_serially() ? Accumulators<kTile>::kPerSlab : 1;
+
+  float sums_[kSums] = {};  // or ptxas would keep their registers through the epilogue
+  bool has_sums_ = false;
+};
+
+// Adds the sums of a block's second team of consumers to those of its first, warp by warp.
+// `room` holds a tile of f32. `warp` counts within the team.
+template <TileConfig kTile>
+__device__ __forceinline__ void add_teams(Accumulators<kTile>& acc, uint32_t columns, uint32_t room,
+                                          uint32_t team, uint32_t warp) {
+  const uint32_t address = room + warp * columns * kColumnSumBytes + lane_index() * kVectorBytes;
+  const auto for_each_four = [&](auto body) {
+#pragma unroll
+    for (int i = 0; i < kTile.widest / 2; i += 4) {
+      if (2 * i < columns) body(acc.sums[0] + i, address + i * sizeof(float) * kWarpThreads);
+    }
+  };
+  const ptx::NamedBarrier mates = NamedBarriers<kTile>::team_mates(warp);
+  if (team == 1) for_each_four([](float* sums, uint32_t at) { ptx::store_shared_4(at, sums); });
+  mates.sync();
+  if (team == 0)
+    for_each_four([](float* sums, uint32_t at) { add_slice(sums, ptx::load_shared<float4>(at)); });
+  mates.sync();
+}
+
 // Adds up a tile whose slices of K the blocks of a cluster hold.
 //
 // Each block owns a run of the tile's columns. Every warp sends its sums, straight from registers,
 // to the same warp of their owner, into that block's ring of stages. The owner adds them in the
 // order of rank, and is left with a narrower tile for the usual epilogue. The data's arrival is
 // counted on a barrier, so no fence is needed, and no block reads another's memory.
-#pragma once
-
-#include "epilogue/accumulators.cuh"
-#include "passes/add_slice.cuh"
-#include "ptx/memory.cuh"
-#include "schedule/tile_order.h"
-#include "sm90/pipeline.cuh"
-
-namespace jaxgemm {
-
 template <TileConfig kTile, int kUnitColumns = kColumnUnit>
 class ClusterSum {
  public:
