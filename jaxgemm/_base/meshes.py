@@ -50,9 +50,10 @@ def shard_count(mesh: Any, entry: Any) -> int:
     return math.prod(mesh.shape[name] for name in mesh_axes_of(entry))
 
 
-def entries_of(spec: jax.P, rank: int) -> tuple[Any, ...]:
-    entries = tuple(spec.update(unreduced=frozenset(), reduced=frozenset()))
-    return entries + (None,) * (rank - len(entries))
+def where_even(mesh: Any, shape: Shape, entries: Sequence[Any]) -> tuple[Any, ...]:
+    """A spec's entries, with None for each that would not split its axis evenly."""
+    pairs = zip(shape, entries, strict=True)
+    return tuple(None if length % shard_count(mesh, entry) else entry for length, entry in pairs)
 
 
 def split_like(
@@ -64,20 +65,13 @@ def split_like(
     as Auto. XLA then communicates only where a shard really cuts a block or a run.
     """
     shardings = [jax.typeof(leaf).sharding for leaf in jax.tree.leaves(args)]
-    split = [sharding for sharding in shardings if any(entries_of(sharding.spec, 0))]
+    split = [sharding for sharding in shardings if any(partitions(sharding.spec, 0))]
     if not split:
         return tuple(fn(*args))
     mesh = split[0].mesh
-    entries = entries_of(jax.typeof(like).sharding.spec, like.ndim)
-
-    def sharding_of(shape: Shape) -> NamedSharding:
-        pairs = zip(shape, entries, strict=True)
-        kept = (None if length % shard_count(mesh, entry) else entry for length, entry in pairs)
-        return NamedSharding(mesh, jax.P(*kept))
-
-    return on_auto_axes(lambda *args: tuple(fn(*args)), mesh, tuple(map(sharding_of, shapes)))(
-        *args
-    )
+    entries = partitions(jax.typeof(like).sharding.spec, like.ndim)
+    results = tuple(NamedSharding(mesh, jax.P(*where_even(mesh, x, entries))) for x in shapes)
+    return on_auto_axes(lambda *args: tuple(fn(*args)), mesh, results)(*args)
 
 
 def on_auto_axes(fn: Callable[..., Any], mesh: Any, out_sharding: Any) -> Callable[..., Any]:
@@ -96,12 +90,12 @@ def gathered_sharding(leaf: Any, axis: int, indices: Any) -> NamedSharding | Non
     if not isinstance(leaf, jax.Array) and not isinstance(indices, jax.Array):
         return None
     shardings = [jax.typeof(x).sharding for x in (leaf, indices)]
-    mesh = next((each.mesh for each in shardings if any(entries_of(each.spec, 0))), None)
+    mesh = next((each.mesh for each in shardings if any(partitions(each.spec, 0))), None)
     if mesh is None:
         return None
-    new = entries_of(shardings[1].spec, indices.ndim)
+    new = partitions(shardings[1].spec, indices.ndim)
     taken = {name for entry in new for name in mesh_axes_of(entry)}
-    old = entries_of(shardings[0].spec, leaf.ndim)
+    old = partitions(shardings[0].spec, leaf.ndim)
     kept = [entry if taken.isdisjoint(mesh_axes_of(entry)) else None for entry in old]
     return NamedSharding(mesh, jax.P(*kept[:axis], *new, *kept[axis + 1 :]))
 

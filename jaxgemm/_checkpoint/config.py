@@ -5,12 +5,14 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from jaxgemm._checkpoint.folder import MODEL_CONFIG, QUANTIZER_CONFIGS, read_json
 from jaxgemm._checkpoint.tensors import WIDE_FLOATS
+
+T = TypeVar("T")
 
 _REQUIRED: Any = object()
 _ALIASES = {
@@ -114,6 +116,16 @@ class Settings:
 
     def over(self, defaults: "Settings") -> "Settings":
         return dataclasses.replace(self, defaults=defaults)
+
+    def by_module(self, parse: Callable[["Settings"], T]) -> Callable[[str], T]:
+        """With GPTQModel's `dynamic`: settings that differ from module to module."""
+        default = parse(self)
+        overrides = [
+            (own.pattern(name.removeprefix("+:")), parse(own.over(self)))
+            for name, own in self.sections("dynamic").items()
+            if not name.startswith("-:")  # a module that was skipped has no codes to ask about
+        ]
+        return lambda name: next((x for pattern, x in overrides if pattern.match(name)), default)
 
     def pattern(self, text: str) -> re.Pattern[str]:
         try:

@@ -2,25 +2,18 @@
 
 import contextlib
 import os
+from collections.abc import Generator, Mapping
 
 import jax
 import numpy as np
 from jax.typing import DTypeLike
 
 from jaxgemm._base.dtypes import one_of
-from jaxgemm._checkpoint import (
-    casting,
-    formats,
-    placement,
-    progress,
-    quantized,
-    shards,
-    unquantized,
-)
+from jaxgemm._checkpoint import formats, placement, shards, unquantized
 from jaxgemm._checkpoint.config import Config
 from jaxgemm._checkpoint.folder import Folder
-from jaxgemm._checkpoint.inventory import Inventory, Weight
 from jaxgemm._checkpoint.tensors import WIDE_FLOATS, Tensor
+from jaxgemm._checkpoint.weights import Inventory, Weight, read_weight
 from jaxgemm._quant.array import QuantizedArray
 
 
@@ -60,11 +53,11 @@ def load_quantized(
     entries: dict[str, Weight | Tensor] = {weight.key: weight for weight in weights}
     applied = {w.input_divisors.key: w.input_divisors for w in weights if w.input_divisors}
     entries |= inventory.unclaimed | applied
-    types = casting.result_types(inventory, bool(weights), dtype)
+    types = unquantized.result_types(inventory, bool(weights), dtype)
 
     def read(entry: Weight | Tensor) -> np.ndarray | QuantizedArray:
         if isinstance(entry, Weight):
-            return quantized.read(entry, dtype, config)
+            return read_weight(entry, dtype, config)
         if entry.key in applied:  # so that a model which divides by them is right as well
             return np.ones(entry.shape, entry.dtype)
         return unquantized.read(entry, types[entry.key])
@@ -75,7 +68,7 @@ def load_quantized(
     )
     loaded = {}
     sizes = {key: _bulk(entries[key]).nbytes for key in in_file_order}
-    with contextlib.closing(progress.tracked(sizes)) as keys:
+    with contextlib.closing(_with_progress(sizes)) as keys:
         for key in keys:
             loaded[key] = placement.place(read(entries[key]), sharding_of[key])
     return dict(sorted(loaded.items()))
@@ -83,3 +76,24 @@ def load_quantized(
 
 def _bulk(entry: Weight | Tensor) -> Tensor:
     return entry.codes if isinstance(entry, Weight) else entry
+
+
+def _with_progress(sizes: Mapping[str, int]) -> Generator[str, None, None]:
+    """The keys, while a terminal or a notebook shows the bytes done. A log file shows nothing."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    with progress.Progress(
+        progress.TextColumn("Loading weights"),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        console=console,
+        redirect_stdout=False,
+        disable=not (console.is_terminal or console.is_jupyter),
+    ) as bar:
+        task = bar.add_task("", total=sum(sizes.values()))
+        for key, size in sizes.items():
+            yield key
+            bar.advance(task, size)

@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxgemm._base.dtypes import PACKED_TYPES
+from jaxgemm._base.dtypes import PACKED_TYPES, UINT8
 from jaxgemm._checkpoint import tensors
-from jaxgemm._checkpoint.tensors import U8, Tensor
+from jaxgemm._checkpoint.tensors import Tensor
 from jaxgemm._quant import packing
 from jaxgemm._quant.storage import Storage
 
@@ -29,13 +29,13 @@ def split_rows(data: np.ndarray, bits: int) -> np.ndarray:
 def fields_along_rows(words: np.ndarray, bits: int) -> np.ndarray:
     """[..., R, C] words of 32 bits to [..., R * 32 / bits, C] fields, lowest first."""
     *leading, _, columns = words.shape
-    data = words.view(U8).reshape(-1, columns, 4).swapaxes(1, 2).reshape(-1, columns)
+    data = words.view(UINT8).reshape(-1, columns, 4).swapaxes(1, 2).reshape(-1, columns)
     return split_rows(data, bits).reshape(*leading, -1, columns)
 
 
 def fields_along_columns(words: np.ndarray, bits: int) -> np.ndarray:
     """[R, C] words to [R, C * 32 / bits] fields, lowest first."""
-    data = words.view(U8)
+    data = words.view(UINT8)
     return data if bits == 8 else np.stack([data & 15, data >> 4], -1).reshape(len(data), -1)
 
 
@@ -46,7 +46,7 @@ def offset_to_signed(fields: np.ndarray, bits: int) -> np.ndarray:
 
 def codes_by_k(read: Callable[[int, int], np.ndarray], k: int, n: int, bits: int) -> np.ndarray:
     """`read(start, stop)` gives those rows of the [K, N] fields, from a multiple of 16."""
-    codes = np.empty((_stored_rows(k, bits), n), U8)
+    codes = np.empty((_stored_rows(k, bits), n), UINT8)
     step = packing.RUN * _per_chunk(packing.RUN * n)
     for start in range(0, k, step):
         stop = min(start + step, k)
@@ -62,19 +62,19 @@ def codes_by_n(
     *leading, n, k = shape
     matrices = math.prod(leading)
     width = tensor.size // (matrices * n)
-    codes = np.empty((matrices, _stored_rows(k, bits), n), U8)
+    codes = np.empty((matrices, _stored_rows(k, bits), n), UINT8)
     step = _per_chunk(k)
     for matrix in range(matrices):
         for start in range(0, n, step):
             stop = min(start + step, n)
-            data = tensor.read_rows(matrix * n + start, matrix * n + stop, width).view(U8)
+            data = tensor.read_rows(matrix * n + start, matrix * n + stop, width).view(UINT8)
             # Rows a power of two apart share cache sets, and would transpose several times slower.
             data = np.pad(data, ((0, 0), (0, _CACHE_LINE)))[:, :-_CACHE_LINE]
             codes[matrix, :, start:stop] = _pack(decode(data.T)[:k], bits)
     return codes.reshape(*leading, -1, n)
 
 
-def reorder_rows(codes: np.ndarray, order: np.ndarray, bits: int) -> None:
+def _reorder_rows(codes: np.ndarray, order: np.ndarray, bits: int) -> None:
     """In place, so that the weight is never held twice."""
     step = _per_chunk(len(order))
     for start in range(0, codes.shape[-1], step):
@@ -98,9 +98,14 @@ def k_by_n_storage(
     order: np.ndarray | None = None,
     outputs_first: bool = True,
 ) -> Storage:
-    """Every argument is in the kernels' layout. It stands for [..., N, K] if `outputs_first`."""
+    """Every argument is in the kernels' layout. It stands for [..., N, K] if `outputs_first`.
+
+    The rows of `codes` are put into `order` here.
+    """
     *leading, _, n = codes.shape
     k_axis, packed = len(leading), code_type in PACKED_TYPES
+    if order is not None:
+        _reorder_rows(codes, order, 4 if packed else 8)
     matrix_axes = (k_axis + 1, k_axis) if outputs_first else (k_axis, k_axis + 1)
     return Storage(
         codes=codes if packed else codes.view(code_type),

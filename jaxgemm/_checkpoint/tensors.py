@@ -9,19 +9,17 @@ import math
 from collections.abc import Collection
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 
+from jaxgemm._base.dtypes import BFLOAT16, E4M3, E5M2, E8M0, FLOAT16, FLOAT32, UINT8
 from jaxgemm._checkpoint.folder import refuse_lfs_pointer
 
-F16, BF16, F32 = WIDE_FLOATS = tuple(map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32)))
-E4M3, E5M2 = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)
-E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
-I8, U8, I32, I64 = (np.dtype(name) for name in ("int8", "uint8", "int32", "int64"))
+WIDE_FLOATS = (FLOAT16, BFLOAT16, FLOAT32)
+INT64 = np.dtype(np.int64)
 
 _DTYPES = {
     "BOOL": np.dtype(bool),
-    "BF16": BF16,
+    "BF16": BFLOAT16,
     "C64": np.dtype(np.complex64),
     "F8_E4M3": E4M3,
     "F8_E5M2": E5M2,
@@ -77,14 +75,14 @@ class Tensor:
 
     def read_scales(self) -> np.ndarray:
         """Bytes are exponents, as e8m0."""
-        values = self.read().view(E8M0 if self.dtype == U8 else self.dtype)
+        values = self.read().view(E8M0 if self.dtype == UINT8 else self.dtype)
         with np.errstate(invalid="ignore"):
             self._expect_all(np.isfinite(values), values, "a scale must be finite")
         return values
 
     def read_reciprocals(self) -> np.ndarray:
         """Of scales that divide a weight, in f32."""
-        values = self.read_scales().astype(F32)
+        values = self.read_scales().astype(FLOAT32)
         # XLA flushes subnormal numbers to zero.
         tiny, sizes = np.finfo(np.float32).tiny, np.abs(values)
         rule = "it divides a weight, and its reciprocal must be neither infinite nor zero in f32"
@@ -107,7 +105,7 @@ class Tensor:
         values = np.empty(min(stop, self.size) - start, self.dtype)
         with self.file.open("rb") as file:
             file.seek(self.offset + start * self.dtype.itemsize)
-            if file.readinto(values.view(U8).data) != values.nbytes:
+            if file.readinto(values.view(UINT8).data) != values.nbytes:
                 raise ValueError(f"{self} is cut short: the file changed while it was being read.")
         return values
 

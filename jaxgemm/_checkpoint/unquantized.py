@@ -1,13 +1,48 @@
 """The tensors that no quantized weight has claimed. None of them is dropped."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Container, Mapping
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgemm._checkpoint import roles, tensors
-from jaxgemm._checkpoint.inventory import Inventory, Weight
+from jaxgemm._base.dtypes import FLOAT32
+from jaxgemm._checkpoint import tensors
 from jaxgemm._checkpoint.tensors import Tensor
+from jaxgemm._checkpoint.weights import Inventory, Weight
+
+# Endings of the keys of a quantized weight's parts, in the formats that are read and in others.
+_WEIGHT_PARTS = (
+    *(".g_idx", ".qweight", ".qzeros", "_scale_inv", "proj_blocks", "proj_scales"),
+    *(".weight_g_idx", ".weight_global_scale", ".weight_packed", ".weight_scale"),
+    *(".weight_scale_2", ".weight_shape", ".weight_zero_point", "weight.scales"),
+)
+_ACTIVATION_PARTS = (
+    *(".input_global_scale", ".input_scale_ub", "activation_scale", ".kv_scale"),
+    *(
+        f".{activation}_{part}"
+        for activation in ("input", "output", "q", "k", "v")
+        for part in ("scale", "zero_point")
+    ),
+)
+_ROUTER_BIASES = ("e_score_correction_bias", "expert_bias")
+_RATES = ("A_log", "dt_bias", "inv_freq", "time_decay", "time_first")
+
+
+def _quantizes_activations(key: str) -> bool:
+    """Or the KV cache. Such a tensor does not change what a weight means."""
+    return key.endswith(_ACTIVATION_PARTS)
+
+
+def _is_sensitive(key: str, keys: Container[str]) -> bool:
+    """Whether models compute with it in f32, whatever their own type.
+
+    Rounding a router picks other experts, and the error of a rate grows with the position.
+    """
+    name = key.rpartition(".")[2]
+    if name == "weight":
+        return any(key.removesuffix(name) + bias in keys for bias in _ROUTER_BIASES)
+    return name in _ROUTER_BIASES + _RATES
 
 
 def check(inventory: Inventory, weights: Collection[Weight]) -> None:
@@ -16,9 +51,9 @@ def check(inventory: Inventory, weights: Collection[Weight]) -> None:
         module, _, name = key.rpartition(".")
         if key in codes_of:
             raise ValueError(f"{tensor} is also there quantized, as {codes_of[key].key}.")
-        if roles.quantizes_activations(key):
+        if _quantizes_activations(key):
             continue
-        if roles.is_weight_part(key) or _holds_codes(tensor):
+        if key.endswith(_WEIGHT_PARTS) or _holds_codes(tensor):
             settings = inventory.config.quantization
             cause = (
                 f"the format that {settings} names has no use for it, or its other parts are gone"
@@ -35,7 +70,7 @@ def check(inventory: Inventory, weights: Collection[Weight]) -> None:
                 "follow that activation function, and without them the results would be wrong. "
                 "Use a checkpoint of this model in another format."
             )
-        is_the_models_own = name == "bias" or roles.is_sensitive(key, inventory.unclaimed)
+        is_the_models_own = name == "bias" or _is_sensitive(key, inventory.unclaimed)
         if f"{module}.weight" in codes_of and not is_the_models_own:
             raise ValueError(
                 f"{tensor} lies beside a quantized weight, and may change what it means, but is "
@@ -44,7 +79,7 @@ def check(inventory: Inventory, weights: Collection[Weight]) -> None:
 
 
 def read(tensor: Tensor, dtype: np.dtype) -> np.ndarray:
-    if roles.quantizes_activations(tensor.key) and jnp.issubdtype(tensor.dtype, jnp.floating):
+    if _quantizes_activations(tensor.key) and jnp.issubdtype(tensor.dtype, jnp.floating):
         return _cast(tensor, tensor.read_scales(), dtype)
     if dtype == tensor.dtype:
         return tensor.read()
@@ -73,3 +108,36 @@ def _cast(tensor: Tensor, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
             f"{tensor} holds {values[overflowed][0]}, which overflows {dtype.name}. {remedy}"
         )
     return cast
+
+
+def result_types(
+    inventory: Inventory, is_quantized: bool, dtype: np.dtype | None
+) -> dict[str, np.dtype]:
+    """`dtype` casts the checkpoint's own type, and not what it keeps wider than that."""
+    tensors = inventory.unclaimed
+    types = {key: tensor.dtype for key, tensor in tensors.items()}
+    if dtype is not None:
+        floats = [
+            tensor
+            for key, tensor in tensors.items()
+            if jnp.issubdtype(tensor.dtype, jnp.floating) and not _quantizes_activations(key)
+        ]
+        # Unquantized, the tensors speak for themselves, and a config's type is often stale.
+        own_size = _own_size(floats, inventory.config.model_dtype if is_quantized else None)
+        for tensor in floats:
+            if tensor.dtype.itemsize <= own_size:
+                types[tensor.key] = _cast_type(tensor, tensors, dtype)
+    return {key: jax.dtypes.canonicalize_dtype(type) for key, type in types.items()}
+
+
+def _own_size(floats: Collection[Tensor], stated: np.dtype | None) -> int:
+    """Bytes of the type that the model was saved in."""
+    # Some quantizers save f16 biases whatever the model's type.
+    telling = [tensor for tensor in floats if not tensor.key.endswith("bias")] or floats
+    types = [tensor.dtype for tensor in telling] + ([] if stated is None else [stated])
+    return min((type.itemsize for type in types), default=0)
+
+
+def _cast_type(tensor: Tensor, tensors: Mapping[str, Tensor], dtype: np.dtype) -> np.dtype:
+    needs_f32 = tensor.dtype != dtype and _is_sensitive(tensor.key, tensors)
+    return FLOAT32 if needs_f32 else dtype

@@ -18,7 +18,7 @@ from jaxgemm._quant.blocks import Block, without_leading_ones
 from jaxgemm._quant.construction import storage_from
 from jaxgemm._quant.indexing import indexed
 from jaxgemm._quant.layout import Layout
-from jaxgemm._quant.repacking import typed_codes
+from jaxgemm._quant.packing import typed_codes
 from jaxgemm._quant.reshaping import reshaped
 from jaxgemm._quant.sharding import sharded
 from jaxgemm._quant.storage import Storage

@@ -23,7 +23,7 @@ from jaxgemm._base.dtypes import (
 from jaxgemm._base.tracing import Shape
 from jaxgemm._quant.blocks import checked_block, grouped_axis, scale_shape
 from jaxgemm._quant.layout import check_leaves
-from jaxgemm._quant.repacking import packed
+from jaxgemm._quant.packing import packed
 from jaxgemm._quant.storage import Storage
 
 

@@ -15,7 +15,7 @@ from jax.interpreters import batching, mlir, xla
 from jaxgemm._base.devices import HOPPER, planning_device
 from jaxgemm._base.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from jaxgemm._base.extension import is_built
-from jaxgemm._base.meshes import decides_placement, entries_of, shard_count
+from jaxgemm._base.meshes import decides_placement, partitions, shard_count, where_even
 from jaxgemm._base.options import Options
 from jaxgemm._base.tracing import Arrays, Shape, devices_sharing, register_lowering
 from jaxgemm._quant.blocks import Block, scale_shape, without_leading_ones
@@ -42,8 +42,7 @@ def _abstract_eval(
     x: ShapedArray, *, code_type: np.dtype, block: Block, options: Options
 ) -> list[ShapedArray]:
     shape, mesh = scale_shape(x.shape, block), x.sharding.mesh
-    pairs = zip(shape, entries_of(x.sharding.spec, x.ndim), strict=True)
-    spec = jax.P(*(None if length % shard_count(mesh, entry) else entry for length, entry in pairs))
+    spec = jax.P(*where_even(mesh, shape, partitions(x.sharding.spec, x.ndim)))
     scale_sharding = x.sharding.update(spec=spec)
     return [
         x.update(dtype=code_type, weak_type=False),
@@ -110,7 +109,7 @@ def _shard_of_whole_blocks(x: ShapedArray, block: Block) -> Shape | None:
     """
     if not decides_placement(x):
         return None
-    counts = [shard_count(x.sharding.mesh, entry) for entry in entries_of(x.sharding.spec, x.ndim)]
+    counts = [shard_count(x.sharding.mesh, entry) for entry in partitions(x.sharding.spec, x.ndim)]
     shape = tuple(length // count for length, count in zip(x.shape, counts, strict=True))
     axes = zip(shape, counts, block, strict=True)
     is_cut = any(count > 1 and (size is None or length % size) for length, count, size in axes)

@@ -11,8 +11,7 @@ import numpy as np
 from jaxgemm._base.dtypes import is_integer
 from jaxgemm._base.meshes import gathered_sharding, on_auto_axes, split_like
 from jaxgemm._quant.blocks import block_count, with_entry
-from jaxgemm._quant.packing import RUN, RUN_BYTES, packed_length
-from jaxgemm._quant.repacking import packed, unpacked
+from jaxgemm._quant.packing import RUN, RUN_BYTES, packed, packed_length, unpacked
 from jaxgemm._quant.reshaping import with_new_axis
 from jaxgemm._quant.storage import (
     Storage,

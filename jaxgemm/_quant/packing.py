@@ -1,15 +1,24 @@
-"""4-bit codes in bytes. It takes JAX and NumPy arrays alike, and returns the same kind.
+"""4-bit codes in bytes. NumPy arrays stay NumPy, and JAX arrays JAX.
 
 Along the packed axis, each run of 16 codes becomes 8 bytes: byte j has code j in its low half and
 code j + 8 in its high half. A tensor-core operand pairs its elements in just that way, so the
 kernels shuffle nothing, whichever axis they contract. A short last run is filled with zeros.
 """
 
+import dataclasses
+import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+
+from jaxgemm._base.dtypes import PACKED_TYPES
+from jaxgemm._base.meshes import split_like
+from jaxgemm._base.tracing import Shape
+from jaxgemm._quant.blocks import widest_axis, with_entry
+from jaxgemm._quant.storage import Storage, with_packed_axis_major
 
 RUN = 16
 RUN_BYTES = RUN // 2
@@ -32,12 +41,12 @@ def pack(nibbles: Any, axis: int) -> Any:
     return (low | high << 4).reshape(*before, packed_length(length), *after)
 
 
-def unpack(packed: Any, axis: int, length: int) -> Any:
+def unpack(data: Any, axis: int, length: int) -> Any:
     """The inverse of `pack`."""
-    xp: Any = np if isinstance(packed, np.ndarray) else jnp
-    axis %= packed.ndim
-    before, count, after = packed.shape[:axis], packed.shape[axis], packed.shape[axis + 1 :]
-    runs = packed.reshape(*before, count // RUN_BYTES, RUN_BYTES, *after)
+    xp: Any = np if isinstance(data, np.ndarray) else jnp
+    axis %= data.ndim
+    before, count, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
+    runs = data.reshape(*before, count // RUN_BYTES, RUN_BYTES, *after)
     nibbles = xp.stack([runs & 15, runs >> 4], axis + 1).reshape(*before, 2 * count, *after)
     return nibbles if length == 2 * count else nibbles[(slice(None),) * axis + (slice(length),)]
 
@@ -50,3 +59,55 @@ def nibbles_of(codes: Any) -> Any:
 def codes_of(nibbles: Any, code_type: np.dtype) -> Any:
     """The inverse of `nibbles_of`."""
     return lax.bitcast_convert_type(nibbles.astype(jnp.uint4), code_type)
+
+
+def packed(storage: Storage) -> Storage:
+    """As the kernels read it. 4-bit codes may come packed, unpacked or in their own type."""
+    if storage.code_type not in PACKED_TYPES:
+        return storage
+    if not storage.shape:
+        raise ValueError("4-bit codes need an axis. For a single value, call .dequantize() first.")
+    if storage.packed_axis is None:
+        axis = widest_axis(storage.block)
+        if isinstance(storage.codes, np.ndarray):
+            codes = pack(storage.codes.view(np.uint8) & 15, axis)
+        else:
+            codes = _pack(storage.codes, axis)
+        storage = dataclasses.replace(storage, codes=codes, packed_axis=axis)
+    return with_packed_axis_major(storage)
+
+
+def unpacked(storage: Storage) -> Storage:
+    """With a code in each byte and no `packed_axis`. It is packed again before others see it."""
+    codes, axis = storage.codes, storage.packed_axis
+    if axis is None:
+        return storage
+    if isinstance(codes, np.ndarray):
+        codes = unpack(codes, axis, storage.shape[axis])
+    else:
+        codes = _unpack(codes, axis, storage.shape)
+    return dataclasses.replace(storage, codes=codes, packed_axis=None)
+
+
+def typed_codes(storage: Storage) -> Any:
+    """The codes in their own type, with the stored axes."""
+    if storage.packed_axis is None:
+        return storage.codes
+    nibbles = unpacked(storage).codes
+    if isinstance(nibbles, np.ndarray):
+        return nibbles.view(storage.code_type)
+    return codes_of(nibbles, storage.code_type)
+
+
+@functools.partial(jax.jit, static_argnums=1, inline=True)
+def _pack(codes: jax.Array, axis: int) -> jax.Array:
+    def in_bytes(codes: jax.Array) -> list[jax.Array]:
+        return [pack(codes if codes.dtype == np.uint8 else nibbles_of(codes), axis)]
+
+    shape = with_entry(codes.shape, axis, packed_length(codes.shape[axis]))
+    return split_like(codes, [shape], in_bytes, codes)[0]
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
+def _unpack(codes: jax.Array, axis: int, shape: Shape) -> jax.Array:
+    return split_like(codes, [shape], lambda x: [unpack(x, axis, shape[axis])], codes)[0]

@@ -11,8 +11,7 @@ from jax.export import is_symbolic_dim
 
 from jaxgemm._base.tracing import Shape
 from jaxgemm._quant.blocks import Block, block_count, scale_shape
-from jaxgemm._quant.packing import RUN
-from jaxgemm._quant.repacking import packed, unpacked
+from jaxgemm._quant.packing import RUN, packed, unpacked
 from jaxgemm._quant.storage import (
     Storage,
     logical_shape,

@@ -9,7 +9,7 @@ import jax
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, Sharding
 
-from jaxgemm._base.meshes import entries_of, mesh_axes_of, shard_count
+from jaxgemm._base.meshes import mesh_axes_of, partitions, shard_count, where_even
 from jaxgemm._quant.blocks import with_entry
 from jaxgemm._quant.packing import RUN
 from jaxgemm._quant.storage import Storage, logical_shape, map_scales, order_leading_axes, refined
@@ -25,9 +25,8 @@ def sharded(storage: Storage, sharding: Any) -> Storage:
     storage = _with_whole_blocks(storage, sharding.mesh, entries)
 
     def place(leaf: Any, entries: tuple[Any, ...] = entries) -> Any:
-        pairs = zip(leaf.shape, entries, strict=True)
-        kept = (None if n % shard_count(sharding.mesh, entry) else entry for n, entry in pairs)
-        return _placed(leaf, sharding.update(spec=sharding.spec.update(partitions=tuple(kept))))
+        kept = where_even(sharding.mesh, leaf.shape, entries)
+        return _placed(leaf, sharding.update(spec=sharding.spec.update(partitions=kept)))
 
     # Any shard of the codes can name any index of the array, so each device has the whole order.
     order_entries = (*entries[: order_leading_axes(storage)], None)
@@ -117,7 +116,7 @@ def _leaf_specs(storage: Storage, entries: tuple[Any, ...]) -> dict[str, jax.P]:
 
 
 def _in_stored_order(storage: Storage, spec: jax.P) -> tuple[Any, ...]:
-    entries = entries_of(spec, len(storage.shape))
+    entries = partitions(spec, len(storage.shape))
     return tuple(entries[storage.axes.index(axis)] for axis in range(len(entries)))
 
 
@@ -152,7 +151,7 @@ def _mesh_in_use(spec: jax.P, codes: Any) -> Any:
 
 def _stored_entries(storage: Storage, sharding: NamedSharding) -> tuple[Any, ...]:
     shape = logical_shape(storage)
-    entries = entries_of(sharding.spec, len(shape))
+    entries = partitions(sharding.spec, len(shape))
     if len(entries) > len(shape):
         raise ValueError(
             f"sharding={sharding.spec} has {len(entries)} entries, but the array has shape "
@@ -200,6 +199,6 @@ def part_over(sharding: NamedSharding, names: tuple[Any, ...]) -> NamedSharding:
     """The part of `sharding` that uses the mesh axes `names`, which are all of one kind."""
     if len(names) == len(sharding.mesh.axis_names):
         return sharding
-    entries = entries_of(sharding.spec, 0)
+    entries = partitions(sharding.spec, 0)
     kept = (tuple(name for name in mesh_axes_of(entry) if name in names) for entry in entries)
     return sharding.update(spec=jax.P(*(entry or None for entry in kept)))

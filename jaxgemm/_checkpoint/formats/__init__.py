@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from jaxgemm._checkpoint.config import Settings
 from jaxgemm._checkpoint.formats import awq, compressed_tensors, fp8, gptq, mxfp4
-from jaxgemm._checkpoint.inventory import Inventory, Weight
+from jaxgemm._checkpoint.weights import Inventory, Weight
 
 _FORMATS: dict[str, Callable[[Inventory], list[Weight]]] = {
     "gptq": gptq.claim_weights,

@@ -4,11 +4,12 @@ import dataclasses
 
 import numpy as np
 
+from jaxgemm._base.dtypes import E4M3, E5M2, E8M0, UINT8
 from jaxgemm._checkpoint import repack
 from jaxgemm._checkpoint.config import Settings
-from jaxgemm._checkpoint.formats import dynamic, scales
-from jaxgemm._checkpoint.inventory import Inventory, Weight
-from jaxgemm._checkpoint.tensors import E4M3, E5M2, E8M0, U8, WIDE_FLOATS, Tensor
+from jaxgemm._checkpoint.formats import parts
+from jaxgemm._checkpoint.tensors import WIDE_FLOATS, Tensor
+from jaxgemm._checkpoint.weights import Inventory, Weight
 from jaxgemm._quant.storage import Storage
 
 _CODE_TYPES = {
@@ -27,7 +28,7 @@ class _Scheme:
 
 
 def claim_weights(inventory: Inventory) -> list[Weight]:
-    scheme_of = dynamic.schemes_by_module(inventory.config.quantization, _parse)
+    scheme_of = inventory.config.quantization.by_module(_parse)
     weights = []
     for scale in inventory.claim_all("_scale_inv", ".weight_scale"):
         codes = inventory.claim(scale.key.rpartition("_scale")[0], scale)
@@ -47,7 +48,7 @@ def _parse(settings: Settings) -> _Scheme:
         block = (1, None) if method == "row" else (None, None)
     return _Scheme(
         code_types=(E4M3, E5M2) if fmt is None else (_CODE_TYPES[fmt],),
-        scale_types=(*WIDE_FLOATS, E8M0, *([U8] if exponents else [])),
+        scale_types=(*WIDE_FLOATS, E8M0, *([UINT8] if exponents else [])),
         block=block,
         divides=divides,
         settings=settings,
@@ -58,7 +59,7 @@ def _weight(codes: Tensor, scale: Tensor, scheme: _Scheme) -> Weight:
     codes.expect_dtype(scheme.code_types, str(scheme.settings))
     codes.expect_rank(2, or_more=True)
     scale.expect_dtype(scheme.scale_types)
-    grid = scales.check_shape(scale, codes.shape, scheme.block, scheme.settings)
+    grid = parts.check_scale_shape(scale, codes.shape, scheme.block, scheme.settings)
 
     def read() -> Storage:
         values = scale.read_reciprocals() if scheme.divides else scale.read_scales()

@@ -5,11 +5,11 @@ import re
 
 import numpy as np
 
-from jaxgemm._checkpoint import act_order, repack
+from jaxgemm._checkpoint import repack
 from jaxgemm._checkpoint.config import Settings
-from jaxgemm._checkpoint.formats import dynamic, qweight
-from jaxgemm._checkpoint.inventory import Inventory, Weight
-from jaxgemm._checkpoint.tensors import I32, Tensor
+from jaxgemm._checkpoint.formats import parts, qweight
+from jaxgemm._checkpoint.tensors import Tensor
+from jaxgemm._checkpoint.weights import Inventory, Weight
 from jaxgemm._quant.blocks import block_count
 
 _ONE_IN_EACH_FIELD = {4: np.uint32(0x11111111), 8: np.uint32(0x01010101)}
@@ -22,15 +22,10 @@ class _Scheme(qweight.Scheme):
 
 
 def claim_weights(inventory: Inventory) -> list[Weight]:
-    scheme_of = dynamic.schemes_by_module(inventory.config.quantization, _parse)
-    return [
-        _claim_weight(inventory, codes, scheme_of(qweight.module_of(codes)))
-        for codes in inventory.claim_all(".qweight")
-    ]
+    return qweight.claim_weights(inventory, _parse, _claim_weight)
 
 
 def _parse(settings: Settings) -> _Scheme:
-    qweight.check_settings(settings)
     return _Scheme(
         is_v1=settings.choice("checkpoint_format", ("gptq", "gptq_v2"), "gptq") == "gptq",
         bits=settings.choice("bits", (4, 8)),
@@ -43,8 +38,6 @@ def _parse(settings: Settings) -> _Scheme:
 
 
 def _claim_weight(inventory: Inventory, codes: Tensor, scheme: _Scheme) -> Weight:
-    codes.expect_dtype((I32,))
-    codes.expect_rank(2)
     per_word, n = 32 // scheme.bits, codes.shape[1]
     k = codes.shape[0] * per_word
     g_idx_key = f"{qweight.module_of(codes)}.g_idx"
@@ -54,7 +47,7 @@ def _claim_weight(inventory: Inventory, codes: Tensor, scheme: _Scheme) -> Weigh
         g_idx = inventory.claim_if_present(g_idx_key)
     if g_idx is not None:
         k = g_idx.size  # the last word may be part full
-        act_order.check_header(g_idx, k)
+        parts.check_g_idx(g_idx, k)
         codes.expect_shape(
             (block_count(k, per_word), n),
             f"a g_idx of {k} inputs at bits {scheme.bits} ({scheme.settings})",
@@ -77,7 +70,7 @@ def _claim_weight(inventory: Inventory, codes: Tensor, scheme: _Scheme) -> Weigh
     def read_order() -> np.ndarray | None:
         if g_idx is None:
             return None
-        return act_order.read_order(g_idx, scheme.group_size, scheme.act_order)
+        return parts.read_order(g_idx, scheme.group_size, scheme.act_order)
 
     return qweight.claim_weight(
         inventory,

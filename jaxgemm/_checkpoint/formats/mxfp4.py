@@ -1,9 +1,9 @@
 """MXFP4 as gpt-oss has it: [..., N, K / 32, 16] bytes of codes, and an exponent for each block."""
 
-from jaxgemm._base.dtypes import FLOAT4
+from jaxgemm._base.dtypes import E8M0, FLOAT4, UINT8
 from jaxgemm._checkpoint import repack
-from jaxgemm._checkpoint.inventory import Inventory, Weight
-from jaxgemm._checkpoint.tensors import E8M0, U8, Tensor
+from jaxgemm._checkpoint.tensors import Tensor
+from jaxgemm._checkpoint.weights import Inventory, Weight
 from jaxgemm._quant.storage import Storage
 
 BLOCK = 32
@@ -28,10 +28,10 @@ def claim_original_weights(inventory: Inventory) -> list[Weight]:
 def _claim_weight(inventory: Inventory, blocks: Tensor, outputs_first: bool) -> Weight:
     stem = blocks.key.removesuffix("blocks")
     exponents = inventory.claim(f"{stem}scales", blocks)
-    blocks.expect_dtype((U8,))
+    blocks.expect_dtype((UINT8,))
     blocks.expect_rank(3, or_more=True)
     blocks.expect_shape((*blocks.shape[:-1], BLOCK // 2), f"a block of {BLOCK} 4-bit codes")
-    exponents.expect_dtype((U8, E8M0))
+    exponents.expect_dtype((UINT8, E8M0))
     exponents.expect_shape(blocks.shape[:-1], f"{blocks.key} of shape {list(blocks.shape)}")
     *leading, n, count = exponents.shape
     k = count * BLOCK

@@ -2,14 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
-from jaxgemm._base.dtypes import INT4, UINT4
+from jaxgemm._base.dtypes import INT4, INT8, INT32, UINT4, UINT8
 from jaxgemm._checkpoint import repack
 from jaxgemm._checkpoint.config import Settings
-from jaxgemm._checkpoint.inventory import Inventory, Weight
-from jaxgemm._checkpoint.tensors import I8, I32, U8, WIDE_FLOATS, Tensor
+from jaxgemm._checkpoint.tensors import WIDE_FLOATS, Tensor
+from jaxgemm._checkpoint.weights import Inventory, Weight
 from jaxgemm._quant.blocks import block_count
 from jaxgemm._quant.storage import Storage
 
@@ -27,10 +28,28 @@ class Scheme:
     settings: Settings
 
 
-def check_settings(settings: Settings) -> None:
-    settings.choice("pack_dtype", ("int32", "torch.int32"), None)
-    settings.refuse("is_marlin_format", "Save the model again in its quantizer's default format.")
-    settings.refuse("rotation", "Such weights need rotated activations, which jaxgemm lacks.")
+S = TypeVar("S", bound=Scheme)
+
+
+def claim_weights(
+    inventory: Inventory,
+    parse: Callable[[Settings], S],
+    claim: Callable[[Inventory, Tensor, S], Weight],
+) -> list[Weight]:
+    def checked(settings: Settings) -> S:
+        settings.choice("pack_dtype", ("int32", "torch.int32"), None)
+        advice = "Save the model again in its quantizer's default format."
+        settings.refuse("is_marlin_format", advice)
+        settings.refuse("rotation", "Such weights need rotated activations, which jaxgemm lacks.")
+        return parse(settings)
+
+    scheme_of = inventory.config.quantization.by_module(checked)
+    weights = []
+    for codes in inventory.claim_all(".qweight"):
+        codes.expect_dtype((INT32,))
+        codes.expect_rank(2)
+        weights.append(claim(inventory, codes, scheme_of(module_of(codes))))
+    return weights
 
 
 def module_of(qweight: Tensor) -> str:
@@ -58,7 +77,7 @@ def claim_weight(
     )
     scales.expect_dtype(WIDE_FLOATS)
     scales.expect_shape((groups, n), reason)
-    qzeros.expect_dtype((I32,))
+    qzeros.expect_dtype((INT32,))
     qzeros.expect_shape((groups, block_count(n, 32 // bits)), reason)
     outputs_first = not _inputs_come_first(inventory, module)
 
@@ -72,9 +91,7 @@ def claim_weight(
 
         order = read_order()
         codes = repack.codes_by_k(read_codes, k, n, bits)
-        if order is not None:
-            repack.reorder_rows(codes, order, bits)
-        signed_type, unsigned_type = (INT4, UINT4) if bits == 4 else (I8, U8)
+        signed_type, unsigned_type = (INT4, UINT4) if bits == 4 else (INT8, UINT8)
         return repack.k_by_n_storage(
             codes,
             scales.read_scales(),
