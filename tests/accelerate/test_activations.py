@@ -17,7 +17,9 @@ from support.accelerated import (
     int4,
     loss_of,
     products,
+    run_folded,
 )
+from support.special_values import ONES, full, matmul_to_f32
 
 from jaxgemm import accelerate
 
@@ -224,3 +226,21 @@ def test_a_whole_block_runs_through_the_handler(on_kernels, launched):
     jax.block_until_ready(jax.jit(accelerate(block, strict=True))(X, W, UP, BIAS))
     assert len(launched.names) == 4
     assert_same_value_and_gradient(block, X / 2, W / 2, UP / 2, BIAS)
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize(("approximate", "name"), [(True, "gelu"), (False, "gelu_exact")])
+def test_gelu_far_from_zero_is_not_nan(approximate, name):
+    x = np.resize([12, -12, 96, -96, 2.0**70, -(2.0**70)], 64)
+    b = full((64, 64), x * (np.arange(64) == 0)[:, None])
+
+    def fn(bias):
+        return jax.nn.gelu(matmul_to_f32(ONES[:1], b) + bias, approximate)[0]
+
+    zero = np.zeros(64, np.float32)  # its gradient as a bias is each element's slope
+    value, slopes = (
+        run_folded(f"bias {name}", fn, zero),
+        jax.grad(lambda x: accelerate(fn)(x).sum()),
+    )
+    np.testing.assert_allclose(value, np.maximum(x, 0), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(slopes(zero), x > 0, rtol=0, atol=1e-6)

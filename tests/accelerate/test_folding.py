@@ -1,11 +1,13 @@
 """What is folded into a product, what is not, and that the function keeps its meaning."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support import assert_exact
+from support import assert_all_exact, assert_exact
 from support.accelerated import (
     array,
     assert_same_value,
@@ -15,8 +17,10 @@ from support.accelerated import (
     primitives,
     products,
     run,
+    run_folded,
 )
-from support.programs import cuda_text
+from support.programs import cuda_text, spec
+from support.special_values import ONES, full, matmul_to_f32
 
 import jaxgemm
 from jaxgemm import accelerate, explain
@@ -239,3 +243,52 @@ def test_symbolic_shapes():
         return jax.nn.silu(x @ W.T + BIAS).reshape(-1, 32) @ W
 
     assert fused(fn, x) == ["bias silu", ""]
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize("beta", [0, np.array(0, "float32")], ids=["constant", "traced"])
+def test_a_written_zero_times_nan_stays_nan(beta):
+    """Only `gemm` promises not to read `c`. An accelerated function keeps its own meaning."""
+    fn = accelerate(lambda a, c, beta: matmul_to_f32(a, a) + beta * c)
+    assert_exact(fn(ONES, full((64, 64), np.nan, "float32"), beta), np.nan)
+
+
+@pytest.mark.usefixtures("path")
+def test_scale_and_bias_keep_their_order():
+    arguments = ONES, full((64, 64), 3), full((64,), 8)
+    scaled_first = run_folded("alpha c bias", lambda a, c, b: 0.5 * (a @ a) + 2 * c + b, *arguments)
+    scaled_last = run_folded("bias", lambda a, _, b: (a @ a + b) * 0.25, *arguments)
+    assert_all_exact((scaled_first, scaled_last), (46, 18))
+
+
+@pytest.mark.usefixtures("path")
+def test_vmap_over_each_subset_of_operands():
+    def layer(a, b, alpha, bias):
+        return alpha * matmul_to_f32(a, b) + bias
+
+    fills = np.array([1, 2, 3])
+    shapes = [((8, 64), "bfloat16"), ((64, 8), "bfloat16"), ((), "float32"), ((8,), "float32")]
+    for mapped in list(itertools.product([0, None], repeat=4))[:-1]:
+        operands = [
+            full(shape, 1, dtype)
+            if axis is None
+            else np.stack([full(shape, x, dtype) for x in fills])
+            for (shape, dtype), axis in zip(shapes, mapped, strict=True)
+        ]
+        either_side = jax.vmap(accelerate(layer), mapped), accelerate(jax.vmap(layer, mapped))
+        results = jax.jit(lambda *xs, fns=either_side: [fn(*xs) for fn in fns])(*operands)
+        a, b, alpha, bias = (1 if axis is None else fills for axis in mapped)
+        expected = np.broadcast_to((64 * a * b * alpha + bias)[:, None, None], (3, 8, 8))
+        assert_all_exact(results, [expected] * 2)
+
+
+@pytest.mark.usefixtures("path")
+def test_the_batch_size_does_not_change_how_a_row_is_summed():
+    def splits():
+        problems = ((spec((m, 4096)), spec((4096, 256))) for m in (1, 7, 128, 1000))
+        return {explain(accelerate(matmul_to_f32), *x, device="H100")[0].split_k for x in problems}
+
+    with jaxgemm.options(kernel="*"):
+        assert len(splits()) > 1
+    with jaxgemm.options(batch_invariant=True):
+        assert len(splits()) == 1

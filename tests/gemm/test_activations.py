@@ -8,7 +8,9 @@ from support import assert_all_exact, assert_exact, f64, in_float64, integers, n
 from support.exact_weights import ran_mixed_kernels, weights
 from support.fused import ACTIVATIONS, assert_all_close, plain_layer, saving, with_pullback
 from support.kernel_table import TENSOR_CORES
+from support.special_values import ONES, full, gemm_to_f32
 
+import jaxgemm
 from jaxgemm import gemm
 
 each_activation = pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -114,3 +116,32 @@ def test_a_number_is_a_bias_and_leaves_the_type_alone(path):
     result = gemm(x, x, bias=0.5)
     assert result.dtype == "float16"
     assert_exact(result, 8.5)
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize("split_k", [2, 5, 16])
+def test_a_split_applies_the_epilogue_once(split_k):
+    with jaxgemm.options(split_k=split_k):
+        a, b, c = full((70, 1001)), full((1001, 67)), full((67,), 3)
+        result = gemm_to_f32(a, b, c, alpha=0.5, beta=2, bias=full((67,), -496), activation="relu")
+    assert_exact(result, 10.5)
+
+
+@pytest.mark.usefixtures("path")
+def test_alpha_scales_the_product_alone():
+    c, bias = full((64, 64), 3), full((64,), 8)
+    assert_exact(gemm_to_f32(ONES, ONES, c, alpha=0.5, beta=2, bias=bias), 46)
+    assert_exact(jax.jit(lambda x: 0.25 * gemm_to_f32(x, x, bias=bias))(ONES), 18)
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize("activation", ["gelu", "gelu_exact"])
+def test_gelu_far_from_zero_is_not_nan(activation):
+    x = np.resize([12, -12, 96, -96, 2.0**70, -(2.0**70)], (64, 1))
+    a = full((64, 64), x * (np.arange(64) == 0))
+    zero = np.zeros((64, 64), np.float32)  # its gradient as a bias is each element's slope
+    value, pullback = jax.vjp(
+        lambda bias: gemm_to_f32(a, ONES, bias=bias, activation=activation), zero
+    )
+    np.testing.assert_allclose(value, zero + np.maximum(x, 0), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(pullback(zero + 1)[0], zero + (x > 0), rtol=0, atol=1e-6)

@@ -10,6 +10,7 @@ from jax import lax
 from support import assert_all_exact, assert_exact, f64, in_float64, integers
 from support.exact_weights import small_codes, weights
 from support.programs import cuda_text, spec
+from support.special_values import full, gemm_to_f32
 
 import jaxgemm
 from jaxgemm import dot_general, gated_gemm, gemm
@@ -229,3 +230,11 @@ def test_what_explain_leaves_to_xla_launches_nothing_once_it_is_dequantized(on_k
         assert jaxgemm.explain(gemm, x, q)[0].kernel == "xla"
         jax.block_until_ready(gemm(x, q))
     assert launched.names == []
+
+
+@pytest.mark.usefixtures("path")
+def test_full_precision_is_not_ignored():
+    a, b = np.float32(1 + 2.0**-20) * np.eye(64, dtype="f4"), full((64, 64), 1, "float32")
+    assert_exact(gemm_to_f32(a, b, precision="highest"), 1 + 2.0**-20)
+    with jax.default_matmul_precision("float32"):
+        assert_exact(gemm_to_f32(a, b), 1 + 2.0**-20)

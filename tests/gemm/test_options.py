@@ -5,9 +5,11 @@ import fnmatch
 import re
 
 import jax
+import numpy as np
 import pytest
-from support import assert_exact, f64, integers
+from support import assert_exact, f64, integers, normal
 from support.programs import cuda_ops, cuda_text, spec
+from support.special_values import full, gemm_to_f32
 
 import jaxgemm
 from jaxgemm import gemm, options
@@ -138,3 +140,19 @@ def test_a_block_ends_with_an_exception_and_stays_in_its_thread(native):
 def test_bad_settings(native, settings, error, message):
     with pytest.raises(error, match=message), options(**settings):
         pass
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize("split_k", [None, 1, 2, 7, 64])
+def test_partial_sums_are_not_held_in_16_bits(split_k):
+    a = np.where(np.arange(16384) < 8192, 64, -64).astype(np.float16)[None]
+    a[0, 0] = 65
+    with jaxgemm.options(split_k=split_k):
+        assert_exact(jaxgemm.gemm(a, full((16384, 64), 1, "float16")), 1)
+
+
+@pytest.mark.usefixtures("path")
+def test_every_run_gives_the_same_bits():
+    a, b = normal((4, 16384), "bfloat16"), normal((16384, 256), "bfloat16")
+    runs = 200 if a.device.platform == "gpu" else 3  # the CPU's handler is one slow thread
+    assert len({np.asarray(gemm_to_f32(a, b)).tobytes() for _ in range(runs)}) == 1

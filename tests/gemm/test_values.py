@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given, settings
 from support import assert_as_accurate_as_xla, assert_exact, f64, in_float64, integers, normal
 from support.problems import HALF_TYPES, RESULT_TYPES, gemms
+from support.special_values import ONES, full, gemm_to_f32
 
+import jaxgemm
 from jaxgemm import gemm
 
 
@@ -152,3 +154,57 @@ def test_four_bit_integers_are_summed_in_int32(on_xla, dtype, shapes):
     result = gemm(a.astype(jnp.dtype(dtype)), b.astype(jnp.dtype(dtype)))
     assert result.dtype == jnp.int32
     assert_exact(result, a @ b)
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize("beta", [0, 0.0, -0.0, np.array(0.0), np.array(-0.0)], ids=repr)
+def test_a_zero_beta_does_not_read_c(beta):
+    assert_exact(gemm_to_f32(ONES, ONES, full((64, 64), np.nan), beta=beta), 64)
+
+
+@pytest.mark.usefixtures("path")
+def test_a_batch_past_the_grid_limit():
+    values = (np.arange(70000) % 251)[:, None, None]
+    result = gemm_to_f32(full((70000, 2, 8), values), full((70000, 8, 2)))
+    assert_exact(result, np.broadcast_to(8 * values, (70000, 2, 2)))
+
+
+def test_rows_past_the_grid_limit(path):
+    a = jnp.ones((2**24 + 1, 8), "bfloat16")
+    if a.device.platform == "cpu":
+        pytest.skip("a limit of CUDA's grids, and minutes of work for a CPU")
+    assert (gemm_to_f32(a, full((8, 8))) == 8).all()
+
+
+@pytest.mark.usefixtures("path")
+def test_an_empty_contraction_overwrites_dirty_memory():
+    a, b = full((4, 0)), full((0, 8))
+    c, bias = full((4, 8), 3), full((8,))
+    for keywords, expected in [
+        ({}, 0),
+        ({"c": c, "beta": 2, "bias": bias}, 7),
+        ({"c": c, "beta": -2, "bias": bias, "activation": "relu"}, 0),
+    ]:
+        jnp.full((4, 8), jnp.nan, "float32").block_until_ready().delete()
+        assert_exact(gemm_to_f32(a, b, **keywords), np.full((4, 8), expected))
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize("transpose_a", [False, True])
+@pytest.mark.parametrize("transpose_b", [False, True])
+@pytest.mark.parametrize("kernel", [None, "*_padded_*", "*_realigned_*", "*_direct_*"])
+def test_unaligned_rows(transpose_a, transpose_b, kernel):
+    rows, columns = np.arange(1, 4)[:, None], np.arange(1, 6)
+    a, b = full((3, 67), rows, "float16"), full((67, 5), columns, "float16")
+    a, b = a.T if transpose_a else a, b.T if transpose_b else b
+    with jaxgemm.options(kernel=kernel):
+        result = gemm_to_f32(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+    assert_exact(result, 67 * rows * columns)
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize("addend", ["c", "bias"])
+def test_unaligned_base_pointers(addend):
+    sliced = jax.jit(lambda v: gemm_to_f32(v[1:].reshape(64, 64), ONES, **{addend: v[1:65]}))
+    offsets = np.arange(1, 65) % 7
+    assert_exact(sliced(full((4097,), np.arange(4097) % 7)), 189 + offsets[:, None] + offsets)

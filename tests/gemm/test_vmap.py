@@ -1,5 +1,7 @@
 """`vmap` over any subset of the operands, on any axis, is one launch."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 from jax import lax
 from support import assert_all_exact, assert_exact, f64, in_float64, integers
 from support.problems import dot_generals, gemms
+from support.special_values import full, gemm_to_f32
 
 import jaxgemm
 from jaxgemm import gemm
@@ -110,3 +113,18 @@ def test_per_example_gradients(on_kernels, launched):
 
     assert_exact(jax.jit(per_example(gemm))(w, x), in_float64(per_example(jnp.matmul), w, x))
     assert len(launched.names) == 1
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize("mapped", list(itertools.product([0, None], repeat=4))[:-1], ids=str)
+def test_vmap_over_each_subset_of_operands(mapped):
+    fills = np.array([1, 2, 3])
+    shapes = [(8, 64), (64, 8), (), (8,)]
+    operands = [
+        full(shape) if axis is None else np.stack([full(shape, fill) for fill in fills])
+        for shape, axis in zip(shapes, mapped, strict=True)
+    ]
+    fn = jax.vmap(lambda a, b, alpha, bias: gemm_to_f32(a, b, alpha=alpha, bias=bias), mapped)
+    result = jax.jit(fn)(*operands)
+    a, b, alpha, bias = (1 if axis is None else fills for axis in mapped)
+    assert_exact(result, np.broadcast_to((64 * a * b * alpha + bias)[:, None, None], (3, 8, 8)))

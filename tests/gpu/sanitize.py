@@ -23,15 +23,13 @@ from support.conv_problem import Conv, ConvValues
 from support.einsum import Einsum
 from support.fused_problem import Fused
 from support.fused_values import FusedValues
-from support.grouped_forms import FORMS, MAIN
-from support.grouped_values import GroupedValues
+from support.grouped_values import FORMS, MAIN, GroupedValues
+from support.groups import INSTANCES
 from support.guard_bands import launch_at
-from support.kernel_table import is_portable, kind, representatives
+from support.kernel_table import both_reductions, distinct_ways, is_portable, kind, representatives
 from support.mixed_problem import MixedProblem
 from support.mixed_values import draw
 from support.modes import BLOCK_SCALES, FP8, INT8, MODES, OUTER_SCALES, SPLIT_F32, TF32
-from support.portable import INSTANCES
-from support.ways import both_reductions, distinct_ways
 
 from jaxgemm._base.devices import HOPPER, first_gpu
 from jaxgemm._base.extension import native

@@ -10,8 +10,7 @@ import pytest
 from support import assert_exact, f64, integers
 from support.einsum import Einsum
 from support.forcing import run_on_each
-from support.kernel_table import TENSOR_CORES, representatives
-from support.ways import distinct_ways
+from support.kernel_table import TENSOR_CORES, distinct_ways, representatives
 
 import jaxgemm
 

@@ -94,3 +94,9 @@ def stacked(fn, *args):
 def dequantized(fn, *args):
     """The reasons, on a GPU."""
     return [each.reason for each in explain(fn, *args, device="H100").dequantizations]
+
+
+def run_folded(expected, fn, *args):
+    """The result of the accelerated function, whose one product has folded what is expected."""
+    assert fused(fn, *args) == [expected]
+    return jax.jit(accelerate(fn))(*args)

@@ -55,3 +55,21 @@ def ran_mixed_kernels(launched):
     return bool(families) and all(
         x[1] == "wgmma" and x[3] in ("packed", "narrow") for x in families
     )
+
+
+def uniform_groups(depth, code, zero, scale, order=None):
+    """`[depth, 64]` in groups of 128. Each of `zero` and `scale` broadcasts to `[groups, 64]`."""
+    shape = (depth // 128, 64)
+    return QuantizedArray(
+        np.full((depth, 64), code, jnp.uint4),
+        np.full(shape, scale, np.float16),
+        np.full(shape, zero, np.uint8),
+        block=(128, 1),
+        order=order,
+    )
+
+
+def act_order_case():
+    groups = np.arange(256) % 2
+    q = uniform_groups(256, 9, 8, [[1], [4]], order=np.argsort(groups, kind="stable"))
+    return (1 - groups).astype(np.float16)[None], q

@@ -1,7 +1,8 @@
-"""Picks kernels from the extension's table, so that tests pin no tile size."""
+"""Picks kernels and code paths from the extension's table, so that tests pin no tile size."""
 
 import collections
 import fnmatch
+import itertools
 import zlib
 
 from jaxgemm._base.extension import native
@@ -75,3 +76,25 @@ def one_of_each(kernels, key, seed):
     for kernel in kernels:
         by_key[key(kernel)].append(kernel.name)
     return [names[turn % len(names)] for names in by_key.values()]
+
+
+def distinct_ways(problem, names, splits, addresses=None, workspaces=(None, 0)):
+    """For each `(*kind, reduction)`, the first request of these that the planner answers so."""
+    ways = {}
+    for name, split_k in itertools.product(names, splits):
+        for on_hand in workspaces:
+            plan = problem.plan(addresses, kernel=name, split_k=split_k, workspace_bytes=on_hand)
+            needed = plan.workspace_bytes
+            if plan.kernel:
+                request = {"kernel": name, "split_k": split_k, "workspace_bytes": needed}
+                ways.setdefault((*kind(name), plan.reduction), request)
+            if not needed:  # less workspace would change nothing
+                break
+    return ways
+
+
+def both_reductions(problem, name, split_k):
+    """A request for each way in which this portable kernel adds slices."""
+    ways = {way[-1]: request for way, request in distinct_ways(problem, [name], [split_k]).items()}
+    assert set(ways) == {"workspace", "serial"}, f"{name} adds {split_k} slices by {list(ways)}"
+    return ways

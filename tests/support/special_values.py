@@ -1,8 +1,11 @@
-"""Operands that show a kernel's rounding, or what it does with values that are not finite."""
+"""Operands whose product is known, or shows a kernel's rounding or its way with infinities."""
+
+import functools
 
 import jax.numpy as jnp
 import numpy as np
 
+import jaxgemm
 from support.arrays import f64
 
 
@@ -28,3 +31,12 @@ def with_nan_and_inf(m, k, n, dtype):
     expected[1, -1, :] = expected[1, :, -1] = np.inf
     expected[1, 0, :] = expected[1, :, 0] = np.nan
     return a, b, expected
+
+
+def full(shape, value=1, dtype="bfloat16"):
+    return np.full(shape, value).astype(jnp.dtype(dtype))
+
+
+ONES = full((64, 64))
+gemm_to_f32 = functools.partial(jaxgemm.gemm, out_dtype="float32")
+matmul_to_f32 = functools.partial(jnp.matmul, preferred_element_type="float32")

@@ -8,8 +8,7 @@ import pytest
 from support.einsum import Einsum
 from support.forcing import bits
 from support.guard_bands import launch_each_guarded, launch_guarded
-from support.kernel_table import LAYOUTS, on_tensor_cores, representatives
-from support.ways import distinct_ways
+from support.kernel_table import LAYOUTS, distinct_ways, on_tensor_cores, representatives
 
 pytestmark = pytest.mark.gpu
 

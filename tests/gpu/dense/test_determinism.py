@@ -7,8 +7,7 @@ import pytest
 from support import assert_as_accurate_as_xla, normal
 from support.einsum import Einsum
 from support.forcing import assert_same_bits, bits, gemm_in, stored_as
-from support.kernel_table import TENSOR_CORES, representatives
-from support.ways import distinct_ways
+from support.kernel_table import TENSOR_CORES, distinct_ways, representatives
 
 import jaxgemm
 

@@ -18,10 +18,9 @@ from support.fused_values import (
     check_kernels,
     check_kernels_agree,
 )
-from support.kernel_table import LAYOUTS, TENSOR_CORES, kind
+from support.kernel_table import LAYOUTS, TENSOR_CORES, distinct_ways, kind
 from support.mixed_problem import MixedProblem
 from support.problems import HALF_TYPES, RESULT_TYPES
-from support.ways import distinct_ways
 
 import jaxgemm
 from jaxgemm._base.devices import planning_device

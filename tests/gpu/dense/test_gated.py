@@ -19,11 +19,10 @@ from support.fused_values import (
     check_kernels,
     check_kernels_agree,
 )
-from support.kernel_table import LAYOUTS, TENSOR_CORES
+from support.kernel_table import LAYOUTS, TENSOR_CORES, distinct_ways
 from support.mixed_problem import MixedProblem
-from support.mixed_runs import gemm_operands
+from support.mixed_values import gemm_operands
 from support.problems import HALF_TYPES, RESULT_TYPES
-from support.ways import distinct_ways
 
 import jaxgemm
 from jaxgemm import gated_gemm

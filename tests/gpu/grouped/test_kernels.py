@@ -8,12 +8,11 @@ import itertools
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support.fault_reports import assert_no_faults
 from support.forcing import bits
 from support.fused_values import base_offsets
-from support.grouped_forms import FORMS, MAIN, each_form
 from support.grouped_problem import family, grouped_kernels
-from support.grouped_values import GroupedValues, check_each_kind
+from support.grouped_values import FORMS, MAIN, GroupedValues, check_each_kind, each_form
+from support.guard_bands import assert_no_faults
 from support.kernel_table import is_portable, kind
 from support.mixed_values import f32
 

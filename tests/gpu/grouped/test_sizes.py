@@ -5,8 +5,7 @@ Results and workspaces start as NaN, between guard bands.
 
 import numpy as np
 import pytest
-from support.grouped_forms import MAIN, each_form
-from support.grouped_values import check_each_kind
+from support.grouped_values import MAIN, check_each_kind, each_form
 
 pytestmark = [pytest.mark.gpu, each_form(MAIN)]
 

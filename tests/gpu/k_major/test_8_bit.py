@@ -9,7 +9,7 @@ from support.forcing import assert_each_exact
 from support.fused_problem import Fused
 from support.fused_values import FusedValues, base_offsets
 from support.groups import each
-from support.kernel_table import LAYOUTS, kind
+from support.kernel_table import LAYOUTS, distinct_ways, kind
 from support.modes import (
     BLOCK_SCALES,
     E4M3,
@@ -23,7 +23,6 @@ from support.modes import (
 )
 from support.problems import RESULT_TYPES
 from support.quantized_samples import every_code
-from support.ways import distinct_ways
 
 from jaxgemm._base.devices import planning_device
 

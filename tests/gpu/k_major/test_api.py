@@ -12,7 +12,7 @@ from support.exact_weights import weights
 from support.forcing import assert_same_bits, bits, gemm_in, run_on_each, stored_as
 from support.fused import with_pullback
 from support.groups import each
-from support.kernel_table import LAYOUTS
+from support.kernel_table import LAYOUTS, distinct_ways
 from support.modes import (
     E4M3,
     E5M2,
@@ -25,7 +25,6 @@ from support.modes import (
     each_unsplit_mode,
 )
 from support.special_values import as_tf32, without_ties
-from support.ways import distinct_ways
 
 import jaxgemm
 from jaxgemm import accelerate, gemm, options

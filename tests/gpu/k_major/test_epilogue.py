@@ -10,10 +10,9 @@ from support.forcing import assert_each_exact, run_on_each
 from support.fused import ACTIVATIONS
 from support.fused_problem import Fused
 from support.fused_values import FusedValues, base_offsets
-from support.kernel_table import LAYOUTS
+from support.kernel_table import LAYOUTS, distinct_ways
 from support.modes import INT8, TF32, check_each_kind, each_mode
 from support.problems import RESULT_TYPES
-from support.ways import distinct_ways
 
 import jaxgemm
 

@@ -10,7 +10,14 @@ from support.forcing import assert_each_exact, assert_same_bits
 from support.fused_problem import Fused
 from support.fused_values import FusedValues, check_addresses_change_no_bit
 from support.groups import EIGHT_LAYOUTS, each
-from support.kernel_table import LAYOUTS, is_mixed, kind, on_tensor_cores, smallest_and_largest
+from support.kernel_table import (
+    LAYOUTS,
+    distinct_ways,
+    is_mixed,
+    kind,
+    on_tensor_cores,
+    smallest_and_largest,
+)
 from support.modes import (
     E5M2,
     FAST_FP8,
@@ -24,7 +31,6 @@ from support.modes import (
     on_each_kind,
 )
 from support.special_values import as_tf32, with_nan_and_inf, without_ties
-from support.ways import distinct_ways
 
 from jaxgemm._base.devices import planning_device
 

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from support.mixed_problem import MixedProblem
-from support.mixed_runs import check_launches, check_through_gemm
-from support.mixed_values import E8M0, draw, f32, typed
+from support.mixed_values import E8M0, check_launches, check_through_gemm, draw, f32, typed
 from support.problems import HALF_TYPES
 from support.quantized_samples import CODES, every_code
 

@@ -8,8 +8,15 @@ from support.forcing import assert_same_bits, bits
 from support.guard_bands import launch_guarded
 from support.kernel_table import is_mixed, is_postscaled, on_tensor_cores
 from support.mixed_problem import MixedProblem
-from support.mixed_runs import check_launches, gemm_on_side, gemm_operands, launch_each
-from support.mixed_values import draw, draw_inexact, typed
+from support.mixed_values import (
+    check_launches,
+    draw,
+    draw_inexact,
+    gemm_on_side,
+    gemm_operands,
+    launch_each,
+    typed,
+)
 from support.problems import HALF_TYPES
 
 import jaxgemm

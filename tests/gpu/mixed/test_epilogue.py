@@ -7,8 +7,7 @@ import pytest
 from support import assert_all_exact, f64
 from support.forcing import run_on_each
 from support.mixed_problem import MixedProblem
-from support.mixed_runs import check_launches, gemm_on_side, gemm_operands
-from support.mixed_values import draw
+from support.mixed_values import check_launches, draw, gemm_on_side, gemm_operands
 from support.problems import RESULT_TYPES
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("side", "ab")]

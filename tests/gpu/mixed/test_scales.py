@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from support.kernel_table import is_postscaled
 from support.mixed_problem import MixedProblem
-from support.mixed_runs import check_launches, launch_each
-from support.mixed_values import E8M0, draw, f32
+from support.mixed_values import E8M0, check_launches, draw, f32, launch_each
 from support.problems import HALF_TYPES, RESULT_TYPES
 from support.quantized_samples import CODES, INTEGER_CODES
 

@@ -9,8 +9,7 @@ import pytest
 from support.forcing import assert_each_exact, run_on_each
 from support.kernel_table import mixed_kernels
 from support.mixed_problem import MixedProblem
-from support.mixed_runs import check_launches
-from support.mixed_values import E8M0, draw
+from support.mixed_values import E8M0, check_launches, draw
 from support.problems import HALF_TYPES
 
 import jaxgemm

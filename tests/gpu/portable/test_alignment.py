@@ -6,7 +6,7 @@ import pytest
 from support.forcing import assert_same_bits, bits
 from support.fused_problem import Fused
 from support.fused_values import FusedValues, base_offsets
-from support.portable import each_family, each_instance
+from support.groups import each_family, each_instance
 
 pytestmark = pytest.mark.gpu
 

@@ -9,10 +9,9 @@ from support import assert_all_exact, assert_exact, f64, integers
 from support.fused import ACTIVATIONS, with_pullback
 from support.fused_problem import Fused
 from support.fused_values import FusedValues, base_offsets
-from support.groups import each
-from support.portable import FAMILIES, INSTANCES, each_family, each_instance
+from support.groups import FAMILIES, INSTANCES, each, each_family, each_instance
+from support.kernel_table import both_reductions
 from support.problems import RESULT_TYPES
-from support.ways import both_reductions
 
 pytestmark = pytest.mark.gpu
 

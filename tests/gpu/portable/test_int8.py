@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 from support import assert_exact
 from support.forcing import assert_each_exact
-from support.groups import each
+from support.groups import INSTANCES, each
 from support.guard_bands import launch_guarded
-from support.portable import INSTANCES
+from support.kernel_table import both_reductions
 from support.programs import cuda_ops
-from support.ways import both_reductions
 
 import jaxgemm
 

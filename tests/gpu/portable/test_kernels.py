@@ -9,10 +9,9 @@ from support import assert_exact, f64, integers
 from support.forcing import assert_each_exact, gemm_in, run_on_each, stored_as
 from support.fused_problem import Fused
 from support.fused_values import FusedValues
-from support.groups import EIGHT_LAYOUTS
+from support.groups import EIGHT_LAYOUTS, INSTANCES, each_family, each_instance
 from support.guard_bands import launch_guarded
 from support.kernel_table import LAYOUTS
-from support.portable import INSTANCES, each_family, each_instance
 from support.special_values import with_nan_and_inf
 
 import jaxgemm

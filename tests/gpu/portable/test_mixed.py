@@ -10,12 +10,10 @@ from support.forcing import assert_same_bits, bits
 from support.fused_problem import Fused
 from support.fused_values import FusedValues, base_offsets
 from support.guard_bands import launch_guarded
-from support.kernel_table import is_mixed, mixed_kernels
+from support.kernel_table import both_reductions, is_mixed, mixed_kernels
 from support.mixed_problem import MixedProblem
-from support.mixed_runs import check_launches, gemm_on_side, gemm_operands
-from support.mixed_values import draw, draw_inexact
+from support.mixed_values import check_launches, draw, draw_inexact, gemm_on_side, gemm_operands
 from support.problems import HALF_TYPES
-from support.ways import both_reductions
 
 import jaxgemm
 

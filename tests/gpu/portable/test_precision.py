@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 from support import assert_as_accurate_as_xla, assert_exact, f64
 from support.forcing import stored_as
-from support.groups import each
+from support.groups import INSTANCES, each
 from support.guard_bands import launch_guarded
-from support.portable import INSTANCES
 from support.special_values import as_tf32, without_ties
 
 import jaxgemm

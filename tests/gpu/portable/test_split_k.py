@@ -8,9 +8,9 @@ import pytest
 from support.forcing import assert_same_bits, bits, stored_as
 from support.fused_problem import Fused
 from support.fused_values import FusedValues
+from support.groups import INSTANCES, each_family, each_instance
 from support.guard_bands import launch_guarded
-from support.portable import INSTANCES, each_family, each_instance
-from support.ways import both_reductions
+from support.kernel_table import both_reductions
 
 import jaxgemm
 

@@ -9,11 +9,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import P, lax
-from jax.sharding import AxisType, NamedSharding
+from jax.sharding import AxisType, Mesh, NamedSharding
 from support import assert_all_exact, assert_exact, f64, in_float64, integers
-from support.exact_weights import per_element, ran_mixed_kernels, small_codes, weights
+from support.exact_weights import (
+    act_order_case,
+    per_element,
+    ran_mixed_kernels,
+    small_codes,
+    uniform_groups,
+    weights,
+)
 from support.meshes import cpu_mesh, specs
 from support.programs import COLLECTIVES
+from support.special_values import full
 
 import jaxgemm
 from jaxgemm import QuantizedArray, gemm
@@ -261,3 +269,21 @@ def test_a_raw_operand_is_gathered_narrow(on_kernels, mesh):
     compiled = jax.jit(gemm).lower(*arguments).compile()
     assert traffic(compiled) == (["s8[64,16]"], 0)
     assert_exact(compiled(*arguments), f64(x) @ f64(w))
+
+
+def with_k_over_two_devices(a, q, axis_type):
+    mesh = Mesh(jax.devices("cpu")[:2], ("k",), axis_types=(axis_type,))
+    with jax.set_mesh(mesh):
+        a, q = jax.device_put(a, P(None, "k")), q.shard(NamedSharding(mesh, P("k")))
+        return gemm(a, q, out_sharding=P() if mesh.explicit_axes else None)
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_act_order_is_kept_over_a_split_k(path, axis_type):
+    assert_exact(with_k_over_two_devices(*act_order_case(), axis_type), 128)
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_a_shard_that_cuts_a_group(path, axis_type):
+    q = uniform_groups(384, 9, 8, [[1], [2], [4]])
+    assert_exact(with_k_over_two_devices(full((1, 384), 1, "float16"), q, axis_type), 896)

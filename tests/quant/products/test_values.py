@@ -8,7 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
 from support import assert_exact, f64, integers, normal
-from support.exact_weights import CODE_TYPES, per_element, ran_mixed_kernels, small_codes, weights
+from support.exact_weights import (
+    CODE_TYPES,
+    act_order_case,
+    per_element,
+    ran_mixed_kernels,
+    small_codes,
+    uniform_groups,
+    weights,
+)
+from support.special_values import full
 
 import jaxgemm
 from jaxgemm import QuantizedArray, dot_general, gemm
@@ -206,3 +215,47 @@ def test_errors_speak_of_the_logical_shape():
         gemm(x, x.T, q)
     with pytest.raises(TypeError, match="out_dtype=int32 cannot hold"):
         jaxgemm.gemm(q.T, q, out_dtype="int32")
+
+
+@pytest.mark.parametrize(("zero", "expected"), [(8, 128), (7, 256)])
+def test_the_zero_point_is_subtracted_as_given(path, launched, zero, expected):
+    assert_exact(gemm(full((1, 256), 1, "float16"), uniform_groups(256, 9, zero, 0.5)), expected)
+    assert ran_mixed_kernels(launched) == (path == "kernels")
+
+
+def test_a_zero_point_does_not_wrap(path, launched):
+    result = gemm(full((1, 128), 1, "float16"), uniform_groups(128, 3, [0, 15] * 32, 1))
+    assert_exact(result, [[384, -1536] * 32])
+    assert ran_mixed_kernels(launched) == (path == "kernels")
+
+
+def test_act_order_is_kept(path, launched):
+    assert_exact(gemm(*act_order_case()), 128)
+    assert ran_mixed_kernels(launched) == (path == "kernels")
+
+
+@pytest.mark.parametrize("split_k", [None, 1, 2, 7, 64])
+def test_partial_sums_are_not_held_in_16_bits(path, launched, split_k):
+    a = np.where(np.arange(16384) < 8192, 64, -64).astype(np.float16)[None]
+    a[0, 0] = 65
+    with jaxgemm.options(split_k=split_k):
+        assert_exact(gemm(a, uniform_groups(16384, 9, 8, 1)), 1)
+    assert ran_mixed_kernels(launched) == (path == "kernels")
+
+
+def test_every_run_gives_the_same_bits(path, launched):
+    a = normal((4, 16384), "float16")
+    q = jaxgemm.quantize(normal((16384, 256), "float16"), jnp.int4, block=(128, 1))
+    runs = 200 if a.device.platform == "gpu" else 2  # the CPU's handler is one slow thread
+    results = {np.asarray(gemm(a, q, out_dtype="float32")).tobytes() for _ in range(runs)}
+    assert len(results) == 1
+    assert ran_mixed_kernels(launched) == (path == "kernels")
+
+
+def test_the_batch_size_does_not_change_a_row(on_kernels, launched):
+    q = jaxgemm.quantize(normal((1024, 16), "bfloat16"), jnp.int4, block=(128, 1))
+    rows = np.asarray(normal((300, 1024), "bfloat16"))
+    with jaxgemm.options(batch_invariant=True):
+        results = [gemm(rows[-m:], q, out_dtype="float32") for m in (1, 7, 128, 300)]
+    assert len({np.asarray(result)[-1].tobytes() for result in results}) == 1
+    assert ran_mixed_kernels(launched)

@@ -1,4 +1,4 @@
-"""Faults that users of grouped products have met. Group g has weights of g + 1."""
+"""Empty groups, rows in no group, and sizes that change. Group g has weights of g + 1."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Faults that fp8, int8 and f32 products are known for, when small and on the largest tiles."""
+"""How fp8, int8 and f32 products round, scale and sum, when small and on the largest tiles."""
 
 import jax
 import numpy as np
