@@ -26,7 +26,7 @@ from jaxgemm._accelerate.traced import Traced
 from jaxgemm._base.compat import closed_form
 from jaxgemm._base.options import Options
 from jaxgemm._base.places import called_here
-from jaxgemm._explain.strict import check
+from jaxgemm._explain.walk import check_strictly
 from jaxgemm._kinds.conv.fallback import LAX_P
 from jaxgemm._ops.trees import is_quantized
 
@@ -65,7 +65,7 @@ class Rewriter:
         if not self.strict:
             return run(*args)
         rewritten = Traced.of(run, args)
-        check(rewritten.closed.jaxpr)
+        check_strictly(rewritten.closed.jaxpr)
         return run(*args) if captured else rewritten(*args)  # whose rules have stale values again
 
     def rewrite(self, jaxpr: Any, args: Sequence[Any], unpacked: Collection[int] = ()) -> Traced:

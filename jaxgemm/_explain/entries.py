@@ -1,151 +1,189 @@
-"""Describes one of jaxgemm's products for `explain`, by asking what lowering would ask."""
+"""Describes one product for `explain`, from the route that lowering would follow."""
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import jax
 from jax.extend.core import JaxprEqn
 
+from jaxgemm._base.dtypes import FLOAT32
 from jaxgemm._base.meshes import shard_count
-from jaxgemm._explain.gain import could_gain
-from jaxgemm._explain.report import XLA, Entry
-from jaxgemm._kinds.conv import routing as conv_routing
-from jaxgemm._kinds.conv.primitive import conv_p
-from jaxgemm._kinds.ragged import routing as ragged_routing
-from jaxgemm._kinds.ragged.primitive import ragged_p
-from jaxgemm._primitives.outer import PRODUCTS
+from jaxgemm._explain.report import XLA, Dequantization, Entry, describe_product
+from jaxgemm._kinds.conv.product import Convolution
 from jaxgemm._primitives.sharding import explicit
 from jaxgemm._primitives.sharding.placement import Placement, splits_of
 from jaxgemm._product.product import Product
-from jaxgemm._route import kernel_types, routing
-from jaxgemm._route.rearrangement import RESULT, keeps_k_whole
+from jaxgemm._route.call import Call, Types
+from jaxgemm._route.exactness import Sides, why_xla_keeps_f32
+from jaxgemm._route.reasons import Dequantizes, Lack, Note, Reason, all_of
+from jaxgemm._route.rewrites import Dequantize, Transpose
+from jaxgemm._route.route import Route, route, router_for, target_device
 
-if TYPE_CHECKING:
-    from jaxgemm._native import Device
-
-ROUTERS: dict[Any, Any] = {
-    **dict.fromkeys(PRODUCTS, routing),
-    ragged_p: ragged_routing,
-    conv_p: conv_routing,
-}
+_MOST_TINY_WORK = 2**20  # multiply-adds, which take less time than a launch
+_MOST_THIN_SIDE = 8  # with two such sides, a product only moves memory
 
 
-def entries_of(
-    eqn: JaxprEqn,
-    product: Product,
-    platform: str,
-    device: "Device | None",
-    route: routing.Route | None,
-) -> list[Entry]:
-    """One, or two for a gated product that takes a kernel for each weight."""
-    operands: Mapping[str, Any] = product.named(var.aval for var in eqn.invars)
-    result: Any = eqn.outvars[0].aval
-    notes, fused, why_two = list(product.notes), tuple(x.name for x in product.steps), None
-    router = ROUTERS[eqn.primitive]
+def of_our_product(
+    eqn: JaxprEqn, product: Product, platform: str, sibling_call: Call | None
+) -> Iterator[Entry | Dequantization]:
+    """One entry, or one for each weight that takes a kernel, and what is dequantized for it."""
+    types: Types = product.named(var.aval for var in eqn.invars)
+    notes, fused = list(product.notes), tuple(step.name for step in product.steps)
+    count = len(product.branches(types))
+    device = target_device(product.options, "cuda" if product.options.device else platform)
+    cause = router_for(product, types, device).screen() if device else Lack.GPU(platform.upper())
+    found, why_apart = Route(cause=cause), None
+    if device and not cause:
+        result: Any = eqn.outvars[0].aval
+        mesh = result.sharding.mesh
+        if mesh.explicit_axes:
+            placement = explicit.placement_of(product, types, result)
+            notes += _placement_notes(placement, types)
+            product, types = _on_one_device(placement, types)
+            why_apart = Note.TWO_WHOLE_SUMS() if placement.summed_over else None
+        if any(mesh.shape[axis] > 1 for axis in mesh.auto_axes):
+            notes.append(Note.AUTO_AXES())
+        found = Route(call=sibling_call) if sibling_call else route(product, types, device)
 
-    def left_to_xla(reason: str, *, is_chosen: bool) -> list[Entry]:
-        if product.encoding:
-            notes.append(f"XLA dequantizes {' and '.join(product.encoding.roles)}")
-        reason = "; ".join([reason, *notes])
-        on_purpose = is_chosen or not could_gain(product, operands)
-        shapes = _describe_ours(product, operands)
-        return [Entry(shapes, XLA, reason, fused=fused, on_purpose=on_purpose)]
+    notes += _route_notes(found)
+    if found.cause and product.encoding:
+        notes.append(Dequantizes.FOR_ITSELF(all_of(product.quantized_roles)))
+    if any(isinstance(rewrite, Dequantize) for rewrite in found.rewrites):
+        why_apart = why_apart or Note.TWO_DEQUANTIZED()
+    if found.call and why_apart and count > 1:
+        entries = [_entry(product, types, found, [*notes, why_apart], ())] * count
+    else:
+        entries = [_entry(product, types, found, notes, fused)]
+    for entry in entries:
+        yield entry
+        # Without a card XLA dequantizes for every product, and those would hide the rest.
+        for note in notes if device else product.notes:
+            if isinstance(note.kind, Dequantizes):
+                yield Dequantization(f"an operand of {entry.product}", str(note))
 
-    if device is None:
-        here = f"it runs on the {platform.upper()} here; pass device='H100' to plan for a GPU"
-        return left_to_xla(here, is_chosen=False)
-    if reason_for_xla := router.reason_for_xla(product, operands, device):
-        # Every card has kernels for such a dense product, but they are not the default on all.
-        has_kernels = router is routing and not kernel_types.why_unsupported(product, operands)
-        return left_to_xla(reason_for_xla, is_chosen=has_kernels)
 
-    mesh = result.sharding.mesh
-    if mesh.explicit_axes:
-        placement = explicit.placement_of(product, operands, result)
-        notes += _gathers_for_blocks(placement, operands)
-        product = placement.device_product(operands)
-        operands = {
-            role: jax.ShapeDtypeStruct(
-                product.buffer_shape(role, placement.shard_sizes), operands[role].dtype
-            )
-            for role in product.axes
-        }
-        if placement.summed_over:
-            axes = ", ".join(map(repr, placement.summed_over))
-            is_k = any(placement.splits[label] for label in product.contracted)
-            notes.append(
-                f"{'K is' if is_k else 'the groups are'} split over {axes}, so {product.dtype} "
-                "partial sums are added afterwards"
-            )
-            why_two = "the gate needs whole sums"
-    if any(mesh.shape[axis] > 1 for axis in mesh.auto_axes):
-        notes.append("XLA splits over Auto mesh axes later, so a shard may get another kernel")
-
-    route = route or router.choose_route(product, operands, device)
-    if route.why_xla:
-        return left_to_xla(route.why_xla, is_chosen=not route.lacks_kernel)
-    if route.conversion:
-        notes.append(route.conversion)
-    if route.share < 1:
-        notes.append(f"it runs beside its siblings, on {route.share:.0%} of the GPU")
-    if route.stacks.roles:
-        notes.append(f"it reads its layer of {', '.join(route.stacks.roles)} from the stack")
-    if route.dequantization:
-        notes.append(route.dequantization)
-        why_two = why_two or "an operand is dequantized"
-    if route.transposes:
-        moved = " and ".join("the result" if x == RESULT else x for x in route.transposes)
-        why = "whose axes suit no tiled kernel as they lie"
-        is_whole = keeps_k_whole(product, {}, product.sizes(operands))
-        if routing.fixes_the_order(product, operands) and not is_whole:
-            why = "since batch invariance needs the contracted axes side by side"
-        notes.append(f"XLA transposes {moved}, {why}")
-    is_two = "gate" in fused and why_two is not None
-    if is_two:
-        notes.append(f"XLA gates two products, as {why_two}")
-    entry = Entry(
-        _describe_ours(product, operands),
-        route.plan.kernel,
-        "; ".join([route.plan.reason, *notes]),
-        dict(route.plan.rejected),
-        workspace_bytes=route.plan.workspace_bytes,
-        split_k=route.plan.split_k,
-        fused=() if is_two else fused,
+def _entry(
+    product: Product, types: Types, found: Route, notes: list[Reason], fused: tuple[str, ...]
+) -> Entry:
+    sizes = product.sizes(types)
+    a, b = (
+        jax.ShapeDtypeStruct(product.shape(role, sizes), product.element_type(role, types))
+        for role in ("a", "b")
     )
-    return [entry, entry] if is_two else [entry]
+    shapes = describe_product(
+        a, b, jax.ShapeDtypeStruct(product.result_shape(types), product.dtype)
+    )
+    if found.call is None:
+        assert found.cause is not None
+        on_purpose = found.cause.is_choice or not _could_gain(product, types)
+        reason = "; ".join(map(str, [found.cause, *notes]))
+        return Entry(shapes, XLA, reason, fused=fused, on_purpose=on_purpose)
+    plan = found.call.plan
+    return Entry(
+        shapes,
+        plan.kernel,
+        "; ".join(map(str, [plan.reason, *notes])),
+        dict(plan.rejected),
+        workspace_bytes=plan.workspace_bytes,
+        split_k=plan.split_k,
+        fused=fused,
+    )
 
 
-def _gathers_for_blocks(placement: Placement, operands: Mapping[str, Any]) -> Iterator[str]:
+def _route_notes(found: Route) -> Iterator[Reason]:
+    # The last two may carry the planner's long reasons.
+    for rewrite in sorted(found.rewrites, key=lambda x: isinstance(x, Dequantize | Transpose)):
+        yield from rewrite.notes()
+    if found.call and found.call.share < 1:
+        yield Note.SHARE(found.call.share)
+    if found.call and found.call.stacks.roles:
+        yield Note.FROM_STACK(", ".join(found.call.stacks.roles))
+
+
+def _on_one_device(placement: Placement, types: Types) -> tuple[Product, Types]:
+    product, sizes = placement.device_product(types), placement.shard_sizes
+    return product, {
+        role: jax.ShapeDtypeStruct(product.buffer_shape(role, sizes), types[role].dtype)
+        for role in product.axes
+    }
+
+
+def _placement_notes(placement: Placement, types: Types) -> Iterator[Reason]:
     product = placement.product
     for role in product.quantized_roles:
-        sharding = operands[role].sharding
+        sharding = types[role].sharding
         for label, axes in splits_of(sharding.spec, product.axes[role]).items():
             size, shards = placement.sizes[label], shard_count(sharding.mesh, axes)
             if label not in product.positional and not product.can_split(label, size, shards):
-                yield (
-                    f"the codes of {role} are gathered, as {shards} shards of an axis of {size} "
-                    "would cut a block or a run of 16 packed codes"
-                )
+                yield Note.GATHERS_CODES(role, shards, size)
+    if placement.summed_over:
+        is_k = any(placement.splits[label] for label in product.contracted)
+        names = ", ".join(map(repr, placement.summed_over))
+        dtype = placement.device_product(types).dtype
+        yield (Note.SPLIT_K if is_k else Note.SPLIT_GROUPS)(names, dtype)
 
 
-def _describe_ours(product: Product, operands: Mapping[str, Any]) -> str:
-    sizes = product.sizes(operands)
-    a, b = (
-        jax.ShapeDtypeStruct(product.shape(role, sizes), product.element_type(role, operands))
-        for role in ("a", "b")
+def of_jax_product(eqn: JaxprEqn, platform: str, barrier: str) -> Entry:
+    """With the parameters of a dot, a ragged dot or a convolution."""
+    avals: list[Any] = [atom.aval for atom in (*eqn.invars[:2], eqn.outvars[0])]
+    cause = Lack.JAX_PRODUCT(eqn.primitive.name)
+    if fallback := eqn.params.get("fallback"):
+        fallback.refuse_if_kernels_are_demanded("cuda" if fallback.options.device else platform)
+        cause = fallback.reason
+    elif eqn.params.get("reduction_order") is not None:
+        cause = Lack.REDUCTION_ORDER()
+    elif barrier:
+        cause = Lack.OUT_OF_REACH(cause, barrier)
+    on_purpose = cause.is_choice or not _equation_could_gain(eqn.params, avals)
+    return Entry(describe_product(*avals), XLA, str(cause), on_purpose=on_purpose)
+
+
+def _could_gain(product: Product, types: Types) -> bool:
+    """Whether it is of a size and shape that any kernel could gain on, whatever its types."""
+    result = product.result_shape(types)
+    if isinstance(product, Convolution):
+        numbers = product.lax_params(types, None)["dimension_numbers"]
+        return _convolution_could_gain(types["a"].shape, types["b"].shape, result, numbers)
+    sizes, (_, m, n) = product.sizes(types), product.groups()
+    sides = (_size(sizes[label] for label in labels) for labels in (m, n, product.contracted))
+    return _is_substantial(*sides, results=_size(result))
+
+
+def _equation_could_gain(params: Any, avals: list[Any]) -> bool:
+    a, b, result = (aval.shape for aval in avals)
+    numbers = params.get("dimension_numbers")
+    if "window_strides" in params:
+        return _convolution_could_gain(a, b, result, numbers)
+    if ragged := params.get("ragged_dot_dimension_numbers"):
+        numbers = ragged.dot_dimension_numbers
+    if numbers is None:  # `jax.nn.scaled_matmul`, of [B, M, K] and [B, N, K]
+        numbers = ((2,), (2,)), ((0,), (0,))
+    contracted, batch = numbers
+    m, n = (
+        _size(size for axis, size in enumerate(shape) if axis not in (*summed, *shared))
+        for shape, summed, shared in zip((a, b), contracted, batch, strict=True)
     )
-    return describe_product(
-        a, b, jax.ShapeDtypeStruct(product.result_shape(operands), product.dtype)
-    )
+    count, k = (_size(a[axis] for axis in axes[0]) for axes in (batch, contracted))
+    is_f32 = all(aval.dtype == FLOAT32 for aval in avals)
+    if is_f32 and why_xla_keeps_f32(Sides(count, m, n, k), params.get("precision")):
+        return False
+    return _is_substantial(m, n, k, results=_size(result))
 
 
-def describe_product(*arrays: Any) -> str:
-    a, b, result = map(describe_array, arrays)
-    return f"{a} x {b} -> {result}"
+def _convolution_could_gain(x: Any, w: Any, result: Any, numbers: Any) -> bool:
+    features, *depth = (w[axis] for axis in numbers.rhs_spec)
+    pixels = (size for axis, size in enumerate(result) if axis != numbers.out_spec[1])
+    sides = map(_size, (pixels, [features], depth))
+    return _size(x) > 0 and _is_substantial(*sides, results=_size(result))
 
 
-def describe_array(array: Any) -> str:
-    dtype = array.dtype.name
-    for word, letter in (("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c")):
-        dtype = dtype.replace(word, letter)
-    return f"{dtype}[{','.join(map(str, array.shape))}]"
+def _is_substantial(m: int, n: int, k: int, *, results: int) -> bool:
+    """Not if it is empty, an outer product, thin or tiny. Inner and elementwise ones are thin."""
+    is_thin = sorted((m, n, k))[1] <= _MOST_THIN_SIDE
+    return k > 1 and not is_thin and results * k > _MOST_TINY_WORK
+
+
+def _size(lengths: Iterable[Any]) -> int:
+    """A symbolic length may be large."""
+    return math.prod(x if isinstance(x, int) else 2**31 for x in lengths)

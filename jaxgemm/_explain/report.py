@@ -3,7 +3,7 @@
 import dataclasses
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from typing import overload
+from typing import Any, overload
 
 XLA = "xla"
 REASON_WIDTH = 96
@@ -23,9 +23,7 @@ class Entry:
     split_k: int = 1  # the slices in which our kernel sums K
     fused: tuple[str, ...] = ()  # of "alpha", "c", "bias", an activation's name, "gate", "saved"
     place: str = ""  # the user's file, line and function that wrote it
-    on_purpose: bool = (
-        False  # whether XLA has it because no kernel would gain, so `strict` passes it
-    )
+    on_purpose: bool = False  # whether XLA has it as no kernel would gain, so `strict` passes it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +34,18 @@ class Dequantization:
     reason: str
     inside: tuple[str, ...] = ()
     place: str = ""
+
+
+def describe_product(*arrays: Any) -> str:
+    a, b, result = map(describe_array, arrays)
+    return f"{a} x {b} -> {result}"
+
+
+def describe_array(array: Any) -> str:
+    dtype = array.dtype.name
+    for word, letter in (("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c")):
+        dtype = dtype.replace(word, letter)
+    return f"{dtype}[{','.join(map(str, array.shape))}]"
 
 
 def reason_lines(reason: str, workspace_bytes: int) -> list[str]:

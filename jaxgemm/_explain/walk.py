@@ -1,7 +1,7 @@
-"""`explain`: walks a traced function, and finds its products and dequantizations."""
+"""`explain` and `strict`: they walk a traced function for its products and dequantizations."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -12,15 +12,16 @@ from jaxgemm._base.devices import platform_of_call
 from jaxgemm._base.options import options
 from jaxgemm._base.places import Place
 from jaxgemm._explain.bodies import bodies_of, scope_of
-from jaxgemm._explain.entries import ROUTERS, describe_array, describe_product, entries_of
-from jaxgemm._explain.gain import equation_could_gain
-from jaxgemm._explain.report import XLA, Dequantization, Entry, Explanation
+from jaxgemm._explain.entries import of_jax_product, of_our_product
+from jaxgemm._explain.report import XLA, Dequantization, Entry, Explanation, describe_array
 from jaxgemm._kinds.conv.fallback import fallback_p
 from jaxgemm._ops.trees import as_pytree, is_array, taken_apart
 from jaxgemm._primitives import siblings
 from jaxgemm._product.product import Product
 from jaxgemm._quant.decoding import dequantizes_p
-from jaxgemm._route import routing
+from jaxgemm._route.call import Call
+from jaxgemm._route.conversion import Split
+from jaxgemm._route.route import Router, router_for
 
 JAX_PRODUCTS = (
     *("dot_general", "dot_general_ext", "ragged_dot_general", "conv_general_dilated"),
@@ -57,14 +58,33 @@ def explain(fn: Callable[..., Any], *args: Any, device: str | None = None) -> Ex
 
     with options(device=device):
         jaxpr = jax.make_jaxpr(of_arrays)(*arrays).jaxpr
-    return explain_jaxpr(jaxpr, platform_of_call(jax.tree.leaves(arrays)), device)
+    return _explained(jaxpr, platform_of_call(jax.tree.leaves(arrays)), device)
 
 
 def _is_traced(leaf: Any) -> bool:
     return is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
 
 
-def explain_jaxpr(jaxpr: Jaxpr, platform: str, device: str | None) -> Explanation:
+def check_strictly(jaxpr: Jaxpr) -> None:
+    """For `strict=True`. It judges as for a GPU, to give the same answer in tests without one."""
+    explanation = _explained(jaxpr, "cuda", None)
+    faults = [
+        f"{x.product} at {x.place} is left to XLA: {x.reason}"
+        for x in explanation
+        if x.kernel == XLA and not x.on_purpose
+    ]
+    faults += [
+        f"{x.array} at {x.place} is dequantized: {x.reason}" for x in explanation.dequantizations
+    ]
+    if faults:
+        listed = "".join(f"\n  {fault}" for fault in dict.fromkeys(faults))
+        raise ValueError(
+            f"accelerate(strict=True) found work that no kernel does:{listed}\n"
+            "Change these, or pass strict=False to let XLA run them."
+        )
+
+
+def _explained(jaxpr: Jaxpr, platform: str, device: str | None) -> Explanation:
     found = list(_findings(jaxpr, platform, device, _Scope()))
     if not all(x.place for x in found):  # the function has no line of its own, as `gemm` has none
         here = Place.here().text
@@ -97,8 +117,8 @@ def _findings(
     jaxpr: Jaxpr, platform: str, device: str | None, scope: _Scope
 ) -> Iterator[Entry | Dequantization]:
     for eqn in jaxpr.eqns:
-        for own, place, route in _members(eqn, platform, device):
-            for found in _in_equation(own, platform, device, route, scope.barrier):
+        for own, place, call in _members(eqn, platform, device):
+            for found in _in_equation(own, platform, device, call, scope.barrier):
                 text = place.called_from(scope.caller).text
                 yield dataclasses.replace(found, inside=scope.inside, place=text)
         for body in bodies_of(eqn):
@@ -107,8 +127,8 @@ def _findings(
 
 def _members(
     eqn: JaxprEqn, platform: str, device: str | None
-) -> list[tuple[JaxprEqn, Place, routing.Route | None]]:
-    """The equation, or the siblings in it, each with its place and any special route."""
+) -> list[tuple[JaxprEqn, Place, Call | None]]:
+    """The equation, or the siblings in it, each with its place and any special call."""
     if eqn.primitive is not siblings.siblings_p:
         return [(eqn, Place.of(eqn.source_info), None)]
     members = tuple(
@@ -116,13 +136,13 @@ def _members(
         for x in eqn.params["members"]
     )
     avals: list[Any] = [atom.aval for atom in eqn.invars]
-    routes: list[routing.Route | None] = [None] * len(members)
+    calls: list[Call | None] = [None] * len(members)
     if not any(map(_is_on_many_devices, avals)):
-        routes = siblings.routes_of(
+        calls = siblings.calls_of(
             members, avals, "cuda" if members[0].product.options.device else platform
         )
     places = [member.place for member in members]
-    return list(zip(siblings.member_equations(eqn), places, routes, strict=True))
+    return list(zip(siblings.member_equations(eqn), places, calls, strict=True))
 
 
 def _is_on_many_devices(aval: Any) -> bool:
@@ -137,32 +157,41 @@ def _planned_for(product: Product, device: str | None) -> Product:
 
 
 def _in_equation(
-    eqn: JaxprEqn, platform: str, device: str | None, route: routing.Route | None, barrier: str
+    eqn: JaxprEqn, platform: str, device: str | None, call: Call | None, barrier: str
 ) -> Iterator[Entry | Dequantization]:
-    if eqn.primitive in ROUTERS:
-        product = _planned_for(eqn.params["product"], device)
-        card = routing.target_device(product, "cuda" if product.options.device else platform)
-        for entry in entries_of(eqn, product, platform, card, route):
-            yield entry
-            # Without a card XLA dequantizes for every product, and those would hide the rest.
-            for clause in product.notes if card is None else entry.reason.split("; "):
-                if clause.startswith("XLA dequantizes"):
-                    yield Dequantization(f"an operand of {entry.product}", clause)
+    if isinstance(product := eqn.params.get("product"), Product):
+        yield from of_our_product(eqn, _planned_for(product, device), platform, call)
     elif eqn.primitive is dequantizes_p:
         yield Dequantization(describe_array(eqn.params["array"]), eqn.params["reason"])
     elif eqn.primitive.name in JAX_PRODUCTS or eqn.primitive is fallback_p:
-        yield _on_jax_product(eqn, platform, barrier)
+        yield of_jax_product(eqn, platform, barrier)
 
 
-def _on_jax_product(eqn: JaxprEqn, platform: str, barrier: str) -> Entry:
-    shapes = describe_product(*(var.aval for var in (*eqn.invars[:2], eqn.outvars[0])))
-    reason = f"this is JAX's own {eqn.primitive.name}, not a jaxgemm product"
-    on_purpose = not equation_could_gain(eqn)
-    if barrier:
-        reason += f"; accelerate does not reach inside {barrier}"
-    if eqn.params.get("reduction_order") is not None:
-        reason = "no kernel follows a given reduction_order"
-    if fallback := eqn.params.get("fallback"):
-        fallback.refuse_if_kernels_are_demanded("cuda" if fallback.options.device else platform)
-        reason, on_purpose = fallback.reason, on_purpose or fallback.on_purpose
-    return Entry(shapes, XLA, reason, on_purpose=on_purpose)
+def first_router(fn: Callable[..., Any], types: Sequence[Any], device: Any) -> Router[Any]:
+    """For the profiler: that of the first product in `fn`, under the current options."""
+    eqn = next(_products(jax.make_jaxpr(fn)(*types).jaxpr))
+    product = eqn.params["product"]
+    return router_for(product, product.named(var.aval for var in eqn.invars), device)
+
+
+def verdicts(
+    fn: Callable[..., Any], types: Sequence[Any], device: Any
+) -> tuple[dict[str, float], dict[str, str]]:
+    """On that product's operands as they lie: each able kernel's time, and why not each other."""
+    found = first_router(fn, types, device).unmoved()
+    if found is None or found.call is None:
+        return {}, {}
+    plan, able = found.call.plan, dict[str, float]()
+    if any(isinstance(rewrite, Split) for rewrite in found.rewrites):
+        # A tf32 kernel, if forced, gets widened operands in place of the two bf16 terms.
+        with options(kernel="*_tf32_*"):
+            able, _ = verdicts(fn, types, device)
+    return plan.estimates | able, {x: why for x, why in plan.rejected.items() if x not in able}
+
+
+def _products(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    for eqn in jaxpr.eqns:
+        if isinstance(eqn.params.get("product"), Product):
+            yield eqn
+        for body in bodies_of(eqn):
+            yield from _products(body)

@@ -14,11 +14,10 @@ from jaxgemm._base import compat
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.conv.fallback import fallback_p
 from jaxgemm._kinds.conv.primitive import conv_p
-from jaxgemm._kinds.conv.xla_ops import convolve_as_lax, convolve_on_xla
+from jaxgemm._kinds.conv.xla_ops import convolve_as_lax
 from jaxgemm._primitives import siblings
 from jaxgemm._primitives.outer import PRODUCTS
-from jaxgemm._primitives.per_device import all_on_xla
-from jaxgemm._product import xla_ops
+from jaxgemm._primitives.per_device import on_xla
 from jaxgemm._product.product import Product
 from jaxgemm._product.steps.residual import times_beta, times_beta_p
 from jaxgemm._quant.decoding import dequantizes_p
@@ -33,10 +32,8 @@ def definitions(platform: str) -> dict[Primitive, Definition]:
     """Each binds JAX's primitives, or simpler ones of ours."""
 
     def product(*values: jax.Array, product: Product, out_sharding: Any) -> Arrays:
-        if product.encoding:
-            return all_on_xla(*values, product=product, platform=platform)
-        return xla_ops.multiply_on_xla(
-            *values, product=product, platform=platform, out_sharding=out_sharding
+        return on_xla(
+            product, product.named(values), platform, None if product.encoding else out_sharding
         )
 
     def fallback(x: jax.Array, w: jax.Array, *, fallback: Any, **params: Any) -> Arrays:
@@ -45,7 +42,7 @@ def definitions(platform: str) -> dict[Primitive, Definition]:
     table: dict[Primitive, Definition] = {
         **dict.fromkeys(PRODUCTS, product),
         siblings.siblings_p: siblings.apart,
-        conv_p: functools.partial(convolve_on_xla, platform=platform),
+        conv_p: product,
         fallback_p: fallback,
         times_beta_p: lambda beta, c: [times_beta(beta, c)],
         dequantizes_p: lambda codes, **_: [codes],

@@ -26,6 +26,7 @@ from jaxgemm._product.product import Product
 from jaxgemm._product.steps.residual import times_beta_p
 from jaxgemm._quant.decoding import dequantizes_p
 from jaxgemm._quant.fp8_rounding import round_to_fp8_p
+from jaxgemm._route.reasons import Dequantizes
 
 Series = Sequence[Sequence[jax.Array]]
 
@@ -144,7 +145,7 @@ def _decoded(
         dtype = dtypes.FLOAT32 if is_pair else dequantization.decoded_type(product, operands, role)
         value = dequantization.decode(product, operands, role, product.sizes(operands), dtype)
         product, operands = dequantization.with_wide_operand(product, operands, role, value)
-        note = f"XLA dequantizes {role}, as jet needs the series of its values"
+        note = Dequantizes.FOR_JET(role)
         product = dataclasses.replace(product, notes=(*product.notes, note))
     return product, operands
 

@@ -18,6 +18,7 @@ from jaxgemm._primitives import multiply_all
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.product import Product
 from jaxgemm._quant.storage import Storage
+from jaxgemm._route.reasons import Note, all_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +51,7 @@ class ActOrder:
         in_result = self.label in product.result
         moved += ["the result"] * in_result
         owner = product.encoding.narrow_role
-        note = f"XLA permutes {' and '.join(moved)} for the act-order of {owner}"
+        note = Note.PERMUTES(all_of(moved), owner)
         product = dataclasses.replace(product, notes=(*product.notes, note)).relabelled(axes)
         results = multiply_all(product, operands, out_sharding)
         if not in_result:

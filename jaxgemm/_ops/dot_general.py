@@ -18,7 +18,7 @@ from jaxgemm._ops.pairing import paired
 from jaxgemm._product.product import Product
 from jaxgemm._product.quantized_operand import as_dense, type_of
 from jaxgemm._quant.array import QuantizedArray
-from jaxgemm._route.routing import refuse_if_kernels_are_demanded
+from jaxgemm._route.reasons import Lack, Note, refuse_if_kernels_are_demanded
 
 
 def dot_general(
@@ -66,7 +66,7 @@ def allow_reduction_order(*operands: Any) -> None:
     """Raises if the options demand a kernel for these, since only XLA follows one."""
     settings = current_options()
     if settings.cpu_handlers or platform_of_call(jax.tree.leaves(operands)) == "cuda":
-        refuse_if_kernels_are_demanded(settings, "no kernel follows a given reduction_order")
+        refuse_if_kernels_are_demanded(settings, Lack.REDUCTION_ORDER())
 
 
 @cached_trace(static_argnums=(2, 3, 4, 5))
@@ -102,6 +102,6 @@ def cast_as_lax_does(product: Product, given: Mapping[str, Any]) -> tuple[Produc
         operands["a"] = operands["a"].astype(dtypes.BFLOAT16)  # exact, and JAX's sum is a float
     if role := rounded_by_lax(product.precision, a.dtype, b.dtype, product.dtype):
         operands[role] = operands[role].astype(product.dtype)
-        note = f"XLA rounds {role} to {product.dtype}, as jax.lax.dot_general does"
+        note = Note.ROUNDS_AS_LAX(role, product.dtype)
         product = dataclasses.replace(product, notes=(note,))
     return product, operands

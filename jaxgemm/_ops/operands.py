@@ -23,6 +23,7 @@ from jaxgemm._product.product import Product
 from jaxgemm._product.quantized_operand import QuantizedOperand, as_dense, code_type_of
 from jaxgemm._product.steps.save import Save
 from jaxgemm._quant.storage import Storage
+from jaxgemm._route.reasons import Dequantizes
 
 
 def multiply_operands(
@@ -56,7 +57,7 @@ def _multiply(
         return multiply_all(*_taken_apart(product, operands, roles), out_sharding)
     labels = operands[role].stored_labels(product.axes[role])
     if not ActOrder.of(stored, labels).moves_outside(product):
-        note = f"XLA dequantizes {role}, whose act-order changes along a contracted axis"
+        note = Dequantizes.ORDER_ALONG_K(role)
         product = dataclasses.replace(product, notes=(*product.notes, note))
         return multiply_all(product, {**operands, role: as_dense(operands[role])}, out_sharding)
     # Relabelling may renumber the contracted axes.

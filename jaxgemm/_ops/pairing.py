@@ -12,6 +12,7 @@ from jaxgemm._product.dequantization import cheapest_to_dequantize
 from jaxgemm._product.product import Product
 from jaxgemm._product.quantized_operand import QuantizedOperand, as_dense, code_type_of
 from jaxgemm._quant.array import QuantizedArray
+from jaxgemm._route.reasons import Dequantizes
 
 FP8_STEP = 128  # of K: the fp8 kernels can scale a partial sum this often
 
@@ -48,7 +49,7 @@ def within_reach(product: Product, operands: Mapping[str, Any]) -> tuple[Product
         role = cheapest_to_dequantize(quantized, operands, product.options)
         role = quantized[0] if product.gated else role  # one kernel may then read both weights
         operands[role] = as_dense(operands[role])
-        notes = (*product.notes, f"XLA dequantizes {role}, as {why}")
+        notes = (*product.notes, Dequantizes.OPERAND(role, why))
         precision = once_widened(product.precision)
         product = dataclasses.replace(product, notes=notes, precision=precision)
     return product, operands

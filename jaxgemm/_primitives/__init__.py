@@ -8,7 +8,7 @@ remat        their rule for checkpoint policies, which see them as dots
 known_gates  their rule for partial evaluation
 unfused      a gated product as two, where one kernel cannot read both weights
 lowering     XLA's ops, or the per-device primitive on each shard (see sharding/)
-per_device   the FFI call
+per_device   follows the route of one device's product
 siblings     short products that run side by side, or read a layer from its stack
 """
 

@@ -25,6 +25,7 @@ from jaxgemm._product.product import Product
 from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step, curves_tangent
 from jaxgemm._product.steps.residual import Residual
 from jaxgemm._product.steps.save import Save
+from jaxgemm._route.reasons import Dequantizes
 
 
 def _only(operands: Mapping[str, Any], roles: Iterable[str]) -> dict[str, Any]:
@@ -181,7 +182,7 @@ def _quantized_term(
 
     _, tangent = jax.jvp(decode, (_only(stored, tangents),), (tangents,))
     term, operands = dequantization.with_wide_operand(product, factors, role, tangent)
-    note = f"XLA dequantizes the derivative of {role}, whose scale, zero point or codes have one"
+    note = Dequantizes.DERIVATIVE(role)
     return multiply(dataclasses.replace(term, notes=(note,)), operands, out_sharding)
 
 

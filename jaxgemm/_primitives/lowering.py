@@ -1,54 +1,38 @@
-"""Lowers the outer primitives: to XLA's ops, or to the per-device primitive on each shard."""
+"""Lowers a product of whole arrays: to XLA's ops, or to the per-device primitive on each shard."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
+import jax
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding
 
 from jaxgemm._base.meshes import decides_placement
-from jaxgemm._base.tracing import devices_sharing, register_lowering
+from jaxgemm._base.tracing import Arrays, devices_sharing, register_lowering
 from jaxgemm._primitives.outer import PRODUCTS
-from jaxgemm._primitives.per_device import lower_on_device
+from jaxgemm._primitives.per_device import lower_on_device, on_xla
 from jaxgemm._primitives.sharding import auto, explicit
-from jaxgemm._product import xla_ops
 from jaxgemm._product.product import Product
-from jaxgemm._route import routing
+from jaxgemm._route.route import router_for, target_device
 
 
-def _lower(
+def lower(
     platform: str,
     ctx: mlir.LoweringRuleContext,
     *values: Any,
     product: Product,
     out_sharding: NamedSharding | None,
 ) -> Any:
-    device = routing.target_device(product, platform)
-    for_xla = device is None or routing.reason_for_xla(product, product.named(ctx.avals_in), device)
-    # Codes are decoded shard by shard even for XLA, which would otherwise send what it decoded.
-    if for_xla and product.encoding is None:
-        on_xla = functools.partial(
-            xla_ops.multiply_on_xla,
-            product=product,
-            platform=platform,
-            out_sharding=out_sharding,
-            partitioned=devices_sharing(ctx) > 1,
-        )
-        return mlir.lower_fun(on_xla, multiple_results=True)(ctx, *values)
-    return lower_on_each_device(lower_on_device, platform, ctx, *values, product=product)
+    def whole(*arrays: jax.Array) -> Arrays:
+        return on_xla(product, product.named(arrays), platform, out_sharding, devices > 1)
 
-
-def lower_on_each_device(
-    on_device: Callable[..., Any],
-    platform: str,
-    ctx: mlir.LoweringRuleContext,
-    *values: Any,
-    product: Product,
-) -> Any:
-    """`on_device` is the per-device primitive's rule. Shards reach it by binding that primitive."""
-    if (devices := devices_sharing(ctx)) == 1:
-        return on_device(platform, ctx, *values, product=product)
+    device, devices = target_device(product.options, platform), devices_sharing(ctx)
+    # Screened here for every kind, since an error would be lost in XLA's callback.
+    for_xla = device is None or router_for(product, product.named(ctx.avals_in), device).screen()
+    if for_xla and product.xla_splits_it:
+        return mlir.lower_fun(whole, multiple_results=True)(ctx, *values)
+    if devices == 1:
+        return lower_on_device(platform, ctx, *values, product=product)
     result = ctx.avals_out[0]
     if decides_placement(result):
         on_shards = functools.partial(explicit.multiply_shards, product=product, result=result)
@@ -57,4 +41,4 @@ def lower_on_each_device(
 
 
 for _primitive in PRODUCTS:
-    register_lowering(_primitive, _lower)
+    register_lowering(_primitive, lower)

@@ -18,7 +18,6 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval, xla
 from jax.sharding import NamedSharding
@@ -27,9 +26,9 @@ from jaxgemm._base.compat import dce_rule
 from jaxgemm._base.places import Place
 from jaxgemm._base.tracing import devices_sharing, register_lowering
 from jaxgemm._primitives.outer import fused_p, primitive_for
-from jaxgemm._primitives.per_device import FFI_ROLES, INDEX, call_handler
 from jaxgemm._product.product import Product
-from jaxgemm._route import routing, sibling_routes
+from jaxgemm._route.call import INDEX, Call, Stacks, bind_calls
+from jaxgemm._route.shares import shares_side_by_side, sibling_call
 
 T = TypeVar("T")
 
@@ -118,42 +117,28 @@ def as_siblings(eqns: Sequence[JaxprEqn], members: Members) -> JaxprEqn:
     )
 
 
-def shares_of(members: Members, avals: Sequence[Any], platform: str) -> list[float] | None:
-    """Each member's share of the GPU, or None if they run one after another."""
-    products = [(x.product, x.product.named(own)) for x, own in _each(members, avals)]
-    return sibling_routes.shares_side_by_side(products, platform)
-
-
-def routes_of(members: Members, avals: Sequence[Any], platform: str) -> list[routing.Route | None]:
+def calls_of(members: Members, avals: Sequence[Any], platform: str) -> list[Call | None]:
     """How each member runs on one device; None for one that runs as any product does."""
-    shares = shares_of(members, avals, platform) or [1] * len(members)
-    parts = zip(members, _inputs(members, avals), shares, strict=True)
-    return [_route(*part, platform) for part in parts]
+    products = [(x.product, x.product.named(own)) for x, own in _each(members, avals)]
+    shares = shares_side_by_side(products, platform) or [1] * len(members)
+    calls = []
+    for member, own, share in zip(members, _inputs(members, avals), shares, strict=True):
+        stacks = Stacks(member.stacked, own[-2].shape[0] if member.stacked else 0)
+        types = member.product.named(member.operands(own))
+        calls.append(sibling_call(member.product, types, platform, share, stacks))
+    return calls
 
 
-def _route(member: Member, avals: list[Any], share: float, platform: str) -> routing.Route | None:
-    product, operands = member.product, member.product.named(member.operands(avals))
-    device = routing.target_device(product, platform)
-    if device is None or routing.reason_for_xla(product, operands, device):
-        return None
-    if member.stacked:
-        stacks = routing.Stacks(member.stacked, member.stacks(avals)[member.stacked[0]].shape[0])
-        if route := sibling_routes.stacked_route(product, operands, device, share, stacks):
-            return route
-    return routing.direct_route(product, operands, device, share) if share < 1 else None
-
-
-def _buffers(*values: Any, members: Members, routes: Sequence[routing.Route]) -> list[Any]:
-    """The operands of the FFI call."""
-    buffers = []
-    for member, own, route in zip(members, _inputs(members, values), routes, strict=True):
-        named, stacks = member.product.named(member.operands(own)), route.stacks
+def _in_one_call(*values: Any, members: Members, calls: Sequence[Call]) -> Sequence[Any]:
+    operands = []
+    for member, own, call in zip(members, _inputs(members, values), calls, strict=True):
+        named, stacks = member.product.named(member.operands(own)), call.stacks
         if stacks.roles:
             for role, stack in member.stacks(own).items():
                 named[role] = stack.reshape(stacks.shape(role, named[role].shape))
             named[INDEX] = own[-1] if member.is_counted else _clamped(own[-1], stacks.length)
-        buffers += [named[role] for role in FFI_ROLES if role in named]
-    return buffers
+        operands.append(named)
+    return bind_calls(calls, operands)
 
 
 def _clamped(index: jax.Array, length: int) -> jax.Array:
@@ -177,20 +162,14 @@ def _abstract_eval(*avals: Any, members: Members) -> list[Any]:
 
 
 def _lower(platform: str, ctx: mlir.LoweringRuleContext, *values: Any, members: Members) -> Any:
-    def emit(fn: Any, ctx: mlir.LoweringRuleContext) -> Any:
-        return mlir.lower_fun(functools.partial(fn, members=members))(ctx, *values)
-
-    found = routes_of(members, ctx.avals_in, platform) if devices_sharing(ctx) == 1 else []
-    routes = [route for route in found if route]
-    if not routes:
-        return emit(apart, ctx)
-    if len(members) > 1 and routes[0].share == 1:
-        return emit(_one_by_one, ctx)
-    buffers = functools.partial(_buffers, routes=routes)
-    shapes = jax.eval_shape(functools.partial(buffers, members=members), *ctx.avals_in)
-    avals = [ShapedArray(x.shape, x.dtype) for x in shapes]
-    operands = emit(buffers, ctx.replace(avals_out=avals))
-    return call_handler(ctx.replace(avals_in=avals), operands, [x.product for x in members], routes)
+    found = calls_of(members, ctx.avals_in, platform) if devices_sharing(ctx) == 1 else []
+    calls = [call for call in found if call]
+    multiply: Any = functools.partial(_in_one_call, calls=calls)
+    if not calls:
+        multiply = apart
+    elif len(members) > 1 and calls[0].share == 1:
+        multiply = _one_by_one
+    return mlir.lower_fun(functools.partial(multiply, members=members))(ctx, *values)
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, members: Members) -> tuple[Any, ...]:

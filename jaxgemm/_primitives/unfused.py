@@ -11,6 +11,7 @@ from jaxgemm._base.meshes import explicit_sharding, varying_alike
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.outer import multiply
 from jaxgemm._product.product import Product
+from jaxgemm._route.reasons import Note
 
 
 def multiply_then_gate(
@@ -21,7 +22,7 @@ def multiply_then_gate(
     multiply_branch: Callable[..., jax.Array] = multiply,
 ) -> Arrays:
     """A gated product as two. Here `up` may differ from `b` in anything but its sizes."""
-    notes = (*product.notes, f"XLA gates two products, as {why}")
+    notes = (*product.notes, Note.TWO_PRODUCTS(why))
     sums = []
     for role, branch in zip(("b", "up"), product.branches(operands), strict=True):
         summed = dataclasses.replace(product.unfinished(branch), notes=notes)

@@ -1,7 +1,7 @@
 """A narrow operand widened by XLA, to the values that the kernels would give it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,9 +16,10 @@ from jaxgemm._base.tracing import Arrays
 from jaxgemm._product.arrays import convert, spread, transposed
 from jaxgemm._product.encoding import DECODERS
 from jaxgemm._product.product import Product, known_size
-from jaxgemm._product.terms import Multiply
 from jaxgemm._quant import blocks, decoding
 from jaxgemm._quant.storage import Storage
+
+Multiply = Callable[[Product, Mapping[str, jax.Array]], Arrays]
 
 
 def narrow_role(product: Product, operands: Mapping[str, Any]) -> str | None:

@@ -51,7 +51,7 @@ class Product:
     options: Options
     steps: tuple[Step, ...] = ()  # in their `order`
     encoding: Encoding | None = None
-    notes: tuple[str, ...] = ()  # for `explain`: what was done to the operands on their way here
+    notes: tuple[Any, ...] = ()  # `Reason`s for `explain`: what was done on the way here
 
     @classmethod
     def labelled(
@@ -160,6 +160,11 @@ class Product:
     def takes(self, step: Step) -> bool:
         """Whether this kind's kernels apply it. Otherwise XLA applies all steps, after them."""
         return True
+
+    @property
+    def xla_splits_it(self) -> bool:
+        """Codes are decoded shard by shard even for XLA, which would else send what it decoded."""
+        return self.encoding is None
 
     def branches(self, operands: Mapping[str, T]) -> list[dict[str, T]]:
         """The operands of `linear()`: one set, or if gated one for the gate and one for `up`."""

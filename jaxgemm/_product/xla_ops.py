@@ -1,19 +1,37 @@
 """A product on XLA's own ops, with the kernels' meaning: a wide sum, then one rounding."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.sharding import NamedSharding
 
 from jaxgemm._base import dtypes
 from jaxgemm._base.meshes import explicit_sharding, permuted_sharding
-from jaxgemm._base.precision import F16_SUMS, is_algorithm, kernel_precision
+from jaxgemm._base.precision import F16_SUMS, input_type, is_algorithm, kernel_precision
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._product.arrays import convert, transposed
+from jaxgemm._product.encoding import TWINS
 from jaxgemm._product.product import Product
-from jaxgemm._route.conversion import operand_types
+
+
+def operand_types(product: Product, operands: Mapping[str, Any]) -> dict[str, np.dtype]:
+    """The new type of each multiplicand that is widened to f32, or that an algorithm rounds."""
+    a, b = (product.element_type(role, operands) for role in ("a", "b"))
+    dtype = input_type(product.precision, a, b)
+    if dtype is None or dtypes.is_narrow(dtype):
+        return {}
+
+    def is_read_as_it_is(role: str) -> bool:
+        own = operands[role].dtype
+        is_quantized = TWINS.get(role, role) in product.quantized_roles
+        return own == dtype or is_quantized or (dtypes.is_narrow(own) and dtype != dtypes.FLOAT32)
+
+    roles = ("a", "b", "up") if product.gated else ("a", "b")
+    return {role: dtype for role in roles if not is_read_as_it_is(role)}
 
 
 def _as_whole_bytes(operand: jax.Array) -> jax.Array:

@@ -3,28 +3,21 @@
 import fnmatch
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 import jaxgemm
-from jaxgemm._base import devices, extension
+from jaxgemm._base import extension
+from jaxgemm._base.devices import planning_device
 from jaxgemm._base.precision import TF32
 from jaxgemm._explain.report import XLA, Entry
-from jaxgemm._kinds.conv import routing as conv_routing
-from jaxgemm._kinds.conv.primitive import conv_p
-from jaxgemm._kinds.ragged import routing as ragged_routing
-from jaxgemm._kinds.ragged.primitive import ragged_p
-from jaxgemm._primitives.outer import dot_p, fused_p
-from jaxgemm._product import terms
-from jaxgemm._product.encoding import TWINS
+from jaxgemm._explain.walk import first_router, verdicts
 from jaxgemm._profiler.problems.arrays import SUM_TYPES, TYPES, ElementType, find_type
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.problems.gemm import GemmProblem
-from jaxgemm._route import conversion, handler_arguments, routing
 
 _LOAD_WIDTHS = re.compile(r"(_a\d+b\d+)?_align\d+$")
 OP_CLASSES = {  # CUTLASS's class of each family
@@ -34,8 +27,6 @@ OP_CLASSES = {  # CUTLASS's class of each family
     "simt": "simt",
     "dp4a": "simt",
 }
-
-_Verdicts = tuple[Mapping[str, float], Mapping[str, str]]  # a `Plan`'s estimates, and its rejected
 
 
 class Unsupported(ValueError):
@@ -220,7 +211,7 @@ def plan(problem: Problem, device: str | None = None, batch_invariant: bool = Fa
     try:
         chosen = explain(None)
     except ValueError as error:  # the options need a kernel, and none takes these types
-        raise Unsupported(str(error).partition(". ")[0]) from None
+        raise Unsupported(getattr(error, "fault", error)) from None
     if_forced = ""
     if chosen.kernel == XLA:
         try:
@@ -229,11 +220,7 @@ def plan(problem: Problem, device: str | None = None, batch_invariant: bool = Fa
         except ValueError:  # no kernel takes these types
             return Plan(XLA, chosen.reason)
     with jaxgemm.options(batch_invariant=batch_invariant, device=device):
-        eqn = next(_products(jax.make_jaxpr(product)(*shapes).jaxpr))
-    traced = eqn.params["product"]
-    estimates, rejected = _VERDICTS[eqn.primitive](
-        traced, traced.named(var.aval for var in eqn.invars), devices.planning_device(device)
-    )
+        estimates, rejected = verdicts(product, shapes, planning_device(device))
     return Plan(
         chosen.kernel, chosen.reason, estimates, rejected, chosen.workspace_bytes, if_forced
     )
@@ -242,68 +229,6 @@ def plan(problem: Problem, device: str | None = None, batch_invariant: bool = Fa
 def bare_plan(problem: Problem, kernel: str, device: Any) -> Any:
     """The extension's plan under `options(kernel=...)`. None if XLA would have a part in it."""
     with jaxgemm.options(kernel=kernel):
-        eqn = next(_products(jax.make_jaxpr(problem.with_jaxgemm)(*problem.input_shapes).jaxpr))
-    product = eqn.params["product"]
-    router: Any = {ragged_p: ragged_routing, conv_p: conv_routing}.get(eqn.primitive, routing)
-    route = router.choose_route(product, product.named(var.aval for var in eqn.invars), device)
-    has_xla = route.why_xla or route.conversion or route.dequantization or route.transposes
-    return None if has_xla else route.plan
-
-
-def _dense_verdicts(product: Any, operands: Mapping[str, Any], device: Any) -> _Verdicts:
-    estimates, rejected = _converted_verdicts(product, operands, device)
-    if not terms.role_to_split(product, operands):
-        return estimates, rejected
-    # A tf32 kernel, if forced, gets widened operands in place of the two bf16 terms.
-    forced = replace(product, options=replace(product.options, kernel="*_tf32_*"))
-    widened, _ = _converted_verdicts(forced, operands, device)
-    able = {name: time for name, time in widened.items() if "_tf32_" in name}
-    return {**estimates, **able}, {name: why for name, why in rejected.items() if name not in able}
-
-
-def _converted_verdicts(product: Any, operands: Mapping[str, Any], device: Any) -> _Verdicts:
-    product, operands = conversion.converted_types(product, operands)
-    arrays = {**operands, "d": jax.ShapeDtypeStruct(product.result_shape(operands), product.dtype)}
-    labels = {**product.axes, "d": product.result}
-    buffers = {
-        role: extension.native().Operand(array.dtype.name, array.shape, labels[role])
-        for role, array in arrays.items()
-        if role not in TWINS
-    }
-    as_given = extension.native().plan(
-        **buffers,
-        **handler_arguments.encoding_arguments(product),
-        **handler_arguments.epilogue_arguments(product),
-        precision=handler_arguments.precision_argument(product, operands),
-        device=device,
-        split_k=product.options.split_k or 0,
-        batch_invariant=product.options.batch_invariant,
-    )
-    return as_given.estimates, as_given.rejected
-
-
-def _ragged_verdicts(product: Any, operands: Mapping[str, Any], device: Any) -> _Verdicts:
-    route = ragged_routing.choose_route(product, operands, device)
-    # A forced kernel gets the codes, so a plan for dequantized operands says nothing about it.
-    return ({}, {}) if route.dequantization else (route.plan.estimates, route.plan.rejected)
-
-
-def _conv_verdicts(product: Any, operands: Mapping[str, Any], device: Any) -> _Verdicts:
-    route = conv_routing.choose_route(product, operands, device)
-    return route.plan.estimates, route.plan.rejected
-
-
-_VERDICTS = {
-    dot_p: _dense_verdicts,
-    fused_p: _dense_verdicts,
-    ragged_p: _ragged_verdicts,
-    conv_p: _conv_verdicts,
-}
-
-
-def _products(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
-    for eqn in jaxpr.eqns:
-        if eqn.primitive in _VERDICTS:
-            yield eqn
-        for inner in jaxprs_in_params(eqn.params):
-            yield from _products(inner)
+        found = first_router(problem.with_jaxgemm, problem.input_shapes, device).best()
+    is_bare = not any(rewrite.notes() for rewrite in found.rewrites)
+    return found.call.plan if found.call and is_bare else None

@@ -1,1 +1,11 @@
-"""What runs a product: which kernel, after which rewrites, or why XLA does."""
+"""What runs a product: which kernel, after which rewrites, or why XLA does.
+
+route       `route`, which everything else asks, and the `Router` that each kind of product has
+dense       the dense products' router (with support, and exactness for where XLA is more exact)
+rewrites    what XLA does around a kernel (with conversion, for types)
+call        a product as the planner and the handlers take it
+shares      routes on a share of the GPU, or from a stack of layers
+reasons     causes and notes as values, and the wording of each
+"""
+
+from jaxgemm._route import dense  # noqa: F401

@@ -8,7 +8,6 @@ and some of those use no tensor cores. It also splits K wherever the result leav
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -16,9 +15,16 @@ from typing import Any, NamedTuple
 from jax import lax
 
 from jaxgemm._base import dtypes
-from jaxgemm._base.precision import input_type, is_algorithm, is_full_f32
-from jaxgemm._product import terms
-from jaxgemm._product.product import Product
+from jaxgemm._base.precision import (
+    FULL,
+    TF32,
+    input_type,
+    is_algorithm,
+    is_full_f32,
+    kernel_precision,
+)
+from jaxgemm._product.product import Product, known_size
+from jaxgemm._route.reasons import Choice, Reason
 
 HIGHEST = (lax.Precision.HIGHEST,) * 2
 THIN = 64  # XLA's autotuner was seen to pick exact kernels with a shortest side of up to 18
@@ -71,52 +77,81 @@ def _f32_sides(product: Product, operands: Mapping[str, Any]) -> Sides | None:
     return Sides.of(product, product.sizes(operands))
 
 
-def is_thin_f32(product: Product, operands: Mapping[str, Any]) -> bool:
-    sides = _f32_sides(product, operands)
-    return sides is not None and sides.is_thin
-
-
 def must_be_exact(product: Product, operands: Mapping[str, Any]) -> bool:
     """Whether it multiplies f32 at a size at which XLA may not round that."""
     sides = _f32_sides(product, operands)
     return sides is not None and (sides.is_thin or sides.is_small_and_odd)
 
 
-def for_xla(product: Product, operands: Mapping[str, Any]) -> Product:
-    """As XLA is to run it. Its autotuner might round here what it keeps exact for `jnp.matmul`."""
-    if not must_be_exact(product, operands):
-        return product
-    return dataclasses.replace(product, precision=HIGHEST)
+def role_to_split(product: Product, operands: Mapping[str, Any]) -> str | None:
+    """The f32 operand, if two bf16 terms serve the product better than tf32 does."""
+    own = {role: product.element_type(role, operands) for role in ("a", "b")}
+    role, other = sorted(own, key=lambda role: -own[role].itemsize)
+    if own[role] != dtypes.FLOAT32 or product.gated or is_algorithm(product.precision):
+        return None
+    if kernel_precision(product.precision, *own.values()) != TF32:
+        return None
+    if product.encoding:
+        pays = product.encoding.rounded_to == dtypes.BFLOAT16
+    elif own[other] == dtypes.BFLOAT16:
+        # A gradient has the 16-bit type, and XLA splits its cotangent where it computes it.
+        # Otherwise splitting is a pass of its own, like widening.
+        is_smaller = known_size(operands[role]) < known_size(operands[other])
+        pays = not product.stays_f32 or (is_smaller and not product.options.batch_invariant)
+    else:
+        pays = dtypes.is_narrow(own[other])
+    return role if pays and product.options.admits(dtype="bfloat16") else None
 
 
-def why_xla_is_more_exact(product: Product, operands: Mapping[str, Any], slices: int) -> str:
-    """Than a kernel that sums K in that many slices. "" if it is not, or a kernel is demanded."""
+def followed_precision(product: Product, operands: Mapping[str, Any]) -> str:
+    """How the kernels are to round a product whose types they take."""
+    a, b = (product.element_type(role, operands) for role in ("a", "b"))
+    precision = kernel_precision(product.precision, a, b)
+    assert precision is not None
+    if precision != TF32:
+        return precision
+    # Under batch invariance, M and N may not decide how a row is rounded.
+    sides = None if product.options.batch_invariant else _f32_sides(product, operands)
+    is_thin = sides is not None and sides.is_thin
+    is_outer = product.depth(product.sizes(operands)) == 1
+    if (is_thin or is_outer) and product.options.admits(dtype="float32", family="simt"):
+        return FULL
+    return TF32
+
+
+def why_xla_keeps_f32(sides: Sides, precision: Any) -> Reason | None:
+    if sides.is_thin:
+        return Choice.THIN_F32(THIN)
+    if sides.is_small_and_odd and not is_full_f32(precision, dtypes.FLOAT32, dtypes.FLOAT32):
+        return Choice.ODD_F32(_VECTOR)
+    return None
+
+
+def why_xla_is_more_exact(
+    product: Product, operands: Mapping[str, Any], slices: float = math.inf
+) -> Reason | None:
+    """Than a kernel that sums K in that many slices, by default any. None if one is demanded."""
     if product.options.demand_for_kernels() or is_algorithm(product.precision):
-        return ""
+        return None
     a, b = (product.element_type(role, operands) for role in ("a", "b"))
     dtype = input_type(product.precision, a, b)
     if dtype == dtypes.FLOAT32:
-        if not product.stays_f32 and terms.role_to_split(product, operands):
-            return ""  # the result's rounding hides the difference
+        if not product.stays_f32 and role_to_split(product, operands):
+            return None  # the result's rounding hides the difference
     elif dtype == dtypes.INT8 or product.encoding or not product.stays_f32:
-        return ""
+        return None
 
     sides = Sides.of(product, product.sizes(operands))
     if sides is None:
-        return "its sizes are symbolic, and XLA is more exact than the tensor cores at some"
+        return Choice.UNKNOWN_SIZES()
     if dtype == dtypes.FLOAT32:
-        if sides.is_thin:
-            return f"XLA keeps f32 exact, as M, N or K is below {THIN}"
-        if sides.is_small_and_odd and not is_full_f32(product.precision, a, b):
-            return f"XLA keeps f32 exact, as it is small and a side is no multiple of {_VECTOR}"
-        return ""
+        return why_xla_keeps_f32(sides, product.precision)
     if dtype in dtypes.FP8_TYPES:
-        is_small = sides.is_thin or 0 < sides.elements < _FEW_TILES
-        return "XLA may sum fp8 in f32 throughout for a result of this shape" if is_small else ""
+        return Choice.SMALL_FP8() if sides.is_thin or 0 < sides.elements < _FEW_TILES else None
     if min(sides.m, sides.n) == 1:
         is_finer = sides.k > slices * _SHORT_VECTOR_SLICE
     else:
         filled = min(sides.m, _TILE) * min(sides.n, _TILE) / _TILE**2
         splits = 0 < sides.elements < min(_FULL_GPU, _SPLIT_PAYS * sides.k * filled)
         is_finer = splits and sides.k > slices * _SHORT_SLICE
-    return "XLA sums K in shorter runs, which an f32 result shows" if is_finer else ""
+    return Choice.SHORTER_SUMS() if is_finer else None

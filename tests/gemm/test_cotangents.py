@@ -13,7 +13,7 @@ from support.programs import cuda_ops, spec
 
 import jaxgemm
 from jaxgemm import accelerate, explain, gemm, options
-from jaxgemm._product.terms import split
+from jaxgemm._route.conversion import split
 
 F32, BF16, E4M3 = "float32", "bfloat16", "float8_e4m3fn"
 MATMUL = (((1,), (0,)), ((), ()))

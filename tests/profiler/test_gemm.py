@@ -8,7 +8,6 @@ import pytest
 
 import jaxgemm
 from jaxgemm._cli import profile
-from jaxgemm._primitives import per_device
 from jaxgemm._profiler.running import hardware
 from jaxgemm._profiler.running.contenders import JaxContender
 
@@ -136,13 +135,16 @@ def test_a_problem_that_nothing_can_run_says_why(cli, read_csv, flags, reason):
 
 
 def test_split_k_slices_reach_the_handler(cli, read_csv, handlers, monkeypatch):
-    asked, attributes = [], per_device._ffi_attributes
+    asked, lower = [], jax.ffi.ffi_lowering
 
-    def record(*arguments):
-        asked.append(attributes(*arguments)["split_k"])
-        return attributes(*arguments)
+    def recording(target):
+        def rule(ctx, *values, product0):
+            asked.append(product0["split_k"])
+            return lower(target)(ctx, *values, product0=product0)
 
-    monkeypatch.setattr(per_device, "_ffi_attributes", record)
+        return rule
+
+    monkeypatch.setattr(jax.ffi, "ffi_lowering", recording)
     assert cli(f"{SMALL} --k=520 --split_k_slices=0,1,3 --compare-xla=false").status == 0
     rows = [(row["split_k_slices"], row["Disposition"]) for row in read_csv()]
     assert rows == [("0", "Passed"), ("1", "Passed"), ("3", "Passed")]

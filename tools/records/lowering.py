@@ -61,7 +61,7 @@ def _or_error(make_text: Callable[..., str], *args: Any) -> str:
     try:
         text = make_text(*args)
     except (TypeError, ValueError) as error:
-        text = f"{type(error).__name__}: {error}"
+        text = f"{'TypeError' if isinstance(error, TypeError) else 'ValueError'}: {error}"
     return _PLACE.sub("PLACE", text)
 
 

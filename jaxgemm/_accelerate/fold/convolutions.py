@@ -16,14 +16,14 @@ from jaxgemm._accelerate.traced import Rewriter
 from jaxgemm._base import extension
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.meshes import explicit_sharding
-from jaxgemm._kinds.conv import routing
 from jaxgemm._kinds.conv.autodiff import FILTER_GRADIENT
 from jaxgemm._kinds.conv.equations import convolution_of, why_no_kernel_has_its_form
 from jaxgemm._kinds.conv.fallback import LAX_P, Fallback, fallback_p
 from jaxgemm._kinds.conv.primitive import conv_p
 from jaxgemm._kinds.conv.product import Convolution
+from jaxgemm._route.reasons import Choice, Lack, Reason
+from jaxgemm._route.route import router_for
 
-NOT_FASTER = "it is not in a class where the kernels are faster than cuDNN"
 CHWN = (3, 0, 1, 2)  # a filter gradient reads two NHWC arrays so, as it sums over the batch
 
 
@@ -59,7 +59,7 @@ def _routed(graph: Graph, step: Step, rewriter: Rewriter) -> Step:
         if reason := _why_no_kernel_takes(product, operands):
             return on_xla(Fallback(reason, options))
         if not conv_classes.beats_cudnn(_class_of(product, operands)):
-            return on_xla(_NotFaster(NOT_FASTER, options, rewriter, on_purpose=True))
+            return on_xla(_NotFaster(Choice.CUDNN_IS_FASTER(), options, rewriter))
     sharding = explicit_sharding(step.outputs[0].aval)
     return _with_equation(source, conv_p, {"product": product, "out_sharding": sharding})
 
@@ -89,10 +89,10 @@ def _with_filter_in_place(graph: Graph, step: Step) -> tuple[Step, bool]:
     return found
 
 
-def _why_no_kernel_takes(product: Convolution, operands: dict[str, Any]) -> str | None:
+def _why_no_kernel_takes(product: Convolution, operands: dict[str, Any]) -> Reason | None:
     if not extension.is_built():
-        return "this installation has no kernels"
-    return routing.reason_for_xla(product, operands, planning_device(product.options.device))
+        return Lack.EXTENSION()
+    return router_for(product, operands, planning_device(product.options.device)).obstacle()
 
 
 def _class_of(product: Convolution, operands: dict[str, Any]) -> conv_classes.ConvClass:

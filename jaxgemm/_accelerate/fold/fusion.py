@@ -26,7 +26,7 @@ from jaxgemm._product.arrays import Labels
 from jaxgemm._product.product import Product, Shape
 from jaxgemm._product.quantized_operand import QuantizedOperand
 from jaxgemm._product.steps.alpha import Alpha
-from jaxgemm._route import kernel_types, routing
+from jaxgemm._route.route import router_for
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,13 +94,7 @@ def kernel_takes(product: Product, a: np.dtype, b: np.dtype, result: np.dtype) -
         return False
     product = product.writing(dtype=result)
     operands = {"a": jax.ShapeDtypeStruct((), a), "b": jax.ShapeDtypeStruct((), b)}
-    if ragged.is_ragged(product):  # which stays on the kernels on every card
-        return kernel_types.why_unsupported(product, operands) is None
-    device = planning_device(product.options.device)
-    try:
-        return routing.reason_for_xla(product, operands, device) is None
-    except ValueError:  # the options demand a kernel. Lowering raises this, where it applies.
-        return False
+    return router_for(product, operands, planning_device(product.options.device)).takes_types()
 
 
 def bind(fusion: Fusion, values: Sequence[Any], is_used: Callable[[Atom], bool]) -> list[Any]:

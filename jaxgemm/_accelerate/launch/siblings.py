@@ -18,7 +18,7 @@ from jaxgemm._base.extension import is_built, native
 from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.siblings import Member, as_siblings
 from jaxgemm._product.product import Product
-from jaxgemm._route.sibling_routes import shares_side_by_side
+from jaxgemm._route.shares import shares_side_by_side
 
 # Multiply-adds. A larger product is long enough to hide its start, so the planner is not asked.
 MOST_WORK = 2**33

@@ -15,11 +15,10 @@ from jaxgemm._kinds.conv.bilinear import register_bilinear
 from jaxgemm._kinds.conv.fallback import Fallback
 from jaxgemm._kinds.conv.primitive import conv_p, convolve
 from jaxgemm._kinds.conv.product import Convolution
+from jaxgemm._route.reasons import Choice
 
 # No option can apply to it, so none refuses it.
-FILTER_GRADIENT = Fallback(
-    "no kernel computes a filter gradient, or its derivatives", Options(), on_purpose=True
-)
+FILTER_GRADIENT = Fallback(Choice.FILTER_GRADIENT(), Options())
 
 
 def _in_one_type(

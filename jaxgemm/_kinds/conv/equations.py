@@ -14,6 +14,7 @@ from jaxgemm._kinds.conv.fallback import LAX_P, Fallback
 from jaxgemm._kinds.conv.primitive import convolve
 from jaxgemm._kinds.conv.product import HWIO, HWOI, NHWC, Convolution
 from jaxgemm._kinds.conv.window import Axis
+from jaxgemm._route.reasons import Lack, Reason
 
 _STEPS = ("window_strides", "lhs_dilation", "rhs_dilation")
 
@@ -40,23 +41,20 @@ def convolve_equation(
     return convolve(convolution_of(eqn, flips), lhs, rhs, explicit_sharding(result))
 
 
-def why_no_kernel_has_its_form(params: Mapping[str, Any]) -> str | None:
+def why_no_kernel_has_its_form(params: Mapping[str, Any]) -> Reason | None:
     """Whatever its types, its sizes and the GPU."""
     numbers = params["dimension_numbers"]
     if (rank := len(numbers.lhs_spec) - 2) != 2:
-        return f"it is a {rank}-D convolution, and the kernels take only 2-D ones"
+        return Lack.CONV_RANK(rank)
     for name in ("feature_group_count", "batch_group_count"):
         if params[name] != 1:
-            return f"no kernel takes a grouped convolution, and its {name} is {params[name]}"
+            return Lack.CONV_GROUPS(name, params[name])
     x, w, y = _with_h_first(numbers)
     if (x, y) != (NHWC, NHWC) or w not in (HWIO, HWOI):
-        return (
-            f"its layout is {_spelled(x, 'NC')} x {_spelled(w, 'OI')} -> {_spelled(y, 'NC')}, and "
-            "the kernels take NHWC x HWIO or HWOI -> NHWC"
-        )
+        return Lack.CONV_LAYOUT(_spelled(x, "NC"), _spelled(w, "OI"), _spelled(y, "NC"))
     for name in _STEPS:  # JAX leaves these for XLA to refuse
         if [hasattr(step, "__index__") and step > 0 for step in params[name]] != [True, True]:
-            return f"its {name} is {params[name]}, and not two positive integers"
+            return Lack.CONV_STEPS(name, params[name])
     return None
 
 

@@ -19,7 +19,8 @@ from jaxgemm._base.tracing import Arrays, register_lowering
 from jaxgemm._kinds.conv.bilinear import register_bilinear
 from jaxgemm._kinds.conv.xla_ops import convolve_as_lax, lax_convolution
 from jaxgemm._primitives import remat
-from jaxgemm._route import routing
+from jaxgemm._route.reasons import Reason, refuse_if_kernels_are_demanded
+from jaxgemm._route.route import has_handler
 
 LAX_P = lax.conv_general_dilated_p
 
@@ -29,9 +30,8 @@ fallback_p.multiple_results = True
 
 @dataclasses.dataclass(frozen=True)
 class Fallback:
-    reason: str
+    reason: Reason
     options: Options
-    on_purpose: bool = dataclasses.field(default=False, kw_only=True)  # so `strict` passes it
 
     def convolve(self, x: jax.Array, w: jax.Array, params: Mapping[str, Any]) -> jax.Array:
         return self.call(functools.partial(lax_convolution, params=params), x, w)
@@ -48,8 +48,8 @@ class Fallback:
         return eqn.replace(primitive=fallback_p, params={**eqn.params, "fallback": self})
 
     def refuse_if_kernels_are_demanded(self, platform: str) -> None:
-        if routing.has_handler(self.options, platform):
-            routing.refuse_if_kernels_are_demanded(self.options, self.reason)
+        if has_handler(self.options, platform):
+            refuse_if_kernels_are_demanded(self.options, self.reason)
 
 
 def _transpose(

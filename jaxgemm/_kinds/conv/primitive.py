@@ -16,11 +16,13 @@ from jax.interpreters import batching, xla
 from jax.sharding import NamedSharding
 
 from jaxgemm._base.meshes import mesh_axes_of, partitions, varying_alike
-from jaxgemm._base.tracing import Arrays
+from jaxgemm._base.tracing import Arrays, register_lowering
 from jaxgemm._kinds.conv.fallback import LAX_P, Fallback
 from jaxgemm._kinds.conv.product import Convolution
 from jaxgemm._kinds.conv.xla_ops import oriented
 from jaxgemm._primitives import remat
+from jaxgemm._primitives.lowering import lower
+from jaxgemm._route.reasons import Lack
 
 conv_p = Primitive("jaxgemm_conv")
 conv_p.multiple_results = True
@@ -69,7 +71,7 @@ def _map_filters(
         if product.is_empty(operands := product.named((x, w))):
             shape = product.result_shape(operands)
             return lax.full_like(x, 0, product.dtype, shape, sharding=out_sharding)
-        fallback = Fallback("vmap maps its filter", product.options)
+        fallback = Fallback(Lack.CONV_MAPPED_FILTER(), product.options)
         params = product.lax_params(operands, out_sharding)
         return fallback.convolve(x, oriented(w, product.flips), params)
 
@@ -108,3 +110,4 @@ conv_p.def_abstract_eval(_abstract_eval)
 conv_p.def_impl(functools.partial(xla.apply_primitive, conv_p))
 batching.fancy_primitive_batchers[conv_p] = _batch
 remat.register(conv_p, _verdict)
+register_lowering(conv_p, lower)

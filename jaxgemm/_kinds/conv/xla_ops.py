@@ -12,6 +12,7 @@ from jaxgemm._base.compat import SPLITS_IMAGES_RIGHTLY
 from jaxgemm._base.meshes import explicit_sharding, shard_count, varying_alike
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.conv.product import Convolution
+from jaxgemm._primitives.per_device import on_xla
 
 
 def oriented(w: jax.Array, flips: bool) -> jax.Array:
@@ -66,10 +67,15 @@ def _summed_in_full(
     return lax_convolution(x.astype(wide), w.astype(wide), in_full).astype(dtype)
 
 
-def convolve_on_xla(
-    x: jax.Array, w: jax.Array, *, product: Convolution, platform: str, out_sharding: Any
+@on_xla.register
+def _convolve_on_xla(
+    product: Convolution,
+    operands: Mapping[str, jax.Array],
+    platform: str,
+    out_sharding: Any = None,
+    partitioned: bool = False,
 ) -> Arrays:
-    operands = product.named((x, w))
+    x, w = product.ordered(operands)
     if product.is_empty(operands):
         return (lax.full(product.result_shape(operands), 0, product.dtype, sharding=out_sharding),)
     params = product.lax_params(operands, out_sharding)

@@ -9,6 +9,7 @@ from jaxgemm._base.precision import once_widened
 from jaxgemm._kinds.ragged.product import OFFSET, SIZES, RaggedProduct
 from jaxgemm._product.product import Product
 from jaxgemm._product.quantized_operand import QuantizedOperand, as_dense
+from jaxgemm._route.reasons import Dequantizes
 
 _GROUP, _ALL_GROUPS = -1, -2  # labels that no product uses
 
@@ -46,7 +47,7 @@ def in_one_order(
         label = operand.stored_labels(product.axes[role])[stored.order_axis]
         is_shared = stored.order.ndim == 1 and label not in (product.group, *product.axes[SIZES])
         if role != product.stack or not is_shared:
-            note = f"XLA dequantizes {role}, as its act-order is not one that all groups share"
+            note = Dequantizes.ORDER_BY_GROUP(role)
             operands = {**operands, role: as_dense(operand)}
             product = dataclasses.replace(
                 product, notes=(*product.notes, note), precision=once_widened(product.precision)

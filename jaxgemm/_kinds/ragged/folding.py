@@ -24,7 +24,8 @@ from jaxgemm._product.arrays import Labels, transposed
 from jaxgemm._product.encoding import DECODERS
 from jaxgemm._product.product import Product, Shape
 from jaxgemm._quant import blocks
-from jaxgemm._route.rearrangement import RESULT
+from jaxgemm._route.call import RESULT
+from jaxgemm._route.reasons import Note, Reason, all_of
 
 Runs = tuple[Labels, ...]  # for each axis of a folded array, the labels that merge into it
 _ABSENT = (-1, -2)  # labels for the axes of a matrix that no label makes up
@@ -237,19 +238,19 @@ class Fold:
         total = transposed(total, tuple(label for label in labels if label in result), result)
         return lax.convert_element_type(total, self.product.dtype)
 
-    def moves(self) -> list[str]:
+    def moves(self) -> list[Reason]:
         """For `explain`: the copies that XLA makes."""
         product, clauses = self.product, []
         for role, labels in product.arrays.items():
-            name, wanted = "the result" if role == RESULT else role, sum(self._runs(role), ())
+            name, wanted = all_of([role]), sum(self._runs(role), ())
             if role != RESULT and not set(self._significant(wanted)) <= set(labels):
-                clauses.append(f"XLA repeats {name} for each batch entry")
+                clauses.append(Note.RAGGED_REPEATS(name))
             elif self._significant(labels) != self._significant(
                 tuple(label for label in wanted if label in labels)
             ):
-                clauses.append(f"XLA transposes {name}, whose axes suit no kernel as they lie")
+                clauses.append(Note.RAGGED_TRANSPOSES(name))
         if self.sorts_rows:
-            clauses.append("XLA sorts the rows of the whole batch by group")
+            clauses.append(Note.RAGGED_SORTS())
         if self.summed_segments:
-            clauses.append("XLA adds up the batch entries' results")
+            clauses.append(Note.RAGGED_SUMS())
         return clauses

@@ -15,10 +15,11 @@ from jax.interpreters import batching, xla
 from jax.sharding import NamedSharding
 
 from jaxgemm._base.meshes import shard_count, varying_alike
-from jaxgemm._base.tracing import Arrays
+from jaxgemm._base.tracing import Arrays, register_lowering
 from jaxgemm._kinds.ragged.product import RaggedProduct
 from jaxgemm._primitives import autodiff, remat
 from jaxgemm._primitives.batching import batch
+from jaxgemm._primitives.lowering import lower
 from jaxgemm._primitives.outer import check_dimensions, multiply, multiply_all
 from jaxgemm._primitives.sharding import explicit
 from jaxgemm._primitives.sharding.placement import MeshAxes, splits_of
@@ -116,4 +117,5 @@ ragged_p.def_abstract_eval(_abstract_eval)
 ragged_p.def_impl(functools.partial(xla.apply_primitive, ragged_p))
 autodiff.register(ragged_p)
 remat.register(ragged_p)
+register_lowering(ragged_p, lower)
 batching.fancy_primitive_batchers[ragged_p] = _batch

@@ -13,7 +13,7 @@ from jaxgemm._primitives.outer import MAX_DIMENSION
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.product import GROUPING, Product
 from jaxgemm._product.steps import Step
-from jaxgemm._route.rearrangement import RESULT
+from jaxgemm._route.call import RESULT
 
 SIZES, OFFSET = GROUPING
 
@@ -46,6 +46,10 @@ class RaggedProduct(Product):
         return tuple(role for role in ("a", "b") if role != self.stack)
 
     def takes(self, step: Step) -> bool:
+        return False
+
+    @property
+    def xla_splits_it(self) -> bool:
         return False
 
     @property

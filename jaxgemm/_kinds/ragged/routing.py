@@ -1,87 +1,138 @@
-"""Decides what runs a ragged product on one device. Lowering and `explain` both ask here."""
-
-from __future__ import annotations
+"""Routes a ragged product: XLA widens what the grouped kernels cannot read, and folds the rest."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
+import numpy as np
 
+from jaxgemm._base import dtypes
 from jaxgemm._base.extension import native
 from jaxgemm._base.meshes import without_mesh
-from jaxgemm._kinds.ragged import widening
-from jaxgemm._kinds.ragged.folding import Fold
-from jaxgemm._kinds.ragged.handler import planned_call
+from jaxgemm._base.tracing import Arrays
+from jaxgemm._kinds.ragged.folding import Fold, Grouped
 from jaxgemm._kinds.ragged.product import RaggedProduct
-from jaxgemm._route import conversion, kernel_types, routing
-from jaxgemm._route.routing import Route, Stacks, joined_clauses
-
-if TYPE_CHECKING:
-    from jaxgemm._native import Device
-
-
-def is_empty(product: RaggedProduct, operands: Mapping[str, Any]) -> bool:
-    return 0 in product.sizes(operands).values()
+from jaxgemm._product import dequantization
+from jaxgemm._route.call import Types, grouped_call
+from jaxgemm._route.reasons import Choice, Dequantizes, Lack, Reason, Refusal
+from jaxgemm._route.rewrites import Dequantize, Multiply, Operands, Rewrite
+from jaxgemm._route.route import Route, Router
+from jaxgemm._route.support import why_no_kernel_reads_codes, why_unsupported
 
 
-def reason_for_xla(
-    product: RaggedProduct, operands: Mapping[str, Any], device: Device
-) -> str | None:
-    """Why XLA runs a product of these types and shapes; None if `choose_route` decides."""
-    settings = product.options
-    if (settings.split_k or 1) > 1:
-        raise ValueError(
-            f"options(split_k={settings.split_k}) cannot apply to a ragged product, as grouped "
-            "products do not split K. Trace it outside that block, or under options(split_k=1)."
+class RaggedRouter(Router[RaggedProduct], kind=RaggedProduct):
+    lacks_split_k = Lack.RAGGED_SPLIT_K
+
+    def obstacle(self) -> Reason | None:
+        sizes = self.product.sizes(self.types).values()
+        if 0 in sizes:
+            return Choice.NO_TERMS()
+        if cause := why_unsupported(self.product, self.types):
+            return cause
+        return None if all(isinstance(size, int) for size in sizes) else Lack.RAGGED_SYMBOLIC()
+
+    def in_place(self) -> Route | None:
+        return None if self._why_widen() else self._folded()
+
+    def choose(self) -> Route:
+        why = self._why_widen()
+        if why is None:
+            found = self._folded()
+            if (why := self.why_no_kernel(found)) is None:
+                return found
+            if _role_to_widen(self.product, self.types) is None:
+                return Route(cause=why)
+        return self.after(Widen(self.product, self.types, why))
+
+    def _why_widen(self) -> Reason | None:
+        why = why_it_cannot_fold(self.product, self.types)
+        return why or why_no_kernel_reads_codes(self.product, self.types, self.device)
+
+    def _folded(self) -> Route:
+        folding = Folding(
+            self.product,
+            self.types,
+            checked_fold(self.product, self.types, native().MOST_RAGGED_ROWS),
         )
-    if is_empty(product, operands):
-        return "it has no terms, so XLA writes zeros"
-    reason = kernel_types.why_unsupported(product, operands)
-    if not all(isinstance(size, int) for size in product.sizes(operands).values()):
-        reason = reason or "a grouped call needs a workspace, whose size a symbolic shape hides"
-    if reason:
-        routing.refuse_if_kernels_are_demanded(settings, reason)
-    return reason
+        return Route((folding,), grouped_call(*folding.left(), self.device))
 
 
-def choose_route(product: RaggedProduct, operands: Mapping[str, Any], device: Device) -> Route:
-    """The plan for aligned base addresses. Its `conversion` also names the copies XLA makes."""
-    if converts := conversion.describe(product, operands):
-        converted: Any = conversion.converted_types(product, operands)
-        route = choose_route(converted[0], converted[1], device)
-        return dataclasses.replace(route, conversion=joined_clauses(converts, route.conversion))
-    why = widening.why_it_cannot_fold(product, operands)
-    why = why or routing.why_no_kernel_reads_codes(product, operands, device)
-    role = widening.role_to_widen(product, operands)
-    if why is None:
-        route = _folded_route(product, operands, device)
-        if route.plan.kernel:
-            return route
-        if product.options.kernel:
-            raise ValueError(route.plan.reason)
-        why = route.plan.reason
-        if role is None:
-            routing.refuse_if_kernels_are_demanded(product.options, why)
-            return dataclasses.replace(route, why_xla=why, lacks_kernel=True)
-    route = choose_route(*widening.widened_types(product, operands), device)
-    note = f"XLA dequantizes {role}, as {why}"
-    return dataclasses.replace(route, dequantization=joined_clauses(note, route.dequantization))
-
-
-def _folded_route(product: RaggedProduct, operands: Mapping[str, Any], device: Device) -> Route:
-    fold = Fold(product, product.sizes(operands))
-    check_rows(fold, native().MOST_RAGGED_ROWS)
-    with without_mesh():
-        types = {role: jax.ShapeDtypeStruct(x.shape, x.dtype) for role, x in operands.items()}
-        folded = jax.eval_shape(lambda arrays: fold.folded(arrays)[0], types)
-    _, route = planned_call(fold.grouped(operands), folded, device)
-    return dataclasses.replace(route, conversion=joined_clauses(*fold.moves()), stacks=Stacks())
-
-
-def check_rows(fold: Fold, most: int) -> None:
-    if isinstance(rows := fold.count(fold.rows), int) and rows > most:
-        raise ValueError(
+def checked_fold(product: RaggedProduct, types: Types, most_rows: int) -> Fold:
+    fold = Fold(product, product.sizes(types))
+    if isinstance(rows := fold.count(fold.rows), int) and rows > most_rows:
+        raise Refusal(
             f"The ragged axis has {rows} rows on one device, counting every batch entry, but it "
-            f"may have at most {most}. Multiply the rows in several calls."
+            f"may have at most {most_rows}",
+            "Multiply the rows in several calls.",
         )
+    return fold
+
+
+@dataclasses.dataclass(frozen=True)
+class Folding(Rewrite):
+    fold: Fold
+
+    def left(self) -> tuple[Grouped, Types]:
+        with without_mesh():
+            plain = {role: jax.ShapeDtypeStruct(x.shape, x.dtype) for role, x in self.types.items()}
+            folded = jax.eval_shape(lambda arrays: self.fold.folded(arrays)[0], plain)
+        return self.fold.grouped(self.types), folded
+
+    def apply(self, operands: Operands, multiply: Multiply) -> Arrays:
+        return (self.fold.multiply(operands, lambda *folded: multiply(*folded)[0]),)
+
+    def notes(self) -> list[Reason]:
+        return self.fold.moves()
+
+
+class Widen(Dequantize):
+    """One narrow operand at a time."""
+
+    def left(self) -> tuple[Any, Types]:
+        role, dtype = self._widening()
+        wide = jax.ShapeDtypeStruct(self.product.shape(role, self.product.sizes(self.types)), dtype)
+        return dequantization.with_wide_operand(self.product, self.types, role, wide)
+
+    def apply(self, operands: Operands, multiply: Multiply) -> Arrays:
+        product, (role, dtype) = self.product, self._widening()
+        if role in product.quantized_roles:
+            wide = dequantization.decode(product, operands, role, product.sizes(operands), dtype)
+        else:
+            wide = operands[role].astype(dtype)
+        return multiply(*dequantization.with_wide_operand(product, operands, role, wide))
+
+    def notes(self) -> list[Reason]:
+        return [Dequantizes.OPERAND(self._widening()[0], self.why)]
+
+    def _widening(self) -> tuple[str, np.dtype]:
+        product, types = self.product, self.types
+        role = _role_to_widen(product, types)
+        assert role is not None
+        if product.encoding is None and all(dtypes.is_narrow(types[x].dtype) for x in ("a", "b")):
+            return role, dtypes.BFLOAT16  # which holds every code
+        return role, dequantization.decoded_type(product, types, role)
+
+
+def _role_to_widen(product: RaggedProduct, types: Types) -> str | None:
+    """A ragged operand before the stack, which is larger. None if no widening would be exact."""
+    own = {role: product.element_type(role, types) for role in ("a", "b")}
+    if product.encoding is None and all(map(dtypes.is_integer, own.values())):
+        return None
+    roles = (*product.ragged_operands, product.stack)
+    return next((x for x in roles if x in own and dtypes.is_narrow(own[x])), None)
+
+
+def why_it_cannot_fold(product: RaggedProduct, types: Types) -> Reason | None:
+    """Why no grouped call, on any device, takes the operand that `Widen` would widen."""
+    role = _role_to_widen(product, types)
+    if role is None:
+        return None
+    is_fp8 = all(product.element_type(x, types) in dtypes.FP8_TYPES for x in ("a", "b"))
+    if role != product.stack and not (is_fp8 and product.stack == "b"):
+        return Lack.RAGGED_NARROW_ROWS()
+    if (encoding := product.encoding) is None:
+        return None
+    fold = Fold(product, product.sizes(types))
+    if not fold.reads_in_place or encoding.packed_label in fold.layers:
+        return Lack.RAGGED_CODES_APART()
+    return None

@@ -3,6 +3,7 @@
 No term of one group meets another's, even as a zero, and nothing grows with the number of groups.
 """
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,10 +11,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.ragged.edges import computed_edges
 from jaxgemm._kinds.ragged.folding import Grouped
-from jaxgemm._kinds.ragged.product import OFFSET, SIZES
-from jaxgemm._primitives.per_device import all_on_xla
+from jaxgemm._kinds.ragged.product import OFFSET, SIZES, RaggedProduct
+from jaxgemm._kinds.ragged.routing import Widen, checked_fold, why_it_cannot_fold
+from jaxgemm._primitives.outer import MAX_DIMENSION
+from jaxgemm._primitives.per_device import on_xla
 from jaxgemm._product.arrays import convert
 
 _TILE_ROWS = (8, 512)  # the fewest and the most; between them, an average group's
@@ -22,7 +26,20 @@ _TILE_ROWS = (8, 512)  # the fewest and the most; between them, an average group
 Step = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
 
-def multiply_on_xla(
+@on_xla.register
+def _ragged_on_xla(
+    product: RaggedProduct, operands: Mapping[str, jax.Array], platform: str
+) -> Arrays:
+    if 0 in product.sizes(operands).values():
+        return (jnp.zeros(product.result_shape(operands), product.dtype),)
+    if product.encoding and (why := why_it_cannot_fold(product, operands)):
+        rest = functools.partial(_ragged_on_xla, platform=platform)
+        return Widen(product, operands, why).apply(operands, rest)
+    fold = checked_fold(product, operands, MAX_DIMENSION)
+    return (fold.multiply(operands, functools.partial(_grouped_on_xla, platform=platform)),)
+
+
+def _grouped_on_xla(
     grouped: Grouped, operands: Mapping[str, jax.Array], platform: str
 ) -> jax.Array:
     rows, segments = operands["a"].shape[0], len(operands[SIZES])
@@ -54,7 +71,7 @@ def multiply_on_xla(
     def write_rows(group: jax.Array, result: jax.Array) -> jax.Array:
         def step(result: jax.Array, first: jax.Array, used: jax.Array) -> jax.Array:
             parts = (part(role, group, first) for role in layer.axes)
-            (new,) = all_on_xla(*parts, product=layer, platform=platform)
+            (new,) = on_xla(layer, layer.named(parts), platform)
             kept = jnp.where(used, new, lax.dynamic_slice_in_dim(result, first, tile))
             return lax.dynamic_update_slice_in_dim(result, kept, first, 0)
 
@@ -64,7 +81,7 @@ def multiply_on_xla(
         def step(total: jax.Array, first: jax.Array, used: jax.Array) -> jax.Array:
             parts = (part(role, group, first) for role in layer.axes)
             masked = (jnp.where(used, x, jnp.zeros_like(x)) for x in parts)
-            return total + all_on_xla(*masked, product=layer, platform=platform)[0]
+            return total + on_xla(layer, layer.named(masked), platform)[0]
 
         total = over_tiles(group, step, jnp.zeros(shape[1:], layer.dtype))
         return convert(total, grouped.layer.dtype)

@@ -1,0 +1,143 @@
+"""Routes a dense product."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from jaxgemm._base import dtypes
+from jaxgemm._base.devices import HOPPER
+from jaxgemm._product import dequantization
+from jaxgemm._product.product import Product
+from jaxgemm._route import exactness
+from jaxgemm._route.call import NO_STACKS, Call, Stacks, dense_call, planned_sizes
+from jaxgemm._route.conversion import conversion_for
+from jaxgemm._route.reasons import Choice, Lack, Reason, Refusal
+from jaxgemm._route.rewrites import Dequantize, KeepExact, Transpose, keeps_k_whole, rearrangements
+from jaxgemm._route.route import Route, Router
+from jaxgemm._route.support import why_no_kernel_reads_codes, why_unsupported
+
+_MOST_REFERENCE_WORK = 2**22  # multiply-adds; XLA takes a larger product that no other kernel can
+
+
+class DenseRouter(Router[Product], kind=Product):
+    def obstacle(self) -> Reason | None:
+        if cause := why_unsupported(self.product, self.types):
+            return cause
+        if self.device.compute_capability == HOPPER or self._is_demanded or self._is_mixed():
+            return None
+        return Choice.NOT_HOPPER(self.device.name)
+
+    def takes_types(self) -> bool:
+        return self.obstacle() is None
+
+    def in_place(self) -> Route:
+        return Route(call=dense_call(self.product, self.types, self.device))
+
+    def best(self) -> Route:
+        """The fastest route, unless XLA is more exact than that."""
+        product, types = self.product, self.types
+        cause = exactness.why_xla_is_more_exact(product, types)
+        if cause is None:
+            found = super().best()
+            slices = found.call.plan.split_k if found.call else 1
+            cause = exactness.why_xla_is_more_exact(product, types, slices) or found.cause
+            if cause is None:
+                return found
+        is_exact = exactness.must_be_exact(product, types)
+        return Route((KeepExact(product, types),) if is_exact else (), cause=cause)
+
+    def choose(self) -> Route:
+        if why := why_no_kernel_reads_codes(self.product, self.types, self.device):
+            return self.after(Dequantize(self.product, self.types, why))
+        arrangements = self._arrangements()
+        least_moved = next(arrangements, None)
+        if least_moved is None:
+            return self.after(Dequantize(self.product, self.types, Lack.K_IN_ONE_PIECE()))
+        call = least_moved[1]
+        if self._wastes_its_tiles(call) and not self._is_demanded:
+            return Route(cause=Choice.EMPTY_TILES())
+        fast = (x for x in itertools.chain([least_moved], arrangements) if x[1].is_fast)
+        if found := next(fast, None):
+            return Route(*found)
+        if not call.plan.kernel:
+            raise Refusal(call.plan.reason)
+        return self._beating_the_reference(call) or self._on_the_reference(*least_moved)
+
+    def reads_operands_as_they_are(self) -> bool:
+        """Whether the planner may be asked with no rewrite."""
+        product, types = self.product, self.types
+        if conversion_for(product, types) or why_no_kernel_reads_codes(product, types, self.device):
+            return False
+        return not self._fixes_the_order or keeps_k_whole(product, {}, product.sizes(types))
+
+    def direct_call(self, share: float = 1, stacks: Stacks = NO_STACKS) -> Call | None:
+        """A fast one that needs no rewrite, if there is one. On a share it has no workspace."""
+        if not self.reads_operands_as_they_are():
+            return None
+        product, types = self.product, self.types
+        call = dense_call(product, types, self.device, share, stacks)
+        if not call.is_fast or self._wastes_its_tiles(call):
+            return None
+        return None if exactness.why_xla_is_more_exact(product, types, call.plan.split_k) else call
+
+    @property
+    def _is_demanded(self) -> bool:
+        return self.product.options.demand_for_kernels() is not None
+
+    @property
+    def _fixes_the_order(self) -> bool:
+        """Whether batch invariance limits the order of summation. Integers have one sum in any."""
+        is_exact = all(dtypes.is_integer(self.types[role].dtype) for role in ("a", "b"))
+        return self.product.options.batch_invariant and not is_exact
+
+    def _is_mixed(self) -> bool:
+        """Whether codes meet a 16-bit operand, or do once one of a pair is dequantized."""
+        role = dequantization.narrow_role(self.product, self.types)
+        if role is None:
+            return False
+        return dequantization.decoded_type(self.product, self.types, role) in dtypes.KERNEL_INPUTS
+
+    def _wastes_its_tiles(self, call: Call) -> bool:
+        """Inner and elementwise products, of the types that have no direct kernel."""
+        is_16_bit = any(self.types[role].dtype in dtypes.KERNEL_INPUTS for role in ("a", "b"))
+        return call.plan.m == call.plan.n == 1 and not is_16_bit
+
+    def _arrangements(self) -> Iterator[tuple[tuple[Transpose, ...], Call]]:
+        """The planner's answer for each arrangement of the arrays, those that move least first."""
+        product, types = self.product, self.types
+        sizes = planned_sizes(product, types)
+        must_move = self._fixes_the_order and not keeps_k_whole(product, {}, sizes)
+        if not must_move:
+            yield (), dense_call(product, types, self.device)
+        for orders in rearrangements(product, sizes):
+            if not self._fixes_the_order or keeps_k_whole(product, orders, sizes):
+                transpose = Transpose(product, types, orders, joins_k=must_move)
+                yield (transpose,), dense_call(*transpose.left(), self.device)
+
+    def _beating_the_reference(self, reference: Call) -> Route | None:
+        """The route with an operand dequantized, or by XLA, if that beats the reference kernel."""
+        product, types, why = self.product, self.types, Lack.PLAN(reference.plan.reason)
+        if dequantization.narrow_role(product, types) is None or reference.multiply_adds == 0:
+            return None
+        if product.is_scaled_pair and product.options.batch_invariant:
+            return None  # the same row may reach an 8-bit kernel elsewhere, which does not round it
+        dequantize = Dequantize(product, types, why)
+        if cause := DenseRouter(*dequantize.left(), self.device).screen():
+            return Route(cause=Lack.PLAN_EITHER_WAY(why, cause))
+        found = self.after(dequantize)
+        is_better = found.call.is_fast if found.call else found.cause and found.cause.is_choice
+        return found if is_better else None
+
+    def _on_the_reference(self, rewrites: tuple[Transpose, ...], call: Call) -> Route:
+        # It sums in another order than the tensor cores, which the same rows may reach elsewhere.
+        has_sums = call.plan.k > 1 and call.multiply_adds > 0
+        if has_sums and self._fixes_the_order and not self.product.options.kernel:
+            raise Refusal(
+                "options(batch_invariant=True) cannot be kept for this product, as "
+                f"{call.plan.reason}",
+                "Broadcast the operands, c and bias to the same leading axes, so that those merge.",
+            )
+        if call.multiply_adds > _MOST_REFERENCE_WORK and not self._is_demanded:
+            return Route(cause=Lack.FAST_PLAN(call.plan.reason))
+        return Route(rewrites, call)

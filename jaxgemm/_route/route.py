@@ -1,0 +1,135 @@
+"""The one decision of what runs a product on one device. It is pure, and reads only types."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from jaxgemm._base.devices import DEFAULT_DEVICE, planning_device
+from jaxgemm._base.options import Options
+from jaxgemm._product.product import Product
+from jaxgemm._route.call import Call, Types
+from jaxgemm._route.conversion import conversion_for
+from jaxgemm._route.reasons import Choice, Lack, Reason, Refusal, refuse_if_kernels_are_demanded
+from jaxgemm._route.rewrites import Rewrite
+from jaxgemm._route.support import why_unsupported
+
+if TYPE_CHECKING:
+    from jaxgemm._native import Device
+
+P = TypeVar("P", bound=Product)
+
+
+@dataclasses.dataclass(frozen=True)
+class Route:
+    """XLA applies the rewrites in turn. What they leave goes to `call`, or for a `cause` to XLA."""
+
+    rewrites: tuple[Rewrite, ...] = ()
+    call: Call | None = None
+    cause: Reason | None = None
+
+
+def route(product: Product, types: Types, device: Device) -> Route:
+    """For aligned base addresses: the handler plans again, on the real buffers.
+
+    Raises a `Refusal` if the product's options demand a kernel and none can run it.
+    """
+    router = router_for(product, types, device)
+    if cause := router.screen():
+        return Route(cause=cause)
+    found = router.best()
+    if found.cause:
+        refuse_if_kernels_are_demanded(product.options, found.cause)
+    return found
+
+
+def has_handler(options: Options, platform: str) -> bool:
+    return platform == "cuda" or (platform == "cpu" and options.cpu_handlers)
+
+
+def target_device(options: Options, platform: str) -> Device | None:
+    """The card to plan for, or None if the platform has no handler."""
+    if not has_handler(options, platform):
+        return None
+    name = options.device
+    return planning_device(name if platform == "cuda" else name or DEFAULT_DEVICE)
+
+
+_ROUTERS: dict[type[Product], type[Router[Any]]] = {}
+
+
+def router_for(product: Product, types: Types, device: Device) -> Router[Any]:
+    return _ROUTERS[type(product)](product, types, device)
+
+
+@dataclasses.dataclass(frozen=True)
+class Router(abc.ABC, Generic[P]):
+    """The stages of `route` for one product. A kind has `class Own(Router[Kind], kind=Kind)`."""
+
+    product: P
+    types: Types
+    device: Device
+
+    lacks_split_k: ClassVar[Lack | None] = None
+
+    def __init_subclass__(cls, kind: type[Product]) -> None:
+        super().__init_subclass__()
+        _ROUTERS[kind] = cls
+
+    @abc.abstractmethod
+    def obstacle(self) -> Reason | None:
+        """Why XLA runs it, however it lies and is split over devices. No planner is asked."""
+
+    @abc.abstractmethod
+    def in_place(self) -> Route | None:
+        """The planner's answer, maybe with no kernel, if no operand is converted or dequantized."""
+
+    @abc.abstractmethod
+    def choose(self) -> Route:
+        """The fastest route of a product that has no obstacle and needs no conversion."""
+
+    def takes_types(self) -> bool:
+        """The part of `obstacle` that reads no shape."""
+        return why_unsupported(self.product, self.types) is None
+
+    def screen(self) -> Reason | None:
+        """The `obstacle`, or an error if the options cannot be followed."""
+        options = self.product.options
+        if self.lacks_split_k and (options.split_k or 1) > 1:
+            raise Refusal(
+                f"options(split_k={options.split_k}) cannot apply to {self.lacks_split_k()}",
+                "Trace it outside that block, or under options(split_k=1).",
+            )
+        cause = self.obstacle()
+        if cause and cause.kind is not Choice.NO_TERMS:
+            refuse_if_kernels_are_demanded(options, cause)
+        return cause
+
+    def best(self) -> Route:
+        conversion = conversion_for(self.product, self.types)
+        return self.after(conversion) if conversion else self.choose()
+
+    def after(self, rewrite: Rewrite) -> Route:
+        """The best route that starts so. If XLA gets what is left, it gets the whole instead."""
+        rest = router_for(*rewrite.left(), self.device).best()
+        if rest.cause:
+            return Route(cause=rest.cause)
+        return Route((rewrite, *rest.rewrites), rest.call)
+
+    def unmoved(self) -> Route | None:
+        """`in_place`, after any conversions."""
+        if (conversion := conversion_for(self.product, self.types)) is None:
+            return self.in_place()
+        rest = router_for(*conversion.left(), self.device).unmoved()
+        return rest and Route((conversion, *rest.rewrites), rest.call)
+
+    def why_no_kernel(self, found: Route) -> Reason | None:
+        """The planner's refusal. It is an error if the options name a kernel."""
+        assert found.call is not None
+        plan = found.call.plan
+        if plan.kernel:
+            return None
+        if self.product.options.kernel:
+            raise Refusal(plan.reason)
+        return Lack.PLAN(plan.reason)
