@@ -11,7 +11,6 @@ struct PortableFit : Fit {
   // Multiply-adds of an SM in a clock. They start from the published rates.
   JAXGEMM_FITTED(tensor_rate);  // of int8
   JAXGEMM_FITTED(fma_rate);
-  JAXGEMM_FITTED(dp4a_rate);
 
   JAXGEMM_FITTED(start);                  // from the previous kernel's end
   JAXGEMM_FITTED(load_latency);           // from asking for a stage to having it
@@ -41,7 +40,7 @@ const PortableFit& fit_for(const Device& device) {
 constexpr double kSharedBytes = 128;  // a clock
 
 double peak_rate(const ThreadblockConfig& config, const PortableFit& fit) {
-  if (config.operation == WarpOperation::kDp4a) return fit.dp4a_rate;
+  if (config.operation == WarpOperation::kDp4a) return 256;  // never compared with another kind
   return config.uses_tensor_cores() ? fit.tensor_rate / bytes_of(config.type) : fit.fma_rate;
 }
 

@@ -1,0 +1,1 @@
+"""What `tools.sweep` and `tools.fit` are made of."""

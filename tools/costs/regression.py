@@ -1,0 +1,82 @@
+"""Fits the constants to timed plans. Every estimate comes from the extension's own cost models."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares  # type: ignore[import-untyped]
+
+from jaxgemm._base import extension
+
+if TYPE_CHECKING:
+    from jaxgemm._native import Candidate
+
+Constants = Mapping[str, float]  # all of them, in the extension's order
+
+_NOISE = 0.05  # of a time's logarithm; a larger error counts by its size, and not by its square
+# An error that all plans of a problem share changes no pick, so only this much of it counts.
+_SHARED_ERROR = 0.5
+_MOST_CHANGE = 5.0  # a factor; much more would overflow the models' powers
+_MOST_STEPS = 30
+_DIGITS = 4
+
+
+class Sample(NamedTuple):
+    """One problem."""
+
+    timed: "Sequence[Candidate]"
+    microseconds: np.ndarray
+    untimed: "Sequence[Candidate]" = ()
+
+
+class Score(NamedTuple):
+    error: float  # the mean over plans of |log(estimate / time)|
+    regret: float  # the geomean over problems of the pick's time over the best, among those timed
+    worst_regret: float
+    unseen_picks: int  # problems in which the planner would take a plan that was not timed
+
+
+def estimates(candidates: "Sequence[Candidate]", constants: Constants) -> np.ndarray:
+    return np.array(extension.native().estimates(candidates, list(constants.values())))
+
+
+def score(samples: Sequence[Sample], constants: Constants) -> Score:
+    errors, regrets, unseen = [], [], 0
+    for timed, microseconds, untimed in samples:
+        estimated = estimates(timed, constants)
+        errors.extend(np.abs(np.log(estimated / microseconds)))
+        regrets.append(microseconds[estimated.argmin()] / microseconds.min())
+        unseen += (estimates(untimed, constants) < 0.999 * estimated.min()).any()
+    geomean = np.exp(np.log(regrets).mean())
+    return Score(float(np.mean(errors)), float(geomean), float(max(regrets)), int(unseen))
+
+
+def fit(samples: Sequence[Sample], present: Constants, pull: float) -> dict[str, float]:
+    """Moving a constant by 1% costs as much as an error of `pull` % in one plan's time."""
+    candidates = [candidate for sample in samples for candidate in sample.timed]
+    log_times = np.log(np.concatenate([sample.microseconds for sample in samples]))
+    counts = np.array([len(sample.timed) for sample in samples])
+    problems = np.repeat(np.arange(len(samples)), counts)
+    before = estimates(candidates, present)
+    free = [
+        name
+        for name, value in present.items()
+        if (estimates(candidates, {**present, name: 2 * value}) != before).any()
+    ]
+
+    # In logarithms every constant stays positive, and all have one scale.
+    def constants(moves: np.ndarray) -> dict[str, float]:
+        return {**present, **{x: present[x] * np.exp(m) for x, m in zip(free, moves, strict=True)}}
+
+    def residuals(moves: np.ndarray) -> np.ndarray:
+        errors = np.log(estimates(candidates, constants(moves))) - log_times
+        shared = np.bincount(problems, errors) / counts
+        errors -= (1 - _SHARED_ERROR) * shared[problems]
+        pseudo_huber = errors * np.sqrt(2 / (1 + np.hypot(1, errors / _NOISE)))
+        return np.concatenate([pseudo_huber, pull * moves])
+
+    limit = np.log(_MOST_CHANGE)
+    start = np.zeros(len(free))
+    best = least_squares(residuals, start, bounds=(-limit, limit), ftol=1e-3, max_nfev=_MOST_STEPS)
+    fitted = constants(best.x)
+    return {**present, **{name: float(f"{fitted[name]:.{_DIGITS}g}") for name in free}}

@@ -1,0 +1,115 @@
+"""`python -m tools.fit FILE`: fits the cost models' constants to what `tools.sweep` timed."""
+
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import click
+import numpy as np
+
+from jaxgemm._base import extension
+from jaxgemm._cli import preflight
+from jaxgemm._cli.invoke import invoke
+from tools.costs import regression, timings
+from tools.costs.families import candidates_of, problem_of
+from tools.costs.regression import Constants, Sample
+
+CONSTANTS_FILE = Path(__file__).parents[1] / "ffi" / "plan" / "fitted.inc"
+_HEADING = (
+    "// Written by `python -m tools.fit`. Each constant is explained where its model declares it."
+)
+_HOLD_OUT_EVERY = 4
+_SHOWN_CHANGES = 12
+
+
+def source_of(constants: Constants) -> str:
+    parts = ((*name.split("."), value) for name, value in constants.items())
+    lines = [f'{{"{model}", "{name}", {value:.15g}}},' for model, name, value in parts]
+    return "\n".join([_HEADING, *lines, ""])
+
+
+def _samples(path: Path) -> Iterator[tuple[timings.Row, Sample]]:
+    conditions, rows = timings.read(path)
+    if conditions.on_cpu:
+        raise click.UsageError(f"{path} was timed on a CPU; run tools.sweep without --on-cpu")
+    lost = 0
+    for row in rows:
+        able = candidates_of(row.family, problem_of(row.flags), conditions.device)
+        timed = list({x.name: x for x in able if x.name in row.microseconds}.values())
+        lost += len(row.microseconds) - len(timed)
+        if timed:
+            times = np.array([row.microseconds[x.name] for x in timed])
+            yield row, Sample(timed, times, [x for x in able if x.name not in row.microseconds])
+    if lost:
+        click.echo(f"{path} has {lost} plans that this build does not offer; they are left out.")
+
+
+def _scores(
+    by_family: Mapping[str, Sequence[Sample]], before: Constants, after: Constants
+) -> Iterator[str]:
+    headings = "mean error", "regret", "worst regret", "picks not timed"
+    yield f"{'':10}{'problems':>9}" + "".join(f"{heading:>19}" for heading in headings)
+    everything = [sample for samples in by_family.values() for sample in samples]
+    for family, samples in {**by_family, "all": everything}.items():
+        old, new = (regression.score(samples, constants) for constants in (before, after))
+        cells = [
+            f"{old.error:.1%} -> {new.error:.1%}",
+            f"{old.regret - 1:.1%} -> {new.regret - 1:.1%}",
+            f"{old.worst_regret - 1:.0%} -> {new.worst_regret - 1:.0%}",
+            f"{old.unseen_picks} -> {new.unseen_picks}",
+        ]
+        yield f"{family:10}{len(samples):9}" + "".join(f"{cell:>19}" for cell in cells)
+
+
+def _changes(before: Constants, after: Constants) -> Iterable[str]:
+    moved = [name for name in before if after[name] != before[name]]
+    moved.sort(key=lambda name: -abs(math.log(after[name] / before[name])))
+    yield f"{len(moved)} of {len(before)} constants moved. The furthest:"
+    yield from (f"  {x}: {before[x]:g} -> {after[x]:g}" for x in moved[:_SHOWN_CHANGES])
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument(
+    "files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
+@click.option("--output", type=click.Path(path_type=Path), default=CONSTANTS_FILE, help="To write.")
+@click.option("--dry-run", is_flag=True, help="Only report.")
+@click.option(
+    "--pull",
+    type=click.FloatRange(0.001, 100),
+    default=0.2,
+    help="How strongly the constants are held to their present values.",
+)
+def fit(files: tuple[Path, ...], output: Path, dry_run: bool, pull: float) -> None:
+    """Fit the cost models to the sweeps in FILES, starting from the constants that were built in.
+
+    It needs no GPU. Every fourth problem is held out, and judges the result.
+    """
+    preflight.require_extension()
+    if not dry_run:
+        preflight.require_writable("--output", output)
+    training: list[Sample] = []
+    held_out: dict[str, list[Sample]] = defaultdict(list)
+    for path in files:
+        for row, sample in _samples(path):
+            is_held_out = (row.number + 1) % _HOLD_OUT_EVERY == 0
+            (held_out[row.family] if is_held_out else training).append(sample)
+    if not (training and held_out):
+        raise click.UsageError(
+            f"a fit needs at least {_HOLD_OUT_EVERY} timed problems of a family; continue the sweep"
+        )
+    click.echo(f"Fitting {sum(len(x.timed) for x in training)} plans of {len(training)} problems.")
+    before = extension.native().fitted_constants()
+    after = regression.fit(training, before, pull)
+    click.echo("\n".join(_changes(before, after)))
+    click.echo("\nOn the problems that were held out, before -> after:")
+    click.echo("\n".join(_scores(held_out, before, after)))
+    if not dry_run:
+        output.write_text(source_of(after))
+        click.echo(f"\nWrote {output}. Build jaxgemm again to plan with it.")
+
+
+if __name__ == "__main__":
+    sys.exit(invoke(fit, None, "python -m tools.fit"))
