@@ -13,8 +13,8 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 from jaxgemm._accelerate.fold import ragged
 from jaxgemm._base import compat
 from jaxgemm._base.places import with_caller
-from jaxgemm._kinds.ragged.primitive import ragged_p
-from jaxgemm._primitives.outer import PRODUCTS
+from jaxgemm._kinds.conv.product import Convolution
+from jaxgemm._primitives.primitive import product_p
 
 Atom = Any  # a Var or a Literal, whose `.aval` is a ShapedArray wherever folding looks at it
 
@@ -44,7 +44,9 @@ class Step:
 
 
 def is_product(eqn: JaxprEqn) -> bool:
-    return is_lax_product(eqn) or eqn.primitive in (*PRODUCTS, ragged_p)
+    """Of matrices. Convolutions have a pass of their own."""
+    is_ours = eqn.primitive is product_p and not isinstance(eqn.params["product"], Convolution)
+    return is_ours or is_lax_product(eqn)
 
 
 def is_lax_product(eqn: JaxprEqn) -> bool:

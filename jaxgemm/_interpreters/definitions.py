@@ -13,11 +13,11 @@ from jax.extend.core import Literal, Primitive
 from jaxgemm._base import compat
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.conv.fallback import fallback_p
-from jaxgemm._kinds.conv.primitive import conv_p
 from jaxgemm._kinds.conv.xla_ops import convolve_as_lax
+from jaxgemm._kinds.ragged.product import RaggedProduct
 from jaxgemm._primitives import siblings
-from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.per_device import on_xla
+from jaxgemm._primitives.primitive import product_p
 from jaxgemm._product.product import Product
 from jaxgemm._product.steps.residual import times_beta, times_beta_p
 from jaxgemm._quant.decoding import dequantizes_p
@@ -32,6 +32,8 @@ def definitions(platform: str) -> dict[Primitive, Definition]:
     """Each binds JAX's primitives, or simpler ones of ours."""
 
     def product(*values: jax.Array, product: Product, out_sharding: Any) -> Arrays:
+        if isinstance(product, RaggedProduct):
+            raise NotImplementedError("This interpreter has no rule for a ragged product.")
         return on_xla(
             product, product.named(values), platform, None if product.encoding else out_sharding
         )
@@ -40,9 +42,8 @@ def definitions(platform: str) -> dict[Primitive, Definition]:
         return convolve_as_lax(x, w, params, platform)
 
     table: dict[Primitive, Definition] = {
-        **dict.fromkeys(PRODUCTS, product),
+        product_p: product,
         siblings.siblings_p: siblings.apart,
-        conv_p: product,
         fallback_p: fallback,
         times_beta_p: lambda beta, c: [times_beta(beta, c)],
         dequantizes_p: lambda codes, **_: [codes],

@@ -4,14 +4,12 @@ from types import ModuleType
 
 from jaxgemm._base import compat
 from jaxgemm._kinds.conv.fallback import fallback_p
-from jaxgemm._kinds.conv.primitive import conv_p
-from jaxgemm._kinds.ragged.primitive import ragged_p
-from jaxgemm._primitives.outer import PRODUCTS
+from jaxgemm._primitives.primitive import product_p
 from jaxgemm._primitives.siblings import siblings_p
 from jaxgemm._product.steps.residual import times_beta_p
 from jaxgemm._quant.fp8_rounding import round_to_fp8_p
 
-ARITHMETIC = (*PRODUCTS, siblings_p, ragged_p, conv_p, fallback_p, times_beta_p, round_to_fp8_p)
+ARITHMETIC = (product_p, siblings_p, fallback_p, times_beta_p, round_to_fp8_p)
 
 
 def register(_: ModuleType) -> None:

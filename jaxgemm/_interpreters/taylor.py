@@ -17,10 +17,8 @@ from jaxgemm._base.dtypes import E8M0
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._interpreters.definitions import evaluate, traced
 from jaxgemm._kinds.conv.fallback import fallback_p
-from jaxgemm._kinds.conv.primitive import conv_p
-from jaxgemm._kinds.ragged.primitive import ragged_p
 from jaxgemm._primitives import multiply, siblings
-from jaxgemm._primitives.outer import PRODUCTS
+from jaxgemm._primitives.primitive import product_p
 from jaxgemm._product import dequantization
 from jaxgemm._product.product import Product
 from jaxgemm._product.steps.residual import times_beta_p
@@ -34,10 +32,8 @@ Series = Sequence[Sequence[jax.Array]]
 def register(module: Any) -> None:
     rules = module.jet_rules
     through = functools.partial(_through, module.jet)
-    for primitive in (*PRODUCTS, ragged_p):
-        rules[primitive] = functools.partial(_product, through, primitive)
-    for primitive in (conv_p, fallback_p):
-        rules[primitive] = functools.partial(_bilinear, primitive)
+    rules[product_p] = functools.partial(_product, through)
+    rules[fallback_p] = functools.partial(_bilinear, fallback_p)
     rules[siblings.siblings_p] = functools.partial(through, siblings.apart)
     rules[times_beta_p] = _times_beta
     rules[dequantizes_p] = lambda codes, series, **params: (
@@ -119,12 +115,10 @@ def _bilinear(primitive: Primitive, values: Arrays, series: Series, **params: An
     return [times(*values[:2])], [_cauchy_product(times, values, series)]
 
 
-def _product(
-    through: Callable[..., Any], primitive: Primitive, values: Arrays, series: Series, **params: Any
-) -> Any:
+def _product(through: Callable[..., Any], values: Arrays, series: Series, **params: Any) -> Any:
     if params["product"].steps or params["product"].encoding:
         return through(_in_steps, values, series, **params)
-    return _bilinear(primitive, values, series, **params)
+    return _bilinear(product_p, values, series, **params)
 
 
 def _in_steps(*values: jax.Array, product: Product, out_sharding: Any) -> Arrays:

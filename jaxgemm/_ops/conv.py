@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxgemm._base.meshes import explicit_sharding, partitions, without_mesh
 from jaxgemm._base.tracing import cached_trace, hashable
 from jaxgemm._kinds.conv.equations import convolution_of, convolve_equation, traced_convolution
-from jaxgemm._kinds.conv.primitive import convolve
+from jaxgemm._kinds.conv.rules import convolve
 from jaxgemm._ops import conv_arguments
 from jaxgemm._ops.arguments import as_multiplicand, noting_types
 from jaxgemm._ops.pairing import paired

@@ -15,7 +15,7 @@ from jaxgemm._base.tracing import Arrays
 from jaxgemm._ops.act_order import ActOrder
 from jaxgemm._ops.pairing import within_reach
 from jaxgemm._primitives import multiply_all
-from jaxgemm._primitives.unfused import multiply_then_gate
+from jaxgemm._primitives.primitive import multiply_then_gate
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.dequantization import storage_of
 from jaxgemm._product.encoding import DECODERS, TWINS, Encoding

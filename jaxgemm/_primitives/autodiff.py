@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from jax import lax
 from jax.core import ShapedArray
-from jax.extend.core import Primitive
 from jax.interpreters import ad
 from jax.sharding import NamedSharding
 
@@ -18,7 +17,7 @@ from jaxgemm._base.dtypes import E8M0
 from jaxgemm._base.meshes import explicit_sharding
 from jaxgemm._base.precision import cotangent_type, once_widened
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._primitives.outer import PRODUCTS, multiply, multiply_all
+from jaxgemm._primitives.primitive import multiply, multiply_all, multiply_then_finish, product_p
 from jaxgemm._product import dequantization
 from jaxgemm._product.arrays import collapse, convert
 from jaxgemm._product.product import Product
@@ -91,9 +90,7 @@ def _jvp_of_sum_then_steps(
     summed = product.summed(operands)
 
     def apart(changed: dict[str, jax.Array]) -> Arrays:
-        given = {**operands, **changed}
-        sums = [multiply(summed, branch, out_sharding) for branch in product.branches(given)]
-        return product.finish(sums, given)
+        return multiply_then_finish(product, summed, {**operands, **changed}, out_sharding)
 
     return jax.jvp(apart, (_only(operands, moving),), (moving,))
 
@@ -209,10 +206,10 @@ def _transpose(
                 )
     steps = {role: step for step in product.steps for role in step.roles}
 
-    def rule(role: str) -> jax.Array:
+    def rule(role: str) -> jax.Array | None:
         if role in steps:
             return _step_cotangent(product, steps[role], operands, role, cotangent)
-        return _matrix_cotangent(product, operands, role, cotangent)
+        return matrix_cotangent(product, operands, role, cotangent)
 
     return [rule(role) if ad.is_undefined_primal(x) else None for role, x in operands.items()]
 
@@ -239,9 +236,11 @@ def _shared_cotangent(
     return multiply(second, {**factors, "c": multiply(first, first_factors, sharding)}, sharding)
 
 
-def _matrix_cotangent(
+@functools.singledispatch
+def matrix_cotangent(
     product: Product, operands: Mapping[str, Any], role: str, cotangent: jax.Array
-) -> jax.Array:
+) -> jax.Array | None:
+    """Of `a` or `b`."""
     backward, factors = _backward_product(product, operands, role, cotangent)
     return multiply(backward, factors, explicit_sharding(operands[role].aval))
 
@@ -298,10 +297,5 @@ def _step_cotangent(
     return collapse(weighted, product.axes[role], operands[role].aval)
 
 
-def register(primitive: Primitive) -> None:
-    ad.primitive_jvps[primitive] = _jvp
-    ad.primitive_transposes[primitive] = _transpose
-
-
-for _primitive in PRODUCTS:
-    register(_primitive)
+ad.primitive_jvps[product_p] = _jvp
+ad.primitive_transposes[product_p] = _transpose

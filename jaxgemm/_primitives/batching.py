@@ -1,5 +1,6 @@
 """The vmap rule: the mapped axis is one more label, so any subset of operands is one launch."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,29 +10,41 @@ from jax.interpreters import batching
 from jax.sharding import NamedSharding
 
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._primitives.outer import PRODUCTS, multiply, multiply_all
-from jaxgemm._primitives.unfused import multiply_then_gate
+from jaxgemm._primitives.primitive import multiply, multiply_all, multiply_then_gate, product_p
 from jaxgemm._product.encoding import TWINS
 from jaxgemm._product.product import Product
 
 MAPPED = -1  # a label that no product uses
+Batched = tuple[Arrays, Sequence[int | None]]  # the results, and the mapped axis of each
 
 
 def _static_size(operand: jax.Array) -> float:
     return operand.size if isinstance(operand.size, int) else math.inf
 
 
-def batch(
+def _batch(
     axis_data: Any,
     values: Sequence[jax.Array],
     mapped_axes: Sequence[int | None],
     *,
     product: Product,
     out_sharding: NamedSharding | None,
-) -> tuple[Arrays, Sequence[int | None]]:
+) -> Batched:
     operands, mapped = product.named(values), product.named(mapped_axes)
     if all(axis is None for axis in mapped_axes):
         return multiply_all(product, operands, out_sharding), [None] * len(product.results)
+    return batch(product, operands, mapped, axis_data, out_sharding)
+
+
+@functools.singledispatch
+def batch(
+    product: Product,
+    operands: dict[str, jax.Array],
+    mapped: dict[str, int | None],
+    axis_data: Any,
+    out_sharding: NamedSharding | None,
+) -> Batched:
+    """Where some operand is mapped. It may change both dictionaries."""
     at_front = [0] * len(product.results)
 
     def map_at_front(role: str) -> None:
@@ -52,6 +65,8 @@ def batch(
         for role in unlike:
             map_at_front(role)
 
+    for role in product.mapped_with([role for role, axis in mapped.items() if axis is not None]):
+        map_at_front(role)
     # A scale and its zero point have the same labels, and the codes have those too.
     if "zero" in mapped and mapped["zero"] != mapped["scale"]:
         map_at_front("scale")
@@ -67,7 +82,7 @@ def batch(
         map_at_front(encoding.wide_role if encoding and not encoding.is_pair else smaller)
 
     if mapped["a"] is None and mapped["b"] is None:
-        # Only the epilogue differs, so the product is computed once.
+        # Only the steps differ, so the product is computed once.
         sums = [multiply(product.summed(operands), operands, out_sharding)]
         finish = jax.vmap(lambda each: product.finish(sums, each), in_axes=(mapped,))
         return finish(operands), at_front
@@ -84,5 +99,4 @@ def batch(
     return multiply_all(batched, operands, out_sharding), at_front
 
 
-for _primitive in PRODUCTS:
-    batching.fancy_primitive_batchers[_primitive] = batch
+batching.fancy_primitive_batchers[product_p] = _batch

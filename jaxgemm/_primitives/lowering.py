@@ -9,14 +9,14 @@ from jax.sharding import NamedSharding
 
 from jaxgemm._base.meshes import decides_placement
 from jaxgemm._base.tracing import Arrays, devices_sharing, register_lowering
-from jaxgemm._primitives.outer import PRODUCTS
 from jaxgemm._primitives.per_device import lower_on_device, on_xla
+from jaxgemm._primitives.primitive import product_p
 from jaxgemm._primitives.sharding import auto, explicit
 from jaxgemm._product.product import Product
 from jaxgemm._route.route import router_for, target_device
 
 
-def lower(
+def _lower(
     platform: str,
     ctx: mlir.LoweringRuleContext,
     *values: Any,
@@ -40,5 +40,4 @@ def lower(
     return auto.lower(ctx, *values, product=product, devices=devices)
 
 
-for _primitive in PRODUCTS:
-    register_lowering(_primitive, lower)
+register_lowering(product_p, _lower)

@@ -1,16 +1,15 @@
-"""Makes `jax.checkpoint` ask its policy about our products as it would about `dot_general`."""
+"""Makes `jax.checkpoint` ask its policy about our products as it would about JAX's own."""
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax import lax
 from jax.ad_checkpoint import Offloadable, Saveable
 from jax.extend.core import JaxprEqn, Primitive, Var
 from jax.interpreters.partial_eval import partial_eval_jaxpr_custom_rules
 
-from jaxgemm._primitives.outer import PRODUCTS
+from jaxgemm._primitives.primitive import product_p
 from jaxgemm._product.product import Product
 
 Split = tuple[JaxprEqn | None, JaxprEqn | None, list[bool], list[bool], list[Any]]
@@ -44,15 +43,8 @@ def _split(
 def _verdict(policy: Callable[..., Any], eqn: JaxprEqn) -> Any:
     product: Product = eqn.params["product"]
     operands = product.named(atom.aval for atom in eqn.invars)
-    return policy(
-        lax.dot_general_p,
-        operands["a"],
-        operands["b"],
-        dimension_numbers=product.dimension_numbers()[0],
-        precision=product.precision,
-        preferred_element_type=product.dtype,
-        out_sharding=eqn.params["out_sharding"],
-    )
+    primitive, params = product.as_lax(operands, eqn.params["out_sharding"])
+    return policy(primitive, operands["a"], operands["b"], **params)
 
 
 def _offloaded(eqn: JaxprEqn, verdict: Offloadable) -> tuple[JaxprEqn, JaxprEqn]:
@@ -80,10 +72,9 @@ def _space(memory_kind: str) -> Any:
     return jax.memory.Space.Device if memory_kind == "device" else jax.memory.Space.Host
 
 
-def register(primitive: Primitive, ask: Callable[..., Any] = _verdict) -> None:
+def register(primitive: Primitive, ask: Callable[..., Any]) -> None:
     """`ask(policy, eqn)` gives the policy's answer for the JAX primitive that it stands for."""
     partial_eval_jaxpr_custom_rules[primitive] = functools.partial(_split, ask)
 
 
-for _primitive in PRODUCTS:
-    register(_primitive)
+register(product_p, _verdict)

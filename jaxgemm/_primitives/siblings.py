@@ -25,7 +25,7 @@ from jax.sharding import NamedSharding
 from jaxgemm._base.compat import dce_rule
 from jaxgemm._base.places import Place
 from jaxgemm._base.tracing import devices_sharing, register_lowering
-from jaxgemm._primitives.outer import fused_p, primitive_for
+from jaxgemm._primitives.primitive import product_p, without_dead_results
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import INDEX, Call, Stacks, bind_calls
 from jaxgemm._route.shares import shares_side_by_side, sibling_call
@@ -64,10 +64,6 @@ class Member:
         return [*of_operands, *[filler] * (self.input_count - len(of_operands))]
 
     @property
-    def primitive(self) -> Primitive:
-        return primitive_for(self.product)
-
-    @property
     def params(self) -> dict[str, Any]:
         return {"product": self.product, "out_sharding": self.out_sharding}
 
@@ -98,12 +94,17 @@ def _joined(parts: Any) -> list[Any]:
     return list(itertools.chain.from_iterable(parts))
 
 
+def can_be_member(eqn: JaxprEqn) -> bool:
+    """Only the dense handler takes several products, or a stack."""
+    return eqn.primitive is product_p and type(eqn.params["product"]) is Product
+
+
 def member_equations(eqn: JaxprEqn) -> list[JaxprEqn]:
     """The products, without their stacks."""
     members: Members = eqn.params["members"]
     parts = zip(_each(members, eqn.invars), _outputs(members, eqn.outvars), strict=True)
     return [
-        eqn.replace(primitive=member.primitive, params=member.params, invars=ins, outvars=outs)
+        eqn.replace(primitive=product_p, params=member.params, invars=ins, outvars=outs)
         for (member, ins), outs in parts
     ]
 
@@ -152,13 +153,11 @@ def _one_by_one(*values: Any, members: Members) -> list[Any]:
 
 
 def apart(*values: Any, members: Members) -> list[Any]:
-    return _joined(x.primitive.bind(*own, **x.params) for x, own in _each(members, values))
+    return _joined(product_p.bind(*own, **x.params) for x, own in _each(members, values))
 
 
 def _abstract_eval(*avals: Any, members: Members) -> list[Any]:
-    return _joined(
-        x.primitive.abstract_eval(*own, **x.params)[0] for x, own in _each(members, avals)
-    )
+    return _joined(product_p.abstract_eval(*own, **x.params)[0] for x, own in _each(members, avals))
 
 
 def _lower(platform: str, ctx: mlir.LoweringRuleContext, *values: Any, members: Members) -> Any:
@@ -174,7 +173,7 @@ def _lower(platform: str, ctx: mlir.LoweringRuleContext, *values: Any, members: 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, members: Members) -> tuple[Any, ...]:
     parts = [
-        ad.primitive_jvps[x.primitive](*own, **x.params)
+        ad.primitive_jvps[product_p](*own, **x.params)
         for x, *own in _each(members, primals, tangents)
     ]
     return tuple(map(_joined, zip(*parts, strict=True)))
@@ -184,7 +183,7 @@ def _batch(
     axis_data: Any, values: Sequence[Any], mapped: Sequence[int | None], *, members: Members
 ) -> tuple[Any, ...]:
     parts = [
-        batching.fancy_primitive_batchers[x.primitive](axis_data, *own, **x.params)
+        batching.fancy_primitive_batchers[product_p](axis_data, *own, **x.params)
         for x, *own in _each(members, values, mapped)
     ]
     return tuple(map(_joined, zip(*parts, strict=True)))
@@ -193,7 +192,7 @@ def _batch(
 def _transpose(cotangents: Sequence[Any], *values: Any, members: Members) -> list[Any]:
     parts = zip(_each(members, values), _outputs(members, cotangents), strict=True)
     return _joined(
-        x.padded(ad.primitive_transposes[x.primitive](given, *own, **x.params), None)
+        x.padded(ad.primitive_transposes[product_p](given, *own, **x.params), None)
         for (x, own), given in parts
     )
 
@@ -201,7 +200,7 @@ def _transpose(cotangents: Sequence[Any], *values: Any, members: Members) -> lis
 def _split_known(trace: Any, *tracers: Any, members: Members) -> list[Any]:
     """One member's unknown operand must not make the others' results unknown."""
     return _joined(
-        trace.default_process_primitive(x.primitive, own, x.params)
+        trace.default_process_primitive(product_p, own, x.params)
         for x, own in _each(members, tracers)
     )
 
@@ -225,8 +224,8 @@ def _drop_unused(used: Sequence[bool], eqn: JaxprEqn) -> tuple[list[bool], Jaxpr
     for member, own, inputs, is_used in zip(members, *parts, strict=True):
         needed += [any(is_used)] * len(inputs)
         if any(is_used):
-            rule: Any = partial_eval.dce_rules[fused_p]  # which drops unused saved results
-            live = own if all(is_used) else rule(is_used, own)[1]
+            _, live = without_dead_results(is_used, own)
+            assert live is not None
             eqns.append(live.replace(invars=inputs))
             kept.append(dataclasses.replace(member, product=live.params["product"]))
     return needed, as_siblings(eqns, tuple(kept)) if kept else None

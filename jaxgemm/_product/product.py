@@ -5,29 +5,42 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
 from jax import lax
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.sharding import NamedSharding
 
 from jaxgemm._base import dtypes
+from jaxgemm._base.meshes import permuted_sharding
 from jaxgemm._base.options import Options
 from jaxgemm._base.tracing import Arrays, Shape
 from jaxgemm._product.arrays import Labels, Result, convert
-from jaxgemm._product.encoding import DECODERS, TWINS, Encoding
+from jaxgemm._product.encoding import DECODERS, TWINS, Encoding, unpacked_type
 from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step, apply_curves
 from jaxgemm._quant.packing import packed_length
 
 T = TypeVar("T")
 
+MAX_DIMENSION = 2**31 - 1
 GROUPING = ("group_sizes", "group_offset")  # of a ragged product
 
 
 def known_size(operand: Any) -> int:
     """A symbolic length counts as 1: it is a batch's, and the other operand is the weight."""
     return math.prod(length for length in operand.shape if isinstance(length, int))
+
+
+def check_dimensions(name: str, shape: tuple[Any, ...]) -> None:
+    if any(isinstance(size, int) and size > MAX_DIMENSION for size in shape):
+        raise ValueError(
+            f"{name} has shape {shape}, but no dimension may exceed 2^31 - 1 = "
+            f"{MAX_DIMENSION}. Split that axis in two with a reshape."
+        )
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -237,6 +250,10 @@ class Product:
         """For shards that start at these indices of the `positional` labels that are split."""
         return self, operands
 
+    def mapped_with(self, roles: Collection[str]) -> Sequence[str]:
+        """The operands that need an entry for each index, where `vmap` maps those."""
+        return ()
+
     def result_shape(self, operands: Mapping[str, Any]) -> Shape:
         sizes = self.sizes(operands)
         return tuple(sizes[label] for label in self.result)
@@ -365,6 +382,43 @@ class Product:
             return a, b
 
         return (positions(self.contracted), positions(batch)), (*batch, *m, *n)
+
+    def output_type(
+        self, avals: Mapping[str, ShapedArray], out_sharding: NamedSharding | None
+    ) -> ShapedArray:
+        operands = dict(avals)
+        if (encoding := self.encoding) and not encoding.is_pair:
+            role, dtype = encoding.narrow_role, operands[encoding.wide_role].dtype
+            shape = self.shape(role, self.sizes(operands))
+            operands[role] = unpacked_type(operands[role], shape, dtype)
+        for role, aval in operands.items():
+            check_dimensions(role, aval.shape)
+        # JAX's own rule gives the sharding, varying axes and weak type, and their errors.
+        dimension_numbers, order = self.dimension_numbers()
+        result, _ = lax.dot_general_p.abstract_eval(
+            operands["a"],
+            operands["b"],
+            dimension_numbers=dimension_numbers,
+            precision=self.precision,
+            preferred_element_type=None,
+            out_sharding=permuted_sharding(out_sharding, order),
+        )
+        return result.update(
+            shape=self.result_shape(operands),
+            dtype=self.dtype,
+            sharding=permuted_sharding(result.sharding, np.argsort(order)),
+        )
+
+    def as_lax(
+        self, operands: Mapping[str, Any], out_sharding: Any
+    ) -> tuple[Primitive, dict[str, Any]]:
+        """The primitive of JAX's that it stands for, and its parameters for `a` and `b`."""
+        return lax.dot_general_p, {
+            "dimension_numbers": self.dimension_numbers()[0],
+            "precision": self.precision,
+            "preferred_element_type": self.dtype,
+            "out_sharding": out_sharding,
+        }
 
     def _letters(self) -> dict[int, str]:
         letters = {}

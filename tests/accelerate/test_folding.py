@@ -224,7 +224,7 @@ def test_precision_is_kept():
 
 def test_nothing_is_folded_where_xla_keeps_the_products():
     with jaxgemm.options(device="A100"):
-        assert primitives(lambda x, w: x @ w.T * 2, X, W) == ["transpose", "jaxgemm_dot", "mul"]
+        assert primitives(lambda x, w: x @ w.T * 2, X, W) == ["transpose", "jaxgemm_product", "mul"]
 
 
 def test_a_demand_for_kernels_is_refused_on_the_gpu_alone():

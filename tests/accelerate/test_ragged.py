@@ -25,7 +25,7 @@ import jaxgemm
 from jaxgemm import accelerate, explain
 
 X, W, SIZES = array(24, 64), array(3, 64, 32), np.array([7, 0, 15], np.int32)
-ONE_PRODUCT = ["jaxgemm_ragged"]
+ONE_PRODUCT = ["jaxgemm_product"]
 
 
 def layer(x, w):

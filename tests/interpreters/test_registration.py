@@ -24,7 +24,7 @@ def test_no_primitive_is_forgotten():
 
     assert missing(jet.jet_rules) == set()
     assert missing(ARITHMETIC) == {"jaxgemm_dequantizes"}
-    assert missing(definitions("cpu")) == {"jaxgemm_ragged"}
+    assert missing(definitions("cpu")) == set()
 
 
 def test_importing_jaxgemm_imports_no_interpreter_but_each_gets_its_rules():
@@ -32,7 +32,7 @@ def test_importing_jaxgemm_imports_no_interpreter_but_each_gets_its_rules():
 import sys, jaxgemm
 assert not [x for x in ("jet", "sparse", "pallas") if f"jax.experimental.{x}" in sys.modules]
 from jax.experimental import jet
-assert "jaxgemm_dot" in [x.name for x in jet.jet_rules]
+assert "jaxgemm_product" in [x.name for x in jet.jet_rules]
 """
     subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", script], check=True)
 

@@ -9,6 +9,7 @@ from jax import lax
 from jax.extend import core
 
 from jaxgemm._interpreters.definitions import definitions
+from jaxgemm._kinds.ragged.product import RaggedProduct
 from jaxgemm._product.product import Product
 
 WIDER = {
@@ -63,7 +64,7 @@ def _jaxpr(jaxpr):
 def _on_jax_primitives(eqn):
     """A direct call of ours keeps its types out of sight, so it gives way to its definition."""
     definition = _definitions().get(eqn.primitive)
-    if definition is None:
+    if definition is None or isinstance(eqn.params.get("product"), RaggedProduct):
         return eqn
     call = jax.jit(lambda *operands: definition(*operands, **eqn.params))
     with eqn.ctx.manager:

@@ -16,11 +16,11 @@ from jaxgemm._accelerate.traced import Rewriter
 from jaxgemm._base import extension
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.meshes import explicit_sharding
-from jaxgemm._kinds.conv.autodiff import FILTER_GRADIENT
 from jaxgemm._kinds.conv.equations import convolution_of, why_no_kernel_has_its_form
 from jaxgemm._kinds.conv.fallback import LAX_P, Fallback, fallback_p
-from jaxgemm._kinds.conv.primitive import conv_p
 from jaxgemm._kinds.conv.product import Convolution
+from jaxgemm._kinds.conv.rules import FILTER_GRADIENT
+from jaxgemm._primitives.primitive import product_p
 from jaxgemm._route.reasons import Choice, Lack, Reason
 from jaxgemm._route.route import router_for
 
@@ -61,7 +61,7 @@ def _routed(graph: Graph, step: Step, rewriter: Rewriter) -> Step:
         if not conv_classes.beats_cudnn(_class_of(product, operands)):
             return on_xla(_NotFaster(Choice.CUDNN_IS_FASTER(), options, rewriter))
     sharding = explicit_sharding(step.outputs[0].aval)
-    return _with_equation(source, conv_p, {"product": product, "out_sharding": sharding})
+    return _with_equation(source, product_p, {"product": product, "out_sharding": sharding})
 
 
 def _with_equation(step: Step, primitive: Any, params: dict[str, Any]) -> Step:

@@ -15,8 +15,7 @@ from jaxgemm._accelerate.graph import Graph, Step, variables
 from jaxgemm._accelerate.traced import Traced
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.extension import is_built, native
-from jaxgemm._primitives.outer import PRODUCTS
-from jaxgemm._primitives.siblings import Member, as_siblings
+from jaxgemm._primitives.siblings import Member, as_siblings, can_be_member
 from jaxgemm._product.product import Product
 from jaxgemm._route.shares import shares_side_by_side
 
@@ -84,7 +83,7 @@ def _merged(eqns: list[JaxprEqn]) -> list[JaxprEqn]:
     for eqn in eqns:
         if not late.isdisjoint(variables(eqn.invars)):
             after.append(eqn)
-        elif eqn.primitive in PRODUCTS:
+        elif can_be_member(eqn):
             products.append(eqn)
         else:
             before.append(eqn)

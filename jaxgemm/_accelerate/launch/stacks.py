@@ -17,8 +17,13 @@ from jaxgemm._accelerate.fold.views import is_reshape, long_axes
 from jaxgemm._accelerate.graph import Atom, Step, variables
 from jaxgemm._accelerate.launch.siblings import is_short
 from jaxgemm._accelerate.traced import Traced
-from jaxgemm._primitives.outer import PRODUCTS
-from jaxgemm._primitives.siblings import Member, as_siblings, member_equations, siblings_p
+from jaxgemm._primitives.siblings import (
+    Member,
+    as_siblings,
+    can_be_member,
+    member_equations,
+    siblings_p,
+)
 from jaxgemm._product.encoding import TWINS
 
 _READS = ("dynamic_slice", "slice", "gather")
@@ -131,7 +136,7 @@ def _moves_nothing(eqn: JaxprEqn) -> bool:
 
 
 def _with_stacks(eqn: JaxprEqn, layers: Mapping[Var, Layer], counter: Var) -> JaxprEqn:
-    if eqn.primitive in PRODUCTS:
+    if can_be_member(eqn):
         members, products = [Member.of(eqn)], [eqn]
     elif eqn.primitive is siblings_p:
         members, products = list(eqn.params["members"]), member_equations(eqn)

@@ -16,7 +16,6 @@ from jax.interpreters import ad, batching, mlir, xla
 
 from jaxgemm._base.options import Options
 from jaxgemm._base.tracing import Arrays, register_lowering
-from jaxgemm._kinds.conv.bilinear import register_bilinear
 from jaxgemm._kinds.conv.xla_ops import convolve_as_lax, lax_convolution
 from jaxgemm._primitives import remat
 from jaxgemm._route.reasons import Reason, refuse_if_kernels_are_demanded
@@ -52,21 +51,31 @@ class Fallback:
             refuse_if_kernels_are_demanded(self.options, self.reason)
 
 
-def _transpose(
-    index: int,
-    cotangent: jax.Array,
-    other: jax.Array,
-    target: ShapedArray,
-    *,
-    fallback: Fallback,
-    **params: Any,
-) -> jax.Array | None:
-    def by_jax(cotangent: jax.Array, other: jax.Array) -> jax.Array:
-        values: list[Any] = [other]
-        values.insert(index, ad.UndefinedPrimal(target))
-        return ad.primitive_transposes[LAX_P](cotangent, *values, **params)[index]
+def _jvp(primals: Arrays, tangents: Sequence[Any], **params: Any) -> tuple[Any, list[Any]]:
+    """That of `ad.defbilinear`, which takes no primitive whose result comes in a list."""
+    (x, w), (dx, dw) = primals, tangents
+    results = fallback_p.bind(x, w, **params)
+    pairs = [pair for pair in ((dx, w), (x, dw)) if ad.Zero not in map(type, pair)]
+    tangent = jax.typeof(results[0]).to_tangent_aval()
+    if not pairs or tangent.dtype == jax.dtypes.float0:
+        return results, [ad.Zero(tangent)]
+    terms = (fallback_p.bind(*pair, **params)[0] for pair in pairs)
+    return results, [functools.reduce(lax.add, terms)]
 
-    return None if 0 in cotangent.shape else fallback.call(by_jax, cotangent, other)
+
+def _transpose(
+    cotangents: Sequence[Any], *values: Any, fallback: Fallback, **params: Any
+) -> list[jax.Array | None]:
+    (cotangent,), index = cotangents, int(ad.is_undefined_primal(values[1]))
+    if isinstance(cotangent, ad.Zero) or 0 in cotangent.shape:
+        return [None, None]
+
+    def by_jax(cotangent: jax.Array, other: jax.Array) -> jax.Array:
+        operands = (other, values[1]) if index else (values[0], other)
+        return ad.primitive_transposes[LAX_P](cotangent, *operands, **params)[index]
+
+    found = fallback.call(by_jax, cotangent, values[1 - index])
+    return [None, found] if index else [found, None]
 
 
 def _batch(
@@ -107,7 +116,8 @@ def _lower(
 
 fallback_p.def_abstract_eval(_abstract_eval)
 fallback_p.def_impl(functools.partial(xla.apply_primitive, fallback_p))
-register_bilinear(fallback_p, [functools.partial(_transpose, index) for index in (0, 1)])
+ad.primitive_jvps[fallback_p] = _jvp
+ad.primitive_transposes[fallback_p] = _transpose
 batching.fancy_primitive_batchers[fallback_p] = _batch
 remat.register(fallback_p, _verdict)
 register_lowering(fallback_p, _lower)

@@ -6,8 +6,12 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from jax import lax
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.sharding import NamedSharding
 
 from jaxgemm._kinds.conv.window import Axis
 from jaxgemm._product.arrays import Labels, Result
@@ -66,6 +70,24 @@ class Convolution(Product):
             window=tuple(axis.transposed(*rest) for axis, *rest in self.along_axes(operands)),
             flips=not self.flips,
         )
+
+    def output_type(
+        self, avals: Mapping[str, ShapedArray], out_sharding: NamedSharding | None
+    ) -> ShapedArray:
+        """`out_sharding` is given wherever the mesh has Explicit axes."""
+        x, w = avals["a"], avals["b"]
+        placed = w if x.sharding.mesh.empty else x
+        return x.update(
+            shape=self.result_shape(avals),
+            dtype=self.dtype,
+            weak_type=x.weak_type and w.weak_type,
+            sharding=out_sharding or placed.sharding.update(spec=jax.P()),
+        )
+
+    def as_lax(
+        self, operands: Mapping[str, Any], out_sharding: Any
+    ) -> tuple[Primitive, dict[str, Any]]:
+        return lax.conv_general_dilated_p, self.lax_params(operands, out_sharding)
 
     def lax_params(self, operands: Mapping[str, Any], out_sharding: Any) -> dict[str, Any]:
         """Those of `lax.conv_general_dilated_p`, for a filter that is already flipped."""

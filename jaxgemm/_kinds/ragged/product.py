@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, cast
 
+import jax
 import jax.numpy as jnp
+from jax.core import ShapedArray
+from jax.sharding import NamedSharding
 
+from jaxgemm._base.meshes import shard_count
 from jaxgemm._kinds.ragged.edges import sizes_within
-from jaxgemm._primitives.outer import MAX_DIMENSION
+from jaxgemm._primitives.sharding.placement import MeshAxes, splits_of
 from jaxgemm._product.arrays import Labels
-from jaxgemm._product.product import GROUPING, Product
+from jaxgemm._product.product import GROUPING, MAX_DIMENSION, Product, check_dimensions
 from jaxgemm._product.steps import Step
 from jaxgemm._route.call import RESULT
 
@@ -96,6 +100,36 @@ class RaggedProduct(Product):
         first = starts[self.group]
         shifted[OFFSET] = jnp.minimum(operands.get(OFFSET, 0), MAX_DIMENSION - first) + first
         return self.relabelled({OFFSET: (), **self.axes}), shifted
+
+    def mapped_with(self, roles: Collection[str]) -> Sequence[str]:
+        """A batch entry that has its own groups also has its own rows."""
+        grouping = [role for role in GROUPING if role in roles]
+        return grouping and [*grouping, *(x for x in self.ragged_operands if x not in roles)]
+
+    def output_type(
+        self, avals: Mapping[str, ShapedArray], out_sharding: NamedSharding | None
+    ) -> ShapedArray:
+        sizes = self.sizes(avals)
+        for role in ("a", "b"):
+            check_dimensions(role, self.shape(role, sizes))
+        return avals["a"].update(
+            shape=self.result_shape(avals),
+            dtype=self.dtype,
+            weak_type=avals["a"].weak_type and avals["b"].weak_type,
+            sharding=out_sharding or self._inferred_sharding(avals),
+        )
+
+    def _inferred_sharding(self, avals: Mapping[str, ShapedArray]) -> NamedSharding:
+        """Each axis is split as in the first operand that splits it over free mesh axes."""
+        meshes = [aval.sharding.mesh for aval in avals.values()]
+        mesh, sizes = next((x for x in meshes if not x.empty), meshes[0]), self.sizes(avals)
+        splits: dict[int, MeshAxes] = dict.fromkeys(self.result, ())
+        for role in ("a", "b"):
+            for x, axes in splits_of(avals[role].sharding.spec, self.axes[role]).items():
+                is_free = all(set(axes).isdisjoint(taken) for taken in splits.values())
+                if splits.get(x) == () and is_free and sizes[x] % shard_count(mesh, axes) == 0:
+                    splits[x] = axes
+        return NamedSharding(mesh, jax.P(*(axes or None for axes in splits.values())))
 
     def _renumbered_fields(self, number: Mapping[int, int]) -> dict[str, Any]:
         own = {"row": number[self.row], "group": number[self.group]}

@@ -1,6 +1,7 @@
 """Leaves each device's partial sum where it is, for an unreduced `out_sharding`."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import jax
@@ -9,9 +10,64 @@ from jax.sharding import NamedSharding
 
 from jaxgemm._base.compat import ALLOWS_UNREDUCED_IN_SHARD_MAP
 from jaxgemm._base.meshes import shard_count
+from jaxgemm._primitives.sharding.placement import Placement, place, splits_of
+from jaxgemm._product.product import Product
+from jaxgemm._product.steps import Addend
 
 
-def map_unreduced(
+def multiply_unreduced(
+    product: Product,
+    values: Sequence[jax.Array],
+    out_sharding: NamedSharding,
+    multiply: Callable[..., jax.Array],
+) -> jax.Array:
+    """`multiply` gives each device the sum over its own part of K, or over its own groups."""
+    unreduced = f"out_sharding={out_sharding.spec} is unreduced"
+    for step in product.steps_of(Addend):
+        raise ValueError(
+            f"{unreduced}, so each device would add {step.name} to its partial sum. Add "
+            f"{step.name} after the reduction."
+        )
+    if not product.is_linear or product.output.finished_as is not None:
+        raise ValueError(
+            f"{unreduced}, but an activation or a gate needs the whole sum. Ask for a result that "
+            "is not unreduced, or apply it after the reduction."
+        )
+    avals = product.named(map(jax.typeof, values))
+    result = product.output_type(avals, out_sharding).sharding
+    placement = _placement(product, avals, result, unreduced)
+    local = product.resized(placement.shard_sizes)
+
+    def partial_sum(*shards: jax.Array) -> jax.Array:
+        return multiply(*placement.positioned(local, product.named(shards)), None)
+
+    return _map(partial_sum, values, placement.operand_specs(), placement.result_specs()[0], result)
+
+
+def _placement(
+    product: Product, avals: Mapping[str, Any], result: NamedSharding, unreduced: str
+) -> Placement:
+    """Split as the operands are along the sum, and elsewhere as the result is."""
+    sizes, mesh = product.sizes(avals), result.mesh
+    a, b = (splits_of(avals[role].sharding.spec, product.axes[role]) for role in ("a", "b"))
+    a, b = ({x: axes if x in product.reduced else () for x, axes in y.items()} for y in (a, b))
+    placement = place(product, sizes, mesh.shape, a, b, splits_of(result.spec, product.result))
+    if {x for x in result.spec.unreduced if mesh.shape[x] > 1} == set(placement.summed_over):
+        return dataclasses.replace(placement, scattered={})
+    for label in product.contracted:
+        if not product.can_split(label, sizes[label], shards := shard_count(mesh, a[label])):
+            raise ValueError(
+                f"{unreduced}, so each device multiplies its own shard, but {shards} shards of a "
+                f"quantized axis of {sizes[label]} would cut a block or a run of 16 packed codes. "
+                "Place the array with its .shard method, or ask for a result that is not unreduced."
+            )
+    raise ValueError(
+        f"{unreduced}, but this product sums over the mesh axes {placement.summed_over}. Leave "
+        "just those unreduced, or none."
+    )
+
+
+def _map(
     partial_sum: Callable[..., jax.Array],
     values: Sequence[jax.Array],
     in_specs: tuple[jax.P, ...],
