@@ -35,7 +35,7 @@ def gated_gemm(
       x: `[..., M, K]`, or `[K]`.
       w_gate: `[..., K, N]`, dense or a `QuantizedArray`.
       w_up: the same, of the same shape.
-      activation: "silu" (SwiGLU), "gelu" or "gelu_exact" (GeGLU), or "relu" (ReGLU).
+      activation: any of `gemm`'s, such as "silu" (SwiGLU), "gelu" (GeGLU) or "relu" (ReGLU).
       out_sharding: the result's sharding over Explicit mesh axes, as in `jnp.matmul`.
 
     Returns:

@@ -52,7 +52,8 @@ def gemm(
       beta: a scalar likewise, 1 by default. Where it is 0, a NaN in `c` stays out.
       bias: anything that broadcasts to the result, such as `[N]` or `[M, 1]`. Like `c`, it does
         not affect the result's type.
-      activation: "relu", "gelu" (the tanh form, as `jax.nn.gelu`), "gelu_exact", "silu" or None.
+      activation: None, or a name such as "relu", "silu", "gelu" (the tanh form, as `jax.nn.gelu`)
+        or "gelu_exact". The error for an unknown one lists them all.
       transpose_a: swap the last two axes of `a`. A vector is its own transpose.
       transpose_b: the same for `b`.
       out_dtype: the result's type. By default that of `jnp.matmul`, except that 8-bit integers

@@ -10,6 +10,7 @@ from jax import lax
 
 from jaxgemm._base import dtypes
 from jaxgemm._product.quantized_operand import QuantizedOperand
+from jaxgemm._product.steps.activation import ACTIVATIONS
 
 
 def check_numeric(operands: Mapping[str, Any], names: Mapping[str, str]) -> None:
@@ -29,10 +30,11 @@ def check_activation(activation: str | None, result: np.dtype, fix_for_integers:
             f"activation={activation!r} takes real values, but the result is {result}. Multiply "
             "with gemm and no activation, and apply a complex one to its result."
         )
-    if activation not in (None, "relu") and dtypes.is_integer(result):
+    whole = [name for name, entry in ACTIVATIONS.items() if entry.takes_integers]
+    if activation not in (None, *whole) and dtypes.is_integer(result):
         raise TypeError(
             f"activation={activation!r} needs a floating-point result, but this one is {result}, "
-            f"which takes only 'relu'. {fix_for_integers}"
+            f"which takes only {' or '.join(map(repr, whole))}. {fix_for_integers}"
         )
 
 

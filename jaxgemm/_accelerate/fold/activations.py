@@ -1,16 +1,16 @@
-"""Recognises activations by what they compute.
+"""Recognises the table's activations by what they compute.
 
-The smooth ones are all `x * (p + q * curve(x))`. Each value that depends on `x` alone is expanded
-into a polynomial in `x` and one known curve, so the order of the factors does not matter. A
-constant may differ from ours only by the rounding of the type that it is written in.
+Each value that depends on `x` alone is expanded into a polynomial in `x` and curves of it, so the
+order of the factors does not matter. A constant may differ from ours only by the rounding of the
+type that it is written in.
 """
 
 import collections
 import functools
 import heapq
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,25 +20,34 @@ from jax.extend.core import Var
 from jaxgemm._accelerate.fold.constants import constant
 from jaxgemm._accelerate.graph import Atom, Graph, Step
 from jaxgemm._base import dtypes
+from jaxgemm._product.steps.activation import ACTIVATIONS, Spelling
 
-Polynomial = dict[tuple[int, str], float]  # by the power of x, and the curve or ""
 
-ONE, X, CUBE = (0, ""), (1, ""), (3, "")
+class Curve(NamedTuple):
+    name: str  # of a primitive
+    argument: tuple[tuple[int, float], ...]  # each power of x, and its factor
+    types: frozenset[np.dtype]  # in which those factors are written
+
+
+Term = tuple[int, Curve | None]  # a power of x, times a curve
+Polynomial = dict[Term, float]
+
+ONE, X = (0, None), (1, None)
 TOLERANCE = 9e-8  # for a constant that is computed in f32; less than its step above 1
 MOST_STEPS = 48  # that are tried after one product
 FLOATS = (*dtypes.KERNEL_RESULTS, np.dtype(np.float64))  # a cast to any other one is deliberate
-FORMS: dict[str, Polynomial] = {
-    "gelu": {X: 0.5, (1, "tanh"): 0.5},
-    "gelu_exact": {X: 0.5, (1, "erf"): 0.5},
-    "silu": {(1, "logistic"): 1.0},
-}
+_AT_ZERO = {"tanh": 0.0, "erf": 0.0, "logistic": 0.5}  # each is odd about that value
 
 
 def activation_of(graph: Graph, x: Atom) -> tuple[str, Step] | None:
-    """The name of an activation that is applied to `x`, and the step that completes it."""
+    """The name of an activation that is applied to `x`, and the step that completes it.
+
+    One that is only a part of another gives way to it.
+    """
     known: dict[Var, Polynomial] = {x: {X: 1.0}}
     written: dict[Var, frozenset[np.dtype]] = {x: frozenset()}  # the types of its constants
     pending = sorted(graph.positions[user] for user in graph.users(x))
+    found, found_curves = None, set[Curve]()
     for _ in range(MOST_STEPS):
         if not pending:
             break
@@ -47,7 +56,7 @@ def activation_of(graph: Graph, x: Atom) -> tuple[str, Step] | None:
         if output is None or output in known or not _is_like(output, x):
             continue
         inputs = [_polynomial(graph, known, atom) for atom in step.inputs]
-        if inputs == [known[x]] and _is_relu(step):
+        if not found and inputs == [known[x]] and _is_relu(step):
             return "relu", step
         if None in inputs:
             continue
@@ -55,12 +64,41 @@ def activation_of(graph: Graph, x: Atom) -> tuple[str, Step] | None:
         value = _expanded(step, inputs, types)  # type: ignore[arg-type]
         if value is None:
             continue
-        if name := next((name for name, form in FORMS.items() if _close(value, form)), None):
-            return name, step
+        name = _name_of(value)
+        if name and (not found or (name != found[0] and _curves(value) == found_curves)):
+            found, found_curves = (name, step), _curves(value)
         known[output], written[output] = value, types
         for user in graph.users(output):
             heapq.heappush(pending, graph.positions[user])
-    return None
+    return found
+
+
+def _curves(p: Polynomial) -> set[Curve]:
+    return {curve for _, curve in p if curve}
+
+
+def _name_of(p: Polynomial) -> str | None:
+    if len(curves := _curves(p)) != 1:
+        return None
+    (curve,) = curves
+    spellings = ((name, x) for name, entry in ACTIVATIONS.items() for x in entry.spellings)
+    return next((name for name, spelling in spellings if _spells(p, curve, spelling)), None)
+
+
+def _spells(p: Polynomial, curve: Curve, spelling: Spelling) -> bool:
+    form = {(spelling.power, curve): spelling.gain, (spelling.power, None): spelling.offset}
+    if curve.name != spelling.curve or not _close(p, {x: y for x, y in form.items() if y}):
+        return False
+    # With the constants rounded to these types. A tolerance as wide would let near misses in.
+    return any(
+        _close(dict(curve.argument), argument)
+        for dtype in curve.types.intersection(FLOATS) | {dtypes.FLOAT32}
+        for argument in spelling.arguments(functools.partial(_rounded, dtype))
+    )
+
+
+def _rounded(dtype: np.dtype, number: float) -> float:
+    return float(np.array(number).astype(dtype))
 
 
 def _is_like(var: Atom, x: Atom) -> bool:
@@ -95,7 +133,7 @@ def _expanded(
         case "mul", [p, q]:
             return _times(p, q)
         case "div", [p, q]:
-            return _times(p, _reciprocal(q))
+            return _quotient(p, q)
         case "square", [p]:
             return _power(p, 2)
         case "integer_pow", [p]:
@@ -107,7 +145,7 @@ def _expanded(
     return None
 
 
-def _sum(terms: Iterable[tuple[tuple[int, str], float]]) -> Polynomial:
+def _sum(terms: Iterable[tuple[Term, float]]) -> Polynomial:
     total: Polynomial = collections.defaultdict(float)
     for term, factor in terms:
         total[term] += factor
@@ -119,7 +157,7 @@ def _scaled(p: Polynomial, by: float) -> Polynomial:
 
 
 def _times(p: Polynomial | None, q: Polynomial | None) -> Polynomial | None:
-    if p is None or q is None or (any(x for _, x in p) and any(x for _, x in q)):
+    if p is None or q is None or (_curves(p) and _curves(q)):
         return None
     return _sum(
         ((i + j, one or other), u * v) for (i, one), u in p.items() for (j, other), v in q.items()
@@ -127,48 +165,52 @@ def _times(p: Polynomial | None, q: Polynomial | None) -> Polynomial | None:
 
 
 def _power(p: Polynomial, exponent: float) -> Polynomial | None:
+    if exponent == -1:
+        return _quotient({ONE: 1.0}, p)
     if exponent not in (2, 3):
         return None
     return _times(p, p if exponent == 2 else _times(p, p))
 
 
-def _reciprocal(p: Polynomial) -> Polynomial | None:
-    if _close(p, {ONE: 1.0, (0, "exp(-x)"): 1.0}):
-        return {(0, "logistic"): 1.0}
-    return {ONE: 1 / p[ONE]} if set(p) == {ONE} and p[ONE] else None
+def _quotient(p: Polynomial, q: Polynomial) -> Polynomial | None:
+    """By a number, or by `exp(u) + exp(v)`, in which `exp(u)` has the share `logistic(u - v)`."""
+    if set(q) == {ONE} and q[ONE]:
+        return _scaled(p, 1 / q[ONE])
+    exponents = {curve: _exponent(curve) for _, curve in q if curve is None or curve.name == "exp"}
+    if len(exponents) != 2 or q != {(0, curve): 1.0 for curve in exponents}:
+        return None
+    types = frozenset().union(*(curve.types for curve in _curves(q)))
+    terms: list[tuple[Term, float]] = []
+    for (power, own), factor in p.items():
+        if own not in exponents:
+            return None
+        (other,) = exponents.keys() - {own}
+        difference = _sum([*exponents[own].items(), *_scaled(exponents[other], -1).items()])
+        if not (part := _times({(power, None): factor}, _curve("logistic", difference, types))):
+            return None
+        terms += part.items()
+    return _sum(terms)
+
+
+def _exponent(exp: Curve | None) -> Polynomial:
+    return {(power, None): factor for power, factor in exp.argument} if exp else {}
 
 
 def _curve(name: str, argument: Polynomial, types: frozenset[np.dtype]) -> Polynomial | None:
-    def sign(forms: list[Polynomial]) -> int:
-        signs = (s for s in (1, -1) for form in forms if _close(argument, _scaled(form, s)))
-        return next(signs, 0)
-
-    if name == "logistic" and sign([{X: 1.0}]) == 1:
-        return {(0, "logistic"): 1.0}
-    if name == "exp" and sign([{X: 1.0}]) == -1:
-        return {(0, "exp(-x)"): 1.0}
-    if name == "tanh" and (s := sign(_gelu_arguments(types)["tanh"])):
-        return {(0, "tanh"): s}
-    if name in ("erf", "erfc") and (s := sign(_gelu_arguments(types)["erf"])):
-        return {(0, "erf"): s} if name == "erf" else {ONE: 1.0, (0, "erf"): -s}
-    return None
+    """An odd curve gets the argument that starts positive, so that it has one spelling."""
+    if name == "erfc":
+        erf = _curve("erf", argument, types)
+        return erf and _sum([(ONE, 1.0), *_scaled(erf, -1).items()])
+    if name not in (*_AT_ZERO, "exp") or _curves(argument):
+        return None
+    terms = sorted((power, factor) for (power, _), factor in argument.items())
+    if name == "exp" or terms[0][1] >= 0:
+        return {(0, Curve(name, tuple(terms), types)): 1.0}
+    mirrored = Curve(name, tuple((power, -factor) for power, factor in terms), types)
+    return {(0, mirrored): -1.0, **({ONE: 2 * _AT_ZERO[name]} if _AT_ZERO[name] else {})}
 
 
-@functools.cache
-def _gelu_arguments(types: frozenset[np.dtype]) -> dict[str, list[Polynomial]]:
-    """With the constants rounded to these types. A tolerance as wide would let near misses in."""
-    root, cubic = math.sqrt(2 / math.pi), 0.044715
-    forms: dict[str, list[Polynomial]] = {"tanh": [], "erf": []}
-    for dtype in types.intersection(FLOATS) | {dtypes.FLOAT32}:
-        exact = [root, cubic, root * cubic, math.sqrt(0.5), math.sqrt(2)]
-        outer, inner, both, half, two = map(float, np.array(exact).astype(dtype))
-        forms["tanh"] += [{X: outer, CUBE: outer * inner}, {X: outer, CUBE: both}]
-        forms["tanh"] += [{X: root, CUBE: root * inner}]  # NumPy's float64 scalars promote
-        forms["erf"] += [{X: half}, {X: 1 / two}]
-    return forms
-
-
-def _close(p: Polynomial, q: Polynomial) -> bool:
+def _close(p: Mapping[Any, float], q: Mapping[Any, float]) -> bool:
     return p.keys() == q.keys() and all(math.isclose(p[x], q[x], rel_tol=TOLERANCE) for x in p)
 
 

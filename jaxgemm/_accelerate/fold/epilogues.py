@@ -38,10 +38,17 @@ class Epilogues:
             return self._without_widening(self._grown([fusion], LAYOUT_RULES))
         chain = self._grown([fusion], LINEAR_RULES)
         # If there are casts before an activation, the narrowest form is the one to save.
-        for at in sorted(range(len(chain)), key=lambda x: (chain[x].result.dtype.itemsize, -x)):
-            if activated := self._activated(chain[at]):
-                return chain[: at + 1] + self.finished(activated)
-        return self._without_widening(chain)
+        places = sorted(range(len(chain)), key=lambda x: (chain[x].result.dtype.itemsize, -x))
+        found = [(at, activated) for at in places if (activated := self._activated(chain[at]))]
+        if not found:
+            return self._without_widening(chain)
+        # A factor may belong to an activation, which then reaches further than the part after it.
+        at, activated = max(found, key=lambda x: self._position(x[1]))
+        return chain[: at + 1] + self.finished(activated)
+
+    def _position(self, fusion: Fusion) -> int:
+        step = self._graph.producer(fusion.result.atom)
+        return self._graph.positions[step] if step else 0
 
     def finished(self, fusion: Fusion) -> list[Fusion]:
         """After an activation or a gate."""

@@ -1,8 +1,11 @@
-"""`activation(sum)`, and the table of activations."""
+"""`activation(sum)`, and the one table of activations.
+
+An entry gives its values and derivatives, and how `accelerate` knows it. The kernels get its name.
+"""
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +17,11 @@ from jaxgemm._base.tracing import Arrays
 from jaxgemm._product.steps import Curve, Tangents
 
 Elementwise = Callable[[jax.Array], jax.Array]
+Rounding = Callable[[float], float]  # to the type in which a program writes its constants
+Argument = dict[int, float]  # a polynomial in x: the factor of each power
 
 _SATURATED = 1024.0  # from here on each curve is 0 or 1, even in float64
+_ROOT, _CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
 def _times_curve(curve: Elementwise) -> Elementwise:
@@ -31,7 +37,7 @@ def _times_curve(curve: Elementwise) -> Elementwise:
 
 def _tanh_curve(x: jax.Array) -> jax.Array:
     # Equal to (1 + tanh(u)) / 2, which would cancel for negative x.
-    return lax.logistic(2 * math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))
+    return lax.logistic(2 * _ROOT * x * (1 + _CUBIC * x * x))
 
 
 def _normal_curve(x: jax.Array) -> jax.Array:
@@ -43,8 +49,36 @@ def _where_positive(result: jax.Array, tangent: jax.Array) -> jax.Array:
     return lax.select(result > 0, tangent, jnp.zeros_like(result))
 
 
+def _x_times(factor: float) -> Callable[[Rounding], list[Argument]]:
+    return lambda rounded: [{1: factor}]
+
+
+def _tanh_arguments(rounded: Rounding) -> list[Argument]:
+    outer, inner = rounded(_ROOT), rounded(_CUBIC)
+    return [
+        {1: outer, 3: outer * inner},
+        {1: outer, 3: rounded(_ROOT * _CUBIC)},
+        {1: _ROOT, 3: _ROOT * inner},  # NumPy's float64 scalars promote
+    ]
+
+
+def _normal_arguments(rounded: Rounding) -> list[Argument]:
+    return [{1: rounded(math.sqrt(0.5))}, {1: 1 / rounded(math.sqrt(2))}]
+
+
+class Spelling(NamedTuple):
+    """`x**power * (offset + gain * curve(argument))`, in any order and with any of `arguments`."""
+
+    curve: str  # "tanh", "erf", or "logistic", which programs may also write with exp
+    arguments: Callable[[Rounding], list[Argument]] = _x_times(1)
+    power: int = 0
+    offset: float = 0
+    gain: float = 1
+
+
 class Definition(NamedTuple):
     function: Elementwise
+    spellings: Sequence[Spelling] = ()
     # The tangent, if the result tells it as well as the argument does. Otherwise JAX derives it.
     tangent: Callable[[jax.Array, jax.Array], jax.Array] | None = None
     takes_integers: bool = False
@@ -52,9 +86,15 @@ class Definition(NamedTuple):
 
 ACTIVATIONS = {
     "relu": Definition(jax.nn.relu, tangent=_where_positive, takes_integers=True),
-    "gelu": Definition(_times_curve(_tanh_curve)),
-    "gelu_exact": Definition(_times_curve(_normal_curve)),
-    "silu": Definition(_times_curve(lax.logistic)),
+    "gelu": Definition(
+        _times_curve(_tanh_curve),
+        [Spelling("tanh", _tanh_arguments, power=1, offset=0.5, gain=0.5)],
+    ),
+    "gelu_exact": Definition(
+        _times_curve(_normal_curve),
+        [Spelling("erf", _normal_arguments, power=1, offset=0.5, gain=0.5)],
+    ),
+    "silu": Definition(_times_curve(lax.logistic), [Spelling("logistic", power=1)]),
 }
 
 
