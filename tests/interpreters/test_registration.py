@@ -19,8 +19,8 @@ def test_no_primitive_is_forgotten():
     ours = {x for x in found if x.name.startswith("jaxgemm_")}
 
     def missing(table):
-        # A grouped call is made only during lowering.
-        return {x.name for x in ours.difference(table)} - {"jaxgemm_grouped_call"}
+        # These two are bound only during lowering.
+        return {x.name for x in ours.difference(table)} - {"jaxgemm_call", "jaxgemm_per_device"}
 
     assert missing(jet.jet_rules) == set()
     assert missing(ARITHMETIC) == {"jaxgemm_dequantizes"}
