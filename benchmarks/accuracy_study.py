@@ -65,7 +65,7 @@ DESCRIPTION = "\n".join(
         "- fp8 operands enter the f64 product as they are, so those rows show the error of the sum "
         "alone. jaxgemm promotes fp8 sums to f32 in both the highest and the default mode.",
         "- f32 highest is forced onto the split kernel, which leaves to the exact kernel any tile "
-        "that [the split cannot hold](precision.md).",
+        "that [the split cannot hold](numerics.md).",
     ]
 )
 

@@ -29,7 +29,7 @@ A ratio is the fastest peer's time over jaxgemm's, on the same card in the same 
 jaxgemm is faster. The peers are XLA's own product, cuBLAS through PyTorch and, for odd shapes,
 padding by hand before cuBLAS. Shapes are `a[M,K] @ b[K,N]` in bf16 unless stated.
 [The profiler's page](profiler.md) explains the timing, the verification and the floor.
-[The architecture page](architecture.md#where-xla-is-ahead) explains the targets that are missed."""
+[The routing page](routing.md#where-xla-is-ahead) says where XLA is ahead, and why."""
 
 _METHOD = f"""\
 Contenders take turns in shuffled order, and the median counts. Each table names its method:
@@ -47,8 +47,8 @@ put through `quantize`, and their bytes include the scales. Types have
 [the profiler's names](profiler.md#problems): s4 is int4, and s8 is int8."""
 
 _PRECISION_INTRODUCTION = """\
-Rows of [other precisions](precision.md) name their operands as the profiler does. "scales
-128/128x128" gives [the blocks](profiler.md#8-bit-pairs) of `a`, then of `b`: here, groups of 128
+Rows of [other precisions](numerics.md) name their operands as the profiler does. "scales
+128/128x128" gives [the blocks](profiler.md#scales) of `a`, then of `b`: here, groups of 128
 along K, and squares."""
 
 _RAGGED_INTRODUCTION = """\

@@ -31,7 +31,7 @@ DESCRIPTION = (
     "`quantize` to e4m3. Bandwidth is the bytes of `x`, the codes and the scales over the time. It "
     "is given as a share of a copy's: the faster of `jnp.copy(x)` and `-x`, counting bytes read "
     'and written. "XLA" is the same rounding in XLA\'s ops, which also run the blocks that '
-    "[the kernel does not take](quantization.md#how-quantize-rounds)."
+    "[the kernel does not take](routing.md#what-runs-where)."
 )
 
 

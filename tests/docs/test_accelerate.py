@@ -16,8 +16,6 @@ def test_the_examples(capsys):
     expected = float(names["loss"](names["weights"], names["x"]))
     assert float(names["value"]) == pytest.approx(expected, rel=0.01)
     assert float(names["packed_value"]) == pytest.approx(expected, rel=0.1)
-    assert_result_as_accurate_as_plain(*(names[x] for x in ("y", "experts", "x", "stack", "sizes")))
-    assert sorted(x.kernel.endswith("_dgrad_align8") for x in names["routes"]) == [False, True]
 
 
 def test_the_nnx_examples():

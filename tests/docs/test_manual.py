@@ -14,6 +14,9 @@ import jaxgemm
 from jaxgemm._cli import main
 
 PAGES = [manual.ROOT / "README.md", *sorted((manual.ROOT / "docs").glob("*.md"))]
+GENERATED = ("performance.md", "results.md")
+HANDWRITTEN = [page for page in PAGES if page.name not in GENERATED]
+SOURCE_FOLDERS = ("benchmarks", "cmake", "examples", "ffi", "jaxgemm", "scripts", "tests", "tools")
 
 
 def prose(page):
@@ -25,14 +28,39 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
+def leads_somewhere(target, anchor):
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
 def test_every_link_leads_somewhere():
-    broken = []
-    for page in PAGES:
-        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
-            target = page.parent / path if path else page
-            if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {path}#{anchor}")
+    broken = [
+        f"{page.name}: {path}#{anchor}"
+        for page in (*PAGES, manual.ROOT / "CHANGELOG.md")
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+        if not leads_somewhere(page.parent / path if path else page, anchor)
+    ]
     assert broken == []
+
+
+def test_every_page_that_the_code_names_exists():
+    broken = [
+        f"{file.name}: {path}#{anchor}"
+        for folder in SOURCE_FOLDERS
+        for file in (manual.ROOT / folder).rglob("*")
+        if file.suffix in (".py", ".sh", ".cmake", ".h", ".cc", ".cu", ".cuh")
+        for path, anchor in re.findall(r"\b(docs/\w+\.md)#?([\w-]*)", file.read_text())
+        if not leads_somewhere(manual.ROOT / path, anchor)
+    ]
+    assert broken == []
+
+
+def test_every_file_and_module_that_the_manual_names_exists():
+    text = "".join(page.read_text() for page in HANDWRITTEN)
+    paths = re.findall(rf"(?<![\w/])(?:{'|'.join(SOURCE_FOLDERS)})/[\w/.*]*[\w/*]", text)
+    modules = re.findall(r"python -m ((?:tools|benchmarks)[\w.]*)", text)
+    paths += [module.replace(".", "/") + "*" for module in modules]
+    assert len(paths) > 10
+    assert [path for path in paths if not any(manual.ROOT.glob(path))] == []
 
 
 def test_the_api_page_starts_with_every_public_name():
@@ -54,7 +82,7 @@ def test_signatures_are_those_of_the_code():
 
 def test_every_kernel_name_and_glob_matches_a_kernel(native):
     names = [x.name for x in (*native.kernels(), *native.grouped_kernels(), *native.conv_kernels())]
-    text = "".join(page.read_text() for page in PAGES if page.name != "performance.md")
+    text = "".join(page.read_text() for page in HANDWRITTEN)
     globs = set(re.findall(r"[`\"](sm\d\d_[\w*]+)[`\"]", text))
     assert [glob for glob in globs if not fnmatch.filter(names, f"{glob}*")] == []
 
@@ -69,33 +97,18 @@ def test_the_command_lines_are_understood(native):
         assert main([*words, "--mode=enumerate"] if words[0] == "profile" else words) == 0, words
 
 
-def test_the_api_page(native, on_xla, capsys):
+def test_the_api_page(native, on_xla):
     names = manual.run(manual.snippets("docs/api.md"))
-    np.testing.assert_allclose(f64(names["y"][0, 0]), 1024, rtol=0.01)
+    assert_exact(names["y"][0, 0], 1024)
     assert_exact(names["exact"][0], 3 * 256 + np.arange(32))
     assert "@jaxgemm_gemm" in names["exported"].mlir_module()
     assert "_cooperative_" in names["forced"].kernel
-    assert re.search("sm90_wgmma_f16_.*sm90_wgmma_tf32_.*widens a", capsys.readouterr().out, re.S)
 
 
-def test_the_gpus_page(native, on_xla):
-    names = manual.run(manual.snippets("docs/gpus.md"))
-    assert names["dense"].kernel == "xla"
-    assert names["mixed"].kernel.startswith("sm80_mma_f16_packed_")
-    assert names["forced"].kernel.startswith("sm75_mma_f16_")
-    assert_exact(names["d_transposed"], np.full((32, 64), 128))
-    assert_exact(names["d"], np.full((64, 48), 128))
-
-
-def test_the_determinism_page(on_kernels):
-    names = manual.run(manual.snippets("docs/determinism.md"))
-    assert_as_accurate_as_xla(names["y"], names["x"], names["w"])
+def test_the_numerics_page(on_kernels):
+    names = manual.run(manual.snippets("docs/numerics.md"))
+    assert_as_accurate_as_xla(names["together"], names["x"], names["w"])
     assert_exact(names["alone"], names["together"][-1:])
-
-
-def test_the_precision_page(on_xla):
-    names = manual.run(manual.snippets("docs/precision.md"))
-    np.testing.assert_allclose(names["y"], f64(names["a"]) @ f64(names["b"]), atol=1e-4)
 
 
 @pytest.fixture
@@ -109,15 +122,15 @@ def meshes_of_cpus(monkeypatch):
 
 
 def test_the_sharding_page(on_xla, meshes_of_cpus):
-    y = manual.run(manual.snippets("docs/sharding.md"))["y"]
-    assert y.addressable_shards[0].data.shape == (256, 256)
-    assert_exact(y, 1024)
+    names = manual.run(manual.snippets("docs/sharding.md"))
+    assert names["y"].addressable_shards[0].data.shape == (256, 256)
+    assert_exact(names["y"], 1024)
+    assert names["rows"].scale.addressable_shards[0].data.shape == (2, 256)
 
 
 def test_the_ragged_page(on_xla, meshes_of_cpus):
     names = manual.run(manual.snippets("docs/ragged.md"))
     for name in ("y", "same"):
         assert_exact(names[name], 256)
-    for name in ("y4", "y8"):
-        np.testing.assert_allclose(f64(names[name]), 256, rtol=0.01)
+    np.testing.assert_allclose(f64(names["y4"]), 256, rtol=0.01)
     assert_exact(names["dw32"][:, 0, 0], 256 * f64(names["sizes"]))

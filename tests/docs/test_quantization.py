@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support import f64
 from support.manual import run, snippets
-from support.quantized_samples import assert_same_values, sample, values_of
+from support.quantized_samples import assert_same_values, values_of
 
 MANUAL = "docs/quantization.md"
 
@@ -20,18 +20,17 @@ def manual(tmp_path_factory):
         return types.SimpleNamespace(**run(snippets(MANUAL)))
 
 
-def assert_near(got, expected):
-    np.testing.assert_allclose(f64(got), expected, atol=0.02 * abs(expected).max())
+def assert_near(got, expected, within=0.02):
+    np.testing.assert_allclose(f64(got), expected, atol=within * abs(expected).max())
 
 
 def test_products(manual):
     assert_near(manual.y, f64(manual.x) @ f64(manual.rounded))
-    first, second = values_of(manual.layers)
-    assert_near(manual.h, f64(manual.y) @ first @ second)
+    assert_near(manual.y8, f64(manual.x) @ f64(manual.w), within=0.05)
 
 
-def test_rebuilt_sharded_and_restored_arrays_keep_their_values(manual):
-    for q in (manual.same, manual.rows, manual.restored):
+def test_rebuilt_and_restored_arrays_keep_their_values(manual):
+    for q in (manual.same, manual.restored):
         assert_same_values(q, values_of(manual.q))
 
 
@@ -39,17 +38,10 @@ def test_only_the_unquantized_parameters_train(manual):
     up = f64(manual.x @ manual.adapters[0]).T @ (2 * f64(manual.y) / manual.y.size)
     assert_near(manual.adapter_grads[1], up)
     assert_near(manual.grads["adapters"][1], up)
-    assert manual.grads["w"] is manual.model_grads.weight is None
-    assert (manual.model_grads.bias == 1).all()
+    assert manual.grads["w"] is None
 
 
 def test_the_straight_through_estimator(manual):
     values, pull_back = jax.vjp(manual.fake_quantize, manual.w)
     assert_near(values, f64(manual.rounded))
     assert (pull_back(jnp.ones_like(values))[0] == 1).all()
-
-
-def test_wrapping_an_array_with_the_fields_of_qwix(manual):
-    q = sample((2, 64, 8), (None, 32, 1), zero_point=True)
-    fields = {name: getattr(q, name) for name in ("qvalue", "scale", "zero_point", "shape")}
-    assert_same_values(manual.from_qwix(types.SimpleNamespace(**fields)), values_of(q))

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from pathlib import Path
 
 import jax
 import pytest
@@ -129,13 +128,3 @@ def test_an_explanation_prints_none_of_the_rejected_kernels():
     explanation = jaxgemm.explain(gemm, spec((64, 64)), spec((64, 64)), device="H100")
     assert len(explanation[0].rejected) > 500
     assert max(len(repr(explanation)), len(repr(explanation[0]))) < 1000
-
-
-def test_the_manual_works_as_written(native):
-    manual, names = (Path(__file__).parents[2] / "docs" / "gpus.md").read_text(), {}
-    for snippet in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
-        exec(snippet, names)
-    for name, start in re.findall(r"\((\w+),\) = .*# (\w+)", manual):
-        assert names[name].kernel.startswith(start)
-    assert_exact(names["d"], 128)
-    assert names["d_transposed"].shape == (32, 64)
