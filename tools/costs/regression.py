@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Constants = Mapping[str, float]  # all of them, in the extension's order
 
-_NOISE = 0.05  # of a time's logarithm; a larger error counts by its size, and not by its square
+_USUAL_ERROR = 0.1  # in a time's logarithm; the further past it, the less a plan pulls
 # An error that all plans of a problem share changes no pick, so only this much of it counts.
 _SHARED_ERROR = 0.5
 _MOST_CHANGE = 5.0  # a factor; much more would overflow the models' powers
@@ -57,6 +57,7 @@ def fit(samples: Sequence[Sample], present: Constants, pull: float) -> dict[str,
     log_times = np.log(np.concatenate([sample.microseconds for sample in samples]))
     counts = np.array([len(sample.timed) for sample in samples])
     problems = np.repeat(np.arange(len(samples)), counts)
+    middles = counts.cumsum() - 1 - counts // 2
     before = estimates(candidates, present)
     free = [
         name
@@ -70,10 +71,10 @@ def fit(samples: Sequence[Sample], present: Constants, pull: float) -> dict[str,
 
     def residuals(moves: np.ndarray) -> np.ndarray:
         errors = np.log(estimates(candidates, constants(moves))) - log_times
-        shared = np.bincount(problems, errors) / counts
-        errors -= (1 - _SHARED_ERROR) * shared[problems]
-        pseudo_huber = errors * np.sqrt(2 / (1 + np.hypot(1, errors / _NOISE)))
-        return np.concatenate([pseudo_huber, pull * moves])
+        medians = errors[np.lexsort((errors, problems))[middles]]
+        errors -= (1 - _SHARED_ERROR) * medians[problems]
+        cauchy = np.copysign(_USUAL_ERROR * np.log1p((errors / _USUAL_ERROR) ** 2) ** 0.5, errors)
+        return np.concatenate([cauchy, pull * moves])
 
     limit = np.log(_MOST_CHANGE)
     start = np.zeros(len(free))
