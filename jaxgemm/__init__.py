@@ -8,8 +8,7 @@ from jaxgemm._explain.report import Explanation
 from jaxgemm._explain.walk import explain
 from jaxgemm._ops.conv import conv_dgrad, conv_general_dilated
 from jaxgemm._ops.dot_general import dot_general
-from jaxgemm._ops.gated_gemm import gated_gemm
-from jaxgemm._ops.gemm import gemm
+from jaxgemm._ops.gemm import gated_gemm, gemm
 from jaxgemm._ops.ragged import ragged_dot, ragged_dot_general
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.quantization import quantize

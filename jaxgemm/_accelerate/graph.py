@@ -10,7 +10,6 @@ from typing import Any
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
-from jaxgemm._accelerate.fold import ragged
 from jaxgemm._base import compat
 from jaxgemm._base.places import with_caller
 from jaxgemm._kinds.conv.product import Convolution
@@ -18,6 +17,7 @@ from jaxgemm._primitives.primitive import product_p
 
 Atom = Any  # a Var or a Literal, whose `.aval` is a ShapedArray wherever folding looks at it
 
+RAGGED_DOT = "ragged_dot_general"  # its primitive is not public
 LARGEST_INLINED = 48  # in equations: enough for an activation and its derivative
 MOST_MOVED = 64  # steps that may move ahead of a product
 MOST_VIEWS = 16  # steps followed from one value, since many products may hang on one long chain
@@ -50,7 +50,7 @@ def is_product(eqn: JaxprEqn) -> bool:
 
 
 def is_lax_product(eqn: JaxprEqn) -> bool:
-    return eqn.primitive is lax.dot_general_p or eqn.primitive.name == ragged.LAX_NAME
+    return eqn.primitive is lax.dot_general_p or eqn.primitive.name == RAGGED_DOT
 
 
 def variables(atoms: Iterable[Atom]) -> list[Atom]:

@@ -15,8 +15,8 @@ from jax.sharding import NamedSharding
 
 from jaxgemm._accelerate.graph import Step
 from jaxgemm._base.meshes import explicit_sharding, varying_over
+from jaxgemm._ops.quantized import QuantizedOperand, type_of
 from jaxgemm._ops.trees import is_quantized
-from jaxgemm._product.quantized_operand import QuantizedOperand, type_of
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.decoding import marked
 from jaxgemm._quant.sharding import all_gathered, part_over

@@ -27,7 +27,7 @@ from jaxgemm._base.compat import closed_form
 from jaxgemm._base.options import Options
 from jaxgemm._base.places import called_here
 from jaxgemm._explain.walk import check_strictly
-from jaxgemm._kinds.conv.fallback import LAX_P
+from jaxgemm._kinds.conv.reference import LAX_P
 from jaxgemm._ops.trees import is_quantized
 
 NESTED_RULES = nested.RULES | custom_rules.RULES

@@ -11,8 +11,7 @@ from jaxgemm._base.dtypes import FLOAT32
 from jaxgemm._base.meshes import shard_count
 from jaxgemm._explain.report import XLA, Dequantization, Entry, describe_product
 from jaxgemm._kinds.conv.product import Convolution
-from jaxgemm._primitives.sharding import explicit
-from jaxgemm._primitives.sharding.placement import Placement, splits_of
+from jaxgemm._primitives.sharding.placement import Placement, placement_of, splits_of
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import Call, Types
 from jaxgemm._route.exactness import Sides, why_xla_keeps_f32
@@ -38,7 +37,7 @@ def of_our_product(
         result: Any = eqn.outvars[0].aval
         mesh = result.sharding.mesh
         if mesh.explicit_axes:
-            placement = explicit.placement_of(product, types, result)
+            placement = placement_of(product, types, result)
             notes += _placement_notes(placement, types)
             product, types = _on_one_device(placement, types)
             why_apart = Note.TWO_WHOLE_SUMS() if placement.summed_over else None

@@ -14,7 +14,7 @@ from jaxgemm._base.places import Place
 from jaxgemm._explain.bodies import bodies_of, scope_of
 from jaxgemm._explain.entries import of_jax_product, of_our_product
 from jaxgemm._explain.report import XLA, Dequantization, Entry, Explanation, describe_array
-from jaxgemm._kinds.conv.fallback import fallback_p
+from jaxgemm._kinds.conv.reference import fallback_p
 from jaxgemm._ops.trees import as_pytree, is_array, taken_apart
 from jaxgemm._primitives import siblings
 from jaxgemm._product.product import Product

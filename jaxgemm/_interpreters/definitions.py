@@ -12,13 +12,12 @@ from jax.extend.core import Literal, Primitive
 
 from jaxgemm._base import compat
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._kinds.conv.fallback import fallback_p
-from jaxgemm._kinds.conv.xla_ops import convolve_as_lax
+from jaxgemm._kinds.conv.reference import convolve_as_lax, fallback_p
 from jaxgemm._kinds.ragged.product import RaggedProduct
 from jaxgemm._primitives import siblings
-from jaxgemm._primitives.per_device import on_xla
 from jaxgemm._primitives.primitive import product_p
 from jaxgemm._product.product import Product
+from jaxgemm._product.reference import on_xla
 from jaxgemm._product.steps.residual import times_beta, times_beta_p
 from jaxgemm._quant.decoding import dequantizes_p
 from jaxgemm._quant.fp8_rounding import round_to_fp8_p

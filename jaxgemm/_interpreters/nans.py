@@ -3,7 +3,7 @@
 from types import ModuleType
 
 from jaxgemm._base import compat
-from jaxgemm._kinds.conv.fallback import fallback_p
+from jaxgemm._kinds.conv.reference import fallback_p
 from jaxgemm._primitives.primitive import product_p
 from jaxgemm._primitives.siblings import siblings_p
 from jaxgemm._product.steps.residual import times_beta_p

@@ -16,7 +16,7 @@ from jaxgemm._base import compat, dtypes
 from jaxgemm._base.dtypes import E8M0
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._interpreters.definitions import evaluate, traced
-from jaxgemm._kinds.conv.fallback import fallback_p
+from jaxgemm._kinds.conv.reference import fallback_p
 from jaxgemm._primitives import multiply, siblings
 from jaxgemm._primitives.primitive import product_p
 from jaxgemm._product import dequantization

@@ -1,9 +1,11 @@
 """`conv_general_dilated` and `conv_dgrad`."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
@@ -11,13 +13,12 @@ from jaxgemm._base.meshes import explicit_sharding, partitions, without_mesh
 from jaxgemm._base.tracing import cached_trace, hashable
 from jaxgemm._kinds.conv.equations import convolution_of, convolve_equation, traced_convolution
 from jaxgemm._kinds.conv.rules import convolve
-from jaxgemm._ops import conv_arguments
 from jaxgemm._ops.arguments import as_multiplicand, noting_types
-from jaxgemm._ops.pairing import paired
-from jaxgemm._product.quantized_operand import QuantizedOperand
+from jaxgemm._ops.quantized import QuantizedOperand, paired
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.decoding import dequantize, marked
 
+_PADDING_NAMES = ("SAME", "SAME_LOWER", "VALID")
 _LAYOUTS = (
     "Without dimension_numbers, 2-D operands are read as NCHW and OIHW. The kernels take "
     "('NHWC', 'HWIO', 'NHWC'), with window_strides such as (1, 1)."
@@ -92,10 +93,10 @@ def conv_dgrad(
     return _conv_dgrad(
         as_multiplicand("dy", dy),
         as_multiplicand("w", w),
-        conv_arguments.as_input_shape(input_shape),
-        conv_arguments.as_steps("strides", strides),
-        conv_arguments.as_padding(padding),
-        conv_arguments.as_steps("dilation", dilation),
+        _as_input_shape(input_shape),
+        _as_steps("strides", strides),
+        _as_padding(padding),
+        _as_steps("dilation", dilation),
     )
 
 
@@ -104,8 +105,8 @@ def _conv_dgrad(
     dy: Any, w: Any, input_shape: tuple[int, ...], strides: Any, padding: Any, dilation: Any
 ) -> jax.Array:
     dy, w = _dense(dy, w)
-    conv_arguments.check_operands(dy, w, input_shape)
-    conv_arguments.check_cropping(padding, input_shape)
+    _check_operands(dy, w, input_shape)
+    _check_cropping(padding, input_shape)
     types = [jax.ShapeDtypeStruct(shape, w.dtype) for shape in (input_shape, w.shape)]
     with without_mesh():
         eqn = traced_convolution(*types, strides, padding, None, dilation, ("NHWC", "HWIO", "NHWC"))
@@ -132,3 +133,88 @@ def _dense(x: Any, w: Any) -> list[jax.Array]:
         dequantize(marked(each.storage, why)) if isinstance(each, QuantizedOperand) else each
         for each in paired(x, w).values()
     ]
+
+
+def _wrong_kind(rule: str, value: Any) -> TypeError:
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return TypeError(f"{rule}, got {value!r}. Under jax.jit, name it in static_argnames.")
+    if getattr(value, "ndim", 0) > 2:
+        return TypeError(f"{rule}, got an array of shape {value.shape}.")
+    return TypeError(f"{rule}, got {value!r}.")
+
+
+def _integers(value: Any, count: int) -> tuple[Any, ...] | None:
+    try:
+        items = tuple(x if jax.export.is_symbolic_dim(x) else operator.index(x) for x in value)
+    except TypeError:
+        return None
+    return items if len(items) == count else None
+
+
+def _as_input_shape(value: Any) -> tuple[int, ...]:
+    if (shape := _integers(value, 4)) is None:
+        raise _wrong_kind("input_shape must be four integers (N, H, W, C), such as x.shape", value)
+    if any(size < 0 for size in shape):
+        raise ValueError(f"input_shape must have no negative size, got {shape}.")
+    return shape
+
+
+def _as_steps(name: str, value: Any) -> tuple[int, ...]:
+    if (steps := _integers(value, 2)) is None:
+        raise _wrong_kind(f"{name} must be two integers, for H and W, such as (2, 2)", value)
+    if min(steps) < 1:
+        raise ValueError(f"{name} must be at least 1 along each axis, got {steps}.")
+    return steps
+
+
+def _as_padding(value: Any) -> Any:
+    rule = (
+        f"padding must be {', '.join(map(repr, _PADDING_NAMES))} or a (low, high) pair of integers "
+        "for each of H and W, such as ((1, 1), (0, 1))"
+    )
+    if isinstance(value, str):
+        if value.upper() not in _PADDING_NAMES:
+            raise ValueError(f"{rule}, got {value!r}.")
+        return value.upper()
+    try:
+        pairs = tuple(_integers(pair, 2) for pair in value)
+    except TypeError:
+        pairs = ()
+    if len(pairs) != 2 or None in pairs:
+        raise _wrong_kind(rule, value)
+    return pairs
+
+
+def _check_operands(dy: Any, w: Any, input_shape: tuple[int, ...]) -> None:
+    for name, array, axes in (("dy", dy, "[N, P, Q, O]"), ("w", w, "[R, S, C, O]")):
+        if array.ndim != 4:
+            raise ValueError(f"{name} must have four axes, {axes}, got shape {array.shape}.")
+        if not jnp.issubdtype(array.dtype, jnp.number):
+            raise TypeError(f"{name} must hold numbers, such as bfloat16, got {array.dtype}.")
+        aval = jax.typeof(array)
+        if any(x.reduced or x.unreduced for x in (aval.sharding.spec, aval.manual_axis_type)):
+            raise NotImplementedError(
+                f"{name} has type {aval}, but as in jax.lax, a convolution takes no reduced or "
+                "unreduced array. Reshard it first."
+            )
+    if dy.dtype != w.dtype:
+        raise TypeError(
+            f"dy and w must have one type, got {dy.dtype} and {w.dtype}. Convert one, as in "
+            "dy.astype(w.dtype)."
+        )
+    if w.shape[2] != input_shape[3]:
+        expected = (*w.shape[:2], input_shape[3], dy.shape[3])
+        raise ValueError(
+            f"w has shape {w.shape}, but input_shape={input_shape} has {input_shape[3]} channels "
+            f"and dy has {dy.shape[3]}, so the expected shape is {expected} (HWIO)."
+        )
+
+
+def _check_cropping(padding: Any, input_shape: tuple[int, ...]) -> None:
+    if not isinstance(padding, str):
+        for size, pair in zip(input_shape[1:3], padding, strict=True):
+            if sum(pair) < 0 and size + sum(pair) < 0:
+                raise ValueError(
+                    f"padding={padding} removes {-sum(pair)} elements from an axis of "
+                    f"input_shape={input_shape} that has only {size}."
+                )

@@ -14,9 +14,8 @@ from jaxgemm._base.options import current_options
 from jaxgemm._base.precision import rounded_by_lax
 from jaxgemm._base.tracing import cached_trace, hashable, traced_dot_general
 from jaxgemm._ops.operands import multiply_operands
-from jaxgemm._ops.pairing import paired
+from jaxgemm._ops.quantized import as_dense, paired, type_of
 from jaxgemm._product.product import Product
-from jaxgemm._product.quantized_operand import as_dense, type_of
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._route.reasons import Lack, Note, refuse_if_kernels_are_demanded
 

@@ -1,7 +1,10 @@
 """Takes a QuantizedArray apart into the labelled operands of a product. No code moves."""
 
+from __future__ import annotations
+
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -10,20 +13,20 @@ from jax import lax
 from jax.sharding import NamedSharding
 
 from jaxgemm._base import dtypes
-from jaxgemm._base.precision import input_type, is_full_f32
+from jaxgemm._base.meshes import split_like
+from jaxgemm._base.precision import input_type, is_full_f32, once_widened
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._ops.act_order import ActOrder
-from jaxgemm._ops.pairing import within_reach
+from jaxgemm._kinds.ragged.product import SIZES, RaggedProduct
+from jaxgemm._ops.quantized import QuantizedOperand, as_dense, code_type_of, within_reach
 from jaxgemm._primitives import multiply_all
 from jaxgemm._primitives.primitive import multiply_then_gate
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.dequantization import storage_of
 from jaxgemm._product.encoding import DECODERS, TWINS, Encoding
 from jaxgemm._product.product import Product
-from jaxgemm._product.quantized_operand import QuantizedOperand, as_dense, code_type_of
 from jaxgemm._product.steps.save import Save
 from jaxgemm._quant.storage import Storage
-from jaxgemm._route.reasons import Dequantizes
+from jaxgemm._route.reasons import Dequantizes, Note, all_of
 
 
 def multiply_operands(
@@ -45,6 +48,8 @@ def multiply_and_save(
 def _multiply(
     product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
 ) -> Arrays:
+    if isinstance(product, RaggedProduct):
+        product, operands = _in_one_order(product, operands)
     product, operands = within_reach(product, operands)
     if product.gated and (why := _why_two_products(product, operands)):
         return multiply_then_gate(product, operands, out_sharding, why, multiply_operands)
@@ -63,6 +68,26 @@ def _multiply(
     # Relabelling may renumber the contracted axes.
     product, operands = _taken_apart(product, operands, roles)
     return ActOrder.of(stored, product.axes[role]).multiply(product, operands, out_sharding)
+
+
+def _in_one_order(
+    product: RaggedProduct, operands: Mapping[str, Any]
+) -> tuple[RaggedProduct, Mapping[str, Any]]:
+    """With an operand dequantized if one permutation of the rows' columns cannot undo its order."""
+    for role in ("a", "b"):
+        operand = operands[role]
+        if not isinstance(operand, QuantizedOperand) or (stored := operand.storage).order is None:
+            continue
+        assert stored.order_axis is not None
+        label = operand.stored_labels(product.axes[role])[stored.order_axis]
+        is_shared = stored.order.ndim == 1 and label not in (product.group, *product.axes[SIZES])
+        if role != product.stack or not is_shared:
+            note = Dequantizes.ORDER_BY_GROUP(role)
+            operands = {**operands, role: as_dense(operand)}
+            product = dataclasses.replace(
+                product, notes=(*product.notes, note), precision=once_widened(product.precision)
+            )
+    return product, operands
 
 
 def _taken_apart(
@@ -152,3 +177,71 @@ def _traits(weight: Any, labels: Labels) -> dict[str, Any]:
         "their zero points": None if stored.zero_point is None else stored.zero_point.dtype.name,
         "act-order": stored.order is not None,
     }
+
+
+@dataclasses.dataclass(frozen=True)
+class ActOrder:
+    """The codes stay as they are stored, and XLA permutes the arrays around them.
+
+    Stored index i along `label` is index `indices[..., i]` of the other arrays.
+    """
+
+    indices: jax.Array
+    label: int
+    stacked: Labels  # of the leading axes of `indices`
+
+    @classmethod
+    def of(cls, storage: Storage, labels: Labels) -> ActOrder:
+        """`labels` are those of the stored axes."""
+        assert storage.order is not None and storage.order_axis is not None
+        return cls(storage.order, labels[storage.order_axis], labels[: storage.order.ndim - 1])
+
+    def moves_outside(self, product: Product) -> bool:
+        """False if a sum runs over terms whose rows of the result are in different orders."""
+        return self.label in product.contracted or set(self.stacked).isdisjoint(product.contracted)
+
+    def multiply(
+        self, product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
+    ) -> Arrays:
+        assert product.encoding is not None
+        operands, axes, moved = dict(operands), product.axes, []
+        for role in (product.encoding.wide_role, *product.step_arrays):
+            if self.label in axes[role]:
+                operands[role], axes[role] = self._along(_to_stored, operands[role], axes[role])
+                moved.append(role)
+        in_result = self.label in product.result
+        moved += ["the result"] * in_result
+        owner = product.encoding.narrow_role
+        note = Note.PERMUTES(all_of(moved), owner)
+        product = dataclasses.replace(product, notes=(*product.notes, note)).relabelled(axes)
+        results = multiply_all(product, operands, out_sharding)
+        if not in_result:
+            return results
+        return tuple(self._along(_from_stored, x, product.result)[0] for x in results)
+
+    def _along(
+        self, permute: Callable[..., jax.Array], array: jax.Array, labels: Labels
+    ) -> tuple[jax.Array, Labels]:
+        """Each of a stack's orders needs its own copy, so the array gains the labels it lacks."""
+        sizes = zip(self.stacked, self.indices.shape, strict=False)
+        gained = {label: size for label, size in sizes if label not in labels}
+        array, labels = lax.broadcast(array, list(gained.values())), (*gained, *labels)
+        inner = [label for label in labels if label not in self.stacked]
+        fn: Callable[..., jax.Array] = functools.partial(permute, axis=inner.index(self.label))
+        for depth in reversed(range(len(self.stacked))):
+            axis = [x for x in labels if x not in self.stacked[:depth]].index(self.stacked[depth])
+            fn = jax.vmap(fn, in_axes=(axis, 0), out_axes=axis)
+        (result,) = split_like(array, [array.shape], lambda *x: [fn(*x)], array, self.indices)
+        return result, labels
+
+
+def _to_stored(values: jax.Array, indices: jax.Array, axis: int) -> jax.Array:
+    # An order that is no permutation then shows as NaN.
+    return jnp.take(values, indices, axis, mode="fill", unique_indices=True)
+
+
+def _from_stored(values: jax.Array, indices: jax.Array, axis: int) -> jax.Array:
+    length = len(indices)
+    missing = jnp.full_like(indices, length, jnp.int32)
+    inverse = missing.at[indices].set(jnp.arange(length, dtype=jnp.int32), unique_indices=True)
+    return _to_stored(values, inverse, axis)

@@ -4,23 +4,28 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.core import ShapedArray
+from jax.extend.core import JaxprEqn
+from jax.sharding import NamedSharding
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxgemm._base.meshes import varying_alike
+from jaxgemm._base import dtypes
+from jaxgemm._base.meshes import varying_alike, without_mesh
 from jaxgemm._base.options import current_options
-from jaxgemm._base.tracing import cached_trace, hashable
-from jaxgemm._kinds.ragged.construction import in_one_order, labelled_product
-from jaxgemm._kinds.ragged.product import OFFSET, SIZES
-from jaxgemm._ops import ragged_arguments
-from jaxgemm._ops.arguments import as_array, as_multiplicand
+from jaxgemm._base.tracing import cached_trace, hashable, traced_dot_general
+from jaxgemm._kinds.ragged.product import OFFSET, SIZES, labelled_product
+from jaxgemm._ops.arguments import as_array, as_multiplicand, noting_types
 from jaxgemm._ops.dot_general import allow_reduction_order, cast_as_lax_does, dot_general
 from jaxgemm._ops.operands import multiply_operands
-from jaxgemm._ops.pairing import paired
-from jaxgemm._product.quantized_operand import as_dense, type_of
+from jaxgemm._ops.quantized import as_dense, paired, type_of
 from jaxgemm._quant.array import QuantizedArray
 
 _ROWS_BY_GROUP = lax.RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), (0,), (0,))
+_INT32 = np.iinfo(np.int32)
+_EXPECTED = "ragged_dot takes [M, K], [G, K, N] and [G] integers."
 
 
 def ragged_dot(
@@ -88,7 +93,7 @@ def ragged_dot_general(
       a batch axis: the plain batched product, whatever the sizes. It takes no `group_offset`.
     """
     lhs, rhs = as_multiplicand("lhs", lhs), as_multiplicand("rhs", rhs)
-    sizes = ragged_arguments.saturated(as_array("group_sizes", group_sizes))
+    sizes = saturated(as_array("group_sizes", group_sizes))
     numbers = ragged_dot_dimension_numbers
     if not isinstance(numbers, lax.RaggedDotDimensionNumbers):
         raise TypeError(
@@ -108,7 +113,7 @@ def ragged_dot_general(
         lhs,
         rhs,
         sizes,
-        ragged_arguments.as_offset(group_offset),
+        _as_offset(group_offset),
         hashable(dataclasses.astuple(numbers)),
         hashable(precision),
         preferred_element_type,
@@ -129,7 +134,7 @@ def _ragged_dot_general(
 ) -> jax.Array:
     numbers, operands = lax.RaggedDotDimensionNumbers(*dimensions), paired(lhs, rhs)
     a, b = type_of(operands["a"]), type_of(operands["b"])
-    eqn = ragged_arguments.traced_ragged_dot(
+    eqn = _traced_ragged_dot(
         a, b, jax.typeof(sizes), numbers, precision, preferred_element_type, offset is not None
     )
     dot_numbers, result = numbers.dot_dimension_numbers, eqn.outvars[0].aval
@@ -154,5 +159,77 @@ def _ragged_dot_general(
         precision=eqn.params["precision"],
         options=current_options(),
     )
-    sharding = ragged_arguments.as_sharding(out_sharding, product.result_shape(operands))
-    return multiply_operands(*cast_as_lax_does(*in_one_order(product, operands)), sharding)
+    sharding = _as_sharding(out_sharding, product.result_shape(operands))
+    return multiply_operands(*cast_as_lax_does(product, operands), sharding)
+
+
+def saturated(counts: Any) -> Any:
+    """Integers as int32, stopping at its limits. Anything else is left for the checks to refuse."""
+    if isinstance(counts, int) and not isinstance(counts, bool):
+        return np.int32(min(max(counts, _INT32.min), _INT32.max))
+    is_array = isinstance(counts, jax.Array | np.ndarray | np.generic)
+    if not is_array or not dtypes.is_integer(counts.dtype) or counts.dtype == dtypes.INT32:
+        return counts
+    own = jnp.iinfo(counts.dtype)
+    if own.max > _INT32.max:  # NumPy's int64 stays on the host for this: JAX would wrap it
+        limits = np.array([max(own.min, _INT32.min), _INT32.max], counts.dtype)
+        counts = counts.clip(*limits)
+    return counts.astype(np.int32)
+
+
+def _as_offset(group_offset: Any) -> Any:
+    """An int32 array of one element, or None."""
+    if group_offset is None:
+        return None
+    offset = saturated(as_array("group_offset", group_offset))
+    if (dtype := jnp.result_type(offset)) != dtypes.INT32:
+        raise TypeError(f"group_offset must be an integer, got {dtype}.")
+    if np.shape(offset) not in ((), (1,)):
+        raise TypeError(
+            f"group_offset must be a scalar or have shape (1,), got shape {np.shape(offset)}. For "
+            "one offset a batch entry, map over it with jax.vmap."
+        )
+    return offset
+
+
+def _traced_ragged_dot(
+    lhs: ShapedArray,
+    rhs: ShapedArray,
+    group_sizes: ShapedArray,
+    numbers: lax.RaggedDotDimensionNumbers,
+    precision: Any,
+    preferred_element_type: Any,
+    has_offset: bool,
+) -> JaxprEqn:
+    """The equation that `lax.ragged_dot_general` would bind with no mesh, or its error."""
+    sizes_shape = group_sizes.shape
+    if has_offset and sizes_shape:  # `rhs` may then hold any number of groups
+        for axis in set(numbers.rhs_group_dimensions) & set(range(rhs.ndim)):
+            sizes_shape = (*sizes_shape[:-1], rhs.shape[axis])
+
+    def multiply(a: jax.Array, b: jax.Array, sizes: jax.Array) -> jax.Array:
+        return lax.ragged_dot_general(a, b, sizes, numbers, precision, preferred_element_type)
+
+    with without_mesh(), noting_types(_EXPECTED, lhs=lhs, rhs=rhs, group_sizes=group_sizes):
+        types = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in (lhs, rhs)]
+        traced = jax.make_jaxpr(multiply)(
+            *types, jax.ShapeDtypeStruct(sizes_shape, group_sizes.dtype)
+        )
+    return next(eqn for eqn in traced.eqns if eqn.primitive.name == "ragged_dot_general")
+
+
+def _as_sharding(out_sharding: Any, shape: tuple[int, ...]) -> NamedSharding | None:
+    """`out_sharding` on its mesh, or the error that JAX has for it."""
+    if out_sharding is None:
+        return None
+    # JAX checks it for the product of an array and a scalar, which has no sum to leave unreduced.
+    spec = whole = out_sharding
+    if isinstance(out_sharding, jax.P):
+        whole = jax.P(*spec.partitions)
+    elif isinstance(out_sharding, NamedSharding):
+        spec = out_sharding.spec
+        whole = out_sharding.update(spec=jax.P(*spec.partitions))
+    array, scalar = (ShapedArray(each, dtypes.FLOAT32) for each in (shape, ()))
+    eqn = traced_dot_general(array, scalar, (((), ()), ((), ())), out_sharding=whole)
+    sharding = eqn.params["out_sharding"]
+    return sharding and sharding.update(spec=spec)

@@ -9,10 +9,12 @@ from jax.sharding import NamedSharding
 
 from jaxgemm._base.meshes import decides_placement
 from jaxgemm._base.tracing import Arrays, devices_sharing, register_lowering
-from jaxgemm._primitives.per_device import lower_on_device, on_xla
+from jaxgemm._primitives.per_device import lower_on_device
 from jaxgemm._primitives.primitive import product_p
-from jaxgemm._primitives.sharding import auto, explicit
+from jaxgemm._primitives.sharding import auto
+from jaxgemm._primitives.sharding.placement import multiply_shards
 from jaxgemm._product.product import Product
+from jaxgemm._product.reference import on_xla
 from jaxgemm._route.route import router_for, target_device
 
 
@@ -35,7 +37,7 @@ def _lower(
         return lower_on_device(platform, ctx, *values, product=product)
     result = ctx.avals_out[0]
     if decides_placement(result):
-        on_shards = functools.partial(explicit.multiply_shards, product=product, result=result)
+        on_shards = functools.partial(multiply_shards, product=product, result=result)
         return mlir.lower_fun(on_shards, multiple_results=True)(ctx, *values)
     return auto.lower(ctx, *values, product=product, devices=devices)
 

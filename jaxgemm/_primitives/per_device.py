@@ -12,8 +12,8 @@ from jax.interpreters import mlir
 
 from jaxgemm._base.meshes import varying_alike, without_mesh
 from jaxgemm._base.tracing import Arrays, register_lowering
-from jaxgemm._product import dequantization, xla_ops
 from jaxgemm._product.product import Product
+from jaxgemm._product.reference import on_xla
 from jaxgemm._route.call import bind_calls, lower_calls
 from jaxgemm._route.route import Route, route, target_device
 
@@ -34,26 +34,6 @@ def _shard_types(*avals: ShapedArray, product: Product) -> list[ShapedArray]:
         sharding=avals[0].sharding.update(spec=jax.P()),
     )
     return [each.type_beside(result) for each in product.results]
-
-
-@functools.singledispatch
-def on_xla(
-    product: Product,
-    operands: Mapping[str, jax.Array],
-    platform: str,
-    out_sharding: Any = None,
-    partitioned: bool = False,
-) -> Arrays:
-    def multiply(dense: Product, operands: Mapping[str, jax.Array]) -> Arrays:
-        alike = varying_alike(*dense.ordered(operands))
-        settings = {"out_sharding": out_sharding, "partitioned": partitioned}
-        return xla_ops.multiply_on_xla(*alike, product=dense, platform=platform, **settings)
-
-    if product.is_scaled_pair:
-        return dequantization.multiply_unrounded(product, operands, multiply)
-    if product.encoding:
-        return dequantization.multiply_decoded(product, operands, multiply)
-    return multiply(product, operands)
 
 
 def lower_on_device(

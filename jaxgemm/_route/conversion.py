@@ -11,9 +11,9 @@ from jax import lax
 from jaxgemm._base import dtypes
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._product.product import Product, known_size
+from jaxgemm._product.reference import operand_types
 from jaxgemm._product.steps import Addend
 from jaxgemm._product.steps.residual import Residual
-from jaxgemm._product.xla_ops import operand_types
 from jaxgemm._route.call import Types
 from jaxgemm._route.exactness import role_to_split
 from jaxgemm._route.reasons import Note, Reason, all_of

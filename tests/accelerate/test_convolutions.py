@@ -16,8 +16,8 @@ from support.programs import cuda_ops
 
 import jaxgemm
 from jaxgemm import accelerate, explain
-from jaxgemm._accelerate.fold import conv_classes
-from jaxgemm._accelerate.fold.conv_classes import ConvClass, beats_cudnn
+from jaxgemm._accelerate.fold import convolutions
+from jaxgemm._accelerate.fold.convolutions import ConvClass, beats_cudnn
 
 SAME = ((1, 1), (1, 1))
 STRIDED = Case((2, 7, 6, 8), (3, 2), 16, (2, 1), SAME)
@@ -37,7 +37,7 @@ def asked(monkeypatch):
         classes.append(conv)
         return conv.taps != (1, 1) or conv.channels_written < conv.channels_read
 
-    monkeypatch.setattr(conv_classes, "beats_cudnn", rule)
+    monkeypatch.setattr(convolutions, "beats_cudnn", rule)
     return classes
 
 
@@ -115,7 +115,7 @@ def test_only_what_the_kernels_can_do_to_a_filter_is_folded(on_kernels, rearrang
 
 
 def test_a_class_that_is_not_taken_reaches_xla_as_it_was_written(monkeypatch):
-    monkeypatch.setattr(conv_classes, "beats_cudnn", lambda conv: False)
+    monkeypatch.setattr(convolutions, "beats_cudnn", lambda conv: False)
     operands = STRIDED.operands()
     plain = cuda_ops(lambda *xs: STRIDED.vjp(lax.conv_general_dilated, *xs), *operands)
     for fn in both_ways(STRIDED, strict=True):

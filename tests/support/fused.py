@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgemm._base.options import current_options
 from jaxgemm._ops.operands import multiply_and_save
-from jaxgemm._ops.pairing import paired
+from jaxgemm._ops.quantized import paired
 from jaxgemm._product.product import Product
 from jaxgemm._product.steps.activation import Activation
 from jaxgemm._product.steps.bias import Bias

@@ -9,15 +9,15 @@ import collections
 import functools
 import heapq
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
-from jax.extend.core import Var
+from jax.extend.core import Literal, Var
 
-from jaxgemm._accelerate.fold.constants import constant
 from jaxgemm._accelerate.graph import Atom, Graph, Step
 from jaxgemm._base import dtypes
 from jaxgemm._product.steps.activation import ACTIVATIONS, Spelling
@@ -37,6 +37,16 @@ TOLERANCE = 9e-8  # for a constant that is computed in f32; less than its step a
 MOST_STEPS = 48  # that are tried after one product
 FLOATS = (*dtypes.KERNEL_RESULTS, np.dtype(np.float64))  # a cast to any other one is deliberate
 _AT_ZERO = {"tanh": 0.0, "erf": 0.0, "logistic": 0.5}  # each is odd about that value
+_DEEPEST = 6  # steps from a literal
+_CONSTANT_RULES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("broadcast_in_dim", "convert_element_type", "pvary", "reshard"), np.positive),
+    "neg": np.negative,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "mul": np.multiply,
+    "div": np.divide,
+    "pow": np.power,
+}
 
 
 def activation_of(graph: Graph, x: Atom) -> tuple[str, Step] | None:
@@ -242,3 +252,27 @@ def _matches(graph: Graph, atom: Atom, pattern: Any) -> bool:
     if step is None or step.name != name or len(step.inputs) != len(inputs):
         return False
     return all(_matches(graph, *pair) for pair in zip(step.inputs, inputs, strict=True))
+
+
+def constant(graph: Graph, atom: Atom, depth: int = _DEEPEST) -> float | None:
+    """The finite real number that `atom` holds in every element, such as `sqrt(2 / pi)`."""
+    dtype = atom.aval.dtype if isinstance(atom.aval, ShapedArray) else bool  # not a Ref
+    is_float = jnp.issubdtype(dtype, jnp.floating)
+    if not (is_float or jnp.issubdtype(dtype, jnp.integer)):
+        return None
+    value = atom.val if isinstance(atom, Literal) else graph.consts.get(atom)
+    with np.errstate(all="ignore"):
+        if value is None and is_float and depth:
+            value = _computed(graph, atom, depth - 1)
+        if value is None or isinstance(value, jax.core.Tracer) or np.ndim(value):
+            return None
+        number = float(np.asarray(value).astype(dtype))
+    return number if np.isfinite(number) else None
+
+
+def _computed(graph: Graph, atom: Atom, depth: int) -> Any:
+    step = graph.producer(atom)
+    if step is None or step.name not in _CONSTANT_RULES:
+        return None
+    inputs = [constant(graph, each, depth) for each in step.inputs]
+    return None if None in inputs else _CONSTANT_RULES[step.name](*inputs)

@@ -6,25 +6,26 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
-from jaxgemm._accelerate.fold import conv_classes
 from jaxgemm._accelerate.graph import Graph, Step
 from jaxgemm._accelerate.traced import Rewriter
 from jaxgemm._base import extension
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.meshes import explicit_sharding
 from jaxgemm._kinds.conv.equations import convolution_of, why_no_kernel_has_its_form
-from jaxgemm._kinds.conv.fallback import LAX_P, Fallback, fallback_p
 from jaxgemm._kinds.conv.product import Convolution
+from jaxgemm._kinds.conv.reference import LAX_P, Fallback, fallback_p
 from jaxgemm._kinds.conv.rules import FILTER_GRADIENT
 from jaxgemm._primitives.primitive import product_p
 from jaxgemm._route.reasons import Choice, Lack, Reason
 from jaxgemm._route.route import router_for
 
 CHWN = (3, 0, 1, 2)  # a filter gradient reads two NHWC arrays so, as it sums over the batch
+_PANEL = 64  # channels
+_FEWEST_PIXELS = 6000  # about the fewest that are measured
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +59,7 @@ def _routed(graph: Graph, step: Step, rewriter: Rewriter) -> Step:
     if not options.demand_for_kernels():
         if reason := _why_no_kernel_takes(product, operands):
             return on_xla(Fallback(reason, options))
-        if not conv_classes.beats_cudnn(_class_of(product, operands)):
+        if not beats_cudnn(_class_of(product, operands)):
             return on_xla(_NotFaster(Choice.CUDNN_IS_FASTER(), options, rewriter))
     sharding = explicit_sharding(step.outputs[0].aval)
     return _with_equation(source, product_p, {"product": product, "out_sharding": sharding})
@@ -95,14 +96,32 @@ def _why_no_kernel_takes(product: Convolution, operands: dict[str, Any]) -> Reas
     return router_for(product, operands, planning_device(product.options.device)).obstacle()
 
 
-def _class_of(product: Convolution, operands: dict[str, Any]) -> conv_classes.ConvClass:
+def _class_of(product: Convolution, operands: dict[str, Any]) -> ConvClass:
     strides = tuple(axis.stride for axis in product.window)
     spacing = tuple(axis.input_dilation for axis in product.window)
     *pixels, features = product.result_shape(operands)
-    return conv_classes.ConvClass(
+    return ConvClass(
         taps=operands["b"].shape[:2],
         strides=spacing if max(spacing) > 1 else strides,
         channels_read=operands["a"].shape[3],
         channels_written=features,
         pixels=math.prod(pixels),
     )
+
+
+class ConvClass(NamedTuple):
+    """A transposed convolution counts as a data gradient, which is the same work."""
+
+    taps: tuple[int, ...]  # along H and W
+    strides: tuple[int, ...]  # of a data gradient, those of its forward convolution
+    channels_read: int  # of a data gradient, those of `dy`
+    channels_written: int
+    pixels: int  # of the result, in all its images
+
+
+def beats_cudnn(conv: ConvClass) -> bool:
+    """By a margin, since cuDNN can fuse a bias and a ReLU. See ResNet-50 in docs/performance.md."""
+    channels = conv.channels_read, conv.channels_written
+    has_whole_panels = all(count >= 2 * _PANEL and count % _PANEL == 0 for count in channels)
+    is_usual_window = conv.taps == (3, 3) and max(conv.strides) <= 2
+    return has_whole_panels and is_usual_window and conv.pixels >= _FEWEST_PIXELS

@@ -9,16 +9,17 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 from jax.extend.core import Literal
 
-from jaxgemm._accelerate.fold import ragged, views
-from jaxgemm._accelerate.fold.activations import activation_of
-from jaxgemm._accelerate.fold.constants import constant
+from jaxgemm._accelerate.fold import views
+from jaxgemm._accelerate.fold.activations import activation_of, constant
 from jaxgemm._accelerate.fold.fusion import Fusion, View, kernel_takes
+from jaxgemm._accelerate.fold.gating import multiplications
 from jaxgemm._accelerate.graph import MOST_VIEWS, Atom, Graph, Step
 from jaxgemm._base import dtypes
 from jaxgemm._product.steps import Addend
 from jaxgemm._product.steps.activation import Activation
 from jaxgemm._product.steps.alpha import Alpha
 from jaxgemm._product.steps.bias import Bias
+from jaxgemm._product.steps.gate import Gate
 from jaxgemm._product.steps.residual import Residual
 
 Rule = Callable[[Graph, Fusion, Step], Fusion | None]
@@ -34,8 +35,6 @@ class Epilogues:
         """`fusion` and each longer one. The last is the one to run."""
         if not dtypes.is_wide_float(fusion.result.dtype):  # it wraps, or is coarsely rounded
             return self._grown([fusion], (_reshaped, _transposed))
-        if ragged.is_ragged(fusion.product):  # the grouped kernels have no epilogue
-            return self._without_widening(self._grown([fusion], LAYOUT_RULES))
         chain = self._grown([fusion], LINEAR_RULES)
         # If there are casts before an activation, the narrowest form is the one to save.
         places = sorted(range(len(chain)), key=lambda x: (chain[x].result.dtype.itemsize, -x))
@@ -56,10 +55,14 @@ class Epilogues:
 
     def _activated(self, fusion: Fusion) -> Fusion | None:
         found = activation_of(self._graph, fusion.result.atom)
-        if found is None or not self._can_write(fusion, found[1].outputs[0]):
+        if found is None:
             return None
-        result = fusion.result.at(found[1].outputs[0])
-        return fusion.then(Activation(found[0])).replace(result=result, saved=(fusion.result,))
+        longer, var = fusion.then(Activation(found[0])), found[1].outputs[0]
+        # XLA's pass for a gate would apply it for nothing, and a derivative would save one more.
+        gates_on_xla = not fusion.product.takes(Gate()) and any(multiplications(self._graph, var))
+        if gates_on_xla or not self._can_write(longer, var):
+            return None
+        return longer.replace(result=fusion.result.at(var), saved=(fusion.result,))
 
     def _grown(self, chain: list[Fusion], rules: Sequence[Rule]) -> list[Fusion]:
         while step := self._graph.only_user(chain[-1].result.atom):

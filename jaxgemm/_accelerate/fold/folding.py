@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import Var
 
 from jaxgemm._accelerate import packed
-from jaxgemm._accelerate.fold import ragged, views
+from jaxgemm._accelerate.fold import views
 from jaxgemm._accelerate.fold.epilogues import Epilogues
 from jaxgemm._accelerate.fold.fusion import Fusion, View, kernel_takes
 from jaxgemm._accelerate.fold.gating import gated_pairs
@@ -20,14 +20,16 @@ from jaxgemm._base import dtypes
 from jaxgemm._base.compat import closed_form
 from jaxgemm._base.options import Options
 from jaxgemm._base.precision import is_for_fp8, is_full_f32, rounded_by_lax
+from jaxgemm._kinds.ragged.product import SIZES, RaggedProduct, labelled_product
 from jaxgemm._product.product import Product, known_size
 from jaxgemm._product.steps import Factor
 from jaxgemm._product.steps.activation import Activation
 from jaxgemm._route.exactness import HIGHEST, must_be_exact
 
+RAGGED_NUMBERS = "ragged_dot_dimension_numbers"
 DOT_PARAMS = {
     "dimension_numbers",
-    ragged.NUMBERS,
+    RAGGED_NUMBERS,
     "precision",
     "preferred_element_type",
     "out_sharding",
@@ -90,7 +92,7 @@ class _Folder:
             return step
         product = fusion.product
         if not (product.encoding or product.gated):
-            can_split = not (product.steps or ragged.is_ragged(product))
+            can_split = not (product.steps or isinstance(product, RaggedProduct))
             split = views.with_repeats_split(graph, fusion) if can_split else fusion
             viewed = self._through_views(graph, split)
             fusion = _as_exact_as(fusion, viewed) if viewed else fusion
@@ -136,10 +138,12 @@ class _Folder:
         avals, params = [atom.aval for atom in step.inputs], step.params
         dtype = step.outputs[0].aval.dtype
         fields = {"dtype": dtype, "precision": params["precision"], "options": self.options}
-        if step.name == ragged.LAX_NAME:
-            return ragged.product_of(params[ragged.NUMBERS], avals, **fields)
-        a, b = avals
-        return Product.from_dimension_numbers(a.ndim, b.ndim, params["dimension_numbers"], **fields)
+        (a, b, *sizes), numbers = avals, params.get("dimension_numbers", ())
+        if ragged := params.get(RAGGED_NUMBERS):
+            numbers = ragged.dot_dimension_numbers
+            if ragged.lhs_ragged_dimensions[0] not in numbers[1][0]:  # a batch axis ignores groups
+                return labelled_product({"a": a, "b": b, SIZES: sizes[0]}, ragged, **fields)
+        return Product.from_dimension_numbers(a.ndim, b.ndim, numbers, **fields)
 
     def _as_lax_means(self, fusion: Fusion) -> Fusion:
         a, b = self._types(fusion)
@@ -212,7 +216,8 @@ def _as_exact_as(written: Fusion, viewed: Fusion) -> Fusion:
     if dtypes.FLOAT32 not in (viewed.operands[role].dtype for role in ("a", "b")):
         return viewed
     before, after = (must_be_exact(x.labelled_product(), x.operands) for x in (written, viewed))
-    return viewed.with_settings(precision=HIGHEST) if before and not after else viewed
+    exact = viewed.replace(product=dataclasses.replace(viewed.product, precision=HIGHEST))
+    return exact if before and not after else viewed
 
 
 def _with_types_of(step: Step, fusion: Fusion) -> Fusion:
@@ -230,9 +235,10 @@ def _with_types_of(step: Step, fusion: Fusion) -> Fusion:
 
 
 def _views(graph: Graph, fusion: Fusion, role: str, batch: Collection[int]) -> list[View]:
-    own = fusion.operands[role]
-    if role not in ragged.ragged_operands(fusion.product):
+    own, product = fusion.operands[role], fusion.product
+    if not (isinstance(product, RaggedProduct) and role in product.ragged_operands):
         return views.views_of(graph, own, batch)
+    # A kernel reads what the groups divide neither as a broadcast nor widened.
     found = views.views_of(graph, own, ())
     return [x for x in found if x.dtype == own.dtype or not dtypes.is_narrow(x.dtype)]
 

@@ -12,21 +12,25 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxgemm._accelerate import packed
-from jaxgemm._accelerate.fold import ragged
-from jaxgemm._accelerate.fold.weights import MATRICES, paired_as_written
 from jaxgemm._accelerate.graph import Atom, Step
 from jaxgemm._base import dtypes, extension
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.meshes import explicit_sharding, partitions, varying_over
+from jaxgemm._base.precision import is_algorithm, is_full_f32
 from jaxgemm._base.tracing import Arrays
+from jaxgemm._kinds.ragged.product import SIZES
 from jaxgemm._ops.operands import multiply_and_save, multiply_operands, put_together
+from jaxgemm._ops.quantized import QuantizedOperand, paired, paired_twice
+from jaxgemm._ops.ragged import saturated
 from jaxgemm._ops.trees import is_quantized
 from jaxgemm._product import steps
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.product import Product, Shape
-from jaxgemm._product.quantized_operand import QuantizedOperand
+from jaxgemm._product.steps import Addend
 from jaxgemm._product.steps.alpha import Alpha
 from jaxgemm._route.route import router_for
+
+_MATRICES = ("a", "b", "up")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,9 +69,6 @@ class Fusion:
     def replace(self, **changes: Any) -> Fusion:
         return dataclasses.replace(self, **changes)
 
-    def with_settings(self, **changes: Any) -> Fusion:
-        return self.replace(product=dataclasses.replace(self.product, **changes))
-
     def then(self, step: steps.Step, **operands: View) -> Fusion:
         return self.replace(product=self.product.then(step), operands={**self.operands, **operands})
 
@@ -90,7 +91,7 @@ class Fusion:
 
 def kernel_takes(product: Product, a: np.dtype, b: np.dtype, result: np.dtype) -> bool:
     """Asks routing, for the card that lowering would plan for."""
-    if not extension.is_built():
+    if not (extension.is_built() and all(map(product.takes, product.steps))):
         return False
     product = product.writing(dtype=result)
     operands = {"a": jax.ShapeDtypeStruct((), a), "b": jax.ShapeDtypeStruct((), b)}
@@ -116,23 +117,25 @@ def _bound(fusion: Fusion, values: Sequence[Any]) -> tuple[Product, dict[str, An
     types = {view.dtype for view in (fusion.result, *fusion.saved)}
     dtype = types.pop() if len(types) == 1 else dtypes.FLOAT32
     product = fusion.labelled_product().writing(dtype=dtype)
-    operands = paired_as_written(product, _operands(fusion, values))
+    operands = _paired_as_written(product, _operands(fusion, values))
     if product.encoding and any(isinstance(x, QuantizedOperand) for x in operands.values()):
         product, operands = put_together(product, operands)  # it was traced against an array
     if "alpha" in operands and fusion.alpha.value != 1:
         operands["alpha"] *= fusion.alpha.value
         product = product.then(dataclasses.replace(fusion.alpha, value=1))
-    return ragged.prepared(product, operands)
+    return product, operands
 
 
 def _operands(fusion: Fusion, values: Sequence[Any]) -> dict[str, Any]:
     operands = {}
     for (role, view), value in zip(fusion.operands.items(), values, strict=True):
-        if is_quantized(value) and role not in MATRICES:
+        if is_quantized(value) and role not in _MATRICES:
             value = packed.dequantized(value, f"it is the operand {role} of a product")
         operands[role] = packed.reshaped(value, view.shape)
     for role, dtype in fusion.casts:
         operands[role] = operands[role].astype(dtype)
+    if SIZES in operands:
+        operands[SIZES] = saturated(operands[SIZES])
     if fusion.negates_bias:
         operands["bias"] = -operands["bias"]
     return operands
@@ -161,3 +164,39 @@ def _output(labels: Labels, view: View, value: jax.Array) -> jax.Array:
     if (sharding := explicit_sharding(aval)) is not None and own.sharding != sharding:
         value = jax.reshard(value, sharding)
     return varying_over(value, aval.manual_axis_type.varying)
+
+
+def _paired_as_written(product: Product, operands: Mapping[str, Any]) -> dict[str, Any]:
+    """So that a QuantizedArray means what the traced function saw: an array of its `dtype`.
+
+    A direct call differs: it rounds the values to the other operand's type.
+    """
+    matrices = {role: operands[role] for role in _MATRICES if role in operands}
+    if not is_algorithm(product.precision):
+        matrices |= _widened(product, matrices)
+    pairs = paired_twice(*matrices.values()) if product.gated else paired(*matrices.values())
+    widest = max(x.dtype.itemsize for x in pairs.values())
+    for role, operand in pairs.items():
+        if isinstance(operand, QuantizedOperand) and operand.dtype.itemsize < widest:
+            pairs[role] = dataclasses.replace(operand, is_rounded=True)
+    return {**operands, **pairs}
+
+
+def _widened(product: Product, matrices: Mapping[str, Any]) -> dict[str, Any]:
+    """The operands that must be f32 arrays, since the kernel for their types is too coarse."""
+    quantized = [role for role, x in matrices.items() if is_quantized(x)]
+    types = {matrices[role].dtype for role in quantized}
+    is_highest = is_full_f32(product.precision, dtypes.FLOAT32, dtypes.FLOAT32)
+    if is_highest and len(quantized) == len(matrices) and dtypes.FLOAT32 in types:
+        if matrices["a"].code_type not in dtypes.FP8_TYPES:
+            return {}
+        why = "the fp8 kernels' sums are too short for precision='highest'"
+        return {"a": packed.dequantized(matrices["a"], why).astype(dtypes.FLOAT32)}
+    # Rounding the weights adds one rounding to a 16-bit result's own, unless an addend cancels.
+    if product.dtype != dtypes.FLOAT32 and not (is_highest or product.steps_of(Addend)):
+        return {}
+    return {
+        role: x.astype(dtypes.FLOAT32)
+        for role, x in matrices.items()
+        if role not in quantized and x.dtype in dtypes.KERNEL_INPUTS and types - {x.dtype}
+    }

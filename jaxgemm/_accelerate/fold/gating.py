@@ -26,7 +26,7 @@ def gated_pairs(
     for step, gate in fusions.items():
         if not (gate.saved and _is_bare(gate)):
             continue
-        for product, factor in _multiplications(graph, gate.result.atom):
+        for product, factor in multiplications(graph, gate.result.atom):
             other = None if isinstance(factor, Literal) else plain.get(factor)
             joined = other and _joined(graph, gate, fusions[other])
             if other and joined and _can_run_together(graph, step, other):
@@ -39,11 +39,11 @@ def _is_bare(fusion: Fusion) -> bool:
     return set(fusion.operands) == {"a", "b"} and fusion.alpha.value == 1 and not fusion.casts
 
 
-def _multiplications(graph: Graph, var: Atom, depth: int = 0) -> Iterator[tuple[Atom, Atom]]:
+def multiplications(graph: Graph, var: Atom, depth: int = 0) -> Iterator[tuple[Atom, Atom]]:
     """Each product of `var` and a variable of its shape, and that variable before any widening."""
     for step in graph.users(var):
         if views.is_exact_cast(step) and depth < MOST_VIEWS:
-            yield from _multiplications(graph, step.outputs[0], depth + 1)
+            yield from multiplications(graph, step.outputs[0], depth + 1)
         elif step.name == "mul" and step.inputs[0].aval == step.inputs[1].aval:
             factor = step.inputs[1] if step.inputs[0] is var else step.inputs[0]
             yield step.outputs[0], factor

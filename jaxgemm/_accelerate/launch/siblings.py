@@ -10,11 +10,11 @@ from typing import Any
 
 from jax.extend.core import JaxprEqn
 
-from jaxgemm._accelerate.fold import ragged
 from jaxgemm._accelerate.graph import Graph, Step, variables
 from jaxgemm._accelerate.traced import Traced
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.extension import is_built, native
+from jaxgemm._kinds.ragged.product import RaggedProduct
 from jaxgemm._primitives.siblings import Member, as_siblings, can_be_member
 from jaxgemm._product.product import Product
 from jaxgemm._route.shares import shares_side_by_side
@@ -47,7 +47,7 @@ def grouped(graph: Graph) -> Graph:
 
 
 def _is_short(step: Step) -> bool:
-    if step.fusion is None or ragged.is_ragged(step.fusion.product):
+    if step.fusion is None or isinstance(step.fusion.product, RaggedProduct):
         return False
     sizes = collections.ChainMap(*(step.fusion.operands[role].sizes for role in ("a", "b")))
     return is_short(sizes.values())

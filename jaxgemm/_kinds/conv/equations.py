@@ -10,10 +10,9 @@ from jax.extend.core import JaxprEqn
 
 from jaxgemm._base.meshes import explicit_sharding
 from jaxgemm._base.options import current_options
-from jaxgemm._kinds.conv.fallback import LAX_P, Fallback
-from jaxgemm._kinds.conv.product import HWIO, HWOI, NHWC, Convolution
+from jaxgemm._kinds.conv.product import HWIO, HWOI, NHWC, Axis, Convolution
+from jaxgemm._kinds.conv.reference import LAX_P, Fallback
 from jaxgemm._kinds.conv.rules import convolve
-from jaxgemm._kinds.conv.window import Axis
 from jaxgemm._route.reasons import Lack, Reason
 
 _STEPS = ("window_strides", "lhs_dilation", "rhs_dilation")

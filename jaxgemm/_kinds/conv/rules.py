@@ -12,9 +12,8 @@ from jaxgemm._base import dtypes
 from jaxgemm._base.meshes import explicit_sharding, mesh_axes_of, partitions
 from jaxgemm._base.options import Options
 from jaxgemm._base.precision import cotangent_type
-from jaxgemm._kinds.conv.fallback import Fallback
 from jaxgemm._kinds.conv.product import Convolution
-from jaxgemm._kinds.conv.xla_ops import oriented
+from jaxgemm._kinds.conv.reference import Fallback, oriented
 from jaxgemm._primitives import multiply
 from jaxgemm._primitives.autodiff import matrix_cotangent
 from jaxgemm._primitives.batching import Batched, batch

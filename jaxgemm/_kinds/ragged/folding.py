@@ -18,8 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxgemm._kinds.ragged.groups import RowOrder
 from jaxgemm._kinds.ragged.product import OFFSET, SIZES, RaggedProduct
-from jaxgemm._kinds.ragged.sorting import RowOrder
 from jaxgemm._product.arrays import Labels, transposed
 from jaxgemm._product.encoding import DECODERS
 from jaxgemm._product.product import Product, Shape

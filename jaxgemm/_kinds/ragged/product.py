@@ -8,11 +8,12 @@ from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.core import ShapedArray
 from jax.sharding import NamedSharding
 
 from jaxgemm._base.meshes import shard_count
-from jaxgemm._kinds.ragged.edges import sizes_within
+from jaxgemm._kinds.ragged.groups import sizes_within
 from jaxgemm._primitives.sharding.placement import MeshAxes, splits_of
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.product import GROUPING, MAX_DIMENSION, Product, check_dimensions
@@ -20,6 +21,7 @@ from jaxgemm._product.steps import Step
 from jaxgemm._route.call import RESULT
 
 SIZES, OFFSET = GROUPING
+_GROUP, _ALL_GROUPS = -1, -2  # labels that no product uses
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
@@ -137,3 +139,24 @@ class RaggedProduct(Product):
 
     def _letters(self) -> dict[int, str]:
         return super()._letters() | {self.row: "r", self.group: "g", self.axes[SIZES][-1]: "G"}
+
+
+def labelled_product(
+    operands: dict[str, Any], numbers: lax.RaggedDotDimensionNumbers, **fields: Any
+) -> Any:
+    ranks, dot_numbers = (operands["a"].ndim, operands["b"].ndim), numbers.dot_dimension_numbers
+    dense = Product.from_dimension_numbers(*ranks, dot_numbers, **fields)
+    axes, (batch, free, _) = dense.axes, dense.groups()
+    row = axes["a"][numbers.lhs_ragged_dimensions[0]]
+    if row in free:
+        (axis,) = numbers.rhs_group_dimensions
+        group, count, peers = axes["b"][axis], operands["b"].shape[axis], free
+        result = tuple(label for label in dense.result if label != group)
+    else:
+        group, count = _GROUP, operands[SIZES].shape[-1]
+        peers, result = tuple(axes["a"][x] for x in dot_numbers[0][0]), (group, *dense.result)
+    outer = (*batch, *peers[: peers.index(row)]) if operands[SIZES].ndim > 1 else ()
+    axes[SIZES] = (*outer, _ALL_GROUPS)
+    if OFFSET in operands:
+        axes[OFFSET] = ()
+    return RaggedProduct.labelled(axes, result, row=row, group=group, group_count=count, **fields)

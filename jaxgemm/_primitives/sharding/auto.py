@@ -12,7 +12,7 @@ turns into a constant only when the product is split. XLA then drops the `select
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -20,7 +20,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import ShapedArray
-from jax.experimental.custom_partitioning import custom_partitioning
+from jax.experimental.custom_partitioning import (
+    ArrayMapping,
+    CompoundFactor,
+    SdyShardingRule,
+    custom_partitioning,
+)
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
@@ -29,10 +34,9 @@ from jaxgemm._base.meshes import explicit_sharding, without_mesh
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.per_device import multiply_on_device
 from jaxgemm._primitives.sharding.placement import MeshAxes, place
-from jaxgemm._primitives.sharding.propagation import sharding_rule
 from jaxgemm._primitives.sharding.tilings import auto_mesh, mesh_axes, mesh_that_fits
 from jaxgemm._product.arrays import Labels, spread
-from jaxgemm._product.product import Product
+from jaxgemm._product.product import Product, Shape
 
 
 def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices: int) -> Any:
@@ -55,7 +59,9 @@ def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product, devices
     partitioned.def_partition(
         functools.partial(_partition, product, devices, partly_manual),
         infer_sharding_from_operands=functools.partial(_infer_for_gspmd, product, devices),
-        sharding_rule=sharding_rule(product, product.named(ctx.avals_in), compass_rank, len(flags)),
+        sharding_rule=_sharding_rule(
+            product, product.named(ctx.avals_in), compass_rank, len(flags)
+        ),
         decode_shardings=False,
     )
     module = with_stand_in_devices(ctx.module_context, devices)
@@ -196,4 +202,55 @@ def _partition(
         on_each_device,
         _result_shardings(product, group, placement.result_specs()),
         ((*shardings, *(array.sharding for array in compass)),),
+    )
+
+
+def _sharding_rule(
+    product: Product, operands: Mapping[str, Any], compass_rank: int, flag_count: int
+) -> SdyShardingRule:
+    """By which Shardy carries a split from one of a product's arrays to the others.
+
+    A label is one factor, unless it has blocks or packed codes. Then each array has its own length
+    there: the number of granules, which is the factor that they share, times what one takes in it.
+    """
+    sizes = product.sizes(operands)
+    factor_sizes: dict[str, int] = {}
+
+    def factor(label: int, length: int) -> str | CompoundFactor:
+        granule = product.encoding.granule(label) if product.encoding else 1
+        if granule == 1:
+            return f"axis{label}"
+        count, rest = divmod(sizes[label], granule)
+        if rest or count < 2:  # the quantized array cannot be split here
+            return f"axis{label}" if length == sizes[label] else f"whole{label}_{length}"
+        if length == count:
+            return f"axis{label}"
+        parts = {f"axis{label}": count, f"within{label}_{length}": length // count}
+        factor_sizes.update(parts)
+        return CompoundFactor(*parts)
+
+    def mapping(labels: Labels, shape: Shape) -> ArrayMapping:
+        return ArrayMapping(*map(factor, labels, shape))
+
+    def argument(role: str, labels: Labels) -> ArrayMapping:
+        # A broadcast one follows the result alone. With shared factors it would
+        # take a weight's split even where the result does not, and then be gathered again.
+        if role in product.step_arrays and len(labels) < product.rank:
+            return ArrayMapping(*(f"{role}{label}" for label in labels))
+        return mapping(labels, operands[role].shape)
+
+    arguments = [argument(role, labels) for role, labels in product.labels]
+    results = [mapping(x.labels, tuple(sizes[y] for y in x.labels)) for x in product.results]
+    if compass_rank:
+        arguments.append(ArrayMapping(*(f"compass{axis}" for axis in range(compass_rank))))
+    whole_axes = {x for array in (*arguments, *results) for x in array if isinstance(x, str)}
+    inner: dict[str, Any] = {x: size for x, size in factor_sizes.items() if x not in whole_axes}
+    # Shardy wants just those that are used, in the order in which they first appear.
+    reduced = {f"axis{label}" for label in product.reduced}
+    used = (y for array in arguments for x in array for y in ([x] if isinstance(x, str) else x))
+    return SdyShardingRule(
+        tuple(arguments),
+        (*results, *[ArrayMapping()] * flag_count),
+        reduction_factors=tuple(x for x in dict.fromkeys(used) if x in reduced),
+        **inner,
     )

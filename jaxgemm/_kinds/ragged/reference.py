@@ -12,13 +12,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._kinds.ragged.edges import computed_edges
 from jaxgemm._kinds.ragged.folding import Grouped
+from jaxgemm._kinds.ragged.groups import computed_edges
 from jaxgemm._kinds.ragged.product import OFFSET, SIZES, RaggedProduct
 from jaxgemm._kinds.ragged.routing import Widen, checked_fold, why_it_cannot_fold
-from jaxgemm._primitives.per_device import on_xla
 from jaxgemm._product.arrays import convert
 from jaxgemm._product.product import MAX_DIMENSION
+from jaxgemm._product.reference import on_xla
 
 _TILE_ROWS = (8, 512)  # the fewest and the most; between them, an average group's
 

@@ -1,5 +1,6 @@
 """A product on XLA's own ops, with the kernels' meaning: a wide sum, then one rounding."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,9 +11,10 @@ from jax import lax
 from jax.sharding import NamedSharding
 
 from jaxgemm._base import dtypes
-from jaxgemm._base.meshes import explicit_sharding, permuted_sharding
+from jaxgemm._base.meshes import explicit_sharding, permuted_sharding, varying_alike
 from jaxgemm._base.precision import F16_SUMS, input_type, is_algorithm, kernel_precision
 from jaxgemm._base.tracing import Arrays
+from jaxgemm._product import dequantization
 from jaxgemm._product.arrays import convert, transposed
 from jaxgemm._product.encoding import TWINS
 from jaxgemm._product.product import Product
@@ -39,20 +41,28 @@ def _as_whole_bytes(operand: jax.Array) -> jax.Array:
     return operand.astype(jnp.int8) if packed else operand
 
 
-def multiply_on_xla(
-    *values: jax.Array,
+@functools.singledispatch
+def on_xla(
     product: Product,
+    operands: Mapping[str, jax.Array],
     platform: str,
     out_sharding: NamedSharding | None = None,
     partitioned: bool = False,
 ) -> Arrays:
     """`partitioned` says that XLA may split K over devices, and add up what the dot returns."""
-    operands = product.named(values)
-    sums = []
-    for branch in product.branches(operands):
-        sums.append(_dot(product, branch, platform, out_sharding, partitioned))
-        out_sharding = explicit_sharding(jax.typeof(sums[0]))
-    return product.finish(sums, operands)
+
+    def multiply(dense: Product, given: Mapping[str, jax.Array]) -> Arrays:
+        alike, sums, sharding = dense.named(varying_alike(*dense.ordered(given))), [], out_sharding
+        for branch in dense.branches(alike):
+            sums.append(_dot(dense, branch, platform, sharding, partitioned))
+            sharding = explicit_sharding(jax.typeof(sums[0]))
+        return dense.finish(sums, alike)
+
+    if product.is_scaled_pair:
+        return dequantization.multiply_unrounded(product, operands, multiply)
+    if product.encoding:
+        return dequantization.multiply_decoded(product, operands, multiply)
+    return multiply(product, operands)
 
 
 def _dot(
