@@ -94,14 +94,10 @@ target_compile_options(kernels PRIVATE
 target_compile_definitions(kernels PRIVATE $<$<BOOL:${JAXGEMM_BOUNDED_WAITS}>:JAXGEMM_BOUNDED_WAITS>)
 
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN jaxgemm
-  ffi/api/conv.cc
+  ffi/reference/host.cc
   ffi/api/decode.cc
-  ffi/api/gemm.cc
-  ffi/api/grouped.cc
-  ffi/api/kernel_counts.cc
+  ffi/api/handlers.cc
   ffi/api/plan_cache.cc
-  ffi/api/prepare.cc
-  ffi/api/quantize.cc
   ffi/api/module.cc)
 target_link_libraries(_native PRIVATE kernels)
 target_include_directories(_native SYSTEM PRIVATE "${JAXLIB_FOLDER}/include")

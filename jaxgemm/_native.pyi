@@ -3,10 +3,9 @@
 The `jaxgemm_gemm` target computes `d = activation(alpha * a . b + beta * c + bias)` on dense
 row-major buffers. A gated product is `d = activation(a . b) * (a . up)`, with no other terms.
 
-Operands: `a`, `b`, then those of `c`, `alpha`, `beta`, `bias`, `index`, `scale`, `zero`, `a_scale`,
-    `b_scale` that are present, in order. If gated, `up` follows, and its own scale and zero where
-    `b` has them. Each has the type, shape and labels of its twin. The wide operand of a gated
-    product is always `a`.
+Operands: `a`, `b`, then those of the other `ROLES` that are present, in order. If gated, `up`
+    follows, and its own scale and zero where `b` has them. Each has the type, shape and labels of
+    its twin. The wide operand of a gated product is always `a`.
 Results: `d`; if it saves, the activation's argument, and if also gated `a . up`, each with the type
     and shape of `d`; then a uint8 workspace of `Plan.workspace_bytes` unless that is 0.
 `alpha` and `beta` buffers are f32; `a`, `b`, `c`, `bias` and `d` are f16, bf16 or f32.
@@ -35,9 +34,9 @@ The tensor-core kernels differ from that, and so from the reference kernel, in t
 
 One call holds one product, or up to `MOST_PRODUCTS` that run side by side. Their operands follow
 one another, as do their results, and several have no workspace. The attributes `product0`,
-`product1` and so on are dictionaries of these, all required:
+`product1` and so on are dictionaries of these. A bool that is left out is false:
     a_axes, b_axes, c_axes and so on (int64 arrays): one label for each dimension of
-        that buffer, empty if it is absent. A label below `d`'s rank names that axis of `d`; a
+        that buffer, if it is present. A label below `d`'s rank names that axis of `d`; a
         larger one names a contracted axis. A buffer is broadcast along each axis of `d` that it
         lacks or holds with size 1. Inputs other than `alpha` and `beta` may be stacked along an
         axis labelled `STACK_LABEL`. `index`, an int32 scalar, then picks the layer, and is clamped.
@@ -196,6 +195,7 @@ class Plan:
 class Candidate:
     name: str  # "KERNEL@LABEL", which as a `kernel` glob forces this plan
 
+ROLES: tuple[str, ...]  # of a product's operands, in their order
 REFERENCE_KERNEL: str
 MOST_CONV_STEP: int
 MOST_CONV_EXTENT: int
@@ -207,36 +207,20 @@ ARCHITECTURES: list[str]
 
 def plan(
     *,
-    a: Operand,
-    b: Operand,
-    d: Operand,
-    c: Operand | None = None,
-    alpha: Operand | None = None,
-    beta: Operand | None = None,
-    bias: Operand | None = None,
-    index: Operand | None = None,
-    scale: Operand | None = None,
-    zero: Operand | None = None,
-    a_scale: Operand | None = None,
-    b_scale: Operand | None = None,
-    blocks: Sequence[int] = (),
-    packed_label: int = -1,
-    packed_type: str = "",
-    activation: str = "",
-    precision: str = "full",
-    gated: bool = False,
-    saves: bool = False,
     device: Device,
     kernel: str = "",
     split_k: int = 0,
     batch_invariant: bool = False,
     workspace_bytes: int | None = None,  # on hand; None for as much as the budget allows
     share: float = 1,
-    grouping: Grouping | None = None,
+    **terms: object,
 ) -> Plan:
-    """What the handler would run. `d`'s labels count up from 0. Raises ValueError if malformed.
+    """What the handler would run. Raises ValueError if the product is malformed.
 
-    With a `grouping` it chooses among `grouped_kernels`, which have no reference kernel.
+    `terms` has an `Operand` for `d`, whose labels count up from 0, and for each of `ROLES` that is
+    present. It may have the attributes `blocks`, `packed_label`, `packed_type`, `activation`,
+    `precision`, `gated` and `saves`. With a `grouping`, the choice is among `grouped_kernels`,
+    which have no reference kernel.
     """
 
 def plan_conv(
@@ -281,27 +265,13 @@ def cpu_test_handlers() -> dict[str, object]:
 
 def launch_for_test(
     *,
-    a: Operand,
-    b: Operand,
-    d: Operand,
-    c: Operand | None = None,
-    bias: Operand | None = None,
-    scale: Operand | None = None,
-    zero: Operand | None = None,
-    a_scale: Operand | None = None,
-    b_scale: Operand | None = None,
-    blocks: Sequence[int] = (),
-    packed_label: int = -1,
-    packed_type: str = "",
-    activation: str = "",
-    precision: str = "full",
     kernel: str = "",
     split_k: int = 0,
     workspace: int = 0,
     workspace_bytes: int = 0,
-    grouping: Grouping | None = None,
+    **terms: object,
 ) -> str:
-    """Runs a product at raw addresses on the first GPU, waits, and names the kernel."""
+    """Runs `plan`'s product at raw addresses on the first GPU, waits, and names the kernel."""
 
 def launch_conv_for_test(
     *, x: Operand, w: Operand, y: Operand, window: Window, kernel: str = ""

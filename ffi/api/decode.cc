@@ -2,125 +2,204 @@
 
 #include <algorithm>
 
-#include "core/text.h"
 #include "problem/conv_view.h"
 #include "problem/grouped_problem.h"
+#include "runtime/fork.h"
 
 namespace jaxgemm {
 namespace ffi = xla::ffi;
 namespace {
 
-LabelledBuffer decode_buffer(const ffi::AnyBuffer& buffer, Role role,
-                             std::span<const int64_t> labels) {
-  return {decode_dtype(buffer.element_type(), role),
-          reinterpret_cast<uintptr_t>(buffer.untyped_data()),
-          {buffer.dimensions().begin(), buffer.dimensions().size()},
-          labels};
-}
+struct Attributes {
+  ffi::Dictionary values;
 
-std::span<const int64_t> integers(ffi::Dictionary attributes, std::string_view name) {
-  const auto values = value_or_throw(attributes.get<ffi::Span<const int64_t>>(name));
-  return {values.begin(), values.size()};
-}
-
-Encoding decode_encoding(ffi::Dictionary attributes) {
-  return {integers(attributes, "blocks"), value_or_throw(attributes.get<int64_t>("packed_label")),
-          value_or_throw(attributes.get<std::string_view>("packed_type"))};
-}
-
-void add_twin(LabelledBuffer& to, const ffi::AnyBuffer& buffer, Role role) {
-  const LabelledBuffer twin = decode_buffer(buffer, role, {});
-  if (twin.dtype != to.dtype || !std::ranges::equal(twin.shape, to.shape)) {
-    refuse("a twin of ", kRoleNames[role], " differs from it in type or shape");
+  template <class T>
+  T get(std::string_view name) const {
+    return value_or_throw(values.get<T>(name));
   }
-  to.twins.addresses[to.twins.count++] = twin.address;
+  // A program that was exported before a role existed does not mention it.
+  bool flag(std::string_view name) const { return values.contains(name) && get<bool>(name); }
+  std::string_view word(std::string_view name) const { return get<std::string_view>(name); }
+  std::span<const int64_t> integers(std::string_view name) const {
+    const auto given = get<ffi::Span<const int64_t>>(name);
+    return {given.begin(), given.size()};
+  }
+};
+
+// Hands out a call's buffers in their order.
+class Buffers {
+ public:
+  explicit Buffers(const Call& call) : call_(call) {}
+
+  template <class Buffer = ffi::AnyBuffer>
+  Buffer next_operand() {
+    return value_or_throw(call_.operands.get<Buffer>(operand_++));
+  }
+  template <class Buffer = ffi::AnyBuffer>
+  Buffer next_result() {
+    return *value_or_throw(call_.results.get<Buffer>(result_++));
+  }
+  bool has_more_results() const { return result_ < call_.results.size(); }
+
+  LabelledBuffer next(Role role, std::span<const int64_t> labels = {}) {
+    const ffi::AnyBuffer buffer = role == kD ? next_result() : next_operand();
+    return {decode_dtype(buffer, role),
+            address_of(buffer),
+            {buffer.dimensions().begin(), buffer.dimensions().size()},
+            labels};
+  }
+
+  void add_twin(LabelledBuffer& to, Role role) {
+    const LabelledBuffer twin = next(role);
+    if (twin.dtype != to.dtype || !std::ranges::equal(twin.shape, to.shape))
+      refuse("a twin of ", name_of(role), " differs from it in type or shape");
+    to.twins.addresses[to.twins.count++] = twin.address;
+  }
+
+  static uintptr_t address_of(const auto& buffer) {
+    return reinterpret_cast<uintptr_t>(buffer.untyped_data());
+  }
+
+ private:
+  const Call& call_;
+  size_t operand_ = 0, result_ = 0;
+};
+
+Problem next_problem(Buffers& buffers, Attributes own) {
+  LabelledBuffers given;
+  given[kD] = buffers.next(kD);
+  for (const RoleTraits& traits : kRoles) {
+    const std::string key(traits.key);
+    if (traits.role != kD && (traits.is_required || own.flag("has_" + key)))
+      given[traits.role] = buffers.next(traits.role, own.integers(key + "_axes"));
+  }
+  const bool gated = own.flag("gated"), saves = own.flag("saves");
+  for (const RoleTraits& traits : kRoles) {
+    auto& buffer = given[traits.role];
+    for (int i = 0; buffer && i < twins_of(traits.role, gated, saves); ++i)
+      buffers.add_twin(*buffer, traits.role);
+  }
+  return make_problem(
+      given, own.get<double>("alpha"), own.get<double>("beta"),
+      {own.integers("blocks"), own.get<int64_t>("packed_label"), own.word("packed_type")},
+      parse_activation(own.word("activation")), parse_precision(own.word("precision")));
 }
 
-}  // namespace
+Grouping next_grouping(Buffers& buffers, Attributes attributes) {
+  const auto sizes = buffers.next_operand<ffi::BufferR2<ffi::S32>>();
+  const int64_t batch = sizes.dimensions()[0];
+  uintptr_t offsets = 0;
+  if (attributes.flag("has_offset")) {
+    const auto given = buffers.next_operand<ffi::BufferR1<ffi::S32>>();
+    if (given.dimensions()[0] != batch)
+      refuse("offset has ", given.dimensions()[0], " elements, but sizes has ", batch, " rows");
+    offsets = Buffers::address_of(given);
+  }
+  return make_grouping(attributes.word("ragged"), batch, sizes.dimensions()[1],
+                       attributes.get<int64_t>("groups"), Buffers::address_of(sizes), offsets);
+}
 
-DType decode_dtype(ffi::DataType dtype, Role role) {
+Product next_convolution(Buffers& buffers, Attributes attributes) {
+  const Window window(attributes.integers("strides"), attributes.integers("input_dilation"),
+                      attributes.integers("tap_dilation"), attributes.integers("padding"),
+                      attributes.get<bool>("flips"), attributes.get<bool>("contracts_last"));
+  const LabelledBuffer x = buffers.next(kA), w = buffers.next(kB), y = buffers.next(kD);
+  return {view_convolution(x, w, y, window), {std::string(attributes.word("kernel"))}};
+}
+
+Request decode_request(Attributes own) {
+  return {.glob = std::string(own.word("kernel")),
+          .split_k = own.get<int64_t>("split_k"),
+          .batch_invariant = own.flag("batch_invariant"),
+          .workspace_bytes = 0,
+          .share = own.get<double>("share")};
+}
+
+void take_workspace(Product& product, Buffers& buffers) {
+  const auto workspace = buffers.next_result<ffi::BufferR1<ffi::U8>>();
+  product.workspace = Buffers::address_of(workspace);
+  product.request.workspace_bytes = workspace.element_count();
+  if (product.workspace % kVectorBytes != 0)
+    refuse("the workspace is not aligned to ", kVectorBytes, " bytes");
+}
+
+std::optional<DType> find_dtype(const ffi::AnyBuffer& buffer) {
   // In the order of DType.
   constexpr ffi::DataType kTypes[kDTypeCount] = {ffi::F16, ffi::BF16,     ffi::F32,       ffi::S8,
                                                  ffi::U8,  ffi::F8E4M3FN, ffi::F8E5M2,    ffi::S4,
                                                  ffi::U4,  ffi::F4E2M1FN, ffi::F8E8M0FNU, ffi::S32};
-  const auto* found = std::ranges::find(kTypes, dtype);
-  if (found == std::end(kTypes)) refuse(kRoleNames[role], " is ", dtype, ", which no kernel takes");
-  return DType(found - kTypes);
+  const auto* found = std::ranges::find(kTypes, buffer.element_type());
+  return found == std::end(kTypes) ? std::nullopt : std::optional(DType(found - kTypes));
 }
 
-ffi::AnyBuffer CallDecoder::next_operand() {
-  return value_or_throw(operands_.get<ffi::AnyBuffer>(operand_++));
+}  // namespace
+
+DType decode_dtype(const ffi::AnyBuffer& buffer, Role role) {
+  if (const auto dtype = find_dtype(buffer)) return *dtype;
+  refuse(name_of(role), " is ", buffer.element_type(), ", which no kernel takes");
 }
 
-ffi::AnyBuffer CallDecoder::next_result() {
-  return *value_or_throw(results_.get<ffi::AnyBuffer>(result_++));
-}
-
-Problem CallDecoder::next_problem(ffi::Dictionary attributes) {
-  const auto flag = [&](const std::string& name) {
-    return value_or_throw(attributes.get<bool>(name));
-  };
-  LabelledBuffers buffers;
-  buffers[kD] = decode_buffer(next_result(), kD, {});
-  for (Role role : {kA, kB, kC, kAlpha, kBeta, kBias, kIndex, kScale, kZero, kAScale, kBScale}) {
-    const std::string name(kRoleNames[role]);
-    if (role != kA && role != kB && !flag("has_" + name)) continue;
-    buffers[role] = decode_buffer(next_operand(), role, integers(attributes, name + "_axes"));
+std::vector<Product> decode_products(Kind kind, const Call& call) {
+  const Attributes attributes{call.attributes};
+  Buffers buffers(call);
+  if (kind == Kind::kConvolution) return {next_convolution(buffers, attributes)};
+  const int count = count_products(kind, call.attributes);
+  if (count > kMostBranches)
+    refuse("the call has ", count, " products, but the limit is ", kMostBranches);
+  std::vector<Product> products;
+  for (int i = 0; i < count; ++i) {
+    const Attributes own{attributes.get<ffi::Dictionary>("product" + std::to_string(i))};
+    Problem problem = next_problem(buffers, own);
+    if (kind == Kind::kGrouped) {
+      problem = grouped_problem(problem, next_grouping(buffers, attributes));
+    } else if (result_elements(problem) == 0) {
+      continue;
+    }
+    products.push_back({view_as_matrices(problem), decode_request(own)});
+    if (count == 1 && buffers.has_more_results()) take_workspace(products.back(), buffers);
   }
-  const bool gated = flag("gated");
-  for (Role role : {kB, kScale, kZero}) {
-    if (gated && buffers[role]) add_twin(*buffers[role], next_operand(), role);
+  return products;
+}
+
+Quantization decode_quantization(const Call& call) {
+  const Attributes attributes{call.attributes};
+  const auto block_rows = attributes.get<int64_t>("block_rows");
+  const auto block_columns = attributes.get<int64_t>("block_columns");
+  const bool is_run = block_rows == 1 && block_columns > 0 && block_columns <= kLongestQuantizedRun;
+  const bool is_tile =
+      block_rows == kQuantizedTile && (block_columns == 1 || block_columns == kQuantizedTile);
+  if (!is_run && !is_tile)
+    refuse("no quantize kernel takes blocks of ", block_rows, " x ", block_columns);
+
+  Buffers buffers(call);
+  const ffi::AnyBuffer x = buffers.next_operand(), codes = buffers.next_result();
+  const auto scales = buffers.next_result<ffi::Buffer<ffi::F32>>();
+  const auto shape = x.dimensions();
+  const int64_t elements = x.element_count();
+  if (shape.size() == 0 || elements == 0) refuse("x is empty or a scalar");
+  const int64_t columns = shape.back(), rows = shape.size() > 1 ? shape[shape.size() - 2] : 1;
+  const int64_t matrices = elements / (rows * columns);
+  const size_t blocks = matrices * ceil_div(rows, block_rows) * ceil_div(columns, block_columns);
+  if (codes.element_count() != x.element_count() || scales.element_count() != blocks) {
+    refuse("x needs ", elements, " codes and ", blocks, " scales, but the results hold ",
+           codes.element_count(), " and ", scales.element_count());
   }
-  for (int i = 1; i <= flag("saves") * (1 + gated); ++i) add_twin(*buffers[kD], next_result(), kD);
-  return make_problem(
-      buffers, value_or_throw(attributes.get<double>("alpha")),
-      value_or_throw(attributes.get<double>("beta")), decode_encoding(attributes),
-      parse_activation(value_or_throw(attributes.get<std::string_view>("activation"))),
-      parse_precision(value_or_throw(attributes.get<std::string_view>("precision"))));
-}
 
-Grouping CallDecoder::next_grouping(ffi::Dictionary attributes) {
-  const auto sizes = value_or_throw(operands_.get<ffi::BufferR2<ffi::S32>>(operand_++));
-  const int64_t batch = sizes.dimensions()[0];
-  uintptr_t offsets = 0;
-  if (value_or_throw(attributes.get<bool>("has_offset"))) {
-    const auto given = value_or_throw(operands_.get<ffi::BufferR1<ffi::S32>>(operand_++));
-    if (given.dimensions()[0] != batch)
-      refuse("offset has ", given.dimensions()[0], " elements, but sizes has ", batch, " rows");
-    offsets = reinterpret_cast<uintptr_t>(given.typed_data());
-  }
-  return make_grouping(value_or_throw(attributes.get<std::string_view>("ragged")), batch,
-                       sizes.dimensions()[1], value_or_throw(attributes.get<int64_t>("groups")),
-                       reinterpret_cast<uintptr_t>(sizes.typed_data()), offsets);
-}
-
-MatrixView CallDecoder::next_convolution(ffi::Dictionary attributes) {
-  const Window window(integers(attributes, "strides"), integers(attributes, "input_dilation"),
-                      integers(attributes, "tap_dilation"), integers(attributes, "padding"),
-                      value_or_throw(attributes.get<bool>("flips")),
-                      value_or_throw(attributes.get<bool>("contracts_last")));
-  const LabelledBuffer x = decode_buffer(next_operand(), kA, {});
-  const LabelledBuffer w = decode_buffer(next_operand(), kB, {});
-  return view_convolution(x, w, decode_buffer(next_result(), kD, {}), window);
-}
-
-std::span<uint8_t> CallDecoder::workspace() const {
-  if (results_.size() <= result_) return {};
-  auto buffer = value_or_throw(results_.get<ffi::BufferR1<ffi::U8>>(result_));
-  if (reinterpret_cast<uintptr_t>(buffer->typed_data()) % kVectorBytes != 0) {
-    throw std::invalid_argument(text("the workspace is not aligned to ", kVectorBytes, " bytes"));
-  }
-  return {buffer->typed_data(), buffer->element_count()};
-}
-
-Request decode_request(ffi::Dictionary attributes, int64_t workspace_bytes) {
-  return {
-      .glob = std::string(value_or_throw(attributes.get<std::string_view>("kernel"))),
-      .split_k = value_or_throw(attributes.get<int64_t>("split_k")),
-      .batch_invariant = value_or_throw(attributes.get<bool>("batch_invariant")),
-      .workspace_bytes = workspace_bytes,
-      .share = value_or_throw(attributes.get<double>("share")),
-  };
+  const auto value_type = find_dtype(x), code_type = find_dtype(codes);
+  if (!value_type || !is_result_type(*value_type))
+    refuse("x is ", x.element_type(), ", but the quantize kernels take f16, bf16 or f32");
+  if (!code_type || !is_fp8(*code_type))
+    refuse("the codes are ", codes.element_type(), ", but the quantize kernels give e4m3 or e5m2");
+  return {Buffers::address_of(x),
+          Buffers::address_of(codes),
+          Buffers::address_of(scales),
+          *value_type,
+          {*code_type, attributes.get<float>("largest_scale")},
+          matrices,
+          rows,
+          columns,
+          static_cast<int>(block_rows),
+          static_cast<int>(block_columns)};
 }
 
 }  // namespace jaxgemm

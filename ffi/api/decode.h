@@ -1,11 +1,11 @@
 // XLA's buffers and attributes, as the planner's terms. All of it throws std::invalid_argument.
 #pragma once
 
-#include <span>
 #include <stdexcept>
+#include <vector>
 
+#include "passes/quantize.h"
 #include "plan/plan.h"
-#include "problem/problem.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jaxgemm {
@@ -16,29 +16,27 @@ T value_or_throw(xla::ffi::ErrorOr<T> result) {
   return *result;
 }
 
-DType decode_dtype(xla::ffi::DataType dtype, Role role);
-
-// Hands out a call's buffers in their order.
-class CallDecoder {
- public:
-  CallDecoder(xla::ffi::RemainingArgs operands, xla::ffi::RemainingRets results)
-      : operands_(operands), results_(results) {}
-
-  Problem next_problem(xla::ffi::Dictionary attributes);
-  Grouping next_grouping(xla::ffi::Dictionary attributes);
-  MatrixView next_convolution(xla::ffi::Dictionary attributes);
-  // The result that is left, if there is one.
-  std::span<uint8_t> workspace() const;
-
- private:
-  xla::ffi::AnyBuffer next_operand();
-  xla::ffi::AnyBuffer next_result();
-
-  xla::ffi::RemainingArgs operands_;
-  xla::ffi::RemainingRets results_;
-  size_t operand_ = 0, result_ = 0;
+struct Call {
+  xla::ffi::RemainingArgs operands;
+  xla::ffi::RemainingRets results;
+  xla::ffi::Dictionary attributes;
 };
 
-Request decode_request(xla::ffi::Dictionary attributes, int64_t workspace_bytes);
+struct Product {
+  MatrixView view;
+  Request request;
+  uintptr_t workspace = 0;
+};
+
+DType decode_dtype(const xla::ffi::AnyBuffer& buffer, Role role);
+
+inline size_t count_products(Kind kind, xla::ffi::Dictionary attributes) {
+  return kind == Kind::kPlain ? attributes.size() : 1;
+}
+
+// A plain product with an empty result needs no kernel, and is left out.
+std::vector<Product> decode_products(Kind kind, const Call& call);
+
+Quantization decode_quantization(const Call& call);
 
 }  // namespace jaxgemm

@@ -17,13 +17,13 @@ std::vector<Candidate> list_candidates(const MatrixView& view, const Device& dev
     Planner planner;
 
     Query(const MatrixView& given, const Device& device, const Request& asked)
-        : view(given), request(asked), planner(view, device, kernels_for(view), request) {}
+        : view(given), request(asked), planner(view, device, kernels_for(view.kind()), request) {}
   };
   const auto query = std::make_shared<const Query>(view, device, request);
   const Planner& planner = query->planner;
   const Plan best = planner.best();
   std::vector<Candidate> candidates;
-  for (const KernelSpec& kernel : kernels_for(view)) {
+  for (const KernelSpec& kernel : kernels_for(view.kind())) {
     if (!best.kernel || !planner.allows(kernel) ||
         planner.tier(kernel) != planner.tier(*best.kernel))
       continue;

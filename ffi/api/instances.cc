@@ -273,19 +273,10 @@ std::vector<KernelSpec> list_conv_kernels() {
 
 }  // namespace
 
-std::span<const KernelSpec> all_kernels() {
-  static const std::vector<KernelSpec> kernels = list_kernels();
-  return kernels;
-}
-
-std::span<const KernelSpec> grouped_kernels() {
-  static const std::vector<KernelSpec> kernels = list_grouped_kernels();
-  return kernels;
-}
-
-std::span<const KernelSpec> conv_kernels() {
-  static const std::vector<KernelSpec> kernels = list_conv_kernels();
-  return kernels;
+std::span<const KernelSpec> kernels_for(Kind kind) {
+  static const std::vector<KernelSpec> kernels[] = {list_kernels(), list_grouped_kernels(),
+                                                    list_conv_kernels()};
+  return kernels[static_cast<int>(kind)];
 }
 
 }  // namespace jaxgemm

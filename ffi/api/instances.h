@@ -176,12 +176,6 @@ using threadblock_instances::kThreadblockInstances;
 
 inline constexpr char kReferenceKernel[] = "sm75_simt_reference_align1";
 
-std::span<const KernelSpec> all_kernels();
-std::span<const KernelSpec> grouped_kernels();
-std::span<const KernelSpec> conv_kernels();
-
-inline std::span<const KernelSpec> kernels_for(const MatrixView& view) {
-  return view.convolves() ? conv_kernels() : view.is_grouped() ? grouped_kernels() : all_kernels();
-}
+std::span<const KernelSpec> kernels_for(Kind kind);
 
 }  // namespace jaxgemm

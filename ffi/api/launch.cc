@@ -98,7 +98,7 @@ MatrixView launch_copies(const Plan& plan, const MatrixView& view, uintptr_t wor
 }
 
 void launch_exact_tiles(const MatrixView& view, TileFlags flags, cudaStream_t stream) {
-  const Plan plan = exact_plan(all_kernels(), view, current_device());
+  const Plan plan = exact_plan(kernels_for(Kind::kPlain), view, current_device());
   ThreadblockParams params = make_threadblock_params(plan, view, view, 0);
   params.chosen = flags;
   launch_tiles(plan, view, params, stream);
@@ -133,12 +133,12 @@ void launch(const Plan& plan, const MatrixView& view, uintptr_t workspace, cudaS
     launch_exact_tiles(view, make_split_params(plan, view, workspace).flags, stream);
 }
 
-void load_kernels(std::span<const KernelSpec> kernels, DType a, DType b) {
+void load_kernels(Kind kind, DType a, DType b) {
   const Device& device = current_device();
   // Many names share their code.
   std::set<const void*> entries;
   Loads passes;
-  for (const KernelSpec& kernel : kernels) {
+  for (const KernelSpec& kernel : kernels_for(kind)) {
     if (!runs_on(kernel, device) || !kernel.takes(a, b)) continue;
     if (kernel.family == Family::kReference) {
       load_reference();

@@ -3,8 +3,6 @@
 
 #include <cuda_runtime_api.h>
 
-#include <span>
-
 #include "plan/plan.h"
 
 namespace jaxgemm {
@@ -31,9 +29,9 @@ void launch_group_table(const Plan& plan, const MatrixView& view, uintptr_t work
 void launch_slice_sum(const Plan& plan, const MatrixView& partials, const MatrixView& view,
                       cudaStream_t stream);
 
-// Everything that a plan with one of `kernels` can launch on the current GPU, if a and b are stored
-// in these types.
-void load_kernels(std::span<const KernelSpec> kernels, DType a, DType b);
+// Everything that a plan for that kind of product can launch on the current GPU, if a and b are
+// stored in these types.
+void load_kernels(Kind kind, DType a, DType b);
 
 void load_reference();
 void load_direct(DType dtype);

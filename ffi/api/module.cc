@@ -8,16 +8,11 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/conv.h"
 #include "api/fitting.h"
-#include "api/gemm.h"
-#include "api/grouped.h"
+#include "api/handlers.h"
 #include "api/instances.h"
-#include "api/kernel_counts.h"
 #include "api/launch.h"
 #include "api/plan_cache.h"
-#include "api/prepare.h"
-#include "api/quantize.h"
 #include "core/text.h"
 #include "plan/cost_model.h"
 #include "plan/explanation.h"
@@ -53,19 +48,60 @@ struct PlanReport {
   Request request;
 };
 
-std::optional<LabelledBuffer> as_buffer(const Operand* operand) {
-  if (!operand) return std::nullopt;
-  Twins twins{static_cast<int>(operand->twins.size())};
-  if (operand->twins.size() > std::size(twins.addresses))
+LabelledBuffer as_buffer(const Operand& operand) {
+  Twins twins{static_cast<int>(operand.twins.size())};
+  if (operand.twins.size() > std::size(twins.addresses))
     refuse("an operand has ", twins.count, " twins, but the limit is 2");
-  std::ranges::copy(operand->twins, twins.addresses);
-  return LabelledBuffer{parse_dtype(operand->dtype), operand->address, operand->shape,
-                        operand->axes, twins};
+  std::ranges::copy(operand.twins, twins.addresses);
+  return {parse_dtype(operand.dtype), operand.address, operand.shape, operand.axes, twins};
 }
 
-MatrixView view_of(const Problem& problem, const Grouping* grouping) {
-  return view_as_matrices(grouping ? grouped_problem(problem, *grouping) : problem);
-}
+// A product as `plan` and `launch_for_test` are told of it, by their further keywords.
+class Terms {
+ public:
+  explicit Terms(const nb::kwargs& keywords) : keywords_(keywords) {
+    const bool gated = take("gated", false), saves = take("saves", false);
+    LabelledBuffers buffers;
+    for (const RoleTraits& traits : kRoles) {
+      const auto* operand = take<const Operand*>(traits.key, nullptr);
+      if (!operand && traits.is_required) throw mistake(traits.key, "is missing");
+      if (!operand) continue;
+      Twins& twins = buffers[traits.role].emplace(as_buffer(*operand)).twins;
+      twins.count = std::max(twins.count, twins_of(traits.role, gated, saves));
+    }
+    const auto blocks = take<std::vector<int64_t>>("blocks", {});
+    problem = make_problem(
+        buffers, /*alpha=*/1, /*beta=*/1,
+        {blocks, take<int64_t>("packed_label", -1), take<std::string_view>("packed_type", "")},
+        parse_activation(take<std::string_view>("activation", "")),
+        parse_precision(take<std::string_view>("precision", "full")));
+    const auto* grouping = take<const Grouping*>("grouping", nullptr);
+    view = view_as_matrices(grouping ? grouped_problem(problem, *grouping) : problem);
+    for (const auto& [key, value] : keywords) {
+      const auto name = nb::cast<std::string_view>(key);
+      if (std::ranges::count(known_, name) == 0) throw mistake(name, "is no term of a product");
+    }
+  }
+
+  Problem problem;
+  MatrixView view;
+
+ private:
+  static nb::builtin_exception mistake(std::string_view key, const char* fault) {
+    return nb::type_error(text("the keyword '", key, "' ", fault).c_str());
+  }
+
+  template <class T>
+  T take(std::string_view key, T value) {
+    known_.push_back(key);
+    const nb::object given = keywords_.get(nb::str(key.data(), key.size()), nb::none());
+    if (!given.is_none() && !nb::try_cast(given, value)) throw mistake(key, "has the wrong type");
+    return value;
+  }
+
+  const nb::kwargs& keywords_;
+  std::vector<std::string_view> known_;
+};
 
 std::string launch_and_wait(const MatrixView& view, const Request& request, uintptr_t workspace) {
   const Plan plan = cached_plan(view, current_device(), request);
@@ -75,36 +111,16 @@ std::string launch_and_wait(const MatrixView& view, const Request& request, uint
 }
 
 // XLA decides where a result lies, so tests of its alignment and its surroundings come this way.
-std::string launch_at(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
-                      const Operand* bias, const Operand* scale, const Operand* zero,
-                      const Operand* a_scale, const Operand* b_scale,
-                      const std::vector<int64_t>& blocks, int64_t packed_label,
-                      const std::string& packed_type, const std::string& activation,
-                      const std::string& precision, const std::string& glob, int64_t split_k,
-                      uintptr_t workspace, int64_t workspace_bytes, const Grouping* grouping) {
-  const MatrixView view =
-      view_of(make_problem({as_buffer(&a),
-                            as_buffer(&b),
-                            as_buffer(c),
-                            as_buffer(&d),
-                            {},
-                            {},
-                            as_buffer(bias),
-                            {},
-                            as_buffer(scale),
-                            as_buffer(zero),
-                            as_buffer(a_scale),
-                            as_buffer(b_scale)},
-                           /*alpha=*/1, /*beta=*/1, {blocks, packed_label, packed_type},
-                           parse_activation(activation), parse_precision(precision)),
-              grouping);
-  return launch_and_wait(view, {glob, split_k, false, workspace_bytes}, workspace);
+std::string launch_at(const std::string& glob, int64_t split_k, uintptr_t workspace,
+                      int64_t workspace_bytes, const nb::kwargs& terms) {
+  return launch_and_wait(Terms(terms).view, {glob, split_k, false, workspace_bytes}, workspace);
 }
 
 // `sizes` are M, N, K and the batch.
 PlanReport report_of(const MatrixView& view, const Device& device, const Request& request,
                      std::array<int64_t, 4> sizes) {
-  const auto [plan, reason, verdicts] = explain_plan(view, device, kernels_for(view), request);
+  const auto [plan, reason, verdicts] =
+      explain_plan(view, device, kernels_for(view.kind()), request);
   PlanReport report{plan.kernel ? plan.kernel->name : "",
                     reason,
                     {},
@@ -127,37 +143,19 @@ PlanReport report_of(const MatrixView& view, const Device& device, const Request
   return report;
 }
 
-PlanReport report_plan(const Operand& a, const Operand& b, const Operand& d, const Operand* c,
-                       const Operand* alpha, const Operand* beta, const Operand* bias,
-                       const Operand* index, const Operand* scale, const Operand* zero,
-                       const Operand* a_scale, const Operand* b_scale,
-                       const std::vector<int64_t>& blocks, int64_t packed_label,
-                       const std::string& packed_type, const std::string& activation,
-                       const std::string& precision, bool gated, bool saves, const Device& device,
-                       const std::string& glob, int64_t split_k, bool batch_invariant,
-                       std::optional<int64_t> workspace_bytes, double share,
-                       const Grouping* grouping) {
-  LabelledBuffers buffers{as_buffer(&a),   as_buffer(&b),      as_buffer(c),
-                          as_buffer(&d),   as_buffer(alpha),   as_buffer(beta),
-                          as_buffer(bias), as_buffer(index),   as_buffer(scale),
-                          as_buffer(zero), as_buffer(a_scale), as_buffer(b_scale)};
-  for (Role role : {kB, kScale, kZero}) {
-    if (gated && buffers[role]) buffers[role]->twins.count = 1;
-  }
-  if (saves) buffers[kD]->twins.count = 1 + gated;
-  const Problem problem =
-      make_problem(buffers, /*alpha=*/1, /*beta=*/1, {blocks, packed_label, packed_type},
-                   parse_activation(activation), parse_precision(precision));
-  Request request{glob, split_k, batch_invariant};
-  request.share = share;
-  if (workspace_bytes) request.workspace_bytes = *workspace_bytes;
+PlanReport report_plan(const Device& device, const std::string& glob, int64_t split_k,
+                       bool batch_invariant, std::optional<int64_t> workspace_bytes, double share,
+                       const nb::kwargs& keywords) {
+  const Terms terms(keywords);
+  const Problem& problem = terms.problem;
   return report_of(
-      view_of(problem, grouping), device, request,
+      terms.view, device,
+      {glob, split_k, batch_invariant, workspace_bytes.value_or(Request{}.workspace_bytes), share},
       {extent(problem.m), extent(problem.n), extent(problem.k), extent(problem.batch)});
 }
 
 MatrixView view_of(const Operand& x, const Operand& w, const Operand& y, const Window& window) {
-  return view_convolution(*as_buffer(&x), *as_buffer(&w), *as_buffer(&y), window);
+  return view_convolution(as_buffer(x), as_buffer(w), as_buffer(y), window);
 }
 
 PlanReport report_conv(const Operand& x, const Operand& w, const Operand& y, const Window& window,
@@ -177,22 +175,6 @@ std::string version_text(int version) { return text(version / 1000, ".", version
 
 nb::capsule capsule_of(XLA_FFI_Handler* handler) {
   return nb::capsule(reinterpret_cast<void*>(handler));
-}
-
-nb::dict stages_of(XLA_FFI_Handler* prepare, XLA_FFI_Handler* execute) {
-  nb::dict stages;
-  stages["prepare"] = capsule_of(prepare);
-  stages["execute"] = capsule_of(execute);
-  return stages;
-}
-
-nb::dict targets_of(nb::handle gemm, nb::handle grouped, nb::handle conv, nb::handle quantize) {
-  nb::dict targets;
-  targets["jaxgemm_gemm"] = gemm;
-  targets["jaxgemm_grouped"] = grouped;
-  targets["jaxgemm_conv"] = conv;
-  targets["jaxgemm_quantize"] = quantize;
-  return targets;
 }
 
 void export_devices(nb::module_& m) {
@@ -252,10 +234,11 @@ void export_kernels(nb::module_& m) {
                      return kNames[k.takes(Ragged::kRows)][k.takes(Ragged::kDepth)];
                    })
       .def_ro("alignment_bytes", &KernelSpec::alignment_bytes);
-  m.def("kernels", [] { return std::vector(all_kernels().begin(), all_kernels().end()); });
-  m.def("grouped_kernels",
-        [] { return std::vector(grouped_kernels().begin(), grouped_kernels().end()); });
-  m.def("conv_kernels", [] { return std::vector(conv_kernels().begin(), conv_kernels().end()); });
+  for (const auto& [name, kind] : {std::pair("kernels", Kind::kPlain),
+                                   {"grouped_kernels", Kind::kGrouped},
+                                   {"conv_kernels", Kind::kConvolution}})
+    m.def(name,
+          [kernels = kernels_for(kind)] { return std::vector(kernels.begin(), kernels.end()); });
   m.attr("MOST_CONV_STEP") = kMostConvStep;
   m.attr("MOST_CONV_EXTENT") = kMostConvExtent;
   m.attr("MOST_RAGGED_ROWS") = kMostRaggedRows;
@@ -295,14 +278,13 @@ void export_planner(nb::module_& m) {
       .def_ro("exact_tiles", &PlanReport::exact_tiles);
   m.def("plan_conv", &report_conv, nb::kw_only(), "x"_a, "w"_a, "y"_a, "window"_a, "device"_a,
         "kernel"_a = "");
-  m.def("plan", &report_plan, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
-        "alpha"_a = nb::none(), "beta"_a = nb::none(), "bias"_a = nb::none(),
-        "index"_a = nb::none(), "scale"_a = nb::none(), "zero"_a = nb::none(),
-        "a_scale"_a = nb::none(), "b_scale"_a = nb::none(), "blocks"_a = std::vector<int64_t>{},
-        "packed_label"_a = -1, "packed_type"_a = "", "activation"_a = "", "precision"_a = "full",
-        "gated"_a = false, "saves"_a = false, "device"_a, "kernel"_a = "", "split_k"_a = 0,
-        "batch_invariant"_a = false, "workspace_bytes"_a = nb::none(), "share"_a = 1.0,
-        "grouping"_a = nb::none());
+  m.def("plan", &report_plan, nb::kw_only(), "device"_a, "kernel"_a = "", "split_k"_a = 0,
+        "batch_invariant"_a = false, "workspace_bytes"_a = nb::none(), "share"_a = 1.0, "terms"_a);
+  nb::list roles;
+  for (const RoleTraits& traits : kRoles) {
+    if (traits.role != kD) roles.append(traits.key);
+  }
+  m.attr("ROLES") = nb::tuple(roles);
 }
 
 void export_fitting(nb::module_& m) {
@@ -330,21 +312,20 @@ NB_MODULE(_native, m) {
   export_planner(m);
   export_fitting(m);
   m.def("cuda_handlers", [] {
-    return targets_of(stages_of(prepare_gemm_handler(), cuda_gemm_handler()),
-                      stages_of(prepare_grouped_handler(), cuda_grouped_handler()),
-                      stages_of(prepare_conv_handler(), cuda_conv_handler()),
-                      stages_of(prepare_quantize_handler(), cuda_quantize_handler()));
+    std::map<std::string, std::map<std::string, nb::capsule>> stages;
+    for (const Target& target : targets())
+      stages[target.name] = {{"prepare", capsule_of(target.prepare)},
+                             {"execute", capsule_of(target.execute)}};
+    return stages;
   });
   m.def("cpu_test_handlers", [] {
-    return targets_of(capsule_of(cpu_test_gemm_handler()), capsule_of(cpu_test_grouped_handler()),
-                      capsule_of(cpu_test_conv_handler()), capsule_of(cpu_test_quantize_handler()));
+    nb::dict handlers;
+    for (const Target& target : targets())
+      handlers[target.name] = capsule_of(target.execute_on_host);
+    return handlers;
   });
-  m.def("launch_for_test", &launch_at, nb::kw_only(), "a"_a, "b"_a, "d"_a, "c"_a = nb::none(),
-        "bias"_a = nb::none(), "scale"_a = nb::none(), "zero"_a = nb::none(),
-        "a_scale"_a = nb::none(), "b_scale"_a = nb::none(), "blocks"_a = std::vector<int64_t>{},
-        "packed_label"_a = -1, "packed_type"_a = "", "activation"_a = "", "precision"_a = "full",
-        "kernel"_a = "", "split_k"_a = 0, "workspace"_a = 0, "workspace_bytes"_a = 0,
-        "grouping"_a = nb::none());
+  m.def("launch_for_test", &launch_at, nb::kw_only(), "kernel"_a = "", "split_k"_a = 0,
+        "workspace"_a = 0, "workspace_bytes"_a = 0, "terms"_a);
   m.def("launch_conv_for_test", &launch_conv_at, nb::kw_only(), "x"_a, "w"_a, "y"_a, "window"_a,
         "kernel"_a = "");
   m.def("kernel_counts", &kernel_counts);

@@ -1,5 +1,6 @@
 #include "api/plan_cache.h"
 
+#include <mutex>
 #include <stdexcept>
 #include <unordered_map>
 
@@ -10,6 +11,9 @@ namespace jaxgemm {
 namespace {
 
 constexpr size_t kMostPlans = 4096;
+
+std::mutex counts_mutex;
+std::map<std::string, int64_t> counts;
 
 // Everything that the planner reads. Of an address, that is only its distance from alignment.
 std::string key_of(const MatrixView& view, const Device& device, const Request& request) {
@@ -43,13 +47,24 @@ Plan cached_plan(const MatrixView& view, const Device& device, const Request& re
   std::string key = key_of(view, device, request);
   if (const auto found = plans.find(key); found != plans.end()) return found->second;
 
-  const Plan plan = Planner(view, device, kernels_for(view), request).best();
+  const Plan plan = Planner(view, device, kernels_for(view.kind()), request).best();
   if (!plan.kernel) {
-    throw std::invalid_argument(explain_plan(view, device, kernels_for(view), request).reason);
+    throw std::invalid_argument(
+        explain_plan(view, device, kernels_for(view.kind()), request).reason);
   }
   if (plans.size() == kMostPlans) plans.clear();
   plans.emplace(std::move(key), plan);
   return plan;
+}
+
+void count_choice(const KernelSpec& kernel) {
+  const std::lock_guard lock(counts_mutex);
+  ++counts[kernel.name];
+}
+
+std::map<std::string, int64_t> kernel_counts() {
+  const std::lock_guard lock(counts_mutex);
+  return counts;
 }
 
 }  // namespace jaxgemm

@@ -76,9 +76,9 @@ int MatrixView::step_k() const {
 
 std::string_view MatrixView::name(Role role) const {
   if (convolves() && role <= kB) return role == kA ? "x" : "w";
-  if (swapped && role <= kB) return kRoleNames[other_operand(role)];
-  if (swapped && role >= kAScale) return kRoleNames[role == kAScale ? kBScale : kAScale];
-  return kRoleNames[role];
+  if (swapped && role <= kB) return name_of(other_operand(role));
+  if (swapped && role >= kAScale) return name_of(role == kAScale ? kBScale : kAScale);
+  return name_of(role);
 }
 
 std::string_view MatrixView::name(const Axis& axis) const {

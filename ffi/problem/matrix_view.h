@@ -9,6 +9,9 @@ namespace jaxgemm {
 
 using OuterAxes = std::array<Axis, kOuterAxes>;
 
+// Of product. Each has its own FFI target and its own kernels.
+enum class Kind { kPlain, kGrouped, kConvolution };
+
 struct MatrixView {
   Tensors tensors;
   double alpha, beta;
@@ -33,6 +36,9 @@ struct MatrixView {
   bool is_stacked() const { return stack.size > 1; }
   bool is_grouped() const { return grouping.ragged != Ragged::kNone; }
   bool convolves() const { return convolution.images > 0; }
+  Kind kind() const {
+    return convolves() ? Kind::kConvolution : is_grouped() ? Kind::kGrouped : Kind::kPlain;
+  }
   // The sums behind each element of the result.
   int members() const { return 1 + gated; }
 

@@ -13,7 +13,7 @@ using AxesByLabel = std::map<int64_t, Axis>;
 
 void add_buffer(AxesByLabel& axes, Role role, const LabelledBuffer& buffer, const Tensor& tensor,
                 const Encoding& encoding, int64_t result_rank) {
-  const std::string_view name = kRoleNames[role];
+  const std::string_view name = name_of(role);
   const bool is_operand = role == kA || role == kB, is_scale = role >= kScale;
   if (role != kD && buffer.labels.size() != buffer.shape.size()) {
     refuse(name, " has ", buffer.shape.size(), " dimensions but ", buffer.labels.size(), " labels");
@@ -30,7 +30,7 @@ void add_buffer(AxesByLabel& axes, Role role, const LabelledBuffer& buffer, cons
     if (size < 0 || size > kMaxDimension) {
       refuse("dimension ", dim, " of ", name, " is ", size, ", but the limit is ", kMaxDimension);
     }
-    if (stacked && (size == 0 || role == kAlpha || role == kBeta || role == kIndex)) {
+    if (stacked && (size == 0 || !kRoles[role].may_be_stacked)) {
       refuse(name, " is a stack of ", size,
              ", but a stack is not empty, and holds no alpha, beta or index");
     }
@@ -103,16 +103,14 @@ std::vector<Axis>& result_group(Problem& problem, const Axis& axis) {
 
 void check_twins(const Problem& problem) {
   const Tensors& tensors = problem.tensors;
-  const int ups = tensors[kB].twins.count, saved = tensors[kD].twins.count;
-  for (int role = 0; role < kRoleCount; ++role) {
-    const bool follows_b = role == kB || (role >= kScale && tensors[role].present);
-    const int wanted = role == kD ? (saved > 0) * (1 + ups) : follows_b ? std::min(ups, 1) : 0;
-    if (tensors[role].twins.count != wanted) {
-      refuse(kRoleNames[role], " has ", tensors[role].twins.count, " twins, but must have ",
-             wanted);
-    }
+  const bool gated = tensors[kB].twins.count > 0, saves = tensors[kD].twins.count > 0;
+  for (const RoleTraits& traits : kRoles) {
+    const TwinnedTensor& tensor = tensors[traits.role];
+    const int wanted = tensor.present ? twins_of(traits.role, gated, saves) : 0;
+    if (tensor.twins.count != wanted)
+      refuse(name_of(traits.role), " has ", tensor.twins.count, " twins, but must have ", wanted);
   }
-  if (ups == 0) return;
+  if (!gated) return;
   if (narrow_role(tensors) == kA) refuse("a is narrow, but only b may be in a gated product");
   const auto has = [&](Role role) { return tensors[role].present; };
   if (problem.alpha != 1 || has(kAlpha) || has(kC) || has(kBias)) {
@@ -145,11 +143,13 @@ Problem make_problem(const LabelledBuffers& buffers, double alpha, double beta,
   const int64_t result_rank = std::ssize(buffers[kD].value().shape);
   const Role last = narrow_role(problem.tensors).value_or(kB);
   AxesByLabel axes;
+  const auto add = [&](Role role) {
+    add_buffer(axes, role, buffers[role].value(), problem.tensors[role], encoding, result_rank);
+  };
   // The result and a wide operand go first: they fix the sizes that the others must match.
-  for (Role role : {kD, other_operand(last), last, kC, kAlpha, kBeta, kBias, kIndex, kScale, kZero,
-                    kAScale, kBScale}) {
-    if (!buffers[role]) continue;
-    add_buffer(axes, role, *buffers[role], problem.tensors[role], encoding, result_rank);
+  for (Role role : {kD, other_operand(last), last}) add(role);
+  for (const RoleTraits& traits : kRoles) {
+    if (!traits.is_required && buffers[traits.role]) add(traits.role);
   }
   if (const auto stack = axes.extract(kStackLabel)) problem.stack = stack.mapped();
   for (const auto& [label, axis] : axes) {

@@ -39,9 +39,44 @@ enum Role {
 
 inline constexpr Role kBlockRoles[] = {kScale, kZero, kAScale, kBScale};
 
-inline constexpr std::string_view kRoleNames[] = {"a",     "b",    "c",       "the result",
-                                                  "alpha", "beta", "bias",    "index",
-                                                  "scale", "zero", "a_scale", "b_scale"};
+struct RoleTraits {
+  Role role;
+  std::string_view key;  // in a call's attributes, and as a keyword of the extension
+  bool is_required = false;
+  bool may_be_stacked = true;
+  bool follows_b = false;  // up has one too
+};
+
+// A call's operands come in this order. The decoder, the extension's functions and the cache of
+// plans know the roles only from here.
+inline constexpr RoleTraits kRoles[kRoleCount] = {
+    {.role = kA, .key = "a", .is_required = true},
+    {.role = kB, .key = "b", .is_required = true, .follows_b = true},
+    {.role = kC, .key = "c"},
+    {.role = kD, .key = "d", .is_required = true},
+    {.role = kAlpha, .key = "alpha", .may_be_stacked = false},
+    {.role = kBeta, .key = "beta", .may_be_stacked = false},
+    {.role = kBias, .key = "bias"},
+    {.role = kIndex, .key = "index", .may_be_stacked = false},
+    {.role = kScale, .key = "scale", .follows_b = true},
+    {.role = kZero, .key = "zero", .follows_b = true},
+    {.role = kAScale, .key = "a_scale"},
+    {.role = kBScale, .key = "b_scale"},
+};
+
+static_assert(std::ranges::all_of(kRoles, [](const RoleTraits& traits) {
+  return &traits == &kRoles[traits.role];
+}));
+
+// In messages.
+constexpr std::string_view name_of(Role role) {
+  return role == kD ? "the result" : kRoles[role].key;
+}
+
+// How many a tensor has, if it is present. See Twins.
+constexpr int twins_of(Role role, bool gated, bool saves) {
+  return role == kD ? saves * (1 + gated) : gated && kRoles[role].follows_b;
+}
 
 // Tile coordinates are 32-bit.
 inline constexpr int64_t kMaxDimension = (int64_t{1} << 31) - 1;

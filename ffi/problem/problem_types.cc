@@ -15,7 +15,7 @@ Tensors typed_tensors(const LabelledBuffers& buffers, const Encoding& encoding) 
   }
   const auto require = [&](Role role, auto is_allowed, const char* allowed) {
     if (tensors[role].present && !is_allowed(tensors[role].dtype)) {
-      refuse(kRoleNames[role], " is ", jax_name(tensors[role].dtype), ", but must be ", allowed);
+      refuse(name_of(role), " is ", jax_name(tensors[role].dtype), ", but must be ", allowed);
     }
   };
   constexpr char kWideTypes[] = "float16, bfloat16 or float32";
@@ -72,7 +72,7 @@ void check_arithmetic(const Problem& problem) {
     const DType needed = problem.precision == Precision::kTf32 ? DType::kF32 : DType::kF16;
     for (Role role : {kA, kB}) {
       if (tensors[role].dtype == needed) continue;
-      refuse(kRoleNames[role], " is ", jax_name(tensors[role].dtype), ", but must be ",
+      refuse(name_of(role), " is ", jax_name(tensors[role].dtype), ", but must be ",
              jax_name(needed), " at precision '", name_of(problem.precision), "'");
     }
   }
@@ -85,7 +85,7 @@ void check_arithmetic(const Problem& problem) {
   for (Role role : {kAlpha, kBeta}) {
     const double value = role == kAlpha ? problem.alpha : problem.beta;
     if (value != std::trunc(value) || value < INT32_MIN || value > INT32_MAX)
-      refuse(kRoleNames[role], " is ", std::to_string(value),
+      refuse(name_of(role), " is ", std::to_string(value),
              ", but must be an int32, as the result is");
   }
 }
