@@ -163,6 +163,7 @@ class Kernel:
     name: str
     family: str  # "wgmma", "mma", "wmma", "simt" or "dp4a"
     instance: int  # its row among the compiled tiles of its kind, which many names may share
+    code: int  # the address of its compiled kernel; 0 for the direct and the reference kernels
     architecture: int  # the least compute capability; 90 means Hopper alone
     dtype: str  # of a and b, or of the wide one; "" if it takes any. See `dtypes` for 8-bit ones.
     dtypes: list[str]  # that each of a and b may be, in a dense kernel

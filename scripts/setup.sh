@@ -19,6 +19,18 @@ has_nvidia_gpu() {
   [[ $(nvidia-smi -L 2>/dev/null) == GPU* ]]
 }
 
+# Of all that a verbose pip prints: its stages, and each file that has been compiled.
+show_progress() {
+  local line
+  while read -r line; do
+    case $line in
+      \[[0-9]*\]\ *) echo "  ${line%% *} ${line##*[/ ]}" ;;
+      'Installing build dependencies: started') echo "  Fetching the compiler" ;;
+      'Installing collected packages: '*jaxgemm*) echo "  Installing the packages" ;;
+    esac
+  done >&2
+}
+
 source_digest() {
   "$python" - "$root" <<'PYTHON'
 import hashlib, pathlib, sys
@@ -53,9 +65,17 @@ if [[ -n ${JAX_VERSION:-} ]]; then requirements+=("jax==$JAX_VERSION"); fi
 stamp=$venv/installed
 wanted="$(source_digest) ${requirements[*]}"
 if [[ ! -f $stamp || $(<"$stamp") != "$wanted" ]]; then
-  echo "Installing jaxgemm into $venv. Compiling its kernels takes a few minutes." >&2
+  echo "Installing jaxgemm into $venv. Compiling its kernels takes up to 25 minutes on one core," \
+    "and this machine has $(getconf _NPROCESSORS_ONLN)." >&2
   rm -f "$stamp"
-  "$python" -m pip install --quiet --disable-pip-version-check "${requirements[@]}" ||
-    fail "the installation failed. It needs a C++20 compiler and Python's headers."
+  log=$venv/install.log
+  if ! (
+    set -o pipefail
+    "$python" -m pip install --verbose --disable-pip-version-check "${requirements[@]}" 2>&1 |
+      tee "$log" | show_progress
+  ); then
+    tail -n 40 "$log" >&2
+    fail "the installation failed; see $log. It needs a C++20 compiler and Python's headers."
+  fi
   echo "$wanted" >"$stamp"
 fi

@@ -5,10 +5,14 @@
 #include <set>
 #include <vector>
 
+#include "core/entry_points.h"
 #include "core/text.h"
+#include "portable/instances.h"
 #include "sm90/conv/instances.h"
+#include "sm90/dense/instances.h"
 #include "sm90/direct/grid.h"
 #include "sm90/k_major/instances.h"
+#include "sm90/mixed/instances.h"
 
 namespace jaxgemm {
 namespace {
@@ -61,7 +65,9 @@ KernelSpec dense_kernel(DType dtype, Major a_major, Major b_major, const TileCon
                        .tile_n = tile_n,
                        .cluster = cluster,
                        .remedy = remedy,
-                       .instance = instance},
+                       .instance = instance,
+                       .entry = entry_point({tile.convolves ? "conv" : "dense", instance, dtype,
+                                             a_major, b_major, tile.ragged})},
                       short_name(dtype), schedule_tag(tile) + "_" + form);
 }
 
@@ -95,7 +101,8 @@ KernelSpec k_major_kernel(int instance, const KMajorVariant& variant, Remedy rem
                        .tile_n = variant.tile_n,
                        .cluster = variant.cluster,
                        .remedy = remedy,
-                       .instance = instance},
+                       .instance = instance,
+                       .entry = entry_point({"k_major", instance})},
                       type,
                       schedule_tag(tile) + tag + (tile.splits_f32() ? "" : remedy_tag(remedy)));
 }
@@ -121,7 +128,8 @@ KernelSpec mixed_kernel(DType dtype, int instance, const MixedVariant& variant, 
        .cluster = variant.cluster,
        .remedy = remedy,
        .instance = instance,
-       .mixed = config},
+       .mixed = config,
+       .entry = entry_point({"mixed", instance, dtype})},
       text(short_name(dtype), config.widening == Widening::kAny ? "_narrow" : "_packed"),
       (config.scaling == Scaling::kSums ? "_postscaled" : "") + remedy_tag(remedy));
 }
@@ -163,6 +171,7 @@ KernelSpec threadblock_kernel(int instance, int a_bytes, int b_bytes) {
       .mixed = config.mixed(),
       .threadblock = config,
       .load_bytes = {a_bytes, b_bytes},
+      .entry = entry_point({"portable", instance}),
   };
   kernel.name =
       text("sm", config.architecture, "_", family_name(kernel), "_", threadblock_type(config), "_",
@@ -215,10 +224,10 @@ std::vector<KernelSpec> list_hopper_kernels(bool grouped) {
           for (const Variant& variant : variants) {
             if (!offers(variant, remedy) || !is_compiled(variant.instance, ragged, b_major))
               continue;
-            kernels.push_back(dense_kernel(dtype, a_major, b_major,
-                                           kDenseInstances[variant.instance], variant.instance,
+            TileConfig tile = kDenseInstances[variant.instance];
+            tile.ragged = ragged;
+            kernels.push_back(dense_kernel(dtype, a_major, b_major, tile, variant.instance,
                                            variant.tile_n, variant.cluster, remedy));
-            kernels.back().tile.ragged = ragged;
           }
         }
       }

@@ -2,48 +2,24 @@
 
 #include <set>
 
+#include "api/instances.h"
 #include "plan/candidates.h"
-#include "portable/kernel.h"
 #include "portable/params_builder.h"
 #include "runtime/cuda_error.h"
 #include "runtime/device_query.h"
 #include "runtime/launch_kernel.h"
 #include "runtime/params_builder.h"
-#include "sm90/conv/kernel.h"
 #include "sm90/conv/params_builder.h"
-#include "sm90/dense/kernel.h"
-#include "sm90/k_major/kernel.h"
 #include "sm90/k_major/params_builder.h"
-#include "sm90/mixed/kernel.h"
 #include "sm90/mixed/params_builder.h"
 
 namespace jaxgemm {
 namespace {
 
-const void* tiled_entry(const KernelSpec& kernel) {
-  using enum DType;
-  using enum Unit;
-  constexpr const void* (*kThreadblockEntries[])(int) = {
-      threadblock_entry<kSm75Mma>,      threadblock_entry<kSm75Wmma>,
-      threadblock_entry<kSm75Simt>,     threadblock_entry<kSm80Mma16>,
-      threadblock_entry<kSm80MmaOther>, threadblock_entry<kSm80Mixed>};
-  constexpr const void* (*kDenseEntries[2][2])(const KernelSpec&) = {
-      {sm90_dense_entry<kBF16, false>, sm90_dense_entry<kF16, false>},
-      {sm90_dense_entry<kBF16, true>, sm90_dense_entry<kF16, true>}};
-  if (kernel.is_threadblock())
-    return kThreadblockEntries[static_cast<int>(unit_of(kernel.threadblock))](kernel.instance);
-  if (kernel.tile.convolves) return sm90_conv_entry(kernel);
-  if (kernel.tile.wants_k_major()) return sm90_k_major_entry(kernel);
-  const bool is_f16 = kernel.dtype == kF16;
-  if (kernel.family == Family::kMixed)
-    return is_f16 ? sm90_mixed_entry<kF16>(kernel) : sm90_mixed_entry<kBF16>(kernel);
-  return kDenseEntries[kernel.is_grouped][is_f16](kernel);
-}
-
 template <class Params>
 void launch_tiles(const Plan& plan, const MatrixView& input, const Params& params,
                   cudaStream_t stream) {
-  launch_kernel(tiled_entry(*plan.kernel), &params,
+  launch_kernel(plan.kernel->entry, &params,
                 {.blocks = static_cast<int>(plan.order.clusters * plan.order.cluster_blocks),
                  .threads = plan.kernel->threads(),
                  .cluster_blocks = static_cast<int>(plan.order.cluster_blocks),
@@ -145,7 +121,7 @@ void load_kernels(Kind kind, DType a, DType b) {
     } else if (kernel.family == Family::kDirect) {
       load_direct(kernel.dtype);
     } else {
-      entries.insert(tiled_entry(kernel));
+      entries.insert(kernel.entry);
       add_passes(kernel, passes);
     }
   }

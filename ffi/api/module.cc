@@ -200,6 +200,7 @@ void export_kernels(nb::module_& m) {
       .def_ro("name", &KernelSpec::name)
       .def_prop_ro("family", &family_name)
       .def_ro("instance", &KernelSpec::instance)
+      .def_prop_ro("code", [](Spec k) { return reinterpret_cast<uintptr_t>(k.entry); })
       .def_ro("architecture", &KernelSpec::min_compute_capability)
       .def_prop_ro("precision", [](Spec k) { return name_of(k.precision); })
       .def_prop_ro("load_bytes",

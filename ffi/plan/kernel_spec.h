@@ -38,6 +38,7 @@ struct KernelSpec {
   ThreadblockConfig threadblock{};
   int load_bytes[2] = {};  // of a and b, in a dense threadblock kernel; 0 for the widest possible
   bool is_grouped = false;
+  const void* entry = nullptr;  // of its compiled code, which many names may share
 
   // Only Hopper's dense kernels have the ragged axis compiled in.
   bool takes(Ragged ragged) const {

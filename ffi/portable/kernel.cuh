@@ -5,11 +5,12 @@
 // Edges: loads past them give zeros, and stores are masked.
 #pragma once
 
-#include <utility>
+#include <algorithm>
 
+#include "core/entry_points.h"
 #include "device/thread_index.cuh"
 #include "portable/code_warp.cuh"
-#include "portable/kernel.h"
+#include "portable/instances.h"
 #include "portable/mainloop.cuh"
 #include "portable/simt_warp.cuh"
 #include "portable/staged_epilogue.cuh"
@@ -148,21 +149,18 @@ __global__ void __launch_bounds__(kConfigOf<kInstance>.threads(),
   }
 }
 
-template <Unit kUnit, int kInstance>
-const void* entry_if_in_unit() {
-  if constexpr (unit_of(kConfigOf<kInstance>) == kUnit) {
-    return reinterpret_cast<const void*>(&threadblock<kInstance>);
-  } else {
-    return nullptr;
-  }
-}
+template <int kArchitecture>
+struct ThreadblockKernels {
+  static constexpr auto kKey = &ThreadblockConfig::architecture;
+  static constexpr int kCount = std::ranges::count(kThreadblockInstances, kArchitecture, kKey);
+  static constexpr int kFirst =
+      std::ranges::find(kThreadblockInstances, kArchitecture, kKey) - kThreadblockInstances;
 
-template <Unit kUnit>
-const void* threadblock_entry(int instance) {
-  return [&]<int... kInstances>(std::integer_sequence<int, kInstances...>) {
-    const void* entries[] = {entry_if_in_unit<kUnit, kInstances>()...};
-    return entries[instance];
-  }(std::make_integer_sequence<int, std::size(kThreadblockInstances)>{});
-}
+  template <int kIndex>
+  static void enter() {
+    static_assert(kConfigOf<kFirst + kIndex>.architecture == kArchitecture);
+    enter_kernel({"portable", kFirst + kIndex}, threadblock<kFirst + kIndex>);
+  }
+};
 
 }  // namespace jaxgemm

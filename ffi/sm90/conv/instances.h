@@ -1,4 +1,4 @@
-// Hopper's convolution kernels. Host-only, as instances.h is.
+// Hopper's convolution kernels.
 #pragma once
 
 #include "core/tile_config.h"

@@ -3,11 +3,10 @@
 #pragma once
 
 #include <type_traits>
-#include <utility>
 
-#include "api/instances.h"
+#include "core/entry_points.h"
 #include "sm90/block.cuh"
-#include "sm90/dense/kernel.h"
+#include "sm90/dense/instances.h"
 #include "sm90/dense/panel_shifter.cuh"
 #include "sm90/dense/realigning_loader.cuh"
 #include "sm90/tma_loader.cuh"
@@ -28,36 +27,23 @@ __global__ void __launch_bounds__((TileConfig{kM, kN, kSchedule, kLoader}.thread
                           PanelShifter<kTile, kAMajor, kBMajor>>>(params);
 }
 
-template <DType kType, Major kAMajor, Major kBMajor, bool kGrouped, size_t kIndex>
-const void* entry_if_compiled() {
-  constexpr TileConfig kTile = kDenseInstances[kIndex];
-  constexpr Ragged kRagged = kGrouped ? ragged_axis_of(kAMajor) : Ragged::kNone;
-  if constexpr (is_compiled(Instance(kIndex), kRagged, kBMajor)) {
-    return reinterpret_cast<const void*>(&sm90_wgmma<kType, kAMajor, kBMajor, kTile.m, kTile.widest,
-                                                     kTile.schedule, kTile.loader, kRagged>);
-  } else {
-    return nullptr;
-  }
-}
+template <bool kGrouped>
+struct DenseKernels {
+  static constexpr int kInstances = std::size(kDenseInstances), kCount = 8 * kInstances;
 
-template <DType kType, Major kAMajor, Major kBMajor, bool kGrouped>
-const void* sm90_dense_instance(int instance) {
-  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    const void* entries[] = {entry_if_compiled<kType, kAMajor, kBMajor, kGrouped, kIndex>()...};
-    return entries[instance];
-  }(std::make_index_sequence<std::size(kDenseInstances)>{});
-}
-
-template <DType kType, bool kGrouped>
-const void* sm90_dense_entry(const KernelSpec& kernel) {
-  using enum Major;
-  const int i = kernel.instance;
-  if (kernel.a_major == kK) {
-    return kernel.b_major == kK ? sm90_dense_instance<kType, kK, kK, kGrouped>(i)
-                                : sm90_dense_instance<kType, kK, kMN, kGrouped>(i);
+  template <int kIndex>
+  static void enter() {
+    constexpr int kInstance = kIndex % kInstances, kForm = kIndex / kInstances;
+    constexpr DType kType = kForm / 4 ? DType::kBF16 : DType::kF16;
+    constexpr Major kAMajor = Major(kForm / 2 % 2), kBMajor = Major(kForm % 2);
+    constexpr Ragged kRagged = kGrouped ? ragged_axis_of(kAMajor) : Ragged::kNone;
+    constexpr TileConfig kTile = kDenseInstances[kInstance];
+    if constexpr (is_compiled(Instance(kInstance), kRagged, kBMajor)) {
+      enter_kernel({"dense", kInstance, kType, kAMajor, kBMajor, kRagged},
+                   sm90_wgmma<kType, kAMajor, kBMajor, kTile.m, kTile.widest, kTile.schedule,
+                              kTile.loader, kRagged>);
+    }
   }
-  return kernel.b_major == kK ? sm90_dense_instance<kType, kMN, kK, kGrouped>(i)
-                              : sm90_dense_instance<kType, kMN, kMN, kGrouped>(i);
-}
+};
 
 }  // namespace jaxgemm

@@ -1,4 +1,4 @@
-// Hopper's kernels for the types that wgmma reads K-major only. Host-only, as instances.h is.
+// Hopper's kernels for the types that wgmma reads K-major only.
 #pragma once
 
 #include "core/tile_config.h"

@@ -5,6 +5,7 @@
 
 #include <type_traits>
 
+#include "core/entry_points.h"
 #include "epilogue/mixed_epilogue.cuh"
 #include "sm90/block.cuh"
 #include "sm90/k_major/byte_finisher.cuh"
@@ -73,9 +74,23 @@ struct SwappedRoles : Roles<kSwappedTile, KMajorProducer<kSwappedTile>> {
   }
 };
 
+template <int kInstance>  // so that only one unit compiles it
 __global__ void __launch_bounds__(kSwappedTile.threads(), kSwappedTile.most_blocks_per_sm())
     sm90_swapped(const __grid_constant__ SwappedParams params) {
   run_roles<SwappedRoles>(params);
 }
+
+struct KMajorKernels {
+  static constexpr int kCount = std::size(kKMajorInstances);
+
+  template <int kInstance>
+  static void enter() {
+    if constexpr (kKMajorTile<kInstance>.swaps_operands) {
+      enter_kernel({"k_major", kInstance}, sm90_swapped<kInstance>);
+    } else {
+      enter_kernel({"k_major", kInstance}, sm90_k_major<kInstance>);
+    }
+  }
+};
 
 }  // namespace jaxgemm

@@ -9,12 +9,11 @@
 #pragma once
 
 #include <type_traits>
-#include <utility>
 
-#include "api/instances.h"
+#include "core/entry_points.h"
 #include "epilogue/mixed_epilogue.cuh"
 #include "sm90/mixed/any_widener.cuh"
-#include "sm90/mixed/kernel.h"
+#include "sm90/mixed/instances.h"
 #include "sm90/mixed/loader.cuh"
 #include "sm90/mixed/mainloop.cuh"
 #include "sm90/mixed/packed_widener.cuh"
@@ -101,18 +100,17 @@ __global__ void __launch_bounds__(
   run_roles<Own>(params);
 }
 
-template <DType kType, size_t... kIndex>
-const void* sm90_mixed_instance(int instance, std::index_sequence<kIndex...>) {
-  const void* const entries[] = {reinterpret_cast<const void*>(
-      &sm90_mixed<kType, kMixedInstances[kIndex].widest, kMixedInstances[kIndex].stage_steps,
-                  kMixedInstances[kIndex].widening, kMixedInstances[kIndex].scaling>)...};
-  return entries[instance];
-}
+struct MixedKernels {
+  static constexpr int kInstances = std::size(kMixedInstances), kCount = 2 * kInstances;
 
-template <DType kType>
-const void* sm90_mixed_entry(const KernelSpec& kernel) {
-  return sm90_mixed_instance<kType>(kernel.instance,
-                                    std::make_index_sequence<std::size(kMixedInstances)>{});
-}
+  template <int kIndex>
+  static void enter() {
+    constexpr DType kType = kIndex / kInstances ? DType::kBF16 : DType::kF16;
+    constexpr MixedConfig kConfig = kMixedInstances[kIndex % kInstances];
+    enter_kernel(
+        {"mixed", kIndex % kInstances, kType},
+        sm90_mixed<kType, kConfig.widest, kConfig.stage_steps, kConfig.widening, kConfig.scaling>);
+  }
+};
 
 }  // namespace jaxgemm

@@ -1,3 +1,0 @@
-#include "portable/kernel.cuh"
-
-template const void* jaxgemm::threadblock_entry<jaxgemm::Unit::kSm75Simt>(int);

@@ -1,9 +1,0 @@
-#pragma once
-
-#include "plan/kernel_spec.h"
-
-namespace jaxgemm {
-
-const void* sm90_conv_entry(const KernelSpec& kernel);
-
-}  // namespace jaxgemm

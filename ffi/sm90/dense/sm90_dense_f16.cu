@@ -1,3 +1,0 @@
-#include "sm90/dense/kernel.cuh"
-
-template const void* jaxgemm::sm90_dense_entry<jaxgemm::DType::kF16, false>(const KernelSpec&);
