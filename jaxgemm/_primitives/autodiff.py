@@ -17,7 +17,7 @@ from jaxgemm._base.dtypes import E8M0
 from jaxgemm._base.meshes import explicit_sharding
 from jaxgemm._base.precision import cotangent_type, once_widened
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._primitives.primitive import multiply, multiply_all, multiply_then_finish, product_p
+from jaxgemm._primitives.primitive import multiply, multiply_all, product_p
 from jaxgemm._product import dequantization
 from jaxgemm._product.arrays import collapse, convert
 from jaxgemm._product.product import Product
@@ -63,7 +63,7 @@ def _jvp(
         return results, [_zero_like(result) for result in results]
     kept = [x.keeps_sum_as for x in product.steps_of(Factor) if x.keeps_sum_as and x.role in moving]
     if kept or product.argument_type(operands) != product.dtype:
-        return _jvp_of_sum_then_steps(product, operands, moving, out_sharding)
+        return _jvp_of_sum_then_steps(product, operands, moving, kept, out_sharding)
 
     curves = product.steps_of(Curve)
     needs_saved = not all(curve.reads_result for curve in curves)
@@ -85,12 +85,18 @@ def _jvp_of_sum_then_steps(
     product: Product,
     operands: Mapping[str, jax.Array],
     moving: dict[str, jax.Array],
+    kept: Sequence[np.dtype],
     out_sharding: NamedSharding | None,
 ) -> tuple[Arrays, Arrays]:
-    summed = product.summed(operands)
+    """`kept` are the types in which factors ask for the sum."""
+    summed, finish = product.summed(operands), product.finish
+    if kept and all(dtype in dtypes.KERNEL_INPUTS for dtype in kept):
+        # Recomputed, so that the backward pass keeps that sum, not a wide copy of it.
+        summed, finish = summed.writing(dtype=kept[0]), jax.checkpoint(finish, prevent_cse=False)
 
     def apart(changed: dict[str, jax.Array]) -> Arrays:
-        return multiply_then_finish(product, summed, {**operands, **changed}, out_sharding)
+        given = {**operands, **changed}
+        return finish([multiply(summed, x, out_sharding) for x in product.branches(given)], given)
 
     return jax.jvp(apart, (_only(operands, moving),), (moving,))
 
@@ -248,20 +254,11 @@ def matrix_cotangent(
 def _backward_product(
     product: Product, operands: Mapping[str, Any], role: str, cotangent: jax.Array
 ) -> tuple[Product, dict[str, jax.Array]]:
-    """The cotangent takes the operand's place, and the operand's labels become the result's."""
-    if (finished_as := product.output.finished_as) is not None:
-        cotangent = convert(cotangent, finished_as)  # as the program's cast would
-    target, scaled = operands[role].aval, product.scaled()
-    # A factor that varies along an axis that is now summed over goes in first.
-    own = set(product.axes[role])
-    early = [x for x in scaled.steps_of(Factor) if not own.issuperset(product.axes.get(x.role, ()))]
-    for step in early:
-        inputs = _inputs(product, operands, cotangent)
-        cotangent = step.apply(convert(cotangent, inputs.wide.dtype), inputs)
-    scaled = scaled.keeping(lambda step: step not in early)
+    target = operands[role].aval
+    scaled, cotangent = _with_early_factors(product, operands, role, cotangent)
     factors = _only(operands, scaled.axes)
     factors[role] = convert(cotangent, _cotangent_type(product, operands, cotangent.dtype))
-    backward = scaled.relabelled({**scaled.axes, role: product.result}, result=product.axes[role])
+    backward = _turned(scaled, role)
     if not dtypes.is_narrow(factors[role].dtype):
         backward, factors = dequantization.with_wide_operand(backward, factors, role, factors[role])
     if (encoding := backward.encoding) and factors[role].dtype == dtypes.FLOAT32:
@@ -271,6 +268,40 @@ def _backward_product(
             encoding = dataclasses.replace(encoding, rounded_to=dtypes.BFLOAT16)
     backward = dataclasses.replace(backward, encoding=encoding, notes=())
     return backward.writing(dtype=target.dtype, finished_as=None), factors
+
+
+def _turned(product: Product, role: str) -> Product:
+    """The cotangent takes the operand's place, and the operand's labels become the result's."""
+    return product.relabelled({**product.axes, role: product.result}, result=product.axes[role])
+
+
+def _with_early_factors(
+    product: Product, operands: Mapping[str, Any], role: str, cotangent: jax.Array
+) -> tuple[Product, jax.Array]:
+    """The factors that the backward product applies, and the cotangent times the others.
+
+    Those vary along an axis that it sums over, or its kernels do not take them.
+    """
+    scaled, axes = product.scaled(), product.axes
+
+    def stays(step: Factor) -> bool:
+        is_kept = set(axes.get(step.role, ())) <= set(axes[role])
+        return is_kept and _turned(product.bare(product.dtype), role).takes(step)
+
+    def times(value: jax.Array, step: Factor) -> jax.Array:
+        inputs = _inputs(product, operands, value)
+        return step.apply(convert(value, inputs.wide.dtype), inputs)
+
+    early = [step for step in scaled.steps_of(Factor) if not stays(step)]
+    mapped = [step for step in early if step.scalars and axes.get(step.role)]
+    # As the program's own cast would round it. bf16 has the range of f32, and takes one product.
+    is_bf16 = cotangent.dtype == dtypes.BFLOAT16
+    rounded = product.output.finished_as or (dtypes.BFLOAT16 if is_bf16 else None)
+    cotangent = functools.reduce(times, (step for step in early if step not in mapped), cotangent)
+    cotangent = cotangent if rounded is None else convert(cotangent, rounded)
+    # `vmap` adds no rounding to a scalar's.
+    cotangent = functools.reduce(times, mapped, cotangent)
+    return scaled.keeping(lambda step: step not in early), cotangent
 
 
 def _cotangent_type(product: Product, operands: Mapping[str, Any], own: np.dtype) -> np.dtype:

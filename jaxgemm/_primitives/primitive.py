@@ -44,16 +44,10 @@ def multiply_all(
         return (multiply_unreduced(product, values, out_sharding, multiply),)
     if not all(map(product.takes, product.steps)):
         named = product.named(values)
-        return multiply_then_finish(product, product.unfinished(named), named, out_sharding)
+        bare = product.unfinished(named)
+        sums = [multiply(bare, branch, out_sharding) for branch in product.branches(named)]
+        return product.finish(sums, named)
     return tuple(product_p.bind(*values, product=product, out_sharding=out_sharding))
-
-
-def multiply_then_finish(
-    product: Product, bare: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
-) -> Arrays:
-    """The `bare` sum of each branch from the kernels, and then the steps on XLA."""
-    sums = [multiply(bare, branch, out_sharding) for branch in product.branches(operands)]
-    return product.finish(sums, operands)
 
 
 def multiply_then_gate(

@@ -125,6 +125,7 @@ class Note(_Kind):
         "XLA transposes {}, since batch invariance needs the contracted axes side by side"
     )
     PERMUTES = "XLA permutes {} for the act-order of {}"
+    UNFUSES = "XLA applies {} afterwards"
     TWO_PRODUCTS = "XLA gates two products, as {}"
     TWO_WHOLE_SUMS = "XLA gates two products, as the gate needs whole sums"
     TWO_DEQUANTIZED = "XLA gates two products, as an operand is dequantized"

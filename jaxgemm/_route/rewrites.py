@@ -53,6 +53,21 @@ class KeepExact(Rewrite):
         return multiply(self.left()[0], operands)
 
 
+class Unfuse(Rewrite):
+    """XLA applies the steps to the wide sum of a product with one branch."""
+
+    def left(self) -> tuple[Any, Types]:
+        bare = self.product.unfinished(self.types)
+        return bare, {role: self.types[role] for role in bare.axes}
+
+    def apply(self, operands: Operands, multiply: Multiply) -> Arrays:
+        bare = self.product.unfinished(operands)
+        return self.product.finish(multiply(bare, {x: operands[x] for x in bare.axes}), operands)
+
+    def notes(self) -> list[Reason]:
+        return [Note.UNFUSES(all_of(step.name for step in self.product.steps))]
+
+
 @dataclasses.dataclass(frozen=True)
 class Dequantize(Rewrite):
     why: Reason

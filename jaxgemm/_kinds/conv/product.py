@@ -56,7 +56,7 @@ class Axis(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
 class Convolution(Product):
-    """The input `a`, `[N, H, W, C]`, and a filter `b` give `[N, P, Q, O]`. It has no epilogue.
+    """The input `a`, `[N, H, W, C]`, and a filter `b` give `[N, P, Q, O]`.
 
     N, C and O behave as in a dense product, so it is split over devices by the same rules.
     """

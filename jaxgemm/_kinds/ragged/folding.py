@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.ragged.groups import RowOrder
 from jaxgemm._kinds.ragged.product import OFFSET, SIZES, RaggedProduct
 from jaxgemm._product.arrays import Labels, transposed
@@ -51,7 +52,7 @@ class Grouped:
         return jax.ShapeDtypeStruct(operand.shape[role in self.stacked :], operand.dtype)
 
 
-Multiply = Callable[[Grouped, Mapping[str, jax.Array]], jax.Array]
+Multiply = Callable[[Grouped, Mapping[str, jax.Array]], Arrays]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,31 +141,37 @@ class Fold:
             return (self.layers, *self._matrix.values())
         return (self.rows, self._matrix[role])
 
-    def _owner(self, decoder: str) -> str:
-        encoding = self.product.encoding
-        assert encoding is not None
-        return next(role for role in encoding.roles if decoder in encoding.decoders(role))
-
-    def _decoder_runs(self, role: str) -> Runs:
-        """Those of its codes along which it varies."""
-        runs = self._runs(self._owner(role))
-        return tuple(run for run in runs if not set(run).isdisjoint(self.product.axes[role]))
+    def _partial_runs(self, role: str) -> Runs:
+        """Of a decoder or a step's operand: those of its codes or the result where it varies."""
+        owner = RESULT
+        if role in DECODERS and (encoding := self.product.encoding):
+            owner = next(x for x in encoding.roles if role in encoding.decoders(x))
+        return tuple(x for x in self._runs(owner) if not set(x).isdisjoint(self.product.axes[role]))
 
     @cached_property
     def _folded_roles(self) -> dict[str, str]:
         """For each role of the layer product, the one that it comes from."""
         stack = self.product.stack
         a, b = self._matrix if stack == RESULT else (self._sides[0], stack)
-        return {"a": a, "b": b, **{x: x for x in self.product.axes if x in DECODERS}}
+        others = (x for x in self.product.axes if x not in ("a", "b", SIZES, OFFSET))
+        return {"a": a, "b": b, **{role: role for role in others}}
+
+    @property
+    def takes_steps(self) -> bool:
+        """Whether the call writes whole sums, and has one value of each scalar for them all."""
+        product = self.product
+        scalars = set(product.step_roles) - set(product.step_arrays)
+        return not (self.summed_segments or any(product.axes[role] for role in scalars))
 
     def grouped(self, operands: Mapping[str, Any]) -> Grouped:
         product = self.product
+        assert self.takes_steps or not product.steps
         name = {self.rows: product.row} | {run: run[0] for run in self._matrix.values() if run}
         sides = {x: name.get(self._matrix[x], y) for x, y in zip(self._sides, _ABSENT, strict=True)}
 
         def labels(role: str) -> Labels:
-            if role in DECODERS:
-                return tuple(name[run] for run in self._decoder_runs(role) if run != self.layers)
+            if role not in product.arrays:
+                return tuple(name[run] for run in self._partial_runs(role) if run != self.layers)
             if role == product.stack:
                 return tuple(sides[side] for side in self._matrix)
             return (product.row, sides[role])
@@ -176,9 +183,9 @@ class Fold:
         dtype = product.summed(operands).dtype if self.summed_segments else product.dtype
         fields = {"precision": product.precision, "options": product.options, "encoding": encoding}
         axes = {new: labels(old) for new, old in self._folded_roles.items()}
-        scales = [x for x in axes if x in DECODERS and self.layers in self._decoder_runs(x)]
+        scales = [x for x in axes if x in DECODERS and self.layers in self._partial_runs(x)]
         return Grouped(
-            Product.labelled(axes, labels(RESULT), dtype=dtype, **fields),
+            Product.labelled(axes, labels(RESULT), dtype=dtype, steps=product.steps, **fields),
             ragged="depth" if product.stack == RESULT else "rows",
             stacked=() if product.stack == RESULT else ("b", *scales),
             groups=self.count(self.layers) if self.sorts_rows else product.group_count,
@@ -188,9 +195,8 @@ class Fold:
         """The operands of `grouped`, and the order into which their rows were sorted, if any."""
         product, folded, by_row = self.product, {}, []
         for new, old in self._folded_roles.items():
-            is_decoder = old in DECODERS
-            runs = self._decoder_runs(old) if is_decoder else self._runs(old)
-            value = self._unblocked(old, operands[old]) if is_decoder else operands[old]
+            runs = self._runs(old) if old in product.arrays else self._partial_runs(old)
+            value = self._unblocked(old, operands[old]) if old in DECODERS else operands[old]
             folded[new] = self._merged(value, product.axes[old], runs)
             by_row += [new] * (self.rows in runs)
         sizes_runs = (self.segments, product.axes[SIZES][-1:])
@@ -226,9 +232,11 @@ class Fold:
         value = lax.broadcast_in_dim(value, [own[x] for x in order], [*map(order.index, present)])
         return value.reshape([math.prod(own[label] for label in run) for run in runs])
 
-    def multiply(self, operands: Mapping[str, jax.Array], multiply: Multiply) -> jax.Array:
+    def multiply(self, operands: Mapping[str, jax.Array], multiply: Multiply) -> Arrays:
         folded, order = self.folded(operands)
-        total = multiply(self.grouped(operands), folded)
+        return tuple(self._unfolded(x, order) for x in multiply(self.grouped(operands), folded))
+
+    def _unfolded(self, total: jax.Array, order: RowOrder | None) -> jax.Array:
         if order is not None and self.product.stack != RESULT:
             total = order.unsort(total)
         labels, result = tuple(itertools.chain(*self._runs(RESULT))), self.product.result

@@ -26,7 +26,7 @@ _GROUP, _ALL_GROUPS = -1, -2  # labels that no product uses
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
 class RaggedProduct(Product):
-    """The terms of the einsum `a . b` in which index `row` lies in `group`. It has no epilogue.
+    """The terms of the einsum `a . b` in which index `row` lies in `group`.
 
     Of `a`, `b` and the result, one is a stack, with the label `group`, and the other two are
     ragged, with the label `row`. So a transposition only relabels, and changes which is the stack.

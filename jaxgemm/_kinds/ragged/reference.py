@@ -19,6 +19,7 @@ from jaxgemm._kinds.ragged.routing import Widen, checked_fold, why_it_cannot_fol
 from jaxgemm._product.arrays import convert
 from jaxgemm._product.product import MAX_DIMENSION
 from jaxgemm._product.reference import on_xla
+from jaxgemm._route.rewrites import Unfuse
 
 _TILE_ROWS = (8, 512)  # the fewest and the most; between them, an average group's
 
@@ -30,13 +31,16 @@ Step = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 def _ragged_on_xla(
     product: RaggedProduct, operands: Mapping[str, jax.Array], platform: str
 ) -> Arrays:
+    rest = functools.partial(_ragged_on_xla, platform=platform)
+    if product.steps:
+        return Unfuse(product, operands).apply(operands, rest)
     if 0 in product.sizes(operands).values():
         return (jnp.zeros(product.result_shape(operands), product.dtype),)
     if product.encoding and (why := why_it_cannot_fold(product, operands)):
-        rest = functools.partial(_ragged_on_xla, platform=platform)
         return Widen(product, operands, why).apply(operands, rest)
     fold = checked_fold(product, operands, MAX_DIMENSION)
-    return (fold.multiply(operands, functools.partial(_grouped_on_xla, platform=platform)),)
+    on_matrices = functools.partial(_grouped_on_xla, platform=platform)
+    return fold.multiply(operands, lambda *folded: (on_matrices(*folded),))
 
 
 def _grouped_on_xla(

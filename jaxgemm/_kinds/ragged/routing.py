@@ -15,7 +15,7 @@ from jaxgemm._kinds.ragged.product import RaggedProduct
 from jaxgemm._product import dequantization
 from jaxgemm._route.call import Types, grouped_call
 from jaxgemm._route.reasons import Choice, Dequantizes, Lack, Reason, Refusal
-from jaxgemm._route.rewrites import Dequantize, Multiply, Operands, Rewrite
+from jaxgemm._route.rewrites import Dequantize, Multiply, Operands, Rewrite, Unfuse
 from jaxgemm._route.route import Route, Router
 from jaxgemm._route.support import why_no_kernel_reads_codes, why_unsupported
 
@@ -32,17 +32,27 @@ class RaggedRouter(Router[RaggedProduct], kind=RaggedProduct):
         return None if all(isinstance(size, int) for size in sizes) else Lack.RAGGED_SYMBOLIC()
 
     def in_place(self) -> Route | None:
-        return None if self._why_widen() else self._folded()
+        return None if self._why_widen() or self._must_unfuse() else self._folded()
 
     def choose(self) -> Route:
-        why = self._why_widen()
+        product, why = self.product, self._why_widen()
+        unfuse = Unfuse(product, self.types)
+        if self._must_unfuse():
+            return self.after(unfuse)
         if why is None:
             found = self._folded()
             if (why := self.why_no_kernel(found)) is None:
                 return found
-            if _role_to_widen(self.product, self.types) is None:
+            bare = RaggedRouter(*unfuse.left(), self.device)
+            if product.steps and bare.why_no_kernel(bare._folded()) is None:
+                return self.after(unfuse)
+            if _role_to_widen(product, self.types) is None:
                 return Route(cause=why)
-        return self.after(Widen(self.product, self.types, why))
+        return self.after(Widen(product, self.types, why))
+
+    def _must_unfuse(self) -> bool:
+        product = self.product
+        return bool(product.steps) and not Fold(product, product.sizes(self.types)).takes_steps
 
     def _why_widen(self) -> Reason | None:
         why = why_it_cannot_fold(self.product, self.types)
@@ -79,7 +89,7 @@ class Folding(Rewrite):
         return self.fold.grouped(self.types), folded
 
     def apply(self, operands: Operands, multiply: Multiply) -> Arrays:
-        return (self.fold.multiply(operands, lambda *folded: multiply(*folded)[0]),)
+        return self.fold.multiply(operands, multiply)
 
     def notes(self) -> list[Reason]:
         return self.fold.moves()
