@@ -76,7 +76,8 @@ def _serve(connection: Connection, make_server: Callable[[], object], memory: fl
         while True:
             method, arguments = connection.recv()
             connection.send((getattr(server, method)(*arguments), ""))
-    except Exception:
+    except Exception as error:
+        where = "".join(traceback.format_tb(error.__traceback__, limit=-3))
         with contextlib.suppress(OSError):
-            connection.send((None, traceback.format_exc(limit=-4).strip()))
+            connection.send((None, f"{type(error).__name__}: {error}\n{where}".strip()))
     os._exit(1)  # XLA's threads do not survive Python's own shutdown

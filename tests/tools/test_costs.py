@@ -3,14 +3,15 @@
 import json
 import re
 from random import Random
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import jaxgemm
 from jaxgemm._base.devices import known_device
+from jaxgemm._cli.invoke import invoke
 from tools import fit, sweep
 from tools.costs import regression, timings
 from tools.costs.families import FAMILIES, LARGEST, candidates_of, draw_flags, problem_of
@@ -19,8 +20,13 @@ from tools.costs.sweeper import choose_plans
 pytestmark = pytest.mark.usefixtures("native")
 
 
-def run(command, *arguments):
-    return CliRunner().invoke(command, list(map(str, arguments)))
+@pytest.fixture
+def run(capsys):
+    def run(command, *arguments):
+        status = invoke(command, list(map(str, arguments)), "tool")
+        return SimpleNamespace(exit_code=status, output="".join(capsys.readouterr()))
+
+    return run
 
 
 def constants_in(path):
@@ -92,7 +98,7 @@ def test_trying_constants_leaves_the_planner_as_it_was(native):
         native.estimates(able, [1.0])
 
 
-def test_a_sweep_continues_its_file(tmp_path):
+def test_a_sweep_continues_its_file(run, tmp_path):
     path = tmp_path / "sweep.jsonl"
     card = {fact: getattr(known_device("H100"), fact) for fact in timings.CARD_FACTS}
     timings.start(path, timings.Conditions(card, 0, 16, False, True), {})
@@ -111,7 +117,7 @@ def test_a_sweep_continues_its_file(tmp_path):
 
 
 @pytest.mark.parametrize("command", [sweep.sweep, fit.fit])
-def test_another_file_is_refused_and_left_alone(tmp_path, command):
+def test_another_file_is_refused_and_left_alone(run, tmp_path, command):
     path = tmp_path / "other.json"
     path.write_text(json.dumps({"sections": {}}))
     outcome = run(command, path)
@@ -127,7 +133,7 @@ def test_another_file_is_refused_and_left_alone(tmp_path, command):
     ],
 )
 def test_a_fit_finds_changed_constants_and_keeps_those_out_of_reach(
-    native, tmp_path, card, families, factors
+    native, run, tmp_path, card, families, factors
 ):
     present, path, output = native.fitted_constants(), tmp_path / "sweep", tmp_path / "fitted"
     truth = {name: value * factors.get(name, 1) for name, value in present.items()}

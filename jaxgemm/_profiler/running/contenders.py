@@ -15,6 +15,12 @@ from jaxgemm._profiler.running.workload import Compile, Workload, untimed_jit
 _GRAPHS_WHILE_TRACING = "xla_enable_command_buffers_during_profiling"
 
 
+def graph_options() -> dict[str, Any]:
+    """XLA drops its CUDA graphs under a profiler, and the gaps would then time the host."""
+    is_set = _GRAPHS_WHILE_TRACING in os.environ.get("XLA_FLAGS", "")
+    return {} if is_set else {_GRAPHS_WHILE_TRACING: True}
+
+
 class ContenderError(RuntimeError):
     """Another framework cannot run the problem."""
 
@@ -70,11 +76,7 @@ class JaxProgram:
             lowered = jax.jit(call, donate_argnums=1, keep_unused=True).lower(
                 [problem.input_shapes] * set_count, [problem.result_shape] * set_count
             )
-        compiler_options = dict(self.compiler_options)
-        # XLA drops its CUDA graphs under a profiler, and the gaps would then time the host.
-        if _GRAPHS_WHILE_TRACING not in os.environ.get("XLA_FLAGS", ""):
-            compiler_options[_GRAPHS_WHILE_TRACING] = True
-        compiled = compile(lowered, compiler_options)
+        compiled = compile(lowered, {**self.compiler_options, **graph_options()})
         return lambda workload: JaxContender(workload, compiled.result())
 
 

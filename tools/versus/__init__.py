@@ -1,0 +1,1 @@
+"""Compares two builds of jaxgemm on one GPU: their bits, and their times."""
