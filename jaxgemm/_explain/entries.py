@@ -9,6 +9,7 @@ from jax.extend.core import JaxprEqn
 
 from jaxgemm._base.dtypes import FLOAT32
 from jaxgemm._base.meshes import shard_count
+from jaxgemm._base.options import Options
 from jaxgemm._explain.report import XLA, Dequantization, Entry, describe_product
 from jaxgemm._kinds.conv.product import Convolution
 from jaxgemm._primitives.sharding.placement import Placement, placement_of, splits_of
@@ -23,6 +24,11 @@ _MOST_TINY_WORK = 2**20  # multiply-adds, which take less time than a launch
 _MOST_THIN_SIDE = 8  # with two such sides, a product only moves memory
 
 
+def platform_for(options: Options, platform: str) -> str:
+    """A named card is planned for, wherever the call would run."""
+    return "cuda" if options.device else platform
+
+
 def of_our_product(
     eqn: JaxprEqn, product: Product, platform: str, sibling_call: Call | None
 ) -> Iterator[Entry | Dequantization]:
@@ -30,7 +36,7 @@ def of_our_product(
     types: Types = product.named(var.aval for var in eqn.invars)
     notes, fused = list(product.notes), tuple(step.name for step in product.steps)
     count = len(product.branches(types))
-    device = target_device(product.options, "cuda" if product.options.device else platform)
+    device = target_device(product.options, platform_for(product.options, platform))
     cause = router_for(product, types, device).screen() if device else Lack.GPU(platform.upper())
     found, why_apart = Route(cause=cause), None
     if device and not cause:
@@ -40,7 +46,7 @@ def of_our_product(
             placement = placement_of(product, types, result)
             notes += _placement_notes(placement, types)
             product, types = _on_one_device(placement, types)
-            why_apart = Note.TWO_WHOLE_SUMS() if placement.summed_over else None
+            why_apart = Lack.GATE_PARTIAL_SUMS() if placement.summed_over else None
         if any(mesh.shape[axis] > 1 for axis in mesh.auto_axes):
             notes.append(Note.AUTO_AXES())
         found = Route(call=sibling_call) if sibling_call else route(product, types, device)
@@ -49,9 +55,11 @@ def of_our_product(
     if found.cause and product.encoding:
         notes.append(Dequantizes.FOR_ITSELF(all_of(product.quantized_roles)))
     if any(isinstance(rewrite, Dequantize) for rewrite in found.rewrites):
-        why_apart = why_apart or Note.TWO_DEQUANTIZED()
+        why_apart = why_apart or Lack.GATE_DEQUANTIZED()
     if found.call and why_apart and count > 1:
-        entries = [_entry(product, types, found, [*notes, why_apart], ())] * count
+        entries = [
+            _entry(product, types, found, [*notes, Note.TWO_PRODUCTS(why_apart)], ())
+        ] * count
     else:
         entries = [_entry(product, types, found, notes, fused)]
     for entry in entries:
@@ -128,7 +136,7 @@ def of_jax_product(eqn: JaxprEqn, platform: str, barrier: str) -> Entry:
     avals: list[Any] = [atom.aval for atom in (*eqn.invars[:2], eqn.outvars[0])]
     cause = Lack.JAX_PRODUCT(eqn.primitive.name)
     if fallback := eqn.params.get("fallback"):
-        fallback.refuse_if_kernels_are_demanded("cuda" if fallback.options.device else platform)
+        fallback.refuse_if_kernels_are_demanded(platform_for(fallback.options, platform))
         cause = fallback.reason
     elif eqn.params.get("reduction_order") is not None:
         cause = Lack.REDUCTION_ORDER()

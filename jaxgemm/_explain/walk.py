@@ -12,11 +12,12 @@ from jaxgemm._base.devices import platform_of_call
 from jaxgemm._base.options import options
 from jaxgemm._base.places import Place
 from jaxgemm._explain.bodies import bodies_of, scope_of
-from jaxgemm._explain.entries import of_jax_product, of_our_product
+from jaxgemm._explain.entries import of_jax_product, of_our_product, platform_for
 from jaxgemm._explain.report import XLA, Dequantization, Entry, Explanation, describe_array
 from jaxgemm._kinds.conv.reference import fallback_p
 from jaxgemm._ops.trees import as_pytree, is_array, taken_apart
 from jaxgemm._primitives import siblings
+from jaxgemm._primitives.primitive import product_p
 from jaxgemm._product.product import Product
 from jaxgemm._quant.decoding import dequantizes_p
 from jaxgemm._route.call import Call
@@ -139,7 +140,7 @@ def _members(
     calls: list[Call | None] = [None] * len(members)
     if not any(map(_is_on_many_devices, avals)):
         calls = siblings.calls_of(
-            members, avals, "cuda" if members[0].product.options.device else platform
+            members, avals, platform_for(members[0].product.options, platform)
         )
     places = [member.place for member in members]
     return list(zip(siblings.member_equations(eqn), places, calls, strict=True))
@@ -159,8 +160,8 @@ def _planned_for(product: Product, device: str | None) -> Product:
 def _in_equation(
     eqn: JaxprEqn, platform: str, device: str | None, call: Call | None, barrier: str
 ) -> Iterator[Entry | Dequantization]:
-    if isinstance(product := eqn.params.get("product"), Product):
-        yield from of_our_product(eqn, _planned_for(product, device), platform, call)
+    if eqn.primitive is product_p:
+        yield from of_our_product(eqn, _planned_for(eqn.params["product"], device), platform, call)
     elif eqn.primitive is dequantizes_p:
         yield Dequantization(describe_array(eqn.params["array"]), eqn.params["reason"])
     elif eqn.primitive.name in JAX_PRODUCTS or eqn.primitive is fallback_p:
@@ -191,7 +192,7 @@ def verdicts(
 
 def _products(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
     for eqn in jaxpr.eqns:
-        if isinstance(eqn.params.get("product"), Product):
+        if eqn.primitive is product_p:
             yield eqn
         for body in bodies_of(eqn):
             yield from _products(body)

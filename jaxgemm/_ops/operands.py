@@ -26,7 +26,7 @@ from jaxgemm._product.encoding import DECODERS, TWINS, Encoding
 from jaxgemm._product.product import Product
 from jaxgemm._product.steps.save import Save
 from jaxgemm._quant.storage import Storage
-from jaxgemm._route.reasons import Dequantizes, Note, all_of
+from jaxgemm._route.reasons import Dequantizes, Lack, Note, Reason, all_of
 
 
 def multiply_operands(
@@ -145,22 +145,22 @@ def _leaves(stored: Storage, encoding: Encoding, role: str) -> dict[str, jax.Arr
     return {role: stored.codes, **{name: lax.squeeze(x, whole) for name, x in decoders.items()}}
 
 
-def _why_two_products(product: Product, operands: Mapping[str, Any]) -> str | None:
+def _why_two_products(product: Product, operands: Mapping[str, Any]) -> Reason | None:
     """Why no one kernel should read both weights of a gated product, or None if one should."""
     a, b = code_type_of(operands["a"]), code_type_of(operands["b"])
     if dtypes.is_8_bit_pair(a, b):
-        return "no kernel gates two 8-bit operands"
+        return Lack.GATE_PAIR()
     dtype = input_type(product.precision, a, b)
     if isinstance(operands["a"], QuantizedOperand) or (dtypes.is_narrow(a) and dtype is not None):
-        return "the operand that they share is the narrow one"
+        return Lack.GATE_NARROW_INPUT()
     is_free = not (product.options.kernel or product.options.batch_invariant)
     if is_free and is_full_f32(product.precision, a, b):
-        return "the tensor-core kernel for full f32 has no gate"
+        return Lack.GATE_FULL_F32()
     gate, up = (_traits(operands[role], product.axes[role]) for role in ("b", "up"))
     if gate.get("act-order") or up.get("act-order"):
-        return "each weight may have its own act-order"
+        return Lack.GATE_ORDERS()
     differing = next((trait for trait in gate if gate[trait] != up[trait]), None)
-    return differing and f"the two weights differ in {differing}"
+    return Lack.GATE_UNLIKE_WEIGHTS(differing) if differing else None
 
 
 def _traits(weight: Any, labels: Labels) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from jaxgemm._product.product import Product
 from jaxgemm._quant import decoding, packing
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.storage import Storage, logical_shape
-from jaxgemm._route.reasons import Dequantizes
+from jaxgemm._route.reasons import Dequantizes, Lack, Reason
 
 FP8_STEP = 128  # of K: the fp8 kernels can scale a partial sum this often
 
@@ -142,36 +142,36 @@ def within_reach(product: Product, operands: Mapping[str, Any]) -> tuple[Product
 
 def _why_not(
     product: Product, operands: Mapping[str, Any], weight: str, quantized: list[str]
-) -> str | None:
+) -> Reason | None:
     a, b = (code_type_of(operands[role]) for role in ("a", weight))
     if dtypes.is_wide_float(a) or dtypes.is_wide_float(b):
         return None
     if not dtypes.is_8_bit_pair(a, b):
-        return f"no kernel multiplies {a} by {b}"
+        return Lack.PAIR(a, b)
     stored = [operands[role].storage for role in quantized]
     if any(x.zero_point is not None for x in stored):
-        return "no kernel for two 8-bit operands takes a zero point"
+        return Lack.PAIR_ZERO_POINT()
     if any(x.order is not None for x in stored):
-        return "no kernel for two 8-bit operands takes an act-order"
+        return Lack.PAIR_ORDER()
     if stored[0].dtype not in dtypes.KERNEL_RESULTS or not dtypes.is_inexact(product.dtype):
-        return f"no kernel for two 8-bit operands scales {stored[0].dtype} to {product.dtype}"
+        return Lack.PAIR_TYPES(stored[0].dtype, product.dtype)
     if kernel_precision(product.precision, a, b) is None:
-        return f"no kernel for two 8-bit operands follows precision={product.precision}"
+        return Lack.PAIR_PRECISION(product.precision)
     sizes = product.sizes(operands)
     if dtypes.wraps_before_float(a, b, product.dtype, product.depth(sizes)):
-        return "the int32 sum of the codes could wrap"
+        return Lack.PAIR_WIDE_SUM()
 
     blocks = [x for role in quantized for x in operands[role].blocks(product.axes[role]).items()]
     if any(label in product.groups()[0] and block != 1 for label, block in blocks):
-        return "no kernel for two 8-bit operands takes blocks along a batch axis"
+        return Lack.PAIR_BATCH_BLOCKS()
     along_k = {block for label, block in blocks if label in product.contracted}
     if not along_k:
         return None
     if dtypes.is_integer(a):
-        return "no kernel for two integer operands takes scales that vary along K"
+        return Lack.PAIR_INTEGER_BLOCKS()
     if sum(sizes[label] != 1 for label in product.contracted) > 1:
-        return "the fp8 kernels take scales along K only with one contracted axis"
+        return Lack.PAIR_CONTRACTED_AXES()
     if len(along_k) > 1 or min(along_k) % FP8_STEP:
         given = " and ".join(map(str, sorted(along_k)))
-        return f"the fp8 kernels need one block along K, a multiple of {FP8_STEP}, not {given}"
+        return Lack.PAIR_BLOCK(FP8_STEP, given)
     return None

@@ -13,6 +13,7 @@ from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.primitive import multiply, multiply_all, multiply_then_gate, product_p
 from jaxgemm._product.encoding import TWINS
 from jaxgemm._product.product import Product
+from jaxgemm._route.reasons import Lack
 
 MAPPED = -1  # a label that no product uses
 Batched = tuple[Arrays, Sequence[int | None]]  # the results, and the mapped axis of each
@@ -57,7 +58,7 @@ def batch(
     if unlike := [own for x, own in TWINS.items() if x in mapped and mapped[x] != mapped[own]]:
         if not product.options.batch_invariant:
             # A second launch costs less than a copy of the weights.
-            why = "vmap maps the two weights differently"
+            why = Lack.GATE_MAPPED_APART()
             gate = jax.vmap(
                 lambda each: multiply_then_gate(product, each, out_sharding, why), in_axes=(mapped,)
             )

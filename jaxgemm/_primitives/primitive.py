@@ -21,7 +21,7 @@ from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.sharding.unreduced import multiply_unreduced
 from jaxgemm._product.encoding import TWINS
 from jaxgemm._product.product import Product
-from jaxgemm._route.reasons import Note
+from jaxgemm._route.reasons import Lack, Note, Reason
 
 product_p = Primitive("jaxgemm_product")
 product_p.multiple_results = True
@@ -54,7 +54,7 @@ def multiply_then_gate(
     product: Product,
     operands: Mapping[str, Any],
     out_sharding: NamedSharding | None,
-    why: str,
+    why: Reason,
     multiply_branch: Callable[..., jax.Array] = multiply,
 ) -> Arrays:
     """A gated product as two. Here `up` may differ from `b` in anything but its sizes."""
@@ -84,7 +84,7 @@ def _split_known(trace: Any, *values: Any, **params: Any) -> Any:
         unknown = {role for role, tracer in operands.items() if not tracer.is_known()}
         if unknown and unknown <= TWINS.keys():
             with set_current_trace(trace):
-                why = "the gate is known before the other factor"
+                why = Lack.GATE_KNOWN_FIRST()
                 return list(multiply_then_gate(product, operands, params["out_sharding"], why))
     return trace.default_process_primitive(product_p, values, params)
 

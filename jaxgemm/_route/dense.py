@@ -71,7 +71,7 @@ class DenseRouter(Router[Product], kind=Product):
             return False
         return not self._fixes_the_order or keeps_k_whole(product, {}, product.sizes(types))
 
-    def direct_call(self, share: float = 1, stacks: Stacks = NO_STACKS) -> Call | None:
+    def direct_call(self, share: float, stacks: Stacks = NO_STACKS) -> Call | None:
         """A fast one that needs no rewrite, if there is one. On a share it has no workspace."""
         if not self.reads_operands_as_they_are():
             return None

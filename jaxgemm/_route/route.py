@@ -83,7 +83,7 @@ class Router(abc.ABC, Generic[P]):
 
     @abc.abstractmethod
     def in_place(self) -> Route | None:
-        """The planner's answer, maybe with no kernel, if no operand is converted or dequantized."""
+        """The planner's answer for the operands as they lie, even a refusal; None if unasked."""
 
     @abc.abstractmethod
     def choose(self) -> Route:
