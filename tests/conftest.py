@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import sys
-from pathlib import Path
 
 import hypothesis
 import jax
@@ -13,9 +11,6 @@ from support.launches import Launches
 import jaxgemm
 from jaxgemm._base import devices, extension
 from jaxgemm._base.options import cpu_test_handlers
-
-# For `benchmarks`. Appended, so that an installed jaxgemm still comes before the checkout's.
-sys.path.append(str(Path(__file__).parents[1]))
 
 # For pytest-xdist's workers, which inherit it: each would start a spinning thread on every core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -3,7 +3,7 @@
 XLA turns a product with a vector, and one with (M + N) * K below 100, into f32 multiplications and
 a reduction. For the rest its autotuner picks among Triton's and cuBLAS's kernels by their times,
 and some of those use no tensor cores. It also splits K wherever the result leaves SMs idle.
-`python -m benchmarks.einsum_accuracy` checks these rules against it.
+`python -m tools.fuzz --family=einsum` checks these rules against it.
 """
 
 from __future__ import annotations

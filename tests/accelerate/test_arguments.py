@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support.accelerated import array, int4, products
-from support.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
 
 from jaxgemm import accelerate
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
 
 X, W = array(4, 32), array(32, 32)
 

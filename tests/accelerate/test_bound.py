@@ -7,9 +7,9 @@ import pytest
 from jax import lax
 from support import f64
 from support.accelerated import array
-from support.bound import assert_as_accurate_as_plain, plain_and_truth
 
 import jaxgemm
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, plain_and_truth
 
 X, W = array(32, 32), array(32, 32, seed=1)
 

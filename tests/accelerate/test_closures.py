@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 from support.accelerated import array, fused, int4, loss_of, products
-from support.bound import assert_as_accurate_as_plain, assert_within_bound
 
 from jaxgemm import accelerate
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, assert_within_bound
 
 X, W = array(8, 32), array(32, 32, seed=1)
 

@@ -9,8 +9,6 @@ import pytest
 from jax import P, lax
 from support import assert_all_exact, assert_exact
 from support.accelerated import array, assert_same_value_and_gradient, int4
-from support.bound import assert_as_accurate_as_plain
-from support.conv import Case
 from support.meshes import cpu_mesh
 from support.programs import cuda_ops
 
@@ -18,6 +16,8 @@ import jaxgemm
 from jaxgemm import accelerate, explain
 from jaxgemm._accelerate.fold import convolutions
 from jaxgemm._accelerate.fold.convolutions import ConvClass, beats_cudnn
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain
+from tools.fuzz.oracles.conv import Case
 
 SAME = ((1, 1), (1, 1))
 STRIDED = Case((2, 7, 6, 8), (3, 2), 16, (2, 1), SAME)

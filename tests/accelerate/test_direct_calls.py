@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import pytest
 from support import assert_exact
 from support.accelerated import array, loss_of, run
-from support.bound import assert_as_accurate_as_plain
 
 import jaxgemm
 from jaxgemm import accelerate, explain, quantize
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain
 
 E4M3 = jnp.float8_e4m3fn
 X, W = array(32, 256), array(2, 256, 128, seed=1)

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import pytest
 from support.accelerated import array, fused, int4, products
-from support.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
 
 from jaxgemm import accelerate
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
 
 X = array(4, 32)
 BF16 = jnp.bfloat16

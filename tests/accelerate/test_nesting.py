@@ -18,13 +18,13 @@ from support.accelerated import (
     loss_of,
     products,
 )
-from support.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
 from support.meshes import cpu_mesh
 from support.programs import collectives, cuda_text, spec
 
 import jaxgemm
 from jaxgemm import accelerate, explain
 from jaxgemm._accelerate import rewriter
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
 
 X, W = array(8, 32), array(32, 32) / 2
 policies = jax.checkpoint_policies

@@ -20,12 +20,12 @@ from support.accelerated import (
     products,
     run,
 )
-from support.bound import assert_as_accurate_as_plain
 from support.meshes import cpu_mesh
 from support.quantized_samples import sample
 
 import jaxgemm
 from jaxgemm import accelerate, explain
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain
 
 X, W, STACK = array(4, 64), int4(64, 64), int4(3, 64, 64)
 IDS = jnp.array([[0, 63, -1], [17, 17, 5]])

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import P, lax
-from support import assert_exact, integers, ragged
+from support import assert_exact, integers
 from support.accelerated import (
     array,
     assert_same_value,
@@ -23,6 +23,7 @@ from support.programs import cuda_ops
 
 import jaxgemm
 from jaxgemm import accelerate, explain
+from tools.fuzz.oracles import ragged
 
 X, W, SIZES = array(24, 64), array(3, 64, 32), np.array([7, 0, 15], np.int32)
 ONE_PRODUCT = ["jaxgemm_product"]

@@ -12,10 +12,10 @@ from support.accelerated import (
     int4,
     run,
 )
-from support.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
 from support.programs import cuda_ops, spec
 
 from jaxgemm import accelerate, explain, options
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
 
 
 def projections(x, *weights):

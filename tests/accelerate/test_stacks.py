@@ -18,7 +18,6 @@ from support.accelerated import (
     run,
     stacked,
 )
-from support.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
 from support.exact_weights import weights
 from support.meshes import cpu_mesh
 from support.programs import cuda_ops, spec
@@ -26,6 +25,7 @@ from support.programs import cuda_ops, spec
 from jaxgemm import accelerate, gemm, options
 from jaxgemm._accelerate.graph import nested_equations
 from jaxgemm._accelerate.launch import stacks
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
 
 VIEWS = ("stablehlo.reshape", "stablehlo.broadcast_in_dim", "stablehlo.convert")
 

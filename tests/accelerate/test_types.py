@@ -7,10 +7,10 @@ import pytest
 from jax import lax
 from support import assert_all_exact, f64, integers
 from support.accelerated import array, fused, gradient_of, int4, run, stacked
-from support.bound import assert_as_accurate_as_plain
 from support.exact_weights import small_codes, weights
 
 from jaxgemm import accelerate, explain, options
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain
 
 F32, I32, E4M3 = jnp.float32, jnp.int32, "float8_e4m3fn"
 X, W, V = (

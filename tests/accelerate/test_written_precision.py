@@ -11,9 +11,9 @@ from support.accelerated import (
     dequantized,
     fused,
 )
-from support.bound import assert_as_accurate_as_plain
 
 from jaxgemm import accelerate, explain, quantize
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain
 
 F32, BF16, F16 = "float32", "bfloat16", "float16"
 X, W = array(64, 128), array(128, 64, dtype=F32)

@@ -5,10 +5,10 @@ import functools
 
 import jax
 import pytest
-from support.conv import Case
 from support.programs import cuda_ops, cuda_text, spec
 
 import jaxgemm
+from tools.fuzz.oracles.conv import Case
 
 pytestmark = pytest.mark.usefixtures("for_h100")
 CASE = Case((8, 28, 28, 64), features=128, strides=(2, 2), padding=((0, 1), (0, 1)))

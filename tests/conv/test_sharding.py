@@ -7,11 +7,11 @@ import jax
 import pytest
 from jax import P
 from support import assert_all_exact, assert_exact, integers
-from support.conv import Case
 from support.meshes import MESH_TYPES, cpu_mesh, put, typed
 from support.programs import communication
 
 import jaxgemm
+from tools.fuzz.oracles.conv import Case
 
 CASE = Case((8, 8, 4, 4), features=4, strides=(2, 1), padding=((0, 1), (1, 1)))
 BATCH = P(("x", "y"))

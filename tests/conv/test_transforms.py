@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from jax import lax
 from support import assert_all_exact, assert_exact, f64, in_float64, integers
-from support.conv import Case
 from support.programs import cuda_ops
 
 import jaxgemm
+from tools.fuzz.oracles.conv import Case
 
 CASE = Case((2, 4, 3, 2), (3, 2), 2, strides=(2, 1), padding=((1, 0), (1, 1)), rhs_dilation=(1, 2))
 ours = functools.partial(CASE.call, jaxgemm.conv_general_dilated)

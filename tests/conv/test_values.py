@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from jax import lax
 from support import assert_all_exact, assert_exact, f64, in_float64, integers
-from support.conv import Case, random_case
 from support.programs import spec
 
 import jaxgemm
+from tools.fuzz.oracles.conv import Case, random_case
 
 
 def along(axis, values):

@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 import pytest
 from support import manual
-from support.bound import assert_result_as_accurate_as_plain
+
+from tools.fuzz.oracles.bound import assert_result_as_accurate_as_plain
 
 MANUAL = "docs/accelerate.md"
 

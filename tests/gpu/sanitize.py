@@ -18,7 +18,6 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 import jax
 import numpy as np
-from support.conv import Case
 from support.conv_problem import Conv, ConvValues
 from support.einsum import Einsum
 from support.fused_problem import Fused
@@ -33,6 +32,7 @@ from support.modes import BLOCK_SCALES, FP8, INT8, MODES, OUTER_SCALES, SPLIT_F3
 
 from jaxgemm._base.devices import HOPPER, first_gpu
 from jaxgemm._base.extension import native
+from tools.fuzz.oracles.conv import Case
 
 SPLITS = [1, 3, 10]
 # Type, layout, (M, K, N), batch, type of c, type of the result, splits.

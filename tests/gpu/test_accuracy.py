@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import f64, normal
-from support.bound import assert_as_accurate_as_plain
 from support.programs import cuda_ops
 
-from benchmarks.einsum_accuracy import Einsum, measure
 from jaxgemm import accelerate
+from tools.fuzz.cases import Dice, Limits, Outcome
+from tools.fuzz.einsums import MODES, Einsum
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain
 
 pytestmark = pytest.mark.gpu
 
@@ -26,9 +27,10 @@ EINSUMS = {
 
 @pytest.mark.parametrize(("mode", "spec", "sizes", "kernels"), EINSUMS.values(), ids=EINSUMS)
 def test_an_einsum(mode, spec, sizes, kernels):
-    row = measure(Einsum(0, mode, tuple(spec.replace("->", ",").split(",")), sizes))
-    assert not row["broken"], row["errors"]
-    assert all(x.startswith(y) for (x, _), y in zip(row["kernels"], kernels, strict=True))
+    outcome = Outcome(f"einsum/{mode}", 0)
+    Einsum(MODES[mode], spec, sizes).check(Dice(0, Limits()), outcome)
+    routes = outcome.details["routes"]
+    assert all(x.startswith(y) for (x, _), y in zip(routes, kernels, strict=True))
 
 
 def test_conjugate_gradients_solve_a_gaussian_process():

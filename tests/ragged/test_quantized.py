@@ -5,12 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import assert_all_exact, assert_exact, f64, integers
-from support.exact_weights import per_element, weights
+from support.exact_weights import weights
 from support.programs import cuda_ops, spec
-from support.ragged import depth_product, rows_product, value_and_gradients
 from support.ragged_calls import weight_gradient
 
 import jaxgemm
+from tools.fuzz.oracles.arrays import per_element
+from tools.fuzz.oracles.ragged import depth_product, rows_product, value_and_gradients
 
 G, M, K, N = 3, 24, 256, 32
 SIZES = np.array([9, 0, 12], np.int32)

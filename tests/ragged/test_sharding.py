@@ -10,10 +10,10 @@ from support import assert_all_exact, assert_exact, integers
 from support.exact_weights import weights
 from support.meshes import AUTO, EXPLICIT, MESH_TYPES, cpu_mesh, put, specs, typed
 from support.programs import communication
-from support.ragged import rows_product, value_and_gradients
 from support.ragged_calls import ragged_vjp, weight_gradient
 
 import jaxgemm
+from tools.fuzz.oracles.ragged import rows_product, value_and_gradients
 
 G, M, K, N = 8, 32, 16, 24
 SIZES = np.array([3, 0, 9, 1, -2, 6, 7, 4], np.int32)

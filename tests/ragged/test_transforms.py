@@ -9,10 +9,10 @@ import pytest
 from jax import lax
 from support import assert_all_exact, assert_exact, f64, integers
 from support.programs import cuda_ops, spec
-from support.ragged import depth_product, rows_product, value_and_gradients
 from support.ragged_calls import ragged_vjp, weight_gradient
 
 import jaxgemm
+from tools.fuzz.oracles.ragged import depth_product, rows_product, value_and_gradients
 
 SIZES = np.array([[3, 0, 4, 2], [1, 6, 1, 9]], np.int32)
 OFFSETS = np.array([1, 0], np.int32)

@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assert_all_exact, assert_exact, f64, integers, normal
-from support.ragged import INT32_MAX, any_sizes, depth_product, rows_product, value_and_gradients
+from support.problems import INT32_MAX, any_sizes
 from support.ragged_calls import ragged_vjp, weight_gradient
 
 import jaxgemm
+from tools.fuzz.oracles.ragged import depth_product, rows_product, value_and_gradients
 
 WIDTH = 64
 

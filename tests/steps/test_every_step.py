@@ -6,13 +6,14 @@ import pytest
 from jax import P
 from jax.sharding import NamedSharding
 from support.accelerated import loss_of
-from support.bound import (
+from support.meshes import MESH_TYPES, cpu_mesh, put
+from support.steps import CHAINS, KINDS, Stepped
+
+from tools.fuzz.oracles.bound import (
     assert_as_accurate_as_plain,
     assert_result_as_accurate_as_plain,
     is_quantized,
 )
-from support.meshes import MESH_TYPES, cpu_mesh, put
-from support.steps import CHAINS, KINDS, Stepped
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
 

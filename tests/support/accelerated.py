@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxgemm import accelerate, explain, quantize
 from support import f64, normal
-from support.bound import assert_as_accurate_as_plain, quick_jit
-from support.bound import dense as dense
-from support.bound import is_quantized as is_quantized
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, quick_jit
+from tools.fuzz.oracles.bound import dense as dense
+from tools.fuzz.oracles.bound import is_quantized as is_quantized
 
 
 def array(*shape, seed=0, dtype="bfloat16"):

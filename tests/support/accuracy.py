@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from support.arrays import f64
+from tools.fuzz.oracles.arrays import f64
 
 TENSOR_CORE_STEP = 16  # products that one wgmma adds before it truncates the sum
 

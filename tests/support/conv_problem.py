@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.extension import native
-from support.conv import Case
 from support.guard_bands import CheckedValues, assert_no_faults, describe_fault
 from support.kernel_table import kind, one_of_each
 from support.mixed_values import f32, typed
+from tools.fuzz.oracles.conv import Case
 
 BY_TMA, GATHERING = "*_align8", "*_align1"
 

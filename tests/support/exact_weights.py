@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgemm import QuantizedArray
+from tools.fuzz.oracles.arrays import per_element
 
 CODE_TYPES = ["int8", "uint8", "int4", "uint4", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"]
 
@@ -14,15 +15,6 @@ def small_codes(shape, code_type, seed=0):
     lowest = 0 if code_type.startswith("u") else -4
     values = np.random.default_rng([seed, *shape]).integers(lowest, 5, shape)
     return values.astype(np.float32).astype(jnp.dtype(code_type))
-
-
-def per_element(entries, shape, block):
-    """One entry a block, repeated for each of its elements."""
-    block = (1,) * (len(shape) - len(block)) + block
-    indices = (
-        np.arange(length) // (size or length) for length, size in zip(shape, block, strict=True)
-    )
-    return entries[np.ix_(*indices)]
 
 
 def weights(

@@ -13,7 +13,7 @@ from jaxgemm._product.product import Product
 from jaxgemm._product.steps.activation import Activation
 from jaxgemm._product.steps.bias import Bias
 from jaxgemm._product.steps.gate import Gate
-from support.arrays import f64
+from tools.fuzz.oracles.arrays import f64
 
 ACTIVATIONS = {
     "relu": jax.nn.relu,

@@ -10,7 +10,7 @@ from jaxgemm._base.extension import native
 from support.einsum import Einsum
 from support.kernel_table import is_portable, kind, one_of_each
 from support.mixed_problem import MixedProblem
-from support.ragged import group_rows
+from tools.fuzz.oracles.ragged import group_rows
 
 STACK = "s"  # the letter of the axis along which weights are stacked
 

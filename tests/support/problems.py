@@ -4,11 +4,13 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from hypothesis import strategies as st
 
 import jaxgemm
-from support.arrays import integers
+from tools.fuzz.oracles.arrays import integers
 
+INT32_MAX = 2**31 - 1
 HALF_TYPES = ["bfloat16", "float16"]
 RESULT_TYPES = [*HALF_TYPES, "float32"]
 SIZES = st.sampled_from([8, 16, 24, 40, 8, 16, 1, 3, 13])
@@ -104,3 +106,16 @@ def dot_generals(draw):
         for axes in (contracted, batch)
     )
     return tuple(sizes[x] for x in a), tuple(sizes[x] for x in b), dimension_numbers
+
+
+@st.composite
+def any_sizes(draw, groups, rows):
+    """Even or lopsided, with empty groups, and sometimes too few rows, too many or nonsense."""
+    cuts = sorted(draw(st.lists(st.integers(0, rows), min_size=groups, max_size=groups)))
+    if draw(st.booleans()):
+        cuts[-1] = rows
+    sizes = np.diff([0, *cuts]).astype(np.int32)
+    odd = st.sampled_from([0, 0, 1, -1, -INT32_MAX - 1, rows, INT32_MAX])
+    for group in draw(st.lists(st.integers(0, groups - 1), max_size=2)):
+        sizes[group] = draw(odd)
+    return sizes

@@ -3,7 +3,7 @@
 import jax
 
 import jaxgemm
-from support.ragged import RAGGED_CONTRACTING
+from tools.fuzz.oracles.ragged import RAGGED_CONTRACTING
 
 
 @jax.jit

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxgemm
-from support.arrays import f64
+from tools.fuzz.oracles.arrays import f64
 
 
 def as_tf32(values):

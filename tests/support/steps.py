@@ -20,8 +20,8 @@ from jaxgemm._product.steps.gate import Gate
 from jaxgemm._product.steps.residual import Residual
 from jaxgemm._product.steps.save import Save
 from support.accelerated import array, int4
-from support.bound import is_quantized
 from support.fused import ACTIVATIONS
+from tools.fuzz.oracles.bound import is_quantized
 
 SIZES = np.array([7, 0, 12, 3], np.int32)  # which leave two rows in no group
 

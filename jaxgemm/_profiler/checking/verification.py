@@ -1,10 +1,12 @@
-"""What counts as a correct result: every element lies between two bounds worked out in f64."""
+"""What counts as a correct result: every element lies between two bounds worked out in f64.
+
+The arrays are JAX's or NumPy's.
+"""
 
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from jaxgemm._profiler.problems.arrays import TYPES, ElementType, are_fp8
@@ -12,7 +14,7 @@ from jaxgemm._profiler.problems.base import ACTIVATIONS
 
 _EPILOGUE_ERROR = 2.0**-21  # a few f32 roundings: of alpha and beta, their products and the sum
 _STEEPEST_SLOPE = 1.13  # of any activation: GELU's, at the root of 2
-_ACTIVATION_ERROR = 2.0**-18  # of the argument: for f32's approximate exp, tanh and division
+_ACTIVATION_ERROR = 2.0**-18  # of argument or value: for f32's approximate exp, tanh and division
 SCALING_ERROR = 2.0**-19  # of scaling exact sums, perhaps slice by slice, in f32
 _PROMOTION_INTERVAL = 128  # of K: how often fp8 sums leave the short accumulator for f32
 
@@ -20,13 +22,13 @@ _PROMOTION_INTERVAL = 128  # of K: how often fp8 sums leave the short accumulato
 class Estimate(NamedTuple):
     """A true value, and how far from it a correct one may lie."""
 
-    exact: jax.Array
-    slack: jax.Array
+    exact: Any
+    slack: Any
 
 
 class Bounds(NamedTuple):
-    lower: jax.Array
-    upper: jax.Array
+    lower: Any
+    upper: Any
 
 
 def accumulation_error(a: ElementType, b: ElementType, sums: ElementType, k: int) -> float:
@@ -58,27 +60,28 @@ def partial_sum_error(result: ElementType) -> float:
     return 4 * float(jnp.finfo(result.dtype).eps)
 
 
-def added(product: Estimate, terms: Sequence[jax.Array], error: jax.Array | float) -> Estimate:
+def added(product: Estimate, terms: Sequence[Any], error: Any) -> Estimate:
     """`error` is what each term may lose, relative to its size, beyond f32's roundings."""
-    size = sum(jnp.abs(term) for term in (product.exact, *terms))
+    size = sum(abs(term) for term in (product.exact, *terms))
     return Estimate(sum(terms, product.exact), product.slack + (_EPILOGUE_ERROR + error) * size)
 
 
 def activated(x: Estimate, activation: str) -> Estimate:
     error = 0.0 if activation == "relu" else _ACTIVATION_ERROR
-    slack = _STEEPEST_SLOPE * x.slack + error * jnp.abs(x.exact)
-    return Estimate(ACTIVATIONS[activation](x.exact), slack)
+    exact = ACTIVATIONS[activation](x.exact)
+    size = jnp.maximum(abs(x.exact), abs(exact))
+    return Estimate(exact, _STEEPEST_SLOPE * x.slack + error * size)
 
 
-def rounded(x: Estimate, dtype: Any, where: jax.Array) -> Estimate:
+def rounded(x: Estimate, dtype: Any, where: Any) -> Estimate:
     """On the way to the result; `rounded_bounds` is for the last rounding."""
     limits = jnp.finfo(dtype)
-    size = jnp.maximum(jnp.abs(x.exact) + x.slack, float(limits.tiny))
-    return Estimate(x.exact, x.slack + jnp.where(where, float(limits.eps) / 2 * size, 0))
+    size = abs(x.exact) + x.slack + float(limits.tiny)
+    return Estimate(x.exact, x.slack + where * size * float(limits.eps) / 2)
 
 
 def multiplied(x: Estimate, y: Estimate) -> Estimate:
-    slack = x.slack * jnp.abs(y.exact) + y.slack * (jnp.abs(x.exact) + x.slack)
+    slack = x.slack * abs(y.exact) + y.slack * (abs(x.exact) + x.slack)
     return Estimate(x.exact * y.exact, slack)
 
 
@@ -93,6 +96,6 @@ def rounded_bounds(estimate: Estimate, dtype: Any) -> Bounds:
     return Bounds(lower.astype(dtype), upper.astype(dtype))
 
 
-def find_wrong(result: jax.Array, bounds: Bounds) -> jax.Array:
+def find_wrong(result: Any, bounds: Bounds) -> Any:
     """Written as "not inside" so that NaN is wrong."""
     return ~((bounds.lower <= result) & (result <= bounds.upper))

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import P
 from support.accelerated import is_quantized
-from support.bound import assert_within_bound, in_float64, quick_jit
 from support.programs import COLLECTIVES, communication
 
 from jaxgemm import accelerate
+from tools.fuzz.oracles.bound import assert_within_bound, in_float64, quick_jit
 
 
 @dataclasses.dataclass(frozen=True)

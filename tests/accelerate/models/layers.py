@@ -2,9 +2,9 @@
 
 import jax
 from support.accelerated import array, loss_of, products
-from support.bound import assert_as_accurate_as_plain
 
 from jaxgemm import accelerate
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain
 
 
 def folded_on_kernels(fn, *args):

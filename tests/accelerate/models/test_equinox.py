@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import pytest
 from accelerate.models.layers import assert_matches, folded_on_kernels, randomized
 from support.accelerated import array, dense, int4, loss_of
-from support.bound import assert_result_as_accurate_as_plain
 
 from jaxgemm import accelerate
+from tools.fuzz.oracles.bound import assert_result_as_accurate_as_plain
 
 eqx = pytest.importorskip("equinox")
 pytestmark = pytest.mark.usefixtures("on_kernels")

@@ -9,10 +9,10 @@ import pytest
 from accelerate.models.layers import assert_matches, folded_on_kernels, randomized, with_gradient
 from accelerate.test_frameworks import assert_like_plain, state_of
 from support.accelerated import array
-from support.bound import assert_as_accurate_as_plain
 
 import jaxgemm
 from jaxgemm import accelerate
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain
 
 linen = pytest.importorskip("flax.linen")
 pytestmark = pytest.mark.usefixtures("on_kernels")

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from jax import lax
 from support import assert_all_exact, assert_exact, f64, in_float64
-from support.conv import Case, random_case
 from support.conv_problem import BY_TMA, GATHERING
 
 import jaxgemm
+from tools.fuzz.oracles.conv import Case, random_case
 
 pytestmark = pytest.mark.gpu
 

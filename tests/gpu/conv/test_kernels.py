@@ -4,13 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
-from support.conv import Case
 from support.conv_problem import Conv, ConvValues, check, conv_kernels
 from support.forcing import bits
 from support.fused_values import base_offsets
 from support.guard_bands import assert_no_faults
 
 from jaxgemm._base.devices import planning_device
+from tools.fuzz.oracles.conv import Case
 
 pytestmark = pytest.mark.gpu
 

@@ -3,8 +3,9 @@
 import dataclasses
 
 import pytest
-from support.conv import Case, random_case
 from support.conv_problem import BY_TMA, Conv, check
+
+from tools.fuzz.oracles.conv import Case, random_case
 
 pytestmark = pytest.mark.gpu
 

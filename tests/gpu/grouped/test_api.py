@@ -8,13 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from support import assert_all_exact, assert_exact, f64, integers, normal, ragged
+from support import assert_all_exact, assert_exact, f64, integers, normal
 from support.exact_weights import ran_mixed_kernels, weights
 from support.forcing import assert_same_bits, bits
 from support.mixed_values import E8M0
 from support.modes import E4M3
+from support.problems import any_sizes
 
 import jaxgemm
+from tools.fuzz.oracles import ragged
 
 pytestmark = pytest.mark.gpu
 
@@ -40,7 +42,7 @@ def test_value_and_gradients_on_any_sizes_and_offset(launched, generation, shape
     (x, w, cotangent), run = operands(*shape, 7, dtype), jax.jit(value_and_gradients)
 
     @hypothesis.settings(max_examples=40, phases=[hypothesis.Phase.generate])
-    @hypothesis.given(ragged.any_sizes(9, len(x)), st.sampled_from([0, 1, 2, 6, -3, 9]))
+    @hypothesis.given(any_sizes(9, len(x)), st.sampled_from([0, 1, 2, 6, -3, 9]))
     def check(sizes, offset):
         expected = ragged.value_and_gradients(x, w, sizes, cotangent, offset)
         assert_all_exact(run(x, w, sizes, cotangent, offset), expected)

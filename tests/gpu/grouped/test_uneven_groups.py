@@ -5,10 +5,11 @@ import time
 import jax
 import numpy as np
 import pytest
-from support import assert_all_exact, assert_exact, integers, ragged
+from support import assert_all_exact, assert_exact, integers
 from support.kernel_table import TENSOR_CORES
 
 import jaxgemm
+from tools.fuzz.oracles import ragged
 
 pytestmark = pytest.mark.gpu
 

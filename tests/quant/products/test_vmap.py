@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from jax import lax
 from support import assert_all_exact, assert_exact, f64, in_float64, integers
-from support.exact_weights import per_element, ran_mixed_kernels, small_codes, weights
+from support.exact_weights import ran_mixed_kernels, small_codes, weights
 
 import jaxgemm
 from jaxgemm import QuantizedArray, gemm
+from tools.fuzz.oracles.arrays import per_element
 
 pytestmark = pytest.mark.usefixtures("path")
 

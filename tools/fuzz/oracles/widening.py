@@ -1,6 +1,7 @@
 """The float64 twin of a traced program, whatever types it casts to or closes over."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,30 +21,31 @@ WIDER = {
 NARROW_PRIMITIVES = ("bitcast_convert_type", "nextafter", "pure_callback", "io_callback")
 
 
-def widened(closed):
+def widened(closed: Any) -> Any:
     """Of a `ClosedJaxpr`. Build it and run it under `jax.enable_x64`."""
     consts = [widened_value(x) if x.dtype in WIDER else x for x in closed.consts]
     return core.ClosedJaxpr(_jaxpr(closed.jaxpr), consts)
 
 
-def widened_value(x):
+def widened_value(x: Any) -> np.ndarray:
     return np.asarray(x).astype(WIDER[x.dtype])
 
 
-def _jaxpr(jaxpr):
-    twins = {}
+def _jaxpr(jaxpr: Any) -> Any:
+    twins: dict[Any, Any] = {}
 
-    def twin(atom):
+    def twin(atom: Any) -> Any:
         if isinstance(atom, core.Literal):
-            if atom.aval.dtype not in WIDER:
+            aval: Any = atom.aval
+            if aval.dtype not in WIDER:
                 return atom
-            value = widened_value(np.asarray(atom.val, atom.aval.dtype))
-            return core.Literal(value, _aval(atom.aval))
+            value = widened_value(np.asarray(atom.val, aval.dtype))
+            return core.Literal(value, _aval(aval))
         if atom not in twins:
             twins[atom] = type(atom)(_aval(atom.aval)) if atom.aval != _aval(atom.aval) else atom
         return twins[atom]
 
-    def effects(each):
+    def effects(each: Any) -> frozenset[Any]:
         """Those on a ref may name its variable."""
         named = (x for x in each if isinstance(getattr(x, "input", None), core.Var))
         renamed = {x: x.replace(twin(x.input)) for x in named}
@@ -55,13 +57,13 @@ def _jaxpr(jaxpr):
         if eqn.primitive.name in NARROW_PRIMITIVES:
             eqns += _between_casts(eqn, inputs, outputs)
         else:
-            changes = {"params": _params(eqn), "effects": effects(eqn.effects)}
+            changes: dict[str, Any] = {"params": _params(eqn), "effects": effects(eqn.effects)}
             eqns.append(eqn.replace(invars=inputs, outvars=outputs, **changes))
     variables = {x: list(map(twin, getattr(jaxpr, x))) for x in ("constvars", "invars", "outvars")}
     return jaxpr.replace(eqns=eqns, effects=effects(jaxpr.effects), **variables)
 
 
-def _on_jax_primitives(eqn):
+def _on_jax_primitives(eqn: core.JaxprEqn) -> core.JaxprEqn:
     """A direct call of ours keeps its types out of sight, so it gives way to its definition."""
     definition = _definitions().get(eqn.primitive)
     if definition is None or isinstance(eqn.params.get("product"), RaggedProduct):
@@ -73,17 +75,17 @@ def _on_jax_primitives(eqn):
 
 
 @functools.cache
-def _definitions():
+def _definitions() -> dict[core.Primitive, Any]:
     return definitions("cpu")
 
 
-def _aval(aval):
+def _aval(aval: Any) -> Any:
     if hasattr(aval, "inner_aval"):  # of a ref
         return aval.update(inner_aval=_aval(aval.inner_aval))
     return aval.update(dtype=WIDER[aval.dtype]) if getattr(aval, "dtype", None) in WIDER else aval
 
 
-def _params(eqn):
+def _params(eqn: core.JaxprEqn) -> dict[str, Any]:
     params = {name: _param(value) for name, value in eqn.params.items()}
     if isinstance(params.get("precision"), lax.DotAlgorithm | lax.DotAlgorithmPreset):
         params["precision"] = None
@@ -94,7 +96,7 @@ def _params(eqn):
     return params
 
 
-def _param(value):
+def _param(value: Any) -> Any:
     if isinstance(value, core.ClosedJaxpr):
         return widened(value)
     if isinstance(value, core.Jaxpr):
@@ -112,14 +114,17 @@ def _param(value):
     return value
 
 
-def _between_casts(eqn, inputs, outputs):
-    def cast(source, target):
+def _between_casts(
+    eqn: core.JaxprEqn, inputs: list[Any], outputs: list[Any]
+) -> list[core.JaxprEqn]:
+    def cast(source: Any, target: Any) -> core.JaxprEqn:
         params = {"new_dtype": target.aval.dtype, "weak_type": False, "sharding": None}
         primitive = lax.convert_element_type_p
         return eqn.replace(
             primitive=primitive, invars=[source], outvars=[target], params=params, effects=set()
         )
 
-    narrow_in, narrow_out = ([core.Var(x.aval) for x in xs] for xs in (eqn.invars, eqn.outvars))
+    narrow_in: list[Any] = [core.Var(x.aval) for x in eqn.invars]
+    narrow_out = [core.Var(x.aval) for x in eqn.outvars]
     narrow = eqn.replace(invars=narrow_in, outvars=narrow_out)
     return [*map(cast, inputs, narrow_in), narrow, *map(cast, narrow_out, outputs)]

@@ -1,0 +1,1 @@
+"""A seeded differential fuzzer: jaxgemm against float64, and against plain JAX."""

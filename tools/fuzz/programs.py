@@ -1,0 +1,139 @@
+"""Random programs under `accelerate`, in which any value may be used again."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxgemm import accelerate
+from jaxgemm._profiler.problems.base import ACTIVATIONS
+from tools.fuzz.cases import Dice, Outcome
+from tools.fuzz.operands import Operand, Scaling
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain
+
+Function = Callable[..., Any]
+Wrapper = Callable[[Function], Function]
+
+# Of `x` and `y`, which are cubes so that a wrong label still has the right shape, and a matrix `w`.
+PRODUCTS: dict[str, Function] = {
+    "x @ w / 2": lambda x, y, w: x @ w / 2,
+    "x @ w.T": lambda x, y, w: x @ w.T,
+    "w @ x": lambda x, y, w: w @ x,
+    "batched": lambda x, y, w: x @ y.mT * 0.25,
+    "einsum": lambda x, y, w: jnp.einsum("bkm,kn->nbm", x, w),
+    "flattened": lambda x, y, w: (x.reshape(-1, len(w)) @ w).reshape(x.shape),
+    "repeated": lambda x, y, w: x @ jnp.repeat(y[: len(y) // 4], 4, axis=0) / 4,
+    "in f32": lambda x, y, w: (x.astype("float32") @ w.astype("float32")).astype(x.dtype),
+    "gated": lambda x, y, w: jax.nn.silu(x @ w) * (x @ y[0]),
+    "row by row": lambda x, y, w: lax.map(lambda row: row @ w, x),
+}
+OTHERS: dict[str, Function] = {
+    "x + y": lambda x, y, w: x + y,
+    "y - x": lambda x, y, w: y - x,
+    "x * y / 2": lambda x, y, w: x * y / 2,
+    "add a row": lambda x, y, w: x + y[0, 0],
+    "subtract a column": lambda x, y, w: x - y[0, :, :1],
+    "add rows": lambda x, y, w: x + y[:, :1],
+    "times a row": lambda x, y, w: x * y[0, 0],
+    "times a column": lambda x, y, w: y[0, :, :1] * x,
+    "x * -0.5": lambda x, y, w: x * -0.5,
+    "times a scalar": lambda x, y, w: x * lax.stop_gradient(jnp.cos(y[0, 0, 0] / 4)),
+    "x.mT": lambda x, y, w: x.mT,
+    "rotate": lambda x, y, w: x.transpose(1, 2, 0),
+    "interleave": lambda x, y, w: x.reshape(4, -1, len(x)).transpose(1, 0, 2).reshape(x.shape),
+    "unit axis": lambda x, y, w: x[None].transpose(2, 0, 1, 3)[:, 0],
+    "add in f32": lambda x, y, w: (x.astype("float32") + y).astype(x.dtype),
+    # Not relu: whether one rounding crosses its kink is luck, and decides a gradient's error.
+    **{name: lambda x, y, w, f=f: f(x) for name, f in ACTIVATIONS.items() if name != "relu"},
+}
+
+
+def _mapped(fn: Function) -> Function:
+    return lambda x, y, w, q: jax.vmap(fn, (0, None, None, None))(jnp.stack([x, y]), y, w, q)
+
+
+def _scanned(fn: Function) -> Function:
+    def scanned(x: jax.Array, y: jax.Array, w: jax.Array, q: Any) -> Any:
+        return lax.scan(lambda _, own: (None, fn(*own, q)), None, stacks(x, y, w))[1]
+
+    def stacks(x: jax.Array, y: jax.Array, w: jax.Array) -> list[jax.Array]:
+        return [jnp.stack(each) for each in ([x, y], [y, x], [w, w.T])]
+
+    return scanned
+
+
+WRAPPERS: dict[str, Wrapper] = {
+    "jit": lambda fn: fn,
+    "vmap": _mapped,
+    "scan": _scanned,
+    "remat": jax.checkpoint,
+}
+
+
+@dataclass(frozen=True)
+class Program:
+    plain: Function
+    ours: Function
+    arguments: tuple[Any, ...]
+    description: str
+
+    @classmethod
+    def drawn(cls, dice: Dice, wrapper: Wrapper) -> "Program":
+        # Values 0 and 1 are x and y. A step takes two values and a matrix, and adds a value.
+        steps = []
+        for turn in range(9):
+            earlier = range(turn + 2)
+            first = turn + 1 if dice.chance(0.8) else dice.one_of(*earlier)
+            name = dice.one_of(*(OTHERS if turn % 3 else PRODUCTS))
+            steps.append((name, first, dice.one_of(*earlier), dice.one_of("w", "q")))
+        returned = dice.one_of(*range(len(steps) + 2))
+
+        def body(x: jax.Array, y: jax.Array, w: jax.Array, q: Any) -> tuple[jax.Array, ...]:
+            values, matrices = [x, y], {"w": w, "q": q}
+            for name, first, second, matrix in steps:
+                step = (PRODUCTS | OTHERS)[name]
+                values.append(step(values[first], values[second], matrices[matrix]))
+            return values[-1], values[returned]
+
+        side = dice.one_of(*(x for x in (16, 20, 64) if x <= max(dice.limits.longest, 16)))
+        layers = [wrapper, _with_gradients] if dice.limits.gradients else [wrapper]
+        at = dice.one_of(*range(len(layers) + 1))
+        plain, ours = (
+            functools.reduce(lambda fn, layer: layer(fn), each, body)
+            for each in (layers, [*layers[:at], accelerate, *layers[at:]])
+        )
+        description = (
+            f"sides of {side}, {steps}, returning {returned}, accelerate inside {len(layers) - at}"
+        )
+        return cls(plain, ours, _arguments(dice, side), description)
+
+
+def _arguments(dice: Dice, side: int) -> tuple[Any, ...]:
+    """Small enough that sums stay where activations bend."""
+    size = 2.0 ** -round(math.log2(side) / 2 - 1)
+    operands = [Operand("bfloat16", (side,) * rank, size=size) for rank in (3, 3, 2)]
+    operands.append(Operand("int4", (side, side), Scaling("bfloat16", (32, 1)), size))
+    return jax.device_put(tuple(x.draw(dice.rng, whole=False)[0] for x in operands))
+
+
+def _with_gradients(fn: Function) -> Function:
+    def both(x: jax.Array, y: jax.Array, w: jax.Array, q: Any) -> Any:
+        values, backward = jax.vjp(lambda *floats: fn(*floats, q), x, y, w)
+        rng = np.random.default_rng(0)  # a weight for each element, so that a misplaced one shows
+        weights = tuple(rng.uniform(-0.5, 1, x.shape).astype(x.dtype) for x in values)
+        return {"values": values, "gradients": backward(weights)}
+
+    return both
+
+
+def check(wrapper: Wrapper, dice: Dice, outcome: Outcome) -> None:
+    program = Program.drawn(dice, wrapper)
+    outcome.description = program.description
+    share = assert_as_accurate_as_plain(program.ours, program.plain, *program.arguments)
+    outcome.share_of_bound = share
