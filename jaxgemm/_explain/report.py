@@ -5,7 +5,10 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, overload
 
+from jaxgemm._product.steps.activation import ACTIVATIONS
+
 XLA = "xla"
+ACTIVATION_NAMES = tuple(ACTIVATIONS)  # those that a product may fuse
 REASON_WIDTH = 96
 
 

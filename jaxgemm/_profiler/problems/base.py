@@ -8,14 +8,13 @@ from typing import Any, ClassVar
 
 import jax
 
+from jaxgemm._explain.report import ACTIVATION_NAMES
 from jaxgemm._profiler.problems.arrays import Operand
 
-# Written with JAX's own functions, since they are what the kernels are checked against.
+# JAX's own functions, since they are what the kernels are checked against.
+_NOT_IN_NN = {"gelu_exact": functools.partial(jax.nn.gelu, approximate=False)}
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "relu": jax.nn.relu,
-    "gelu": jax.nn.gelu,
-    "gelu_exact": functools.partial(jax.nn.gelu, approximate=False),
-    "silu": jax.nn.silu,
+    name: _NOT_IN_NN.get(name) or getattr(jax.nn, name) for name in ACTIVATION_NAMES
 }
 DEFAULT_GATE = "silu"
 
