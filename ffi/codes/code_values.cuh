@@ -17,7 +17,8 @@ __device__ __forceinline__ uint32_t sign_bit(DType code) {
 //
 // In f16 it is the low bits of 1024. bf16 has too few bits for that, but a float is linear in its
 // bits up to twice the least normal number. Times the largest power of two, those bits are a 64th
-// of the code. bf16 has the range to carry that factor, and the epilogue takes it out.
+// of the code. Sums of bare codes carry that factor to the epilogue. Scaled weights must not, since
+// tiny ones would be subnormal.
 template <DType kType>
 struct IntegerCodes {
   using Pair = ptx::Pair<kType>;
@@ -27,7 +28,11 @@ struct IntegerCodes {
   static constexpr int kUnitExponent = kIsF16 ? 0 : kLargestPower<kType>;
   static constexpr float kDivisor = kIsF16 ? 1 : 64;
 
-  static __device__ float sum_factor(DType code) { return is_integer_code(code) ? kDivisor : 1; }
+  static __device__ float divisor(DType code) { return is_integer_code(code) ? kDivisor : 1; }
+  static __device__ uint32_t undivided(uint32_t pair, bool is_divided = true) {
+    if constexpr (kIsF16) return pair;
+    return Pair::mul(pair, is_divided ? Pair::power_of_two(6) : Pair::power_of_two(0));
+  }
   // Of the bits, after the mask.
   static __device__ uint32_t flip(DType code, int first_bit = 0) {
     return Pair::twice(sign_bit(code) << first_bit | kMagic);

@@ -48,15 +48,31 @@ class PackedDecoder : PackedKind {
     if (params.zeros.bytes > 0) zeros = ptx::load_shared<uint16_t>(at(zero_box, 1));
   }
 
+  // Whether such scales multiply codes that IntegerCodes has divided.
+  static constexpr __device__ bool scales_divided_codes(int kind) {
+    return !kIsF16 && kind <= kTwoTerms;
+  }
+
+  // Whether any is 2 or more, of the scales whose bits these are together.
   template <int kKind>
-  __device__ Entry make_entry(uint2 bits, uint32_t zeros, const ScaleBox& box) const {
+  static __device__ bool has_large_scale(uint2 bits, const ScaleBox& box) {
+    if (kKind == kTwoTerms && box.type == DType::kF32) return (bits.x | bits.y) & 0x40000000;
+    return bits.x & Pair::twice(0x4000);
+  }
+
+  // A scale that `undivides` is multiplied by the codes' divisor, so it must not be large.
+  template <int kKind>
+  __device__ Entry make_entry(uint2 bits, uint32_t zeros, const ScaleBox& box,
+                              bool undivides = false) const {
     if constexpr (kKind == kMicroscaled) return {e8m0_values(spread_bytes(bits.x))};
     Entry entry{bits.x};
+    if constexpr (kKind == kOneTerm) entry.scale = Integers::undivided(bits.x, undivides);
     if constexpr (kKind == kTwoTerms) {
       const float2 floats{__uint_as_float(bits.x), __uint_as_float(bits.y)};
-      entry =
-          Entry::make(box.type == DType::kF32 ? floats : ptx::Pair<DType::kF16>::to_floats(bits.x),
-                      {}, ScaleMath::kTwoTerms);
+      const float2 scales =
+          box.type == DType::kF32 ? floats : ptx::Pair<DType::kF16>::to_floats(bits.x);
+      const float factor = undivides ? Integers::kDivisor : 1;
+      entry = Entry::make({scales.x * factor, scales.y * factor}, {}, ScaleMath::kTwoTerms);
     }
     // A zero becomes a float just as a code does.
     constexpr uint32_t kMinusUnit =
@@ -68,8 +84,8 @@ class PackedDecoder : PackedKind {
     return entry;
   }
 
-  // A code of 8 bits is never high.
-  template <int kKind, int kCodeBits = 4>
+  // A code of 8 bits is never high. With kUndivides, the divisor goes before the scale comes.
+  template <int kKind, int kCodeBits = 4, bool kUndivides = false>
   __device__ uint32_t weights(uint32_t word, const Entry& entry, int row, bool high) const {
     if constexpr (kKind == kMicroscaled)
       return Pair::mul(e2m1_values<kType>(word, 8 * row + 4 * high), entry.scale);
@@ -78,7 +94,8 @@ class PackedDecoder : PackedKind {
                            high ? high_flip_ : low_flip_);
     const uint32_t values = Pair::fma(bits, Pair::power_of_two(Integers::kUnitExponent - 4 * high),
                                       kIsF16 && high ? entry.rest : entry.bias);
-    return kKind >= kSumsInF16 ? values : entry.scaled(values, kKind == kTwoTerms);
+    if constexpr (kKind >= kSumsInF16) return values;
+    return entry.scaled(kUndivides ? Integers::undivided(values) : values, kKind == kTwoTerms);
   }
 
   // Two neighbouring bytes, each at the low end of a half.

@@ -103,8 +103,8 @@ class CodeWarp {
       const float2 values = ptx::Pair<DType::kF16>::to_floats(halves);
       return kType == DType::kF16 ? halves : ptx::round_pair<kType>(values.x, values.y);
     } else {
-      return decoder_.template weights<kKind, 8 / kCodesInByte>(word, entry.spread(row), row,
-                                                                kCodesInByte == 2 && i / 2);
+      return decoder_.template weights<kKind, 8 / kCodesInByte, true>(word, entry.spread(row), row,
+                                                                      kCodesInByte == 2 && i / 2);
     }
   }
 

@@ -1,7 +1,6 @@
 // The scale that is the same along K, and so multiplies the sums of a narrow operand's row.
 #pragma once
 
-#include "codes/code_values.cuh"
 #include "device/element.h"
 #include "device/unroll.cuh"
 #include "portable/mma_warp.cuh"
@@ -12,10 +11,6 @@ namespace jaxgemm {
 template <ThreadblockConfig kConfig>
 __device__ __forceinline__ void scale_sums(const CodeParams& codes, const Pass& pass,
                                            MmaSums<kConfig>& sums) {
-  if constexpr (kConfig.widens_in_registers()) {
-    const float factor = IntegerCodes<kConfig.type>::sum_factor(codes.code_type);
-    sums.scale_rows([&](uint32_t) { return factor; });
-  }
   const ScaleSource& source = codes.sum_scale;
   if (!source.tensor.present) return;
   const uintptr_t first = source.tensor.address_of(pass.member) +

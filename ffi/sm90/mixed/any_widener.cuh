@@ -71,6 +71,12 @@ class AnyWidener {
       clear_tail(batch, k);
   }
 
+  // By which the sums are too small.
+  __device__ float sum_divisor() const {
+    const bool has_bare_codes = kScalesSums || params_.form.math == ScaleMath::kNone;
+    return has_bare_codes ? Integers::divisor(params_.code_type) : 1;
+  }
+
   // For the thread's two rows, of the batch that was widened.
   template <int, int kOdd>
   __device__ float2 sum_scales() const {
@@ -136,19 +142,22 @@ class AnyWidener {
   }
 
   __device__ __forceinline__ void scale(CodeForm form, Batch<kConfig>& batch) const {
-    const uint32_t unit = form.kind == CodeKind::kInteger ? unit_ : Pair::power_of_two(0);
+    const bool has_integers = form.kind == CodeKind::kInteger;
+    const uint32_t unit = has_integers ? unit_ : Pair::power_of_two(0);
+    const float divisor = has_integers ? Integers::kDivisor : 1;
     const auto in_pairs = [&](bool has_two_terms) JAXGEMM_INLINE {
       with_entries<PairEntry<kType>>(
           form, batch, [&](uint32_t pair, const PairEntry<kType>& entry) {
-            return entry.scaled(Pair::fma(pair, unit, entry.bias), has_two_terms);
+            const uint32_t values = Pair::fma(pair, unit, entry.bias);
+            return entry.scaled(Integers::undivided(values, has_integers), has_two_terms);
           });
     };
     if (form.math == ScaleMath::kPairs) return in_pairs(false);
     if (kType == DType::kBF16 && form.math == ScaleMath::kTwoTerms) return in_pairs(true);
     with_entries<FloatEntry>(form, batch, [&](uint32_t pair, const FloatEntry& entry) {
       const float2 values = Pair::to_floats(pair);
-      return ptx::round_pair<kType>((values.x + entry.bias.x) * entry.scale.x,
-                                    (values.y + entry.bias.y) * entry.scale.y);
+      return ptx::round_pair<kType>(fmaf(values.x, divisor, entry.bias.x) * entry.scale.x,
+                                    fmaf(values.y, divisor, entry.bias.y) * entry.scale.y);
     });
   }
 

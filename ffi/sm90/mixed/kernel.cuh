@@ -84,7 +84,7 @@ struct MixedRoles : Roles<kConfig.tile(), MixedLoader<kConfig, kType>> {
             params.stages, pipeline, order.tiles.cluster_blocks, place.rank, warp);
         if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.epilogue.tile_rows())) return;
       }
-      epilogue.store(acc, tile, IntegerCodes<kType>::sum_factor(params.loader.code_type));
+      epilogue.store(acc, tile, mainloop.sum_divisor());
       __syncwarp();
     }
   }

@@ -46,6 +46,8 @@ class MixedMainloop {
     acc.pin();
   }
 
+  __device__ float sum_divisor() const { return widener_.sum_divisor(); }
+
  private:
   static constexpr int kBatchSteps = kConfig.batch_steps(), kBatchK = kBatchSteps * kTileK;
   static constexpr int kRoundK = 2 * kBatchK;

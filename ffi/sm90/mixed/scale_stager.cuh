@@ -97,9 +97,8 @@ class ScaleStager {
     using Integers = IntegerCodes<kType>;
     const ScaleMath math = params_.form.math;
     if (math == ScaleMath::kFloats) {
-      return {__float_as_uint(scale.x), __float_as_uint(scale.y),
-              __float_as_uint(-zero.x / Integers::kDivisor),
-              __float_as_uint(-zero.y / Integers::kDivisor)};
+      return {__float_as_uint(scale.x), __float_as_uint(scale.y), __float_as_uint(-zero.x),
+              __float_as_uint(-zero.y)};
     }
     const DType code = params_.code_type;
     const float2 bias = is_integer_code(code)

@@ -59,6 +59,17 @@ def test_every_bit_of_every_type_of_scale(code, wide, portable):
         check_launches(draw(problem, x=np.eye(256), scale=scales))
 
 
+@pytest.mark.parametrize("code", INTEGER_CODES)
+@pytest.mark.parametrize("scale", ["bfloat16", "float32"])
+def test_weights_at_both_ends_of_the_range_keep_every_bit(code, scale, portable):
+    rng = np.random.default_rng(0)
+    highest = 124 if "4" in code else 120
+    for block, exponent in itertools.product([(32, 1), (128, 1), (1, 32)], [-125, highest]):
+        problem = MixedProblem(256, 256, 48, code, "bfloat16", block, scale, portable=portable)
+        scales = rng.integers(128, 256, problem.scale_counts) / 256 * 2.0**exponent
+        check_launches(draw(problem, x=np.eye(256), scale=scales))
+
+
 def test_two_terms_of_a_longer_f32_scale_move_few_weights_to_a_neighbour(portable):
     problem = MixedProblem(256, 256, 512, "uint4", block=(32, 1), scale="float32", zero="uint8")
     scales = np.random.default_rng(0).uniform(0.01, 1, problem.scale_counts)
