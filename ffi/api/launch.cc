@@ -8,7 +8,6 @@
 #include "runtime/cuda_error.h"
 #include "runtime/device_query.h"
 #include "runtime/launch_kernel.h"
-#include "runtime/params_builder.h"
 #include "sm90/conv/params_builder.h"
 #include "sm90/k_major/params_builder.h"
 #include "sm90/mixed/params_builder.h"
@@ -42,10 +41,10 @@ void launch_product(const Plan& plan, const MatrixView& input, const MatrixView&
     return run(make_mixed_params(plan, input, output, workspace));
   run(DenseParams{
       .loader = make_loader_params(plan, input),
-      .epilogue = make_tile_epilogue_params(output),
+      .epilogue = TileEpilogueParams(output),
       .order = plan.order,
       .stages = plan.stages,
-      .groups = make_grouped_order(plan, workspace),
+      .groups = plan.groups(workspace),
   });
 }
 
@@ -86,7 +85,7 @@ using Loads = std::set<void (*)()>;
 void add_passes(const KernelSpec& kernel, Loads& loads) {
   if (kernel.remedy == Remedy::kPadded)
     loads.insert(kernel.tile.wants_k_major() ? load_repacking : load_padding);
-  if (!kernel.tile.convolves) loads.insert(kernel.is_grouped ? load_group_table : load_slice_sums);
+  if (!kernel.tile.convolves) loads.insert(kernel.is_grouped ? load_group_table : load_finish);
 }
 
 }  // namespace
@@ -96,15 +95,14 @@ void launch(const Plan& plan, const MatrixView& view, uintptr_t workspace, cudaS
   if (plan.kernel->family == Family::kDirect) return launch_direct(plan, view, stream);
 
   const MatrixView input = launch_copies(plan, view, workspace, stream);
-  if (view.is_grouped()) launch_group_table(plan, view, workspace, stream);
-  if (plan.order.split.uses_workspace()) {
-    const MatrixView partials =
-        partial_sums(view, plan.order.split, workspace + plan.workspace.partials_offset());
-    launch_product(plan, input, partials, workspace, stream);
-    launch_slice_sum(plan, partials, view, stream);
-  } else {
-    launch_product(plan, input, view, workspace, stream);
-  }
+  const KSplit& split = plan.order.split;
+  const MatrixView output =
+      split.uses_workspace()
+          ? partial_sums(view, split, workspace + plan.workspace.partials_offset())
+          : view;
+  if (view.is_grouped()) launch_group_table(plan, view, output, workspace, stream);
+  launch_product(plan, input, output, workspace, stream);
+  if (split.uses_workspace()) launch_finish(plan, output, view, stream);
   if (plan.kernel->tile.splits_f32())
     launch_exact_tiles(view, make_split_params(plan, view, workspace).flags, stream);
 }

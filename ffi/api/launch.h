@@ -23,11 +23,11 @@ void launch_repacking(const MatrixView& from, const MatrixView& to, cudaStream_t
 // zeros.
 void launch_splitting(const MatrixView& from, const MatrixView& to, const SplitParams& split,
                       cudaStream_t stream);
-void launch_group_table(const Plan& plan, const MatrixView& view, uintptr_t workspace,
-                        cudaStream_t stream);
+void launch_group_table(const Plan& plan, const MatrixView& view, const MatrixView& output,
+                        uintptr_t workspace, cudaStream_t stream);
 // Adds up the slices that are the result of `partials`, and finishes `view`'s product with them.
-void launch_slice_sum(const Plan& plan, const MatrixView& partials, const MatrixView& view,
-                      cudaStream_t stream);
+void launch_finish(const Plan& plan, const MatrixView& partials, const MatrixView& view,
+                   cudaStream_t stream);
 
 // Everything that a plan for that kind of product can launch on the current GPU, if a and b are
 // stored in these types.
@@ -38,7 +38,7 @@ void load_direct(DType dtype);
 void load_padding();
 void load_repacking();
 void load_group_table();
-void load_slice_sums();
+void load_finish();
 
 // A product finds its first tile before it waits for the kernel before it, which may write an
 // index.

@@ -91,14 +91,4 @@ int MixedView::table_bytes() const {
   return table_lines() * line_entries() * kEntryBytes;
 }
 
-bool stores_aligned_pairs(Role narrow, const MatrixView& output) {
-  const auto in_pairs = [&](Role role) {
-    const Tensor& tensor = output.tensors[role];
-    return !tensor.present ||
-           (output.n.stride[role] == 1 &&
-            alignment_class(output, role, output.n) >= 2 * bytes_of(tensor.dtype));
-  };
-  return narrow == kB && in_pairs(kD) && in_pairs(kC) && output.m.stride[kBias] == 0;
-}
-
 }  // namespace jaxgemm

@@ -46,8 +46,4 @@ struct MixedView {
   int box_bytes(Role role) const;
 };
 
-// Whether two neighbours on the narrow operand's free axis are an aligned pair in the result and in
-// c, with the same bias all along the other axis. The epilogue is then much quicker.
-bool stores_aligned_pairs(Role narrow, const MatrixView& output);
-
 }  // namespace jaxgemm

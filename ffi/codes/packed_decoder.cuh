@@ -5,7 +5,7 @@
 #pragma once
 
 #include "codes/code_values.cuh"
-#include "codes/mixed_params.h"
+#include "codes/params.h"
 #include "codes/scale_table.cuh"
 #include "device/thread_index.cuh"
 #include "ptx/memory.cuh"

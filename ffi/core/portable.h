@@ -7,6 +7,16 @@
 #define JAXGEMM_HOST_DEVICE inline
 #endif
 
+// For a lambda around wgmma or accumulators, which must not cross a call.
+#define JAXGEMM_INLINE __attribute__((always_inline))
+
+// Before a loop that the device must not unroll.
+#ifdef __CUDA_ARCH__
+#define JAXGEMM_ROLLED _Pragma("unroll 1")
+#else
+#define JAXGEMM_ROLLED
+#endif
+
 namespace jaxgemm {
 
 template <class T>

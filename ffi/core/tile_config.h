@@ -78,8 +78,9 @@ struct TileConfig {
   bool swaps_operands = false;
 
   JAXGEMM_HOST_DEVICE constexpr bool is_grouped() const { return ragged != Ragged::kNone; }
-  // Such a product has no epilogue, and never splits K.
+  // Such a product has no gate, and never splits K.
   JAXGEMM_HOST_DEVICE constexpr bool is_plain() const { return is_grouped() || convolves; }
+  JAXGEMM_HOST_DEVICE constexpr bool has_epilogue() const { return !has_uneven_depth(); }
   JAXGEMM_HOST_DEVICE constexpr bool has_uneven_depth() const {
     return ragged == Ragged::kDepth || convolves;
   }

@@ -15,6 +15,12 @@ JAXGEMM_HOST_DEVICE float load_element(uintptr_t base, DType dtype, int64_t inde
   return __bfloat162float(reinterpret_cast<const __nv_bfloat16*>(base)[index]);
 }
 
+// Of a whole f32, or of a 16-bit type in the low half.
+JAXGEMM_HOST_DEVICE float value_of_bits(uint32_t bits, DType type) {
+  return type == DType::kF16 ? __half2float(__ushort_as_half(bits))
+                             : __builtin_bit_cast(float, type == DType::kBF16 ? bits << 16 : bits);
+}
+
 JAXGEMM_HOST_DEVICE void store_element(uintptr_t base, DType dtype, int64_t index, float value) {
   if (dtype == DType::kF32) {
     reinterpret_cast<float*>(base)[index] = value;

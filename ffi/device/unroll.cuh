@@ -1,8 +1,7 @@
 // Register arrays need compile-time indices. These supply them.
 #pragma once
 
-// For a lambda around wgmma, which ptxas serializes if it crosses a call.
-#define JAXGEMM_INLINE __attribute__((always_inline))
+#include "core/portable.h"
 
 namespace jaxgemm {
 

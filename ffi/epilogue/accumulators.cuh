@@ -1,6 +1,8 @@
+// The sums that wgmma leaves in a thread, and the columns in which they lie.
 #pragma once
 
-#include "core/tile_config.h"
+#include "device/thread_index.cuh"
+#include "device/unroll.cuh"
 #include "ptx/wgmma.cuh"
 
 namespace jaxgemm {
@@ -24,9 +26,50 @@ struct Accumulators {
     }
   }
 
+  // Replaces those of the first `columns` by `change(sum)`, in runs of `kRun` columns, or if it
+  // `alternates` only the even runs among them. It is unrolled in full: choosing registers at run
+  // time costs more than the arithmetic does.
+  template <int kRun, class Change>
+  __device__ __forceinline__ void transform(uint32_t columns, bool alternates, Change change) {
+    for_constants<kTile.widest / kRun>([&](auto run) JAXGEMM_INLINE {
+      if (run > 0 && (run * kRun >= columns || (run % 2 == 1 && alternates))) return;
+#pragma unroll
+      for (int i = 0; i < kTile.slabs() * kRun / 2; ++i) {
+        float& sum = sums[i % kTile.slabs()][run * kRun / 2 + i / kTile.slabs()];
+        sum = change(sum);
+      }
+    });
+  }
+
   __device__ void pin() {
     for_each([](float& sum) { ptx::pin(sum); });
   }
 };
+
+static_assert(kColumnUnit == kWarpThreads);
+
+// One of the columns in which a thread has sums.
+struct OwnColumn {
+  int number;
+
+  // Where a slab holds its two sums.
+  __device__ int top() const { return number / 2 * 4 + number % 2; }
+  __device__ int bottom() const { return top() + 2; }
+  // Its distance from the thread's first.
+  __device__ int past_first() const { return number / 2 * 8 + number % 2; }
+  static __device__ uint32_t first() { return lane_index() % 4 * 2; }
+
+  // Of values for each of a tile's columns. Each lane holds one of every 32, and they trade them.
+  template <class Value, int kUnits>
+  __device__ Value of(const Value (&held)[kUnits]) const {
+    return __shfl_sync(~0u, held[past_first() / kColumnUnit], past_first() % kColumnUnit + first());
+  }
+};
+
+template <TileConfig kTile, class Body>
+__device__ __forceinline__ void for_own_columns(Body body) {
+#pragma unroll
+  for (int i = 0; i < kTile.widest / 4; ++i) body(OwnColumn{i});
+}
 
 }  // namespace jaxgemm

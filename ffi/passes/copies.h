@@ -1,7 +1,7 @@
 // What the kernels that copy operands into the workspace share.
 #pragma once
 
-#include "device/params.h"
+#include "device/matrices.h"
 
 namespace jaxgemm {
 

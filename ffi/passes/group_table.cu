@@ -1,11 +1,11 @@
-// Turns the sizes into a grouped product's table, and clears the result's rows that are in no
-// group. Every block adds up all the sizes, and then takes its share of the entries and of the
-// clearing.
+// Turns the sizes into a grouped product's table, and finishes the result's rows that are in no
+// group, whose sums are zero. Every block adds up all the sizes, and then takes its share of the
+// entries and of those rows.
 #include <cub/block/block_scan.cuh>
 
 #include "api/launch.h"
+#include "epilogue/elements.cuh"
 #include "ptx/control.cuh"
-#include "ptx/memory.cuh"
 #include "runtime/device_query.h"
 #include "runtime/launch_kernel.h"
 #include "schedule/grouped_order.h"
@@ -21,8 +21,7 @@ struct GroupTableParams {
   FastDivmod all_groups;
   uint32_t strip_rows;
   GroupTable* table;
-  uintptr_t result;
-  int64_t row_bytes;
+  EpilogueParams epilogue;
 };
 
 // Of the sizes so far in the latest segment.
@@ -30,18 +29,29 @@ struct SizeSum {
   uint32_t segment, rows;
 };
 
-// The blocks take it in turns, from one that `turn` picks, so that short gaps are shared out too.
-__device__ void clear(const GroupTableParams& params, Span rows, uint32_t turn) {
-  const uintptr_t begin = params.result + rows.begin * params.row_bytes,
-                  end = params.result + rows.end * params.row_bytes;
+__device__ void clear(uintptr_t begin, uintptr_t end, uintptr_t thread) {
   const uintptr_t first = min_of(round_up<uintptr_t>(begin, kVectorBytes), end),
                   last = max(first, end / kVectorBytes * kVectorBytes);
-  const uintptr_t thread = (blockIdx.x + turn) % gridDim.x * kThreads + threadIdx.x;
   for (uintptr_t at = first + thread * kVectorBytes; at < last;
        at += gridDim.x * kThreads * kVectorBytes)
     *ptx::global_pointer<uint4>(at) = {};
   ptx::store_global_if(begin + 2 * thread < first, begin + 2 * thread, uint16_t{});
   ptx::store_global_if(last + 2 * thread < end, last + 2 * thread, uint16_t{});
+}
+
+// The blocks take it in turns, from one that `turn` picks, so that short gaps are shared out too.
+__device__ void finish_gap(const EpilogueParams& epilogue, Span rows, uint32_t turn) {
+  constexpr uint32_t kRun = 8;
+  const uint32_t thread = (blockIdx.x + turn) % gridDim.x * kThreads + threadIdx.x;
+  if (epilogue.level == EpilogueLevel::kBare)
+    return clear(epilogue.d.row({}, rows.begin), epilogue.d.row({}, rows.end), thread);
+  const uint64_t row_runs = ceil_div(epilogue.n(), kRun);
+  for (uint64_t run = thread; run < rows.length() * row_runs; run += gridDim.x * kThreads) {
+    uint32_t sums[kRun] = {};
+    const PairPosition start{static_cast<uint32_t>(rows.begin + run / row_runs),
+                             static_cast<uint32_t>(run % row_runs * kRun)};
+    finish_run<EpilogueLevel::kFused>(epilogue, {}, epilogue.coefficients({}), start, sums);
+  }
 }
 
 __device__ GroupEntry* unsorted_entries(const GroupTableParams& params) {
@@ -123,7 +133,7 @@ __global__ void __launch_bounds__(kThreads)
     strips_so_far += all_strips;
     __syncthreads();
     for (uint32_t i = 0; i < gap_count; ++i)
-      clear(params, gaps[i], gaps[i].begin / grouping.segment_rows);
+      finish_gap(params.epilogue, gaps[i], gaps[i].begin / grouping.segment_rows);
   }
   if (blockIdx.x + threadIdx.x == 0) *params.table = {strips_so_far, 0};
   if (grouping.ragged == Ragged::kDepth) put_deepest_first(params);
@@ -131,17 +141,16 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-void launch_group_table(const Plan& plan, const MatrixView& view, uintptr_t workspace,
-                        cudaStream_t stream) {
+void launch_group_table(const Plan& plan, const MatrixView& view, const MatrixView& output,
+                        uintptr_t workspace, cudaStream_t stream) {
   const GroupTableParams params{
       .grouping = view.grouping,
       .all_groups = FastDivmod(view.grouping.all_groups),
       .strip_rows = static_cast<uint32_t>(plan.kernel->strip_rows()),
       .table = reinterpret_cast<GroupTable*>(workspace + plan.workspace.table_offset()),
-      .result = view.tensors[kD].address,
-      .row_bytes = view.n.size * bytes_of(view.tensors[kD].dtype),
+      .epilogue = EpilogueParams(output),
   };
-  const int64_t cleared = view.grouping.ragged == Ragged::kRows ? view.bytes(kD) : 0;
+  const int64_t cleared = view.grouping.ragged == Ragged::kRows ? output.bytes(kD) : 0;
   const int blocks =
       std::clamp<int64_t>(cleared / kLeastBytesOfABlock, 1, current_device().sm_count);
   launch_kernel(reinterpret_cast<const void*>(&make_group_table), &params,

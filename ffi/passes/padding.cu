@@ -1,13 +1,13 @@
 // Copies misaligned operands into rows of aligned pitch, 16 bytes a thread at a time.
 // What lands between a row's end and its pitch is never read.
 #include "api/launch.h"
+#include "device/matrices.h"
 #include "device/misaligned.cuh"
 #include "device/thread_index.cuh"
 #include "passes/copies.h"
 #include "ptx/control.cuh"
 #include "ptx/memory.cuh"
 #include "runtime/launch_kernel.h"
-#include "runtime/params_builder.h"
 
 namespace jaxgemm {
 namespace {

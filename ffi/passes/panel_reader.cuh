@@ -1,8 +1,8 @@
 // Copies an 8-bit or f32 panel into shared memory as TMA would, but from any address.
 #pragma once
 
+#include "device/matrices.h"
 #include "device/misaligned.cuh"
-#include "device/params.h"
 #include "passes/panel_layout.h"
 
 namespace jaxgemm {

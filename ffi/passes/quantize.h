@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "epilogue/fp8_rounding.h"
+#include "passes/fp8_rounding.h"
 
 namespace jaxgemm {
 

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "epilogue/fp8_rounding.h"
+#include "passes/fp8_rounding.h"
 #include "ptx/memory.cuh"
 #include "ptx/pair.cuh"
 

@@ -3,6 +3,7 @@
 #include <cuda_fp16.h>
 
 #include "api/launch.h"
+#include "device/matrices.h"
 #include "passes/copies.h"
 #include "passes/panel_reader.cuh"
 #include "passes/panel_transposer.cuh"
@@ -11,7 +12,6 @@
 #include "ptx/convert.cuh"
 #include "ptx/pair.cuh"
 #include "runtime/launch_kernel.h"
-#include "runtime/params_builder.h"
 #include "sm90/k_major/params.h"
 
 namespace jaxgemm {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "plan/workspace.h"
-#include "schedule/tile_order.h"
+#include "schedule/grouped_order.h"
 #include "sm90/stage_layout.h"
 
 namespace jaxgemm {
@@ -38,6 +38,11 @@ struct Plan {
   // For a and b: it passes through once, and should not push anything else out of L2.
   bool evicts_first[2] = {};
 
+  // In a workspace at that address.
+  GroupedOrder groups(uintptr_t address) const {
+    if (!kernel->is_grouped) return {};
+    return {reinterpret_cast<GroupTable*>(address + workspace.table_offset()), order.matrix_items};
+  }
   int shared_bytes() const { return std::max(stages.shared_bytes, memory.bytes); }
 };
 

@@ -142,7 +142,7 @@ __global__ void __launch_bounds__(kConfigOf<kInstance>.threads(),
     if constexpr (kConfig.codes != Codes::kNone) scale_sums(params.codes, pass, sums);
     StagedEpilogue<kConfig>(params, pass, {turn == 0, turn == turns - 1}, shared).finish(sums);
     if (++turn == turns) {
-      if (member == params.epilogue.gated) return;
+      if (member == params.epilogue.is_gated()) return;
       turn = 0, ++member;
     }
     __syncthreads();

@@ -1,10 +1,12 @@
 // What the host hands to each block of a threadblock kernel.
 #pragma once
 
-#include "codes/mixed_params.h"
+#include "codes/params.h"
+#include "epilogue/epilogue.h"
 #include "passes/split_f32.h"
 #include "portable/config.h"
 #include "portable/flat_k.h"
+#include "schedule/walk.h"
 
 namespace jaxgemm {
 
@@ -26,9 +28,7 @@ struct CodeParams {
   DType code_type;
   CodeForm form;
   int scale_piece_bytes;
-  // That which multiplies the sum, along the tile's rows.
-  ScaleSource sum_scale;
-  FastDivmod sum_block;
+  SumScale sum_scale;
 };
 
 struct ThreadblockParams {

@@ -2,9 +2,7 @@
 
 #include <numeric>
 
-#include "codes/code_params_builder.h"
 #include "problem/alignment.h"
-#include "runtime/params_builder.h"
 
 namespace jaxgemm {
 namespace {
@@ -31,7 +29,7 @@ int scale_piece_bytes(const MixedView& mixed) {
 CodeParams make_codes(const KernelSpec& kernel, const MatrixView& view) {
   const MixedView mixed(view, kernel.mixed);
   return {
-      .lines = make_bit_rows(kernel, view, mixed.narrow),
+      .lines = make_bit_rows(view, mixed.narrow),
       .rows = static_cast<uint32_t>(mixed.rows.size),
       .table = make_table(mixed),
       .coarse_block = FastDivmod(mixed.coarse_block()),
@@ -43,7 +41,6 @@ CodeParams make_codes(const KernelSpec& kernel, const MatrixView& view) {
 
       .scale_piece_bytes = scale_piece_bytes(mixed),
       .sum_scale = make_sum_scale(mixed),
-      .sum_block = FastDivmod(mixed.rows.block),
   };
 }
 
@@ -62,11 +59,11 @@ ThreadblockParams make_threadblock_params(const Plan& plan, const MatrixView& in
       .columns = make_lines(kernel, input, other_operand(rows)),
 
       .transposed = rows == kB,
-      .epilogue = make_epilogue_params(output),
+      .epilogue = EpilogueParams(output),
       .codes = kernel.takes_codes() ? make_codes(kernel, input) : CodeParams{},
       .chosen = {},
       .ragged = input.grouping.ragged,
-      .groups = make_grouped_order(plan, workspace),
+      .groups = plan.groups(workspace),
   };
 }
 

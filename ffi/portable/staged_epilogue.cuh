@@ -6,7 +6,7 @@
 
 #include <type_traits>
 
-#include "epilogue/run_epilogue.cuh"
+#include "epilogue/elements.cuh"
 #include "portable/params.h"
 #include "portable/warp_place.cuh"
 
@@ -24,7 +24,8 @@ class StagedEpilogue {
                             uint32_t shared)
       : params_(params),
         pass_(pass),
-        output_(params.epilogue, params.epilogue.outer(pass.output_batch)),
+        outer_(params.epilogue.outer(pass.output_batch)),
+        coefficients_(params.epilogue.coefficients(outer_)),
         turn_(turn),
         shared_(shared) {}
 
@@ -118,8 +119,11 @@ class StagedEpilogue {
 
   // Nothing hides a warp's waits here, so the usual case has all its runs under way at once.
   __device__ __forceinline__ void finish_slab(uint32_t round) const {
+    const EpilogueParams& epilogue = params_.epilogue;
     if constexpr (kSumType != DType::kI32) {
-      if (__builtin_expect(turn_.is_first && turn_.is_last && output_.is_plain(), 1)) {
+      if (__builtin_expect(turn_.is_first && turn_.is_last && epilogue.only_scales() &&
+                               epilogue.d_alignment == kVectorBytes,
+                           1)) {
         float values[kSlabRuns / kWarpThreads][kRun];
         const auto for_each_run = [&](auto body) JAXGEMM_INLINE {
 #pragma unroll
@@ -127,18 +131,19 @@ class StagedEpilogue {
             body(lane_ + i * kWarpThreads, values[i]);
         };
         for_each_run([&](uint32_t run, auto& own) JAXGEMM_INLINE { add_up_run(run, own); });
-        return output_.with_result_type([&](auto type) JAXGEMM_INLINE {
+        return with_result_type(epilogue.d_type, [&](auto type) JAXGEMM_INLINE {
           for_each_run([&](uint32_t run, auto& own) JAXGEMM_INLINE {
-            output_.finish_plainly(type, in_result(round, run), own);
+            Run<float, kRun, type> aligned(epilogue, outer_, in_result(round, run), own);
+            epilogue.run<EpilogueLevel::kScaled>(aligned, coefficients_);
           });
         });
       }
     }
 #pragma unroll 1
-    for (uint32_t run = lane_; run < kSlabRuns; run += kWarpThreads) finish_run(round, run);
+    for (uint32_t run = lane_; run < kSlabRuns; run += kWarpThreads) finish_one(round, run);
   }
 
-  __device__ __forceinline__ void finish_run(uint32_t round, uint32_t run) const {
+  __device__ __forceinline__ void finish_one(uint32_t round, uint32_t run) const {
     Value values[kRun];
     add_up_run(run, values);
     if (!turn_.is_first || !turn_.is_last) {
@@ -151,14 +156,18 @@ class StagedEpilogue {
       }
       if (!turn_.is_last) return;
     }
-    output_.finish(in_result(round, run), values, pass_.member);
+    const PairPosition start = in_result(round, run);
+    if (start.row >= params_.epilogue.m()) return;
+    finish_run<EpilogueLevel::kFused>(params_.epilogue, outer_, coefficients_, start, values,
+                                      pass_.member);
   }
 
   WarpPlace<kConfig> place_;
   uint32_t lane_ = ptx::fresh_thread_index() % kWarpThreads;
   const ThreadblockParams& params_;
   const Pass& pass_;
-  RunEpilogue<kRun> output_;
+  OuterIndex outer_;
+  Coefficients coefficients_;
   SliceTurn turn_;
   uint32_t shared_;
 };

@@ -9,11 +9,16 @@ namespace {
 
 void check_form(const Problem& problem, Ragged ragged) {
   const Tensors& tensors = problem.tensors;
-  const auto has = [&](Role role) { return tensors[role].present; };
-  if (problem.alpha != 1 || problem.activation != Activation::kNone ||
-      std::ranges::any_of(std::array{kC, kAlpha, kBeta, kBias, kIndex}, has) ||
-      tensors[kB].twins.count + tensors[kD].twins.count > 0)
-    refuse("a grouped product takes no alpha, beta, c, bias, index, activation or gate");
+  if (tensors[kIndex].present || tensors[kB].twins.count > 0)
+    refuse("a grouped product takes no index or gate");
+  for (const RoleTraits& traits : kRoles) {
+    if (traits.is_elementwise && problem.stack.stride[traits.role] != 0)
+      refuse(traits.key, " differs from group to group, but all must share it");
+  }
+  if (ragged == Ragged::kDepth &&
+      (!problem.first_linear_op().empty() || problem.activation != Activation::kNone ||
+       tensors[kD].twins.count > 0))
+    refuse("a ragged K takes no epilogue");
   if (problem.m.size() > 1 || problem.n.size() > 1 || problem.k.size() > 1)
     refuse("a grouped product takes one axis each for M, N and K");
 

@@ -104,7 +104,7 @@ int64_t MatrixView::span_bytes(Role role) const {
 
 OuterAxes MatrixView::outer_axes() const {
   OuterAxes outer;
-  std::ranges::copy(batch, outer.begin());
+  std::copy_n(batch.begin(), std::min(batch.size(), outer.size()), outer.begin());
   if (!outer_k.empty()) outer.back() = outer_k.front();
   if (is_stacked()) outer.back() = stack;
   return outer;

@@ -28,17 +28,14 @@ struct MatrixView {
   Grouping grouping;
   Convolution convolution;
 
-  // Whether the result is just alpha times the sum.
-  bool only_scales() const {
-    return !tensors[kC].present && !tensors[kBias].present && activation == Activation::kNone &&
-           !gated && tensors[kD].twins.count == 0;
-  }
   bool is_stacked() const { return stack.size > 1; }
   bool is_grouped() const { return grouping.ragged != Ragged::kNone; }
   bool convolves() const { return convolution.images > 0; }
   Kind kind() const {
     return convolves() ? Kind::kConvolution : is_grouped() ? Kind::kGrouped : Kind::kPlain;
   }
+  // Groups of rows share one.
+  int64_t result_matrices() const { return grouping.ragged == Ragged::kRows ? 1 : extent(batch); }
   // The sums behind each element of the result.
   int members() const { return 1 + gated; }
 
@@ -63,7 +60,7 @@ struct MatrixView {
   int64_t bytes(Role role) const;
   // From its first element to the end of its last, in all layers.
   int64_t span_bytes(Role role) const;
-  // The batch axes first, and last a second contracted axis or the stack. They must fit.
+  // The batch axes first, and last a second contracted axis or the stack, as far as they fit.
   OuterAxes outer_axes() const;
 };
 

@@ -112,10 +112,8 @@ void check_twins(const Problem& problem) {
   }
   if (!gated) return;
   if (narrow_role(tensors) == kA) refuse("a is narrow, but only b may be in a gated product");
-  const auto has = [&](Role role) { return tensors[role].present; };
-  if (problem.alpha != 1 || has(kAlpha) || has(kC) || has(kBias)) {
-    refuse("a gated product takes no alpha, c or bias");
-  }
+  if (const std::string_view extra = problem.first_linear_op(); !extra.empty())
+    refuse("a gated product takes no ", extra);
 }
 
 }  // namespace
@@ -124,6 +122,14 @@ int64_t extent(std::span<const Axis> axes) {
   int64_t product = 1;
   for (const Axis& axis : axes) product *= axis.size;
   return product;
+}
+
+std::string_view Problem::first_linear_op() const {
+  if (alpha != 1 || tensors[kAlpha].present) return "alpha";
+  for (const RoleTraits& traits : kRoles) {
+    if (traits.is_elementwise && tensors[traits.role].present) return traits.key;
+  }
+  return {};
 }
 
 int64_t result_elements(const Problem& problem) {

@@ -45,6 +45,9 @@ struct RoleTraits {
   bool is_required = false;
   bool may_be_stacked = true;
   bool follows_b = false;  // up has one too
+  // An op of the epilogue reads it for each element of the result, in any of the result's types.
+  bool is_elementwise = false;
+  bool takes_int32 = true;
 };
 
 // A call's operands come in this order. The decoder, the extension's functions and the cache of
@@ -52,11 +55,11 @@ struct RoleTraits {
 inline constexpr RoleTraits kRoles[kRoleCount] = {
     {.role = kA, .key = "a", .is_required = true},
     {.role = kB, .key = "b", .is_required = true, .follows_b = true},
-    {.role = kC, .key = "c"},
+    {.role = kC, .key = "c", .is_elementwise = true},
     {.role = kD, .key = "d", .is_required = true},
     {.role = kAlpha, .key = "alpha", .may_be_stacked = false},
     {.role = kBeta, .key = "beta", .may_be_stacked = false},
-    {.role = kBias, .key = "bias"},
+    {.role = kBias, .key = "bias", .is_elementwise = true},
     {.role = kIndex, .key = "index", .may_be_stacked = false},
     {.role = kScale, .key = "scale", .follows_b = true},
     {.role = kZero, .key = "zero", .follows_b = true},
@@ -175,6 +178,9 @@ struct Problem {
   std::vector<Axis> batch, m, n, k;
   Axis stack;
   Grouping grouping;  // the groups' matrices are then the one batch axis
+
+  // The name of alpha or of an elementwise operand, if it has any.
+  std::string_view first_linear_op() const;
 };
 
 int64_t extent(std::span<const Axis> axes);

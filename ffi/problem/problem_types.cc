@@ -20,11 +20,19 @@ Tensors typed_tensors(const LabelledBuffers& buffers, const Encoding& encoding) 
   };
   constexpr char kWideTypes[] = "float16, bfloat16 or float32";
   const auto is_int32 = [](DType x) { return x == kI32; };
-  if (multiplies_integers(tensors) && tensors[kD].dtype == kI32) {
-    for (Role role : {kC, kBias, kAlpha, kBeta}) require(role, is_int32, "int32, as the result is");
-  } else {
-    for (Role role : {kC, kD, kBias}) require(role, is_result_type, kWideTypes);
-    for (Role role : {kAlpha, kBeta}) require(role, [](DType x) { return x == kF32; }, "float32");
+  const bool stays_int32 = multiplies_integers(tensors) && tensors[kD].dtype == kI32;
+  for (const RoleTraits& traits : kRoles) {
+    const Role role = traits.role;
+    if (role != kD && role != kAlpha && role != kBeta && !traits.is_elementwise) continue;
+    if (stays_int32) {
+      if (tensors[role].present && !traits.takes_int32)
+        refuse("an int32 result takes no ", traits.key);
+      require(role, is_int32, "int32, as the result is");
+    } else if (role == kAlpha || role == kBeta) {
+      require(role, [](DType x) { return x == kF32; }, "float32");
+    } else {
+      require(role, is_result_type, kWideTypes);
+    }
   }
 
   require(kIndex, is_int32, "int32");

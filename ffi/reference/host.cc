@@ -1,11 +1,14 @@
 #include "reference/host.h"
 
-#include <cstring>
-
 #include "reference/reference.h"
 
 namespace jaxgemm {
 namespace {
+
+void compute_elements(const MatrixView& view, int64_t first, int64_t count) {
+  const ReferenceProduct product(view);
+  for (int64_t i = 0; i < count; ++i) product.compute(first + i);
+}
 
 void compute_group(MatrixView view, const Group& group) {
   Span rows = group.rows;
@@ -17,10 +20,8 @@ void compute_group(MatrixView view, const Group& group) {
     view.k.size = rows.length();
     rows = {0, static_cast<uint32_t>(view.m.size)};
   }
-  const ReferenceProduct product(view);
   const int64_t first_row = group.matrix * view.m.size + rows.begin;
-  for (int64_t i = 0; i < rows.length() * view.n.size; ++i)
-    product.compute(first_row * view.n.size + i);
+  compute_elements(view, first_row * view.n.size, rows.length() * view.n.size);
 }
 
 float sum_taps(const MatrixView& view, const Convolution::Phase& phase,
@@ -61,13 +62,16 @@ void convolve(const MatrixView& view) {
 void compute_on_host(const MatrixView& view) {
   if (view.convolves()) return convolve(view);
   if (view.is_grouped()) {
-    std::memset(reinterpret_cast<void*>(view.tensors[kD].address), 0, view.bytes(kD));
+    // What lies in no group is the epilogue of an empty sum.
+    MatrixView empty = view;
+    empty.k.size = 0;
+    empty.tensors[kScale] = empty.tensors[kAScale] = empty.tensors[kBScale] = {};
+    compute_elements(empty, 0, view.result_matrices() * view.m.size * view.n.size);
     return view.grouping.for_each_group([&](const Group& group) {
       if (group.is_computed) compute_group(view, group);
     });
   }
-  const ReferenceProduct product(view);
-  for (int64_t i = 0; i < product.elements(); ++i) product.compute(i);
+  compute_elements(view, 0, view.result_matrices() * view.m.size * view.n.size);
 }
 
 }  // namespace jaxgemm

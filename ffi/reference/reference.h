@@ -4,10 +4,7 @@
 
 #include <algorithm>
 
-#include "device/layer.h"
-#include "epilogue/activate.h"
-#include "epilogue/linear_combination.h"
-#include "problem/matrix_view.h"
+#include "epilogue/epilogue.h"
 #include "reference/codes.h"
 
 namespace jaxgemm {
@@ -15,11 +12,7 @@ namespace jaxgemm {
 class ReferenceProduct {
  public:
   explicit ReferenceProduct(const MatrixView& view)
-      : alpha_(Coefficient::of(view, kAlpha)),
-        beta_(Coefficient::of(view, kBeta)),
-        layer_(Layer::of(view)),
-        activation_(view.activation),
-        gated_(view.gated),
+      : epilogue_(view),
         scales_the_sum_(view.scales_the_sum()),
         multiplies_bytes_(multiplies_bytes(view.tensors)),
         has_block_scales_(view.has_block_scales()),
@@ -45,17 +38,14 @@ class ReferenceProduct {
   JAXGEMM_HOST_DEVICE int64_t elements() const { return elements_; }
 
   JAXGEMM_HOST_DEVICE void compute(int64_t element) const {
-    Position origin = Position{}.moved(stack_, layer_()).moved(result_axes_, result_rank_, element);
-    if (tensors_[kD].dtype == DType::kI32) return compute_integer(origin);
-    float result = 1;
-    for (; origin.member <= gated_; ++origin.member) {
-      float value[] = {combination(origin)};
-      if (origin.member == 0) activate(activation_, value);
-      // As the mixed-input kernels must.
-      const bool rounds = gated_ && origin.member == 0 && is_code(tensors_[kB].dtype);
-      result *= rounds ? rounded(tensors_[kD].dtype, value[0]) : value[0];
-    }
-    store_element(tensors_[kD].address, tensors_[kD].dtype, origin.at[kD], result);
+    Position origin = Position{}
+                          .moved(stack_, epilogue_.outer.layer())
+                          .moved(result_axes_, result_rank_, element);
+    if (tensors_[kD].dtype == DType::kI32) return finish(origin, contract_integers(origin));
+    float sums[2] = {};
+    for (; origin.member <= epilogue_.is_gated(); ++origin.member)
+      (origin.member ? sums[1] : sums[0]) = scaled_sum(origin);
+    finish(origin, sums[0], sums[1]);
   }
 
  private:
@@ -93,25 +83,56 @@ class ReferenceProduct {
     return tensor;
   }
 
-  // The activation's argument, or up. It is saved if the result has twins.
-  JAXGEMM_HOST_DEVICE float combination(const Position& origin) const {
-    const int64_t* at = origin.at;
-    const LinearCombination linear{alpha_.at(at[kAlpha]), beta_.at(at[kBeta])};
-    const auto term = [&](Role role) {
-      return load_element(tensors_[role].address, tensors_[role].dtype, at[role]);
-    };
+  template <class Value>
+  struct Element : Fragment<Value> {
+    static constexpr bool kHoldsUp = true;
+
+    const TwinnedTensor* tensors;
+    const Position& position;
+    Value sum, up;
+
+    JAXGEMM_HOST_DEVICE void transform(auto change) { sum = change(sum); }
+
+    JAXGEMM_HOST_DEVICE void combine(const ElementOperand& operand, auto change) {
+      int64_t index = 0;  // an array that is indexed at run time would leave the registers
+      for (int role = 0; role < kRoleCount; ++role)
+        index |= role == operand.role ? position.at[role] : 0;
+      const float element = load_element(operand.tensor.address, moved_as(operand.tensor), index);
+      sum = change(sum, same_bits<Value>(element));
+    }
+
+    // Against codes the gate is rounded, as the kernels must round it.
+    JAXGEMM_HOST_DEVICE void multiply_by_up() {
+      if constexpr (Element::kHasFloats)
+        sum = (is_code(tensors[kB].dtype) ? rounded(tensors[kD].dtype, sum) : sum) * up;
+    }
+
+    JAXGEMM_HOST_DEVICE void store(bool saving) const {
+      const TwinnedTensor& d = tensors[kD];
+      store_element(d.address_of(saving), moved_as(d), position.at[kD], same_bits<float>(sum));
+      if (saving && d.twins.count > 1)
+        store_element(d.address_of(2), moved_as(d), position.at[kD], same_bits<float>(up));
+    }
+
+    static JAXGEMM_HOST_DEVICE DType moved_as(const Tensor& tensor) {
+      return Element::kHasFloats ? tensor.dtype : DType::kF32;
+    }
+  };
+
+  template <class Value>
+  JAXGEMM_HOST_DEVICE void finish(const Position& origin, Value sum, Value up = 0) const {
+    Element<Value> element{{}, tensors_, origin, sum, up};
+    epilogue_.run<EpilogueLevel::kFinishing>(
+        element, {epilogue_.alpha.at(origin.at[kAlpha]), epilogue_.beta.at(origin.at[kBeta])});
+  }
+
+  JAXGEMM_HOST_DEVICE float scaled_sum(const Position& origin) const {
     const bool sums_integers =
         multiplies_bytes_ && is_8_bit_integer(tensors_[kA].dtype) && !has_block_scales_;
-    float value =
-        sums_integers ? static_cast<int32_t>(contract_integers(origin)) : contract(origin);
-    if (scales_the_sum_) value *= scale(origin);
-    if (multiplies_bytes_ && !has_block_scales_) value *= operand_scales(origin);
-    value = linear.scale(value);
-    if (tensors_[kBias].present) value = add_multiple(value, 1, term(kBias));
-    if (linear.reads(tensors_[kC])) value = add_multiple(value, linear.beta, term(kC));
-    const TwinnedTensor& d = tensors_[kD];
-    if (d.twins.count > 0) store_element(d.address_of(1 + origin.member), d.dtype, at[kD], value);
-    return value;
+    float sum = sums_integers ? static_cast<int32_t>(contract_integers(origin)) : contract(origin);
+    if (scales_the_sum_) sum *= scale(origin);
+    if (multiplies_bytes_ && !has_block_scales_) sum *= operand_scales(origin);
+    return sum;
   }
 
   JAXGEMM_HOST_DEVICE float scale(const Position& position) const {
@@ -161,11 +182,6 @@ class ReferenceProduct {
     return sum;
   }
 
-  template <class T>
-  JAXGEMM_HOST_DEVICE T& integer(Role role, const Position& position) const {
-    return reinterpret_cast<T*>(tensors_[role].address)[position.at[role]];
-  }
-
   JAXGEMM_HOST_DEVICE uint32_t contract_integers(const Position& origin) const {
     uint32_t sum = 0;
     for (int64_t outer = 0; outer < outer_k_extent_; ++outer) {
@@ -176,21 +192,9 @@ class ReferenceProduct {
     return sum;
   }
 
-  JAXGEMM_HOST_DEVICE void compute_integer(const Position& origin) const {
-    const IntegerCombination linear{alpha_.bits_at(origin.at[kAlpha]),
-                                    beta_.bits_at(origin.at[kBeta])};
-    const auto term = [&](Role role) {
-      return tensors_[role].present ? integer<uint32_t>(role, origin) : 0;
-    };
-    integer<int32_t>(kD, origin) =
-        linear(contract_integers(origin), term(kBias), term(kC), activation_);
-  }
-
   TwinnedTensor tensors_[kRoleCount];
-  Coefficient alpha_, beta_;
-  Layer layer_;
-  Activation activation_;
-  bool gated_, scales_the_sum_, multiplies_bytes_, has_block_scales_;
+  EpilogueParams epilogue_;  // but for its strides, which do not reach every axis
+  bool scales_the_sum_, multiplies_bytes_, has_block_scales_;
   int64_t elements_, outer_k_extent_;
   int result_rank_ = 0, outer_k_rank_ = 0;
   Axis k_, stack_, outer_k_[kMaxAxes], result_axes_[kMaxAxes];

@@ -5,7 +5,7 @@
 // Edges: loaders fill them with zeros and the epilogue clips, so the mainloop has no masks.
 #pragma once
 
-#include "epilogue/epilogue.cuh"
+#include "epilogue/tile.cuh"
 #include "ptx/memory.cuh"
 #include "sm90/finisher.cuh"
 #include "sm90/roles.cuh"
@@ -80,7 +80,8 @@ struct BlockRoles : Roles<kTile, Producer> {
       ptx::prefetch_tensor_map(params.epilogue.maps[0]);
   }
 
-  static __device__ __forceinline__ void consume(const auto& params, Pipeline& pipeline,
+  template <class Params>
+  static __device__ __forceinline__ void consume(const Params& params, Pipeline& pipeline,
                                                  Place place) {
     const TileOrder& order = params.order;
     const uint32_t warp = place.warp - kGroupWarps;
@@ -89,7 +90,7 @@ struct BlockRoles : Roles<kTile, Producer> {
     const uint32_t first_row = schedule.first_slab() * kPanel + warp % kGroupWarps * kWarpRows;
     const StageReleaser<kTile.loader> releaser(pipeline, order.multicast.size(), place.rank);
     Mainloop mainloop(params, {pipeline, schedule.first_slab()}, warp, releaser);
-    Epilogue<kTile> epilogue(
+    TileEpilogue<kTile, typename Params::Writer> epilogue(
         params, {pipeline.ring() + params.stages.ring_bytes + warp * kWarpSlots * kSlotBytes},
         first_row);
     Accumulators<kTile> acc;
@@ -128,7 +129,7 @@ struct BlockRoles : Roles<kTile, Producer> {
                      [&](uint32_t step) { epilogue.continue_storing(step); });
       schedule.pass_turn();
       move_on();
-      const LinearCombination linear = epilogue.prepare(tile);
+      const Coefficients coefficients = epilogue.prepare(tile);
       finisher.prepare(tile);
       mainloop.finish(acc);
       finisher.finish_slice(acc, tile);
@@ -139,12 +140,12 @@ struct BlockRoles : Roles<kTile, Producer> {
           if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.epilogue.m(),
                        finisher.adds_integers()))
             return;
-          epilogue.load_bias(tile);  // for the columns that this block is left with
+          epilogue.load_first_vector(tile);  // for the columns that this block is left with
         }
       }
       serial.add_to_last_slice(acc);
       finisher.finish_sum(acc, tile);
-      epilogue.store(acc, tile, linear);
+      epilogue.run(acc, tile, coefficients);
     }
     epilogue.finish();
   }

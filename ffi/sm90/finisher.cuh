@@ -2,7 +2,7 @@
 // its mainloop.
 #pragma once
 
-#include "device/params.h"
+#include "sm90/params.h"
 
 namespace jaxgemm {
 

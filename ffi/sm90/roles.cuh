@@ -2,8 +2,8 @@
 // pipeline, and the others are its consumers.
 #pragma once
 
-#include "device/params.h"
 #include "schedule/walk.h"
+#include "sm90/params.h"
 #include "sm90/pipeline.cuh"
 
 namespace jaxgemm {
@@ -95,7 +95,6 @@ __device__ __forceinline__ void run_roles(const Params& params) {
   const uint32_t ring = ptx::shared_address(shared);
   const Place place{uniform(ptx::cluster_rank()), uniform(threadIdx.x / kWarpThreads)};
   const int sharers = Own::order(params).multicast.size();
-  Pipeline pipeline(params.stages, ring);
 
   // Only the pass that adds slices starts early. Without one, this may be its call's last kernel.
   if (Own::order(params).split.uses_workspace()) ptx::let_next_kernel_start();
@@ -103,12 +102,16 @@ __device__ __forceinline__ void run_roles(const Params& params) {
     ptx::wait_for_previous_kernel();  // which makes the table
     if (Own::is_idle(params)) return;
   }
+  // Each role makes its own pipeline. What the consumers keep of a shared one would have to fit the
+  // producer's few registers.
   if (place.warp < kGroupWarps) {
     if constexpr (Own::kMovesRegisters) ptx::shrink_registers<Producer::kRegisters>();
+    Pipeline pipeline(params.stages, ring);
     Producer::run(params, pipeline, place);
   } else {
     // A small product is mostly latency, so these warps set up while the producer finds its tile.
     const uint32_t warp = place.warp - kGroupWarps;
+    Pipeline pipeline(params.stages, ring);
     Own::before_set_up(params, warp);
     if (warp < kGroupWarps && ptx::elect_one()) {
       if (warp == 0) Producer::prefetch_maps(params);

@@ -2,9 +2,9 @@
 // whatever lies past an edge.
 #pragma once
 
-#include "device/params.h"
 #include "ptx/memory.cuh"
 #include "ptx/tma.cuh"
+#include "sm90/params.h"
 #include "sm90/roles.cuh"
 
 namespace jaxgemm {

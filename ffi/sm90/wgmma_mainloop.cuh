@@ -1,10 +1,10 @@
 // Multiplies the pipeline's stages into one consumer group's accumulators, in the order of k.
 #pragma once
 
-#include "device/params.h"
 #include "device/unroll.cuh"
 #include "epilogue/accumulators.cuh"
 #include "schedule/tile_order.h"
+#include "sm90/params.h"
 #include "sm90/pipeline.cuh"
 
 namespace jaxgemm {

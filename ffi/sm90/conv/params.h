@@ -1,10 +1,8 @@
 // What the host hands to each block of a convolution.
 #pragma once
 
-#include <type_traits>
-
-#include "device/params.h"
 #include "problem/convolution.h"
+#include "sm90/params.h"
 
 namespace jaxgemm {
 
@@ -15,7 +13,11 @@ struct ConvMaps {
   uint32_t short_depth;                // in whole instructions
 };
 
+class PixelWriter;
+
 struct ConvParams : DenseParams {
+  using Writer = PixelWriter;
+
   ConvMaps maps;
   Convolution conv;
   FastDivmod tap_pitch;      // along K
@@ -28,8 +30,5 @@ struct ConvParams : DenseParams {
     return depth > 0 ? ceil_div<uint32_t>(depth, kTileK) : 1;
   }
 };
-
-template <TileConfig kTile>
-using ParamsOf = std::conditional_t<kTile.convolves, ConvParams, DenseParams>;
 
 }  // namespace jaxgemm

@@ -1,7 +1,6 @@
 #include "sm90/conv/params_builder.h"
 
 #include "problem/alignment.h"
-#include "runtime/params_builder.h"
 #include "runtime/tensor_map.h"
 
 namespace jaxgemm {
@@ -44,7 +43,7 @@ ConvParams make_conv_params(const Plan& plan, const MatrixView& view) {
     operand.cache_policy = cache_policy(plan, role);
     params.piece_bytes[role] = alignment_class(view, role, inner);
   }
-  params.epilogue = make_tile_epilogue_params(view);
+  params.epilogue = TileEpilogueParams(view);
   params.order = plan.order;
   params.stages = plan.stages;
   params.conv = view.convolution;

@@ -4,13 +4,12 @@
 // Bits:  Hopper's mma.sync rounds as its wgmma does, so they are those of the other kernels.
 #include "api/launch.h"
 #include "device/thread_index.cuh"
-#include "epilogue/element_epilogue.cuh"
+#include "epilogue/elements.cuh"
 #include "passes/add_slice.cuh"
 #include "ptx/control.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/mma.cuh"
 #include "runtime/launch_kernel.h"
-#include "runtime/params_builder.h"
 #include "sm90/direct/grid.h"
 
 namespace jaxgemm {
@@ -122,11 +121,8 @@ __global__ void __launch_bounds__(kDirectMostWarps* kWarpThreads, 1)
   const auto locate = [&](int pair) {
     return PairPosition{row + lane_index() / 4 + pair * 8, column + lane_index() % 4 * 2};
   };
-  const ElementEpilogue<2, decltype(locate), kIsPlain> epilogue(
-      params.epilogue, outer,
-      kIsPlain ? LinearCombination{Coefficient::as_float(params.epilogue.alpha.constant), 0}
-               : params.epilogue.combination(outer),
-      locate);
+  const Coefficients coefficients =
+      kIsPlain ? Coefficients{params.epilogue.alpha.constant} : params.epilogue.coefficients(outer);
 
   const auto multiply = [&](uint32_t step, uint32_t end, float (&sums)[4]) {
 #pragma unroll 1
@@ -141,7 +137,9 @@ __global__ void __launch_bounds__(kDirectMostWarps* kWarpThreads, 1)
   } else {
     multiply(0, params.split.steps, total);
   }
-  epilogue.finish(total);
+  Pairs<float, 2, decltype(locate)> pairs(params.epilogue, outer, locate, total);
+  params.epilogue.run<kIsPlain ? EpilogueLevel::kScaled : EpilogueLevel::kFused>(pairs,
+                                                                                 coefficients);
 }
 
 DirectOperand make_operand(const MatrixView& view, Role role) {
@@ -175,10 +173,10 @@ void launch_direct(const Plan& plan, const MatrixView& view, cudaStream_t stream
       .split = plan.order.split,
       .tiles = static_cast<uint32_t>(grid.tiles),
       .slices = plan.order.split.slices(),
-      .epilogue = make_epilogue_params(view),
+      .epilogue = EpilogueParams(view),
   };
   const bool is_plain = view.batch.empty() && view.outer_k.empty() && !view.is_stacked() &&
-                        view.only_scales() && !view.tensors[kAlpha].present;
+                        params.epilogue.only_scales() && !view.tensors[kAlpha].present;
   launch_kernel(direct_entry(plan.kernel->dtype, is_plain, params.slices > 1), &params,
                 {.blocks = static_cast<int>(grid.blocks),
                  .threads = grid.warps * kWarpThreads,

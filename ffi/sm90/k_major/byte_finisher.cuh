@@ -1,10 +1,9 @@
 // Finishes sums of 8-bit operands: their scales that are the same along K, the way from int32 to
-// f32, and the whole epilogue of an int32 result.
+// f32, and the ops of an int32 result.
 #pragma once
 
-#include "device/unroll.cuh"
+#include "device/element.h"
 #include "epilogue/accumulators.cuh"
-#include "epilogue/column_values.cuh"
 #include "ptx/memory.cuh"
 #include "sm90/k_major/params.h"
 
@@ -50,17 +49,9 @@ class ByteFinisher {
     if (!adds_integers()) return;
     const EpilogueParams& asked = params_.asked;
     if (asked.d_type != DType::kI32) return make_floats(acc);
-    const OuterIndex result = asked.outer.in_result(tile.output_batch);
-    const uint32_t alpha = asked.alpha.bits_at(asked.alpha_outer.offset(result));
-    if (alpha != 1) for_each_integer(acc, [&](uint32_t sum) { return sum * alpha; });
-    if (asked.only_scales) return;
-#pragma unroll 1
-    for (int term = 0; term < 2; ++term) {
-      add_matrix(acc, tile, term ? asked.c : asked.bias,
-                 term ? asked.beta.bits_at(asked.beta_outer.offset(result)) : 1);
-    }
-    if (asked.activation == Activation::kRelu)
-      for_each_integer(acc, [](int32_t sum) { return max(sum, 0); });
+    Integers sums{{}, asked, acc, tile, top_row(tile)};
+    asked.run<EpilogueLevel::kFused>(sums,
+                                     asked.coefficients(asked.outer.in_result(tile.output_batch)));
   }
 
  private:
@@ -101,36 +92,44 @@ class ByteFinisher {
     load(of_columns(), tile.column + lane_index(), kColumnUnit, columns_);
   }
 
-  template <class Change>
-  static __device__ __forceinline__ void for_each_integer(Accumulators<kTile>& acc, Change change) {
-    acc.for_each([&](float& sum) { sum = __uint_as_float(change(__float_as_uint(sum))); });
-  }
-
   static __device__ __forceinline__ void make_floats(Accumulators<kTile>& acc) {
     acc.for_each([](float& sum) { sum = __float_as_int(sum); });
   }
 
-  __device__ __forceinline__ void add_matrix(Accumulators<kTile>& acc, const Tile& tile,
-                                             const AddendParams& addend, uint32_t factor) const {
-    if (!addend.tensor.present) return;
-    const EpilogueParams& asked = params_.asked;
-    const uint32_t row = top_row(tile), first = tile.column + OwnColumn::first();
-    uintptr_t top =
-        addend.tensor.address + 4 * addend.index(asked.outer(tile.output_batch), row, first);
-    const int columns = asked.n() - first;
-    for_own_columns<kTile>([&](OwnColumn column) JAXGEMM_INLINE {
+  // Those of an int32 result. The tile's own epilogue then stores their bits.
+  struct Integers : Fragment<uint32_t> {
+    const EpilogueParams& params;
+    Accumulators<kTile>& acc;
+    const Tile& tile;
+    uint32_t row;
+
+    template <class Change>
+    __device__ __forceinline__ void transform(Change change) {
+      acc.for_each([&](float& sum) { sum = __uint_as_float(change(__float_as_uint(sum))); });
+    }
+
+    template <class Change>
+    __device__ __forceinline__ void combine(const ElementOperand& operand, Change change) {
+      const uint32_t first = tile.column + OwnColumn::first();
+      uintptr_t top =
+          operand.tensor.address + 4 * operand.index(params.outer(tile.output_batch), row, first);
+      const int columns = params.n() - first;
+      for_own_columns<kTile>([&](OwnColumn column) JAXGEMM_INLINE {
 #pragma unroll
-      for (int i = 0; i < 2 * kSlabs; ++i) {
-        const int below = i / 2 * kPanel + i % 2 * 8;
-        const bool is_inside = row + below < asked.m() && column.past_first() < columns;
-        float& sum = acc.sums[i / 2][i % 2 ? column.bottom() : column.top()];
-        sum = __uint_as_float(
-            __float_as_uint(sum) +
-            factor * ptx::load_word_if(is_inside, top + 4 * below * addend.row_stride));
-      }
-      top += 4 * addend.column_stride * (column.number % 2 ? 7 : 1);
-    });
-  }
+        for (int i = 0; i < 2 * kSlabs; ++i) {
+          const int below = i / 2 * kPanel + i % 2 * 8;
+          const bool is_inside = row + below < params.m() && column.past_first() < columns;
+          float& sum = acc.sums[i / 2][i % 2 ? column.bottom() : column.top()];
+          sum = __uint_as_float(
+              change(__float_as_uint(sum),
+                     ptx::load_word_if(is_inside, top + 4 * below * operand.row_stride)));
+        }
+        top += 4 * operand.column_stride * (column.number % 2 ? 7 : 1);
+      });
+    }
+
+    __device__ void store(bool) {}
+  };
 
   const KMajorParams& params_;
   uint32_t first_row_;

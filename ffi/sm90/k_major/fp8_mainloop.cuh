@@ -3,7 +3,7 @@
 // cores have the other half, or another group's.
 #pragma once
 
-#include "epilogue/column_values.cuh"
+#include "epilogue/accumulators.cuh"
 #include "sm90/k_major/multiplier.cuh"
 #include "sm90/k_major/step_scales.cuh"
 #include "sm90/wgmma_mainloop.cuh"

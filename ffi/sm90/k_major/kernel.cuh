@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "core/entry_points.h"
-#include "epilogue/mixed_epilogue.cuh"
+#include "epilogue/transposed_tile.cuh"
 #include "sm90/block.cuh"
 #include "sm90/k_major/byte_finisher.cuh"
 #include "sm90/k_major/fp8_mainloop.cuh"
@@ -58,9 +58,9 @@ struct SwappedRoles : Roles<kSwappedTile, KMajorProducer<kSwappedTile>> {
       const uint32_t rows = min_of<uint32_t>(kSwappedTile.m, params.transposed.m() - tile.row);
       tile = {tile.column,     tile.row,   round_up(rows, kUnit), tile.batch, tile.output_batch,
               tile.first_step, tile.steps, tile.is_whole};
-      const MixedEpilogue<kSwappedSums> epilogue(params.transposed, tile, 0, warp);
+      const TransposedEpilogue<kSums, kUnit> epilogue(params.transposed, tile, warp);
       ByteFinisher<kSums, true> finisher(params, tile, warp * kWarpRows);
-      epilogue.prefetch_addends(tile);
+      epilogue.prefetch(tile);
       mainloop.run(acc, pipeline, tile);
       finisher.finish_slice(acc, tile);
       if (order.split.reduction == Reduction::kCluster) {
@@ -68,7 +68,7 @@ struct SwappedRoles : Roles<kSwappedTile, KMajorProducer<kSwappedTile>> {
                                            place.rank, warp);
         if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.transposed.n())) return;
       }
-      epilogue.store(acc, tile, 1);
+      epilogue.run(acc, tile, 1);
       __syncwarp();
     }
   }

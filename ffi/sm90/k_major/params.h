@@ -1,8 +1,8 @@
 // What the host hands to each block of a kernel that wants K-major operands.
 #pragma once
 
-#include "codes/mixed_params.h"
 #include "passes/split_f32.h"
+#include "sm90/params.h"
 
 namespace jaxgemm {
 
@@ -87,7 +87,7 @@ struct KMajorParams : DenseParams {
 };
 
 struct SwappedParams : KMajorParams {
-  MixedEpilogueParams transposed;
+  TransposedEpilogueParams transposed;
 };
 
 }  // namespace jaxgemm

@@ -1,8 +1,5 @@
 #include "sm90/k_major/params_builder.h"
 
-#include "codes/mixed_view.h"
-#include "runtime/params_builder.h"
-
 namespace jaxgemm {
 namespace {
 
@@ -37,12 +34,11 @@ LineNotes make_notes(const MatrixView& view, Role role, uintptr_t address) {
 
 // An int32 result is finished before the epilogue, which must store its bits as they are.
 TileEpilogueParams make_last_epilogue(const MatrixView& view) {
-  TileEpilogueParams params = make_tile_epilogue_params(view);
+  TileEpilogueParams params(view);
   if (params.d_type != DType::kI32) return params;
   params.d_type = DType::kF32;
-  params.c = params.bias = {};
-  params.alpha = params.beta = {nullptr, std::bit_cast<uint32_t>(1.0f)};
-  params.activation = Activation::kNone;
+  params.level = EpilogueLevel::kBare;
+  params.alpha = {};
   return params;
 }
 
@@ -72,18 +68,16 @@ SplitParams make_split_params(const Plan& plan, const MatrixView& view, uintptr_
 KMajorParams make_k_major_params(const Plan& plan, const MatrixView& input,
                                  const MatrixView& output, uintptr_t workspace) {
   return {{make_loader_params(plan, input), make_last_epilogue(output), plan.order, plan.stages,
-           make_grouped_order(plan, workspace)},
+           plan.groups(workspace)},
           make_form(*plan.kernel, input),
           make_scales(input),
           make_split_params(plan, input, workspace),
-          make_epilogue_params(output)};
+          EpilogueParams(output)};
 }
 
 SwappedParams make_swapped_params(const Plan& plan, const MatrixView& input,
                                   const MatrixView& output, uintptr_t workspace) {
-  SwappedParams params{make_k_major_params(plan, input, output, workspace), {}};
-  params.transposed = {params.asked, stores_aligned_pairs(kB, output), true, {}, {}, {}, {}};
-  return params;
+  return {make_k_major_params(plan, input, output, workspace), {output, true}};
 }
 
 }  // namespace jaxgemm

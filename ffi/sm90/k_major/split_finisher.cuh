@@ -3,7 +3,6 @@
 
 #include "device/unroll.cuh"
 #include "epilogue/accumulators.cuh"
-#include "epilogue/column_values.cuh"
 #include "sm90/finisher.cuh"
 #include "sm90/k_major/params.h"
 

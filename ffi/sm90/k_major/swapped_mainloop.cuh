@@ -3,7 +3,7 @@
 // wide as a has rows. Its tiles are transposed too: their rows lie along N.
 #pragma once
 
-#include "epilogue/column_values.cuh"
+#include "epilogue/accumulators.cuh"
 #include "passes/byte_fragments.cuh"
 #include "sm90/k_major/multiplier.cuh"
 #include "sm90/k_major/step_scales.cuh"

@@ -1,9 +1,9 @@
 // One warp puts a box of a misaligned operand where TMA would, with zeros past its edges.
 #pragma once
 
-#include "codes/mixed_params.h"
 #include "device/thread_index.cuh"
 #include "ptx/memory.cuh"
+#include "sm90/mixed/params.h"
 
 namespace jaxgemm {
 

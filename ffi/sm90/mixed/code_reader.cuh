@@ -4,8 +4,8 @@
 #pragma once
 
 #include "codes/fragments.cuh"
-#include "codes/mixed_params.h"
 #include "ptx/memory.cuh"
+#include "sm90/mixed/params.h"
 
 namespace jaxgemm {
 

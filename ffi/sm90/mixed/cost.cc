@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "codes/mixed_view.h"
+#include "epilogue/epilogue.h"
 
 namespace jaxgemm {
 namespace {
@@ -131,7 +132,7 @@ class MixedEstimate {
 
   double store(int64_t columns) const {
     if (order_.split.uses_workspace()) return columns * kFit.partial_column;
-    if (!stores_aligned_pairs(mixed_.narrow, view_)) return columns * kFit.scattered_column;
+    if (mixed_.narrow != kB || !lies_in_pairs(view_)) return columns * kFit.scattered_column;
     return columns *
            (kFit.stored_column + (view_.activation > Activation::kRelu) * kFit.activated_column);
   }

@@ -11,7 +11,7 @@
 #include <type_traits>
 
 #include "core/entry_points.h"
-#include "epilogue/mixed_epilogue.cuh"
+#include "epilogue/transposed_tile.cuh"
 #include "sm90/mixed/any_widener.cuh"
 #include "sm90/mixed/instances.h"
 #include "sm90/mixed/loader.cuh"
@@ -21,6 +21,31 @@
 #include "sm90/slice_sums.cuh"
 
 namespace jaxgemm {
+
+// The SumScale of a thread's two rows.
+struct RowScales {
+  const MixedParams& params;
+  uint32_t member, batch, row;
+
+  __device__ uintptr_t matrix() const {
+    return params.sum_scale.matrix(member, params.loader.outer(batch));
+  }
+
+  __device__ void prefetch(bool is_due_soon) const {
+    const SumScale& scale = params.sum_scale;
+    if (!scale.is_present()) return;
+    const uintptr_t own = matrix() + (scale.index(row) << scale.source.element_shift);
+    is_due_soon ? ptx::prefetch_to_l1(own) : ptx::prefetch_to_l2(own);
+  }
+
+  __device__ float2 load() const {
+    const SumScale& scale = params.sum_scale;
+    if (!scale.is_present()) return {1, 1};
+    const DType type = scale.source.tensor.dtype;
+    return {load_scale(matrix(), type, scale.index(row)),
+            load_scale(matrix(), type, scale.index(row + 1))};
+  }
+};
 
 template <MixedConfig kConfig, DType kType>
 struct MixedRoles : Roles<kConfig.tile(), MixedLoader<kConfig, kType>> {
@@ -60,23 +85,26 @@ struct MixedRoles : Roles<kConfig.tile(), MixedLoader<kConfig, kType>> {
           *part = uniform(*part);
       }
       if (kConfig.is_skinny()) tile.columns = order.tiles.tile_n;
-      const MixedEpilogue<kConfig> epilogue(params.epilogue, tile, tile.member, warp);
+      const TransposedEpilogue<kConfig.tile(), kConfig.column_unit()> epilogue(params.epilogue,
+                                                                               tile, warp);
+      const RowScales row_scales{params, tile.member, tile.batch, epilogue.row()};
       // A skinny tile waits for its first stage anyway, but only some have registers to spare.
       constexpr bool kLoadsScalesEarly = kConfig.is_skinny() && !kConfig.reads_own_scales();
       float2 scales;
       if (kLoadsScalesEarly) {
-        scales = epilogue.load_scales();
+        scales = row_scales.load();
       } else {
-        epilogue.prefetch_scales();
+        row_scales.prefetch(kConfig.is_skinny());
       }
-      if (kConfig.is_skinny()) epilogue.prefetch_addends(tile);
+      if (kConfig.is_skinny()) epilogue.prefetch(tile);
       mainloop.run(acc, pipeline, tile, team);
       if constexpr (kConfig.teams() > 1) {
         add_teams(acc, tile.columns, pipeline.ring() + params.stages.ring_bytes, team, warp);
         if (team > 0) continue;
       }
-      if (!kLoadsScalesEarly) scales = epilogue.load_scales();
-      if (params.epilogue.scale.tensor.present) epilogue.scale_rows(acc, scales);
+      if (!kLoadsScalesEarly) scales = row_scales.load();
+      // Each slice of K is scaled before it is added to another, wherever that happens.
+      if (params.sum_scale.is_present()) epilogue.combine_rows(acc, scales, Multiply{});
       if (order.tiles.split.reduction == Reduction::kCluster) {
         tile.columns = min_of(
             tile.columns, round_up<uint32_t>(order.tiles.n - tile.column, kConfig.column_unit()));
@@ -84,7 +112,7 @@ struct MixedRoles : Roles<kConfig.tile(), MixedLoader<kConfig, kType>> {
             params.stages, pipeline, order.tiles.cluster_blocks, place.rank, warp);
         if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.epilogue.tile_rows())) return;
       }
-      epilogue.store(acc, tile, mainloop.sum_divisor());
+      epilogue.run(acc, tile, mainloop.sum_divisor());
       __syncwarp();
     }
   }

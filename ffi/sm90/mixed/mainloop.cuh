@@ -3,9 +3,9 @@
 #pragma once
 
 #include "codes/fragments.cuh"
-#include "codes/mixed_params.h"
 #include "device/unroll.cuh"
 #include "epilogue/accumulators.cuh"
+#include "sm90/mixed/params.h"
 #include "sm90/pipeline.cuh"
 
 namespace jaxgemm {

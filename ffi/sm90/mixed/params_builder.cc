@@ -2,9 +2,7 @@
 
 #include <bit>
 
-#include "codes/code_params_builder.h"
 #include "codes/mixed_view.h"
-#include "runtime/params_builder.h"
 #include "runtime/tensor_map.h"
 
 namespace jaxgemm {
@@ -26,7 +24,7 @@ void set_operand(Box& box, BitRows& bit_rows, std::span<CUtensorMap> maps, const
   box.row_shift = tensor.packed;
   box.rows = box_rows;
   box.pitch_shift = std::countr_zero<uint32_t>(pitch);
-  bit_rows = make_bit_rows(kernel, view, role);
+  bit_rows = make_bit_rows(view, role);
   if (!kernel.finds_aligned(view, role)) return;
 
   OuterAxes outer = view.outer_axes();
@@ -92,11 +90,10 @@ MixedParams make_mixed_params(const Plan& plan, const MatrixView& input, const M
                 plan.order.split.reduction == Reduction::kStream
                     ? StreamOrder(mixed.rows.size, plan.order.split)
                     : StreamOrder{},
-                make_grouped_order(plan, workspace)},
+                plan.groups(workspace)},
       .loader = make_loader(plan, mixed),
-      .epilogue = {make_epilogue_params(output), stores_aligned_pairs(mixed.narrow, output),
-                   mixed.narrow == kB, make_sum_scale(mixed), make_indexer(input),
-                   FastDivmod(mixed.rows.block), static_cast<uint32_t>(mixed.rows.size - 1)},
+      .sum_scale = make_sum_scale(mixed),
+      .epilogue = {output, mixed.narrow == kB},
   };
 }
 

@@ -1,8 +1,8 @@
 // Turns the planner's view of a mixed-input problem into what its kernels take.
 #pragma once
 
-#include "codes/mixed_params.h"
 #include "plan/plan.h"
+#include "sm90/mixed/params.h"
 
 namespace jaxgemm {
 

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "codes/code_values.cuh"
-#include "codes/mixed_params.h"
-#include "epilogue/column_values.cuh"
+#include "device/element.h"
 #include "ptx/memory.cuh"
+#include "sm90/mixed/params.h"
 
 namespace jaxgemm {
 

@@ -3,11 +3,11 @@
 #pragma once
 
 #include "codes/code_values.cuh"
-#include "codes/mixed_params.h"
 #include "codes/scale_table.cuh"
 #include "device/element.h"
 #include "device/thread_index.cuh"
 #include "ptx/memory.cuh"
+#include "sm90/mixed/params.h"
 
 namespace jaxgemm {
 

@@ -1,4 +1,4 @@
-#include "runtime/params_builder.h"
+#include "sm90/params.h"
 
 #include "passes/panel_layout.h"
 #include "problem/alignment.h"
@@ -47,13 +47,6 @@ OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, 
   return operand;
 }
 
-AddendParams make_addend(const MatrixView& view, Role role) {
-  const bool in_vectors =
-      view.n.stride[role] == 1 && alignment_class(view, role, view.n) == kVectorBytes;
-  return {view.tensors[role], view.m.stride[role], view.n.stride[role], outer_strides(view, role),
-          in_vectors};
-}
-
 }  // namespace
 
 uint64_t cache_policy(const Plan& plan, Role role) {
@@ -66,61 +59,6 @@ int box_row_bytes(Major major, int64_t row_bytes, int pitch) {
   // Zeros are needed past the edge of K only, and filling them in takes time.
   if (major == Major::kK || pitch < kSwizzleBytes) return pitch;
   return std::min<int64_t>(round_up<int64_t>(row_bytes, kVectorBytes), pitch);
-}
-
-OuterStrides outer_strides(const MatrixView& view, Role role, int unit) {
-  const OuterAxes outer = view.outer_axes();
-  return {
-      {outer[0].stride[role] * unit, outer[1].stride[role] * unit, outer[2].stride[role] * unit}};
-}
-
-OuterIndexer make_indexer(const MatrixView& view) {
-  const OuterAxes outer = view.outer_axes();
-  return {FastDivmod(outer[0].size), FastDivmod(outer[1].size), Layer::of(view)};
-}
-
-Rows make_rows(const MatrixView& view, Role role, const Axis& inner, const Axis& rows) {
-  const int element = bytes_of(view.tensors[role].dtype);
-  return {view.tensors[role].address, rows.stride[role] * element,
-          outer_strides(view, role, element), static_cast<uint32_t>(rows.size),
-          static_cast<uint32_t>(inner.size)};
-}
-
-EpilogueParams make_epilogue_params(const MatrixView& view) {
-  const TwinnedTensor& d = view.tensors[kD];
-  return {
-      .d = make_rows(view, kD, view.n, view.m),
-      .d_type = d.dtype,
-      .activation = view.activation,
-      .gated = view.gated,
-      .saves = d.twins.count > 0,
-      .only_saves = view.only_saves,
-      .only_scales = view.only_scales(),
-      .d_alignment = alignment_class(view, kD, view.n),
-      .outer = make_indexer(view),
-      .alpha = Coefficient::of(view, kAlpha),
-      .beta = Coefficient::of(view, kBeta),
-      .alpha_outer = outer_strides(view, kAlpha),
-      .beta_outer = outer_strides(view, kBeta),
-      .c = make_addend(view, kC),
-      .bias = make_addend(view, kBias),
-      .output_offsets = {0, d.distance_to(1), d.distance_to(2)},
-  };
-}
-
-TileEpilogueParams make_tile_epilogue_params(const MatrixView& view) {
-  TileEpilogueParams params{make_epilogue_params(view), {}};
-  if (params.d_alignment == kVectorBytes) {
-    make_tensor_maps(params.maps, view.tensors[kD], kD, view.n, view.m, view.outer_axes(),
-                     kWarpRows);
-  }
-  return params;
-}
-
-GroupedOrder make_grouped_order(const Plan& plan, uintptr_t workspace) {
-  if (!plan.kernel->is_grouped) return {};
-  return {reinterpret_cast<GroupTable*>(workspace + plan.workspace.table_offset()),
-          plan.order.matrix_items};
 }
 
 LoaderParams make_loader_params(const Plan& plan, const MatrixView& view) {

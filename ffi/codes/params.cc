@@ -1,9 +1,7 @@
-#include "codes/code_params_builder.h"
+#include "codes/params.h"
 
 #include <algorithm>
 #include <bit>
-
-#include "runtime/params_builder.h"
 
 namespace jaxgemm {
 namespace {
@@ -30,13 +28,15 @@ OuterMask mask_of(const MatrixView& view, Role role) {
   return mask;
 }
 
-BitRows make_bit_rows(const KernelSpec& kernel, const MatrixView& view, Role role) {
+BitRows make_bit_rows(const MatrixView& view, Role role) {
   const TwinnedTensor& tensor = view.tensors[role];
-  const Axis& rows = kernel.row_axis(view, role);
+  const bool is_k_major = view.major(role) == Major::kK;
+  const Axis &inner = is_k_major ? view.k : view.free_axis(role),
+             &rows = is_k_major ? view.free_axis(role) : view.k;
   const int bits = tensor.element_bits();
   return {{tensor.address * 8, (tensor.address + tensor.distance_to(1)) * 8},
           rows.stride[role] * bits,
-          kernel.inner_axis(view, role).size * bits,
+          inner.size * bits,
           outer_strides(view, role, bits),
           static_cast<uint32_t>(rows.length(role, tensor)),
           static_cast<uint32_t>(std::max(bits, 8))};
@@ -66,9 +66,10 @@ ScaleBox make_scale_box(const MixedView& mixed, Role role) {
           mask_of(mixed.view, role)};
 }
 
-ScaleSource make_sum_scale(const MixedView& mixed) {
-  return mixed.scales_the_sum ? make_source(mixed.view, kScale, mixed.rows, mixed.k)
-                              : ScaleSource{};
+SumScale make_sum_scale(const MixedView& mixed) {
+  if (!mixed.scales_the_sum) return {};
+  return {make_source(mixed.view, kScale, mixed.rows, mixed.k), FastDivmod(mixed.rows.block),
+          static_cast<uint32_t>(mixed.rows.size - 1)};
 }
 
 }  // namespace jaxgemm

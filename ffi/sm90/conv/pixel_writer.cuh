@@ -2,7 +2,7 @@
 // lie apart in the result, so the lanes store them.
 #pragma once
 
-#include "epilogue/chunk_writer.cuh"
+#include "epilogue/staging.cuh"
 #include "sm90/conv/params.h"
 
 namespace jaxgemm {

@@ -6,8 +6,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "core/activation.h"
-#include "core/portable.h"
+#include "epilogue/fragment.h"
 #ifdef __CUDA_ARCH__
 #include "ptx/float_math.cuh"
 #endif
@@ -53,12 +52,9 @@ struct ExactGelu {
   }
 };
 
-}  // namespace activations
-
 // Calls `body(function)`, unless there is no activation.
 template <class Body>
-JAXGEMM_HOST_DEVICE void with_activation(Activation activation, Body body) {
-  using namespace activations;
+JAXGEMM_HOST_DEVICE void with_function(Activation activation, Body body) {
   if (activation == Activation::kNone) return;
   if (activation == Activation::kRelu) return body(Relu{});
   if (activation == Activation::kGeluExact) return body(ExactGelu{});
@@ -68,11 +64,30 @@ JAXGEMM_HOST_DEVICE void with_activation(Activation activation, Body body) {
   body(Logistic{is_gelu ? kGeluLinear : -kLog2E, is_gelu ? kGeluLinear * 0.044715f : -FLT_MIN});
 }
 
-template <int kCount>
-JAXGEMM_HOST_DEVICE void activate(Activation activation, float (&values)[kCount]) {
-  with_activation(activation, [&](auto function) {
-    for (float& value : values) value = function(value);
-  });
-}
+}  // namespace activations
+
+struct Activate {
+  static constexpr EpilogueLevel kLevel = EpilogueLevel::kFused;
+  Activation activation = Activation::kNone;
+
+  Activate() = default;
+  explicit Activate(const MatrixView& view) : activation(view.activation) {}
+
+  EpilogueLevel level() const {
+    return activation == Activation::kNone ? EpilogueLevel::kBare : kLevel;
+  }
+  void for_each_operand(auto) const {}
+
+  template <class Sums>
+  JAXGEMM_HOST_DEVICE void apply(Sums& sums, Coefficients) const {
+    if constexpr (Sums::kHasFloats) {
+      if (sums.member() == 1) return;
+      activations::with_function(activation,
+                                 [&](auto function) JAXGEMM_INLINE { sums.transform(function); });
+    } else if (activation == Activation::kRelu) {
+      sums.transform([](int32_t x) -> uint32_t { return x < 0 ? 0 : x; });
+    }
+  }
+};
 
 }  // namespace jaxgemm
