@@ -8,14 +8,16 @@
 
 namespace jaxgemm {
 
-enum class Activation : uint8_t { kNone, kRelu, kGelu, kGeluExact, kSilu };
+enum class Activation : uint8_t { kNone, kRelu, kGelu, kGeluExact, kSilu, kTanh, kSigmoid };
 
 // Throws std::invalid_argument.
 inline Activation parse_activation(std::string_view name) {
-  constexpr std::string_view kNames[] = {"", "relu", "gelu", "gelu_exact", "silu"};
+  constexpr std::string_view kNames[] = {"",     "relu", "gelu",   "gelu_exact",
+                                         "silu", "tanh", "sigmoid"};
   const auto* found = std::ranges::find(kNames, name);
   if (found == std::end(kNames)) {
-    refuse("the activation is '", name, "', but must be relu, gelu, gelu_exact, silu or empty");
+    refuse("the activation is '", name,
+           "', but must be relu, gelu, gelu_exact, silu, tanh, sigmoid or empty");
   }
   return Activation(found - kNames);
 }

@@ -52,12 +52,30 @@ struct ExactGelu {
   }
 };
 
+struct Sigmoid {
+  JAXGEMM_HOST_DEVICE float operator()(float x) const { return reciprocal(1 + exp2(-kLog2E * x)); }
+};
+
+// x P(x^2) / Q(x^2), a minimax fit up to 8.7 with a relative error of 3e-7. It then passes 1.
+struct Tanh {
+  JAXGEMM_HOST_DEVICE float operator()(float x) const {
+    constexpr float kP[] = {2.10436338e-5f, 0.00352193112f, 0.134032086f, 1};
+    constexpr float kQ[] = {0.00033287445f, 0.0259771962f, 0.467365324f, 1};
+    const float square = fminf(x * x, 8.7f * 8.7f);
+    float p = 1.39618974e-8f, q = 8.0238209e-7f;
+    for (int i = 0; i < 4; ++i) p = fmaf(p, square, kP[i]), q = fmaf(q, square, kQ[i]);
+    return max_or_nan(-max_or_nan(-x * p * reciprocal(q), -1), -1);
+  }
+};
+
 // Calls `body(function)`, unless there is no activation.
 template <class Body>
 JAXGEMM_HOST_DEVICE void with_function(Activation activation, Body body) {
   if (activation == Activation::kNone) return;
   if (activation == Activation::kRelu) return body(Relu{});
   if (activation == Activation::kGeluExact) return body(ExactGelu{});
+  if (activation == Activation::kTanh) return body(Tanh{});
+  if (activation == Activation::kSigmoid) return body(Sigmoid{});
   // (1 + tanh u) / 2 is the logistic function of 2u. A cubic of 0 would make NaN of a large x.
   constexpr float kGeluLinear = -2 * kLog2E * 0.797884561f;
   const bool is_gelu = activation == Activation::kGelu;
