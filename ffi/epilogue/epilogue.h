@@ -16,6 +16,7 @@
 #include "epilogue/ops/activation.h"
 #include "epilogue/ops/addends.h"
 #include "epilogue/ops/gate.h"
+#include "epilogue/ops/scale.h"
 
 namespace jaxgemm {
 
@@ -40,7 +41,7 @@ struct OpList : Ops... {
 };
 
 // A backward pass saves what lies between these two.
-using LinearOps = OpList<Addends>;
+using LinearOps = OpList<Scale, Addends>;
 using LaterOps = OpList<Activate, Gate>;
 
 // The result, then its twins.
