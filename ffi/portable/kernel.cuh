@@ -139,8 +139,8 @@ __global__ void __launch_bounds__(kConfigOf<kInstance>.threads(),
     multiply_pass<kConfig>(params, find_pass<kConfig>(params, member, turn), shared, sums);
     // Found again, since the mainloop has no registers to keep it in.
     const Pass pass = find_pass<kConfig>(params, member, turn);
-    if constexpr (kConfig.codes != Codes::kNone) scale_sums(params.codes, pass, sums);
-    StagedEpilogue<kConfig>(params, pass, {turn == 0, turn == turns - 1}, shared).finish(sums);
+    if constexpr (kConfig.codes != Codes::kNone) scale_sums(ptx::fresh(params).codes, pass, sums);
+    StagedEpilogue<kConfig>(ptx::fresh(params), pass, {turn == 0, turn == turns - 1}, shared).finish(sums);
     if (++turn == turns) {
       if (member == params.epilogue.is_gated()) return;
       turn = 0, ++member;

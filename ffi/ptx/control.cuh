@@ -26,6 +26,13 @@ __device__ __forceinline__ uint32_t fresh_thread_index() {
   return index;
 }
 
+template <class Part>
+__device__ __forceinline__ const Part& fresh(const Part& parameters) {
+  uint32_t zero;
+  asm volatile("mov.u32 %0, 0;" : "=r"(zero));
+  return (&parameters)[zero];
+}
+
 __device__ __forceinline__ uint32_t fresh_block_index() {
   uint32_t index;
   asm volatile("mov.u32 %0, %%ctaid.x;" : "=r"(index));
