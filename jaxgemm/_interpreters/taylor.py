@@ -3,7 +3,6 @@
 A rule takes the operands and, for each, its Taylor coefficients from the first on.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -139,8 +138,7 @@ def _decoded(
         dtype = dtypes.FLOAT32 if is_pair else dequantization.decoded_type(product, operands, role)
         value = dequantization.decode(product, operands, role, product.sizes(operands), dtype)
         product, operands = dequantization.with_wide_operand(product, operands, role, value)
-        note = Dequantizes.FOR_JET(role)
-        product = dataclasses.replace(product, notes=(*product.notes, note))
+        product = product.noting(Dequantizes.FOR_JET(role))
     return product, operands
 
 

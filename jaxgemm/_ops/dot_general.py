@@ -1,6 +1,5 @@
 """`dot_general`: the drop-in for `jax.lax.dot_general`."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -101,6 +100,5 @@ def cast_as_lax_does(product: Product, given: Mapping[str, Any]) -> tuple[Produc
         operands["a"] = operands["a"].astype(dtypes.BFLOAT16)  # exact, and JAX's sum is a float
     if role := rounded_by_lax(product.precision, a.dtype, b.dtype, product.dtype):
         operands[role] = operands[role].astype(product.dtype)
-        note = Note.ROUNDS_AS_LAX(role, product.dtype)
-        product = dataclasses.replace(product, notes=(note,))
+        product = product.noting(Note.ROUNDS_AS_LAX(role, product.dtype))
     return product, operands

@@ -62,8 +62,7 @@ def _multiply(
         return multiply_all(*_taken_apart(product, operands, roles), out_sharding)
     labels = operands[role].stored_labels(product.axes[role])
     if not ActOrder.of(stored, labels).moves_outside(product):
-        note = Dequantizes.ORDER_ALONG_K(role)
-        product = dataclasses.replace(product, notes=(*product.notes, note))
+        product = product.noting(Dequantizes.ORDER_ALONG_K(role))
         return multiply_all(product, {**operands, role: as_dense(operands[role])}, out_sharding)
     # Relabelling may renumber the contracted axes.
     product, operands = _taken_apart(product, operands, roles)
@@ -82,10 +81,9 @@ def _in_one_order(
         label = operand.stored_labels(product.axes[role])[stored.order_axis]
         is_shared = stored.order.ndim == 1 and label not in (product.group, *product.axes[SIZES])
         if role != product.stack or not is_shared:
-            note = Dequantizes.ORDER_BY_GROUP(role)
             operands = {**operands, role: as_dense(operand)}
-            product = dataclasses.replace(
-                product, notes=(*product.notes, note), precision=once_widened(product.precision)
+            product = product.noting(
+                Dequantizes.ORDER_BY_GROUP(role), precision=once_widened(product.precision)
             )
     return product, operands
 
@@ -212,8 +210,7 @@ class ActOrder:
         in_result = self.label in product.result
         moved += ["the result"] * in_result
         owner = product.encoding.narrow_role
-        note = Note.PERMUTES(all_of(moved), owner)
-        product = dataclasses.replace(product, notes=(*product.notes, note)).relabelled(axes)
+        product = product.noting(Note.PERMUTES(all_of(moved), owner)).relabelled(axes)
         results = multiply_all(product, operands, out_sharding)
         if not in_result:
             return results

@@ -134,9 +134,8 @@ def within_reach(product: Product, operands: Mapping[str, Any]) -> tuple[Product
         role = cheapest_to_dequantize(quantized, operands, product.options)
         role = quantized[0] if product.gated else role  # one kernel may then read both weights
         operands[role] = as_dense(operands[role])
-        notes = (*product.notes, Dequantizes.OPERAND(role, why))
-        precision = once_widened(product.precision)
-        product = dataclasses.replace(product, notes=notes, precision=precision)
+        note = Dequantizes.OPERAND(role, why)
+        product = product.noting(note, precision=once_widened(product.precision))
     return product, operands
 
 

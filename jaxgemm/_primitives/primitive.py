@@ -4,7 +4,6 @@ Its operands are whole arrays, not shards. It takes the parameters `product` and
 returns the product's `results`.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -58,10 +57,9 @@ def multiply_then_gate(
     multiply_branch: Callable[..., jax.Array] = multiply,
 ) -> Arrays:
     """A gated product as two. Here `up` may differ from `b` in anything but its sizes."""
-    notes = (*product.notes, Note.TWO_PRODUCTS(why))
     sums = []
     for role, branch in zip(("b", "up"), product.branches(operands), strict=True):
-        summed = dataclasses.replace(product.unfinished(branch), notes=notes)
+        summed = product.unfinished(branch).noting(Note.TWO_PRODUCTS(why))
         summed = summed.relabelled({**summed.axes, "b": product.axes[role]})
         sums.append(multiply_branch(summed, branch, out_sharding))
         out_sharding = explicit_sharding(jax.typeof(sums[0]))

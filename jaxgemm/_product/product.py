@@ -281,6 +281,10 @@ class Product:
         """With another `dtype` or `finished_as` for its output."""
         return dataclasses.replace(self, output=dataclasses.replace(self.output, **changes))  # type: ignore[arg-type]
 
+    def noting(self, note: Any, **changes: Any) -> Self:
+        """With these changes to its fields, and the `Reason` for them."""
+        return dataclasses.replace(self, notes=(*self.notes, note), **changes)
+
     def then(self, step: Step, **axes: Labels) -> Self:
         """With this step, in place of any of its class, and these labels for its operands."""
         others = (x for x in self.steps if type(x) is not type(step))

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support import assert_all_exact, integers
+from support import integers
 
 import jaxgemm
-from jaxgemm._kinds.conv.equations import convolve_equation
 
 NHWC = ("NHWC", "HWIO", "NHWC")
 X, W = (2, 6, 5, 4), (3, 2, 4, 6)
@@ -115,16 +114,3 @@ def test_forgetting_the_layout_is_explained():
     x, w = integers(X, "bfloat16"), integers(W, "bfloat16")
     with pytest.raises(ValueError, match=r"lhs is bfloat16\[.*read as NCHW"):
         jaxgemm.conv_general_dilated(x, w, (1, 1), "SAME")
-
-
-@pytest.mark.parametrize("groups", [1, 2])
-def test_jaxs_own_data_gradient_is_taken_over_without_its_reversal(on_kernels, launched, groups):
-    x, w = integers(X, "bfloat16"), integers((3, 2, 4 // groups, 6), "bfloat16")
-    arguments = {"window_strides": (2, 1), "feature_group_count": groups}
-    y, backward = jax.vjp(lambda x: with_arguments(lax.conv_general_dilated, arguments)(x, w), x)
-    eqns = jax.make_jaxpr(backward)(y).eqns
-    (eqn,) = (each for each in eqns if each.primitive is lax.conv_general_dilated_p)
-    w = integers(eqn.invars[1].aval.shape, "bfloat16")
-    expected = eqn.primitive.bind(jnp.sign(y), lax.rev(w, (0, 1)), **eqn.params)
-    assert_all_exact(convolve_equation(eqn, jnp.sign(y), w, flips=True), expected)
-    assert len(launched.names) == (groups == 1)

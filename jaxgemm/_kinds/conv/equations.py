@@ -24,20 +24,12 @@ def traced_convolution(lhs: Any, rhs: Any, *args: Any, **kwargs: Any) -> JaxprEq
     return next(eqn for eqn in traced.eqns if eqn.primitive is LAX_P)
 
 
-def convolve_equation(
-    eqn: JaxprEqn, lhs: jax.Array, rhs: jax.Array, *, flips: bool = False
-) -> jax.Array:
-    """The equation's result for these operands, under the current options.
-
-    With `flips`, the equation's filter is `rhs` reversed along every spatial axis, as in JAX's own
-    data gradient. The kernels then read `rhs` in place.
-    """
+def convolve_equation(eqn: JaxprEqn, lhs: jax.Array, rhs: jax.Array) -> jax.Array:
+    """The equation's result for these operands, under the current options."""
     if reason := why_no_kernel_has_its_form(eqn.params):
-        if flips:
-            rhs = lax.rev(rhs, eqn.params["dimension_numbers"].rhs_spec[2:])
         return Fallback(reason, current_options()).convolve(lhs, rhs, eqn.params)
     result: Any = eqn.outvars[0].aval
-    return convolve(convolution_of(eqn, flips), lhs, rhs, explicit_sharding(result))
+    return convolve(convolution_of(eqn), lhs, rhs, explicit_sharding(result))
 
 
 def why_no_kernel_has_its_form(params: Mapping[str, Any]) -> Reason | None:
@@ -58,7 +50,7 @@ def why_no_kernel_has_its_form(params: Mapping[str, Any]) -> Reason | None:
 
 
 def convolution_of(eqn: JaxprEqn, flips: bool = False) -> Convolution:
-    """Of an equation that has the kernels' form."""
+    """Of an equation that has the kernels' form. With `flips`, the taps are taken in reverse."""
     params, numbers = eqn.params, eqn.params["dimension_numbers"]
     result: Any = eqn.outvars[0].aval
 
