@@ -86,7 +86,7 @@ __device__ void put_deepest_first(const GroupTableParams& params) {
   });
 }
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 1)
     make_group_table(const __grid_constant__ GroupTableParams params) {
   using SizeScan = cub::BlockScan<SizeSum, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   using StripScan = cub::BlockScan<uint32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
