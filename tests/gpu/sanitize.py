@@ -65,6 +65,8 @@ ODD_DENSE = Einsum.matrices(67, 195, 37, "kk", 2, dtype="float16", out_dtype="fl
 FUSED_CASES = [
     (Fused(Einsum.matrices(136, 584, 72), "gelu", "n", "bfloat16", saves=True), SPLITS),
     (Fused(ODD_DENSE, "relu", "bm", saves=True), [1]),
+    (Fused(ODD_DENSE, "tanh", "m", d_scale="n"), [1]),
+    (Fused(INT4, "sigmoid", d_scale="mn"), [1]),
     (Fused(INT4, "silu", "n", saves=True), [1, 3]),
     (Fused(ODD_INT8.but(side="a"), "gelu_exact", "n", "float16"), [1]),
     (Fused(Einsum.matrices(136, 200, 72), "silu", gated=True, saves=True), [1, 3]),
@@ -207,6 +209,9 @@ def grouped_problems():
     for name in ("bf16-kk", "f16-mn", "fp8_blocks-kk", "int4_f16-kn"):
         # The last group ends where the buffers do, and one that is computed does not exist.
         yield FORMS[name].split([3, -9, 2**31 - 1], length=67, k=131, n=37, offset=[1])
+    for name, scale in [("bf16-kn", "m"), ("int4_bf16-kn", "n"), ("f16-kk", "mn")]:
+        epilogue = {"d_scale": scale, "bias": "n"}
+        yield FORMS[name].split([70, 0, 1], past=3, k=256, n=37, epilogue=epilogue)
     for name in ("bf16-kn", "bf16-mn"):
         # More tiles than SMs.
         yield FORMS[name].split([1, 0, 2] * 70, [0, 1, 0] * 70, k=8, n=8)

@@ -21,6 +21,7 @@ class Fused:
     bias_dtype: str = "float32"
     gated: bool = False
     saves: bool = False
+    d_scale: str | None = None  # as for the bias, whose type it has
 
     def but(self, **changes):
         return dataclasses.replace(self, **changes)
@@ -42,18 +43,26 @@ class Fused:
         """Of every buffer."""
         own = self.product.axes if self.is_mixed else self.product.letters
         ups = [twin for twin, role in TWINS.items() if self.gated and role in own]
-        return [*own, *["bias"] * (self.bias is not None), *ups, *self.saved]
+        return [*own, *self.vectors, *ups, *self.saved]
+
+    @property
+    def vectors(self):
+        """The axes of each, by role."""
+        given = {"bias": self.bias, "d_scale": self.d_scale}
+        return {role: axes for role, axes in given.items() if axes is not None}
 
     def shape(self, role):
-        if role != "bias":
+        if role not in self.vectors:
             return self.product.shape(LIKE.get(role, role))
         return tuple(
-            size if axis in self.bias else 1
+            size if axis in self.vectors[role] else 1
             for axis, size in zip("bmn", self.shape("d"), strict=True)
         )
 
     def dtype_of(self, role):
-        return self.bias_dtype if role == "bias" else self.product.dtype_of(LIKE.get(role, role))
+        if role in self.vectors:
+            return self.bias_dtype
+        return self.product.dtype_of(LIKE.get(role, role))
 
     def operands(self, addresses=None):
         """As keywords of `plan` and `launch_for_test`."""
@@ -61,11 +70,9 @@ class Fused:
         for role in filter(LIKE.__contains__, self.roles):
             twins.setdefault(LIKE[role], []).append(addresses.get(role, 0))
         keywords = {**self.product.operands(addresses, twins), "activation": self.activation}
-        if self.bias is not None:
-            address = addresses.get("bias", 0)
-            keywords["bias"] = native().Operand(
-                self.bias_dtype, self.shape("bias"), [0, 1, 2], address
-            )
+        for role in self.vectors:
+            address = addresses.get(role, 0)
+            keywords[role] = native().Operand(self.bias_dtype, self.shape(role), [0, 1, 2], address)
         return keywords
 
     def plan(self, addresses=None, device=None, **request):

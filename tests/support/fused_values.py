@@ -19,9 +19,12 @@ IN_FLOAT64 = {
     "gelu": lambda x: x * special.expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3)),
     "gelu_exact": lambda x: x * special.ndtr(x),
     "silu": lambda x: x * special.expit(x),
+    "tanh": np.tanh,
+    "sigmoid": special.expit,
 }
 F32_ERROR, TAIL_ERROR = 2e-6, 1e-8  # of an activation: relative, and absolute
 SHORT_SCALES = np.array([3, 5, 7, 9, 11, 13, -5]) / 8
+EXACT_FACTORS = [0.25, 0.5, 1, 2, -0.5, -1, -2]
 
 
 def assert_activated(results, activation, sums, rounds_gate=False, what=""):
@@ -60,7 +63,7 @@ class FusedValues:
 
     def __init__(self, problem, exact=True):
         self.problem, self._rng, self._sums = problem, np.random.default_rng(0), {}
-        self.buffers, self._addend = {}, 0
+        self.buffers, self._addend, self._factor = {}, 0, 1
         self._multiply = self._draw_mixed(exact) if problem.is_mixed else self._draw_dense(exact)
         for role in ("c", "bias"):
             if role in problem.roles:
@@ -69,6 +72,9 @@ class FusedValues:
                 values = self._rng.integers(-32, 33, shape) * unit if exact else self._normal(shape)
                 self.buffers[role] = typed(values, problem.dtype_of(role))
                 self._addend = self._addend + self.buffers[role].astype(np.float64)
+        if "d_scale" in problem.roles:
+            self._factor = self._rng.choice(EXACT_FACTORS, problem.shape("d_scale"))
+            self.buffers["d_scale"] = typed(self._factor, problem.dtype_of("d_scale"))
 
     def _normal(self, shape):
         return self._rng.standard_normal(shape, np.float32)
@@ -127,7 +133,7 @@ class FusedValues:
         scales_sums = is_postscaled(kernel)
         if scales_sums not in self._sums:
             first, *up = self._multiply(scales_sums)
-            self._sums[scales_sums] = [first + self._addend, *up]
+            self._sums[scales_sums] = [first * self._factor + self._addend, *up]
         return self._sums[scales_sums]
 
     def assert_right(self, results, kernel, how=""):

@@ -29,6 +29,8 @@ class Grouped:
     held: int | None = None  # how many groups are computed, if not all
     shares_weights: bool = True  # among the segments
     has_wide_result: bool = False  # f32 in place of 16 bits
+    # The letters of the epilogue's operands, by role. With any, it ends in relu.
+    epilogue: dict = dataclasses.field(default_factory=dict)
 
     def but(self, **changes):
         return dataclasses.replace(self, **changes)
@@ -92,9 +94,9 @@ class Grouped:
     def letters(self):
         """Of each buffer of the product."""
         if not self.is_mixed:
-            return self.einsum.letters
+            return self.einsum.letters | self.epilogue
         weights = {role: STACK + x for role, x in self.mixed.axes.items() if role not in ("a", "d")}
-        return self.einsum.letters | weights
+        return self.einsum.letters | weights | self.epilogue
 
     @property
     def roles(self):
@@ -105,9 +107,13 @@ class Grouped:
         return self.mixed if self.is_mixed and role not in ("a", "d") else self.einsum
 
     def shape(self, role):
+        if role in self.epilogue:
+            return tuple(self.einsum.sizes[letter] for letter in self.epilogue[role])
         return self._describer(role).shape(role)
 
     def dtype_of(self, role):
+        if role in self.epilogue:
+            return self.out_dtype
         return "int32" if role in ("sizes", "offset") else self._describer(role).dtype_of(role)
 
     def operands(self, addresses=None):
@@ -123,6 +129,7 @@ class Grouped:
             )
             for role, letters in self.letters.items()
         }
+        keywords["activation"] = "relu" if self.epilogue else ""
         blocks = self.einsum.blocks
         if self.is_mixed and self.mixed.block:
             blocks = dict(zip("kn", self.mixed.block, strict=True))

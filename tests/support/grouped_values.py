@@ -8,7 +8,7 @@ import pytest
 
 from support import mixed_values
 from support.forcing import bits
-from support.fused_values import SHORT_SCALES
+from support.fused_values import EXACT_FACTORS, SHORT_SCALES
 from support.grouped_problem import STACK, Grouped
 from support.guard_bands import CheckedValues, assert_no_faults, describe_fault
 from support.kernel_table import is_postscaled
@@ -76,6 +76,10 @@ class GroupedValues(CheckedValues):
             self.buffers |= self._mixed.buffers()
         for role in ["a"] if problem.is_mixed else ["a", "b", *problem.einsum.scales]:
             self.buffers[role] = self._draw(role, exact)
+        for role in problem.epilogue:
+            choices = EXACT_FACTORS if role == "d_scale" else range(-9, 10)
+            drawn = self._rng.choice(choices, problem.shape(role))
+            self.buffers[role] = typed(drawn, problem.dtype_of(role))
 
     def _draw(self, role, exact):
         shape, dtype = self.problem.shape(role), self.problem.dtype_of(role)
@@ -115,13 +119,21 @@ class GroupedValues(CheckedValues):
             b = self._mixed.weights(scales_sums)
         else:
             b = self._operand("b").mT if problem.layout == "kk" else self._operand("b")
-        result = np.zeros(problem.shape("d"), problem.out_dtype)
+        sums = np.zeros(problem.shape("d"))
         for layer, rows in problem.spans():
             if problem.ragged == "rows":
-                result[rows] = typed(a[rows] @ b[layer], result.dtype)
+                sums[rows] = a[rows] @ b[layer]
             else:
-                result[layer] = typed(a[rows].T @ b[rows], result.dtype)
-        return result
+                sums[layer] = a[rows].T @ b[rows]
+        if problem.epilogue:
+            sums = np.maximum(sums * self._spread("d_scale", 1) + self._spread("bias", 0), 0)
+        return typed(sums, problem.out_dtype)
+
+    def _spread(self, role, absent):
+        if role not in self.problem.epilogue:
+            return absent
+        values = self.buffers[role].astype(np.float64)
+        return values[:, None] if self.problem.epilogue[role] == "m" else values
 
     def fault(self, kernel, result):
         """What is wrong with that kernel's result, or None."""

@@ -18,7 +18,7 @@ from support.fused_values import (
     check_kernels,
     check_kernels_agree,
 )
-from support.kernel_table import LAYOUTS, TENSOR_CORES, distinct_ways, kind
+from support.kernel_table import LAYOUTS, TENSOR_CORES, distinct_ways, is_portable, kind
 from support.mixed_problem import MixedProblem
 from support.problems import HALF_TYPES, RESULT_TYPES
 
@@ -76,6 +76,26 @@ def test_each_shape_and_type_of_bias_with_narrow_weights(bias, side, portable):
     for m, dtype in zip((9, 40, 137), RESULT_TYPES, strict=True):
         product = MixedProblem(m, 256, 144, **INT4, side=side, batch=2, out_dtype=dtype)
         check_kernels(Fused(product.but(portable=portable), "relu", bias, dtype))
+
+
+@each_size
+@pytest.mark.parametrize("scale", BIASES)
+def test_each_shape_and_type_of_scale_alone_and_before_a_bias(scale, sizes, portable):
+    """A matrix is the finish pass's work."""
+    for dtype, bias in zip(RESULT_TYPES, (None, "n", "m"), strict=True):
+        mixed = MixedProblem(sizes[0] // (1 if bias else 8), 256, sizes[2], **INT4, batch=2)
+        problem = Fused(mixed.but(portable=portable), "relu", bias, dtype, d_scale=scale)
+        check_kernels(problem.but(saves=bias == "m"))
+        problem = problem.but(product=Einsum.matrices(*sizes, batch=2, c_dtype=dtype))
+        names = list(problem.plan().estimates)
+        FusedValues(problem).check([x for x in names if is_portable(x) == portable])
+
+
+@pytest.mark.parametrize("scale", ["m", "n", "mn"])
+def test_a_scale_meets_the_whole_sum_wherever_slices_are_added(scale):
+    problem = Fused(Einsum.matrices(72, 1024, 136), "tanh", "n", d_scale=scale)
+    names = problem.kernels(every=True, split_k=4)
+    FusedValues(problem).check([{"kernel": name, "split_k": 4} for name in names])
 
 
 def test_a_result_that_runs_along_m():

@@ -55,6 +55,19 @@ def test_every_name_on_awkward_sizes(form):
     assert_no_faults(GroupedValues(problem).faults([x.name for x in problem.kernels()]))
 
 
+@each_form([name for name in MAIN if not name.endswith("mn")])
+def test_the_epilogue_reaches_every_row_in_a_group_or_not(form):
+    for epilogue in (
+        {"d_scale": "m", "bias": "n"},
+        {"d_scale": "n"},
+        {"d_scale": "mn", "bias": "m"},
+    ):
+        if form.out_dtype == "int32":
+            epilogue = {"bias": epilogue["d_scale"]}
+        problem = awkward(form).but(epilogue=epilogue)
+        assert_no_faults(GroupedValues(problem).faults([x.name for x in problem.kernels()]))
+
+
 @each_form()
 def test_a_deep_sum_is_right_and_each_family_agrees_on_its_bits(form):
     problem, families = deep(form), {}

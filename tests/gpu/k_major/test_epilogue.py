@@ -24,7 +24,7 @@ SIZES = [(144, 208, 272), (67, 203, 139)]
 @each_mode
 def test_each_activation_with_a_bias_c_and_what_it_saves(mode):
     for index, (activation, sizes) in enumerate(itertools.product(ACTIVATIONS, SIZES)):
-        out_dtype, c_dtype = RESULT_TYPES[index % 3], RESULT_TYPES[index // 3]
+        out_dtype, c_dtype = RESULT_TYPES[index % 3], RESULT_TYPES[index // 3 % 3]
         product = mode.matrices(*sizes, "kk", c_dtype=c_dtype, out_dtype=out_dtype)
         check_each_kind(mode, Fused(product, activation, "n", c_dtype, saves=True))
 
@@ -35,6 +35,13 @@ def test_each_shape_of_bias_with_either_layout_of_the_result(mode):
         sizes, layout = SIZES[index % 3 == 2], ["kkn", "kkm"][index // 4]
         product = mode.matrices(*sizes, layout, batch=2, out_dtype=mode.out_dtype)
         check_each_kind(mode, Fused(product, "relu", bias, mode.out_dtype))
+
+
+@each_mode
+def test_a_scale_for_rows_or_columns(mode):
+    for scale, sizes in zip("mnmn", [*SIZES, *reversed(SIZES)], strict=True):
+        product = mode.matrices(*sizes, "kk", out_dtype="float32")
+        check_each_kind(mode, Fused(product, "relu", "n", d_scale=scale))
 
 
 @each_mode
