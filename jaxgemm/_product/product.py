@@ -22,12 +22,14 @@ from jaxgemm._base.tracing import Arrays, Shape
 from jaxgemm._product.arrays import Labels, Result, convert
 from jaxgemm._product.encoding import DECODERS, TWINS, Encoding, unpacked_type
 from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step, apply_curves
+from jaxgemm._product.steps.residual import Residual
 from jaxgemm._quant.packing import packed_length
 
 T = TypeVar("T")
 
 MAX_DIMENSION = 2**31 - 1
 GROUPING = ("group_sizes", "group_offset")  # of a ragged product
+(PARTIAL,) = Residual.arrays  # the role in which one launch hands its sum to the next
 
 
 def known_size(operand: Any) -> int:
@@ -316,6 +318,13 @@ class Product:
     def linear(self) -> Self:
         """The curves' argument."""
         return self.keeping(lambda step: isinstance(step, Factor | Addend))
+
+    def continued(self) -> Self | None:
+        """With the `PARTIAL` result of `linear()` for its addends. None if its kind cannot."""
+        if not self.takes(Residual()):
+            return None
+        rest = self.keeping(lambda step: not isinstance(step, Addend))
+        return rest.then(Residual(), **{PARTIAL: self.result})
 
     def scaled(self) -> Self:
         """The term that is linear in `a` and in `b`."""

@@ -10,10 +10,8 @@ from jax import lax
 
 from jaxgemm._base import dtypes
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._product.product import Product, known_size
+from jaxgemm._product.product import PARTIAL, Product, known_size
 from jaxgemm._product.reference import operand_types
-from jaxgemm._product.steps import Addend
-from jaxgemm._product.steps.residual import Residual
 from jaxgemm._route.call import Types
 from jaxgemm._route.exactness import role_to_split
 from jaxgemm._route.reasons import Note, Reason, all_of
@@ -113,14 +111,9 @@ class Split(Rewrite):
                 shape[product.axes[x].index(product.contracted[0])] *= 2
                 kept[x] = jax.ShapeDtypeStruct(shape, dtypes.BFLOAT16)
             return product, kept
-        if not product.takes(Residual()):
-            return product.writing(dtype=dtypes.FLOAT32), kept
-        rest = product.keeping(lambda step: not isinstance(step, Addend))
-        low = jax.ShapeDtypeStruct(product.result_shape(types), dtypes.FLOAT32)
-        return rest.then(Residual(), c=product.result), {
-            **{x: kept[x] for x in rest.axes},
-            "c": low,
-        }
+        kept[PARTIAL] = jax.ShapeDtypeStruct(product.result_shape(types), dtypes.FLOAT32)
+        last = product.continued() or product.bare(dtypes.FLOAT32)
+        return last, {role: kept[role] for role in last.axes}
 
     def apply(self, operands: Operands, multiply: Multiply) -> Arrays:
         product, role, (last, _) = self.product, self.role, self.left()
@@ -131,12 +124,12 @@ class Split(Rewrite):
                 pair = [low, high] if x == role else [operands[x]] * 2
                 joined[x] = lax.concatenate(pair, product.axes[x].index(product.contracted[0]))
             return multiply(last, joined)
-        first = product.linear().writing(dtype=dtypes.FLOAT32, finished_as=dtypes.BFLOAT16)
-        (partial,) = multiply(first, {**operands, role: low})
-        if product.takes(Residual()):
-            return multiply(last, {**operands, role: high, "c": partial})
-        (rest,) = multiply(last, {**operands, role: high})
-        return ((partial + rest).astype(product.dtype),)
+        if PARTIAL not in last.axes:
+            (first,), (second,) = (multiply(last, {**operands, role: x}) for x in (low, high))
+            return product.finish([first + second], operands)
+        linear = product.linear().writing(dtype=dtypes.FLOAT32, finished_as=dtypes.BFLOAT16)
+        (partial,) = multiply(linear, {**operands, role: low})
+        return multiply(last, {**operands, role: high, PARTIAL: partial})
 
     def notes(self) -> list[Reason]:
         return [(Note.JOINED_TERMS if self._joins() else Note.TWO_TERMS)(self.role)]
@@ -144,10 +137,7 @@ class Split(Rewrite):
     def _joins(self) -> bool:
         """Whether copies of the operands move fewer bytes than a partial result, in and out."""
         product, other = self.product, self.types["b" if self.role == "a" else "a"]
-        if (
-            not (product.takes(Residual()) and product.contracted)
-            or product.options.batch_invariant
-        ):
+        if not (product.contracted and product.continued()) or product.options.batch_invariant:
             return False
         result = jax.ShapeDtypeStruct(product.result_shape(self.types), dtypes.FLOAT32)
         copied = 4 * known_size(self.types[self.role]) + 6 * known_size(other)
