@@ -6,7 +6,7 @@ _native.pyi describes it.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -18,7 +18,7 @@ from jax.interpreters import mlir
 from jaxgemm._base.extension import native
 from jaxgemm._base.tracing import Arrays, Shape
 from jaxgemm._product.arrays import Labels
-from jaxgemm._product.encoding import DECODERS, TWINS
+from jaxgemm._product.encoding import TWINS
 from jaxgemm._product.product import GROUPING, Product
 from jaxgemm._route.exactness import followed_precision
 
@@ -29,8 +29,6 @@ Types = Mapping[str, Any]  # for each role, anything with a `.shape` and a `.dty
 
 RESULT = "d"
 INDEX = "index"  # of the layer, where some operands are stacks
-_LABELLED_ROLES = ("a", "b", "c", "alpha", "beta", "bias", INDEX, *DECODERS)
-_ROLES = (*_LABELLED_ROLES, *TWINS, *GROUPING)  # in the order of a call's operands
 _SCALARS = {"alpha": 1, "beta": 0}  # which the planner does not take
 _NO_STEPS = {**_SCALARS, "activation": "", "gated": False, "saves": False}
 _STAND_IN_SIZE = 128  # for a symbolic one
@@ -91,13 +89,19 @@ def dense_call(
     buffers = _buffers(product, types, sizes, stacks)
     if stacks.roles:
         buffers[INDEX] = "int32", (), ()
-    result = product.dtype.name, [sizes[label] for label in product.result], product.result
-    settings = {**_settings(product, types), "share": float(share)}
     has_workspace = share == 1 and all(isinstance(x, int) for x in product.sizes(types).values())
-    plan = _plan(buffers, result, settings, device, workspace_bytes=None if has_workspace else 0)
-    results = _result_types(product, product.result_shape(types))
-    attributes = _product_attributes(product, buffers, settings)
-    roles = _in_order([*product.axes, *buffers])
+    plan, attributes = _planned(
+        product,
+        buffers,
+        [sizes[label] for label in product.result],
+        _settings(product, types, share),
+        device=device,
+        workspace_bytes=None if has_workspace else 0,
+    )
+    roles, results = (
+        _in_order([*product.axes, *buffers]),
+        _results(product, product.result_shape(types)),
+    )
     return Call("jaxgemm_gemm", plan, roles, results, attributes, share=share, stacks=stacks)
 
 
@@ -107,18 +111,18 @@ def grouped_call(grouped: Any, types: Types, device: Device) -> Call:
     if grouped.ragged == "depth":
         product = product.relabelled(product.axes, result=(-1, *product.result))
     layers = {role: grouped.layer_type(role, types[role]) for role in product.axes}
-    stacks = Stacks(grouped.stacked, types["b"].shape[0])
-    buffers = _buffers(product, layers, product.sizes(layers), stacks)
-    shape, settings = grouped.result_shape(types), {**_settings(product, layers), "share": 1.0}
-    grouping = native().Grouping(grouped.ragged, *types[sizes_role].shape, grouped.groups)
-    result = product.dtype.name, shape, product.result
+    stacks, shape = Stacks(grouped.stacked, types["b"].shape[0]), grouped.result_shape(types)
+    plan, attributes = _planned(
+        product,
+        _buffers(product, layers, product.sizes(layers), stacks),
+        shape,
+        _settings(product, layers, share=1),
+        device=device,
+        grouping=native().Grouping(grouped.ragged, *types[sizes_role].shape, grouped.groups),
+    )
+    own = {"has_offset": offset_role in types, "groups": grouped.groups, "ragged": grouped.ragged}
     return Call(
-        "jaxgemm_grouped",
-        _plan(buffers, result, settings, device, grouping=grouping),
-        _in_order([*types]),
-        _result_types(product, shape),
-        _product_attributes(product, buffers, settings),
-        {"has_offset": offset_role in types, "groups": grouped.groups, "ragged": grouped.ragged},
+        "jaxgemm_grouped", plan, _in_order(types), _results(product, shape), attributes, own
     )
 
 
@@ -145,11 +149,11 @@ def conv_call(conv: Any, types: Types, device: Device) -> Call:
 _Buffer = tuple[str, Sequence[int], Labels]  # its type, shape and labels
 
 
-def _in_order(roles: Sequence[str]) -> tuple[str, ...]:
-    return tuple(role for role in _ROLES if role in roles)
+def _in_order(roles: Container[str]) -> tuple[str, ...]:
+    return tuple(role for role in (*native().ROLES, *TWINS, *GROUPING) if role in roles)
 
 
-def _result_types(product: Product, shape: Shape) -> tuple[ShapedArray, ...]:
+def _results(product: Product, shape: Shape) -> tuple[ShapedArray, ...]:
     return tuple(x.type_beside(ShapedArray(shape, product.dtype)) for x in product.results)
 
 
@@ -168,7 +172,7 @@ def _buffers(
     }
 
 
-def _settings(product: Product, types: Types) -> dict[str, Any]:
+def _settings(product: Product, types: Types, share: float) -> dict[str, Any]:
     encoding, options = product.encoding, product.options
     labels = range(product.rank + len(product.contracted))
     settings = {
@@ -180,6 +184,7 @@ def _settings(product: Product, types: Types) -> dict[str, Any]:
         "kernel": options.kernel or "",
         "split_k": options.split_k or 0,
         "batch_invariant": options.batch_invariant,
+        "share": float(share),
     }
     for step in product.steps:
         settings |= step.attributes()
@@ -189,27 +194,21 @@ def _settings(product: Product, types: Types) -> dict[str, Any]:
     return settings
 
 
-def _plan(
+def _planned(
+    product: Product,
     buffers: Mapping[str, _Buffer],
-    result: _Buffer,
+    shape: Sequence[int],
     settings: Mapping[str, Any],
-    device: Device,
     **others: Any,
-) -> Plan:
-    operands = {role: native().Operand(*x) for role, x in {**buffers, RESULT: result}.items()}
+) -> tuple[Plan, dict[str, Any]]:
+    """The planner's answer for a result of that shape, and the same product for the handler."""
+    result = native().Operand(product.dtype.name, shape, product.result)
+    operands = {role: native().Operand(*buffer) for role, buffer in buffers.items()}
     planned = {name: value for name, value in settings.items() if name not in _SCALARS}
-    return native().plan(**operands, **planned, device=device, **others)
-
-
-def _product_attributes(
-    product: Product, buffers: Mapping[str, _Buffer], settings: Mapping[str, Any]
-) -> dict[str, Any]:
-    return {
-        **{f"{x}_axes": buffers[x][2] if x in buffers else () for x in _LABELLED_ROLES},
-        **{f"has_{role}": role in buffers for role in _LABELLED_ROLES[2:]},
-        **settings,
-        **{name: float(settings[name]) for name in _SCALARS},
-    }
+    attributes = {**settings, **{name: float(settings[name]) for name in _SCALARS}}
+    for role, (_, _, labels) in buffers.items():
+        attributes |= {f"has_{role}": True, f"{role}_axes": labels}
+    return native().plan(d=result, **operands, **planned, **others), attributes
 
 
 def _as_attribute(value: Any) -> Any:

@@ -56,7 +56,7 @@ def test_traced_scalars_go_into_the_call():
 
 def test_a_constant_zero_beta_leaves_c_out_of_the_call():
     assert "has_c = true" in cuda_text(gemm, SQUARE, SQUARE, SQUARE)
-    assert "has_c = false" in cuda_text(lambda *x: gemm(*x, beta=0), SQUARE, SQUARE, SQUARE)
+    assert "has_c" not in cuda_text(lambda *x: gemm(*x, beta=0), SQUARE, SQUARE, SQUARE)
 
 
 @pytest.mark.parametrize(
