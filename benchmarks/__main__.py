@@ -1,61 +1,26 @@
-"""`python -m benchmarks run` measures; `python -m benchmarks report` writes the page and chart."""
+"""`python -m benchmarks run` measures; `python -m benchmarks report` writes the pages."""
 
 import itertools
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from time import perf_counter
 
 import click
 
-from benchmarks import (
-    accuracy_study,
-    conv_suites,
-    page,
-    peers,
-    portable_suites,
-    precision_suites,
-    quantize_study,
-    quantized_suites,
-    ragged_suites,
-    regret_study,
-    results,
-    scores,
-    studies,
-    suites,
-    tables,
-)
-from benchmarks.kept_rows import KeptRows
-from benchmarks.models import cases
-from benchmarks.models import study as model_study
-from benchmarks.suite import Suite
-from benchmarks.suites import (
-    CONV_SECTIONS,
-    PORTABLE_SECTIONS,
-    PRECISION_SECTIONS,
-    QUANTIZED_SECTIONS,
-    RAGGED_SECTIONS,
-    STUDIES,
-    SUITES,
-)
+from benchmarks import peers, results
+from benchmarks.benchmark import Benchmark, Run, Sections
+from benchmarks.catalog import BENCHMARKS, GROUPS
+from benchmarks.models.study import Case
+from benchmarks.report import pages
+from benchmarks.studies import regret
+from benchmarks.suites.suite import Suite
 from jaxgemm._cli import flag_values, preflight
 from jaxgemm._cli.invoke import invoke
-from jaxgemm._profiler.problems.base import Problem
-from jaxgemm._profiler.problems.gemm import GemmProblem
 from jaxgemm._profiler.running import hardware
 from jaxgemm._profiler.running.measure import Settings
-from jaxgemm._profiler.running.timing import is_sustained
 
-_SECTIONS = [*SUITES, *STUDIES, *cases.CASES]
-_GROUPS = {
-    "quantized": QUANTIZED_SECTIONS,
-    precision_suites.GROUP: PRECISION_SECTIONS,
-    ragged_suites.GROUP: RAGGED_SECTIONS,
-    conv_suites.GROUP: CONV_SECTIONS,
-    portable_suites.GROUP: PORTABLE_SECTIONS,
-    cases.GROUP: tuple(cases.CASES),
-}
-_NAMES = [*_SECTIONS, *_GROUPS]
+_NAMES = [*BENCHMARKS, *GROUPS]
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -83,20 +48,20 @@ def benchmarks() -> None:
 @click.option(
     "--regret-count",
     type=click.IntRange(1, 10_000),
-    default=regret_study.PROBLEM_COUNT,
+    default=regret.PROBLEM_COUNT,
     help="Random problems.",
 )
 @click.option("--regret-seed", type=int, default=0, help="Seed of those problems.")
 @click.option(
     "--regret-max",
-    type=click.IntRange(regret_study.ALIGNMENT, flag_values.MAX_DIMENSION),
-    default=regret_study.LARGEST_DIMENSION,
+    type=click.IntRange(regret.ALIGNMENT, flag_values.MAX_DIMENSION),
+    default=regret.LARGEST_DIMENSION,
     help="Largest M, N and K.",
 )
 @click.option(
     "--regret-rivals",
     type=click.IntRange(1, 10_000),
-    default=regret_study.RIVAL_COUNT,
+    default=regret.RIVAL_COUNT,
     help="Kernels timed beside the pick.",
 )
 @click.option(
@@ -129,68 +94,48 @@ def run(
     preflight.require_backend()
     if not hardware.on_gpu():
         raise click.UsageError("JAX sees no GPU, which the benchmarks need; run `jaxgemm doctor`")
-    problems = {name: suite.problems for name, suite in SUITES.items()} | {
-        quantized_suites.ZERO_POINTS: quantized_suites.ZERO_POINT_PROBLEMS,
-        "self-agreement": suites.SELF_AGREEMENT_PROBLEMS,
-        "first-call": suites.FIRST_CALL_PROBLEMS,
-        "batch-invariant": suites.BATCH_INVARIANCE_PROBLEMS,
-        "regret": tuple(regret_study.random_problems(regret_count, regret_seed, regret_max)),
+    known = BENCHMARKS | {
+        "regret": regret.study(regret_count, regret_seed, regret_max, regret_rivals)
     }
-    names = tuple(
-        dict.fromkeys(x for name in names or _SECTIONS for x in _GROUPS.get(name, [name]))
+    chosen = list(
+        {x: known[x] for name in names or known for x in GROUPS.get(name, [name])}.values()
     )
-    chosen = {name: SUITES[name] for name in names if name in SUITES}
-    kept = _keep_traced(keep_traced, names, problems) if keep_traced else {}
-    problems |= {name: tuple(filter(_is_large, problems[name])) for name in kept}
-    chosen |= {name: chosen[name].only(_is_large) for name in kept if name in chosen}
-    names = tuple(name for name in names if name not in kept or problems[name])
+    kept = _keep_traced(keep_traced, chosen) if keep_traced else {}
+    chosen = [x.only_large() if x.name in kept else x for x in chosen]
+    chosen = [x for x in chosen if x.problems or x.name not in kept]
     settings = Settings(compile_threads=compile_threads)
-    preflight.require_memory([x for name in names for x in problems.get(name, ())], settings)
-    models = [cases.CASES[name] for name in names if name in cases.CASES]
+    preflight.require_memory([problem for x in chosen for problem in x.problems], settings)
+    models = [x for x in chosen if isinstance(x, Case)]
     if models:
         preflight.require_package("optax", models[0].name)
     if details:
         if not models:
-            raise click.UsageError(f"--details is for whole models; add {cases.GROUP} to the names")
+            raise click.UsageError(f"--details is for whole models; add {Case.group} to the names")
         details.mkdir(parents=True, exist_ok=True)
 
-    wants_torch = any(map(peers.needs_torch, chosen.values()))
+    wanted = {peer for x in chosen if isinstance(x, Suite) for peer in x.peers}
+    wants_torch = any(peers.PEERS[peer].needs_torch for peer in wanted)
     why_no_torch = wants_torch and (peers.why_no_torch() if torch else "--no-torch was given")
     if why_no_torch:
         click.echo(f"Not timing PyTorch: {why_no_torch}.")
     environment = results.describe_environment(commit)
-    click.echo(page.describe(environment))
-    rerun_flags = {
-        "regret": f"--regret-count={regret_count} --regret-seed={regret_seed} "
-        f"--regret-max={regret_max} --regret-rivals={regret_rivals}"
-    }
+    click.echo(results.describe(environment))
 
-    shared_rows = _measure_together(names, chosen, problems, settings, not why_no_torch)
-    model_rows = model_study.measure(models, compile_threads, details)
-
-    any_wrong = False
-    for name in names:
-        start = perf_counter()
+    streams = _streams(chosen, Run(settings, not why_no_torch, details))
+    for benchmark in chosen:
+        name, start = benchmark.name, perf_counter()
         click.echo(f"\n{name}")
-        rows: Iterable[results.Row]
-        if name in cases.CASES:
-            rows = itertools.islice(model_rows, 1)
-        elif name in shared_rows:
-            rows = itertools.islice(shared_rows[name], len(problems[name]))
-        else:
-            rows = _study(name, problems.get(name, ()), settings, regret_rivals)
+        rows: Iterable[results.Row] = itertools.islice(
+            streams[type(benchmark)], benchmark.row_count
+        )
         traced_on = None
         if name in kept:
             rows, traced_on = kept[name].among(rows), kept[name].traced_on
-        flags = rerun_flags.get(name, "")
-        _echo_rows(name, saved.record(name, environment, flags, rows, traced_on))
-        for check in scores.checks(name, saved.sections):
-            target = f" (target {check.target}: {check.verdict})" if check.target else ""
-            click.echo(f"  {check.what}: {check.measured}{target}")
+        _echo_rows(benchmark, saved.record(name, environment, benchmark.flags, rows, traced_on))
+        _echo_checks(benchmark, saved.sections)
         click.echo(f"  took {perf_counter() - start:.0f} s")
-        any_wrong |= any(row["errors"] for row in saved.sections[name]["rows"])
     click.echo(f"\nSaved in {output}")
-    return int(any_wrong)
+    return int(any(row["errors"] for x in chosen for row in saved.sections[x.name]["rows"]))
 
 
 @benchmarks.command()
@@ -218,19 +163,29 @@ def merge(paths: tuple[Path, ...], output: Path) -> None:
 )
 @click.option("--png", is_flag=True, help="Also write the chart as performance.png.")
 def report(path: Path, docs: Path, png: bool) -> None:
-    """Write performance.md and performance.svg from a results file."""
-    sections = _open(path).sections
-    sections = {name: sections[name] for name in _SECTIONS if name in sections}
+    """Print the verdicts of a results file, and write its pages.
+
+    Those are performance.md, results.md and performance.svg, and the table in the README.md that
+    lies beside their folder. They give no targets or verdicts.
+    """
+    saved = _open(path).sections
+    sections = {name: saved[name] for name in BENCHMARKS if name in saved}
     if not sections:
         raise click.UsageError(f"{path} holds no results; `python -m benchmarks run` makes them")
     preflight.require_package("matplotlib", "report")
-    from benchmarks import chart
+    from benchmarks.report import chart
 
-    has_chart = chart.draw(sections, docs / page.CHART)
+    for name in sections:
+        click.echo(name)
+        _echo_checks(BENCHMARKS[name], sections)
+    has_chart = chart.draw(sections, docs / pages.CHART)
     if png:
-        chart.draw(sections, (docs / page.CHART).with_suffix(".png"))
-    (docs / "performance.md").write_text(page.render(sections, has_chart))
-    click.echo(f"Wrote {docs / 'performance.md'}" + (f" and {page.CHART}" if has_chart else ""))
+        chart.draw(sections, (docs / pages.CHART).with_suffix(".png"))
+    written = [docs / pages.CHART] if has_chart else []
+    for page, text in pages.render(sections, docs.resolve(), has_chart).items():
+        page.write_text(text)
+        written.append(page)
+    click.echo(f"Wrote {', '.join(page.name for page in written)}")
 
 
 def _open(path: Path) -> results.ResultsFile:
@@ -240,68 +195,34 @@ def _open(path: Path) -> results.ResultsFile:
         raise click.UsageError(str(error)) from None
 
 
-def _is_large(problem: Problem) -> bool:
-    return is_sustained(problem.flops)
-
-
-def _keep_traced(
-    path: Path, names: Sequence[str], problems: Mapping[str, Sequence[Problem]]
-) -> dict[str, KeptRows]:
+def _keep_traced(path: Path, chosen: Sequence[Benchmark]) -> dict[str, results.KeptRows]:
     earlier, kept = _open(path).sections, {}
-    for name in names:
-        if name in problems and name != "first-call":  # which times no product
-            try:
-                kept[name] = KeptRows(problems[name], earlier.get(name))
-            except ValueError as error:
-                raise click.UsageError(
-                    f"--keep-traced={path} cannot serve {name}: {error}; run {name} without it"
-                ) from None
+    for name, problems in ((x.name, x.problems) for x in chosen if x.problems and x.takes_turns):
+        try:
+            kept[name] = results.KeptRows(problems, earlier.get(name))
+        except ValueError as error:
+            raise click.UsageError(
+                f"--keep-traced={path} cannot serve {name}: {error}; run {name} without it"
+            ) from None
     return kept
 
 
-def _measure_together(
-    names: Sequence[str],
-    chosen: Mapping[str, Suite],
-    problems: Mapping[str, Sequence[GemmProblem]],
-    settings: Settings,
-    with_torch: bool,
-) -> dict[str, Iterator[results.Row]]:
-    """The sections of a group take their rows in turn from one stream."""
-
-    def named(sections: Sequence[str]) -> list[Suite]:
-        return [suite for name, suite in chosen.items() if name in sections]
-
-    quantized = {name: problems[name] for name in names if name in QUANTIZED_SECTIONS}
-    streams = {
-        QUANTIZED_SECTIONS: studies.quantized(quantized, settings),
-        PORTABLE_SECTIONS: studies.forced(named(PORTABLE_SECTIONS), settings),
-        PRECISION_SECTIONS: studies.precisions(named(PRECISION_SECTIONS), settings, with_torch),
-        RAGGED_SECTIONS: studies.ragged(named(RAGGED_SECTIONS), settings, with_torch),
-        CONV_SECTIONS: studies.convolutions(named(CONV_SECTIONS), settings),
-    }
-    plain = tuple(name for name in chosen if not any(name in group for group in streams))
-    streams[plain] = studies.against_peers(named(plain), settings, with_torch)
-    return {name: rows for sections, rows in streams.items() for name in sections}
+def _streams(chosen: Sequence[Benchmark], run: Run) -> dict[type, Iterator[results.Row]]:
+    """The benchmarks of one class take their rows in turn from one stream."""
+    kinds = {type(x) for x in chosen}
+    return {kind: kind.measure([x for x in chosen if type(x) is kind], run) for kind in kinds}
 
 
-def _study(
-    name: str, problems: Sequence[GemmProblem], settings: Settings, rivals: int
-) -> Iterator[results.Row]:
-    return {  # generators, so only the one that is returned does any work
-        accuracy_study.NAME: accuracy_study.measure(settings.compile_threads),
-        quantize_study.NAME: quantize_study.measure(settings.compile_threads),
-        "self-agreement": studies.against_itself(problems, settings),
-        "first-call": studies.first_calls(problems),
-        "batch-invariant": studies.batch_invariance(problems, settings),
-        "regret": studies.regret(problems, rivals, settings),
-    }[name]
-
-
-def _echo_rows(name: str, rows: Iterable[results.Row]) -> None:
-    for index, row in enumerate(rows):
-        cells = tables.cells(name, row)
+def _echo_rows(benchmark: Benchmark, rows: Iterable[results.Row]) -> None:
+    for index, cells in enumerate(map(benchmark.cells, rows)):
         for size, *rest in ([cells.keys()] if index == 0 else []) + [cells.values()]:
             click.echo(f"  {size:<32}" + " ".join(f"{text:>13}" for text in rest))
+
+
+def _echo_checks(benchmark: Benchmark, sections: Sections) -> None:
+    for check in benchmark.checks(sections):
+        target = f" (target {check.target}: {check.verdict})" if check.target else ""
+        click.echo(f"  {check.what}: {check.measured}{target}")
 
 
 if __name__ == "__main__":

@@ -4,12 +4,11 @@ import functools
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from benchmarks.suite import GROUPED_MM, K_MAJOR, PLAIN_BF16, SCALED_MM, UNQUANTIZED, Suite
 from jaxgemm._profiler.problems.arrays import Tensor
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.problems.gemm import GemmProblem
@@ -25,6 +24,14 @@ from jaxgemm._profiler.running.contenders import (
     jaxgemm_program,
 )
 from jaxgemm._profiler.running.workload import Compile, Workload
+
+UNQUANTIZED = "unquantized"  # the peer that is XLA on 16-bit weights
+SCALED_MM = "scaled_mm"  # PyTorch's product of fp8 operands with scales
+K_MAJOR = "k-major"  # jaxgemm itself, on operands that are both contiguous along K
+GROUPED_MM = "grouped_mm"  # PyTorch's ragged product
+PLAIN_BF16 = "plain-bf16"  # jaxgemm itself, on aligned bf16 operands
+
+OURS = jaxgemm_program()  # one object, so that a problem that recurs is compiled once
 
 _PADDED_MULTIPLE = 64
 
@@ -147,25 +154,28 @@ class _TorchFence:
         self._event.synchronize()
 
 
-PEERS: dict[str, Program] = {
-    "xla": XLA_PROGRAM,
-    UNQUANTIZED: XLA_PROGRAM,
-    K_MAJOR: jaxgemm_program(),
-    PLAIN_BF16: jaxgemm_program(),
-    GROUPED_MM: TorchProgram(_grouped_mm),
-    "cublas": TorchProgram(_matmul),
-    SCALED_MM: TorchProgram(_scaled_mm),
-    "padded": JaxProgram(_padded_product, compiler_options={"xla_gpu_enable_triton_gemm": False}),
+class Peer(NamedTuple):
+    label: str
+    program: Program
+
+    @property
+    def needs_torch(self) -> bool:
+        return isinstance(self.program, TorchProgram)
+
+
+PEERS = {
+    "xla": Peer("XLA", XLA_PROGRAM),
+    UNQUANTIZED: Peer("16-bit XLA", XLA_PROGRAM),
+    K_MAJOR: Peer("K-major", OURS),
+    PLAIN_BF16: Peer("jaxgemm in bf16", OURS),
+    GROUPED_MM: Peer("PyTorch", TorchProgram(_grouped_mm)),
+    "cublas": Peer("cuBLAS", TorchProgram(_matmul)),
+    SCALED_MM: Peer("PyTorch", TorchProgram(_scaled_mm)),
+    "padded": Peer(
+        "padded",
+        JaxProgram(_padded_product, compiler_options={"xla_gpu_enable_triton_gemm": False}),
+    ),
 }
-
-
-def needs_torch(suite: Suite) -> bool:
-    return any(isinstance(PEERS[name], TorchProgram) for name in suite.peers)
-
-
-def of_suite(suite: Suite, with_torch: bool) -> dict[str, Program]:
-    wanted = {name: PEERS[name] for name in suite.shown_peers}
-    return {name: x for name, x in wanted.items() if with_torch or not isinstance(x, TorchProgram)}
 
 
 def why_no_torch() -> str:

@@ -4,12 +4,14 @@ import datetime
 import json
 import os
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
+from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.running import hardware
 from jaxgemm._profiler.running.hardware import installed_version
+from jaxgemm._profiler.running.timing import is_sustained
 
 ROOT = Path(__file__).parent.parent
 DEFAULT_PATH = ROOT / "benchmarks" / "results.json"
@@ -74,6 +76,31 @@ class ResultsFile:
             draft.unlink(missing_ok=True)
 
 
+class KeptRows:
+    """An earlier run's traced rows, so that a run need measure only the large problems."""
+
+    def __init__(self, problems: Sequence[Problem], earlier: Section | None) -> None:
+        """Raises ValueError if the earlier section lacks one of the small problems."""
+        rows = earlier["rows"] if earlier else []
+        self._count = len(problems)
+        self._rows: dict[int, Row] = {}
+        for index, problem in enumerate(problems):
+            if is_sustained(problem.flops):
+                continue
+            if index >= len(rows) or rows[index]["size"] != problem.size:
+                raise ValueError(f"it has no row for {problem.size}")
+            self._rows[index] = rows[index]
+        self.traced_on = None
+        if earlier and self._rows:
+            self.traced_on = earlier.get("traced_on", earlier["environment"])
+
+    def among(self, large_rows: Iterable[Row]) -> Iterator[Row]:
+        """Every problem's row, in order."""
+        measured = iter(large_rows)
+        for index in range(self._count):
+            yield self._rows[index] if index in self._rows else next(measured)
+
+
 def is_measured(row: Row) -> bool:
     """Otherwise the row only holds a problem's place."""
     return row.get("microseconds") != {} or bool(row["errors"])
@@ -93,6 +120,11 @@ def describe_environment(commit: str | None) -> dict[str, str]:
         "date": datetime.date.today().isoformat(),
     }
     return {name: value for name, value in facts.items() if value}
+
+
+def describe(environment: dict[str, str]) -> str:
+    bare = ("device", "date")
+    return ", ".join(text if key in bare else f"{key} {text}" for key, text in environment.items())
 
 
 def _checked_out_commit() -> str:

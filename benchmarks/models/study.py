@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import click
 import jax
@@ -13,17 +14,83 @@ import numpy as np
 from jax.stages import Compiled
 
 import jaxgemm
+from benchmarks.benchmark import (
+    Benchmark,
+    Cells,
+    Check,
+    Run,
+    Sections,
+    at_least,
+    cost_at_most,
+    optional,
+    ratio,
+    time_of,
+)
 from benchmarks.models import details
-from benchmarks.models.case import Arguments, Case
-from benchmarks.models.cases import TOLERANCE
+from benchmarks.models.steps import Arguments, Step
 from benchmarks.results import Row, microseconds
+from jaxgemm._cli.row_table import format_figure
 from jaxgemm._profiler.running import timing
 from jaxgemm._profiler.running.contenders import Fence
 from jaxgemm._profiler.running.measure import Disposition, first_line
 from jaxgemm._profiler.running.workload import UNTUNED, Compile, compiling
 
+TOLERANCE = 0.1  # bf16's roundings come to a few percent over many layers; a fault comes to about 1
 
-def measure(cases: Sequence[Case], compile_threads: int, folder: Path | None) -> Iterator[Row]:
+INTRODUCTION = (
+    "`jax.jit(jaxgemm.accelerate(step))` against `jax.jit(step)`, for models in plain JAX with "
+    "random weights of the real shapes. Attention is `jax.nn.dot_product_attention` in its default "
+    "implementation, and both sides donate their state. Whole steps run back to back. The GiB are "
+    "peak memory from `compiled.memory_analysis()`: arguments, results and "
+    "temporaries, less what donation shares. The difference is the largest relative one, by norm, "
+    "between the two sides' first steps: in the loss or any weight's gradient, or in the "
+    f"output or the new keys and values. Above {TOLERANCE:.0%} a case is wrong, and is not timed."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case(Benchmark):
+    """Its ratio is the plain step's time over ours."""
+
+    step: Step
+    target: float | None = None
+    baseline: str = "plain jit"
+    memory_growth: float | None = None  # the most that is allowed, as a fraction
+
+    group = "models"
+
+    @property
+    def row_count(self) -> int:
+        return 1
+
+    @classmethod
+    def measure(cls, benchmarks: Sequence[Self], run: Run) -> Iterator[Row]:
+        return _measure(benchmarks, run.settings.compile_threads, run.details)
+
+    def cells(self, row: Row) -> Cells:
+        peaks = row["peak_bytes"]
+        return {
+            "case": self.name,
+            "jaxgemm, ms": time_of(row, "jaxgemm", 1e-3),
+            "plain, ms": time_of(row, "xla", 1e-3),
+            "ratio": optional(ratio(row, ["xla"]), "{:.3f}x"),
+            "jaxgemm, GiB": format_figure(peaks.get("jaxgemm"), 2**-30),
+            "plain, GiB": format_figure(peaks.get("xla"), 2**-30),
+            "difference": optional(row["difference"], "{:.1%}"),
+        }
+
+    def figures(self, rows: Sequence[Row], sections: Sections) -> list[Check]:
+        (row,) = rows
+        if not (speedup := ratio(row, ["xla"])):
+            return []
+        growth = row["peak_bytes"]["jaxgemm"] / row["peak_bytes"]["xla"]
+        return [
+            at_least(f"against {self.baseline}", speedup, self.target),
+            cost_at_most("peak memory", growth, self.memory_growth),
+        ]
+
+
+def _measure(cases: Sequence[Case], compile_threads: int, folder: Path | None) -> Iterator[Row]:
     """A row for each case. One that fails says so in its row, and the rest still run."""
     heats = [_Heat(case) for case in cases]
     with compiling(compile_threads) as compile:

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import pytest
 
 import jaxgemm
-from benchmarks import scores
+from benchmarks.catalog import BENCHMARKS, GROUPS
 from benchmarks.models import cases, gpt2
-from benchmarks.models.decoding import Decoder
+from benchmarks.models.steps import Decoder
 from examples import llama
 from jaxgemm._profiler.running import timing, trace
 
@@ -24,8 +24,8 @@ def tiny(monkeypatch, pretend_gpu):
             timing.blocking_call(stepper)
         return {"jaxgemm": 2e-3, "xla": 3e-3}
 
-    for name, case in cases.build(GPT2, LLAMA, Decoder(LLAMA, 2, 8), batch=2).items():
-        monkeypatch.setitem(cases.CASES, name, case)
+    for case in cases.build(GPT2, LLAMA, Decoder(LLAMA, 2, 8), batch=2):
+        monkeypatch.setitem(BENCHMARKS, case.name, case)
     monkeypatch.setattr(timing, "on_wall_clock", on_wall_clock)
 
 
@@ -38,17 +38,17 @@ def rows(tmp_path):
     return read
 
 
-def test_every_case_is_verified_then_shown_on_the_page(bench, tiny, rows, tmp_path):
+def test_every_case_is_verified_then_shown_on_the_page(bench, tiny, rows, reported):
     outcome = bench("run models --output=results.json")
     assert outcome.status == 0, outcome.out
-    assert list(rows()) == list(cases.CASES)
-    assert bench("report --results=results.json --docs=.").status == 0
-    page = (tmp_path / "performance.md").read_text()
-    assert "| [gpt2-train](#models) | against plain jit | 1.500x | 1.15x | met |" in page
-    assert "| [gpt2-train](#models) | peak memory |" in page
-    assert "| against the unrolled bf16 step | 1.500x | 2.00x | missed |" in page
-    assert "| llama-decode-int8 | 2.00 | 3.00 | 1.500x |" in page
-    assert "`python -m benchmarks run models` on" in page
+    assert list(rows()) == GROUPS["models"]
+    report = reported("results.json")
+    assert "against plain jit: 1.500x (target 1.15x: met)" in report.verdicts["gpt2-train"]
+    assert "peak memory: " in report.verdicts["gpt2-train"]
+    assert "step: 1.500x (target 2.00x: missed)" in report.verdicts["llama-decode-int4"]
+    assert "| the plain scan | 1.50x |" in report.performance
+    assert "| llama-decode-int8 | 2.00 | 3.00 | 1.500x |" in report.results
+    assert "`python -m benchmarks run models` on" in report.results
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_a_step_that_differs_is_not_timed(bench, tiny, rows, monkeypatch, name, 
 
 
 def test_a_case_that_raises_loses_no_other(bench, tiny, rows, monkeypatch):
-    wrappers = iter([lambda *_: 1 / 0, cases.CASES["llama-decode"].step.run])
+    wrappers = iter([lambda *_: 1 / 0, BENCHMARKS["llama-decode"].step.run])
     monkeypatch.setattr(jaxgemm, "accelerate", lambda step: next(wrappers))
     assert bench("run llama-decode-scan llama-decode --output=results.json").status == 1
     assert rows()["llama-decode-scan"]["errors"]["jaxgemm"].startswith("Failed: ZeroDivisionError")
@@ -100,7 +100,7 @@ def test_details_give_the_time_by_kernel_the_hlo_and_the_products(
 
 def test_quantized_cases_meet_the_unrolled_bf16_step():
     def arguments(name):
-        return jax.eval_shape(cases.CASES[name].step.draw, jax.random.key(0))
+        return jax.eval_shape(BENCHMARKS[name].step.draw, jax.random.key(0))
 
     unrolled = arguments("llama-decode")["xla"]
     for name in ("llama-decode-int4", "llama-decode-int4-scan"):
@@ -113,4 +113,4 @@ def test_quantized_cases_meet_the_unrolled_bf16_step():
 def test_the_gpt2_step_is_held_to_the_plain_ones_memory(peak, expected):
     times, peaks = {"jaxgemm": 1, "xla": 2}, {"jaxgemm": peak, "xla": 100}
     section = {"rows": [{"microseconds": times, "peak_bytes": peaks, "errors": {}}]}
-    assert scores.checks("gpt2-train", {"gpt2-train": section})[-1].verdict == expected
+    assert BENCHMARKS["gpt2-train"].checks({"gpt2-train": section})[-1].verdict == expected

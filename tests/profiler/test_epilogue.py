@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxgemm
-from benchmarks import fused_suites
+from benchmarks.suites import fused
 from jaxgemm._profiler import kernels
 
 SMALL = (
@@ -103,7 +103,7 @@ def test_explain_plans_for_the_epilogue(cli, native):
     assert "C=bf16:row activation=silu gated=true\n  kernel: sm90_wgmma_bf16" in outcome.out
 
 
-@pytest.mark.parametrize("suite", fused_suites.SUITES, ids=lambda suite: suite.name)
+@pytest.mark.parametrize("suite", fused.SUITES, ids=lambda suite: suite.name)
 def test_a_sweep_of_the_fused_suites_has_the_planners_own_estimates(native, suite):
     for problem in suite.problems:
         plan = kernels.plan(problem, "H200")

@@ -120,7 +120,7 @@ class ConvClass(NamedTuple):
 
 
 def beats_cudnn(conv: ConvClass) -> bool:
-    """By a margin, since cuDNN can fuse a bias and a ReLU. See ResNet-50 in docs/performance.md."""
+    """By a margin, since cuDNN can fuse a bias and a ReLU. See ResNet-50 in docs/results.md."""
     channels = conv.channels_read, conv.channels_written
     has_whole_panels = all(count >= 2 * _PANEL and count % _PANEL == 0 for count in channels)
     is_usual_window = conv.taps == (3, 3) and max(conv.strides) <= 2

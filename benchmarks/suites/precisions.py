@@ -1,15 +1,15 @@
-"""The suites of fp8, int8, tf32 and f32 products, and their targets."""
+"""The suites of fp8, int8, tf32 and f32 products."""
 
 import functools
 from dataclasses import replace
 
-from benchmarks.suite import K_MAJOR, SCALED_MM, UNQUANTIZED, Suite, problems
+from benchmarks.peers import K_MAJOR, SCALED_MM, UNQUANTIZED
+from benchmarks.results import Row
+from benchmarks.suites.suite import Suite, problems
 from jaxgemm._profiler.problems.arrays import NAMED_BLOCKS, TYPES, ScaleBlock, Scaling, Tensor
 from jaxgemm._profiler.problems.gemm import GemmProblem
 
 Problems = tuple[GemmProblem, ...]
-
-GROUP = "precisions"
 
 _CUBE, _SMALLER_CUBE = "8192x8192x8192", "4096x4096x4096"
 _MID, _ODD = "3072x3072x3072", "4001x4003x4005"
@@ -45,7 +45,7 @@ def _fp8_weights(sizes: str) -> Problems:
     return tuple(replace(x, b=weights, scaling=scaling) for x in problems(sizes))
 
 
-def laid_out(problem: GemmProblem, a: str = "row", b: str = "column") -> GemmProblem:
+def _laid_out(problem: GemmProblem, a: str = "row", b: str = "column") -> GemmProblem:
     """By default, with both operands K-major."""
     return replace(problem, a=replace(problem.a, layout=a), b=replace(problem.b, layout=b))
 
@@ -59,45 +59,61 @@ def describe_operands(problem: GemmProblem) -> str:
     return ", ".join(parts + ([f"{problem.accum.name} sums"] if problem.accum else []))
 
 
-def _neighbours(suite: Suite, description: str, own: Problems) -> Suite:
-    description = f"{description}, held to the {suite.name} suite's targets."
-    name = f"{suite.name}-neighbours"
-    return replace(suite, name=name, description=description, problems=own, is_charted=False)
+class PrecisionSuite(Suite):
+    group = "precisions"
+    introduction = """\
+Rows of [other precisions](numerics.md) name their operands as the profiler does. "scales
+128/128x128" gives [the blocks](profiler.md#scales) of `a`, then of `b`: here, groups of 128
+along K, and squares."""
+
+    def variants(self, problem: GemmProblem) -> dict[str, GemmProblem]:
+        return super().variants(problem) | {K_MAJOR: _laid_out(problem)}
+
+    @classmethod
+    def describe(cls, problem: GemmProblem) -> Row:
+        return {"operands": describe_operands(problem), "bytes": problem.bytes}
 
 
-_suite = functools.partial(Suite, peers=("xla",))
+def _neighbours(suite: Suite, summary: str, own: Problems) -> Suite:
+    return suite.neighbours(summary, own, is_charted=False)
+
+
 block_scaled = functools.partial(_pairs, blocks=(_GROUPS, _SQUARES))
 
-_8_BIT = _suite(
+_8_BIT = PrecisionSuite(
     "8-bit",
-    "e4m3 to bf16 and int8 to int32, without scales and at default precision. "
-    "[The accuracy study](#accuracy) compares the two sides' fp8 sums.",
+    "e4m3 to bf16 and int8 to int32, without scales and at default precision",
     _pairs(_CUBE) + _pairs(_CUBE, "s8"),
+    notes="[The accuracy study](#accuracy) compares the two sides' fp8 sums.",
     geomean=0.95,
     worst=0.90,
 )
-_FP8_BLOCKS = _suite(
+_FP8_BLOCKS = PrecisionSuite(
     "fp8-blocks",
-    "e4m3 to bf16, with an f32 scale for each 128 of a row of `a` and each 128x128 block of `b`. "
-    "The peer is PyTorch's `_scaled_mm`, whose scales are put in its own layouts beforehand.",
+    "e4m3 to bf16, with scales for blocks",
     block_scaled(_CUBE),
+    notes="Each 128 of a row of `a` and each 128x128 block of `b` has an f32 scale. The peer is "
+    "PyTorch's `_scaled_mm`, whose scales are put in its own layouts beforehand.",
     geomean=1.05,
     worst=1.05,
     peers=(SCALED_MM,),
 )
-_TF32 = _suite("tf32", "f32 at default precision.", _tf32(_SMALLER_CUBE), geomean=0.92, worst=0.92)
-_F32 = _suite(
+_TF32 = PrecisionSuite(
+    "tf32", "f32 at default precision", _tf32(_SMALLER_CUBE), geomean=0.92, worst=0.92
+)
+_F32 = PrecisionSuite(
     "f32",
-    'f32 at `precision="highest"`, the pass that splits the operands included.',
+    'f32 at `precision="highest"`, the pass that splits the operands included',
     problems(_SMALLER_CUBE, "f32"),
     geomean=2.5,
     worst=2.5,
 )
-_FP8_DECODE = _suite(
+_FP8_DECODE = PrecisionSuite(
     "fp8-decode",
-    "A few rows against e4m3 weights in blocks of 128x128. The rows are e4m3 in groups of 128, "
-    "quantized beforehand, or bf16. The peer is XLA on bf16 operands.",
+    "A few rows against e4m3 weights in blocks of 128x128",
     block_scaled(_DECODE) + block_scaled(_DECODE, layout="row") + _fp8_weights(_DECODE),
+    notes="The rows are e4m3 in groups of 128, quantized beforehand, or bf16. The peer is XLA on "
+    "bf16 operands.",
     geomean=1.7,
     worst=1.7,
     peers=(UNQUANTIZED,),
@@ -115,24 +131,22 @@ SUITES = [
         "A scale for each row and column, and another layer",
         _pairs(_DECODE, blocks=(_CHANNEL, _CHANNEL)) + block_scaled("32x8192x8192"),
     ),
-    _suite(
+    PrecisionSuite(
         "f32-skinny",
-        'A few rows of f32 at `precision="highest"`. Memory limits them, so they have no target.',
+        'A few rows of f32 at `precision="highest"`, limited by memory bandwidth',
         problems("16x4096x4096", "f32"),
-        geomean=None,
-        worst=None,
         is_charted=False,
     ),
-    _suite(
+    PrecisionSuite(
         "layouts",
-        "The three layouts that the tensor cores cannot read in these types, any transposing pass "
-        "included. The peer is jaxgemm itself on `a[M,K]` and `b[N,K]`.",
+        "The three layouts that the tensor cores cannot read in fp8, int8 or tf32",
         tuple(
-            laid_out(problem, a, b)
+            _laid_out(problem, a, b)
             for problem in _8_BIT.problems + _tf32(_CUBE)
             for a, b in [("row", "row"), ("column", "column"), ("column", "row")]
         ),
-        geomean=None,
+        notes="Any transposing pass is included. The peer is jaxgemm itself on `a[M,K]` and "
+        "`b[N,K]`.",
         worst=0.85,
         peers=(K_MAJOR,),
         is_charted=False,
@@ -149,6 +163,6 @@ SUITES = [
         "A mid size, one with a short last block, and the scales of a weight gradient",
         block_scaled(f"{_MID} 4096x2112x7168") + _pairs("4096x4096x8192", blocks=(_GROUPS,) * 2),
     ),
-    _neighbours(_TF32, "A mid size and an odd one", _tf32(f"{_MID} {_ODD}")),
-    _neighbours(_F32, "A mid size and an odd one", problems(f"{_MID} {_ODD}", "f32")),
+    _neighbours(_TF32, "A mid size and an odd one in tf32", _tf32(f"{_MID} {_ODD}")),
+    _neighbours(_F32, "A mid size and an odd one in full f32", problems(f"{_MID} {_ODD}", "f32")),
 ]

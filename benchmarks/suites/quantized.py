@@ -1,9 +1,15 @@
-"""The suites with quantized weights, and their targets against XLA on 16-bit weights."""
+"""The suites with quantized weights, against XLA on 16-bit weights."""
 
 import functools
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
-from benchmarks.suite import UNQUANTIZED, Suite, problems
+import jax
+import jax.numpy as jnp
+
+import jaxgemm
+from benchmarks.peers import UNQUANTIZED
+from benchmarks.suites.suite import Suite, problems
 from jaxgemm._profiler.problems.arrays import (
     NAMED_BLOCKS,
     TYPES,
@@ -13,15 +19,24 @@ from jaxgemm._profiler.problems.arrays import (
     default_scale_type,
 )
 from jaxgemm._profiler.problems.gemm import GemmProblem
-
-ZERO_POINTS = "zero-points"
-ZERO_POINT_COST = 0.05
-GRADIENT = "int4-gradient"
+from jaxgemm._profiler.running.contenders import JaxProgram
 
 _GROUPS = (128, 1)
 _LAYER = "14336x4096"
 _DECODE = f"16x{_LAYER}"
 _ROW_COUNTS = sorted([2**power for power in range(13)] + [3 * 2**power for power in range(11)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizedSuite(Suite):
+    peers: tuple[str, ...] = (UNQUANTIZED,)
+
+    group = "quantized"
+    introduction = """\
+With [quantized weights](quantization.md) the peer is "16-bit XLA": XLA's product with unquantized
+weights of the same shape and layout, in the activations' type. jaxgemm's weights are normal values
+put through `quantize`, and their bytes include the scales. Types have
+[the profiler's names](profiler.md#problems): s4 is int4, and s8 is int8."""
 
 
 def quantized(
@@ -41,11 +56,11 @@ def quantized(
     return tuple(replace(each, b=weights, scaling=scaling) for each in problems(sizes, wide))
 
 
-def with_zero_points(problem: GemmProblem) -> GemmProblem:
-    """With unsigned codes, as GPTQ and AWQ checkpoints have."""
-    assert problem.scaling is not None
-    weights = replace(problem.b, element=TYPES["u4"])
-    return replace(problem, b=weights, scaling=replace(problem.scaling, zero_points=True))
+def _input_gradient(problem: GemmProblem, cotangent: jax.Array, weights: Any) -> jax.Array:
+    """Nothing reads the forward product, so only the backward one is compiled."""
+    x = jnp.zeros_like(problem.result_shape)
+    _, pull_back = jax.vjp(lambda x: jaxgemm.gemm(x, weights), x)
+    return pull_back(cotangent)[0]
 
 
 def _weights_on_the_left(problem: GemmProblem) -> GemmProblem:
@@ -56,46 +71,40 @@ def _weights_on_the_left(problem: GemmProblem) -> GemmProblem:
 
 int4 = functools.partial(quantized, codes="s4", block=_GROUPS)
 int8 = functools.partial(quantized, codes="s8", block=NAMED_BLOCKS["channel"])
-_suite = functools.partial(Suite, peers=(UNQUANTIZED,))
 
-_INT4_DECODE = _suite(
+INT4_DECODE = QuantizedSuite(
     "int4-decode",
-    "A few rows against int4 weights in groups of 128.",
+    "A few rows against int4 weights in groups of 128",
     int4("1x14336x4096 16x14336x4096 16x4096x14336 16x28672x8192"),
     geomean=2.6,
     worst=2.3,
 )
-_INT8_DECODE = _suite(
+_INT8_DECODE = QuantizedSuite(
     "int8-decode",
-    "A few rows against int8 weights with a scale for each channel.",
+    "A few rows against int8 weights with a scale for each channel",
     int8("16x14336x4096 16x4096x14336"),
     geomean=1.7,
     worst=1.6,
 )
 
-ZERO_POINT_PROBLEMS = _INT4_DECODE.problems
-
 # Those on the wall clock come last, so that the rest can share traces.
 SUITES = [
-    _INT4_DECODE,
-    replace(
-        _INT4_DECODE,
+    INT4_DECODE,
+    INT4_DECODE.neighbours(
+        "Other models' layers in int4",
+        int4("8x11008x4096 32x8192x8192 4x18944x3584 16x6144x4096"),
         name="int4-neighbours",
-        description="Other models' layers, held to the int4-decode suite's targets.",
-        problems=int4("8x11008x4096 32x8192x8192 4x18944x3584 16x6144x4096"),
     ),
     _INT8_DECODE,
-    replace(
-        _INT8_DECODE,
-        name="int8-neighbours",
-        description="Other layers and the other layout, held to the int8-decode suite's targets.",
-        problems=int8("8x11008x4096 4x18944x3584")
+    _INT8_DECODE.neighbours(
+        "Other layers in int8, and the other layout",
+        int8("8x11008x4096 4x18944x3584")
         + int8(f"{_DECODE} 32x8192x8192 16x6144x4096", layout="column"),
+        name="int8-neighbours",
     ),
-    _suite(
+    QuantizedSuite(
         "formats",
-        "One layer in other formats, which have no target. e2m1 with ue8m0 scales is MXFP4. "
-        "Act-order's time includes XLA's gather of the activations.",
+        "One layer in other quantized formats",
         int4(_DECODE, block=(32, 1))
         + int4(_DECODE, scales="f16")
         + int4(_DECODE, wide="f16")
@@ -104,33 +113,32 @@ SUITES = [
         + quantized(_DECODE, "e4m3", (128, 128), layout="column")
         + quantized(_DECODE, "s4", None)
         + tuple(map(_weights_on_the_left, int4(_DECODE))),
-        geomean=None,
-        worst=None,
+        notes="e2m1 with ue8m0 scales is MXFP4. Act-order's time includes XLA's gather of the "
+        "activations.",
         is_charted=False,
     ),
-    _suite(
+    QuantizedSuite(
         "int4-sweep",
-        "One int4 layer from 1 row to 4096: the powers of two and their midpoints.",
+        "One int4 layer from 1 row to 4096: the powers of two and their midpoints",
         int4(" ".join(f"{m}x{_LAYER}" for m in _ROW_COUNTS)),
-        geomean=None,
         worst=0.95,
         targets_at_m={128: 1.3},
         is_charted=False,
     ),
-    _suite(
+    QuantizedSuite(
         "int4-large",
-        "Many rows against int4 weights, limited by arithmetic.",
+        "Many rows against int4 weights, limited by arithmetic",
         int4(f"4096x{_LAYER}"),
         geomean=0.95,
         worst=0.95,
     ),
-    _suite(
-        GRADIENT,
-        "The gradient of the int4-large product with respect to its activations, from `jax.vjp`, "
-        "with the weights still packed. The row shows the backward product, `dy @ w.T`, in which "
-        "the groups of 128 lie across K.",
+    QuantizedSuite(
+        "int4-gradient",
+        "The gradient of the int4-large product with respect to its activations",
         int4("4096x4096x14336", block=_GROUPS[::-1], layout="column"),
-        geomean=None,
+        notes="It is from `jax.vjp`, with the weights still packed. The row shows the backward "
+        "product, `dy @ w.T`, in which the groups of 128 lie across K.",
+        program=JaxProgram(_input_gradient),
         worst=0.8,
     ),
 ]

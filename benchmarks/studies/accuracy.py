@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,12 +13,12 @@ import numpy as np
 from jax.stages import Compiled
 
 import jaxgemm
+from benchmarks.benchmark import MISSING, Benchmark, Cells, Check, Run, Sections, at_least, optional
 from benchmarks.results import Row
 from jaxgemm._profiler import kernels
 from jaxgemm._profiler.running.measure import Disposition, first_line
 from jaxgemm._profiler.running.workload import UNTUNED, Compile, compiling
 
-NAME = "accuracy"
 SIDE = 2048  # M and N: enough tiles to fill the GPU, since a split of K would shorten the sums
 DEPTHS = (256, 4096, 65536)
 INPUTS = ("normal", "positive", "wide")
@@ -46,11 +46,11 @@ MODES = (
     Mode("fp8 fast", _E4M3, "ANY_F8_ANY_F8_F32_FAST_ACCUM"),
 )
 
-DESCRIPTION = "\n".join(
+_NOTES = "\n".join(
     [
-        f"The error of `a[{SIDE},K] @ b[{SIDE},K].T`, with an f32 result, against the f64 product "
-        "of the same operands. Both sides get the same `precision`. XLA runs without its autotuner "
-        "and its Triton kernels, so its figures are cuBLAS's: SGEMM's, for f32 highest.",
+        f"It is the error of `a[{SIDE},K] @ b[{SIDE},K].T`, with an f32 result, against the f64 "
+        "product of the same operands. Both sides get the same `precision`. XLA runs without its "
+        "autotuner and its Triton kernels, so its figures are cuBLAS's: SGEMM's, for f32 highest.",
         "",
         "| mode | operands | `precision` |",
         "| --- | --- | --- |",
@@ -75,7 +75,47 @@ class _Truth(NamedTuple):
     magnitudes: jax.Array  # the product of the operands' magnitudes
 
 
-def measure(compile_threads: int) -> Iterator[Row]:
+class Accuracy(Benchmark):
+    takes_turns = False
+
+    def rows(self, run: Run) -> Iterator[Row]:
+        return _measure(run.settings.compile_threads)
+
+    def cells(self, row: Row) -> Cells:
+        def errors(measure: str, heading: str) -> Cells:
+            return {
+                f"{side}, {heading}": optional(row[measure].get(side.lower()), "{:.2e}")
+                for side in ("jaxgemm", "XLA")
+            }
+
+        return {
+            "mode": row["mode"],
+            "inputs": row["inputs"],
+            "K": str(row["k"]),
+            **errors("rms", "RMS"),
+            "ratio": optional(_error_ratio(row), "{:.2f}x"),
+            **errors("worst", "worst"),
+            "kernel": row["kernels"].get("jaxgemm", MISSING),
+        }
+
+    def figures(self, rows: Sequence[Row], sections: Sections) -> list[Check]:
+        found = []
+        for mode in MODES:
+            ratios = [_error_ratio(row) for row in rows if row["mode"] == mode.name]
+            if known := [value for value in ratios if value is not None]:
+                found.append(at_least(mode.name, min(known), mode.target, known == ratios))
+        return found
+
+
+STUDY = Accuracy("accuracy", "XLA's error over jaxgemm's, at its least in each mode", notes=_NOTES)
+
+
+def _error_ratio(row: Row) -> float | None:
+    ours, theirs = row["rms"].get("jaxgemm"), row["rms"].get("xla")
+    return theirs / ours if ours and theirs is not None else None
+
+
+def _measure(compile_threads: int) -> Iterator[Row]:
     """A row for each mode, kind of input and K. A side that fails says so, and the rest go on."""
     with compiling(compile_threads) as compile:
         sides = {

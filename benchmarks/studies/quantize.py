@@ -12,6 +12,7 @@ import numpy as np
 from jax.stages import Compiled
 
 import jaxgemm
+from benchmarks.benchmark import Benchmark, Cells, Check, Run, Sections, at_least, optional, time_of
 from benchmarks.results import Row, microseconds
 from jaxgemm._profiler.running import timing
 from jaxgemm._profiler.running.measure import Disposition
@@ -19,20 +20,12 @@ from jaxgemm._profiler.running.workload import Compile, compiling, untimed_jit
 from jaxgemm._quant.fp8_rounding import FFI_TARGET
 from jaxgemm._quant.rounding import round_on_xla
 
-NAME = "quantize"
 TARGET = 0.8  # of a copy's bandwidth
 SET_COUNT = 4  # arrays in a call, so that none is still in L2 when its turn comes again
 
 _CODES = np.dtype(jnp.float8_e4m3fn)
 _COPIES = {"copy": jnp.copy, "negation": jnp.negative}
 _MOST_UNLIKE_CODES = 1e-3  # XLA's division is not correctly rounded, which shows next to a tie
-
-DESCRIPTION = (
-    "`quantize` to e4m3. Bandwidth is the bytes of `x`, the codes and the scales over the time. It "
-    "is given as a share of a copy's: the faster of `jnp.copy(x)` and `-x`, counting bytes read "
-    'and written. "XLA" is the same rounding in XLA\'s ops, which also run the blocks that '
-    "[the kernel does not take](routing.md#what-runs-where)."
-)
 
 
 @dataclass(frozen=True)
@@ -63,6 +56,39 @@ CASES = (
     Case((128, 128), (8192, 8191), has_target=False),
     Case((None, 1), has_target=False),
     Case((None, None), has_target=False),
+)
+
+
+class Quantize(Benchmark):
+    def rows(self, run: Run) -> Iterator[Row]:
+        return measure(run.settings.compile_threads)
+
+    def cells(self, row: Row) -> Cells:
+        sides = ("jaxgemm", "XLA")
+        return {
+            "x": f"{row['size']} {row['dtype']}",
+            "block": row["block"],
+            **{f"{x}, us": time_of(row, x.lower()) for x in sides},
+            **{f"{x}, of copy": optional(share_of_copy(row, x.lower()), "{:.2f}x") for x in sides},
+            "kernel": row["kernel"],
+        }
+
+    def figures(self, rows: Sequence[Row], sections: Sections) -> list[Check]:
+        def least(what: str, own: Sequence[Row], target: float | None) -> list[Check]:
+            known = [share for row in own if (share := share_of_copy(row, "jaxgemm"))]
+            return [at_least(what, min(known), target, len(known) == len(own))] if known else []
+
+        judged = [row for row in rows if row["has_target"]]
+        return least("least in aligned rows or blocks", judged, TARGET) + least("least", rows, None)
+
+
+STUDY = Quantize(
+    "quantize",
+    "The bandwidth of `quantize` to e4m3, as a share of a copy's",
+    notes="Bandwidth is the bytes of `x`, the codes and the scales over the time. A copy is the "
+    'faster of `jnp.copy(x)` and `-x`, counting bytes read and written. "XLA" is the same rounding '
+    "in XLA's ops, which also run the blocks that "
+    "[the kernel does not take](routing.md#what-runs-where).",
 )
 
 

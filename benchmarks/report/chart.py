@@ -1,16 +1,16 @@
 """The README's chart: for each shape, jaxgemm's speed as a multiple of the fastest peer's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks import scores, tables
-from benchmarks.results import Section
-from benchmarks.suites import CONV_SECTIONS, SUITES
-from jaxgemm._profiler.problems.conv import ConvProblem
+from benchmarks.benchmark import Sections, label, ratio
+from benchmarks.catalog import BENCHMARKS
+from benchmarks.results import Row
+from benchmarks.suites.suite import Suite
 
 _INCHES_PER_BAR = 0.24
 _HEADING_BARS = 1.6  # the room that a suite's heading takes
@@ -19,15 +19,17 @@ _AHEAD, _BEHIND = "#2b7bba", "#9db8cc"
 Bars = list[tuple[str, float]]
 
 
-def draw(sections: Mapping[str, Section], path: Path) -> bool:
+def draw(sections: Sections, path: Path) -> bool:
     """Returns whether there was anything to draw. Layouts and sweeps are left to the page."""
-    charted = {
-        name: x for name, x in sections.items() if name in SUITES and SUITES[name].is_charted
-    }
+    charted = [
+        (suite, section)
+        for name, section in sections.items()
+        if isinstance(suite := BENCHMARKS[name], Suite) and suite.is_charted
+    ]
     groups = {
-        _heading(name, section): bars
-        for name, section in charted.items()
-        if (bars := _bars(name, section))
+        f"{suite.name}, against {suite.against(section['rows'])}": bars
+        for suite, section in charted
+        if (bars := _bars(suite, section["rows"]))
     }
     if not groups:
         return False
@@ -42,9 +44,10 @@ def draw(sections: Mapping[str, Section], path: Path) -> bool:
     ):
         _draw_column(axes, column)
         axes.set(xlim=(0, max(longest, 1) * 1.18), ylim=(height, 0))
-    devices = {section["environment"]["device"] for section in charted.values()}
-    shapes = f" or {ConvProblem.size_heading}" if charted.keys() & CONV_SECTIONS else ""
-    title = f"jaxgemm on {' and '.join(sorted(devices))}\nMxNxK{shapes}, bf16 unless stated"
+    devices = {section["environment"]["device"] for _, section in charted}
+    convolutions = {suite.size_heading for suite, _ in charted if suite.group == "conv"}
+    shapes = " or ".join(["MxNxK", *convolutions])
+    title = f"jaxgemm on {' and '.join(sorted(devices))}\n{shapes}, bf16 unless stated"
     figure.suptitle(title, fontsize=11)
     # The same results give the same bytes.
     with matplotlib.rc_context({"svg.hashsalt": "jaxgemm"}):
@@ -52,16 +55,10 @@ def draw(sections: Mapping[str, Section], path: Path) -> bool:
     return True
 
 
-def _heading(name: str, section: Section) -> str:
-    timed = {peer for row in section["rows"] for peer in row["microseconds"]}
-    peers = [tables.PEER_NAMES[peer] for peer in SUITES[name].peers if peer in timed]
-    return f"{name}, against {'the faster of ' if len(peers) > 1 else ''}{' and '.join(peers)}"
-
-
-def _bars(name: str, section: Section) -> Bars:
-    ratios = [(tables.label(row), scores.ratio(row, SUITES[name].peers)) for row in section["rows"]]
+def _bars(suite: Suite, rows: Sequence[Row]) -> Bars:
+    bars = [(label(row), ratio(row, suite.peers)) for row in rows]
     # With its scales a label would crowd out the bars.
-    return [(label.partition(", scales")[0], ratio) for label, ratio in ratios if ratio]
+    return [(text.partition(", scales")[0], value) for text, value in bars if value]
 
 
 def _height(groups: Mapping[str, Bars]) -> float:
@@ -79,11 +76,11 @@ def _draw_column(axes: Axes, groups: Mapping[str, Bars]) -> None:
     for heading, bars in groups.items():
         axes.text(0, top + 1, f" {heading}", va="center", fontsize=8.5, weight="bold")
         top += _HEADING_BARS
-        for index, (label, ratio) in enumerate(bars):
+        for index, (text, value) in enumerate(bars):
             y = top + index + 0.5
-            ticks[y] = label
-            axes.barh(y, ratio, height=0.75, color=_AHEAD if round(ratio, 2) >= 1 else _BEHIND)
-            axes.text(max(ratio, 1), y, f" {ratio:.2f}x", va="center", fontsize=8.5)
+            ticks[y] = text
+            axes.barh(y, value, height=0.75, color=_AHEAD if round(value, 2) >= 1 else _BEHIND)
+            axes.text(max(value, 1), y, f" {value:.2f}x", va="center", fontsize=8.5)
         axes.vlines(1, top, top + len(bars), color="black", linewidth=0.9)
         top += len(bars)
     axes.set_yticks(list(ticks), list(ticks.values()))

@@ -1,0 +1,27 @@
+"""Every benchmark by name, in the order of a whole run."""
+
+from benchmarks.benchmark import Benchmark
+from benchmarks.models import cases
+from benchmarks.studies import accuracy, comparisons, quantize, regret
+from benchmarks.suites import conv, dense, fused, portable, precisions, quantized, ragged
+
+BENCHMARKS: dict[str, Benchmark] = {
+    benchmark.name: benchmark
+    for benchmark in [
+        *(
+            x
+            for group in (dense, quantized, fused, precisions, ragged, conv, portable)
+            for x in group.SUITES
+        ),
+        accuracy.STUDY,
+        quantize.STUDY,
+        *comparisons.STUDIES,
+        regret.study(),
+        *cases.CASES,
+    ]
+}
+
+GROUPS = {
+    group: [name for name, each in BENCHMARKS.items() if each.group == group]
+    for group in dict.fromkeys(each.group for each in BENCHMARKS.values() if each.group)
+}

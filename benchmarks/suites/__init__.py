@@ -1,0 +1,1 @@
+"""Lists of shapes, each timed against its peers."""
