@@ -47,14 +47,15 @@ def with_halved_gradient(activation):
     return function
 
 
+SIGMOID_IN_F32 = in_f32(nn.sigmoid)
 KNOWN = {
     "relu": ("relu", nn.relu),
     "gelu": ("gelu", nn.gelu),
     "gelu_exact": ("gelu_exact", lambda x: nn.gelu(x, approximate=False)),
     "swish": ("silu", nn.swish),
-    "sigmoid": ("silu", lambda x: nn.sigmoid(x) * x),
+    "times_sigmoid": ("silu", lambda x: nn.sigmoid(x) * x),
     "quotient": ("silu", lambda x: x / (1 + jnp.exp(-x))),
-    "tanh": ("gelu", tanh_gelu),
+    "tanh_gelu": ("gelu", tanh_gelu),
     "traced_root": ("gelu", lambda x: tanh_gelu(x, jnp.sqrt(2 / jnp.pi))),
     "numpy_root": ("gelu", lambda x: tanh_gelu(x, np.sqrt(2 / np.pi)).astype(x.dtype)),
     "power": ("gelu", lambda x: x / 2 * (jnp.tanh(ROOT * (x + 0.044715 * x**3.0)) + 1)),
@@ -65,20 +66,33 @@ KNOWN = {
     "erf": ("gelu_exact", lambda x: x * (lax.erf(x / math.sqrt(2)) + 1) / 2),
     "gelu_in_f32": ("gelu", in_f32(nn.gelu)),
     "relu_in_f32": ("relu", in_f32(nn.relu)),
+    "tanh": ("tanh", jnp.tanh),
+    "odd_tanh": ("tanh", lambda x: -jnp.tanh(-x)),
+    "tanh_by_sigmoid": ("tanh", lambda x: 2 * nn.sigmoid(2 * x) - 1),
+    "tanh_by_exp": ("tanh", lambda x: (jnp.exp(x) - jnp.exp(-x)) / (jnp.exp(x) + jnp.exp(-x))),
+    "tanh_by_one_exp": ("tanh", lambda x: 1 - 2 / (jnp.exp(2 * x) + 1)),
+    "sigmoid": ("sigmoid", nn.sigmoid),
+    "logistic": ("sigmoid", lax.logistic),
+    "sigmoid_in_f32": ("sigmoid", SIGMOID_IN_F32),
+    "sigmoid_by_exp": ("sigmoid", lambda x: 1 / (1 + jnp.exp(-x))),
+    "sigmoid_by_reciprocal": ("sigmoid", lambda x: jnp.reciprocal(1 + jnp.exp(-x))),
+    "sigmoid_by_share": ("sigmoid", lambda x: jnp.exp(x) / (1 + jnp.exp(x))),
+    "sigmoid_by_tanh": ("sigmoid", lambda x: 0.5 * (1 + jnp.tanh(x / 2))),
 }
 NEAR_MISSES = {
     "quick_gelu": lambda x: x * nn.sigmoid(1.702 * x),
     "leaky_relu": nn.leaky_relu,
     "relu6": nn.relu6,
     "maximum": lambda x: jnp.maximum(x, 0),
-    "sigmoid": nn.sigmoid,
+    "hard_tanh": nn.hard_tanh,
+    "softplus": nn.softplus,
+    "other_quotient": lambda x: 1 / (2 + jnp.exp(x)),
+    "unequal_exps": lambda x: jnp.exp(x) / (1 + jnp.exp(2 * x)),
     "negated": lambda x: x * nn.sigmoid(-x),
     "cubic": lambda x: tanh_gelu(x, cubic=0.045),
     "root": lambda x: tanh_gelu(x, root=0.8),
     "half": lambda x: tanh_gelu(x, half=0.51),
     "erf": lambda x: x * (lax.erf(x * 0.72) + 1) / 2,
-    "stopped": lambda x: x * lax.stop_gradient(nn.sigmoid(x)),
-    "rounded": lambda x: x * nn.sigmoid(x).astype("float8_e4m3fn").astype(x.dtype),
     "another_array": lambda x: x * nn.sigmoid(x[::-1]),
     "straight_through": with_slope(lambda x: jnp.maximum(x, 0), lambda tangent, x: tangent),
     "closed_relu": with_slope(nn.relu, lambda t, x: lax.select(x >= 0, t, jnp.zeros_like(t))),
@@ -95,10 +109,13 @@ def test_an_activation_is_folded_on_either_side_of_grad(name, activation):
     args = X, W, BIAS
     assert fused(fn, *args) == [f"bias {name}", ""]
     first, *others = fused(gradient_of(fn, args), *args)
-    assert (first, len(others)) == (f"bias {name} saved", 4)
+    reads_result = activation in (jnp.tanh, nn.sigmoid, lax.logistic, SIGMOID_IN_F32)
+    assert (first, len(others)) == (f"bias {name}" + " saved" * (not reads_result), 4)
 
 
-@pytest.mark.parametrize("form", ["relu", "gelu_exact", "quotient", "factored", "gelu_in_f32"])
+@pytest.mark.parametrize(
+    "form", ["relu", "gelu_exact", "quotient", "factored", "gelu_in_f32", "tanh", "sigmoid_by_exp"]
+)
 def test_a_folded_activation_has_the_same_value_and_gradient(form):
     assert_same_value_and_gradient(lambda x, w, bias: KNOWN[form][1](x @ w + bias), X, W, BIAS)
 
@@ -108,6 +125,18 @@ def test_a_folded_activation_has_the_same_value_and_gradient(form):
 def test_a_near_miss_is_not_folded(activation, dtype):
     args = [each.astype(dtype) for each in (X, W, BIAS)]
     assert fused(lambda x, w, bias: activation(x @ w + bias), *args) == ["bias"]
+
+
+@pytest.mark.parametrize(
+    "rest", [lax.stop_gradient, lambda y: y.astype("float8_e4m3fn").astype(y.dtype)]
+)
+def test_only_the_sigmoid_of_a_near_silu_is_folded(rest):
+    def fn(x, w):
+        z = x @ w
+        return z * rest(nn.sigmoid(z))
+
+    assert fused(fn, X, W) == ["sigmoid saved"]
+    assert_same_value_and_gradient(fn, X, W)
 
 
 @pytest.mark.parametrize(
@@ -169,6 +198,7 @@ def gated_in_f32(x, w, up):
         (lambda x, w, up: nn.silu(x @ w) * (x @ up), "silu"),
         (lambda x, w, up: nn.relu(x @ w.T) * (x @ up.T), "relu"),
         (lambda x, w, up: jax.vmap(lambda row: nn.silu(w @ row) * (up @ row))(x[0]), "silu"),
+        (lambda x, w, up: nn.sigmoid(x @ w) * (x @ up), "sigmoid"),
         (up_first, "gelu"),
         (cast_twice, "silu"),
         (gated_in_f32, "silu"),

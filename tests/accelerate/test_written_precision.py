@@ -114,8 +114,9 @@ NEARLY = {
 
 @pytest.mark.parametrize(("activation", "types"), NEARLY.values(), ids=NEARLY)
 def test_a_constant_may_differ_only_by_its_types_rounding(activation, types):
-    def is_folded(dtype):
-        return fused(lambda x: activation((x @ x.T).astype(dtype)), X.astype(dtype)) != [""]
+    def is_folded(dtype, x):
+        (found,) = fused(lambda x: activation((x @ x.T).astype(dtype)), x)
+        return "gelu" in found or "silu" in found
 
-    assert set(filter(is_folded, (BF16, F16, F32))) == types
-    assert (fused(lambda x: activation((x @ x.T).astype(F32)), X) != [""]) == (F32 in types)
+    assert {x for x in (BF16, F16, F32) if is_folded(x, X.astype(x))} == types
+    assert is_folded(F32, X) == (F32 in types)

@@ -51,7 +51,8 @@ def test_slopes_far_from_zero_and_nan(path, activation):
     z = np.float32([1024, 2**70, np.inf, -1024, -(2**70), -np.inf])
     fn = of_values(activation)
     first, second, nan = jax.jit(lambda z: (slope(fn)(z), slope(slope(fn))(z), fn(z * np.nan)))(z)
-    assert_all_exact((first, second, nan), (z > 0, 0, np.nan))
+    is_bounded = activation in ("tanh", "sigmoid")
+    assert_all_exact((first, second, nan), ((z > 0) & (not is_bounded), 0, np.nan))
 
 
 def test_relu_is_flat_at_zero_even_for_an_infinite_cotangent(path):

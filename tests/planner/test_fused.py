@@ -74,7 +74,7 @@ def test_a_misaligned_bias_or_saved_result_leaves_the_operands_on_tma():
     [
         (Fused(Einsum.matrices(8, 8, 8), bias="n", gated=True), "takes no bias"),
         (Fused(MixedProblem(8, 8, 8, "int8", side="a"), gated=True), "a is narrow"),
-        (Fused(Einsum.matrices(8, 8, 8), "tanh"), "tanh"),
+        (Fused(Einsum.matrices(8, 8, 8), "softplus"), "softplus"),
     ],
 )
 def test_a_malformed_problem_is_refused(problem, message):

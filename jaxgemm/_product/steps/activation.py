@@ -95,6 +95,12 @@ ACTIVATIONS = {
         [Spelling("erf", _normal_arguments, power=1, offset=0.5, gain=0.5)],
     ),
     "silu": Definition(_times_curve(lax.logistic), [Spelling("logistic", power=1)]),
+    "tanh": Definition(
+        lax.tanh, [Spelling("tanh"), Spelling("logistic", _x_times(2), offset=-1, gain=2)]
+    ),
+    "sigmoid": Definition(
+        lax.logistic, [Spelling("logistic"), Spelling("tanh", _x_times(0.5), offset=0.5, gain=0.5)]
+    ),
 }
 
 

@@ -27,7 +27,7 @@ def check(group, problem, offsets=None):
 @each_instance
 def test_each_activation_with_a_bias_c_and_what_it_saves(instance):
     for index, (activation, sizes) in enumerate(itertools.product(ACTIVATIONS, SIZES)):
-        out_dtype, c_dtype = RESULT_TYPES[index % 3], RESULT_TYPES[index // 3]
+        out_dtype, c_dtype = RESULT_TYPES[index % 3], RESULT_TYPES[index // 3 % 3]
         product = instance.matrices(*sizes, c_dtype=c_dtype, out_dtype=out_dtype)
         check(instance, Fused(product, activation, "n", c_dtype, saves=True))
 
