@@ -36,6 +36,7 @@ from jaxgemm._product.steps.alpha import Alpha
 from jaxgemm._product.steps.bias import Bias
 from jaxgemm._product.steps.gate import Gate
 from jaxgemm._product.steps.residual import Residual
+from jaxgemm._product.steps.scale import Scale
 from jaxgemm._quant.array import QuantizedArray
 
 _NAMES = {"a": "a", "b": "b"}
@@ -49,6 +50,7 @@ def gemm(
     *,
     alpha: ArrayLike = 1.0,
     beta: ArrayLike | None = None,
+    scale: ArrayLike | None = None,
     bias: ArrayLike | None = None,
     activation: str | None = None,
     transpose_a: bool = False,
@@ -57,12 +59,12 @@ def gemm(
     precision: lax.PrecisionLike = None,
     out_sharding: Any = None,
 ) -> jax.Array:
-    """`activation(alpha * op(a) @ op(b) + beta * c + bias)`, in f32 (or int32) and rounded once.
+    """`activation(alpha * scale * (op(a) @ op(b)) + beta * c + bias)`, rounded once.
 
-    Shapes follow `jnp.matmul`: leading axes broadcast, and 1-D operands work. Neither a transpose
-    nor a broadcast copies an operand. Against f16 or bf16, the other one may be narrow (an 8-bit
-    or 4-bit array, or a `QuantizedArray`), and stays so in memory. Two fp8 or two 8-bit integer
-    operands, quantized or not, are multiplied as they are.
+    It is found in f32, or int32. Shapes follow `jnp.matmul`: leading axes broadcast, and 1-D
+    operands work. Neither a transpose nor a broadcast copies an operand. Against f16 or bf16, the
+    other one may be narrow (an 8-bit or 4-bit array, or a `QuantizedArray`), and stays so in
+    memory. Two fp8 or two 8-bit integer operands, quantized or not, are multiplied as they are.
 
     Args:
       a: `[..., M, K]`, or `[..., K, M]` with `transpose_a`.
@@ -70,6 +72,8 @@ def gemm(
       c: anything that broadcasts to the result. It does not affect the result's type.
       alpha: a scalar. A Python or NumPy number is compiled in; an array may be traced.
       beta: a scalar likewise, 1 by default. Where it is 0, a NaN in `c` stays out.
+      scale: a vector over the result's columns, `[N]` or `[1, N]`, or over its rows, `[M, 1]`. Its
+        leading axes broadcast as those of `c` do. The result must be floating-point.
       bias: anything that broadcasts to the result, such as `[N]` or `[M, 1]`. Like `c`, it does
         not affect the result's type.
       activation: None, or a name such as "relu", "silu", "gelu" (the tanh form, as `jax.nn.gelu`)
@@ -90,9 +94,9 @@ def gemm(
     if beta is not None and c is None:
         raise ValueError(f"beta={beta} scales c, but c is None. Pass c, or leave beta out.")
     operands = {"a": as_multiplicand("a", a), "b": as_multiplicand("b", b)}
-    for name, addend in (("c", c), ("bias", bias)):
-        if addend is not None:
-            operands[name] = as_array(name, addend)
+    for name, array in (("c", c), ("scale", scale), ("bias", bias)):
+        if array is not None:
+            operands[name] = as_array(name, array)
     constants = {"alpha": 1.0, "beta": 1.0}
     for name, scalar in (("alpha", alpha), ("beta", 1.0 if beta is None else beta)):
         if isinstance(scalar, int | float | complex | np.number):
@@ -127,19 +131,37 @@ def _gemm(
     check_numeric(operands, _NAMES)
     dtype = result_type(pair["a"], pair["b"], out_dtype)
     check_activation(activation, dtype, "Ask for one, as in out_dtype=jnp.float32.")
+    if "scale" in operands:
+        _check_scale(operands, dtype)
     scalar_type = dtypes.epilogue_type(pair["a"].dtype, pair["b"].dtype, dtype)
     operands = {
         name: operand if name in pair else epilogue_operand(name, operand, scalar_type)
         for name, operand in operands.items()
     }
     shape, axes = _label_axes(operands, _NAMES, transposes)
+    if "scale" in operands:
+        operands[Scale().role], axes[Scale().role] = operands.pop("scale"), axes.pop("scale")
     alpha = constant("alpha", alpha, scalar_type)
     beta = constant("beta", beta, scalar_type)
-    steps: list[Step] = [Alpha(alpha), Bias()]
+    steps: list[Step] = [Alpha(alpha), Scale(), Bias()]
     steps += [Residual(beta)] if beta != 0 else []
     steps += [Activation(activation)] if activation else []
     result = _multiply(operands, axes, shape, precision, out_sharding, dtype=dtype, steps=steps)
     return result if out_dtype is None else result.astype(dtype)  # a type asked for is not weak
+
+
+def _check_scale(operands: Mapping[str, Any], result: np.dtype) -> None:
+    if not dtypes.is_inexact(result):
+        raise TypeError(
+            f"scale needs a floating-point result, but this one is {result}. Ask for one, as in "
+            "out_dtype=jnp.float32."
+        )
+    shape = operands["scale"].shape
+    if min(operands[x].ndim for x in ("a", "b", "scale")) > 1 and 1 not in shape[-2:]:
+        raise ValueError(
+            f"scale has shape {shape}, but it must be a vector: [..., 1, N] or [N] for the "
+            "result's columns, or [..., M, 1] for its rows. Multiply the result by a matrix."
+        )
 
 
 def gated_gemm(

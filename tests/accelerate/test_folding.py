@@ -47,7 +47,7 @@ def cases(**functions):
         two_products=(lambda x, w, b, r: x @ w + r @ w.T, ["", "c"]),
         scale_after_bias=(lambda x, w, b, r: (x @ w + b) * 0.25, ["bias"]),
         reciprocal=(lambda x, w, b, r: 2 / (jnp.abs(x) @ jnp.abs(w)), [""]),
-        vector_scale=(lambda x, w, b, r: (x @ w) * b, [""]),
+        vector_scale=(lambda x, w, b, r: (x @ w) * b, ["scale"]),
         second_user=(lambda x, w, b, r: (lambda y: (y + b, y))(x @ w), [""]),
         added_to_itself=(lambda x, w, b, r: (lambda y: y + y)(x @ w), [""]),
         mask=(lambda x, w, b, r: x @ x.mT + r[0, :, :6], [""]),

@@ -19,6 +19,7 @@ from jaxgemm._product.steps.bias import Bias
 from jaxgemm._product.steps.gate import Gate
 from jaxgemm._product.steps.residual import Residual
 from jaxgemm._product.steps.save import Save
+from jaxgemm._product.steps.scale import Scale
 from support.accelerated import array, int4
 from support.fused import ACTIVATIONS
 from tools.fuzz.oracles.bound import is_quantized
@@ -68,8 +69,14 @@ class Chain(NamedTuple):
     operands: dict = {}  # noqa: RUF012  for each role, the result's axes that it has; None for all
 
 
+def with_gelu(z):
+    return jax.nn.gelu(z), z
+
+
 CHAINS = {
     "alpha": Chain([Alpha(-0.3)], lambda z: -0.3 * z),
+    "columns": Chain([Scale()], lambda z, scale: scale * z, {"d_scale": [-1]}),
+    "rows": Chain([Alpha(2), Scale()], lambda z, scale: 2 * scale * z, {"d_scale": [0]}),
     "bias": Chain([Bias()], lambda z, bias: z + bias, {"bias": [-1]}),
     "c": Chain([Residual(0.5)], lambda z, c: z + 0.5 * c, {"c": None}),
     "scalars": Chain(
@@ -81,9 +88,9 @@ CHAINS = {
     "gate": Chain([Activation("silu"), Gate()], lambda z: jax.nn.silu(z) * z),
     "saved": Chain([Activation("relu"), Save()], lambda z: (jax.nn.relu(z), z)),
     "all": Chain(
-        [Alpha(0.5), Residual(), Bias(), Activation("gelu"), Save()],
-        lambda z, c, bias: (jax.nn.gelu(0.5 * z + c + bias), 0.5 * z + c + bias),
-        {"c": None, "bias": [-1]},
+        [Alpha(0.5), Scale(), Residual(), Bias(), Activation("gelu"), Save()],
+        lambda z, scale, c, bias: with_gelu(0.5 * scale * z + c + bias),
+        {"d_scale": [-1], "c": None, "bias": [-1]},
     ),
 }
 

@@ -21,6 +21,7 @@ from jaxgemm._product.steps.alpha import Alpha
 from jaxgemm._product.steps.bias import Bias
 from jaxgemm._product.steps.gate import Gate
 from jaxgemm._product.steps.residual import Residual
+from jaxgemm._product.steps.scale import Scale
 
 Rule = Callable[[Graph, Fusion, Step], Fusion | None]
 
@@ -143,17 +144,34 @@ def _times(fusion: Fusion, factor: float, step: Step) -> Fusion | None:
     return longer.replace(result=fusion.result.at(step.outputs[0]))
 
 
+def _scaled_by_vector(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
+    other = _other_operand(fusion, step) if step.name == "mul" else None
+    scale, product = other and _addend(graph, fusion, other), fusion.product
+    if scale is None or any(isinstance(x, Scale | Addend) for x in product.steps):
+        return None
+    # Against a single row, a gate looks like a vector too. A parameter is not computed.
+    is_whole = scale.shape == views.long_sizes(fusion.result.shape)
+    is_given = all(views.is_reshape(x) or views.is_cast(x) for x in graph.lineage(scale.atom))
+    if not _is_vector(fusion, scale) or (is_whole and not is_given):
+        return None
+    # Its gradient reads the sum as the program wrote it.
+    longer = fusion.then(Scale(keeps_sum_as=product.dtype), d_scale=scale)
+    return longer.replace(result=fusion.result.at(step.outputs[0]))
+
+
 def _biased(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
-    """A vector along M or along N, maybe one for each matrix of a batch."""
     found = None if "bias" in fusion.operands else _sum(graph, fusion, step)
-    if found is None:
+    if found is None or not _is_vector(fusion, found[1]):
         return None
     longer, bias, sign = found
+    return longer.then(Bias(), bias=bias).replace(negates_bias=sign < 0)
+
+
+def _is_vector(fusion: Fusion, view: View) -> bool:
+    """Along M or along N, maybe one for each matrix of a batch."""
     a, b = (set(fusion.operands[role].labels) for role in ("a", "b"))
     long = {label for label, size in fusion.result.sizes.items() if size != 1}
-    if set(bias.labels) - (a & b) not in ((a - b) & long, (b - a) & long):
-        return None
-    return longer.then(Bias(), bias=bias).replace(negates_bias=sign < 0)
+    return set(view.labels) - (a & b) in ((a - b) & long, (b - a) & long)
 
 
 def _with_residual(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
@@ -223,4 +241,4 @@ def _widens(step: Step) -> bool:
 
 
 LAYOUT_RULES = (_recast, _reshaped, _transposed)
-LINEAR_RULES = (*LAYOUT_RULES, _scaled, _biased, _with_residual)
+LINEAR_RULES = (*LAYOUT_RULES, _scaled, _scaled_by_vector, _biased, _with_residual)
