@@ -137,7 +137,8 @@ class Split(Rewrite):
     def _joins(self) -> bool:
         """Whether copies of the operands move fewer bytes than a partial result, in and out."""
         product, other = self.product, self.types["b" if self.role == "a" else "a"]
-        if not (product.contracted and product.continued()) or product.options.batch_invariant:
+        is_dense = type(product) is Product
+        if not (is_dense and product.contracted) or product.options.batch_invariant:
             return False
         result = jax.ShapeDtypeStruct(product.result_shape(self.types), dtypes.FLOAT32)
         copied = 4 * known_size(self.types[self.role]) + 6 * known_size(other)

@@ -18,6 +18,7 @@ from jaxgemm._primitives.sharding.placement import MeshAxes, splits_of
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.product import GROUPING, MAX_DIMENSION, Product, check_dimensions
 from jaxgemm._product.steps import Step
+from jaxgemm._product.steps.gate import Gate
 from jaxgemm._route.call import RESULT
 
 SIZES, OFFSET = GROUPING
@@ -52,7 +53,8 @@ class RaggedProduct(Product):
         return tuple(role for role in ("a", "b") if role != self.stack)
 
     def takes(self, step: Step) -> bool:
-        return False
+        """The kernels that write a stack have no epilogue, and none has a second branch."""
+        return self.stack != RESULT and not isinstance(step, Gate)
 
     @property
     def xla_splits_it(self) -> bool:
