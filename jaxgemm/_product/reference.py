@@ -80,11 +80,11 @@ def _dot(
     if on_cpu not in (None, F16_SUMS) and is_algorithm(precision):
         precision = lax.Precision.HIGHEST  # which meets them all, where JAX refuses most on a CPU
     dtype = dtypes.accumulator_type(a.dtype, b.dtype, product.dtype)
-    if a.dtype == b.dtype == product.dtype and not (product.steps or partitioned):
-        dtype = product.dtype  # XLA's fastest form, which still sums in f32
-    elif on_cpu and a.dtype == b.dtype == dtypes.BFLOAT16:
-        # XLA's CPU backend cannot run bf16 x bf16 -> f32 in every layout. Widening is exact.
+    if on_cpu and a.dtype == b.dtype == dtypes.BFLOAT16:
+        # In some layouts XLA's CPU backend sums bf16 in bf16, or cannot give f32. This is exact.
         a, b, precision = convert(a, dtype), convert(b, dtype), lax.Precision.HIGHEST
+    elif a.dtype == b.dtype == product.dtype and not (product.steps or partitioned):
+        dtype = product.dtype  # XLA's fastest form, which still sums in f32
     if dtype.itemsize > 1:  # XLA fails to widen 4-bit integers inside a dot
         a, b = (_as_whole_bytes(operand) for operand in (a, b))
     dimension_numbers, order = product.dimension_numbers()

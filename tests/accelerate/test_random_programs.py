@@ -9,7 +9,7 @@ from tools.fuzz.oracles.bound import assert_as_accurate_as_plain
 from tools.fuzz.programs import WRAPPERS, Program
 
 
-@pytest.mark.parametrize(("seed", "wrapper"), list(enumerate(WRAPPERS, 4)))
+@pytest.mark.parametrize(("seed", "wrapper"), list(enumerate(WRAPPERS)))
 def test_a_random_program(seed, wrapper):
     program = Program.drawn(Dice(seed, Limits(longest=16)), WRAPPERS[wrapper])
     args = program.arguments
