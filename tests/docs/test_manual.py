@@ -100,6 +100,7 @@ def test_the_command_lines_are_understood(native):
 def test_the_api_page(native, on_xla):
     names = manual.run(manual.snippets("docs/api.md"))
     assert_exact(names["y"][0, 0], 1024)
+    assert_exact(names["mean"][0, 0], 1)
     assert_exact(names["exact"][0], 3 * 256 + np.arange(32))
     assert "@jaxgemm_gemm" in names["exported"].mlir_module()
     assert "_cooperative_" in names["forced"].kernel
