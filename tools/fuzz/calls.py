@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -116,7 +115,7 @@ def _epilogue(dice: Dice, shape: Shape, dtype: str) -> tuple[dict[str, Operand],
     operands = {
         name: Operand(dice.one_of(*FLOATS) if is_float else dtype, own)
         for name, own in shapes.items()
-        if dice.chance(0.35) and name in inspect.signature(jaxgemm.gemm).parameters
+        if dice.chance(0.35)
     }
     constants = {}
     for name in ["alpha", "beta"] if "c" in operands else ["alpha"]:
@@ -282,6 +281,29 @@ def grouped(dice: Dice, pair: Pair) -> Call:
     function = jaxgemm.ragged_dot_general
     call = _bilinear(dice, pair, function.__name__, function, operands, settings, shape, sums)
     return dataclasses.replace(call, splits_k=False)
+
+
+def grouped_with_epilogue(dice: Dice, pair: Pair) -> Call:
+    """Which `accelerate` folds. It is written in f32, so that it means the same if XLA runs it."""
+    call = grouped(dice, dataclasses.replace(pair, results=("float32",)))
+    dtype, activation = dice.one_of(*FLOATS), dice.one_of(*ACTIVATIONS)
+    b = call.operands["b"]
+    (_, (summed,)), _ = call.settings["ragged_dot_dimension_numbers"].dot_dimension_numbers
+    columns = b.shape[1 if summed == 2 else -1]
+
+    @jaxgemm.accelerate
+    def run(scale: jax.Array, bias: jax.Array, **given: Any) -> list[jax.Array]:
+        return [ACTIVATIONS[activation](call.run(**given)[0] * scale + bias).astype(dtype)]
+
+    def expect(values: Values, whole: bool) -> list[Estimate]:
+        ((exact, slack),), scale = call.expect(values, whole), values["scale"]
+        total = verification.added(Estimate(scale * exact, abs(scale) * slack), [values["bias"]], 0)
+        return [_activated(total, activation)]
+
+    operands = call.operands | dict.fromkeys(["scale", "bias"], Operand("float32", (columns,)))
+    operands["a"] = _for_unit_sums(operands["a"], b.shape[summed])
+    settings = call.settings | {"activation": activation, "out_dtype": dtype}
+    return Call(call.name, operands, settings, run, expect, [dtype], splits_k=False)
 
 
 def convolution(dice: Dice, pair: Pair) -> Call:

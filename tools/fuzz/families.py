@@ -44,6 +44,13 @@ FORMS: dict[str, Form] = {
     "grouped/dense": _calls([calls.grouped], pairs.halves),
     "grouped/quantized": _calls([calls.grouped], *_ANY_WEIGHTS),
     "grouped/fp8": _calls([calls.grouped], pairs.fp8, pairs.fp8_blocks),
+    "grouped/epilogue": _calls(
+        [calls.grouped_with_epilogue],
+        pairs.halves,
+        pairs.halves,
+        pairs.group_scales,
+        pairs.fp8_blocks,
+    ),
     "grouped/portable": _calls([calls.grouped], *_F32, pairs.signed_bytes, pairs.f16_sums),
     **{f"quantized/{name}": _calls(_DENSE, types) for name, types in _WEIGHTS.items()},
     "8-bit/integers": _calls(_DENSE, pairs.integers),
