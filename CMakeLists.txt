@@ -63,7 +63,7 @@ target_compile_definitions(kernels PRIVATE $<$<BOOL:${JAXGEMM_BOUNDED_WAITS}>:JA
 # Host code belongs to the planner unless it starts kernels or speaks to XLA or Python.
 file(GLOB_RECURSE PLANNER CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ffi/*.cc)
 set(EXTENSION ${PLANNER})
-set(SEES_CUDA "^ffi/(api|runtime)/|(launch|params[a-z_]*|host)[.]cc$")
+set(SEES_CUDA "^ffi/(api|runtime)/|(launch|host)[.]cc$")
 list(FILTER PLANNER EXCLUDE REGEX "${SEES_CUDA}")
 list(FILTER EXTENSION INCLUDE REGEX "${SEES_CUDA}")
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "api/instances.h"
+#include "api/families.h"
 #include "core/text.h"
 #include "plan/cost_model.h"
 #include "plan/planner.h"
@@ -23,15 +23,13 @@ std::vector<Candidate> list_candidates(const MatrixView& view, const Device& dev
   const Planner& planner = query->planner;
   const Plan best = planner.best();
   std::vector<Candidate> candidates;
-  for (const KernelSpec& kernel : kernels_for(view.kind())) {
-    if (!best.kernel || !planner.allows(kernel) ||
-        planner.tier(kernel) != planner.tier(*best.kernel))
-      continue;
-    const std::vector<Plan> plans = planner.plans_of(kernel);
+  for (const Kernel* kernel : planner.allowed()) {
+    if (!best.kernel || planner.tier(*kernel) != planner.tier(*best.kernel)) continue;
+    const std::vector<Plan> plans = planner.plans_of(*kernel);
     // An estimate may rest on plans for other problems, so the kernel's plans are made again.
     for (size_t i = 0; i < plans.size(); ++i) {
-      candidates.push_back({text(kernel.name, "@", label_of(plans[i])), [query, &kernel, i] {
-                              return query->planner.plans_of(kernel).at(i).microseconds;
+      candidates.push_back({text(kernel->name, "@", kernel->label(plans[i])), [query, kernel, i] {
+                              return query->planner.plans_of(*kernel).at(i).microseconds;
                             }});
     }
   }

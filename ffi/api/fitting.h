@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "plan/plan.h"
+#include "plan/family.h"
 
 namespace jaxgemm {
 

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "api/decode.h"
-#include "api/instances.h"
+#include "api/families.h"
 #include "api/launch.h"
 #include "api/plan_cache.h"
 #include "reference/host.h"
@@ -69,10 +69,15 @@ struct Products {
 };
 
 struct Quantize {
-  static void prepare(ffi::RemainingArgs, ffi::Dictionary) { load_once<load_quantize>(); }
+  static bool is_on_hopper() { return current_device().compute_capability == kHopper; }
+
+  static void prepare(ffi::RemainingArgs, ffi::Dictionary) {
+    is_on_hopper() ? load_once<load_quantize>() : load_once<load_reference_quantize>();
+  }
 
   static void execute(const Call& call, cudaStream_t stream) {
-    launch_quantize(decode_quantization(call), stream);
+    (is_on_hopper() ? launch_quantize : launch_reference_quantize)(decode_quantization(call),
+                                                                   stream);
   }
 
   static void execute_on_host(const Call& call) {

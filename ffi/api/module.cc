@@ -8,9 +8,9 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/families.h"
 #include "api/fitting.h"
 #include "api/handlers.h"
-#include "api/instances.h"
 #include "api/launch.h"
 #include "api/plan_cache.h"
 #include "core/text.h"
@@ -18,6 +18,7 @@
 #include "plan/explanation.h"
 #include "problem/conv_view.h"
 #include "problem/grouped_problem.h"
+#include "reference/family.h"
 #include "runtime/cuda_error.h"
 #include "runtime/device_query.h"
 #include "runtime/fork.h"
@@ -119,24 +120,25 @@ std::string launch_at(const std::string& glob, int64_t split_k, uintptr_t worksp
 // `sizes` are M, N, K and the batch.
 PlanReport report_of(const MatrixView& view, const Device& device, const Request& request,
                      std::array<int64_t, 4> sizes) {
-  const auto [plan, reason, verdicts] =
-      explain_plan(view, device, kernels_for(view.kind()), request);
+  const Explanation explanation(view, device, kernels_for(view.kind()), request);
+  const Plan& plan = explanation.plan;
+  const WorkspaceLayout& layout = plan.workspace;
   PlanReport report{plan.kernel ? plan.kernel->name : "",
-                    reason,
+                    explanation.reason,
                     {},
                     {},
                     sizes[0],
                     sizes[1],
                     sizes[2],
                     sizes[3],
-                    plan.workspace.bytes(),
+                    layout.bytes(),
                     plan.shared_bytes(),
                     plan.order.split.slices(),
                     name_of(plan.order.split.reduction),
-                    {plan.workspace.flags_offset(), plan.workspace.flag_bytes / sizeof(uint32_t)},
+                    {layout.offset(layout.kFlags), layout.sizes[layout.kFlags] / sizeof(uint32_t)},
                     view,
                     request};
-  for (const Verdict& verdict : verdicts) {
+  for (const Verdict& verdict : explanation.verdicts) {
     if (verdict.kernel != plan.kernel) report.rejected[verdict.kernel->name] = verdict.why_not;
     if (verdict.plan.kernel) report.estimates[verdict.kernel->name] = verdict.plan.microseconds;
   }
@@ -195,10 +197,10 @@ void export_devices(nb::module_& m) {
 
 void export_kernels(nb::module_& m) {
   using Spec = const KernelSpec&;
-  static constexpr auto tiled = [](Spec k) { return k.family != Family::kReference; };
+  static constexpr auto tiled = [](Spec k) { return !k.takes_anything; };
   nb::class_<KernelSpec>(m, "Kernel")
       .def_ro("name", &KernelSpec::name)
-      .def_prop_ro("family", &family_name)
+      .def_ro("family", &KernelSpec::instruction)
       .def_ro("instance", &KernelSpec::instance)
       .def_prop_ro("code", [](Spec k) { return reinterpret_cast<uintptr_t>(k.entry); })
       .def_ro("architecture", &KernelSpec::min_compute_capability)
@@ -214,20 +216,15 @@ void export_kernels(nb::module_& m) {
                      }
                      return names;
                    })
-      .def_prop_ro(
-          "narrow",
-          [](Spec k) {
-            if (k.threadblock.codes == Codes::kBytes) return "bytes";
-            return !k.takes_codes() ? "" : k.mixed.widening == Widening::kAny ? "any" : "packed";
-          })
+      .def_prop_ro("narrow",
+                   [](Spec k) {
+                     constexpr const char* kNames[] = {"", "any", "packed", "bytes"};
+                     return kNames[static_cast<int>(k.codes)];
+                   })
       .def_prop_ro(
           "layout",
-          [](Spec k) { return k.has_one_layout() ? layout_name(k.a_major, k.b_major) : ""; })
-      .def_prop_ro("tile",
-                   [](Spec k) {
-                     return tiled(k) ? nb::make_tuple(k.tile.m, k.tile_n, k.depth())
-                                     : nb::make_tuple(1, 1, 1);
-                   })
+          [](Spec k) { return k.layout ? layout_name((*k.layout)[kA], (*k.layout)[kB]) : ""; })
+      .def_prop_ro("tile", [](Spec k) { return nb::make_tuple(k.tile_m, k.tile_n, k.depth); })
       .def_prop_ro("cluster", [](Spec k) { return nb::make_tuple(k.cluster.m, k.cluster.n); })
       .def_prop_ro("ragged",
                    [](Spec k) {
@@ -238,8 +235,11 @@ void export_kernels(nb::module_& m) {
   for (const auto& [name, kind] : {std::pair("kernels", Kind::kPlain),
                                    {"grouped_kernels", Kind::kGrouped},
                                    {"conv_kernels", Kind::kConvolution}})
-    m.def(name,
-          [kernels = kernels_for(kind)] { return std::vector(kernels.begin(), kernels.end()); });
+    m.def(name, [&kernels = kernels_for(kind)] {
+      std::vector<KernelSpec> specs;
+      for (const auto& kernel : kernels) specs.push_back(*kernel);
+      return specs;
+    });
   m.attr("MOST_CONV_STEP") = kMostConvStep;
   m.attr("MOST_CONV_EXTENT") = kMostConvExtent;
   m.attr("MOST_RAGGED_ROWS") = kMostRaggedRows;

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <unordered_map>
 
-#include "api/instances.h"
+#include "api/families.h"
 #include "plan/explanation.h"
 
 namespace jaxgemm {
@@ -47,10 +47,10 @@ Plan cached_plan(const MatrixView& view, const Device& device, const Request& re
   std::string key = key_of(view, device, request);
   if (const auto found = plans.find(key); found != plans.end()) return found->second;
 
-  const Plan plan = Planner(view, device, kernels_for(view.kind()), request).best();
+  const Kernels& kernels = kernels_for(view.kind());
+  const Plan plan = Planner(view, device, kernels, request).best();
   if (!plan.kernel) {
-    throw std::invalid_argument(
-        explain_plan(view, device, kernels_for(view.kind()), request).reason);
+    throw std::invalid_argument(Explanation(view, device, kernels, request).reason);
   }
   if (plans.size() == kMostPlans) plans.clear();
   plans.emplace(std::move(key), plan);

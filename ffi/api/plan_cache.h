@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "plan/plan.h"
+#include "plan/family.h"
 
 namespace jaxgemm {
 

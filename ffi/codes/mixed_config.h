@@ -25,6 +25,15 @@ enum class Widening {
   kPacked,  // 4-bit codes packed along K, whose scales TMA can fetch
 };
 
+// The narrow operands that a kernel takes. They always give the tile's rows.
+enum class Codes {
+  kNone,
+  kAny,
+  // These two with scales as Widening::kPacked takes them.
+  kPacked,
+  kBytes,
+};
+
 // What a group's scale multiplies.
 enum class Scaling {
   kWeights,  // each of them, before it is rounded to the wide type

@@ -7,7 +7,7 @@
 
 namespace jaxgemm {
 
-inline constexpr int kTuring = 75, kAmpere = 80, kHopper = 90;
+inline constexpr int kTuring = 75, kAmpere = 80, kHopper = 90, kEveryLaterGpu = INT32_MAX;
 
 struct Device {
   std::string name;

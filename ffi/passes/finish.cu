@@ -1,8 +1,8 @@
 // The finish pass: adds the slices' sums in their order, if there are several, and then runs the
 // epilogue. It has every op.
-#include "api/launch.h"
 #include "device/thread_index.cuh"
 #include "epilogue/elements.cuh"
+#include "passes/passes.h"
 #include "ptx/control.cuh"
 #include "runtime/launch_kernel.h"
 #include "schedule/stream_order.h"
@@ -111,9 +111,9 @@ constexpr auto kOfIntegers = finish<uint32_t, EpilogueLevel::kFinishing>,
 
 }  // namespace
 
-void launch_finish(const Plan& plan, const MatrixView& partials, const MatrixView& view,
-                   cudaStream_t stream) {
-  const KSplit& split = plan.order.split;
+void launch_finish(const MatrixView& view, const Launch& launch) {
+  const MatrixView& partials = launch.output;
+  const KSplit& split = launch.plan.order.split;
   const int64_t row_quads = partials.n.size / kQuad, matrices = view.result_matrices();
   const bool is_streamed = split.reduction == Reduction::kStream;
   const Role narrow = narrow_role(view.tensors).value_or(kA);
@@ -127,7 +127,7 @@ void launch_finish(const Plan& plan, const MatrixView& partials, const MatrixVie
       .is_streamed = is_streamed,
       .streams_columns = narrow == kB,
       .stream = is_streamed ? StreamOrder(view.free_axis(narrow).size, split) : StreamOrder{},
-      .gate_type = plan.kernel->family != Family::kWgmma ? view.tensors[kD].dtype : DType::kF32,
+      .gate_type = launch.plan.kernel->has_gate_beside_up ? DType::kF32 : view.tensors[kD].dtype,
   };
   const auto kernel = multiplies_integers(view.tensors) ? kOfIntegers
                       : view.gated                      ? kGated
@@ -137,7 +137,7 @@ void launch_finish(const Plan& plan, const MatrixView& partials, const MatrixVie
                 {.blocks = static_cast<int>(ceil_div<uint32_t>(params.quads, kThreads)),
                  .threads = kThreads,
                  .starts_early = true},
-                stream);
+                launch.stream);
 }
 
 void load_finish() {

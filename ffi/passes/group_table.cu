@@ -3,8 +3,8 @@
 // entries and of those rows.
 #include <cub/block/block_scan.cuh>
 
-#include "api/launch.h"
 #include "epilogue/elements.cuh"
+#include "passes/passes.h"
 #include "ptx/control.cuh"
 #include "runtime/device_query.h"
 #include "runtime/launch_kernel.h"
@@ -141,20 +141,19 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 }  // namespace
 
-void launch_group_table(const Plan& plan, const MatrixView& view, const MatrixView& output,
-                        uintptr_t workspace, cudaStream_t stream) {
+void launch_group_table(const MatrixView& view, const Launch& launch) {
   const GroupTableParams params{
       .grouping = view.grouping,
       .all_groups = FastDivmod(view.grouping.all_groups),
-      .strip_rows = static_cast<uint32_t>(plan.kernel->strip_rows()),
-      .table = reinterpret_cast<GroupTable*>(workspace + plan.workspace.table_offset()),
-      .epilogue = EpilogueParams(output),
+      .strip_rows = static_cast<uint32_t>(launch.plan.kernel->strip_rows()),
+      .table = reinterpret_cast<GroupTable*>(launch.address_of(WorkspaceLayout::kGroups)),
+      .epilogue = EpilogueParams(launch.output),
   };
-  const int64_t cleared = view.grouping.ragged == Ragged::kRows ? output.bytes(kD) : 0;
+  const int64_t cleared = view.grouping.ragged == Ragged::kRows ? launch.output.bytes(kD) : 0;
   const int blocks =
       std::clamp<int64_t>(cleared / kLeastBytesOfABlock, 1, current_device().sm_count);
   launch_kernel(reinterpret_cast<const void*>(&make_group_table), &params,
-                {.blocks = blocks, .threads = kThreads}, stream);
+                {.blocks = blocks, .threads = kThreads}, launch.stream);
 }
 
 void load_group_table() { load_kernel(reinterpret_cast<const void*>(&make_group_table)); }

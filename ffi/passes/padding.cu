@@ -1,10 +1,10 @@
 // Copies misaligned operands into rows of aligned pitch, 16 bytes a thread at a time.
 // What lands between a row's end and its pitch is never read.
-#include "api/launch.h"
 #include "device/matrices.h"
 #include "device/misaligned.cuh"
 #include "device/thread_index.cuh"
 #include "passes/copies.h"
+#include "passes/passes.h"
 #include "ptx/control.cuh"
 #include "ptx/memory.cuh"
 #include "runtime/launch_kernel.h"
@@ -75,21 +75,21 @@ Copy make_copy(const KernelSpec& kernel, const MatrixView& from, Role role, int 
 
 }  // namespace
 
-void launch_padding(const KernelSpec& kernel, const MatrixView& from, const MatrixView& to,
-                    cudaStream_t stream) {
+void launch_padding(const MatrixView& from, const Launch& launch) {
+  const MatrixView& to = launch.input;
   PaddingParams params{};
   uint32_t blocks = 0;
   for (int i = 0; i < kMostCopies; ++i) {
     const CopiedOperand operand(i);
     params.starts[i] = blocks;
     if (!operand.moves(from, to)) continue;
-    params.copies[i] = make_copy(kernel, from, operand.role, operand.member,
+    params.copies[i] = make_copy(*launch.plan.kernel, from, operand.role, operand.member,
                                  to.tensors[operand.role].address_of(operand.member));
     blocks += ceil_div<uint32_t>(params.copies[i].pieces, kBlockPieces);
   }
   launch_kernel(reinterpret_cast<const void*>(&pad_operands), &params,
                 {.blocks = static_cast<int>(blocks), .threads = kThreads, .starts_early = true},
-                stream);
+                launch.stream);
 }
 
 void load_padding() { load_kernel(reinterpret_cast<const void*>(&pad_operands)); }

@@ -11,7 +11,6 @@
 #include "passes/quantize.h"
 #include "passes/quantize_piece.cuh"
 #include "ptx/control.cuh"
-#include "runtime/device_query.h"
 #include "runtime/launch_kernel.h"
 
 namespace jaxgemm {
@@ -225,17 +224,13 @@ void launch_tiles(const Quantization& problem, cudaStream_t stream) {
          problem.matrices * down * across, kThreads, stream);
 }
 
-bool is_on_hopper() { return current_device().compute_capability == kHopper; }
-
 }  // namespace
 
 void launch_quantize(const Quantization& problem, cudaStream_t stream) {
-  if (!is_on_hopper()) return launch_reference_quantize(problem, stream);
   (problem.block_rows == 1 ? launch_runs : launch_tiles)(problem, stream);
 }
 
 void load_quantize() {
-  if (!is_on_hopper()) return load_reference_quantize();
   for (DType dtype : {DType::kF16, DType::kBF16, DType::kF32}) {
     for (bool aligned : {false, true}) {
       const auto [runs, tiles] = instances_of(dtype, aligned);

@@ -19,13 +19,9 @@ struct Quantization {
   int block_rows, block_columns;
 };
 
-// Needs an x that is not empty. Throws CudaError or std::invalid_argument.
+// Needs Hopper, and an x that is not empty. Throws CudaError or std::invalid_argument.
 void launch_quantize(const Quantization& problem, cudaStream_t stream);
 // All that it can launch on the current GPU.
 void load_quantize();
-
-// What those two come to on any GPU but Hopper.
-void launch_reference_quantize(const Quantization& problem, cudaStream_t stream);
-void load_reference_quantize();
 
 }  // namespace jaxgemm

@@ -2,17 +2,18 @@
 // time into shared memory, makes them K-major, and hands their 16-byte pieces to the pass's job.
 #include <cuda_fp16.h>
 
-#include "api/launch.h"
 #include "device/matrices.h"
 #include "passes/copies.h"
 #include "passes/panel_reader.cuh"
 #include "passes/panel_transposer.cuh"
+#include "passes/passes.h"
+#include "passes/split_f32.h"
 #include "problem/alignment.h"
 #include "ptx/control.cuh"
 #include "ptx/convert.cuh"
 #include "ptx/pair.cuh"
+#include "runtime/cuda_error.h"
 #include "runtime/launch_kernel.h"
-#include "sm90/k_major/params.h"
 
 namespace jaxgemm {
 namespace {
@@ -221,9 +222,22 @@ Repack make_repack(const MatrixView& from, const MatrixView& to, CopiedOperand o
   return repack;
 }
 
+LineNotes make_notes(const MatrixView& view, Role role, uintptr_t address) {
+  LineNotes notes{
+      reinterpret_cast<LineNote*>(address), {}, static_cast<uint32_t>(view.free_axis(role).size)};
+  int64_t stride = notes.count;
+  for (size_t i = 0; i < view.batch.size(); ++i) {
+    if (view.batch[i].stride[role] == 0) continue;
+    notes.outer.stride[i] = stride;
+    stride *= view.batch[i].size;
+  }
+  return notes;
+}
+
 template <int kElementBytes, class Job>
-void launch_pass(const MatrixView& from, const MatrixView& to, const SplitParams& split,
-                 uint32_t block_steps, bool starts_early, cudaStream_t stream) {
+void launch_pass(const MatrixView& from, const Launch& launch, const SplitParams& split,
+                 uint32_t block_steps, bool starts_early) {
+  const MatrixView& to = launch.input;
   RepackingParams params{};
   uint32_t blocks = 0;
   for (int i = 0; i < kMostCopies; ++i) {
@@ -237,24 +251,37 @@ void launch_pass(const MatrixView& from, const MatrixView& to, const SplitParams
   launch_kernel(
       reinterpret_cast<const void*>(&repack<kElementBytes, Job>), &params,
       {.blocks = static_cast<int>(blocks), .threads = kGroupThreads, .starts_early = starts_early},
-      stream);
+      launch.stream);
 }
 
 }  // namespace
 
-void launch_repacking(const MatrixView& from, const MatrixView& to, cudaStream_t stream) {
-  const auto launch = multiplies_bytes(from.tensors) ? launch_pass<1, Copy> : launch_pass<4, Copy>;
-  launch(from, to, {}, 1, true, stream);
+void launch_repacking(const MatrixView& from, const Launch& launch) {
+  (multiplies_bytes(from.tensors) ? launch_pass<1, Copy> : launch_pass<4, Copy>)(from, launch, {},
+                                                                                 1, true);
 }
 
-void launch_splitting(const MatrixView& from, const MatrixView& to, const SplitParams& split,
-                      cudaStream_t stream) {
+SplitParams make_split_params(const Launch& launch) {
+  const auto notes = [&](Role role) {
+    return make_notes(launch.input, role, launch.address_of(WorkspaceLayout::notes_of(role)));
+  };
+  return {notes(kA), notes(kB),
+          TileFlags::of(launch.input, launch.address_of(WorkspaceLayout::kFlags))};
+}
+
+void launch_splitting(const MatrixView& from, const Launch& launch) {
+  const SplitParams split = make_split_params(launch);
+  // The notes and the flags start as zeros.
+  const uintptr_t notes = launch.address_of(WorkspaceLayout::kNotesOfA);
+  check_cuda(cudaMemsetAsync(split.a.first, 0,
+                             launch.address_of(WorkspaceLayout::kPartials) - notes, launch.stream),
+             "clear the workspace");
   // Longer blocks need fewer atomics, but there must be enough of them to fill the GPU.
   constexpr int64_t kBlocks = 4096, kMostSteps = 16;
   const int64_t steps = (from.bytes(kA) + from.bytes(kB)) / (kPanels * kPanelBytes);
-  launch_pass<4, Measure>(from, to, split, std::clamp<int64_t>(steps / kBlocks, 1, kMostSteps),
-                          false, stream);
-  launch_pass<4, Split>(from, to, split, 1, true, stream);
+  launch_pass<4, Measure>(from, launch, split, std::clamp<int64_t>(steps / kBlocks, 1, kMostSteps),
+                          false);
+  launch_pass<4, Split>(from, launch, split, 1, true);
 }
 
 void load_repacking() {

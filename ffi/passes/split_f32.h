@@ -7,7 +7,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "core/portable.h"
+#include "device/matrices.h"
 
 namespace jaxgemm {
 
@@ -55,9 +55,35 @@ struct TileFlags {
   uint32_t* first;
   uint32_t rows, columns;
 
+  static TileFlags of(const MatrixView& view, uintptr_t address) {
+    const auto tiles = [](const Axis& axis) { return ceil_div<uint32_t>(axis.size, kExactTile); };
+    return {reinterpret_cast<uint32_t*>(address), tiles(view.m), tiles(view.n)};
+  }
+
   JAXGEMM_HOST_DEVICE uint32_t& at(uint32_t batch, uint32_t row, uint32_t column) const {
     return first[(batch * rows + row / kExactTile) * columns + column / kExactTile];
   }
 };
+
+// Those of an operand.
+struct LineNotes {
+  LineNote* first;
+  OuterStrides outer;
+  uint32_t count;  // in a matrix
+
+  JAXGEMM_HOST_DEVICE LineNote* matrix(const OuterIndex& index) const {
+    return first + outer.offset(index);
+  }
+};
+
+struct SplitParams {
+  LineNotes a, b;
+  TileFlags flags;
+};
+
+struct Launch;
+
+// Where they lie in its workspace.
+SplitParams make_split_params(const Launch& launch);
 
 }  // namespace jaxgemm

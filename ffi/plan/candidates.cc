@@ -1,18 +1,68 @@
 #include "plan/candidates.h"
 
-#include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
-#include <stdexcept>
 
 #include "core/text.h"
-#include "passes/split_f32.h"
 #include "plan/cost_model.h"
-#include "schedule/stream_order.h"
-#include "sm90/direct/grid.h"
 
 namespace jaxgemm {
 namespace {
+
+struct GroupedFit : Fit {
+  // A factor. Blocks that take items in a fixed order end at different times, and drift apart in
+  // L2.
+  JAXGEMM_FITTED(fixed_order);
+  // An exponent. Long groups meet the power limit, and narrow tiles spend more of it on loads.
+  JAXGEMM_FITTED(narrow_tile);
+};
+constexpr GroupedFit kFit{{"grouped"}};
+
+// The host never sees the sizes. So a grouped product is priced as a batch of typical groups, and
+// then laid out for any.
+class TypicalGroups {
+ public:
+  TypicalGroups(const KernelSpec& kernel, const MatrixView& view)
+      : view_(view),
+        strip_rows_(kernel.strip_rows()),
+        mean_rows_(1.0 * view.grouping.segment_rows / view.grouping.all_groups),
+        filled_share_(-std::expm1(-mean_rows_)) {}
+
+  // Their mean count, in a group that is not empty.
+  double strips() const {
+    if (view_.grouping.ragged == Ragged::kDepth) return 1;
+    // Routers are uneven. Half are taken to spread their sizes evenly, and half to have a long
+    // tail.
+    const double strips = rows() / strip_rows_;
+    return std::midpoint(std::max(1.0, strips + 0.5), -1 / std::expm1(-1 / strips));
+  }
+
+  // As a dense batch, each of whose matrices has that many strips.
+  MatrixView batch(int64_t strips) const {
+    MatrixView typical = view_;
+    typical.grouping = {};
+    typical.batch.resize(1);
+    Axis& matrices = typical.batch.front();
+    if (view_.grouping.ragged == Ragged::kDepth) {
+      typical.k.size = std::ceil(mean_rows_ + std::min<double>(mean_rows_, view_.step_k() / 2));
+      for (Role role : {kA, kB}) matrices.stride[role] = typical.k.size * view_.k.stride[role];
+      return typical;
+    }
+    matrices.size = std::ceil(filled_share_ * view_.grouping.batch * view_.grouping.groups);
+    const int64_t least = strips > 1 ? (strips - 1) * strip_rows_ + strip_rows_ / 2 : 1;
+    typical.m.size = std::clamp<int64_t>(std::ceil(rows()), least, strips * strip_rows_);
+    for (Role role : {kA, kD}) matrices.stride[role] = typical.m.size * view_.m.stride[role];
+    return typical;
+  }
+
+ private:
+  double rows() const { return mean_rows_ / filled_share_; }
+
+  const MatrixView& view_;
+  int strip_rows_;
+  double mean_rows_, filled_share_;
+};
 
 int64_t whole_slice(const KernelSpec& kernel, int64_t steps, int64_t length) {
   if (!kernel.takes_codes()) return length;
@@ -33,225 +83,145 @@ std::set<int64_t> slice_lengths(const KernelSpec& kernel, const TileGrid& grid, 
   return lengths;
 }
 
-std::vector<Reduction> reductions(const KernelSpec& kernel, const MatrixView& view, uint32_t slices,
-                                  bool imposed) {
-  if (slices == 1) return {Reduction::kNone};
-  std::vector<Reduction> able;
-  if (kernel.is_threadblock()) {
-    able.push_back(Reduction::kWorkspace);
-  } else if (kernel.tile.shares_k_between_blocks()) {
-    // A cluster's sum would part the gate from up.
-    if (slices <= kMaxClusterSlices && kernel.cluster.size() == 1 && !view.gated) {
-      able.push_back(Reduction::kCluster);
-    }
-    able.push_back(Reduction::kWorkspace);
-  }
-  // It gains no speed, and serves only to keep an order of summation.
-  if (imposed && (kernel.is_threadblock() ||
-                  (kernel.family == Family::kWgmma && kernel.tile.sums_slices_serially())))
-    able.push_back(Reduction::kSerial);
-  return able;
+KSplit one_slice(const MatrixView& view) {
+  return {static_cast<uint32_t>(view.steps()), static_cast<uint32_t>(view.steps())};
 }
 
-// The run that gives every SM the same share, if that cuts the tiles unevenly; else 0.
-int64_t stream_run(const KernelSpec& kernel, const TileGrid& grid, int64_t steps,
-                   const Device& device) {
-  const int64_t all_steps = StreamOrder::all_steps(grid.m, steps);
-  if (kernel.family != Family::kMixed || !kernel.mixed.is_skinny() || grid.batch > 1 ||
-      grid.cluster_columns() > 1 || all_steps > kMaxDimension / 2)
-    return 0;
-  const int64_t run =
-      round_up<int64_t>(ceil_div<int64_t>(all_steps, device.sm_count), kMixedSliceSteps);
-  const int64_t tile_steps = StreamOrder::all_steps(1, steps);
-  return run % tile_steps != 0 && tile_steps % run != 0 ? run : 0;
+std::string lacking_workspace(int64_t needed, int64_t room) {
+  return text("needs ", needed, " bytes of workspace, but may use ", room);
 }
 
-std::vector<KSplit> splits(const KernelSpec& kernel, const MatrixView& view, const TileGrid& grid,
-                           const Device& device, FixedSlices fixed) {
-  const int64_t steps = view.steps();
-  const bool imposed = fixed.steps > 0;
-  const auto split = [&](int64_t length, Reduction reduction) {
-    return KSplit{static_cast<uint32_t>(steps), static_cast<uint32_t>(length), reduction};
-  };
-  std::vector<KSplit> splits;
-  if (!fixed.streamed) {
-    for (int64_t length : imposed ? std::set{whole_slice(kernel, steps, fixed.steps)}
-                                  : slice_lengths(kernel, grid, steps, device)) {
-      for (Reduction reduction : reductions(kernel, view, ceil_div(steps, length), imposed))
-        splits.push_back(split(length, reduction));
-    }
-  }
-  if (const int64_t run = stream_run(kernel, grid, steps, device);
-      run > 0 && imposed == fixed.streamed)
-    splits.push_back(split(run, Reduction::kStream));
-  return splits;
-}
+constexpr char kLackingSharedMemory[] = "its stages do not fit in shared memory";
 
-std::vector<Plan> direct_plans(const KernelSpec& kernel, const MatrixView& view,
-                               const Device& device, int64_t slice_steps) {
-  const int64_t steps = view.steps();
-  std::vector<Plan> plans;
-  for (int64_t length : slice_steps ? std::set{slice_steps}
-                                    : std::set{steps, ceil_div<int64_t>(steps, 4),
-                                               ceil_div<int64_t>(steps, kDirectMostWarps)}) {
-    Plan& plan = plans.emplace_back(Plan{.kernel = &kernel});
-    plan.order.split = {static_cast<uint32_t>(steps), static_cast<uint32_t>(length),
-                        length < steps ? Reduction::kBlock : Reduction::kNone};
-    plan.microseconds = direct_microseconds(plan.order.split, view, device);
-  }
-  return plans;
-}
-
-// Whether the operand is done with once read: by one block, or by a single wave all at once.
-bool passes_through_once(Role role, bool gives_rows, const TileOrder& order, const TileGrid& grid,
-                         const MatrixView& view) {
-  // Less than this pushes little out of L2, and may be wanted again by the next product.
-  constexpr int64_t kLeastBytes = 8 << 20;
-  const int64_t operand_bytes = view.bytes(kA) + view.bytes(kB);
-  // A large result would then take over L2, which is slower than sharing it.
-  if (view.bytes(kD) > operand_bytes / 4) return false;
-  if (order.items <= order.clusters) return operand_bytes >= kLeastBytes;
-  const auto is_shared = [&](const Axis& axis) { return axis.stride[role] == 0; };
-  return (gives_rows ? grid.cluster_columns() : grid.cluster_rows()) == 1 &&
-         std::ranges::none_of(view.batch, is_shared) && view.bytes(role) >= kLeastBytes;
-}
-
-int64_t steps_of_a_block(const Plan& plan, const MatrixView& view) {
-  return plan.order.steps_of_a_block() * view.members() / plan.kernel->sums_side_by_side(view);
-}
-
-// Device memory slows down when much more is asked of it than hides its latency.
-uint32_t useful_stages(const Plan& plan, const MatrixView& view, const Device& device) {
-  constexpr double kSecondsInFlight = 1.45e-6;
-  const TileOrder& order = plan.order;
-  const KernelSpec& kernel = *plan.kernel;
-  const bool is_mixed = kernel.family == Family::kMixed;
-  // Its stages are small, and it waits for the tensor cores.
-  if (is_mixed && !kernel.mixed.is_skinny()) return plan.stages.stages.divisor();
-  // The pieces of a cut last wave are smaller, and take more stages to keep memory as busy.
-  const bool tail_matters = order.pieces.divisor() > 1 && order.items < 4 * order.clusters;
-  if (tail_matters) return plan.stages.stages.divisor();
-  const double step_bytes = (1.0 * view.bytes(kA) + view.bytes(kB)) / steps_of_a_block(plan, view);
-  const double in_flight = device.memory_bytes_per_second * kSecondsInFlight / step_bytes;
-  if (is_mixed) {
-    const MixedConfig& config = kernel.mixed;
-    // The part of a stage is rounded up unless it is small.
-    const int in_use = config.teams() * config.round_stages();
-    const double stages = in_use + std::max<double>(in_flight / config.stage_steps + 0.75,
-                                                    config.teams() > 1 ? in_use : 0);
-    return config.usable_stages(std::min<double>(stages, plan.stages.stages.divisor()));
-  }
-  const int in_use =
-      std::min(2u, order.item_steps - 1) + (plan.kernel->remedy == Remedy::kRealigned);
-  return std::min<double>(std::max(2.0, std::round(in_flight)) + in_use,
-                          plan.stages.stages.divisor());
-}
-
-Plan make_candidate(const KernelSpec& kernel, const MatrixView& view, const Device& device,
-                    const TileGrid& grid, const KSplit& split, Residency residency) {
-  Plan plan{.kernel = &kernel, .residency = residency};
-  plan.order =
-      make_tile_order(grid, split, device.sm_count * (residency == Residency::kPaired ? 2 : 1));
-  if (split.reduction == Reduction::kStream) {
-    plan.order.clusters = StreamOrder(grid.m, split).blocks();
-    plan.order.items = plan.order.whole_items = plan.order.clusters;
-  }
-  const bool is_mixed = kernel.family == Family::kMixed;
-  plan.stages = (is_mixed ? make_mixed_stage_layout : make_stage_layout)(
-      kernel, view, shared_room(device, residency), steps_of_a_block(plan, view),
-      split.reduction == Reduction::kCluster ? split.slices() : 1);
-  plan.workspace = make_workspace_layout(kernel, view, split);
-  for (Role role : {kA, kB})
-    plan.evicts_first[role] =
-        passes_through_once(role, role == kernel.row_operand(view), plan.order, grid, view);
-  plan.microseconds = (is_mixed ? mixed_microseconds : wgmma_microseconds)(plan, view, device);
-  // After the estimate, which takes a shallow ring for a handicap.
-  plan.stages.stages = FastDivmod(useful_stages(plan, view, device));
-  return plan;
-}
-
-// With the ring that lets `resident` blocks share an SM.
-Plan make_threadblock_candidate(const KernelSpec& kernel, const MatrixView& view,
-                                const Device& device, const TileGrid& grid, const KSplit& split,
-                                int resident) {
-  Plan plan{.kernel = &kernel, .order = make_tile_order(grid, split, kMaxDimension)};
-  plan.memory = make_threadblock_memory(kernel, view, device.shared_room(resident),
-                                        split.reduction == Reduction::kSerial);
-  plan.workspace = make_workspace_layout(kernel, view, split);
-  if (plan.shared_bytes() <= device.shared_memory_bytes)
-    plan.microseconds = threadblock_microseconds(plan, view, device);
-  return plan;
+void drop_oversized(std::vector<Plan>& plans, const Device& device) {
+  std::erase_if(plans, [&](const Plan& plan) {
+    return plan.shared_bytes() > shared_room(device, plan.residency);
+  });
 }
 
 }  // namespace
 
-TileGrid tile_grid(const KernelSpec& kernel, const MatrixView& view) {
-  const Role rows = kernel.row_operand(view);
+TileGrid TiledKernel::grid(const MatrixView& view) const {
+  const Role rows = row_operand(view);
   return {view.free_axis(rows).size, view.free_axis(other_operand(rows)).size,
-          extent(view.batch),        kernel.tile.m,
-          kernel.tile_columns(view), kernel.cluster};
+          extent(view.batch),        tile_m,
+          tile_columns(view),        cluster};
 }
 
-Plan exact_plan(std::span<const KernelSpec> kernels, const MatrixView& view, const Device& device) {
-  // Summed in slices, it is more accurate than one long chain of FMA.
-  constexpr uint32_t kSliceSteps = 16;
-  const auto found = std::ranges::find_if(kernels, [&](const KernelSpec& kernel) {
-    return kernel.is_threadblock() && !kernel.threadblock.uses_tensor_cores() &&
-           kernel.tile.m == kExactTile && kernel.tile_n == kExactTile &&
-           can_implement(kernel, view, device);
-  });
-  if (found == kernels.end())
-    throw std::logic_error("no exact kernel can finish the split product");
-  const KernelSpec& kernel = *found;
-  const uint32_t steps = view.steps();
-  return make_threadblock_candidate(kernel, view, device, tile_grid(kernel, view),
-                                    {steps, std::min(steps, kSliceSteps), Reduction::kSerial},
-                                    kernel.threadblock.blocks_per_sm);
+std::vector<Plan> TiledKernel::candidates(const MatrixView& view, const Device& device,
+                                          const Limits& limits, std::string* why_not) const {
+  return view.is_grouped() ? grouped_plans(view, device, limits, why_not)
+                           : search(view, device, limits, why_not);
 }
 
-std::vector<Plan> candidate_plans(const KernelSpec& kernel, const MatrixView& view,
-                                  const Device& device, FixedSlices fixed, int64_t workspace_bytes,
-                                  std::string* why_not) {
-  if (kernel.family == Family::kReference) {
-    return {{.kernel = &kernel, .microseconds = reference_microseconds(view, device)}};
+std::vector<KSplit> TiledKernel::splits(const MatrixView& view, const Device& device,
+                                        const Limits& limits) const {
+  const TileGrid tiles = grid(view);
+  const int64_t steps = view.steps();
+  const bool imposed = limits.slice_steps > 0;
+  std::vector<KSplit> splits;
+  const auto add = [&](int64_t length, Reduction reduction) {
+    splits.push_back({static_cast<uint32_t>(steps), static_cast<uint32_t>(length), reduction});
+  };
+  if (!limits.streamed) {
+    for (int64_t length : imposed ? std::set{whole_slice(*this, steps, limits.slice_steps)}
+                                  : slice_lengths(*this, tiles, steps, device)) {
+      for (Reduction reduction : length >= steps
+                                     ? std::vector{Reduction::kNone}
+                                     : reductions(view, ceil_div(steps, length), imposed))
+        add(length, reduction);
+    }
   }
-  if (kernel.family == Family::kDirect) return direct_plans(kernel, view, device, fixed.steps);
-  const TileGrid grid = tile_grid(kernel, view);
-  const int64_t room = std::min(workspace_bytes, workspace_budget(kernel, view, device));
+  if (const int64_t run = stream_run(tiles, steps, device); run > 0 && imposed == limits.streamed)
+    add(run, Reduction::kStream);
+  return splits;
+}
+
+std::vector<Plan> TiledKernel::search(const MatrixView& view, const Device& device,
+                                      const Limits& limits, std::string* why_not) const {
+  const int64_t room =
+      std::min(limits.workspace_bytes, workspace_budget(*this, view, device, full_waves()));
   int64_t least_refused = 0;
   std::vector<Plan> plans;
-  for (const KSplit& split : splits(kernel, view, grid, device, fixed)) {
-    const int64_t needed = make_workspace_layout(kernel, view, split).bytes();
-    if (needed > room) {
+  for (const KSplit& split : splits(view, device, limits)) {
+    Plan outline{.kernel = this, .workspace = workspace(view, split)};
+    outline.order.split = split;
+    if (const int64_t needed = outline.workspace.bytes(); needed > room) {
       least_refused = least_refused ? std::min(least_refused, needed) : needed;
-      continue;
+    } else {
+      add_plans(plans, outline, view, device);
     }
-    if (kernel.is_threadblock()) {
-      for (int resident = kernel.threadblock.blocks_per_sm; resident > 0; --resident)
-        plans.push_back(make_threadblock_candidate(kernel, view, device, grid, split, resident));
-      continue;
-    }
-    plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kWhole));
-    if (kernel.tile.most_blocks_per_sm() == 1) continue;
-    const bool has_more_items = plans.back().order.items > plans.back().order.clusters;
-    plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kHalf));
-    if (!has_more_items) continue;
-    plans.push_back(make_candidate(kernel, view, device, grid, split, Residency::kPaired));
   }
   const bool had_plans = !plans.empty();
-  std::erase_if(plans, [&](const Plan& plan) {
-    return plan.shared_bytes() > shared_room(device, plan.residency);
-  });
+  drop_oversized(plans, device);
   // Integers give the same bits in one slice.
-  if (plans.empty() && multiplies_integers(view.tensors) && fixed.steps > 0)
-    return candidate_plans(kernel, view, device, {}, workspace_bytes, why_not);
+  if (plans.empty() && multiplies_integers(view.tensors) && limits.slice_steps > 0)
+    return search(view, device, {.workspace_bytes = limits.workspace_bytes}, why_not);
   if (plans.empty() && why_not) {
-    *why_not = least_refused ? lacking_workspace(least_refused, room)
-               : had_plans   ? kLackingSharedMemory
-               : fixed.streamed
-                   ? "cannot stream K, as aligned addresses would"
-                   : text("cannot sum K in ", ceil_div(view.steps(), fixed.steps), " slices");
+    *why_not = least_refused     ? lacking_workspace(least_refused, room)
+               : had_plans       ? kLackingSharedMemory
+               : limits.streamed ? "cannot stream K, as aligned addresses would"
+                                 : text("cannot sum K in ",
+                                        ceil_div(view.steps(), limits.slice_steps), " slices");
   }
+  return plans;
+}
+
+// Priced between the whole counts of strips on either side of the mean.
+std::vector<Plan> TiledKernel::typical_plans(const MatrixView& view, const Device& device,
+                                             std::string* why_not) const {
+  const TypicalGroups groups(*this, view);
+  const double fewer = std::floor(groups.strips()), share_with_more = groups.strips() - fewer;
+  std::vector<Plan> plans = unsplit_plans(groups.batch(fewer), device, why_not);
+  std::vector<Plan> longer;
+  if (share_with_more > 0) longer = unsplit_plans(groups.batch(fewer + 1), device, nullptr);
+  for (Plan& plan : plans) {
+    const auto twin = std::ranges::find(longer, plan.residency, &Plan::residency);
+    if (twin != longer.end())
+      plan.microseconds = std::lerp(plan.microseconds, twin->microseconds, share_with_more);
+    if (!draws_items() && plan.order.items > plan.order.clusters)
+      plan.microseconds *= kFit.fixed_order;
+    if (fewer > 2) plan.microseconds *= std::pow(256.0 / tile_n, kFit.narrow_tile);
+  }
+  return plans;
+}
+
+TileOrder TiledKernel::grouped_order(const MatrixView& view, int64_t blocks) const {
+  const TileGrid tiles = grid(view);
+  const KSplit split = one_slice(view);
+  if (view.grouping.ragged == Ragged::kDepth) return make_tile_order(tiles, split, blocks);
+  const int64_t strip_items = takes_codes() ? tiles.cluster_rows() : tiles.cluster_columns();
+  TileOrder order{};
+  order.n = tiles.n;
+  order.tile_m = tiles.tile_m;
+  order.tile_n = tiles.tile_n;
+  order.multicast = tiles.multicast;
+  order.cluster_blocks = tiles.multicast.size();
+  order.split = split;
+  order.item_steps = split.steps;
+  order.matrix_items = FastDivmod(strip_items);
+  order.items = view.grouping.most_strips(strip_rows()) * strip_items;
+  order.clusters = std::min<int64_t>(order.items, blocks / order.cluster_blocks);
+  return order;
+}
+
+std::vector<Plan> TiledKernel::grouped_plans(const MatrixView& view, const Device& device,
+                                             const Limits& limits, std::string* why_not) const {
+  const WorkspaceLayout layout = workspace(view, one_slice(view));
+  const int64_t room =
+      std::min(limits.workspace_bytes,
+               workspace_budget(*this, view, device, full_waves()) + layout.sizes[layout.kGroups]);
+  if (layout.bytes() > room) {
+    if (why_not) *why_not = lacking_workspace(layout.bytes(), room);
+    return {};
+  }
+  std::vector<Plan> plans = typical_plans(view, device, why_not);
+  for (Plan& plan : plans) {
+    plan.workspace = layout;
+    fit_groups(plan, view, device);
+  }
+  drop_oversized(plans, device);
+  if (plans.empty() && why_not && why_not->empty()) *why_not = kLackingSharedMemory;
   return plans;
 }
 

@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "core/device.h"
 #include "plan/plan.h"
 
 namespace jaxgemm {
@@ -58,16 +59,5 @@ inline double overlapped(std::initializer_list<double> times, double exponent) {
 inline double memory_clocks(double bytes, const Device& device) {
   return bytes / device.memory_bytes_per_second * 1e6 * kClocksPerMicrosecond;
 }
-
-double reference_microseconds(const MatrixView& view, const Device& device);
-
-double direct_microseconds(const KSplit& split, const MatrixView& view, const Device& device);
-
-// From the end of the previous kernel to the end of the plan's last, with operands not in L2.
-double wgmma_microseconds(const Plan& plan, const MatrixView& view, const Device& device);
-
-double mixed_microseconds(const Plan& plan, const MatrixView& view, const Device& device);
-
-double threadblock_microseconds(const Plan& plan, const MatrixView& view, const Device& device);
 
 }  // namespace jaxgemm

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <limits>
+#include <numeric>
 #include <string>
 
-#include "plan/workspace.h"
+#include "device/stage_layout.h"
+#include "problem/matrix_view.h"
 #include "schedule/grouped_order.h"
-#include "sm90/stage_layout.h"
+
+struct CUstream_st;
 
 namespace jaxgemm {
 
@@ -26,24 +29,76 @@ enum class Residency {
   kPaired,  // two blocks of this kernel share it
 };
 
+// The launches that a plan may have, in their order.
+enum class PassKind {
+  kPadding,    // copies misaligned operands into the workspace
+  kRepacking,  // likewise, and makes them K-major
+  kSplitting,  // likewise, with f32 as two terms
+  kGroupTable,
+  kProduct,
+  kFinish,      // adds the slices of K, and runs the epilogue
+  kExactTiles,  // computes the tiles again that split f32 has flagged
+};
+
+// XLA gives each call its own workspace, so calls share nothing.
+struct WorkspaceLayout {
+  enum Section { kCopyOfA, kCopyOfB, kNotesOfA, kNotesOfB, kFlags, kPartials, kGroups, kEnd };
+  static constexpr int64_t kAlignment = 256;  // of the copies and the partial sums
+
+  int64_t sizes[kEnd] = {};  // in bytes
+
+  static Section copy_of(Role operand) { return Section(kCopyOfA + int{operand}); }
+  static Section notes_of(Role operand) { return Section(kNotesOfA + int{operand}); }
+
+  int64_t offset(Section section) const {
+    const int64_t copies = std::reduce(sizes, sizes + std::min(section, kPartials));
+    return section < kPartials
+               ? copies
+               : std::reduce(sizes + kPartials, sizes + section, round_up(copies, kAlignment));
+  }
+  int64_t bytes() const { return offset(kEnd); }
+  bool has_copy(Role operand) const { return sizes[copy_of(operand)] > 0; }
+  int64_t copied_bytes() const { return sizes[kCopyOfA] + sizes[kCopyOfB]; }
+  int64_t partial_bytes() const { return sizes[kPartials]; }
+};
+
+class Kernel;
+
 struct Plan {
-  const KernelSpec* kernel = nullptr;  // none if nothing that matches can run the problem
-  double microseconds = 0;             // the cost model's estimate
-  // The rest is for tiled kernels.
+  const Kernel* kernel = nullptr;  // none if nothing that matches can run the problem
+  double microseconds = 0;         // the cost model's estimate
   TileOrder order{};
   StageLayout stages{};
-  ThreadblockMemory memory{};  // in place of `stages`, for a threadblock kernel
   WorkspaceLayout workspace{};
   Residency residency = Residency::kWhole;
   // For a and b: it passes through once, and should not push anything else out of L2.
   bool evicts_first[2] = {};
 
-  // In a workspace at that address.
-  GroupedOrder groups(uintptr_t address) const {
-    if (!kernel->is_grouped) return {};
-    return {reinterpret_cast<GroupTable*>(address + workspace.table_offset()), order.matrix_items};
+  std::vector<PassKind> passes() const;
+  std::string label() const;
+  int shared_bytes() const { return stages.shared_bytes; }
+};
+
+// A plan on real buffers.
+struct Launch {
+  const Plan& plan;
+  // Where the product finds a and b, and where it puts its sums. Either may be in the workspace.
+  MatrixView input, output;
+  uintptr_t workspace;
+  CUstream_st* stream;
+  uintptr_t chosen_tiles = 0;  // if given, flags for the only tiles to compute
+
+  uintptr_t address_of(WorkspaceLayout::Section section) const {
+    return workspace + plan.workspace.offset(section);
   }
-  int shared_bytes() const { return std::max(stages.shared_bytes, memory.bytes); }
+  GroupedOrder groups() const {
+    if (!input.is_grouped()) return {};
+    return {reinterpret_cast<GroupTable*>(address_of(WorkspaceLayout::kGroups)),
+            plan.order.matrix_items};
+  }
+  // A product finds its first tile before it waits for the kernel before it, which may write an
+  // index.
+  bool may_start_early() const { return !input.is_stacked(); }
 };
 
 }  // namespace jaxgemm

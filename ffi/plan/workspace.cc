@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include "passes/split_f32.h"
-#include "schedule/grouped_order.h"
-
 namespace jaxgemm {
 namespace {
 
@@ -12,11 +9,8 @@ constexpr int64_t kSmallBudget = int64_t{64} << 20;
 // The kernels that pad and that add slices number its 16-byte pieces in 31 bits.
 constexpr int64_t kLargestBudget = kMaxDimension / 2 * kVectorBytes;
 
-// Stands for sizes whose sum might not fit 64 bits.
-constexpr int64_t kFarPastAnyBudget = int64_t{1} << 56;
-
 bool is_copied_along_k(const KernelSpec& kernel, const MatrixView& view, Role role) {
-  return kernel.tile.wants_k_major() || kernel.major(view, role) == Major::kK;
+  return kernel.copier != PassKind::kPadding || kernel.major(view, role) == Major::kK;
 }
 
 int64_t copied_length(const KernelSpec& kernel, const MatrixView& view, Role role) {
@@ -36,8 +30,9 @@ int64_t padded_pitch(const KernelSpec& kernel, const MatrixView& view, Role role
   const int64_t length = copied_length(kernel, view, role);
   const int line = 8 * kSwizzleBytes / view.tensors[role].element_bits();
   // Whole cache lines where that costs little, since a box's row then lies in one line.
-  return round_up<int64_t>(
-      length, length >= 8 * line || kernel.tile.splits_f32() ? line : line / kRowPieces);
+  return round_up<int64_t>(length, length >= 8 * line || kernel.copier == PassKind::kSplitting
+                                       ? line
+                                       : line / kRowPieces);
 }
 
 MatrixView partial_sums(const MatrixView& view, const KSplit& split, uintptr_t address) {
@@ -68,34 +63,26 @@ WorkspaceLayout make_workspace_layout(const KernelSpec& kernel, const MatrixView
     const int64_t column_bytes = view.bytes(role) / copied_length(kernel, view, role),
                   pitch = padded_pitch(kernel, view, role);
     const bool fits = 1.0 * column_bytes * pitch < kFarPastAnyBudget;
-    layout.padded_bytes[role] =
-        fits ? round_up(column_bytes * pitch, kSectionAlignment) : kFarPastAnyBudget;
-    if (kernel.tile.splits_f32() && fits)
-      layout.note_bytes[role] =
-          column_bytes / sizeof(float) / extent(view.outer_k) * sizeof(LineNote);
-  }
-  if (kernel.tile.splits_f32()) {
-    layout.flag_bytes = sizeof(uint32_t) * extent(view.batch) *
-                        ceil_div<int64_t>(view.m.size, kExactTile) *
-                        ceil_div<int64_t>(view.n.size, kExactTile);
+    layout.sizes[layout.copy_of(role)] =
+        fits ? round_up(column_bytes * pitch, layout.kAlignment) : kFarPastAnyBudget;
   }
   if (view.is_grouped())
-    layout.table_bytes = sizeof(GroupTable) + table_entries(view.grouping) * sizeof(GroupEntry);
+    layout.sizes[layout.kGroups] =
+        sizeof(GroupTable) + table_entries(view.grouping) * sizeof(GroupEntry);
   if (split.uses_workspace()) {
     const bool fits = 1.0 * split.slices() * view.bytes(kD) < kFarPastAnyBudget;
-    layout.partial_bytes =
+    layout.sizes[layout.kPartials] =
         fits ? partial_sums(view, split, 0).span_bytes(kD) * view.members() : kFarPastAnyBudget;
   }
   return layout;
 }
 
-int64_t workspace_budget(const KernelSpec& kernel, const MatrixView& view, const Device& device) {
+int64_t workspace_budget(const KernelSpec& kernel, const MatrixView& view, const Device& device,
+                         double waves) {
   const int64_t tiles = extent(view.batch) * ceil_div<int64_t>(view.m.size, 2 * kPanel) *
                         ceil_div<int64_t>(view.n.size, 2 * kPanel / kernel.sums_side_by_side(view));
   const bool aligned = !kernel.needs_remedy(view, kA) && !kernel.needs_remedy(view, kB);
-  // An SM widens no faster than its share of memory delivers, so a second wave must be well filled.
-  const bool is_skinny = kernel.family == Family::kMixed && kernel.mixed.is_skinny();
-  if (aligned && tiles >= device.sm_count * (is_skinny ? 1.5 : 1)) return 0;
+  if (aligned && tiles >= device.sm_count * waves) return 0;
   return std::clamp(view.bytes(kA) + view.bytes(kB) + view.bytes(kD), kSmallBudget, kLargestBudget);
 }
 
@@ -110,7 +97,7 @@ MatrixView with_padded_operand(MatrixView view, const KernelSpec& kernel, Role r
     stride *= axis.length(role, tensor);
   };
   pack(!along_k ? view.k : role == kA ? view.m : view.n);
-  if (kernel.tile.wants_k_major()) view.k.stride[role] = 1;
+  if (kernel.copier != PassKind::kPadding) view.k.stride[role] = 1;
   std::ranges::for_each(view.batch, pack);
   std::ranges::for_each(view.outer_k, pack);
   view.stack.stride[role] = 0;

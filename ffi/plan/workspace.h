@@ -1,39 +1,21 @@
-// What a plan keeps in its workspace: padded copies of a and b, the notes and flags of split f32,
-// split-K's partial sums, and the table of a grouped product. XLA gives each call its own, so calls
-// share nothing.
+// What a plan keeps in its workspace, and how that changes the view of a problem.
 #pragma once
 
-#include "plan/kernel_spec.h"
-#include "schedule/tile_order.h"
+#include "plan/family.h"
 
 namespace jaxgemm {
 
-inline constexpr int64_t kSectionAlignment = 256;
+// Stands for sizes whose sum might not fit 64 bits.
+inline constexpr int64_t kFarPastAnyBudget = int64_t{1} << 56;
 
-struct WorkspaceLayout {
-  int64_t padded_bytes[2] = {};  // of a and b; 0 for one that is read where it lies
-  int64_t note_bytes[2] = {}, flag_bytes = 0;
-  int64_t partial_bytes = 0, table_bytes = 0;
-
-  int64_t offset(Role operand) const { return operand == kA ? 0 : padded_bytes[kA]; }
-  int64_t copied_bytes() const { return padded_bytes[kA] + padded_bytes[kB]; }
-  int64_t notes_offset(Role operand) const {
-    return copied_bytes() + (operand == kA ? 0 : note_bytes[kA]);
-  }
-  int64_t flags_offset() const { return notes_offset(kB) + note_bytes[kB]; }
-  int64_t partials_offset() const {
-    return round_up(flags_offset() + flag_bytes, kSectionAlignment);
-  }
-  int64_t table_offset() const { return partials_offset() + partial_bytes; }
-  int64_t bytes() const { return table_offset() + table_bytes; }
-};
-
+// With the sections that every family needs alike.
 WorkspaceLayout make_workspace_layout(const KernelSpec& kernel, const MatrixView& view,
                                       const KSplit& split);
 
-// None for a product that fills the GPU and needs no copy. Otherwise the size of the operands and
-// the result together, or 64 MiB if that is more.
-int64_t workspace_budget(const KernelSpec& kernel, const MatrixView& view, const Device& device);
+// None for a product that fills the GPU `waves` times and needs no copy. Otherwise the size of the
+// operands and the result together, or 64 MiB if that is more.
+int64_t workspace_budget(const KernelSpec& kernel, const MatrixView& view, const Device& device,
+                         double waves);
 
 // Of the copy of a or b, in elements.
 int64_t padded_pitch(const KernelSpec& kernel, const MatrixView& view, Role role);

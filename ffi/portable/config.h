@@ -12,15 +12,6 @@ namespace jaxgemm {
 
 enum class WarpOperation { kMma, kWmma, kSimt, kDp4a };
 
-// Where a narrow operand is widened. It always gives the tile's rows.
-enum class Codes {
-  kNone,
-  kAny,  // on its way into shared memory
-  // These two in registers, with scales as Widening::kPacked takes them.
-  kPacked,
-  kBytes,
-};
-
 struct Extent {
   int m, n;
 };
@@ -36,6 +27,7 @@ struct ThreadblockConfig {
   Codes codes = Codes::kNone;
   Extent wmma = {16, 16};
 
+  // Or else on the codes' way into shared memory.
   JAXGEMM_HOST_DEVICE constexpr bool widens_in_registers() const { return codes > Codes::kAny; }
   // Its tile is too narrow to share out. So several warps take the same part of it, each with its
   // own share of a stage's K.

@@ -2,7 +2,8 @@
 #include <algorithm>
 
 #include "plan/cost_model.h"
-#include "portable/flat_k.h"
+#include "portable/family.h"
+#include "schedule/flat_k.h"
 
 namespace jaxgemm {
 namespace {
@@ -46,13 +47,14 @@ double peak_rate(const ThreadblockConfig& config, const PortableFit& fit) {
 
 // A narrow load costs about as much as a whole one.
 double loaded_bytes(const KernelSpec& kernel, const MatrixView& view, Role role, int rows) {
-  const double bytes = rows * kernel.depth() * bits_of(view.tensors[role].dtype) / 8.0;
+  const double bytes = rows * kernel.depth * bits_of(view.tensors[role].dtype) / 8.0;
   return kernel.load_bytes[role] == 0 ? bytes : bytes * kVectorBytes / kernel.load_bytes[role];
 }
 
 // That a stage keeps an SM busy for.
-double stage_clocks(const KernelSpec& kernel, const MatrixView& view, const PortableFit& fit) {
-  const ThreadblockConfig& config = kernel.threadblock;
+double stage_clocks(const ThreadblockKernel& kernel, const MatrixView& view,
+                    const PortableFit& fit) {
+  const ThreadblockConfig& config = kernel.config;
   const Role rows = kernel.row_operand(view);
   const double products = 1.0 * config.tile.m * config.tile.n * config.depth;
   const double loads = loaded_bytes(kernel, view, rows, config.tile.m) +
@@ -72,23 +74,22 @@ double stage_clocks(const KernelSpec& kernel, const MatrixView& view, const Port
 
 }  // namespace
 
-double threadblock_microseconds(const Plan& plan, const MatrixView& view, const Device& device) {
+double ThreadblockKernel::microseconds(const Plan& plan, const MatrixView& view,
+                                       const Device& device) const {
   const PortableFit& fit = fit_for(device);
-  const KernelSpec& kernel = *plan.kernel;
-  const ThreadblockConfig& config = kernel.threadblock;
   const KSplit& split = plan.order.split;
   const double share = 1.0 * plan.order.item_steps / split.steps;
   const double stages = std::ceil(share * FlatK::length(view, config.depth) / config.depth);
   const int turns = split.reduction == Reduction::kSerial ? split.slices() : 1;
 
   const double blocks = ceil_div<int64_t>(plan.order.items, device.sm_count);
-  const int resident = std::min(config.blocks_per_sm, device.blocks_that_fit(plan.memory.bytes));
-  const double stage = stage_clocks(kernel, view, fit);
+  const int resident = std::min(config.blocks_per_sm, device.blocks_that_fit(plan.shared_bytes()));
+  const double stage = stage_clocks(*this, view, fit);
   const double sums = 1.0 * turns * config.tile.m * config.tile.n;
   // Blocks that share an SM fill each other's waits, as do warps that share a scheduler.
   const double barrier = config.warps() > kGroupWarps ? fit.barrier / 4 : fit.barrier;
   const double waits =
-      stages * (barrier + std::max(0.0, fit.load_latency / (plan.memory.stages - 1) -
+      stages * (barrier + std::max(0.0, fit.load_latency / (plan.stages.stages.divisor() - 1) -
                                             fit.hidden_share * stage)) +
       turns * fit.load_latency + sums / config.threads() * fit.thread_result_element;
   const double work = stages * stage + sums * fit.result_element;
@@ -101,7 +102,7 @@ double threadblock_microseconds(const Plan& plan, const MatrixView& view, const 
                            fit.memory_efficiency;
   const double sum =
       split.uses_workspace()
-          ? fit.second_kernel + memory_clocks(2 * plan.workspace.partial_bytes, device)
+          ? fit.second_kernel + memory_clocks(2 * plan.workspace.partial_bytes(), device)
           : 0;
   return (fit.start + overlapped({on_sm, in_memory}, fit.overlap) + sum) / kClocksPerMicrosecond;
 }

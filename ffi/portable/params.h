@@ -5,7 +5,7 @@
 #include "epilogue/epilogue.h"
 #include "passes/split_f32.h"
 #include "portable/config.h"
-#include "portable/flat_k.h"
+#include "schedule/flat_k.h"
 #include "schedule/walk.h"
 
 namespace jaxgemm {

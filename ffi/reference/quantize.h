@@ -49,4 +49,8 @@ class ReferenceQuantization {
   int64_t down_, across_;  // a matrix, in blocks
 };
 
+// For any GPU. They throw CudaError.
+void launch_reference_quantize(const Quantization& problem, cudaStream_t stream);
+void load_reference_quantize();
+
 }  // namespace jaxgemm

@@ -1,4 +1,4 @@
-#include "api/launch.h"
+#include "reference/family.h"
 #include "reference/quantize.h"
 #include "reference/reference.h"
 #include "runtime/launch_kernel.h"
@@ -30,15 +30,16 @@ void launch_job(const Job& job, cudaStream_t stream) {
 
 }  // namespace
 
-void launch_reference(const MatrixView& view, cudaStream_t stream) {
-  launch_job(ReferenceProduct(view), stream);
+void ReferenceKernel::launch(const Launch& launch) const {
+  launch_job(ReferenceProduct(launch.input), launch.stream);
 }
+
+std::vector<const void*> ReferenceKernel::entries() const { return {entry_of<ReferenceProduct>()}; }
 
 void launch_reference_quantize(const Quantization& problem, cudaStream_t stream) {
   launch_job(ReferenceQuantization(problem), stream);
 }
 
-void load_reference() { load_kernel(entry_of<ReferenceProduct>()); }
 void load_reference_quantize() { load_kernel(entry_of<ReferenceQuantization>()); }
 
 }  // namespace jaxgemm

@@ -37,7 +37,7 @@ struct HopperFit : Fit {
   double with_second_kernel(double store, const Plan& plan) const {
     if (!plan.order.split.uses_workspace()) return store;
     return store + second_kernel + plan.order.split.slices() * second_kernel_slice +
-           plan.workspace.partial_bytes * second_kernel_byte;
+           plan.workspace.partial_bytes() * second_kernel_byte;
   }
 
   // A factor. At its power limit a GPU lowers its clock, so SMs that idle are not all loss.

@@ -1,8 +1,8 @@
 // What the host hands to each block of a Hopper kernel.
 #pragma once
 
+#include "device/stage_layout.h"
 #include "epilogue/tile_params.h"
-#include "plan/plan.h"
 #include "schedule/walk.h"
 
 namespace jaxgemm {
@@ -46,11 +46,7 @@ struct DenseParams {
   GroupedOrder groups;
 };
 
-// For L2, of a or b.
-uint64_t cache_policy(const Plan& plan, Role role);
 // The bytes that TMA fetches of each row of a box, whose rows are `pitch` apart in shared memory.
 int box_row_bytes(Major major, int64_t row_bytes, int pitch);
-// It encodes tensor maps, and throws CudaError.
-LoaderParams make_loader_params(const Plan& plan, const MatrixView& view);
 
 }  // namespace jaxgemm

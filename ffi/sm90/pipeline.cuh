@@ -3,10 +3,10 @@
 // empty[s]: every warp that reads stage s, in every block that shares its panels, is done with it.
 #pragma once
 
+#include "device/stage_layout.h"
 #include "device/thread_index.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/control.cuh"
-#include "sm90/stage_layout.h"
 
 namespace jaxgemm {
 

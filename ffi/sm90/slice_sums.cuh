@@ -1,6 +1,7 @@
 // How the slices of a tile's K are added within a kernel: in one block, or in a cluster.
 #pragma once
 
+#include "device/stage_layout.h"
 #include "device/thread_index.cuh"
 #include "epilogue/accumulators.cuh"
 #include "passes/add_slice.cuh"
@@ -8,7 +9,6 @@
 #include "schedule/tile_order.h"
 #include "sm90/pipeline.cuh"
 #include "sm90/roles.cuh"
-#include "sm90/stage_layout.h"
 
 namespace jaxgemm {
 

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "check.h"
-#include "portable/flat_k.h"
 #include "portable/operand_tile.h"
+#include "schedule/flat_k.h"
 
 using namespace jaxgemm;
 

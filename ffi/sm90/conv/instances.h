@@ -18,11 +18,4 @@ inline constexpr TileConfig kConvInstances[] = {
     conv_tile(64, 128, Schedule::kSolo, Loader::kGathering),
 };
 
-struct ConvVariant {
-  int instance, tile_n;
-};
-
-inline constexpr ConvVariant kConvVariants[] = {{0, 256}, {1, 128}, {1, 192}, {2, 64},
-                                                {3, 64},  {3, 128}, {4, 128}};
-
 }  // namespace jaxgemm

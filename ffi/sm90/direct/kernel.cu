@@ -2,7 +2,6 @@
 // Tile:  16 x 8 a warp. Fragments come straight from memory, element by element, at any alignment.
 // Split: the warps of a block take a tile's slices of K, and the first adds them in order.
 // Bits:  Hopper's mma.sync rounds as its wgmma does, so they are those of the other kernels.
-#include "api/launch.h"
 #include "device/thread_index.cuh"
 #include "epilogue/elements.cuh"
 #include "passes/add_slice.cuh"
@@ -10,7 +9,7 @@
 #include "ptx/memory.cuh"
 #include "ptx/mma.cuh"
 #include "runtime/launch_kernel.h"
-#include "sm90/direct/grid.h"
+#include "sm90/direct/family.h"
 
 namespace jaxgemm {
 namespace {
@@ -162,7 +161,9 @@ const void* direct_entry(DType dtype, bool is_plain, bool is_split) {
 
 }  // namespace
 
-void launch_direct(const Plan& plan, const MatrixView& view, cudaStream_t stream) {
+void DirectKernel::launch(const Launch& launch) const {
+  const Plan& plan = launch.plan;
+  const MatrixView& view = launch.input;
   const DirectGrid grid(view, plan.order.split);
   const DirectParams params{
       .a = make_operand(view, kA),
@@ -173,21 +174,20 @@ void launch_direct(const Plan& plan, const MatrixView& view, cudaStream_t stream
       .split = plan.order.split,
       .tiles = static_cast<uint32_t>(grid.tiles),
       .slices = plan.order.split.slices(),
-      .epilogue = EpilogueParams(view),
+      .epilogue = EpilogueParams(launch.output),
   };
   const bool is_plain = view.batch.empty() && view.outer_k.empty() && !view.is_stacked() &&
                         params.epilogue.only_scales() && !view.tensors[kAlpha].present;
-  launch_kernel(direct_entry(plan.kernel->dtype, is_plain, params.slices > 1), &params,
+  launch_kernel(direct_entry(dtype, is_plain, params.slices > 1), &params,
                 {.blocks = static_cast<int>(grid.blocks),
                  .threads = grid.warps * kWarpThreads,
-                 .starts_early = may_start_early(view)},
-                stream);
+                 .starts_early = launch.may_start_early()},
+                launch.stream);
 }
 
-void load_direct(DType dtype) {
-  for (bool is_plain : {false, true}) {
-    for (bool is_split : {false, true}) load_kernel(direct_entry(dtype, is_plain, is_split));
-  }
+std::vector<const void*> DirectKernel::entries() const {
+  return {direct_entry(dtype, false, false), direct_entry(dtype, false, true),
+          direct_entry(dtype, true, false), direct_entry(dtype, true, true)};
 }
 
 }  // namespace jaxgemm

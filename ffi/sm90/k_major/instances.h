@@ -30,21 +30,4 @@ inline constexpr TileConfig kKMajorInstances[] = {
     kSwappedTile,
 };
 
-struct KMajorVariant {
-  Schedule schedule;
-  int tile_n;
-  ClusterShape cluster;
-};
-
-// Each goes with the instances of its schedule that are wide enough.
-inline constexpr KMajorVariant kKMajorVariants[] = {
-    {Schedule::kCooperative, 256, {2, 1}}, {Schedule::kCooperative, 256, {1, 1}},
-    {Schedule::kCooperative, 192, {2, 1}}, {Schedule::kCooperative, 192, {1, 1}},
-    {Schedule::kCooperative, 128, {2, 1}}, {Schedule::kCooperative, 128, {1, 1}},
-    {Schedule::kPingPong, 192, {2, 1}},    {Schedule::kPingPong, 192, {1, 2}},
-    {Schedule::kPingPong, 192, {1, 1}},    {Schedule::kPingPong, 128, {2, 1}},
-    {Schedule::kSolo, 128, {1, 1}},        {Schedule::kSolo, 128, {2, 1}},
-    {Schedule::kSolo, 64, {1, 1}},
-};
-
 }  // namespace jaxgemm

@@ -36,22 +36,6 @@ struct ScaleParams {
   FastDivmod block_steps;
 };
 
-// Those of an operand of split f32.
-struct LineNotes {
-  LineNote* first;
-  OuterStrides outer;
-  uint32_t count;  // in a matrix
-
-  JAXGEMM_HOST_DEVICE LineNote* matrix(const OuterIndex& index) const {
-    return first + outer.offset(index);
-  }
-};
-
-struct SplitParams {
-  LineNotes a, b;
-  TileFlags flags;
-};
-
 // Which of their two types 8-bit operands have.
 struct TypePair {
   static constexpr int kCount = 4;

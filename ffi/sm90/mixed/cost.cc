@@ -5,6 +5,7 @@
 
 #include "codes/mixed_view.h"
 #include "epilogue/epilogue.h"
+#include "sm90/mixed/family.h"
 
 namespace jaxgemm {
 namespace {
@@ -53,10 +54,11 @@ constexpr MixedFit kFit{{{"mixed"}}};
 
 class MixedEstimate {
  public:
-  MixedEstimate(const Plan& plan, const MatrixView& view, const Device& device)
+  MixedEstimate(const MixedKernel& kernel, const Plan& plan, const MatrixView& view,
+                const Device& device)
       : plan_(plan),
-        kernel_(*plan.kernel),
-        config_(kernel_.mixed),
+        kernel_(kernel),
+        config_(kernel.config),
         order_(plan.order),
         view_(view),
         mixed_(view, config_),
@@ -84,7 +86,7 @@ class MixedEstimate {
  private:
   bool has_table() const { return config_.widening == Widening::kAny && mixed_.table_lines() > 0; }
   bool copies(Role role) const {
-    return !kernel_.finds_aligned(view_, role) && plan_.workspace.padded_bytes[role] == 0;
+    return !kernel_.finds_aligned(view_, role) && !plan_.workspace.has_copy(role);
   }
 
   double start() const {
@@ -174,7 +176,7 @@ class MixedEstimate {
   }
 
   const Plan& plan_;
-  const KernelSpec& kernel_;
+  const MixedKernel& kernel_;
   const MixedConfig& config_;
   const TileOrder& order_;
   const MatrixView& view_;
@@ -184,8 +186,9 @@ class MixedEstimate {
 
 }  // namespace
 
-double mixed_microseconds(const Plan& plan, const MatrixView& view, const Device& device) {
-  return MixedEstimate(plan, view, device).clocks() / kClocksPerMicrosecond;
+double MixedKernel::microseconds(const Plan& plan, const MatrixView& view,
+                                 const Device& device) const {
+  return MixedEstimate(*this, plan, view, device).clocks() / kClocksPerMicrosecond;
 }
 
 }  // namespace jaxgemm

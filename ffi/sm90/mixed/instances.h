@@ -16,15 +16,4 @@ inline constexpr MixedConfig kMixedInstances[] = {
     {256, 1, Widening::kAny},
 };
 
-struct MixedVariant {
-  int tile_n;
-  ClusterShape cluster;
-};
-
-// Each goes with the instances of its kind: skinny up to a panel, and wide past that.
-inline constexpr MixedVariant kMixedVariants[] = {
-    {8, {1, 1}},   {16, {1, 1}},  {32, {1, 1}},  {64, {1, 1}},  {128, {1, 1}},
-    {192, {1, 1}}, {256, {1, 1}}, {128, {2, 1}}, {192, {2, 1}}, {256, {2, 1}},
-};
-
 }  // namespace jaxgemm

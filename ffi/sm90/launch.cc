@@ -1,8 +1,9 @@
-#include "sm90/params.h"
-
 #include "passes/panel_layout.h"
 #include "problem/alignment.h"
+#include "runtime/launch_kernel.h"
 #include "runtime/tensor_map.h"
+#include "sm90/family.h"
+#include "sm90/params.h"
 
 namespace jaxgemm {
 namespace {
@@ -16,8 +17,8 @@ void clip_at_groups(Axis& rows, OuterAxes& outer, Role role, int element_bytes) 
   rows.size = kMappedRows;
 }
 
-OperandParams make_operand(const Plan& plan, const MatrixView& view, Role role, uint32_t box_rows) {
-  const KernelSpec& kernel = *plan.kernel;
+OperandParams make_operand(const WgmmaKernel& kernel, const Plan& plan, const MatrixView& view,
+                           Role role, uint32_t box_rows) {
   Axis inner = kernel.inner_axis(view, role), rows = kernel.row_axis(view, role);
   OperandParams operand{};
   operand.rows = make_rows(view, role, inner, rows);
@@ -61,12 +62,34 @@ int box_row_bytes(Major major, int64_t row_bytes, int pitch) {
   return std::min<int64_t>(round_up<int64_t>(row_bytes, kVectorBytes), pitch);
 }
 
-LoaderParams make_loader_params(const Plan& plan, const MatrixView& view) {
-  return {.a = make_operand(plan, view, kA, plan.stages.a_rows),
-          .b = make_operand(plan, view, kB, plan.stages.b_rows),
-          .outer = make_indexer(view),
-          .inner_steps = FastDivmod(view.inner_steps()),
-          .gated = view.gated};
+DenseParams WgmmaKernel::dense_params(const Launch& launch) const {
+  const Plan& plan = launch.plan;
+  const MatrixView& input = launch.input;
+  return {.loader = {.a = make_operand(*this, plan, input, kA, plan.stages.a_rows),
+                     .b = make_operand(*this, plan, input, kB, plan.stages.b_rows),
+                     .outer = make_indexer(input),
+                     .inner_steps = FastDivmod(input.inner_steps()),
+                     .gated = input.gated},
+          .epilogue = TileEpilogueParams(launch.output),
+          .order = plan.order,
+          .stages = plan.stages,
+          .groups = launch.groups()};
+}
+
+void WgmmaKernel::start(const Launch& launch, const void* params, int threads) const {
+  const TileOrder& order = launch.plan.order;
+  launch_kernel(entry, params,
+                {.blocks = static_cast<int>(order.clusters * order.cluster_blocks),
+                 .threads = threads,
+                 .cluster_blocks = static_cast<int>(order.cluster_blocks),
+                 .shared_bytes = launch.plan.shared_bytes(),
+                 .starts_early = launch.may_start_early()},
+                launch.stream);
+}
+
+void WgmmaKernel::launch(const Launch& launch) const {
+  const DenseParams params = dense_params(launch);
+  start(launch, &params, tile.threads());
 }
 
 }  // namespace jaxgemm

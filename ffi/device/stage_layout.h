@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/fast_divmod.h"
-#include "plan/kernel_spec.h"
+#include "problem/matrix_view.h"
 
 namespace jaxgemm {
 
@@ -35,18 +35,5 @@ struct StageLayout {
 inline bool scales_each_column(const MatrixView& view) {
   return view.n.stride[kBScale] != 0 && view.n.block % kPanel != 0;
 }
-
-// The deepest ring that fits `room` bytes, but no deeper than a block's `steps` can fill. The
-// inboxes of a cluster that shares K (else `cluster_slices` is 1) may take it past `room`.
-StageLayout make_stage_layout(const KernelSpec& kernel, const MatrixView& view, int room,
-                              int64_t steps, int cluster_slices);
-
-// The same for a mixed-input kernel.
-StageLayout make_mixed_stage_layout(const KernelSpec& kernel, const MatrixView& view, int room,
-                                    int64_t steps, int cluster_slices);
-
-// The deepest ring that fits `room` bytes, or else one of two stages.
-ThreadblockMemory make_threadblock_memory(const KernelSpec& kernel, const MatrixView& view,
-                                          int room, bool keeps_running_sums);
 
 }  // namespace jaxgemm

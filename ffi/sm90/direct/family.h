@@ -1,10 +1,8 @@
-// The geometry of the direct kernel.
 #pragma once
 
 #include <algorithm>
 
-#include "problem/matrix_view.h"
-#include "schedule/tile_order.h"
+#include "plan/family.h"
 
 namespace jaxgemm {
 
@@ -26,6 +24,19 @@ struct DirectGrid {
                      : std::clamp<int64_t>(tiles / kTilesToShareBlocks, 1, kGroupWarps);
     blocks = is_split ? tiles : ceil_div<int64_t>(tiles, warps);
   }
+};
+
+// For products so small that latency is all that counts.
+class DirectKernel : public Kernel {
+ public:
+  using Kernel::Kernel;
+
+  bool accepts(const Checks& check) const override;
+  Tier tier(const MatrixView& view, std::span<const Kernel* const> allowed) const override;
+  std::vector<Plan> candidates(const MatrixView& view, const Device& device, const Limits& limits,
+                               std::string* why_not) const override;
+  std::vector<const void*> entries() const override;
+  void launch(const Launch& launch) const override;
 };
 
 }  // namespace jaxgemm

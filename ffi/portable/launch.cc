@@ -1,8 +1,9 @@
-#include "portable/params_builder.h"
-
 #include <numeric>
 
+#include "portable/family.h"
+#include "portable/params.h"
 #include "problem/alignment.h"
+#include "runtime/launch_kernel.h"
 
 namespace jaxgemm {
 namespace {
@@ -26,10 +27,9 @@ int scale_piece_bytes(const MixedView& mixed) {
   return piece;
 }
 
-CodeParams make_codes(const KernelSpec& kernel, const MatrixView& view) {
-  const MixedView mixed(view, kernel.mixed);
+CodeParams make_codes(const MixedView& mixed) {
   return {
-      .lines = make_bit_rows(view, mixed.narrow),
+      .lines = make_bit_rows(mixed.view, mixed.narrow),
       .rows = static_cast<uint32_t>(mixed.rows.size),
       .table = make_table(mixed),
       .coarse_block = FastDivmod(mixed.coarse_block()),
@@ -46,25 +46,30 @@ CodeParams make_codes(const KernelSpec& kernel, const MatrixView& view) {
 
 }  // namespace
 
-ThreadblockParams make_threadblock_params(const Plan& plan, const MatrixView& input,
-                                          const MatrixView& output, uintptr_t workspace) {
-  const KernelSpec& kernel = *plan.kernel;
-  const Role rows = kernel.row_operand(input);
-  return {
-      .order = plan.order,
-      .memory = plan.memory,
+void ThreadblockKernel::launch(const Launch& launch) const {
+  const MatrixView& input = launch.input;
+  const StageLayout& ring = launch.plan.stages;
+  const Role rows = row_operand(input);
+  const ThreadblockParams params{
+      .order = launch.plan.order,
+      .memory = {ring.stages.divisor(), ring.stage_bytes, ring.ring_bytes, ring.shared_bytes},
       .outer = make_indexer(input),
-      .k = FlatK(input, kernel.depth()),
-      .rows = make_lines(kernel, input, rows),
-      .columns = make_lines(kernel, input, other_operand(rows)),
-
+      .k = FlatK(input, depth),
+      .rows = make_lines(*this, input, rows),
+      .columns = make_lines(*this, input, other_operand(rows)),
       .transposed = rows == kB,
-      .epilogue = EpilogueParams(output),
-      .codes = kernel.takes_codes() ? make_codes(kernel, input) : CodeParams{},
-      .chosen = {},
+      .epilogue = EpilogueParams(launch.output),
+      .codes = takes_codes() ? make_codes({input, config.mixed()}) : CodeParams{},
+      .chosen = launch.chosen_tiles ? TileFlags::of(input, launch.chosen_tiles) : TileFlags{},
       .ragged = input.grouping.ragged,
-      .groups = plan.groups(workspace),
+      .groups = launch.groups(),
   };
+  launch_kernel(entry, &params,
+                {.blocks = static_cast<int>(params.order.clusters),
+                 .threads = config.threads(),
+                 .shared_bytes = launch.plan.shared_bytes(),
+                 .needs_l1 = true},
+                launch.stream);
 }
 
 }  // namespace jaxgemm

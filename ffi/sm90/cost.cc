@@ -1,9 +1,11 @@
+#include "sm90/cost.h"
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
 #include "problem/alignment.h"
-#include "sm90/cost.h"
+#include "sm90/family.h"
 
 namespace jaxgemm {
 namespace {
@@ -102,8 +104,9 @@ constexpr KMajorFit kKMajorFit{{"k_major"}};
 
 class Estimate {
  public:
-  Estimate(const Plan& plan, const MatrixView& view, const Device& device)
-      : plan_(plan), kernel_(*plan.kernel), order_(plan.order), view_(view), device_(device) {
+  Estimate(const WgmmaKernel& kernel, const Plan& plan, const MatrixView& view,
+           const Device& device)
+      : plan_(plan), kernel_(kernel), order_(plan.order), view_(view), device_(device) {
     const double blocks = 1.0 * order_.clusters * order_.cluster_blocks;
     const double sms = sms_open_to_clusters(device, order_.cluster_blocks);
     const int slots = plan.residency == Residency::kWhole ? 1 : 2;
@@ -117,8 +120,8 @@ class Estimate {
 
   double clocks() const {
     const double width = std::min<int64_t>(
-        kernel_.tile_n, round_up<int64_t>(sum_columns(view_.n.size),
-                                          kernel_.has_one_layout() ? kColumnUnit : kPanel));
+        kernel_.tile_n,
+        round_up<int64_t>(sum_columns(view_.n.size), kernel_.layout ? kColumnUnit : kPanel));
     const bool has_tail = order_.items > order_.whole_items;
     const double last_width =
         has_tail ? std::min<double>(width, sum_columns(order_.piece_n)) : width;
@@ -153,8 +156,8 @@ class Estimate {
   }
 
   bool splits_lines(Role role) const {
-    const bool pitch_fits = plan_.workspace.padded_bytes[role] > 0 ||
-                            kernel_.row_axis(view_, role).stride[role] % kernel_.depth() == 0;
+    const bool pitch_fits = plan_.workspace.has_copy(role) ||
+                            kernel_.row_axis(view_, role).stride[role] % kernel_.depth == 0;
     return !pitch_fits || (role == kB && !is_k_major(kB) && kernel_.tile_n % kPanel);
   }
 
@@ -348,7 +351,7 @@ class Estimate {
   }
 
   const Plan& plan_;
-  const KernelSpec& kernel_;
+  const WgmmaKernel& kernel_;
   const TileOrder& order_;
   const MatrixView& view_;
   const Device& device_;
@@ -359,8 +362,9 @@ class Estimate {
 
 }  // namespace
 
-double wgmma_microseconds(const Plan& plan, const MatrixView& view, const Device& device) {
-  return Estimate(plan, view, device).clocks() / kClocksPerMicrosecond;
+double WgmmaKernel::microseconds(const Plan& plan, const MatrixView& view,
+                                 const Device& device) const {
+  return Estimate(*this, plan, view, device).clocks() / kClocksPerMicrosecond;
 }
 
 }  // namespace jaxgemm

@@ -1,9 +1,9 @@
-#include "sm90/mixed/params_builder.h"
-
 #include <bit>
 
 #include "codes/mixed_view.h"
 #include "runtime/tensor_map.h"
+#include "sm90/mixed/family.h"
+#include "sm90/mixed/params.h"
 
 namespace jaxgemm {
 namespace {
@@ -81,20 +81,22 @@ MixedLoaderParams make_loader(const Plan& plan, const MixedView& mixed) {
 
 }  // namespace
 
-MixedParams make_mixed_params(const Plan& plan, const MatrixView& input, const MatrixView& output,
-                              uintptr_t workspace) {
-  const MixedView mixed(input, plan.kernel->mixed);
-  return {
+void MixedKernel::launch(const Launch& launch) const {
+  const Plan& plan = launch.plan;
+  const MatrixView& input = launch.input;
+  const MixedView mixed(input, config);
+  const MixedParams params{
       .stages = plan.stages,
       .order = {input.gated, input.is_grouped(), plan.order,
                 plan.order.split.reduction == Reduction::kStream
                     ? StreamOrder(mixed.rows.size, plan.order.split)
                     : StreamOrder{},
-                plan.groups(workspace)},
+                launch.groups()},
       .loader = make_loader(plan, mixed),
       .sum_scale = make_sum_scale(mixed),
-      .epilogue = {output, mixed.narrow == kB},
+      .epilogue = {launch.output, mixed.narrow == kB},
   };
+  start(launch, &params, config.threads());
 }
 
 }  // namespace jaxgemm

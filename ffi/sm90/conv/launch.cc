@@ -1,7 +1,7 @@
-#include "sm90/conv/params_builder.h"
-
 #include "problem/alignment.h"
 #include "runtime/tensor_map.h"
+#include "sm90/conv/family.h"
+#include "sm90/conv/params.h"
 
 namespace jaxgemm {
 namespace {
@@ -19,7 +19,7 @@ void map_operands(ConvParams& params, const KernelSpec& kernel, const MatrixView
   for (bool is_short : {false, true}) {
     const int depth = is_short ? maps.short_depth : kTileK;
     maps.input[is_short] =
-        make_im2col_map(view.tensors[kA], view.k.size, conv, y, x, depth, kernel.tile.m);
+        make_im2col_map(view.tensors[kA], view.k.size, conv, y, x, depth, kernel.tile_m);
     for (bool is_narrow : {false, true}) {
       const int width = is_narrow ? last_piece(view.n.size) : kPanel;
       const auto [rows, elements] =
@@ -33,13 +33,14 @@ void map_operands(ConvParams& params, const KernelSpec& kernel, const MatrixView
 
 }  // namespace
 
-ConvParams make_conv_params(const Plan& plan, const MatrixView& view) {
-  const KernelSpec& kernel = *plan.kernel;
+void ConvKernel::launch(const Launch& launch) const {
+  const Plan& plan = launch.plan;
+  const MatrixView& view = launch.input;
   ConvParams params{};
   for (Role role : {kA, kB}) {
-    const Axis& inner = kernel.inner_axis(view, role);
+    const Axis& inner = inner_axis(view, role);
     OperandParams& operand = role == kA ? params.loader.a : params.loader.b;
-    operand.rows = make_rows(view, role, inner, kernel.row_axis(view, role));
+    operand.rows = make_rows(view, role, inner, row_axis(view, role));
     operand.cache_policy = cache_policy(plan, role);
     params.piece_bytes[role] = alignment_class(view, role, inner);
   }
@@ -47,9 +48,9 @@ ConvParams make_conv_params(const Plan& plan, const MatrixView& view) {
   params.order = plan.order;
   params.stages = plan.stages;
   params.conv = view.convolution;
-  params.tap_pitch = FastDivmod(kernel.tap_pitch(view));
-  if (kernel.tile.loader == Loader::kTma) map_operands(params, kernel, view);
-  return params;
+  params.tap_pitch = FastDivmod(tap_pitch(view));
+  if (tile.loader == Loader::kTma) map_operands(params, *this, view);
+  start(launch, &params, tile.threads());
 }
 
 }  // namespace jaxgemm

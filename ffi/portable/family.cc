@@ -1,0 +1,173 @@
+#include "portable/family.h"
+
+#include <set>
+
+#include "core/entry_points.h"
+#include "passes/split_f32.h"
+#include "plan/checks.h"
+#include "plan/explanation.h"
+#include "portable/instances.h"
+#include "schedule/flat_k.h"
+
+namespace jaxgemm {
+namespace {
+
+KernelSpec make_spec(bool grouped, int instance, int a_bytes, int b_bytes) {
+  constexpr std::string_view kOperations[] = {"mma", "wmma", "simt", "dp4a"};
+  constexpr std::string_view kCodes[] = {"", "_narrow", "_packed", "_bytes"};
+  const ThreadblockConfig& config = kThreadblockInstances[instance];
+  const std::string_view operation = kOperations[static_cast<int>(config.operation)];
+  const int element = bytes_of(config.type),
+            alignment = std::max(element, std::min(a_bytes, b_bytes));
+  const Precision precision = config.precision();
+  return {
+      .name = text("sm", config.architecture, "_", operation, "_",
+                   precision == Precision::kTf32 ? "tf32" : short_name(config.type),
+                   kCodes[static_cast<int>(config.codes)], "_", config.tile.m, "x", config.tile.n,
+                   "x", config.depth,
+                   config.operation == WarpOperation::kWmma
+                       ? text("_", config.wmma.m, "x", config.wmma.n, "x", kInstructionK)
+                       : "",
+                   precision == Precision::kF16 ? "_f16acc" : "",
+                   a_bytes != b_bytes ? text("_a", a_bytes / element, "b", b_bytes / element) : "",
+                   grouped ? "_grouped" : "", "_align", alignment / element),
+      .instruction = operation,
+      .instance = instance,
+      .entry = entry_point({"portable", instance}),
+      .min_compute_capability = config.architecture,
+      .max_compute_capability = kEveryLaterGpu,
+      .dtype = config.type,
+      .precision = precision,
+      .codes = config.codes,
+      // Warps that share a stage's K divide it in a way of the instance's own.
+      .numerics = {.order = config.widens_in_registers() ? 1 + instance : 0},
+      .takes_ragged_rows = grouped,
+      .takes_ragged_depth = grouped && config.codes == Codes::kNone,
+      .tile_m = config.tile.m,
+      .tile_n = config.tile.n,
+      .depth = config.depth,
+      .alignment_bytes = alignment,
+      .load_bytes = {a_bytes, b_bytes},
+      .generality = -alignment,
+  };
+}
+
+// The deepest ring that fits `room` bytes, or else one of two stages.
+StageLayout make_ring(const ThreadblockConfig& config, const MatrixView& view, int room,
+                      bool keeps_running_sums) {
+  const int table_bytes =
+      config.widens_in_registers() ? MixedView(view, config.mixed()).table_bytes() : 0;
+  const int stage_bytes = config.scales_offset() + table_bytes;
+  const int sum_bytes = keeps_running_sums ? config.tile.m * config.tile.n * sizeof(float) : 0;
+  const int stages = std::clamp((room - sum_bytes) / stage_bytes, 2, config.most_stages());
+  StageLayout layout{};
+  layout.stages = FastDivmod(stages);
+  layout.stage_bytes = stage_bytes;
+  layout.ring_bytes =
+      std::max(stages * stage_bytes, config.warps() * config.warp_slices() * config.slab_bytes());
+  layout.shared_bytes = layout.ring_bytes + sum_bytes;
+  return layout;
+}
+
+}  // namespace
+
+Kernels portable_family(Kind kind) {
+  if (kind == Kind::kConvolution) return {};
+  Kernels kernels;
+  for (int instance = 0; instance < std::ssize(kThreadblockInstances); ++instance) {
+    const ThreadblockConfig& config = kThreadblockInstances[instance];
+    if (kind == Kind::kGrouped && config.operation == WarpOperation::kWmma) continue;
+    std::set<int, std::greater<>> widths{kVectorBytes, 8, 4, bytes_of(config.type)};
+    if (kind == Kind::kGrouped || config.codes != Codes::kNone) widths = {0};
+    for (int a_bytes : widths) {
+      for (int b_bytes : widths)
+        kernels.push_back(std::make_unique<ThreadblockKernel>(kind, instance, a_bytes, b_bytes));
+    }
+  }
+  return kernels;
+}
+
+ThreadblockKernel::ThreadblockKernel(Kind kind, int instance, int a_bytes, int b_bytes)
+    : TiledKernel(make_spec(kind == Kind::kGrouped, instance, a_bytes, b_bytes)),
+      config(kThreadblockInstances[instance]) {}
+
+bool ThreadblockKernel::accepts_codes(const Checks& check) const {
+  if (!check.codes(config.mixed())) return false;
+  if (!config.widens_in_registers()) return true;
+  const MixedView mixed(check.view, config.mixed());
+  return check.require(check.view.major(mixed.wide) == Major::kK, "needs unit stride along K in ",
+                       check.view.name(mixed.wide)) &&
+         check.require(mixed.table_bytes() <= config.threads() * kVectorBytes,
+                       "takes no zero points beside f32 scales for groups of 32") &&
+         check.scale_lines(mixed, kScale) && check.scale_lines(mixed, kZero);
+}
+
+bool ThreadblockKernel::accepts(const Checks& check) const {
+  const MatrixView& view = check.view;
+  const auto loads = [&](Role role) {
+    const int given = alignment_class(view, role, inner_axis(view, role));
+    return check.require(given >= load_bytes[role], "loads ", load_bytes[role],
+                         " bytes at a time, but ", view.name(role), " is aligned to ", given);
+  };
+  return (takes_codes() ? accepts_codes(check) : check.types() && check.no_operand_scales()) &&
+         check.form() &&
+         check.require(FlatK::length(view, depth) <= FlatK::kLongest, "takes a K of up to ",
+                       FlatK::kLongest) &&
+         check.operand_strides(kA) && check.operand_strides(kB) && check.result_strides() &&
+         loads(kA) && loads(kB);
+}
+
+Tier ThreadblockKernel::tier(const MatrixView&, std::span<const Kernel* const>) const {
+  if (!config.uses_tensor_cores()) return Tier::kSimt;
+  if (config.operation == WarpOperation::kWmma) return Tier::kWmma;
+  return config.architecture == kAmpere ? Tier::kAmpereMma : Tier::kTuringMma;
+}
+
+std::vector<Reduction> ThreadblockKernel::reductions(const MatrixView&, uint32_t,
+                                                     bool imposed) const {
+  if (imposed) return {Reduction::kWorkspace, Reduction::kSerial};
+  return {Reduction::kWorkspace};
+}
+
+Plan ThreadblockKernel::complete(Plan plan, int resident, const MatrixView& view,
+                                 const Device& device) const {
+  const KSplit split = plan.order.split;
+  plan.order = make_tile_order(grid(view), split, kMaxDimension);
+  plan.stages =
+      make_ring(config, view, device.shared_room(resident), split.reduction == Reduction::kSerial);
+  if (plan.shared_bytes() <= device.shared_memory_bytes)
+    plan.microseconds = microseconds(plan, view, device);
+  return plan;
+}
+
+void ThreadblockKernel::add_plans(std::vector<Plan>& plans, Plan outline, const MatrixView& view,
+                                  const Device& device) const {
+  for (int resident = config.blocks_per_sm; resident > 0; --resident)
+    plans.push_back(complete(outline, resident, view, device));
+}
+
+Plan ThreadblockKernel::exact_plan(const MatrixView& view, const Device& device) const {
+  if (config.uses_tensor_cores() || tile_m != kExactTile || tile_n != kExactTile ||
+      !accepts({*this, view, nullptr}))
+    return {};
+  // Summed in slices, it is more accurate than one long chain of FMA.
+  constexpr uint32_t kSliceSteps = 16;
+  const uint32_t steps = view.steps();
+  Plan outline{.kernel = this};
+  outline.order.split = {steps, std::min(steps, kSliceSteps), Reduction::kSerial};
+  return complete(outline, config.blocks_per_sm, view, device);
+}
+
+std::string ThreadblockKernel::label(const Plan& plan) const {
+  return text(plan.label(), "-", plan.stages.stages.divisor(), "stages");
+}
+
+std::string ThreadblockKernel::describe(const Explanation& explanation) const {
+  const auto remark = [&](Role role) {
+    return explanation.misalignment(role, inner_axis(explanation.view, role),
+                                    "it is loaded in narrower pieces");
+  };
+  return remark(kA) + remark(kB);
+}
+
+}  // namespace jaxgemm

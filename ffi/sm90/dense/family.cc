@@ -1,0 +1,56 @@
+// Dense and grouped products of 16-bit operands. WgmmaKernel describes them as it stands.
+#include "sm90/family.h"
+
+#include "core/entry_points.h"
+#include "sm90/dense/instances.h"
+
+namespace jaxgemm {
+namespace {
+
+bool offers(const Variant& variant, Remedy remedy) {
+  if (kDenseInstances[variant.instance].loader == Loader::kRealigning)
+    return remedy == Remedy::kRealigned;
+  return remedy == Remedy::kNone || (remedy == Remedy::kPadded && variant.also_padded);
+}
+
+std::unique_ptr<Kernel> make_kernel(const Variant& variant, Remedy remedy, DType dtype,
+                                    Major a_major, Major b_major, Ragged ragged) {
+  TileConfig tile = kDenseInstances[variant.instance];
+  tile.ragged = ragged;
+  return std::make_unique<WgmmaKernel>(
+      KernelSpec{.instance = variant.instance,
+                 .entry = entry_point({"dense", variant.instance, dtype, a_major, b_major, ragged}),
+                 .dtype = dtype,
+                 .tile_n = variant.tile_n,
+                 .depth = tile.depth(),
+                 .cluster = variant.cluster,
+                 .layout = {{a_major, b_major}},
+                 .remedy = remedy},
+      tile, short_name(dtype),
+      schedule_tag(tile) + "_" + layout_name(a_major, b_major) + remedy_tag(remedy));
+}
+
+}  // namespace
+
+Kernels dense_family(Kind kind) {
+  if (kind == Kind::kConvolution) return {};
+  const bool grouped = kind == Kind::kGrouped;
+  const auto variants = grouped ? std::span<const Variant>(kGroupedVariants) : kDenseVariants;
+  Kernels kernels;
+  for (Remedy remedy : kRemedies) {
+    for (DType dtype : {DType::kBF16, DType::kF16}) {
+      for (Major a_major : {Major::kK, Major::kMN}) {
+        for (Major b_major : {Major::kMN, Major::kK}) {
+          const Ragged ragged = grouped ? ragged_axis_of(a_major) : Ragged::kNone;
+          for (const Variant& variant : variants) {
+            if (offers(variant, remedy) && is_compiled(variant.instance, ragged, b_major))
+              kernels.push_back(make_kernel(variant, remedy, dtype, a_major, b_major, ragged));
+          }
+        }
+      }
+    }
+  }
+  return kernels;
+}
+
+}  // namespace jaxgemm
