@@ -20,11 +20,12 @@ _WEIGHTS = {
     "raw": pairs.raw_codes,
     "channels": pairs.channel_scales,
     "groups": pairs.group_scales,
+    "int4": pairs.checkpoint_int4,
     "act-order": pairs.act_order,
     "blocks": pairs.block_scales,
     "mxfp4": pairs.mxfp4,
 }
-_ANY_WEIGHTS = (*_WEIGHTS.values(), pairs.group_scales)
+_ANY_WEIGHTS = (*_WEIGHTS.values(), pairs.checkpoint_int4)
 _F32 = (pairs.true_f32, pairs.rounded_f32)
 
 
@@ -53,6 +54,9 @@ FORMS: dict[str, Form] = {
     ),
     "grouped/portable": _calls([calls.grouped], *_F32, pairs.signed_bytes, pairs.f16_sums),
     **{f"quantized/{name}": _calls(_DENSE, types) for name, types in _WEIGHTS.items()},
+    "quantized/packed": _calls(
+        [calls.gemm, calls.gated, calls.grouped], pairs.checkpoint_int4, among="sm90_*_packed_*"
+    ),
     "8-bit/integers": _calls(_DENSE, pairs.integers),
     "8-bit/fp8": _calls(_DENSE, pairs.fp8),
     "8-bit/scales": _calls(_DENSE, pairs.outer_scales),

@@ -143,6 +143,13 @@ def group_scales(dice: Dice, order: bool = False) -> Pair:
     return _weights(dice, codes, (dice.one_of(32, 64, 96, 128, 128, 256), 1), order)
 
 
+def checkpoint_int4(dice: Dice) -> Pair:
+    """As GPTQ and AWQ store them, which the fastest kernels are made for."""
+    codes, zero = dice.one_of(("int4", None), ("uint4", "uint8"))
+    block = (dice.one_of(32, 64, 128, 128, 256), 1)
+    return _against_half(dice, lambda half: Storage(codes, half, block, zero))
+
+
 def act_order(dice: Dice) -> Pair:
     return group_scales(dice, order=True)
 
