@@ -63,9 +63,11 @@ class TileEpilogue : public TileStore<kTile, Writer> {
 
     template <class Change>
     __device__ __forceinline__ void combine_vector(const ElementOperand& vector, Change change) {
+      VectorReader<kTile> late;
+      VectorReader<kTile>& reader = kTile.loads_vectors_late() ? late : warp.vector_;
       if (kTile.loads_vectors_late() || vector.role != warp.params_.first_vector.role)
-        warp.vector_.load(warp.params_, vector, tile, warp.row(tile, 0));
-      warp.vector_.combine(acc, vector, change);
+        reader.load(warp.params_, vector, tile, warp.row(tile, 0));
+      reader.combine(acc, vector, change);
     }
 
     template <class Change>

@@ -96,10 +96,10 @@ __device__ __forceinline__ void store_global_if(bool live, uintptr_t address, ui
 // 32 bits or 16, with no branch. Only under opposite predicates does a load not wait for an earlier
 // one into the same register.
 __device__ __forceinline__ uint32_t load_word_or_half(bool is_word, uintptr_t address) {
-  uint32_t bits;
+  uint32_t bits = 0;  // or ptxas may keep its register alive from the kernel's start
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.b32 %0, [%2]; @!p ld.global.u16 %0, [%2];}"
-      : "=r"(bits)
+      : "+r"(bits)
       : "r"(int{is_word}), "l"(address));
   return bits;
 }

@@ -92,8 +92,8 @@ __device__ __forceinline__ void run_roles(const Params& params) {
       (kGroups * kShare - Producer::kRegisters) / (Own::kConsumerGroups * kUnit) * kUnit;
 
   extern __shared__ __align__(1024) uint8_t shared[];
-  const uint32_t ring = ptx::shared_address(shared);
-  const Place place{uniform(ptx::cluster_rank()), uniform(threadIdx.x / kWarpThreads)};
+  const uint32_t own_warp = uniform(threadIdx.x / kWarpThreads);
+  const auto place = [&] { return Place{uniform(ptx::cluster_rank()), own_warp}; };
   const int sharers = Own::order(params).multicast.size();
 
   // Only the pass that adds slices starts early. Without one, this may be its call's last kernel.
@@ -102,16 +102,16 @@ __device__ __forceinline__ void run_roles(const Params& params) {
     ptx::wait_for_previous_kernel();  // which makes the table
     if (Own::is_idle(params)) return;
   }
-  // Each role makes its own pipeline. What the consumers keep of a shared one would have to fit the
-  // producer's few registers.
-  if (place.warp < kGroupWarps) {
+  // Each role finds its own pipeline and place. What the consumers keep of shared ones would have to
+  // fit the producer's few registers.
+  if (own_warp < kGroupWarps) {
     if constexpr (Own::kMovesRegisters) ptx::shrink_registers<Producer::kRegisters>();
-    Pipeline pipeline(params.stages, ring);
-    Producer::run(params, pipeline, place);
+    Pipeline pipeline(params.stages, ptx::shared_address(shared));
+    Producer::run(params, pipeline, place());
   } else {
     // A small product is mostly latency, so these warps set up while the producer finds its tile.
-    const uint32_t warp = place.warp - kGroupWarps;
-    Pipeline pipeline(params.stages, ring);
+    const uint32_t warp = own_warp - kGroupWarps;
+    Pipeline pipeline(params.stages, ptx::shared_address(shared));
     Own::before_set_up(params, warp);
     if (warp < kGroupWarps && ptx::elect_one()) {
       if (warp == 0) Producer::prefetch_maps(params);
@@ -121,7 +121,7 @@ __device__ __forceinline__ void run_roles(const Params& params) {
     Pipeline::wait_until_initialized(sharers);
     Own::after_set_up(params, warp);
     if constexpr (Own::kMovesRegisters) ptx::grow_registers<kConsumerRegisters>();
-    Own::consume(params, pipeline, place);
+    Own::consume(params, pipeline, place());
   }
 }
 

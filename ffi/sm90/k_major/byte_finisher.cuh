@@ -111,20 +111,17 @@ class ByteFinisher {
     template <class Change>
     __device__ __forceinline__ void combine(const ElementOperand& operand, Change change) {
       const uint32_t first = tile.column + OwnColumn::first();
-      uintptr_t top =
-          operand.tensor.address + 4 * operand.index(params.outer(tile.output_batch), row, first);
-      const int columns = params.n() - first;
-      for_own_columns<kTile>([&](OwnColumn column) JAXGEMM_INLINE {
-#pragma unroll
-        for (int i = 0; i < 2 * kSlabs; ++i) {
-          const int below = i / 2 * kPanel + i % 2 * 8;
-          const bool is_inside = row + below < params.m() && column.past_first() < columns;
+      const int64_t corner = operand.index(params.outer(tile.output_batch), row, first);
+      for_constants<2 * kSlabs>([&](auto i) JAXGEMM_INLINE {
+        const uint32_t below = i / 2 * kPanel + i % 2 * 8;
+        const int columns = row + below < params.m() ? params.n() - first : 0;
+        uintptr_t next = operand.tensor.address + 4 * (corner + below * operand.row_stride);
+        for_own_columns<kTile>([&](OwnColumn column) JAXGEMM_INLINE {
           float& sum = acc.sums[i / 2][i % 2 ? column.bottom() : column.top()];
-          sum = __uint_as_float(
-              change(__float_as_uint(sum),
-                     ptx::load_word_if(is_inside, top + 4 * below * operand.row_stride)));
-        }
-        top += 4 * operand.column_stride * (column.number % 2 ? 7 : 1);
+          const uint32_t element = ptx::load_word_if(column.past_first() < columns, next);
+          sum = __uint_as_float(change(__float_as_uint(sum), element));
+          next += 4 * operand.column_stride * (column.number % 2 ? 7 : 1);
+        });
       });
     }
 
