@@ -3,6 +3,7 @@
 // wide as a has rows. Its tiles are transposed too: their rows lie along N.
 #pragma once
 
+#include "codes/mixed_config.h"
 #include "epilogue/accumulators.cuh"
 #include "passes/byte_fragments.cuh"
 #include "sm90/k_major/multiplier.cuh"
