@@ -33,14 +33,15 @@ class TileEpilogue : public TileStore<kTile, Writer> {
   }
 
   // Does all that needs no accumulators, while the last step still runs.
-  __device__ Coefficients prepare(const Tile& tile) {
+  __device__ void prepare(const Tile& tile) {
     this->free_registers();
-    return params_.coefficients(params_.outer.in_result(tile.output_batch));
+    if (!kTile.loads_vectors_late()) load_coefficients(tile);
   }
 
-  __device__ void run(Accumulators<kTile>& acc, const Tile& tile, Coefficients coefficients) {
+  __device__ void run(Accumulators<kTile>& acc, const Tile& tile) {
+    if (kTile.loads_vectors_late()) load_coefficients(tile);
     Sums sums{{}, *this, acc, tile};
-    params_.template run<kLevel>(sums, coefficients);
+    params_.template run<kLevel>(sums, coefficients_);
   }
 
  private:
@@ -92,6 +93,10 @@ class TileEpilogue : public TileStore<kTile, Writer> {
     __device__ __forceinline__ void store(bool saving) { warp.store(acc, tile, saving); }
   };
 
+  __device__ void load_coefficients(const Tile& tile) {
+    coefficients_ = params_.coefficients(params_.outer.in_result(tile.output_batch));
+  }
+
   template <class Change>
   __device__ __forceinline__ void combine_matrix(Accumulators<kTile>& acc, const Tile& tile,
                                                  const ElementOperand& matrix, Change change) {
@@ -142,6 +147,7 @@ class TileEpilogue : public TileStore<kTile, Writer> {
   }
 
   VectorReader<kTile> vector_;
+  Coefficients coefficients_;
 };
 
 }  // namespace jaxgemm

@@ -129,7 +129,7 @@ struct BlockRoles : Roles<kTile, Producer> {
                      [&](uint32_t step) { epilogue.continue_storing(step); });
       schedule.pass_turn();
       move_on();
-      const Coefficients coefficients = epilogue.prepare(tile);
+      epilogue.prepare(tile);
       finisher.prepare(tile);
       mainloop.finish(acc);
       finisher.finish_slice(acc, tile);
@@ -145,7 +145,7 @@ struct BlockRoles : Roles<kTile, Producer> {
       }
       serial.add_to_last_slice(acc);
       finisher.finish_sum(acc, tile);
-      epilogue.run(acc, tile, coefficients);
+      epilogue.run(acc, tile);
     }
     epilogue.finish();
   }

@@ -102,8 +102,8 @@ __device__ __forceinline__ void run_roles(const Params& params) {
     ptx::wait_for_previous_kernel();  // which makes the table
     if (Own::is_idle(params)) return;
   }
-  // Each role finds its own pipeline and place. What the consumers keep of shared ones would have to
-  // fit the producer's few registers.
+  // Each role finds its own pipeline and place. What the consumers keep of shared ones would have
+  // to fit the producer's few registers.
   if (own_warp < kGroupWarps) {
     if constexpr (Own::kMovesRegisters) ptx::shrink_registers<Producer::kRegisters>();
     Pipeline pipeline(params.stages, ptx::shared_address(shared));
