@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from jax import P, nn
 from support import assert_exact, f64, integers
-from support.accelerated import array, assert_same_value_and_gradient, fused, int4, loss_of
+from support.accelerated import array, assert_same_value_and_gradient, fused, int4, loss_of, stacked
 from support.exact_weights import weights
 from support.meshes import MESH_TYPES, cpu_mesh, put, typed
-from support.programs import cuda_ops
+from support.programs import collectives, cuda_ops
 
 from jaxgemm import accelerate, explain, gemm
 from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
@@ -170,3 +170,29 @@ def test_a_learned_scale_costs_accelerate_no_product_and_no_wide_residual(for_h1
 )
 def test_what_is_no_scale_stays_outside(native, on_xla, fn, expected):
     assert fused(fn, X, W, COLUMNS) == expected
+
+
+def test_a_layers_scale_is_read_from_its_stack(on_kernels):
+    def fn(x, w, s):
+        return jax.lax.scan(lambda x, layer: (jnp.tanh(x @ layer[0] * layer[1]), None), x, (w, s))[
+            0
+        ]
+
+    args = X[0], array(3, 32, 32), array(3, 32)
+    assert stacked(accelerate(fn), *args) == ["b d_scale"]
+    assert_same_value_and_gradient(fn, *args)
+
+
+@pytest.mark.parametrize("mesh_type", ["auto", "explicit"])
+def test_accelerate_folds_it_on_a_mesh_with_no_communication(on_kernels, mesh_type):
+    def fn(x, w, s):
+        return nn.sigmoid((x @ w) * s)
+
+    mesh = cpu_mesh(MESH_TYPES[mesh_type], x=2, y=2)
+    with jax.set_mesh(mesh):
+        args = put(mesh, X, "x"), put(mesh, W, None, "y"), put(mesh, COLUMNS, "y")
+        assert fused(fn, *args) == ["scale sigmoid"]
+        compiled = jax.jit(accelerate(fn)).lower(*args).compile()
+        result = compiled(*args)
+    assert not collectives(compiled)
+    assert_result_as_accurate_as_plain(result, fn, X, W, COLUMNS)
