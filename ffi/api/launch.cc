@@ -69,7 +69,7 @@ void load_kernels(Kind kind, DType a, DType b) {
     if (kernel->remedy == Remedy::kPadded)
       passes.insert(kernel->copier == PassKind::kPadding ? load_padding : load_repacking);
   }
-  if (kind == Kind::kPlain) passes.insert(load_finish);
+  if (kind != Kind::kConvolution) passes.insert(load_finish);
   if (kind == Kind::kGrouped) passes.insert(load_group_table);
   for (const void* entry : entries) load_kernel(entry);
   for (const auto load : passes) load();

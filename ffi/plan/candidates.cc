@@ -84,7 +84,8 @@ std::set<int64_t> slice_lengths(const KernelSpec& kernel, const TileGrid& grid, 
 }
 
 KSplit one_slice(const MatrixView& view) {
-  return {static_cast<uint32_t>(view.steps()), static_cast<uint32_t>(view.steps())};
+  const uint32_t steps = view.steps();
+  return {steps, steps, needs_finish(view) ? Reduction::kWorkspace : Reduction::kNone};
 }
 
 std::string lacking_workspace(int64_t needed, int64_t room) {
@@ -119,6 +120,7 @@ std::vector<KSplit> TiledKernel::splits(const MatrixView& view, const Device& de
   const TileGrid tiles = grid(view);
   const int64_t steps = view.steps();
   const bool imposed = limits.slice_steps > 0;
+  const Reduction whole = one_slice(view).reduction;
   std::vector<KSplit> splits;
   const auto add = [&](int64_t length, Reduction reduction) {
     splits.push_back({static_cast<uint32_t>(steps), static_cast<uint32_t>(length), reduction});
@@ -126,10 +128,13 @@ std::vector<KSplit> TiledKernel::splits(const MatrixView& view, const Device& de
   if (!limits.streamed) {
     for (int64_t length : imposed ? std::set{whole_slice(*this, steps, limits.slice_steps)}
                                   : slice_lengths(*this, tiles, steps, device)) {
-      for (Reduction reduction : length >= steps
-                                     ? std::vector{Reduction::kNone}
-                                     : reductions(view, ceil_div(steps, length), imposed))
-        add(length, reduction);
+      if (length >= steps) {
+        add(length, whole);
+        continue;
+      }
+      for (Reduction reduction : reductions(view, ceil_div(steps, length), imposed)) {
+        if (whole == Reduction::kNone || reduction == whole) add(length, reduction);
+      }
     }
   }
   if (const int64_t run = stream_run(tiles, steps, device); run > 0 && imposed == limits.streamed)

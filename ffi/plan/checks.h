@@ -2,7 +2,7 @@
 
 #include "codes/mixed_view.h"
 #include "core/text.h"
-#include "plan/family.h"
+#include "plan/workspace.h"
 
 namespace jaxgemm {
 
@@ -31,6 +31,10 @@ struct Checks {
   // The precision, a gate, the groups and the sizes.
   bool form() const;
   bool sizes() const;
+  // For a kernel that cannot leave its sums to the finish pass.
+  bool fused_epilogue() const {
+    return require(!needs_finish(view), "lacks an op of this epilogue");
+  }
   bool strides(Role role, const Axis& inner, const Axis& rows) const;
   bool operand_strides(Role role) const {
     return strides(role, kernel.inner_axis(view, role), kernel.row_axis(view, role));

@@ -46,6 +46,7 @@ std::string describe_split(const KSplit& split) {
                                     "through the workspace"};
   if (split.reduction == Reduction::kNone) return "";
   if (split.reduction == Reduction::kStream) return "; K is streamed through the workspace";
+  if (split.slices() == 1) return "; a second kernel runs the epilogue";
   return text("; K is summed in ", split.slices(), " slices, ",
               kWhere[static_cast<int>(split.reduction)]);
 }

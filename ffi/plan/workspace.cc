@@ -24,6 +24,11 @@ int64_t table_entries(const Grouping& grouping) {
   return 2 * int64_t{grouping.batch} * grouping.groups;  // sorted, and as they come
 }
 
+int64_t partial_bytes(const MatrixView& view, const KSplit& split) {
+  const bool fits = 1.0 * split.slices() * view.bytes(kD) < kFarPastAnyBudget;
+  return fits ? partial_sums(view, split, 0).span_bytes(kD) * view.members() : kFarPastAnyBudget;
+}
+
 }  // namespace
 
 int64_t padded_pitch(const KernelSpec& kernel, const MatrixView& view, Role role) {
@@ -40,7 +45,7 @@ MatrixView partial_sums(const MatrixView& view, const KSplit& split, uintptr_t a
   partials.alpha = 1;
   partials.tensors[kD] = {
       {address, multiplies_integers(view.tensors) ? DType::kI32 : DType::kF32, true}, {}};
-  Axis matrices{split.slices() * extent(view.batch)};
+  Axis matrices{split.slices() * view.result_matrices()};
   partials.m.size = view.m.size;
   partials.n.size = round_up<int64_t>(view.n.size, kVectorBytes / sizeof(float));
   partials.n.stride[kD] = 1;
@@ -69,11 +74,7 @@ WorkspaceLayout make_workspace_layout(const KernelSpec& kernel, const MatrixView
   if (view.is_grouped())
     layout.sizes[layout.kGroups] =
         sizeof(GroupTable) + table_entries(view.grouping) * sizeof(GroupEntry);
-  if (split.uses_workspace()) {
-    const bool fits = 1.0 * split.slices() * view.bytes(kD) < kFarPastAnyBudget;
-    layout.sizes[layout.kPartials] =
-        fits ? partial_sums(view, split, 0).span_bytes(kD) * view.members() : kFarPastAnyBudget;
-  }
+  if (split.uses_workspace()) layout.sizes[layout.kPartials] = partial_bytes(view, split);
   return layout;
 }
 
@@ -82,8 +83,13 @@ int64_t workspace_budget(const KernelSpec& kernel, const MatrixView& view, const
   const int64_t tiles = extent(view.batch) * ceil_div<int64_t>(view.m.size, 2 * kPanel) *
                         ceil_div<int64_t>(view.n.size, 2 * kPanel / kernel.sums_side_by_side(view));
   const bool aligned = !kernel.needs_remedy(view, kA) && !kernel.needs_remedy(view, kB);
-  if (aligned && tiles >= device.sm_count * waves) return 0;
-  return std::clamp(view.bytes(kA) + view.bytes(kB) + view.bytes(kD), kSmallBudget, kLargestBudget);
+  const int64_t spare =
+      aligned && tiles >= device.sm_count * waves
+          ? 0
+          : std::max(view.bytes(kA) + view.bytes(kB) + view.bytes(kD), kSmallBudget);
+  const int64_t sums =
+      needs_finish(view) ? partial_bytes(view, {.reduction = Reduction::kWorkspace}) : 0;
+  return std::min(spare + sums, kLargestBudget);
 }
 
 MatrixView with_padded_operand(MatrixView view, const KernelSpec& kernel, Role role,

@@ -6,6 +6,7 @@ import pytest
 from support.einsum import Einsum
 from support.fused import ACTIVATIONS
 from support.fused_problem import Fused
+from support.grouped_problem import Grouped
 from support.kernel_table import LAYOUTS, is_mixed, is_postscaled, on_tensor_cores
 from support.mixed_problem import MixedProblem
 from support.problems import HALF_TYPES, RESULT_TYPES
@@ -80,3 +81,34 @@ def test_a_misaligned_bias_or_saved_result_leaves_the_operands_on_tma():
 def test_a_malformed_problem_is_refused(problem, message):
     with pytest.raises(ValueError, match=message):
         problem.plan(device="H100")
+
+
+@pytest.mark.parametrize("device", ["H100", "A100"])
+@pytest.mark.parametrize(
+    "product",
+    [
+        Einsum.matrices(8, 8, 64),
+        Einsum.matrices(4096, 4096, 512),
+        Einsum.matrices(2048, 2048, 2048, dtype="float32"),
+        MixedProblem(16, 11008, 4096, **ENCODINGS[0]),
+    ],
+    ids=["tiny", "full", "f32", "mixed"],
+)
+def test_an_op_that_no_kernel_has_sends_every_plan_through_the_workspace(native, product, device):
+    problem = Fused(product, d_scale="mn")
+    plan = problem.plan(device=device)
+    assert plan.kernel != native.REFERENCE_KERNEL
+    for name in set(plan.estimates) - {native.REFERENCE_KERNEL}:
+        forced = problem.plan(device=device, kernel=name)
+        assert forced.reduction in ("workspace", "stream"), name
+        assert forced.workspace_bytes >= 4 * forced.split_k * plan.m * plan.n
+    assert problem.plan(device=device, workspace_bytes=0).kernel == native.REFERENCE_KERNEL
+    assert problem.but(d_scale="n").plan(device=device, split_k=1).reduction == "none"
+
+
+def test_ragged_rows_keep_one_matrix_of_sums_for_such_an_op():
+    fused = Grouped("kn", {}, length=1000, sizes=[[100] * 10], epilogue={"d_scale": "n"})
+    before, after = (x.plan(device="H100") for x in (fused, fused.but(epilogue={"d_scale": "mn"})))
+    assert (before.reduction, after.reduction, after.split_k) == ("none", "workspace", 1)
+    assert after.workspace_bytes - before.workspace_bytes == 4 * fused.length * fused.n
+    assert "a second kernel runs the epilogue" in after.reason

@@ -68,8 +68,8 @@ Kernels direct_family(Kind kind) {
 }
 
 bool DirectKernel::accepts(const Checks& check) const {
-  return check.types() && check.form() && takes_strides(check, kA) && takes_strides(check, kB) &&
-         check.result_strides() && check.operand_alignment();
+  return check.types() && check.form() && check.fused_epilogue() && takes_strides(check, kA) &&
+         takes_strides(check, kB) && check.result_strides() && check.operand_alignment();
 }
 
 // It gives the bits of both, and is slow but for tiny products, so it must never be alone.

@@ -91,7 +91,7 @@ bool takes_splitting(const Checks& check) {
   const MatrixView& view = check.view;
   // A line's note counts each of its values once.
   const auto is_in_both = [](const Axis& axis) { return axis.stride[kA] && axis.stride[kB]; };
-  return check.require(!view.gated, "takes no gated product") &&
+  return check.require(!view.gated, "takes no gated product") && check.fused_epilogue() &&
          check.require(std::ranges::all_of(view.outer_k, is_in_both),
                        "takes no operand that is broadcast along a contracted axis") &&
          check.require(view.k.size * extent(view.outer_k) >= 2 * kLeastSplitTerms,
