@@ -107,7 +107,9 @@ def test_an_op_that_no_kernel_has_sends_every_plan_through_the_workspace(native,
 
 
 def test_ragged_rows_keep_one_matrix_of_sums_for_such_an_op():
-    fused = Grouped("kn", {}, length=1000, sizes=[[100] * 10], epilogue={"d_scale": "n"})
+    fused = Grouped(
+        "kn", {"dtype": "bfloat16"}, length=1000, sizes=[[100] * 10], epilogue={"d_scale": "n"}
+    )
     before, after = (x.plan(device="H100") for x in (fused, fused.but(epilogue={"d_scale": "mn"})))
     assert (before.reduction, after.reduction, after.split_k) == ("none", "workspace", 1)
     assert after.workspace_bytes - before.workspace_bytes == 4 * fused.length * fused.n
