@@ -46,7 +46,7 @@ function(add_kernels architectures)
 endfunction()
 
 # The slowest come first, so that no core waits at the end. A unit should take under a minute.
-add_family(sm90/mixed MixedKernels HOPPER 7)
+add_family(sm90/mixed MixedKernels HOPPER 14)
 add_family(sm90/dense DenseKernels<false> HOPPER 4)
 add_family(portable ThreadblockKernels<kAmpere> FROM_AMPERE 5)
 add_family(portable ThreadblockKernels<kTuring> FROM_TURING 4)

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "problem/conv_view.h"
-#include "problem/grouped_problem.h"
-#include "runtime/fork.h"
+#include "problem/matrix_view.h"
+#include "problem/problem.h"
+#include "runtime/gpu.h"
 
 namespace jaxgemm {
 namespace ffi = xla::ffi;

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "api/families.h"
-#include "core/text.h"
+#include "core/portable.h"
 #include "plan/cost_model.h"
 #include "plan/planner.h"
 

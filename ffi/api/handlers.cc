@@ -7,10 +7,9 @@
 #include "api/families.h"
 #include "api/launch.h"
 #include "api/plan_cache.h"
-#include "reference/host.h"
+#include "reference/family.h"
 #include "reference/quantize.h"
-#include "runtime/device_query.h"
-#include "runtime/fork.h"
+#include "runtime/gpu.h"
 
 // A handler built on newer headers stops an older jaxlib's whole backend from starting.
 static_assert(XLA_FFI_API_MAJOR == 0 && XLA_FFI_API_MINOR <= 3,

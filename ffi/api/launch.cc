@@ -4,8 +4,7 @@
 
 #include "api/families.h"
 #include "passes/passes.h"
-#include "runtime/device_query.h"
-#include "runtime/launch_kernel.h"
+#include "runtime/gpu.h"
 
 namespace jaxgemm {
 namespace {

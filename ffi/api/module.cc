@@ -13,16 +13,13 @@
 #include "api/handlers.h"
 #include "api/launch.h"
 #include "api/plan_cache.h"
-#include "core/text.h"
+#include "core/portable.h"
 #include "plan/cost_model.h"
-#include "plan/explanation.h"
-#include "problem/conv_view.h"
-#include "problem/grouped_problem.h"
+#include "plan/planner.h"
+#include "problem/matrix_view.h"
+#include "problem/problem.h"
 #include "reference/family.h"
-#include "runtime/cuda_error.h"
-#include "runtime/device_query.h"
-#include "runtime/fork.h"
-#include "runtime/launch_kernel.h"
+#include "runtime/gpu.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -38,15 +35,13 @@ struct Operand {
 };
 
 struct PlanReport {
-  std::string kernel, reason;
-  std::map<std::string, std::string> rejected;
-  std::map<std::string, double> estimates;
-  int64_t m, n, k, batch;
-  int64_t workspace_bytes, shared_bytes, split_k;
-  std::string_view reduction;
-  std::pair<int64_t, int64_t> exact_tiles;
   MatrixView view;
   Request request;
+  int64_t m, n, k, batch;
+  Plan plan{};
+  std::string reason{};
+  std::map<std::string, std::string> rejected{};
+  std::map<std::string, double> estimates{};
 };
 
 LabelledBuffer as_buffer(const Operand& operand) {
@@ -117,27 +112,11 @@ std::string launch_at(const std::string& glob, int64_t split_k, uintptr_t worksp
   return launch_and_wait(Terms(terms).view, {glob, split_k, false, workspace_bytes}, workspace);
 }
 
-// `sizes` are M, N, K and the batch.
-PlanReport report_of(const MatrixView& view, const Device& device, const Request& request,
-                     std::array<int64_t, 4> sizes) {
-  const Explanation explanation(view, device, kernels_for(view.kind()), request);
-  const Plan& plan = explanation.plan;
-  const WorkspaceLayout& layout = plan.workspace;
-  PlanReport report{plan.kernel ? plan.kernel->name : "",
-                    explanation.reason,
-                    {},
-                    {},
-                    sizes[0],
-                    sizes[1],
-                    sizes[2],
-                    sizes[3],
-                    layout.bytes(),
-                    plan.shared_bytes(),
-                    plan.order.split.slices(),
-                    name_of(plan.order.split.reduction),
-                    {layout.offset(layout.kFlags), layout.sizes[layout.kFlags] / sizeof(uint32_t)},
-                    view,
-                    request};
+PlanReport complete(PlanReport report, const Device& device) {
+  const Explanation explanation(report.view, device, kernels_for(report.view.kind()),
+                                report.request);
+  const Plan& plan = report.plan = explanation.plan;
+  report.reason = explanation.reason;
   for (const Verdict& verdict : explanation.verdicts) {
     if (verdict.kernel != plan.kernel) report.rejected[verdict.kernel->name] = verdict.why_not;
     if (verdict.plan.kernel) report.estimates[verdict.kernel->name] = verdict.plan.microseconds;
@@ -150,10 +129,11 @@ PlanReport report_plan(const Device& device, const std::string& glob, int64_t sp
                        const nb::kwargs& keywords) {
   const Terms terms(keywords);
   const Problem& problem = terms.problem;
-  return report_of(
-      terms.view, device,
-      {glob, split_k, batch_invariant, workspace_bytes.value_or(Request{}.workspace_bytes), share},
-      {extent(problem.m), extent(problem.n), extent(problem.k), extent(problem.batch)});
+  const Request request{glob, split_k, batch_invariant,
+                        workspace_bytes.value_or(Request{}.workspace_bytes), share};
+  return complete({terms.view, request, extent(problem.m), extent(problem.n), extent(problem.k),
+                   extent(problem.batch)},
+                  device);
 }
 
 MatrixView view_of(const Operand& x, const Operand& w, const Operand& y, const Window& window) {
@@ -163,9 +143,8 @@ MatrixView view_of(const Operand& x, const Operand& w, const Operand& y, const W
 PlanReport report_conv(const Operand& x, const Operand& w, const Operand& y, const Window& window,
                        const Device& device, const std::string& glob) {
   const MatrixView view = view_of(x, w, y, window);
-  return report_of(
-      view, device, {glob},
-      {view.m.size, view.n.size, view.k.size * extent(view.outer_k), extent(view.batch)});
+  const int64_t k = view.k.size * extent(view.outer_k);
+  return complete({view, {glob}, view.m.size, view.n.size, k, extent(view.batch)}, device);
 }
 
 std::string launch_conv_at(const Operand& x, const Operand& w, const Operand& y,
@@ -235,9 +214,9 @@ void export_kernels(nb::module_& m) {
   for (const auto& [name, kind] : {std::pair("kernels", Kind::kPlain),
                                    {"grouped_kernels", Kind::kGrouped},
                                    {"conv_kernels", Kind::kConvolution}})
-    m.def(name, [&kernels = kernels_for(kind)] {
+    m.def(name, [kind] {
       std::vector<KernelSpec> specs;
-      for (const auto& kernel : kernels) specs.push_back(*kernel);
+      for (const auto& kernel : kernels_for(kind)) specs.push_back(*kernel);
       return specs;
     });
   m.attr("MOST_CONV_STEP") = kMostConvStep;
@@ -263,8 +242,9 @@ void export_planner(nb::module_& m) {
       .def(nb::init<Integers, Integers, Integers, Integers, bool, bool>(), nb::kw_only(),
            "strides"_a, "input_dilation"_a, "tap_dilation"_a, "padding"_a, "flips"_a,
            "contracts_last"_a);
+  using Report = const PlanReport&;
   nb::class_<PlanReport>(m, "Plan")
-      .def_ro("kernel", &PlanReport::kernel)
+      .def_prop_ro("kernel", [](Report r) { return r.plan.kernel ? r.plan.kernel->name : ""; })
       .def_ro("reason", &PlanReport::reason)
       .def_ro("rejected", &PlanReport::rejected)
       .def_ro("estimates", &PlanReport::estimates)
@@ -272,11 +252,14 @@ void export_planner(nb::module_& m) {
       .def_ro("n", &PlanReport::n)
       .def_ro("k", &PlanReport::k)
       .def_ro("batch", &PlanReport::batch)
-      .def_ro("workspace_bytes", &PlanReport::workspace_bytes)
-      .def_ro("shared_bytes", &PlanReport::shared_bytes)
-      .def_ro("split_k", &PlanReport::split_k)
-      .def_ro("reduction", &PlanReport::reduction)
-      .def_ro("exact_tiles", &PlanReport::exact_tiles);
+      .def_prop_ro("workspace_bytes", [](Report r) { return r.plan.workspace.bytes(); })
+      .def_prop_ro("shared_bytes", [](Report r) { return r.plan.shared_bytes(); })
+      .def_prop_ro("split_k", [](Report r) { return r.plan.order.split.slices(); })
+      .def_prop_ro("reduction", [](Report r) { return name_of(r.plan.order.split.reduction); })
+      .def_prop_ro("exact_tiles", [](Report r) {
+        const WorkspaceLayout& all = r.plan.workspace;
+        return std::pair(all.offset(all.kFlags), all.sizes[all.kFlags] / sizeof(uint32_t));
+      });
   m.def("plan_conv", &report_conv, nb::kw_only(), "x"_a, "w"_a, "y"_a, "window"_a, "device"_a,
         "kernel"_a = "");
   m.def("plan", &report_plan, nb::kw_only(), "device"_a, "kernel"_a = "", "split_k"_a = 0,

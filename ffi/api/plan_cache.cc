@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "api/families.h"
-#include "plan/explanation.h"
+#include "plan/planner.h"
 
 namespace jaxgemm {
 namespace {

@@ -4,8 +4,6 @@
 #include <bit>
 #include <numeric>
 
-#include "problem/alignment.h"
-
 namespace jaxgemm {
 namespace {
 

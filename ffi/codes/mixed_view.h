@@ -2,7 +2,6 @@
 #pragma once
 
 #include "codes/mixed_config.h"
-#include "codes/mixed_forms.h"
 #include "problem/matrix_view.h"
 
 namespace jaxgemm {

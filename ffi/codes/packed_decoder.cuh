@@ -6,7 +6,6 @@
 
 #include "codes/code_values.cuh"
 #include "codes/params.h"
-#include "codes/scale_table.cuh"
 #include "device/thread_index.cuh"
 #include "ptx/memory.cuh"
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "core/text.h"
+#include "core/portable.h"
 
 namespace jaxgemm {
 

@@ -1,8 +1,7 @@
+// How elements are stored, and how exactly they are multiplied.
 #pragma once
 
 #include <cstdint>
-#include <stdexcept>
-#include <string>
 #include <string_view>
 
 #include "core/portable.h"
@@ -74,6 +73,41 @@ inline DType parse_dtype(std::string_view name) {
     if (jax_name(DType(i)) == name) return DType(i);
   }
   throw std::invalid_argument("no kernel takes the type '" + std::string(name) + "'");
+}
+
+// 4-bit codes in bytes. Along the packed axis, byte j of each run holds codes j and j + 8.
+
+inline constexpr int kRunCodes = 16, kRunBytes = kRunCodes / 2;
+
+JAXGEMM_HOST_DEVICE constexpr int64_t packed_length(int64_t codes) {
+  return ceil_div<int64_t>(codes, kRunCodes) * kRunBytes;
+}
+
+JAXGEMM_HOST_DEVICE constexpr int64_t packed_byte(int64_t code) {
+  return code / kRunCodes * kRunBytes + code % kRunBytes;
+}
+
+JAXGEMM_HOST_DEVICE constexpr int packed_half(int64_t code) { return code / kRunBytes % 2; }
+
+enum class Precision : uint8_t {
+  kFull,
+  kTf32,  // f32 operands may be rounded to tf32
+  kF16,   // f16 operands are to be summed in f16
+  kFast,  // sums of fp8 may stay in the tensor cores' short accumulator
+};
+
+inline constexpr std::string_view kPrecisionNames[] = {"full", "tf32", "f16", "fast"};
+
+constexpr std::string_view name_of(Precision precision) {
+  return kPrecisionNames[static_cast<int>(precision)];
+}
+
+inline Precision parse_precision(std::string_view name) {
+  for (Precision precision :
+       {Precision::kFull, Precision::kTf32, Precision::kF16, Precision::kFast}) {
+    if (name_of(precision) == name) return precision;
+  }
+  refuse("the precision is '", name, "', but must be 'full', 'tf32', 'f16' or 'fast'");
 }
 
 }  // namespace jaxgemm

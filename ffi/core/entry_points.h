@@ -4,7 +4,6 @@
 
 #include <compare>
 #include <map>
-#include <string_view>
 #include <utility>
 
 #include "core/dtype.h"

@@ -1,5 +1,9 @@
-// What host and device code share: plain C++ that both compilers accept.
+// Small helpers that every file may need, in plain C++ that both compilers accept.
 #pragma once
+
+#include <sstream>
+#include <stdexcept>
+#include <string>
 
 #ifdef __CUDACC__
 #define JAXGEMM_HOST_DEVICE __host__ __device__ __forceinline__
@@ -32,6 +36,21 @@ JAXGEMM_HOST_DEVICE constexpr T round_up(T x, T unit) {
 template <class T>
 JAXGEMM_HOST_DEVICE constexpr T min_of(T x, T y) {
   return x < y ? x : y;
+}
+
+// Joins its arguments into a message. Floats get one decimal.
+template <class... Parts>
+std::string text(const Parts&... parts) {
+  std::ostringstream out;
+  out << std::fixed;
+  out.precision(1);
+  (out << ... << parts);
+  return out.str();
+}
+
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  throw std::invalid_argument(text(parts...));
 }
 
 }  // namespace jaxgemm

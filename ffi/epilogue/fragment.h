@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "device/matrices.h"
-#include "problem/alignment.h"
+#include "problem/matrix_view.h"
 
 namespace jaxgemm {
 

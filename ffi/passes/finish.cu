@@ -4,7 +4,7 @@
 #include "epilogue/elements.cuh"
 #include "passes/passes.h"
 #include "ptx/control.cuh"
-#include "runtime/launch_kernel.h"
+#include "runtime/gpu.h"
 #include "schedule/stream_order.h"
 
 namespace jaxgemm {

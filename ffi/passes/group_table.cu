@@ -6,8 +6,7 @@
 #include "epilogue/elements.cuh"
 #include "passes/passes.h"
 #include "ptx/control.cuh"
-#include "runtime/device_query.h"
-#include "runtime/launch_kernel.h"
+#include "runtime/gpu.h"
 #include "schedule/grouped_order.h"
 
 namespace jaxgemm {

@@ -1,13 +1,11 @@
 // Copies misaligned operands into rows of aligned pitch, 16 bytes a thread at a time.
 // What lands between a row's end and its pitch is never read.
-#include "device/matrices.h"
 #include "device/misaligned.cuh"
 #include "device/thread_index.cuh"
-#include "passes/copies.h"
 #include "passes/passes.h"
 #include "ptx/control.cuh"
 #include "ptx/memory.cuh"
-#include "runtime/launch_kernel.h"
+#include "runtime/gpu.h"
 
 namespace jaxgemm {
 namespace {

@@ -2,18 +2,15 @@
 // time into shared memory, makes them K-major, and hands their 16-byte pieces to the pass's job.
 #include <cuda_fp16.h>
 
-#include "device/matrices.h"
-#include "passes/copies.h"
 #include "passes/panel_reader.cuh"
 #include "passes/panel_transposer.cuh"
 #include "passes/passes.h"
 #include "passes/split_f32.h"
-#include "problem/alignment.h"
+#include "problem/matrix_view.h"
 #include "ptx/control.cuh"
 #include "ptx/convert.cuh"
 #include "ptx/pair.cuh"
-#include "runtime/cuda_error.h"
-#include "runtime/launch_kernel.h"
+#include "runtime/gpu.h"
 
 namespace jaxgemm {
 namespace {

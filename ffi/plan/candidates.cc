@@ -1,10 +1,9 @@
 #include "plan/candidates.h"
 
-#include <cmath>
 #include <numeric>
 #include <set>
 
-#include "core/text.h"
+#include "core/portable.h"
 #include "plan/cost_model.h"
 
 namespace jaxgemm {

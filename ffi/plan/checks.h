@@ -1,7 +1,7 @@
 #pragma once
 
 #include "codes/mixed_view.h"
-#include "core/text.h"
+#include "core/portable.h"
 #include "plan/workspace.h"
 
 namespace jaxgemm {

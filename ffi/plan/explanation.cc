@@ -1,10 +1,9 @@
-#include "plan/explanation.h"
-
 #include <algorithm>
 #include <map>
 
-#include "core/text.h"
-#include "problem/alignment.h"
+#include "core/portable.h"
+#include "plan/planner.h"
+#include "problem/matrix_view.h"
 
 namespace jaxgemm {
 namespace {

@@ -6,13 +6,11 @@
 
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "codes/mixed_config.h"
 #include "core/device.h"
 #include "plan/plan.h"
-#include "problem/alignment.h"
 
 namespace jaxgemm {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "plan/candidates.h"
-#include "portable/config.h"
+#include "portable/instances.h"
 
 namespace jaxgemm {
 

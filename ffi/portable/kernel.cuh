@@ -8,13 +8,11 @@
 #include <algorithm>
 
 #include "core/entry_points.h"
-#include "device/thread_index.cuh"
 #include "portable/code_warp.cuh"
 #include "portable/instances.h"
 #include "portable/mainloop.cuh"
 #include "portable/simt_warp.cuh"
 #include "portable/staged_epilogue.cuh"
-#include "portable/sum_scale.cuh"
 #include "portable/widening_loader.cuh"
 #include "portable/wmma_warp.cuh"
 
@@ -140,7 +138,8 @@ __global__ void __launch_bounds__(kConfigOf<kInstance>.threads(),
     // Found again, since the mainloop has no registers to keep it in.
     const Pass pass = find_pass<kConfig>(params, member, turn);
     if constexpr (kConfig.codes != Codes::kNone) scale_sums(ptx::fresh(params).codes, pass, sums);
-    StagedEpilogue<kConfig>(ptx::fresh(params), pass, {turn == 0, turn == turns - 1}, shared).finish(sums);
+    StagedEpilogue<kConfig>(ptx::fresh(params), pass, {turn == 0, turn == turns - 1}, shared)
+        .finish(sums);
     if (++turn == turns) {
       if (member == params.epilogue.is_gated()) return;
       turn = 0, ++member;

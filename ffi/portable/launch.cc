@@ -2,8 +2,8 @@
 
 #include "portable/family.h"
 #include "portable/params.h"
-#include "problem/alignment.h"
-#include "runtime/launch_kernel.h"
+#include "problem/matrix_view.h"
+#include "runtime/gpu.h"
 
 namespace jaxgemm {
 namespace {

@@ -17,7 +17,7 @@ struct OperandTile {
   }
 
   // The lines that one matrix load reads all fall on different banks. Which those are depends on
-  // the type; see mma_fragments.cuh.
+  // the type; see mma_warp.cuh.
   JAXGEMM_HOST_DEVICE constexpr uint32_t swizzled(uint32_t line, uint32_t byte) const {
     return (line * line_bytes() + byte) ^ key(line) * kVectorBytes;
   }

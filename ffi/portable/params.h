@@ -4,7 +4,7 @@
 #include "codes/params.h"
 #include "epilogue/epilogue.h"
 #include "passes/split_f32.h"
-#include "portable/config.h"
+#include "portable/instances.h"
 #include "schedule/flat_k.h"
 #include "schedule/walk.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "portable/config.h"
+#include "portable/instances.h"
 #include "ptx/control.cuh"
 
 namespace jaxgemm {

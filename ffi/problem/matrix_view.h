@@ -1,6 +1,8 @@
 // A Problem as a tiled kernel sees it: a batch of matrix products with one m, n and k axis.
 #pragma once
 
+#include <string>
+
 #include "core/tile_config.h"
 #include "problem/convolution.h"
 #include "problem/problem.h"
@@ -66,5 +68,26 @@ struct MatrixView {
 
 // Picks as m, n and k the axes with unit stride where there are any, else the longest.
 MatrixView view_as_matrices(const Problem& problem);
+
+// The largest of 16, 8, 4, 2 and 1 bytes that divides the base address and every stride but the
+// one along `inner`. The result's row length counts too, since its stores must not overhang.
+int alignment_class(const MatrixView& view, Role role, const Axis& inner);
+
+// What keeps the tensor from 16-byte alignment, and how to avoid it. Empty if nothing does.
+std::string describe_misalignment(const MatrixView& view, Role role, const Axis& inner);
+
+// As the handler's attributes give it. Both of these throw std::invalid_argument.
+struct Window {
+  WindowAxis axes[2];
+  bool flips, contracts_last;
+
+  Window(std::span<const int64_t> strides, std::span<const int64_t> input_dilation,
+         std::span<const int64_t> tap_dilation, std::span<const int64_t> padding, bool flips,
+         bool contracts_last);
+};
+
+// M is a phase's pixels, K the channels, the outer K the taps, and the batch the phases.
+MatrixView view_convolution(const LabelledBuffer& x, const LabelledBuffer& w,
+                            const LabelledBuffer& y, const Window& window);
 
 }  // namespace jaxgemm

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -14,8 +13,6 @@
 
 #include "core/activation.h"
 #include "core/dtype.h"
-#include "core/packing.h"
-#include "core/precision.h"
 #include "problem/grouping.h"
 
 namespace jaxgemm {
@@ -211,5 +208,12 @@ struct Encoding {
 Problem make_problem(const LabelledBuffers& buffers, double alpha, double beta,
                      const Encoding& encoding = {}, Activation activation = Activation::kNone,
                      Precision precision = Precision::kFull);
+
+// As the handler's attributes give it. Both throw std::invalid_argument.
+Grouping make_grouping(std::string_view ragged, int64_t batch, int64_t all_groups, int64_t groups,
+                       uintptr_t sizes, uintptr_t offsets);
+
+// `problem` once for each group. jaxgemm/_native.pyi has the forms that it may take.
+Problem grouped_problem(Problem problem, Grouping grouping);
 
 }  // namespace jaxgemm

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plan/family.h"
+#include "problem/matrix_view.h"
 
 namespace jaxgemm {
 
@@ -37,5 +38,8 @@ inline Kernels reference_family(Kind kind) {
                                                    .takes_anything = true}));
   return kernels;
 }
+
+// Computes a product of any kind whose buffers are in the host's memory, for tests without a GPU.
+void compute_on_host(const MatrixView& view);
 
 }  // namespace jaxgemm

@@ -1,5 +1,4 @@
-#include "reference/host.h"
-
+#include "reference/family.h"
 #include "reference/reference.h"
 
 namespace jaxgemm {

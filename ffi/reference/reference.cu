@@ -1,7 +1,7 @@
 #include "reference/family.h"
 #include "reference/quantize.h"
 #include "reference/reference.h"
-#include "runtime/launch_kernel.h"
+#include "runtime/gpu.h"
 
 namespace jaxgemm {
 namespace {

@@ -1,12 +1,10 @@
-#include "runtime/fork.h"
 
 #include <array>
 #include <exception>
 #include <map>
 #include <memory>
 
-#include "runtime/cuda_error.h"
-#include "runtime/device_query.h"
+#include "runtime/gpu.h"
 
 namespace jaxgemm {
 namespace {

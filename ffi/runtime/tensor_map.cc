@@ -2,8 +2,7 @@
 
 #include <cudaTypedefs.h>
 
-#include "runtime/cuda_error.h"
-#include "runtime/device_query.h"
+#include "runtime/gpu.h"
 
 namespace jaxgemm {
 namespace {

@@ -6,9 +6,7 @@
 #pragma once
 
 #include "epilogue/tile.cuh"
-#include "ptx/memory.cuh"
 #include "sm90/finisher.cuh"
-#include "sm90/roles.cuh"
 #include "sm90/slice_sums.cuh"
 #include "sm90/wgmma_mainloop.cuh"
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 
-#include "problem/alignment.h"
+#include "problem/matrix_view.h"
 #include "sm90/family.h"
 
 namespace jaxgemm {

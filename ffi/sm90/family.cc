@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "plan/checks.h"
-#include "plan/explanation.h"
+#include "plan/planner.h"
 #include "schedule/stream_order.h"
 
 namespace jaxgemm {

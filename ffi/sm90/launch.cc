@@ -1,6 +1,6 @@
 #include "passes/panel_layout.h"
-#include "problem/alignment.h"
-#include "runtime/launch_kernel.h"
+#include "problem/matrix_view.h"
+#include "runtime/gpu.h"
 #include "runtime/tensor_map.h"
 #include "sm90/family.h"
 #include "sm90/params.h"

@@ -1,16 +1,27 @@
 // How the slices of a tile's K are added within a kernel: in one block, or in a cluster.
 #pragma once
 
-#include "device/stage_layout.h"
-#include "device/thread_index.cuh"
 #include "epilogue/accumulators.cuh"
-#include "passes/add_slice.cuh"
 #include "ptx/memory.cuh"
 #include "schedule/tile_order.h"
-#include "sm90/pipeline.cuh"
 #include "sm90/roles.cuh"
 
 namespace jaxgemm {
+
+__device__ __forceinline__ void add_slice(float* sums, float4 slice) {
+  sums[0] += slice.x;
+  sums[1] += slice.y;
+  sums[2] += slice.z;
+  sums[3] += slice.w;
+}
+
+// Of int32 sums, whose bits the floats only carry.
+__device__ __forceinline__ void add_integer_slice(float* sums, float4 slice) {
+  const float terms[] = {slice.x, slice.y, slice.z, slice.w};
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    sums[i] = __uint_as_float(__float_as_uint(sums[i]) + __float_as_uint(terms[i]));
+}
 
 // Sums a tile's slices of K one after another in one block, with the bits of any other reduction.
 template <TileConfig kTile>

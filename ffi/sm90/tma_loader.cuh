@@ -4,7 +4,6 @@
 
 #include "ptx/memory.cuh"
 #include "ptx/tma.cuh"
-#include "sm90/params.h"
 #include "sm90/roles.cuh"
 
 namespace jaxgemm {

@@ -22,7 +22,7 @@ FFI = HERE.parents[1] / "ffi"
         ("split_f32_check", []),
         (
             "threadblock_check",
-            ["problem/matrix_view.cc", "problem/problem.cc", "problem/problem_types.cc"],
+            ["problem/matrix_view.cc", "problem/problem.cc"],
         ),
     ],
 )

@@ -4,7 +4,7 @@
 
 #include "core/entry_points.h"
 #include "plan/checks.h"
-#include "plan/explanation.h"
+#include "plan/planner.h"
 #include "schedule/flat_k.h"
 #include "sm90/conv/instances.h"
 

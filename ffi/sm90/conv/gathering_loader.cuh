@@ -4,7 +4,6 @@
 #pragma once
 
 #include "device/misaligned.cuh"
-#include "ptx/tma.cuh"
 #include "sm90/conv/taps.cuh"
 
 namespace jaxgemm {

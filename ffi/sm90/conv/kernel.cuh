@@ -8,7 +8,6 @@
 #include "sm90/conv/gathering_loader.cuh"
 #include "sm90/conv/instances.h"
 #include "sm90/conv/pixel_writer.cuh"
-#include "sm90/conv/taps.cuh"
 #include "sm90/tma_loader.cuh"
 
 namespace jaxgemm {

@@ -1,4 +1,4 @@
-#include "problem/alignment.h"
+#include "problem/matrix_view.h"
 #include "runtime/tensor_map.h"
 #include "sm90/conv/family.h"
 #include "sm90/conv/params.h"

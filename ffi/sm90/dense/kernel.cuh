@@ -7,9 +7,7 @@
 #include "core/entry_points.h"
 #include "sm90/block.cuh"
 #include "sm90/dense/instances.h"
-#include "sm90/dense/panel_shifter.cuh"
 #include "sm90/dense/realigning_loader.cuh"
-#include "sm90/tma_loader.cuh"
 
 namespace jaxgemm {
 

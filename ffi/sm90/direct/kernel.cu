@@ -4,12 +4,12 @@
 // Bits:  Hopper's mma.sync rounds as its wgmma does, so they are those of the other kernels.
 #include "device/thread_index.cuh"
 #include "epilogue/elements.cuh"
-#include "passes/add_slice.cuh"
 #include "ptx/control.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/mma.cuh"
-#include "runtime/launch_kernel.h"
+#include "runtime/gpu.h"
 #include "sm90/direct/family.h"
+#include "sm90/slice_sums.cuh"
 
 namespace jaxgemm {
 namespace {

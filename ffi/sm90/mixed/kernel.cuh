@@ -17,7 +17,6 @@
 #include "sm90/mixed/loader.cuh"
 #include "sm90/mixed/mainloop.cuh"
 #include "sm90/mixed/packed_widener.cuh"
-#include "sm90/roles.cuh"
 #include "sm90/slice_sums.cuh"
 
 namespace jaxgemm {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "codes/code_values.cuh"
-#include "codes/scale_table.cuh"
 #include "device/element.h"
 #include "device/thread_index.cuh"
 #include "ptx/memory.cuh"

@@ -1,8 +1,7 @@
-#include "problem/grouped_problem.h"
-
 #include <utility>
 
-#include "core/text.h"
+#include "core/portable.h"
+#include "problem/problem.h"
 
 namespace jaxgemm {
 namespace {
