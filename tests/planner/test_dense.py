@@ -237,3 +237,17 @@ def test_only_a_tile_that_holds_its_result_is_priced_as_hiding_its_stores(ending
         return with_c - without
 
     assert (price_of_c(4096) > 1.04 * price_of_c(256)) == hides
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"b": None}, "'b' is missing"),
+        ({"bais": None}, "'bais' is no term of a product"),
+        ({"bias": 1.0}, "'bias' has the wrong type"),
+    ],
+)
+def test_a_mistaken_keyword_is_named(native, change, message):
+    terms = Einsum.matrices(8, 8, 8).operands() | change
+    with pytest.raises(TypeError, match=message):
+        native.plan(**terms, device=native.known_devices()[0])
