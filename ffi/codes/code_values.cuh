@@ -28,12 +28,9 @@ struct IntegerCodes {
   static constexpr uint32_t kMagic = kIsF16 ? 0x6400 : 0;
   static constexpr int kUnitExponent = kIsF16 ? 0 : kLargestPower<kType>;
   static constexpr float kDivisor = kIsF16 ? 1 : 64;
+  static constexpr uint32_t kDivisors = Pair::power_of_two(kIsF16 ? 0 : 6);  // as a pair
 
   static __device__ float divisor(DType code) { return is_integer_code(code) ? kDivisor : 1; }
-  static __device__ uint32_t undivided(uint32_t pair, bool is_divided = true) {
-    if constexpr (kIsF16) return pair;
-    return Pair::mul(pair, is_divided ? Pair::power_of_two(6) : Pair::power_of_two(0));
-  }
   // Of the bits, after the mask.
   static __device__ uint32_t flip(DType code, int first_bit = 0) {
     return Pair::twice(sign_bit(code) << first_bit | kMagic);

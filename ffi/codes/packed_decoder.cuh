@@ -47,30 +47,35 @@ class PackedDecoder : PackedKind {
     if (params.zeros.bytes > 0) zeros = ptx::load_shared<uint16_t>(at(zero_box, 1));
   }
 
-  // Whether such scales multiply codes that IntegerCodes has divided.
-  static constexpr __device__ bool scales_divided_codes(int kind) {
-    return !kIsF16 && kind <= kTwoTerms;
+  // Scales undo the divisor of bf16's codes, until the thread meets one of 2 or more, which might
+  // overflow. Its sums carry the divisor from then on, until `finish`. Both functions may call
+  // `scale_sums(factor)`. `bits` are those of the scales to come, together.
+  template <int kKind, class ScaleSums>
+  __device__ __forceinline__ void expect(uint2 bits, const ScaleBox& box, ScaleSums scale_sums) {
+    if constexpr (!kIsF16 && kKind <= kTwoTerms) {
+      const bool has_floats = kKind == kTwoTerms && box.type == DType::kF32;
+      const bool is_large = has_floats ? (bits.x | bits.y) & 0x40000000 : bits.x & 0x40004000;
+      if (__builtin_expect(is_large && in_scales_ == Integers::kDivisors, 0))
+        scale_sums(1 / Integers::kDivisor), in_scales_ = Pair::power_of_two(0);
+    }
   }
 
-  // Whether any is 2 or more, of the scales whose bits these are together.
-  template <int kKind>
-  static __device__ bool has_large_scale(uint2 bits, const ScaleBox& box) {
-    if (kKind == kTwoTerms && box.type == DType::kF32) return (bits.x | bits.y) & 0x40000000;
-    return bits.x & Pair::twice(0x4000);
+  template <class ScaleSums>
+  __device__ __forceinline__ void finish(ScaleSums scale_sums) {
+    if (__builtin_expect(in_scales_ != Integers::kDivisors, 0)) scale_sums(Integers::kDivisor);
+    in_scales_ = Integers::kDivisors;
   }
 
-  // A scale that `undivides` is multiplied by the codes' divisor, so it must not be large.
   template <int kKind>
-  __device__ Entry make_entry(uint2 bits, uint32_t zeros, const ScaleBox& box,
-                              bool undivides = false) const {
+  __device__ Entry make_entry(uint2 bits, uint32_t zeros, const ScaleBox& box) const {
     if constexpr (kKind == kMicroscaled) return {e8m0_values(spread_bytes(bits.x))};
     Entry entry{bits.x};
-    if constexpr (kKind == kOneTerm) entry.scale = Integers::undivided(bits.x, undivides);
+    if constexpr (!kIsF16 && kKind == kOneTerm) entry.scale = Pair::mul(bits.x, in_scales_);
     if constexpr (kKind == kTwoTerms) {
       const float2 floats{__uint_as_float(bits.x), __uint_as_float(bits.y)};
       const float2 scales =
           box.type == DType::kF32 ? floats : ptx::Pair<DType::kF16>::to_floats(bits.x);
-      const float factor = undivides ? Integers::kDivisor : 1;
+      const float factor = Pair::to_floats(in_scales_).x;
       entry = Entry::make({scales.x * factor, scales.y * factor}, {}, ScaleMath::kTwoTerms);
     }
     // A zero becomes a float just as a code does.
@@ -83,8 +88,8 @@ class PackedDecoder : PackedKind {
     return entry;
   }
 
-  // A code of 8 bits is never high. With kUndivides, the divisor goes before the scale comes.
-  template <int kKind, int kCodeBits = 4, bool kUndivides = false>
+  // A code of 8 bits is never high.
+  template <int kKind, int kCodeBits = 4>
   __device__ uint32_t weights(uint32_t word, const Entry& entry, int row, bool high) const {
     if constexpr (kKind == kMicroscaled)
       return Pair::mul(e2m1_values<kType>(word, 8 * row + 4 * high), entry.scale);
@@ -93,8 +98,7 @@ class PackedDecoder : PackedKind {
                            high ? high_flip_ : low_flip_);
     const uint32_t values = Pair::fma(bits, Pair::power_of_two(Integers::kUnitExponent - 4 * high),
                                       kIsF16 && high ? entry.rest : entry.bias);
-    if constexpr (kKind >= kSumsInF16) return values;
-    return entry.scaled(kUndivides ? Integers::undivided(values) : values, kKind == kTwoTerms);
+    return kKind >= kSumsInF16 ? values : entry.scaled(values, kKind == kTwoTerms);
   }
 
   // Two neighbouring bytes, each at the low end of a half.
@@ -106,6 +110,7 @@ class PackedDecoder : PackedKind {
   static constexpr bool kIsF16 = kType == DType::kF16;
 
   uint32_t low_flip_, high_flip_, zero_flip_, zero_offset_;
+  uint32_t in_scales_ = Integers::kDivisors;
 };
 
 }  // namespace jaxgemm

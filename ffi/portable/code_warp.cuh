@@ -74,6 +74,12 @@ class CodeWarp {
 
   template <int kStep>
   __device__ __forceinline__ void multiply() {
+    if constexpr (kKind != kE4M3Kind && kStep * kInstructionK % kGranule == 0) {
+      uint2 all{};
+#pragma unroll
+      for (const uint2& bits : scales_) all.x |= bits.x, all.y |= bits.y;
+      decoder_.template expect<kKind>(all, params_.scales, scaling());
+    }
 #pragma unroll
     for (int unit = 0; unit < kUnits; ++unit) {
       if constexpr (kKind != kE4M3Kind && kStep * kInstructionK % kGranule == 0)
@@ -87,7 +93,13 @@ class CodeWarp {
     }
   }
 
+  __device__ __forceinline__ void finish() { decoder_.finish(scaling()); }
+
  private:
+  __device__ auto scaling() {
+    return [&](float factor) JAXGEMM_INLINE { sums_.scale_rows([&](uint32_t) { return factor; }); };
+  }
+
   static constexpr DType kType = kConfig.type;
   using Pair = ptx::Pair<kType>;
   using Decoder = PackedDecoder<kType>;
@@ -106,8 +118,8 @@ class CodeWarp {
       const float2 values = ptx::Pair<DType::kF16>::to_floats(halves);
       return kType == DType::kF16 ? halves : ptx::round_pair<kType>(values.x, values.y);
     } else {
-      return decoder_.template weights<kKind, 8 / kCodesInByte, true>(word, entry.spread(row), row,
-                                                                      kCodesInByte == 2 && i / 2);
+      return decoder_.template weights<kKind, 8 / kCodesInByte>(word, entry.spread(row), row,
+                                                                kCodesInByte == 2 && i / 2);
     }
   }
 

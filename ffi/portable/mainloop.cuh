@@ -149,6 +149,7 @@ __device__ __forceinline__ void run_mainloop(const Ring<kConfig>& ring, const Fl
       multiply_stage();
     }
   }
+  if constexpr (kConfig.widens_in_registers()) warp.finish();
   ring.drain();
 }
 

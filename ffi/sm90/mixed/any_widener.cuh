@@ -209,12 +209,14 @@ class AnyWidener {
   __device__ __forceinline__ void scale(CodeForm form, Batch<kConfig>& batch) const {
     const bool has_integers = form.kind == CodeKind::kInteger;
     const uint32_t unit = has_integers ? unit_ : Pair::power_of_two(0);
+    const uint32_t divisors = has_integers ? Integers::kDivisors : Pair::power_of_two(0);
     const float divisor = has_integers ? Integers::kDivisor : 1;
     const auto in_pairs = [&](bool has_two_terms) JAXGEMM_INLINE {
       with_entries<PairEntry<kType>>(
           form, batch, [&](uint32_t pair, const PairEntry<kType>& entry) {
             const uint32_t values = Pair::fma(pair, unit, entry.bias);
-            return entry.scaled(Integers::undivided(values, has_integers), has_two_terms);
+            return entry.scaled(kType == DType::kF16 ? values : Pair::mul(values, divisors),
+                                has_two_terms);
           });
     };
     if (form.math == ScaleMath::kPairs) return in_pairs(false);

@@ -44,6 +44,7 @@ class MixedMainloop {
       }
     });
     acc.pin();
+    if constexpr (kWatchesScales) widener_.finish(scaling(acc));
   }
 
   __device__ float sum_divisor() const { return widener_.sum_divisor(); }
@@ -53,6 +54,12 @@ class MixedMainloop {
   static constexpr int kRoundK = 2 * kBatchK;
   static constexpr bool kStageIsBatch = kConfig.stage_steps == kBatchSteps;
   static constexpr bool kScalesSums = kConfig.scaling == Scaling::kSums;
+  static constexpr bool kWatchesScales = kConfig.widening == Widening::kPacked && !kScalesSums;
+  static_assert(!kWatchesScales || !kStageIsBatch, "no wgmma may be in flight as it looks");
+
+  static __device__ auto scaling(Sums& acc) {
+    return [&](float factor) JAXGEMM_INLINE { acc.for_each([&](float& sum) { sum *= factor; }); };
+  }
 
   // Calls `body(width, is_k_major)` with constants. The width may exceed the tile's, but not its
   // room in a stage.
@@ -108,6 +115,7 @@ class MixedMainloop {
           pipeline.wait_until_full();
           widener_.template fetch<kForm, odd>(pipeline);
           if (!kStageIsBatch) widener_.template fetch<kForm, 1>(pipeline);
+          if constexpr (kWatchesScales) widener_.template expect<kForm>(scaling(acc));
         }
         start_batch<kForm, odd>(acc, pipeline, k, with_shape);
         stages[odd] = pipeline.stage();

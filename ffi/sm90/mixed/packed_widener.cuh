@@ -72,10 +72,24 @@ class PackedWidener : PackedKind {
       const auto at = [&](uint32_t box, int bytes) {
         return (box + (first + line * line_step) * bytes) + row_ * bytes;
       };
-      Decoder::template fetch<kKind>(params_, scales, zeros, at, bits.scales[line],
-                                     bits.zeros[line]);
+      PackedDecoder<kType>::template fetch<kKind>(params_, scales, zeros, at, bits.scales[line],
+                                                  bits.zeros[line]);
     }
   }
+
+  // Of a round that has been fetched, and then at the end of a tile: see PackedDecoder::expect.
+  template <int kForm>
+  __device__ __forceinline__ void expect(auto scale_sums) {
+    uint2 all{};
+#pragma unroll
+    for (int k = 0; k < 2 * kSteps * kTileK; k += kGranule<kForm>) {
+      const uint2 bits =
+          bits_[k / (kSteps * kTileK)].scales[k % (kSteps * kTileK) / kGranule<kForm>];
+      all.x |= bits.x, all.y |= bits.y;
+    }
+    decoder_.template expect<kForm % kKinds>(all, params_.scales, scale_sums);
+  }
+  __device__ __forceinline__ void finish(auto scale_sums) { decoder_.finish(scale_sums); }
 
   template <int kForm, int kOdd>
   __device__ __forceinline__ void widen(Batch<kConfig>& batch, uint32_t) const {
@@ -83,9 +97,6 @@ class PackedWidener : PackedKind {
     const Bits& bits = bits_[kOdd];
     // One scale may serve both batches.
     const Bits& scales = bits_[kSteps * kTileK < kGranule<kForm> ? 0 : kOdd];
-    // The scales undo the codes' divisor at little cost, unless they might overflow.
-    constexpr bool kIsDivided = Decoder::scales_divided_codes(kKind);
-    const bool is_large = kIsDivided && has_large_scale<kForm>(scales);
     Entry entry;
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
@@ -93,20 +104,16 @@ class PackedWidener : PackedKind {
         const int k = step * kTileK + 4 * i, line = k / kGranule<kForm>;
         if (k % kGranule<kForm> == 0)
           entry = decoder_.template make_entry<kKind>(scales.scales[line], scales.zeros[line],
-                                                      params_.scales, !is_large);
+                                                      params_.scales);
         return decoder_.template weights<kKind>(bits.codes[step][i / 4], entry.spread(i % 2), i % 2,
                                                 i / 2 % 2);
       });
-    }
-    if (__builtin_expect(is_large, 0)) {
-      for (Fragments& fragments : batch)
-        fragments.transform([](uint32_t pair, int) { return Integers::undivided(pair); });
     }
   }
 
   // By which the sums are too small.
   __device__ float sum_divisor() const {
-    return kConfig.scaling == Scaling::kSums ? Integers::kDivisor : 1;
+    return kConfig.scaling == Scaling::kSums ? IntegerCodes<kType>::kDivisor : 1;
   }
 
   // For the thread's two rows, of the batch that was fetched.
@@ -121,8 +128,6 @@ class PackedWidener : PackedKind {
  private:
   using Pair = ptx::Pair<kType>;
   using Entry = PairEntry<kType>;
-  using Decoder = PackedDecoder<kType>;
-  using Integers = IntegerCodes<kType>;
 
   static constexpr bool kIsF16 = kType == DType::kF16;
   static constexpr int kSteps = kConfig.batch_steps(), kMostLines = kSteps * kTileK / kLeastGranule;
@@ -141,18 +146,9 @@ class PackedWidener : PackedKind {
 
   __device__ uint32_t granule() const { return 1 << params_.granule_shift; }
 
-  template <int kForm>
-  __device__ __forceinline__ bool has_large_scale(const Bits& bits) const {
-    uint2 all{};
-#pragma unroll
-    for (int line = 0; line < ceil_div(kSteps * kTileK, kGranule<kForm>); ++line)
-      all.x |= bits.scales[line].x, all.y |= bits.scales[line].y;
-    return Decoder::template has_large_scale<kForm % kKinds>(all, params_.scales);
-  }
-
   const MixedLoaderParams& params_;
   uint32_t code_offset_, row_;
-  Decoder decoder_;
+  PackedDecoder<kType> decoder_;
   Bits bits_[2];
 };
 
