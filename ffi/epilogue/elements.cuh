@@ -41,15 +41,22 @@ struct PairPosition {
   uint32_t row, column;
 };
 
-// `locate(p)` says where pair p lies.
-template <class Value, int kPairs, class Locate>
+// Pair p lies `offset(p)` from the corner. Rows from `rows_end` on count as outside.
+template <class Value, int kPairs, class Offset>
 class Pairs : public Fragment<Value> {
  public:
   using Values = Value[2 * kPairs];
 
-  __device__ Pairs(const EpilogueParams& params, const OuterIndex& outer, Locate locate,
-                   Values& values, uint32_t member = 0)
-      : params_(params), outer_(outer), locate_(locate), values_(values), member_(member) {}
+  __device__ Pairs(const EpilogueParams& params, const OuterIndex& outer, PairPosition corner,
+                   Offset offset, Values& values, uint32_t member = 0, uint32_t rows_end = ~0u)
+      : params_(params),
+        outer_(outer),
+        corner_(corner),
+        offset_(offset),
+        rows_(min_of(params.m(), rows_end) - corner.row),
+        columns_(params.n() - corner.column),
+        values_(values),
+        member_(member) {}
 
   __device__ uint32_t member() const { return member_; }
 
@@ -61,11 +68,12 @@ class Pairs : public Fragment<Value> {
 
   template <class Change>
   __device__ __forceinline__ void combine(const ElementOperand& operand, Change change) {
+    const int64_t corner = operand.index(outer_, corner_.row, corner_.column);
     with_result_type<Value>(operand.tensor.dtype, [&](auto type) {
 #pragma unroll
       for (int i = 0; i < 2 * kPairs; ++i) {
-        const PairPosition at = locate_(i / 2);
-        const int64_t index = operand.index(outer_, at.row, at.column + i % 2);
+        const PairPosition at = offset_(i / 2);
+        const int64_t index = corner + operand.index({}, at.row, at.column + i % 2);
         const float element =
             inside(i) ? load_element(operand.tensor.address, DType(int{type}), index) : 0;
         values_[i] = change(values_[i], same_bits<Value>(element));
@@ -82,36 +90,37 @@ class Pairs : public Fragment<Value> {
   __device__ float bits(int i) const { return same_bits<float>(values_[i]); }
 
   __device__ bool inside(int element) const {
-    const PairPosition at = locate_(element / 2);
-    return at.row < params_.m() && at.column + element % 2 < params_.n();
+    const PairPosition at = offset_(element / 2);
+    return static_cast<int>(at.row) < rows_ && static_cast<int>(at.column + element % 2) < columns_;
   }
 
-  template <DType kType>
-  __device__ uintptr_t address(int pair, bool saving) const {
-    const PairPosition at = locate_(pair);
-    return params_.d.row(outer_, at.row) + uintptr_t{at.column} * bytes_of(kType) +
+  __device__ uintptr_t corner_address(DType type, bool saving) const {
+    return params_.d.row(outer_, corner_.row) + uintptr_t{corner_.column} * bytes_of(type) +
            (saving ? params_.output_offsets[1 + member_] : 0);
   }
 
   template <DType kType>
   __device__ __forceinline__ void store_pairs(bool saving) const {
     const bool at_once = params_.d_alignment >= 2 * bytes_of(kType);
+    const uintptr_t corner = corner_address(kType, saving), pitch = params_.d.pitch;
 #pragma unroll
     for (int p = 0; p < kPairs; ++p) {
-      store_pair<kType>(address<kType>(p, saving), {bits(2 * p), bits(2 * p + 1)}, at_once,
-                        inside(2 * p), inside(2 * p + 1));
+      store_pair<kType>(corner + offset_(p).row * pitch + offset_(p).column * bytes_of(kType),
+                        {bits(2 * p), bits(2 * p + 1)}, at_once, inside(2 * p), inside(2 * p + 1));
     }
   }
 
   const EpilogueParams& params_;
   OuterIndex outer_;
-  Locate locate_;
+  PairPosition corner_;
+  Offset offset_;
+  int rows_, columns_;  // of the result, from the corner on
   Values& values_;
   uint32_t member_;
 };
 
-struct RunStart : PairPosition {
-  __device__ PairPosition operator()(int pair) const { return {row, column + 2 * pair}; }
+struct AlongRow {
+  __device__ PairPosition operator()(uint32_t pair) const { return {0, 2 * pair}; }
 };
 
 inline constexpr int kAnyResult = -1;
@@ -119,11 +128,11 @@ inline constexpr int kAnyResult = -1;
 // It starts at a multiple of its length, 4 or 8, and leaves in whole vectors where it can. With a
 // kAlignedType, the result has that type and is aligned for them, so its store has no branch.
 template <class Value, int kRun, int kAlignedType = kAnyResult>
-class Run : public Pairs<Value, kRun / 2, RunStart> {
+class Run : public Pairs<Value, kRun / 2, AlongRow> {
  public:
   __device__ Run(const EpilogueParams& params, const OuterIndex& outer, PairPosition start,
                  Value (&values)[kRun], uint32_t member = 0)
-      : Pairs<Value, kRun / 2, RunStart>(params, outer, {start}, values, member) {}
+      : Pairs<Value, kRun / 2, AlongRow>(params, outer, start, {}, values, member) {}
 
   __device__ __forceinline__ void store(bool saving) const {
     if constexpr (kAlignedType != kAnyResult) {
@@ -143,7 +152,7 @@ class Run : public Pairs<Value, kRun / 2, RunStart> {
   template <DType kType>
   __device__ __forceinline__ void store_vectors(bool saving) const {
     constexpr int kInVector = kVectorBytes / bytes_of(kType);
-    const uintptr_t to = this->template address<kType>(0, saving);
+    const uintptr_t to = this->corner_address(kType, saving);
 #pragma unroll
     for (int first = 0; first < kRun; first += kInVector) {
       const auto word = [&](int i) {
@@ -159,6 +168,14 @@ class Run : public Pairs<Value, kRun / 2, RunStart> {
   }
 };
 
+// The bits of integer sums are signed.
+template <class From, class To, int kRun>
+__device__ __forceinline__ void convert(const From (&from)[kRun], To (&to)[kRun]) {
+#pragma unroll
+  for (int i = 0; i < kRun; ++i)
+    to[i] = static_cast<std::conditional_t<Fragment<From>::kHasFloats, float, int32_t>>(from[i]);
+}
+
 // Sums of integers stay so for an int32 result, and otherwise go on in f32.
 template <EpilogueLevel kLevel, class Value, int kRun>
 __device__ __forceinline__ void finish_run(const EpilogueParams& params, const OuterIndex& outer,
@@ -167,8 +184,7 @@ __device__ __forceinline__ void finish_run(const EpilogueParams& params, const O
   if constexpr (!Fragment<Value>::kHasFloats) {
     if (params.d_type != DType::kI32) {
       float floats[kRun];
-#pragma unroll
-      for (int i = 0; i < kRun; ++i) floats[i] = static_cast<int32_t>(values[i]);
+      convert(values, floats);
       return finish_run<kLevel>(params, outer, coefficients, start, floats, member);
     }
   }

@@ -10,8 +10,8 @@ Coefficient make_coefficient(const MatrixView& view, Role role, double constant)
               : same_bits<uint32_t>(static_cast<float>(constant))};
 }
 
-void for_each_operand(const LinearOps& linear, const LaterOps& later, auto visit) {
-  const auto if_present = [&](const ElementOperand& operand) {
+void for_each_operand(auto&& linear, auto&& later, auto visit) {
+  const auto if_present = [&](ElementOperand& operand) {
     if (operand.tensor.present) visit(operand);
   };
   linear.for_each_operand(if_present);
@@ -20,25 +20,26 @@ void for_each_operand(const LinearOps& linear, const LaterOps& later, auto visit
 
 }  // namespace
 
-EpilogueParams::EpilogueParams(const MatrixView& view)
-    : d(make_rows(view, kD, view.n, view.m)),
-      d_type(view.tensors[kD].dtype),
-      level(epilogue_level(view)),
-      saves(view.tensors[kD].twins.count > 0),
-      only_saves(view.only_saves),
-      d_alignment(alignment_class(view, kD, view.n)),
-      outer(make_indexer(view)),
-      alpha(make_coefficient(view, kAlpha, view.alpha)),
-      beta(make_coefficient(view, kBeta, view.beta)),
-      alpha_outer(outer_strides(view, kAlpha)),
-      beta_outer(outer_strides(view, kBeta)),
-      later_ops(view),
+EpilogueParams::EpilogueParams(const MatrixView& view, bool transposed)
+    : ResultParams{},
       output_offsets{0, view.tensors[kD].distance_to(1), view.tensors[kD].distance_to(2)},
+      later_ops(view),
       linear_ops(view) {
-  for_each_operand(linear_ops, later_ops, [&](const ElementOperand& operand) {
-    ElementOperand& first = operand.is_vector ? first_vector : first_matrix;
-    if (!first.tensor.present) first = operand;
+  d = make_rows(view, kD, view.n, view.m);
+  d_type = view.tensors[kD].dtype;
+  d_alignment = alignment_class(view, kD, view.n);
+  level = epilogue_level(view);
+  saves = view.tensors[kD].twins.count > 0, only_saves = view.only_saves;
+  is_transposed = transposed, finishes_in_place = transposed && lies_in_pairs(view);
+  linear_active = linear_ops.active(), later_active = later_ops.active();
+  for_each_operand(linear_ops, later_ops, [&](ElementOperand& operand) {
+    uint16_t& first = operand.is_vector ? first_vector : first_matrix;
+    operand.is_first = first == 0;
+    if (first == 0) first = reinterpret_cast<char*>(&operand) - reinterpret_cast<char*>(this);
   });
+  outer = make_indexer(view);
+  alpha = make_coefficient(view, kAlpha, view.alpha), alpha_outer = outer_strides(view, kAlpha);
+  beta = make_coefficient(view, kBeta, view.beta), beta_outer = outer_strides(view, kBeta);
 }
 
 EpilogueLevel epilogue_level(const MatrixView& view) {

@@ -6,7 +6,7 @@
 //   kLevel             the first level into which it is compiled
 //   level()            that which this product needs of it; kBare if it has nothing to do
 //   for_each_operand   which shows a kernel what to send for early
-//   apply(sums, ...)   on any Fragment
+//   apply(sums, ...)   on any Fragment, if it has something to do
 // At kFinishing it changes no kernel of a product, and works for all of them through the finish
 // pass.
 #pragma once
@@ -26,17 +26,31 @@ struct OpList : Ops... {
   explicit OpList(const MatrixView& view) : Ops(view)... {}
 
   EpilogueLevel level() const { return std::max({Ops::level()...}); }
-  void for_each_operand(auto visit) const { (Ops::for_each_operand(visit), ...); }
+  void for_each_operand(auto visit) { (Ops::for_each_operand(visit), ...); }
+
+  // A bit for each op that has work, so that a kernel need not read the others' parameters.
+  uint8_t active() const { return ((Ops::level() > EpilogueLevel::kBare ? kBit<Ops> : 0) | ...); }
 
   template <EpilogueLevel kLevel, class Sums>
-  JAXGEMM_HOST_DEVICE void apply(Sums& sums, Coefficients coefficients) const {
-    (apply_one<kLevel, Ops>(sums, coefficients), ...);
+  JAXGEMM_HOST_DEVICE void apply(uint32_t active, Sums& sums, Coefficients coefficients) const {
+    if (active) (apply_one<kLevel, Ops>(active, sums, coefficients), ...);
   }
 
+  template <class Op>
+  static constexpr uint32_t kBit = [] {
+    uint32_t bit = 1;
+    (void)((std::is_same_v<Op, Ops> || (bit <<= 1, false)) || ...);
+    return bit;
+  }();
+
  private:
+  static_assert(sizeof...(Ops) <= 8);
+
   template <EpilogueLevel kLevel, class Op, class Sums>
-  JAXGEMM_HOST_DEVICE void apply_one(Sums& sums, Coefficients coefficients) const {
-    if constexpr (Op::kLevel <= kLevel) Op::apply(sums, coefficients);
+  JAXGEMM_HOST_DEVICE void apply_one(uint32_t active, Sums& sums, Coefficients coefficients) const {
+    if constexpr (Op::kLevel <= kLevel) {
+      if (active & kBit<Op>) Op::apply(sums, coefficients);
+    }
   }
 };
 
@@ -57,30 +71,43 @@ struct Coefficient {
   }
 };
 
-// Each line of parameters costs a short kernel a cache miss, so what all need comes first.
-struct EpilogueParams {
+// What every product reads. Each line of parameters costs a short kernel a cache miss.
+struct ResultParams {
   Rows d;
   DType d_type;
-  EpilogueLevel level = EpilogueLevel::kBare;
-  bool saves = false, only_saves = false;
-  int d_alignment;  // and that of the saved outputs
+  uint8_t d_alignment;  // and that of the saved outputs
+  EpilogueLevel level;
+  bool saves, only_saves;
+  bool is_transposed;      // a tile's rows are the result's columns
+  bool finishes_in_place;  // it is, and lies_in_pairs
+  uint8_t linear_active, later_active;
+  // Where the ops' first such operands lie in EpilogueParams; 0 if there is none.
+  uint16_t first_vector, first_matrix;
   OuterIndexer outer;
   Coefficient alpha, beta;
   OuterStrides alpha_outer, beta_outer;
-  LaterOps later_ops;
-  int64_t output_offsets[kOutputs];           // from d
-  ElementOperand first_vector, first_matrix;  // of the ops' operands
-  LinearOps linear_ops;
-
-  EpilogueParams() = default;
-  explicit EpilogueParams(const MatrixView& view);
 
   JAXGEMM_HOST_DEVICE uint32_t m() const { return d.count; }
   JAXGEMM_HOST_DEVICE uint32_t n() const { return d.length; }
+  JAXGEMM_HOST_DEVICE uint32_t tile_rows() const { return is_transposed ? n() : m(); }
   JAXGEMM_HOST_DEVICE bool only_scales() const { return level <= EpilogueLevel::kScaled; }
-  JAXGEMM_HOST_DEVICE bool is_gated() const { return later_ops.Gate::is_on; }
+  JAXGEMM_HOST_DEVICE bool is_gated() const { return later_active & LaterOps::kBit<Gate>; }
   JAXGEMM_HOST_DEVICE Coefficients coefficients(const OuterIndex& index) const {
     return {alpha.at(alpha_outer.offset(index)), beta.at(beta_outer.offset(index))};
+  }
+};
+
+struct EpilogueParams : ResultParams {
+  int64_t output_offsets[kOutputs];  // from d
+  LaterOps later_ops;
+  LinearOps linear_ops;
+
+  EpilogueParams() = default;
+  explicit EpilogueParams(const MatrixView& view, bool transposed = false);
+
+  // At first_vector or first_matrix.
+  JAXGEMM_HOST_DEVICE const ElementOperand& operand(uint32_t place) const {
+    return *reinterpret_cast<const ElementOperand*>(reinterpret_cast<const char*>(this) + place);
   }
 
   // Finishes and stores a fragment, for a product that needs no more than kLevel.
@@ -89,16 +116,17 @@ struct EpilogueParams {
     using Value = Sums::Value;
     if constexpr (kLevel >= EpilogueLevel::kScaled) {
       const Value factor = same_bits<Value>(coefficients.alpha);
-      if (factor != 1) sums.transform([&](Value sum) { return Multiply{}(factor, sum); });
+      if (!Sums::kIsLarge || factor != 1)
+        sums.transform([&](Value sum) { return Multiply{}(factor, sum); });
     }
     if constexpr (kLevel <= EpilogueLevel::kScaled) {
       sums.store(false);
     } else {
-      if (!only_scales()) linear_ops.apply<kLevel>(sums, coefficients);
+      linear_ops.apply<kLevel>(linear_active, sums, coefficients);
       // One copy of the code stores what is saved, and then the result.
       JAXGEMM_ROLLED
       for (int saving = Sums::kHasFloats && saves; saving >= only_saves; --saving) {
-        if (!saving && !only_scales()) later_ops.apply<kLevel>(sums, coefficients);
+        if (!saving) later_ops.apply<kLevel>(later_active, sums, coefficients);
         sums.store(saving);
         if (!saving) return;
       }

@@ -28,6 +28,8 @@ struct Fragment {
   using Value = SumType;
 
   static constexpr bool kHasFloats = std::is_same_v<Value, float>;
+  // Whether its sums are so many that a branch around them pays.
+  static constexpr bool kIsLarge = false;
   // Whether it offers combine_vector(operand, f). It then takes no vector in combine.
   static constexpr bool kReadsVectors = false;
   // Whether it has up's sums beside the gate's, and offers multiply_by_up().
@@ -44,7 +46,8 @@ struct ElementOperand {
   int64_t row_stride = 0, column_stride = 0;
   OuterStrides outer{};
   Role role{};
-  bool is_vector = false;       // it is read as one, and varies along one side of a matrix at most
+  bool is_vector = false;  // it is read as one, and varies along one side of a matrix at most
+  bool is_first = false;   // of the vectors, or of the others. A tile sends for those two early.
   bool has_whole_rows = false;  // they are contiguous, and aligned to 16 bytes
 
   ElementOperand() = default;

@@ -19,8 +19,9 @@ class TileEpilogue : public TileStore<kTile, Writer> {
   __device__ void prefetch(const Tile& tile) {
     if constexpr (kLevel == EpilogueLevel::kFused) {
       load_first_vector(tile);
-      if (params_.only_scales() || !params_.first_matrix.has_whole_rows) return;
-      const MatrixReader reader(params_, params_.first_matrix, params_.outer(tile.output_batch));
+      const ElementOperand& matrix = params_.operand(params_.first_matrix);
+      if (!params_.first_matrix || !matrix.has_whole_rows) return;
+      const MatrixReader reader(params_, matrix, params_.outer(tile.output_batch));
       for (int slab = 0; slab < kSlabs; ++slab)
         reader.prefetch(row(tile, slab), tile.column, tile.columns);
     }
@@ -28,8 +29,8 @@ class TileEpilogue : public TileStore<kTile, Writer> {
 
   __device__ void load_first_vector(const Tile& tile) {
     vector_ = {};
-    if (!kTile.loads_vectors_late() && !params_.only_scales() && params_.first_vector.is_vector)
-      vector_.load(params_, params_.first_vector, tile, row(tile, 0));
+    if (!kTile.loads_vectors_late() && params_.first_vector)
+      vector_.load(params_, params_.operand(params_.first_vector), tile, row(tile, 0));
   }
 
   // Does all that needs no accumulators, while the last step still runs.
@@ -50,7 +51,7 @@ class TileEpilogue : public TileStore<kTile, Writer> {
 
   // Gated, a panel of up follows each of the gate's.
   struct Sums : Fragment<float> {
-    static constexpr bool kReadsVectors = true, kHoldsUp = true;
+    static constexpr bool kIsLarge = true, kReadsVectors = true, kHoldsUp = true;
 
     TileEpilogue& warp;
     Accumulators<kTile>& acc;
@@ -66,7 +67,7 @@ class TileEpilogue : public TileStore<kTile, Writer> {
     __device__ __forceinline__ void combine_vector(const ElementOperand& vector, Change change) {
       VectorReader<kTile> late;
       VectorReader<kTile>& reader = kTile.loads_vectors_late() ? late : warp.vector_;
-      if (kTile.loads_vectors_late() || vector.role != warp.params_.first_vector.role)
+      if (kTile.loads_vectors_late() || !vector.is_first)
         reader.load(warp.params_, vector, tile, warp.row(tile, 0));
       reader.combine(acc, vector, change);
     }
@@ -79,7 +80,7 @@ class TileEpilogue : public TileStore<kTile, Writer> {
     // Leaves the products in the first half of the tile.
     __device__ __forceinline__ void multiply_by_up() {
       constexpr int kPerPanel = Accumulators<kTile>::kPerPanel;
-      if (!warp.is_gated()) return;  // which a plain tile knows as it is compiled
+      if (kTile.is_plain()) return;
 #pragma unroll
       for (auto& sums : acc.sums) {
 #pragma unroll

@@ -17,17 +17,4 @@ struct TileEpilogueParams : EpilogueParams {
   }
 };
 
-// For a tile that is stored from registers, and may have the result's columns along its rows.
-struct TransposedEpilogueParams : EpilogueParams {
-  bool is_transposed, finishes_in_place;
-
-  TransposedEpilogueParams() = default;
-  TransposedEpilogueParams(const MatrixView& view, bool transposed)
-      : EpilogueParams(view),
-        is_transposed(transposed),
-        finishes_in_place(transposed && lies_in_pairs(view)) {}
-
-  JAXGEMM_HOST_DEVICE uint32_t tile_rows() const { return is_transposed ? n() : m(); }
-};
-
 }  // namespace jaxgemm

@@ -5,7 +5,6 @@
 
 #include "epilogue/accumulators.cuh"
 #include "epilogue/elements.cuh"
-#include "epilogue/tile_params.h"
 #include "ptx/pair.cuh"
 #include "schedule/tile_order.h"
 
@@ -17,8 +16,7 @@ class TransposedEpilogue {
  public:
   using Acc = Accumulators<kTile>;
 
-  __device__ TransposedEpilogue(const TransposedEpilogueParams& params, const Tile& tile,
-                                uint32_t warp)
+  __device__ TransposedEpilogue(const EpilogueParams& params, const Tile& tile, uint32_t warp)
       : params_(params),
         member_(tile.member),
         row_(tile.row + warp * kWarpRows + 2 * lane_group()) {}
@@ -31,8 +29,9 @@ class TransposedEpilogue {
     if (params_.only_scales() || !params_.is_transposed || row_ >= params_.n()) return;
     const OuterIndex outer = params_.outer(tile.output_batch);
     const uint32_t end = min_of(tile.column + tile.columns, params_.m());
-    const auto prefetch = [&](const ElementOperand& operand) {
-      if (!operand.tensor.present) return;
+    const auto prefetch = [&](uint32_t place) {
+      if (place == 0) return;
+      const ElementOperand& operand = params_.operand(place);
 #pragma unroll 1
       for (uint32_t column = tile.column + lane_in_group(); column < end; column += 4) {
         ptx::prefetch_to_l1(operand.tensor.address +
@@ -91,7 +90,7 @@ class TransposedEpilogue {
 
   // The usual case, in place: see lies_in_pairs.
   struct Sums : Fragment<float> {
-    static constexpr bool kReadsVectors = true;
+    static constexpr bool kIsLarge = true, kReadsVectors = true;
 
     const TransposedEpilogue& thread;
     Acc& acc;
@@ -172,23 +171,22 @@ class TransposedEpilogue {
                                               Coefficients coefficients, const OuterIndex& outer,
                                               Span columns) const {
     const bool transposed = params_.is_transposed;
-    const auto locate = [&](int pair) {
-      const uint32_t along = columns.begin + pair / 2 * 8;
-      // What lies past its group is placed outside the result.
-      return transposed
-                 ? PairPosition{along + pair % 2 < columns.end ? along + pair % 2 : params_.m(),
-                                row_}
-                 : PairPosition{row_ + pair % 2, along};
+    const auto offset = [&](uint32_t pair) {
+      return transposed ? PairPosition{pair / 2 * 8 + pair % 2, 0}
+                        : PairPosition{pair % 2, pair / 2 * 8};
     };
     float values[kUnit / 2];
 #pragma unroll
     for (int i = 0; i < kUnit / 2; ++i)
       values[i] = transposed ? sums[i / 4 * 4 + i % 2 * 2 + i / 2 % 2] : sums[i];
-    Pairs<float, kUnit / 4, decltype(locate)> pairs(params_, outer, locate, values, member_);
+    Pairs<float, kUnit / 4, decltype(offset)> pairs(
+        params_, outer,
+        transposed ? PairPosition{columns.begin, row_} : PairPosition{row_, columns.begin}, offset,
+        values, member_, transposed ? columns.end : ~0u);
     params_.run<EpilogueLevel::kFused>(pairs, coefficients);
   }
 
-  const TransposedEpilogueParams& params_;
+  const EpilogueParams& params_;
   uint32_t member_, row_;
 };
 

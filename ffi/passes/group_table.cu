@@ -39,11 +39,11 @@ __device__ void clear(uintptr_t begin, uintptr_t end, uintptr_t thread) {
 }
 
 // The blocks take it in turns, from one that `turn` picks, so that short gaps are shared out too.
+template <bool kIsBare>
 __device__ void finish_gap(const EpilogueParams& epilogue, Span rows, uint32_t turn) {
   constexpr uint32_t kRun = 8;
   const uint32_t thread = (blockIdx.x + turn) % gridDim.x * kThreads + threadIdx.x;
-  if (epilogue.level == EpilogueLevel::kBare)
-    return clear(epilogue.d.row({}, rows.begin), epilogue.d.row({}, rows.end), thread);
+  if (kIsBare) return clear(epilogue.d.row({}, rows.begin), epilogue.d.row({}, rows.end), thread);
   const uint64_t row_runs = ceil_div(epilogue.n(), kRun);
   for (uint64_t run = thread; run < rows.length() * row_runs; run += gridDim.x * kThreads) {
     uint32_t sums[kRun] = {};
@@ -85,6 +85,7 @@ __device__ void put_deepest_first(const GroupTableParams& params) {
   });
 }
 
+template <bool kIsBare>
 __global__ void __launch_bounds__(kThreads, 1)
     make_group_table(const __grid_constant__ GroupTableParams params) {
   using SizeScan = cub::BlockScan<SizeSum, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
@@ -132,7 +133,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     strips_so_far += all_strips;
     __syncthreads();
     for (uint32_t i = 0; i < gap_count; ++i)
-      finish_gap(params.epilogue, gaps[i], gaps[i].begin / grouping.segment_rows);
+      finish_gap<kIsBare>(params.epilogue, gaps[i], gaps[i].begin / grouping.segment_rows);
   }
   if (blockIdx.x + threadIdx.x == 0) *params.table = {strips_so_far, 0};
   if (grouping.ragged == Ragged::kDepth) put_deepest_first(params);
@@ -151,10 +152,15 @@ void launch_group_table(const MatrixView& view, const Launch& launch) {
   const int64_t cleared = view.grouping.ragged == Ragged::kRows ? launch.output.bytes(kD) : 0;
   const int blocks =
       std::clamp<int64_t>(cleared / kLeastBytesOfABlock, 1, current_device().sm_count);
-  launch_kernel(reinterpret_cast<const void*>(&make_group_table), &params,
-                {.blocks = blocks, .threads = kThreads}, launch.stream);
+  const bool is_bare = params.epilogue.level == EpilogueLevel::kBare;
+  launch_kernel(
+      reinterpret_cast<const void*>(is_bare ? make_group_table<true> : make_group_table<false>),
+      &params, {.blocks = blocks, .threads = kThreads}, launch.stream);
 }
 
-void load_group_table() { load_kernel(reinterpret_cast<const void*>(&make_group_table)); }
+void load_group_table() {
+  for (auto kernel : {make_group_table<true>, make_group_table<false>})
+    load_kernel(reinterpret_cast<const void*>(kernel));
+}
 
 }  // namespace jaxgemm

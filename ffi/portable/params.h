@@ -37,7 +37,6 @@ struct ThreadblockParams {
   OuterIndexer outer;  // the epilogue's counts the slices of K too, if they go to the workspace
   FlatK k;
   LineParams rows, columns;  // the operands that give a tile's rows and its columns
-  bool transposed;           // a tile's rows are the result's columns
   EpilogueParams epilogue;
   CodeParams codes;
   TileFlags chosen;  // if it is given, the other tiles are left as they are

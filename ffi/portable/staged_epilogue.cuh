@@ -56,7 +56,7 @@ class StagedEpilogue {
   static_assert(kSlabRuns % kWarpThreads == 0);
 
   static __device__ void synchronize() { kSlices > 1 ? __syncthreads() : __syncwarp(); }
-  __device__ bool is_transposed() const { return kIsMixed && params_.transposed; }
+  __device__ bool is_transposed() const { return kIsMixed && params_.epilogue.is_transposed; }
   // The warp with that slice of this warp's part.
   __device__ uint32_t reader(uint32_t slice) const {
     return place_.index / kSlices * kSlices + slice;
@@ -120,24 +120,27 @@ class StagedEpilogue {
   // Nothing hides a warp's waits here, so the usual case has all its runs under way at once.
   __device__ __forceinline__ void finish_slab(uint32_t round) const {
     const EpilogueParams& epilogue = params_.epilogue;
-    if constexpr (kSumType != DType::kI32) {
-      if (__builtin_expect(turn_.is_first && turn_.is_last && epilogue.only_scales() &&
-                               epilogue.d_alignment == kVectorBytes,
-                           1)) {
-        float values[kSlabRuns / kWarpThreads][kRun];
-        const auto for_each_run = [&](auto body) JAXGEMM_INLINE {
+    if (__builtin_expect(turn_.is_first && turn_.is_last && epilogue.only_scales() &&
+                             epilogue.d_alignment == kVectorBytes,
+                         1)) {
+      constexpr int kOwnRuns = kSlabRuns / kWarpThreads;
+      Value values[kOwnRuns][kRun];
 #pragma unroll
-          for (int i = 0; i < kSlabRuns / kWarpThreads; ++i)
-            body(lane_ + i * kWarpThreads, values[i]);
-        };
-        for_each_run([&](uint32_t run, auto& own) JAXGEMM_INLINE { add_up_run(run, own); });
-        return with_result_type(epilogue.d_type, [&](auto type) JAXGEMM_INLINE {
-          for_each_run([&](uint32_t run, auto& own) JAXGEMM_INLINE {
-            Run<float, kRun, type> aligned(epilogue, outer_, in_result(round, run), own);
-            epilogue.run<EpilogueLevel::kScaled>(aligned, coefficients_);
-          });
-        });
-      }
+      for (int i = 0; i < kOwnRuns; ++i) add_up_run(lane_ + i * kWarpThreads, values[i]);
+      const auto finish_as = [&]<class Sum>(Sum, auto type) JAXGEMM_INLINE {
+#pragma unroll
+        for (int i = 0; i < kOwnRuns; ++i) {
+          Sum sums[kRun];
+          convert(values[i], sums);
+          Run<Sum, kRun, type> run(epilogue, outer_, in_result(round, lane_ + i * kWarpThreads),
+                                   sums);
+          epilogue.run<EpilogueLevel::kScaled>(run, coefficients_);
+        }
+      };
+      if (kSumType == DType::kI32 && epilogue.d_type == DType::kI32)
+        return finish_as(Value{}, Constant<static_cast<int>(DType::kF32)>{});
+      return with_result_type(epilogue.d_type,
+                              [&](auto type) JAXGEMM_INLINE { finish_as(0.0f, type); });
     }
 #pragma unroll 1
     for (uint32_t run = lane_; run < kSlabRuns; run += kWarpThreads) finish_one(round, run);

@@ -68,10 +68,9 @@ struct Tanh {
   }
 };
 
-// Calls `body(function)`, unless there is no activation.
+// Calls `body(function)`.
 template <class Body>
 JAXGEMM_HOST_DEVICE void with_function(Activation activation, Body body) {
-  if (activation == Activation::kNone) return;
   if (activation == Activation::kRelu) return body(Relu{});
   if (activation == Activation::kGeluExact) return body(ExactGelu{});
   if (activation == Activation::kTanh) return body(Tanh{});
@@ -94,7 +93,7 @@ struct Activate {
   EpilogueLevel level() const {
     return activation == Activation::kNone ? EpilogueLevel::kBare : kLevel;
   }
-  void for_each_operand(auto) const {}
+  void for_each_operand(auto) {}
 
   template <class Sums>
   JAXGEMM_HOST_DEVICE void apply(Sums& sums, Coefficients) const {
@@ -102,7 +101,7 @@ struct Activate {
       if (sums.member() == 1) return;
       activations::with_function(activation,
                                  [&](auto function) JAXGEMM_INLINE { sums.transform(function); });
-    } else if (activation == Activation::kRelu) {
+    } else {  // which take only relu
       sums.transform([](int32_t x) -> uint32_t { return x < 0 ? 0 : x; });
     }
   }

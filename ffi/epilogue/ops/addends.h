@@ -15,7 +15,7 @@ struct Addends {
   EpilogueLevel level() const {
     return bias.tensor.present || c.tensor.present ? kLevel : EpilogueLevel::kBare;
   }
-  void for_each_operand(auto visit) const { visit(bias), visit(c); }
+  void for_each_operand(auto visit) { visit(bias), visit(c); }
 
   template <class Sums>
   JAXGEMM_HOST_DEVICE void apply(Sums& sums, Coefficients coefficients) const {

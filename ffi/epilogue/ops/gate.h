@@ -7,21 +7,20 @@ namespace jaxgemm {
 
 struct Gate {
   static constexpr EpilogueLevel kLevel = EpilogueLevel::kFused;
-  bool is_on = false;
   ElementOperand waiting;
 
   Gate() = default;
-  explicit Gate(const MatrixView& view) : is_on(view.gated) {
-    if (is_on) waiting = {view, kD, false};
+  explicit Gate(const MatrixView& view) {
+    if (view.gated) waiting = {view, kD, false};
   }
 
-  EpilogueLevel level() const { return is_on ? kLevel : EpilogueLevel::kBare; }
-  void for_each_operand(auto) const {}
+  EpilogueLevel level() const { return waiting.tensor.present ? kLevel : EpilogueLevel::kBare; }
+  void for_each_operand(auto) {}
 
   template <class Sums>
   JAXGEMM_HOST_DEVICE void apply(Sums& sums, Coefficients) const {
     if constexpr (Sums::kHoldsUp) {
-      if (is_on) sums.multiply_by_up();
+      sums.multiply_by_up();
     } else if constexpr (Sums::kHasFloats) {
       if (sums.member() == 1) sums.combine(waiting, Multiply{});
     }

@@ -17,14 +17,14 @@ struct Scale {
     if (!scale.tensor.present) return EpilogueLevel::kBare;
     return scale.is_vector ? kLevel : EpilogueLevel::kFinishing;
   }
-  void for_each_operand(auto visit) const { visit(scale); }
+  void for_each_operand(auto visit) { visit(scale); }
 
   template <class Sums>
   JAXGEMM_HOST_DEVICE void apply(Sums& sums, Coefficients) const {
     if constexpr (Sums::kReadsVectors) {
-      if (scale.tensor.present) sums.combine_vector(scale, Multiply{});
+      sums.combine_vector(scale, Multiply{});
     } else if constexpr (Sums::kHasFloats) {
-      if (scale.tensor.present) sums.combine(scale, Multiply{});
+      sums.combine(scale, Multiply{});
     }
   }
 };

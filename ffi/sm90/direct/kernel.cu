@@ -117,9 +117,6 @@ __global__ void __launch_bounds__(kDirectMostWarps* kWarpThreads, 1)
   const uint32_t row = tile_row * kDirectTileM, column = tile_column * kDirectTileN;
   const OuterIndex outer = kIsPlain ? OuterIndex{} : params.epilogue.outer(batch);
   ptx::wait_for_previous_kernel();
-  const auto locate = [&](int pair) {
-    return PairPosition{row + lane_index() / 4 + pair * 8, column + lane_index() % 4 * 2};
-  };
   const Coefficients coefficients =
       kIsPlain ? Coefficients{params.epilogue.alpha.constant} : params.epilogue.coefficients(outer);
 
@@ -136,7 +133,10 @@ __global__ void __launch_bounds__(kDirectMostWarps* kWarpThreads, 1)
   } else {
     multiply(0, params.split.steps, total);
   }
-  Pairs<float, 2, decltype(locate)> pairs(params.epilogue, outer, locate, total);
+  const auto offset = [](uint32_t pair) { return PairPosition{8 * pair, 0}; };
+  Pairs<float, 2, decltype(offset)> pairs(params.epilogue, outer,
+                                          {row + lane_index() / 4, column + lane_index() % 4 * 2},
+                                          offset, total);
   params.epilogue.run<kIsPlain ? EpilogueLevel::kScaled : EpilogueLevel::kFused>(pairs,
                                                                                  coefficients);
 }

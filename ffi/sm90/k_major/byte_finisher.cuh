@@ -98,6 +98,8 @@ class ByteFinisher {
 
   // Those of an int32 result. The tile's own epilogue then stores their bits.
   struct Integers : Fragment<uint32_t> {
+    static constexpr bool kIsLarge = true;
+
     const EpilogueParams& params;
     Accumulators<kTile>& acc;
     const Tile& tile;

@@ -24,7 +24,7 @@ ScaleParams make_scales(const MatrixView& view) {
 // An int32 result is finished before the epilogue, which must store its bits as they are.
 void store_bits_only(EpilogueParams& params) {
   params.d_type = DType::kF32;
-  params.level = EpilogueLevel::kBare;
+  params.linear_active = params.later_active = params.first_vector = params.first_matrix = 0;
   params.alpha = {};
 }
 
@@ -48,7 +48,7 @@ void KMajorKernel::launch(const Launch& launch) const {
       tile.splits_f32() ? make_split_params(launch) : SplitParams{}, EpilogueParams(launch.output)};
   if (params.asked.d_type == DType::kI32) store_bits_only(params.epilogue);
   if (!tile.swaps_operands) return start(launch, &params, tile.threads());
-  const SwappedParams swapped{params, {launch.output, true}};
+  const SwappedParams swapped{params, EpilogueParams(launch.output, true)};
   start(launch, &swapped, tile.threads());
 }
 

@@ -71,7 +71,7 @@ struct KMajorParams : DenseParams {
 };
 
 struct SwappedParams : KMajorParams {
-  TransposedEpilogueParams transposed;
+  EpilogueParams transposed;
 };
 
 }  // namespace jaxgemm

@@ -26,23 +26,23 @@ struct RowScales {
   const MixedParams& params;
   uint32_t member, batch, row;
 
-  __device__ uintptr_t matrix() const {
-    return params.sum_scale.matrix(member, params.loader.outer(batch));
+  __device__ int64_t index(uint32_t neighbour) const {
+    const SumScale& scale = params.sum_scale;
+    return scale.source.outer.offset(params.loader.outer(batch)) + scale.index(row + neighbour);
   }
 
   __device__ void prefetch(bool is_due_soon) const {
-    const SumScale& scale = params.sum_scale;
-    if (!scale.is_present()) return;
-    const uintptr_t own = matrix() + (scale.index(row) << scale.source.element_shift);
+    const ScaleSource& scale = params.sum_scale.source;
+    if (!scale.tensor.present) return;
+    const uintptr_t own = scale.tensor.address_of(member) + (index(0) << scale.element_shift);
     is_due_soon ? ptx::prefetch_to_l1(own) : ptx::prefetch_to_l2(own);
   }
 
   __device__ float2 load() const {
-    const SumScale& scale = params.sum_scale;
-    if (!scale.is_present()) return {1, 1};
-    const DType type = scale.source.tensor.dtype;
-    return {load_scale(matrix(), type, scale.index(row)),
-            load_scale(matrix(), type, scale.index(row + 1))};
+    const TwinnedTensor& scale = params.sum_scale.source.tensor;
+    if (!scale.present) return {1, 1};
+    return {load_scale(scale.address_of(member), scale.dtype, index(0)),
+            load_scale(scale.address_of(member), scale.dtype, index(1))};
   }
 };
 

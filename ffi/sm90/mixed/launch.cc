@@ -94,7 +94,7 @@ void MixedKernel::launch(const Launch& launch) const {
                 launch.groups()},
       .loader = make_loader(plan, mixed),
       .sum_scale = make_sum_scale(mixed),
-      .epilogue = {launch.output, mixed.narrow == kB},
+      .epilogue = EpilogueParams(launch.output, mixed.narrow == kB),
   };
   start(launch, &params, config.threads());
 }

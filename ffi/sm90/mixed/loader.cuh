@@ -102,9 +102,12 @@ class MixedLoader {
     const MixedLoaderParams& params = all.loader;
     const MixedOrder& order = all.order;
     if (place.warp > 0) {
-      if (kFetchesScales || !params.stages_by_hand)
-        return Pipeline::wait_until_initialized(order.tiles.multicast.size());
-      stage_tiles(params, order, pipeline, place);
+      if (!kFetchesScales && params.stages_by_hand)
+        return stage_tiles(params, order, pipeline, place);
+      Pipeline::wait_until_initialized(order.tiles.multicast.size());
+      // With nothing else to do, these spare the consumers their waits at the end.
+      if (place.warp == 1) touch_params<ResultParams>(all.epilogue);
+      if (place.warp == 2 && !all.epilogue.only_scales()) touch_params(all.epilogue);
     } else if (kConfig.is_skinny() || !kFetchesScales || order.tiles.multicast.size() == 1) {
       fetch_tiles<1>(params, order, pipeline, place);
     } else {

@@ -57,7 +57,7 @@ struct MixedParams {
   MixedOrder order;
   MixedLoaderParams loader;
   SumScale sum_scale;
-  TransposedEpilogueParams epilogue;
+  EpilogueParams epilogue;
 };
 
 }  // namespace jaxgemm
