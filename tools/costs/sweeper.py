@@ -52,7 +52,7 @@ class Sweeper:
         self._measured: Iterator[dict[str, measure.Measurement]] = iter(())
 
     def card(self) -> dict[str, Any] | None:
-        return self._device and {fact: getattr(self._device, fact) for fact in CARD_FACTS}
+        return {x: getattr(self._device, x) for x in CARD_FACTS} if self._device else None
 
     def versions(self) -> dict[str, str]:
         driver = hardware.ask_driver("driver_version")

@@ -216,7 +216,9 @@ def _ragged() -> Iterator[Call]:
         "i8_pair": f"{A}/i8(1,0) {STACK}/i8(1,0,1) i32[8]",
     }.items():
         yield Call(name, ragged_dot, arguments)
-    yield Call("offset", lambda *x: ragged_dot(*x[:3], group_offset=x[3]), f"{RAGGED} i32[1]")
+    yield Call(
+        "offset", lambda a, b, n, at: ragged_dot(a, b, n, group_offset=at), f"{RAGGED} i32[1]"
+    )
     for name, contracted, ragged, group, arguments in [
         ("depth", ((0,), (0,)), 0, [], f"{A} bf16[256,128] i32[8]"),
         ("groups_last", ((1,), (0,)), 0, [2], f"{A} bf16[512,128,8] i32[8]"),
@@ -329,7 +331,7 @@ def _accelerated() -> Iterator[Call]:
 def _on_mesh(axis_type: AxisType) -> Iterator[Call]:
     devices = np.reshape(jax.devices("cpu")[:DEVICE_COUNT], (2, -1))
     on = partial(Call, mesh=Mesh(devices, ("x", "y"), axis_types=(axis_type,) * 2))
-    summed = {"out_sharding": jax.P("x")} if axis_type == AxisType.Explicit else {}
+    summed: dict[str, Any] = {"out_sharding": jax.P("x")} if axis_type == AxisType.Explicit else {}
     yield on("rows_and_columns", gemm, f"{A}@x,- {B}@-,y")
     yield on("depth", partial(_layer, **summed), f"{A}@x,y {B}@y,- bf16[256,1024]@x,- bf16[1024]")
     yield on("depth_gated", partial(gated_gemm, **summed), f"{A}@x,y {B}@y,- {B}@y,-")
