@@ -70,6 +70,17 @@ def test_tf32_in_place_of_true_f32_fails(monkeypatch):
     assert any("normal values is wrong in" in fault for fault in faults)
 
 
+@pytest.mark.parametrize(("seed", "is_on_xla"), [(1, True), (6, False)])
+def test_only_xla_may_round_a_convolution_to_its_operands_type(monkeypatch, seed, is_on_xla):
+    def as_cudnn(x, w, *window, preferred_element_type, **settings):
+        return real(x, w, *window, **settings).astype(preferred_element_type)
+
+    real = jaxgemm.conv_general_dilated
+    monkeypatch.setattr(jaxgemm, "conv_general_dilated", as_cudnn)
+    outcome = run_case("convolution/nhwc", seed, Limits(longest=500))
+    assert bool(outcome.kernels) == ("is wrong in" in outcome.fault) == (not is_on_xla)
+
+
 def test_other_bits_in_a_second_run_fail(monkeypatch):
     runs = itertools.count()
 

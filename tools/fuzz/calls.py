@@ -36,6 +36,7 @@ class Call:
     expect: Callable[[Values, bool], Sequence[Estimate]]  # takes whether the values are whole
     dtypes: Sequence[str]  # of the results
     splits_k: bool = True
+    xla_rounds_to: str | None = None  # on the way to the result, where XLA runs the call
 
     def __str__(self) -> str:
         arguments = (f"{name}={x}" for name, x in {**self.operands, **self.settings}.items())
@@ -332,7 +333,8 @@ def convolution(dice: Dice, pair: Pair) -> Call:
             "a": _Sum(lambda _: case.data_gradient, taps * case.features),
         },
     )
-    return dataclasses.replace(call, splits_k=False)
+    # As in plain JAX, cuDNN writes the operands' type, whichever is preferred.
+    return dataclasses.replace(call, splits_k=False, xla_rounds_to=pair.a.dtype)
 
 
 def mapped(call: Call, names: Sequence[str], count: int) -> Call:

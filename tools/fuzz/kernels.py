@@ -61,15 +61,29 @@ def check_call(
         with jaxgemm.options(**options):
             return call.run(**views)
 
+    expect = _expectation(call, first, options)
     for whole, (arguments, values) in zip((True, False), draws, strict=True):
         buffers = jax.device_put(jax.tree.map(_behind_padding, arguments, offsets))
         results = jax.device_get(run(buffers))
-        checked = zip(results, call.expect(values, whole), call.dtypes, strict=True)
+        checked = zip(results, expect(values, whole), call.dtypes, strict=True)
         for at, (result, estimate, dtype) in enumerate(checked):
             name = f"result {at} of {'whole' if whole else 'normal'} values"
             _check_elements(name, result, estimate, dtype)
     for at, (once, again) in enumerate(zip(results, jax.device_get(run(buffers)), strict=True)):
         assert once.tobytes() == again.tobytes(), f"result {at} has other bits in a second run"
+
+
+def _expectation(
+    call: Call, arguments: Mapping[str, Any], options: Mapping[str, Any]
+) -> Callable[[calls.Values, bool], Sequence[Estimate]]:
+    """With one more rounding if XLA has the call, and takes one."""
+    if (dtype := call.xla_rounds_to) is None:
+        return call.expect
+    with jaxgemm.options(**options):
+        entries = jaxgemm.explain(lambda given: call.run(**given), arguments)
+    if all(entry.kernel != "xla" for entry in entries):
+        return call.expect
+    return lambda *given: [verification.rounded(x, dtype, True) for x in call.expect(*given)]
 
 
 def _perhaps_mapped(dice: Dice, call: Call) -> Call:
