@@ -280,12 +280,14 @@ def _with_early_factors(
 ) -> tuple[Product, jax.Array]:
     """The factors that the backward product applies, and the cotangent times the others.
 
-    Those vary along an axis that it sums over, or its kernels do not take them.
+    Those vary along an axis that it sums over, or its kernels do not take them, or they bring the
+    cotangent within the range of the f16 to which the program's own cast rounds it.
     """
-    scaled, axes = product.scaled(), product.axes
+    scaled, axes, rounded = product.scaled(), product.axes, product.output.finished_as
+    loses_range = rounded == dtypes.FLOAT16 and cotangent.dtype != dtypes.FLOAT16
 
     def stays(step: Factor) -> bool:
-        is_kept = set(axes.get(step.role, ())) <= set(axes[role])
+        is_kept = set(axes.get(step.role, ())) <= set(axes[role]) and not loses_range
         return is_kept and _turned(product.bare(product.dtype), role).takes(step)
 
     def times(value: jax.Array, step: Factor) -> jax.Array:
@@ -293,10 +295,9 @@ def _with_early_factors(
         return step.apply(convert(value, inputs.wide.dtype), inputs)
 
     early = [step for step in scaled.steps_of(Factor) if not stays(step)]
-    mapped = [step for step in early if step.scalars and axes.get(step.role)]
-    # As the program's own cast would round it. bf16 has the range of f32, and takes one product.
-    is_bf16 = cotangent.dtype == dtypes.BFLOAT16
-    rounded = product.output.finished_as or (dtypes.BFLOAT16 if is_bf16 else None)
+    mapped = [step for step in early if step.scalars and axes.get(step.role) and not loses_range]
+    if cotangent.dtype == operands[role].aval.dtype == dtypes.BFLOAT16:
+        rounded = rounded or dtypes.BFLOAT16  # as the gradient will be, and it takes one product
     cotangent = functools.reduce(times, (step for step in early if step not in mapped), cotangent)
     cotangent = cotangent if rounded is None else convert(cotangent, rounded)
     # `vmap` adds no rounding to a scalar's.

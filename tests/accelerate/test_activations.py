@@ -217,6 +217,11 @@ def test_the_two_terms_of_a_gated_layers_input_gradient_are_summed_in_a_kernel()
     assert fused(gradient, X) == ["silu gate saved", "", "c"]
 
 
+@pytest.mark.parametrize("curve", [lax.tanh, lax.logistic])
+def test_a_curve_with_an_accuracy_of_its_own_stays_outside(curve):
+    assert fused(lambda x, w: curve(x @ w, accuracy=lax.AccuracyMode.HIGHEST), X, W) == [""]
+
+
 def weight_from_the_gate(x, w, up):
     gate = x @ w
     return nn.silu(gate) * (x @ (up + gate[0, 0]))

@@ -116,8 +116,12 @@ def test_errors(a, scale, error, message):
         gemm(a, np.ones(W.shape, a.dtype), scale=scale)
 
 
+def f32(x):
+    return x.astype("float32")
+
+
 def in_f32(x, w, s):
-    return ((x @ w).astype("float32") * s.astype("float32")).astype(x.dtype)
+    return (f32(x @ w) * f32(s)).astype(x.dtype)
 
 
 @pytest.mark.parametrize(
@@ -145,6 +149,40 @@ def test_accelerate_keeps_the_bound_where_the_scale_is_frozen(native, on_xla):
 
     args = X, W, COLUMNS.astype("float32") / 3
     assert_as_accurate_as_plain(gradient(accelerate(in_f32)), gradient(in_f32), *args)
+
+
+@pytest.mark.parametrize("shape", [(48,), (12, 1), ()])
+@pytest.mark.parametrize("size", [2.0**-20, 2.0**30])
+def test_a_factor_brings_a_wide_cotangent_within_f16_before_that_is_rounded(path, shape, size):
+    def fn(x, w):
+        return (x @ w).astype("float32") * np.full(shape, size, "float32")
+
+    x, w = integers((12, 32), "float16"), integers((32, 48), "float16")
+    result, pullback = jax.vjp(accelerate(fn), x, w)
+    dx, dw = pullback(jnp.full_like(result, 1 / size))
+    assert_exact(dx, np.ones(result.shape) @ f64(w).T)
+    assert_exact(dw, f64(x).T @ np.ones(result.shape))
+
+
+@pytest.mark.parametrize("scale", [COLUMNS, ROWS[0]])
+def test_a_bf16_result_adds_no_rounding_to_an_f32_gradient(path, scale):
+    def gradient(wrap):
+        def fn(x, w):
+            return (jnp.matmul(x, w, precision="highest") * (f32(scale) / 3)).astype("bfloat16")
+
+        return jax.grad(lambda x, w: f32(wrap(fn)(x, w)).sum(), (0, 1))(f32(X[0]), f32(W))
+
+    for ours, plain in zip(gradient(accelerate), gradient(jax.jit), strict=True):
+        np.testing.assert_allclose(ours, plain, atol=1e-5 * abs(plain).max())
+
+
+def test_zero_and_infinite_scales_keep_every_nan(path):
+    def fn(x, w, s):
+        return jnp.tanh((x @ w) * s)
+
+    x = jnp.asarray(X[0]).at[0].set(0).at[1, 0].set(np.nan)
+    s = jnp.asarray(COLUMNS).at[:3].set(jnp.array([0, np.inf, -np.inf], COLUMNS.dtype))
+    np.testing.assert_allclose(f64(accelerate(fn)(x, W, s)), f64(fn(x, W, s)), atol=2**-6)
 
 
 def test_a_learned_scale_costs_accelerate_no_product_and_no_wide_residual(for_h100):

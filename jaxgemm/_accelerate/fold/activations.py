@@ -150,7 +150,7 @@ def _expanded(
             return _power(p, step.params["y"])
         case "pow", [p, q] if set(q) == {ONE}:
             return _power(p, q[ONE])
-        case name, [p]:
+        case name, [p] if not step.params.get("accuracy"):  # no kernel follows a given one
             return _curve(name, p, types)
     return None
 
