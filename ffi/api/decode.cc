@@ -107,14 +107,6 @@ Product next_convolution(Buffers& buffers, Attributes attributes) {
   return {view_convolution(x, w, y, window), {std::string(attributes.word("kernel"))}};
 }
 
-Request decode_request(Attributes own) {
-  return {.glob = std::string(own.word("kernel")),
-          .split_k = own.get<int64_t>("split_k"),
-          .batch_invariant = own.flag("batch_invariant"),
-          .workspace_bytes = 0,
-          .share = own.get<double>("share")};
-}
-
 void take_workspace(Product& product, Buffers& buffers) {
   const auto workspace = buffers.next_result<ffi::BufferR1<ffi::U8>>();
   product.workspace = Buffers::address_of(workspace);
@@ -128,8 +120,7 @@ std::optional<DType> find_dtype(const ffi::AnyBuffer& buffer) {
   constexpr ffi::DataType kTypes[kDTypeCount] = {ffi::F16, ffi::BF16,     ffi::F32,       ffi::S8,
                                                  ffi::U8,  ffi::F8E4M3FN, ffi::F8E5M2,    ffi::S4,
                                                  ffi::U4,  ffi::F4E2M1FN, ffi::F8E8M0FNU, ffi::S32};
-  const auto* found = std::ranges::find(kTypes, buffer.element_type());
-  return found == std::end(kTypes) ? std::nullopt : std::optional(DType(found - kTypes));
+  return find_enumerator<DType>(kTypes, buffer.element_type());
 }
 
 }  // namespace
@@ -152,10 +143,13 @@ std::vector<Product> decode_products(Kind kind, const Call& call) {
     Problem problem = next_problem(buffers, own);
     if (kind == Kind::kGrouped) {
       problem = grouped_problem(problem, next_grouping(buffers, attributes));
-    } else if (result_elements(problem) == 0) {
+    } else if (extent(problem.batch) * extent(problem.m) * extent(problem.n) == 0) {
       continue;
     }
-    products.push_back({view_as_matrices(problem), decode_request(own)});
+    products.push_back(
+        {view_as_matrices(problem),
+         {std::string(own.word("kernel")), own.get<int64_t>("split_k"), own.flag("batch_invariant"),
+          /*workspace_bytes=*/0, own.get<double>("share")}});
     if (count == 1 && buffers.has_more_results()) take_workspace(products.back(), buffers);
   }
   return products;

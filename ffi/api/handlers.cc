@@ -1,14 +1,13 @@
 #include "api/handlers.h"
 
+#include <mutex>
 #include <set>
 #include <tuple>
 
 #include "api/decode.h"
-#include "api/families.h"
-#include "api/launch.h"
-#include "api/plan_cache.h"
+#include "api/dispatch.h"
 #include "reference/family.h"
-#include "reference/quantize.h"
+#include "reference/reference.h"
 #include "runtime/gpu.h"
 
 // A handler built on newer headers stops an older jaxlib's whole backend from starting.
@@ -19,6 +18,9 @@ namespace jaxgemm {
 namespace {
 
 namespace ffi = xla::ffi;
+
+std::mutex counts_mutex;
+std::map<std::string, int64_t> counts;
 
 // `prepare` runs in every execution, so each thread remembers what it has loaded on each GPU.
 template <auto kLoad, class... Arguments>
@@ -61,7 +63,8 @@ struct Products {
     std::vector<Plan> plans;
     for (const Product& product : products) {
       plans.push_back(cached_plan(product.view, device, product.request));
-      count_choice(*plans.back().kernel);
+      const std::lock_guard lock(counts_mutex);
+      ++counts[plans.back().kernel->name];
     }
     return plans;
   }
@@ -86,55 +89,50 @@ struct Quantize {
 };
 
 // An exception that reached XLA would abort the process.
-ffi::Error report_errors(const auto& body) {
-  try {
-    body();
-    return ffi::Error::Success();
-  } catch (const std::invalid_argument& error) {
-    return ffi::Error::InvalidArgument(text("jaxgemm: ", error.what()));
-  } catch (const std::exception& error) {
-    return ffi::Error::Internal(text("jaxgemm: ", error.what()));
-  }
+constexpr auto reporting_errors(auto stage) {
+  return [stage](auto... arguments) {
+    try {
+      stage(arguments...);
+      return ffi::Error::Success();
+    } catch (const std::invalid_argument& error) {
+      return ffi::Error::InvalidArgument(text("jaxgemm: ", error.what()));
+    } catch (const std::exception& error) {
+      return ffi::Error::Internal(text("jaxgemm: ", error.what()));
+    }
+  };
 }
 
 template <class Stages>
-struct Handlers {
-  static ffi::Error prepare(ffi::RemainingArgs operands, ffi::Dictionary attributes) {
-    return report_errors([&] { Stages::prepare(operands, attributes); });
-  }
-  static ffi::Error execute(cudaStream_t stream, ffi::RemainingArgs operands,
-                            ffi::RemainingRets results, ffi::Dictionary attributes) {
-    return report_errors([&] { Stages::execute({operands, results, attributes}, stream); });
-  }
-  static ffi::Error execute_on_host(ffi::RemainingArgs operands, ffi::RemainingRets results,
-                                    ffi::Dictionary attributes) {
-    return report_errors([&] { Stages::execute_on_host({operands, results, attributes}); });
-  }
-
-  static Target named(const char* name) {
-    using ffi::Ffi;
-    XLA_FFI_DEFINE_HANDLER(kPrepare, prepare, Ffi::BindPrepare().RemainingArgs().Attrs());
-    XLA_FFI_DEFINE_HANDLER(kExecute, execute,
-                           Ffi::Bind()
-                               .Ctx<ffi::PlatformStream<cudaStream_t>>()
-                               .RemainingArgs()
-                               .RemainingRets()
-                               .Attrs(),
-                           {ffi::Traits::kCmdBufferCompatible});
-    XLA_FFI_DEFINE_HANDLER(kExecuteOnHost, execute_on_host,
-                           Ffi::Bind().RemainingArgs().RemainingRets().Attrs());
-    return {name, kPrepare, kExecute, kExecuteOnHost};
-  }
-};
+Target make_target(const char* name) {
+  using ffi::Ffi;
+  XLA_FFI_DEFINE_HANDLER(kPrepare, reporting_errors(Stages::prepare),
+                         Ffi::BindPrepare().RemainingArgs().Attrs());
+  XLA_FFI_DEFINE_HANDLER(
+      kExecute, reporting_errors([](cudaStream_t stream, auto... call) {
+        Stages::execute({call...}, stream);
+      }),
+      Ffi::Bind().Ctx<ffi::PlatformStream<cudaStream_t>>().RemainingArgs().RemainingRets().Attrs(),
+      {ffi::Traits::kCmdBufferCompatible});
+  XLA_FFI_DEFINE_HANDLER(kExecuteOnHost,
+                         reporting_errors([](auto... call) { Stages::execute_on_host({call...}); }),
+                         Ffi::Bind().RemainingArgs().RemainingRets().Attrs());
+  return {name, reinterpret_cast<void*>(kPrepare), reinterpret_cast<void*>(kExecute),
+          reinterpret_cast<void*>(kExecuteOnHost)};
+}
 
 }  // namespace
 
+std::map<std::string, int64_t> kernel_counts() {
+  const std::lock_guard lock(counts_mutex);
+  return counts;
+}
+
 // Exported programs hold these names.
 std::vector<Target> targets() {
-  return {Handlers<Products<Kind::kPlain>>::named("jaxgemm_gemm"),
-          Handlers<Products<Kind::kGrouped>>::named("jaxgemm_grouped"),
-          Handlers<Products<Kind::kConvolution>>::named("jaxgemm_conv"),
-          Handlers<Quantize>::named("jaxgemm_quantize")};
+  return {make_target<Products<Kind::kPlain>>("jaxgemm_gemm"),
+          make_target<Products<Kind::kGrouped>>("jaxgemm_grouped"),
+          make_target<Products<Kind::kConvolution>>("jaxgemm_conv"),
+          make_target<Quantize>("jaxgemm_quantize")};
 }
 
 }  // namespace jaxgemm

@@ -8,11 +8,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/families.h"
-#include "api/fitting.h"
+#include "api/dispatch.h"
 #include "api/handlers.h"
-#include "api/launch.h"
-#include "api/plan_cache.h"
 #include "core/portable.h"
 #include "plan/cost_model.h"
 #include "plan/planner.h"
@@ -136,27 +133,67 @@ PlanReport report_plan(const Device& device, const std::string& glob, int64_t sp
                   device);
 }
 
-MatrixView view_of(const Operand& x, const Operand& w, const Operand& y, const Window& window) {
-  return view_convolution(as_buffer(x), as_buffer(w), as_buffer(y), window);
-}
-
 PlanReport report_conv(const Operand& x, const Operand& w, const Operand& y, const Window& window,
                        const Device& device, const std::string& glob) {
-  const MatrixView view = view_of(x, w, y, window);
+  const MatrixView view = view_convolution(as_buffer(x), as_buffer(w), as_buffer(y), window);
   const int64_t k = view.k.size * extent(view.outer_k);
   return complete({view, {glob}, view.m.size, view.n.size, k, extent(view.batch)}, device);
 }
 
 std::string launch_conv_at(const Operand& x, const Operand& w, const Operand& y,
                            const Window& window, const std::string& glob) {
-  return launch_and_wait(view_of(x, w, y, window), {glob}, 0);
+  return launch_and_wait(view_convolution(as_buffer(x), as_buffer(w), as_buffer(y), window), {glob},
+                         0);
+}
+
+// What the sweep and the fitter ask of the cost models.
+struct Candidate {
+  std::string name;  // that forces it, as a request's glob
+  std::function<double()> microseconds;
+};
+
+// The plans among which the planner chooses by their estimates, in its order.
+std::vector<Candidate> list_candidates(const PlanReport& report, const Device& device) {
+  struct Query : PlanReport {
+    Device device;
+    Planner planner{view, device, kernels_for(view.kind()), request};
+  };
+  const std::shared_ptr<const Query> query(new Query{report, device});
+  const Planner& planner = query->planner;
+  const Plan best = planner.best();
+  std::vector<Candidate> candidates;
+  for (const Kernel* kernel : planner.allowed()) {
+    if (!best.kernel || planner.tier(*kernel) != planner.tier(*best.kernel)) continue;
+    const std::vector<Plan> plans = planner.plans_of(*kernel);
+    // An estimate may rest on plans for other problems, so the kernel's plans are made again.
+    for (size_t i = 0; i < plans.size(); ++i) {
+      candidates.push_back({text(kernel->name, "@", kernel->label(plans[i])), [query, kernel, i] {
+                              return query->planner.plans_of(*kernel).at(i).microseconds;
+                            }});
+    }
+  }
+  return candidates;
+}
+
+// Their estimates with these values of kFittedConstants. Nothing else may plan meanwhile.
+std::vector<double> estimates_with(const std::vector<const Candidate*>& candidates,
+                                   const std::vector<double>& values) {
+  if (values.size() != fitted_values.size())
+    refuse("there are ", values.size(), " values for ", fitted_values.size(), " constants");
+  struct Restorer {
+    const decltype(fitted_values) built = fitted_values;
+    ~Restorer() { fitted_values = built; }
+  } restorer;
+  std::ranges::copy(values, fitted_values.begin());
+  std::vector<double> estimates;
+  for (const Candidate* candidate : candidates) {
+    if (!candidate) refuse("a candidate is None");
+    estimates.push_back(candidate->microseconds());
+  }
+  return estimates;
 }
 
 std::string version_text(int version) { return text(version / 1000, ".", version % 1000 / 10); }
-
-nb::capsule capsule_of(XLA_FFI_Handler* handler) {
-  return nb::capsule(reinterpret_cast<void*>(handler));
-}
 
 void export_devices(nb::module_& m) {
   nb::class_<Device>(m, "Device")
@@ -273,9 +310,7 @@ void export_planner(nb::module_& m) {
 
 void export_fitting(nb::module_& m) {
   nb::class_<Candidate>(m, "Candidate").def_ro("name", &Candidate::name);
-  m.def("candidates", [](const PlanReport& plan, const Device& device) {
-    return list_candidates(plan.view, device, plan.request);
-  });
+  m.def("candidates", &list_candidates);
   m.def("estimates", &estimates_with);
   m.def("fitted_constants", [] {
     nb::dict constants;
@@ -298,14 +333,14 @@ NB_MODULE(_native, m) {
   m.def("cuda_handlers", [] {
     std::map<std::string, std::map<std::string, nb::capsule>> stages;
     for (const Target& target : targets())
-      stages[target.name] = {{"prepare", capsule_of(target.prepare)},
-                             {"execute", capsule_of(target.execute)}};
+      stages[target.name] = {{"prepare", nb::capsule(target.prepare)},
+                             {"execute", nb::capsule(target.execute)}};
     return stages;
   });
   m.def("cpu_test_handlers", [] {
     nb::dict handlers;
     for (const Target& target : targets())
-      handlers[target.name] = capsule_of(target.execute_on_host);
+      handlers[target.name] = nb::capsule(target.execute_on_host);
     return handlers;
   });
   m.def("launch_for_test", &launch_at, nb::kw_only(), "kernel"_a = "", "split_k"_a = 0,
@@ -313,8 +348,5 @@ NB_MODULE(_native, m) {
   m.def("launch_conv_for_test", &launch_conv_at, nb::kw_only(), "x"_a, "w"_a, "y"_a, "window"_a,
         "kernel"_a = "");
   m.def("kernel_counts", &kernel_counts);
-  m.def("kernel_loads", [] {
-    const auto [ahead, at_launch] = kernel_loads();
-    return std::pair(ahead, at_launch);
-  });
+  m.def("kernel_loads", &kernel_loads);
 }

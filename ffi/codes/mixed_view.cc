@@ -62,31 +62,4 @@ bool MixedView::subtracts_exactly() const {
   return wide_type == kF16 || same_sign || code_type == kU4;
 }
 
-int MixedView::form_index() const {
-  const auto forms = common_forms(config);
-  return std::ranges::find(forms, form) - forms.begin();
-}
-
-int MixedView::granule(int most) const {
-  return coarse_axis().has_scales() ? std::gcd<int64_t>(coarse_axis().block, most) : most;
-}
-
-int MixedView::granule_shift() const {
-  return std::countr_zero<uint32_t>(granule(form.table_along_k ? kMixedRows : config.stage_k()));
-}
-
-int MixedView::table_lines() const {
-  const int across = form.table_along_k ? kMixedRows : config.stage_k();
-  return form.math == ScaleMath::kNone || config.reads_own_scales() ? 0 : across / granule(across);
-}
-
-int MixedView::box_bytes(Role role) const {
-  return stages(role) ? table_lines() * kMixedRows * bytes_of(view.tensors[role].dtype) : 0;
-}
-
-int MixedView::table_bytes() const {
-  if (config.widening == Widening::kPacked) return box_bytes(kScale) + box_bytes(kZero);
-  return table_lines() * line_entries() * kEntryBytes;
-}
-
 }  // namespace jaxgemm

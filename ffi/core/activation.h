@@ -14,12 +14,9 @@ enum class Activation : uint8_t { kNone, kRelu, kGelu, kGeluExact, kSilu, kTanh,
 inline Activation parse_activation(std::string_view name) {
   constexpr std::string_view kNames[] = {"",     "relu", "gelu",   "gelu_exact",
                                          "silu", "tanh", "sigmoid"};
-  const auto* found = std::ranges::find(kNames, name);
-  if (found == std::end(kNames)) {
-    refuse("the activation is '", name,
-           "', but must be relu, gelu, gelu_exact, silu, tanh, sigmoid or empty");
-  }
-  return Activation(found - kNames);
+  if (const auto found = find_enumerator<Activation>(kNames, name)) return *found;
+  refuse("the activation is '", name,
+         "', but must be relu, gelu, gelu_exact, silu, tanh, sigmoid or empty");
 }
 
 }  // namespace jaxgemm

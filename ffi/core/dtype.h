@@ -60,19 +60,16 @@ constexpr std::string_view short_name(DType dtype) {
   return kNames[static_cast<int>(dtype)];
 }
 
-constexpr std::string_view jax_name(DType dtype) {
-  constexpr std::string_view kNames[kDTypeCount] = {
-      "float16",     "bfloat16", "float32", "int8",          "uint8",          "float8_e4m3fn",
-      "float8_e5m2", "int4",     "uint4",   "float4_e2m1fn", "float8_e8m0fnu", "int32"};
-  return kNames[static_cast<int>(dtype)];
-}
+inline constexpr std::string_view kJaxNames[kDTypeCount] = {
+    "float16",     "bfloat16", "float32", "int8",          "uint8",          "float8_e4m3fn",
+    "float8_e5m2", "int4",     "uint4",   "float4_e2m1fn", "float8_e8m0fnu", "int32"};
+
+constexpr std::string_view jax_name(DType dtype) { return kJaxNames[static_cast<int>(dtype)]; }
 
 // The inverse of jax_name. Throws std::invalid_argument.
 inline DType parse_dtype(std::string_view name) {
-  for (int i = 0; i < kDTypeCount; ++i) {
-    if (jax_name(DType(i)) == name) return DType(i);
-  }
-  throw std::invalid_argument("no kernel takes the type '" + std::string(name) + "'");
+  if (const auto found = find_enumerator<DType>(kJaxNames, name)) return *found;
+  refuse("no kernel takes the type '", name, "'");
 }
 
 // 4-bit codes in bytes. Along the packed axis, byte j of each run holds codes j and j + 8.
@@ -103,10 +100,7 @@ constexpr std::string_view name_of(Precision precision) {
 }
 
 inline Precision parse_precision(std::string_view name) {
-  for (Precision precision :
-       {Precision::kFull, Precision::kTf32, Precision::kF16, Precision::kFast}) {
-    if (name_of(precision) == name) return precision;
-  }
+  if (const auto found = find_enumerator<Precision>(kPrecisionNames, name)) return *found;
   refuse("the precision is '", name, "', but must be 'full', 'tf32', 'f16' or 'fast'");
 }
 

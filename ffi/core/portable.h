@@ -1,9 +1,13 @@
-// Small helpers that every file may need, in plain C++ that both compilers accept.
+// The helpers and standard headers that every file may need, in C++ that both compilers accept.
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
+#include <optional>
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #ifdef __CUDACC__
 #define JAXGEMM_HOST_DEVICE __host__ __device__ __forceinline__
@@ -36,6 +40,13 @@ JAXGEMM_HOST_DEVICE constexpr T round_up(T x, T unit) {
 template <class T>
 JAXGEMM_HOST_DEVICE constexpr T min_of(T x, T y) {
   return x < y ? x : y;
+}
+
+// In a table that is in the order of `Enum`.
+template <class Enum>
+std::optional<Enum> find_enumerator(const auto& table, const auto& entry) {
+  const auto* found = std::ranges::find(table, entry);
+  return found == std::end(table) ? std::nullopt : std::optional(Enum(found - table));
 }
 
 // Joins its arguments into a message. Floats get one decimal.

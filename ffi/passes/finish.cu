@@ -134,7 +134,7 @@ void launch_finish(const MatrixView& view, const Launch& launch) {
                       : params.epilogue.only_scales()   ? kScaled
                                                         : kWhole;
   launch_kernel(reinterpret_cast<const void*>(kernel), &params,
-                {.blocks = static_cast<int>(ceil_div<uint32_t>(params.quads, kThreads)),
+                {.blocks = ceil_div<uint32_t>(params.quads, kThreads),
                  .threads = kThreads,
                  .starts_early = true},
                 launch.stream);

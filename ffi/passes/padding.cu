@@ -86,8 +86,7 @@ void launch_padding(const MatrixView& from, const Launch& launch) {
     blocks += ceil_div<uint32_t>(params.copies[i].pieces, kBlockPieces);
   }
   launch_kernel(reinterpret_cast<const void*>(&pad_operands), &params,
-                {.blocks = static_cast<int>(blocks), .threads = kThreads, .starts_early = true},
-                launch.stream);
+                {.blocks = blocks, .threads = kThreads, .starts_early = true}, launch.stream);
 }
 
 void load_padding() { load_kernel(reinterpret_cast<const void*>(&pad_operands)); }

@@ -290,8 +290,7 @@ void launch(void (*kernel)(Params), const Params& params, int64_t blocks, int th
             cudaStream_t stream) {
   if (blocks > INT_MAX) refuse("x needs ", blocks, " thread blocks, but the limit is ", INT_MAX);
   launch_kernel(reinterpret_cast<const void*>(kernel), &params,
-                {.blocks = static_cast<int>(blocks), .threads = threads, .starts_early = true},
-                stream);
+                {.blocks = blocks, .threads = threads, .starts_early = true}, stream);
 }
 
 void launch_runs(const Quantization& problem, cudaStream_t stream) {

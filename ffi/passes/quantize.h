@@ -10,8 +10,8 @@
 
 namespace jaxgemm {
 
-// The arithmetic of `quantize` to fp8, on the host or the device. jaxgemm/_quant/rounding.py has
-// the same in XLA's ops.
+// The arithmetic of `quantize` to fp8, on the host or the device. jaxgemm/_quant/fp8_rounding.py
+// has the same in XLA's ops.
 struct Fp8Scale {
   float value, reciprocal;
 

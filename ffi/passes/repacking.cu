@@ -245,10 +245,9 @@ void launch_pass(const MatrixView& from, const Launch& launch, const SplitParams
     repack.notes = operand.role == kA ? split.a : split.b;
     blocks += repack.matrix_blocks.divisor() * copied_matrices(from, operand.role).count;
   }
-  launch_kernel(
-      reinterpret_cast<const void*>(&repack<kElementBytes, Job>), &params,
-      {.blocks = static_cast<int>(blocks), .threads = kGroupThreads, .starts_early = starts_early},
-      launch.stream);
+  launch_kernel(reinterpret_cast<const void*>(&repack<kElementBytes, Job>), &params,
+                {.blocks = blocks, .threads = kGroupThreads, .starts_early = starts_early},
+                launch.stream);
 }
 
 }  // namespace

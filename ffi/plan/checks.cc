@@ -127,16 +127,7 @@ int64_t count_tiles(const KernelSpec& kernel, const MatrixView& view) {
 
 }  // namespace
 
-bool Checks::architecture(const Device& device) const {
-  return require(kernel.runs_on(device), "needs sm_", kernel.min_compute_capability, ", but the ",
-                 device.name, " is sm_", device.compute_capability);
-}
-
 bool Checks::types() const { return takes_type(*this, kA) && takes_type(*this, kB); }
-
-bool Checks::no_operand_scales() const {
-  return require(!has_operand_scales(view.tensors), "takes no scales on two 8-bit operands");
-}
 
 bool Checks::codes(const MixedConfig& config) const {
   if (!require(narrow_role(view.tensors).has_value(), "needs a narrow operand")) return false;

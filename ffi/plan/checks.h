@@ -20,10 +20,8 @@ struct Checks {
     return holds;
   }
 
-  bool architecture(const Device& device) const;
   // Of a and b, where neither is narrow.
   bool types() const;
-  bool no_operand_scales() const;
   // The types, the storage and the blocks, where one is narrow.
   bool codes(const MixedConfig& config) const;
   // Whether the scales or the zeros can be fetched as they lie, as lines along the tile's rows.

@@ -42,7 +42,6 @@ int64_t padded_pitch(const KernelSpec& kernel, const MatrixView& view, Role role
 
 MatrixView partial_sums(const MatrixView& view, const KSplit& split, uintptr_t address) {
   MatrixView partials{};
-  partials.alpha = 1;
   partials.tensors[kD] = {
       {address, multiplies_integers(view.tensors) ? DType::kI32 : DType::kF32, true}, {}};
   Axis matrices{split.slices() * view.result_matrices()};

@@ -13,6 +13,7 @@
 namespace jaxgemm {
 namespace {
 
+// With loads of a and b that are so many bytes wide, or 0 for the widest that each call allows.
 KernelSpec make_spec(bool grouped, int instance, int a_bytes, int b_bytes) {
   constexpr std::string_view kOperations[] = {"mma", "wmma", "simt", "dp4a"};
   constexpr std::string_view kCodes[] = {"", "_narrow", "_packed", "_bytes"};
@@ -148,15 +149,12 @@ Kernels portable_family(Kind kind) {
     if (kind == Kind::kGrouped || config.codes != Codes::kNone) widths = {0};
     for (int a_bytes : widths) {
       for (int b_bytes : widths)
-        kernels.push_back(std::make_unique<ThreadblockKernel>(kind, instance, a_bytes, b_bytes));
+        kernels.push_back(std::make_unique<ThreadblockKernel>(
+            make_spec(kind == Kind::kGrouped, instance, a_bytes, b_bytes)));
     }
   }
   return kernels;
 }
-
-ThreadblockKernel::ThreadblockKernel(Kind kind, int instance, int a_bytes, int b_bytes)
-    : TiledKernel(make_spec(kind == Kind::kGrouped, instance, a_bytes, b_bytes)),
-      config(kThreadblockInstances[instance]) {}
 
 bool ThreadblockKernel::accepts_codes(const Checks& check) const {
   if (!check.codes(config.mixed())) return false;
@@ -176,7 +174,10 @@ bool ThreadblockKernel::accepts(const Checks& check) const {
     return check.require(given >= load_bytes[role], "loads ", load_bytes[role],
                          " bytes at a time, but ", view.name(role), " is aligned to ", given);
   };
-  return (takes_codes() ? accepts_codes(check) : check.types() && check.no_operand_scales()) &&
+  return (takes_codes()
+              ? accepts_codes(check)
+              : check.types() && check.require(!has_operand_scales(view.tensors),
+                                               "takes no scales on two 8-bit operands")) &&
          check.form() &&
          check.require(FlatK::length(view, depth) <= FlatK::kLongest, "takes a K of up to ",
                        FlatK::kLongest) &&

@@ -7,10 +7,9 @@ namespace jaxgemm {
 
 class ThreadblockKernel : public TiledKernel {
  public:
-  // With loads of a and b that are so many bytes wide, or 0 for the widest that each call allows.
-  ThreadblockKernel(Kind kind, int instance, int a_bytes, int b_bytes);
+  using TiledKernel::TiledKernel;
 
-  const ThreadblockConfig config;
+  const ThreadblockConfig config = kThreadblockInstances[instance];
 
   bool accepts(const Checks& check) const override;
   Tier tier(const MatrixView& view, std::span<const Kernel* const> allowed) const override;

@@ -76,7 +76,6 @@ struct ThreadblockConfig {
 
   // A warp's sums leave through shared memory, a slab of rows at a time. The pitch is in sums.
   JAXGEMM_HOST_DEVICE constexpr int slab_rows() const { return wmma.m > 16 ? wmma.m : 16; }
-
   JAXGEMM_HOST_DEVICE constexpr int slab_pitch() const { return warp.n + 8; }
   JAXGEMM_HOST_DEVICE constexpr int slab_bytes() const {
     return slab_rows() * slab_pitch() * bytes_of(sum_type);

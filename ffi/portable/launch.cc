@@ -38,7 +38,6 @@ CodeParams make_codes(const MixedView& mixed) {
       .granule_shift = static_cast<uint8_t>(mixed.granule_shift()),
       .code_type = mixed.code_type,
       .form = mixed.form,
-
       .scale_piece_bytes = scale_piece_bytes(mixed),
       .sum_scale = make_sum_scale(mixed),
   };
@@ -64,7 +63,7 @@ void ThreadblockKernel::launch(const Launch& launch) const {
       .groups = launch.groups(),
   };
   launch_kernel(entry, &params,
-                {.blocks = static_cast<int>(params.order.clusters),
+                {.blocks = params.order.clusters,
                  .threads = config.threads(),
                  .shared_bytes = launch.plan.shared_bytes(),
                  .needs_l1 = true},

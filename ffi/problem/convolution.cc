@@ -109,7 +109,6 @@ MatrixView view_convolution(const LabelledBuffer& x, const LabelledBuffer& w,
   check_buffers(x, w, y, window.contracts_last);
   const int64_t images = x.shape[0], channels = x.shape[3], outputs = y.shape[3];
   MatrixView view{};
-  view.alpha = 1;
   for (const auto& [role, buffer] : {std::pair(kA, &x), {kB, &w}, {kD, &y}})
     view.tensors[role] = {{buffer->address, buffer->dtype, true}, {}};
   const Convolution& conv =

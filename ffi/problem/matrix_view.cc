@@ -138,21 +138,14 @@ OuterAxes MatrixView::outer_axes() const {
   return outer;
 }
 
-MatrixView view_as_matrices(const Problem& given) {
-  Problem problem = given;
+MatrixView view_as_matrices(Problem problem) {
   if (problem.stack.size > 1 && !problem.tensors[kIndex].present) refuse("a stack needs an index");
   MatrixView view{};
-  view.grouping = problem.grouping;
-  view.activation = problem.activation;
-  view.precision = problem.precision;
   view.gated = problem.tensors[kB].twins.count > 0;
-  view.swapped =
-      !view.gated && !view.is_grouped() && !problem.m.empty() && problem.m.front().stride[kD] == 1;
+  view.swapped = !view.gated && problem.grouping.ragged == Ragged::kNone && !problem.m.empty() &&
+                 problem.m.front().stride[kD] == 1;
   if (view.swapped) swap_operands(problem);
-  view.tensors = problem.tensors;
-  view.alpha = problem.alpha;
-  view.beta = problem.beta;
-  view.stack = problem.stack;
+  static_cast<ProductTerms&>(view) = problem;
   view.m = take_main_axis(problem.m, kA, kD, view.batch);
   view.n = take_main_axis(problem.n, kD, kB, view.batch);
   view.k = take_main_axis(problem.k, kA, kB, view.outer_k);

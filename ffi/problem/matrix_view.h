@@ -14,20 +14,14 @@ using OuterAxes = std::array<Axis, kOuterAxes>;
 // Of product. Each has its own FFI target and its own kernels.
 enum class Kind { kPlain, kGrouped, kConvolution };
 
-struct MatrixView {
-  Tensors tensors;
-  double alpha, beta;
+struct MatrixView : ProductTerms {
   Axis m, n, k;
   std::vector<Axis> batch;    // every other axis of the result
   std::vector<Axis> outer_k;  // every other contracted axis
-  Axis stack;                 // of which one layer is read
   // Kernels store rows along n, so a result that runs along m is computed as (b^T a^T).
   bool swapped;
-  Activation activation;
-  Precision precision;
   bool gated;
   bool only_saves;  // d itself is not written, as a later kernel does that
-  Grouping grouping;
   Convolution convolution;
 
   bool is_stacked() const { return stack.size > 1; }
@@ -67,7 +61,7 @@ struct MatrixView {
 };
 
 // Picks as m, n and k the axes with unit stride where there are any, else the longest.
-MatrixView view_as_matrices(const Problem& problem);
+MatrixView view_as_matrices(Problem problem);
 
 // The largest of 16, 8, 4, 2 and 1 bytes that divides the base address and every stride but the
 // one along `inner`. The result's row length counts too, since its stores must not overhang.

@@ -168,22 +168,25 @@ inline std::optional<Role> narrow_role(const Tensors& tensors) {
 constexpr Role other_operand(Role role) { return role == kA ? kB : kA; }
 constexpr Role scale_of(Role operand) { return operand == kA ? kAScale : kBScale; }
 
-struct Problem {
+// All of a product but its axes, which a Problem and a MatrixView arrange differently.
+struct ProductTerms {
   Tensors tensors;
   double alpha = 1, beta = 0;  // stand in for absent tensors
   Activation activation = Activation::kNone;
   Precision precision = Precision::kFull;
+  Axis stack{};         // of which one layer is read
+  Grouping grouping{};  // the groups' matrices are then the one batch axis
+};
+
+struct Problem : ProductTerms {
   // No axis has size 1. Only a varies along m, only b along n, each with its scales if it has any.
-  std::vector<Axis> batch, m, n, k;
-  Axis stack;
-  Grouping grouping;  // the groups' matrices are then the one batch axis
+  std::vector<Axis> batch{}, m{}, n{}, k{};
 
   // The name of alpha or of an elementwise operand, if it has any.
   std::string_view first_linear_op() const;
 };
 
 int64_t extent(std::span<const Axis> axes);
-int64_t result_elements(const Problem& problem);
 
 // A dense row-major buffer with a label on each dimension. A label below the result's rank names
 // that axis of the result, and a larger one a contracted axis.
@@ -206,8 +209,7 @@ struct Encoding {
 // Merges axes that are contiguous in every tensor, which folds a mapped axis into m or n.
 // The result's own labels are not read. Throws std::invalid_argument if the buffers do not fit.
 Problem make_problem(const LabelledBuffers& buffers, double alpha, double beta,
-                     const Encoding& encoding = {}, Activation activation = Activation::kNone,
-                     Precision precision = Precision::kFull);
+                     const Encoding& encoding, Activation activation, Precision precision);
 
 // As the handler's attributes give it. Both throw std::invalid_argument.
 Grouping make_grouping(std::string_view ragged, int64_t batch, int64_t all_groups, int64_t groups,

@@ -60,17 +60,16 @@ void convolve(const MatrixView& view) {
 
 void compute_on_host(const MatrixView& view) {
   if (view.convolves()) return convolve(view);
-  if (view.is_grouped()) {
-    // What lies in no group is the epilogue of an empty sum.
-    MatrixView empty = view;
-    empty.k.size = 0;
-    empty.tensors[kScale] = empty.tensors[kAScale] = empty.tensors[kBScale] = {};
-    compute_elements(empty, 0, view.result_matrices() * view.m.size * view.n.size);
-    return view.grouping.for_each_group([&](const Group& group) {
-      if (group.is_computed) compute_group(view, group);
-    });
-  }
-  compute_elements(view, 0, view.result_matrices() * view.m.size * view.n.size);
+  const int64_t elements = view.result_matrices() * view.m.size * view.n.size;
+  if (!view.is_grouped()) return compute_elements(view, 0, elements);
+  // What lies in no group is the epilogue of an empty sum.
+  MatrixView empty = view;
+  empty.k.size = 0;
+  empty.tensors[kScale] = empty.tensors[kAScale] = empty.tensors[kBScale] = {};
+  compute_elements(empty, 0, elements);
+  view.grouping.for_each_group([&](const Group& group) {
+    if (group.is_computed) compute_group(view, group);
+  });
 }
 
 }  // namespace jaxgemm

@@ -1,5 +1,4 @@
 #include "reference/family.h"
-#include "reference/quantize.h"
 #include "reference/reference.h"
 #include "runtime/gpu.h"
 

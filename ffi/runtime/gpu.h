@@ -1,4 +1,4 @@
-// The CUDA runtime, as the rest uses it: devices and launches. Failures throw CudaError.
+// The CUDA runtime, as the rest uses it: devices, launches and streams. Failures throw CudaError.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -22,8 +22,8 @@ inline void check_cuda(cudaError_t status, const char* action) {
                        cudaGetErrorName(status), ")"));
 }
 
-// Each GPU is read once.
 int current_ordinal();
+// Each GPU is read once.
 const Device& query_device(int ordinal);
 const Device& current_device();
 
@@ -31,8 +31,9 @@ const Device& current_device();
 int driver_version();
 
 struct LaunchShape {
-  int blocks, threads;
-  int cluster_blocks = 1;
+  int64_t blocks;
+  int threads;
+  uint32_t cluster_blocks = 1;
   int shared_bytes = 0;
   // Lets the kernel start while the one before it drains. It must then call
   // ptx::wait_for_previous_kernel before it touches global memory.
@@ -50,11 +51,7 @@ void load_kernel(const void* kernel);
 
 // How many kernels load_kernel has loaded, and how many were left to their first launch. A kernel
 // counts once for each GPU.
-struct KernelLoads {
-  int64_t ahead = 0, at_launch = 0;
-};
-
-KernelLoads kernel_loads();
+std::pair<int64_t, int64_t> kernel_loads();
 
 inline constexpr int kMostBranches = 4;
 

@@ -49,7 +49,6 @@ class FlatK {
 
   JAXGEMM_HOST_DEVICE uint32_t start_of(uint32_t step) const {
     const auto [outer, inner] = inner_steps_(step);
-
     return min_of(outer * run_.divisor() + inner * step_k_, length_);
   }
 

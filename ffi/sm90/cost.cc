@@ -102,95 +102,100 @@ struct KMajorFit : Fit {
 };
 constexpr KMajorFit kKMajorFit{{"k_major"}};
 
-class Estimate {
- public:
-  Estimate(const WgmmaKernel& kernel, const Plan& plan, const MatrixView& view,
-           const Device& device)
-      : plan_(plan), kernel_(kernel), order_(plan.order), view_(view), device_(device) {
-    const double blocks = 1.0 * order_.clusters * order_.cluster_blocks;
-    const double sms = sms_open_to_clusters(device, order_.cluster_blocks);
-    const int slots = plan.residency == Residency::kWhole ? 1 : 2;
-    sharing_ = std::min<double>(slots, std::ceil(blocks / sms));
-    if (slots == 2 && order_.cluster_blocks > 2) {
-      sharing_ = std::max(sharing_, 1 + kFit.packed_clusters * std::min(2.0, blocks / sms));
-    }
-    readers_ = sharing_ * std::min(blocks, sms);
-    rounds_ = std::ceil(blocks / (sms * slots));
-  }
+struct Estimate {
+  const WgmmaKernel& kernel;
+  const Plan& plan;
+  const MatrixView& view;
+  const Device& device;
+  const TileOrder& order = plan.order;
+  const double blocks = 1.0 * order.clusters * order.cluster_blocks;
+  const double sms = sms_open_to_clusters(device, order.cluster_blocks);
+  const int slots = plan.residency == Residency::kWhole ? 1 : 2;
+  const double sharing = blocks_on_busiest_sm();
+  // Blocks that run at once, as if every SM were that busy.
+  const double readers = sharing * std::min(blocks, sms);
+  // Of blocks, where the grid is larger than the GPU holds.
+  const double rounds = std::ceil(blocks / (sms * slots));
 
   double clocks() const {
     const double width = std::min<int64_t>(
-        kernel_.tile_n,
-        round_up<int64_t>(sum_columns(view_.n.size), kernel_.layout ? kColumnUnit : kPanel));
-    const bool has_tail = order_.items > order_.whole_items;
+        kernel.tile_n,
+        round_up<int64_t>(sum_columns(view.n.size), kernel.layout ? kColumnUnit : kPanel));
+    const bool has_tail = order.items > order.whole_items;
     const double last_width =
-        has_tail ? std::min<double>(width, sum_columns(order_.piece_n)) : width;
-    const double earlier_items = ceil_div(order_.items, order_.clusters) - 1;
+        has_tail ? std::min<double>(width, sum_columns(order.piece_n)) : width;
+    const double earlier_items = ceil_div(order.items, order.clusters) - 1;
     const double work = earlier_items * item(width) + mainloop(last_width) +
-                        (rounds_ - 1) * (start() + mainloop(width) + finish(width));
+                        (rounds - 1) * (start() + mainloop(width) + finish(width));
     return padding() + start() + throttled(overlapped({work, memory()}, kFit.memory_overlap)) +
            finish(last_width);
   }
 
  private:
-  const KSplit& split() const { return order_.split; }
-  bool is(Schedule schedule) const { return kernel_.tile.schedule == schedule; }
-  bool realigns(Role role) const { return kernel_.realigns(view_, role); }
-  bool is_k_major(Role role) const { return kernel_.loaded_major(view_, role) == Major::kK; }
-  int64_t sum_columns(int64_t columns) const { return kernel_.sum_columns(view_, columns); }
-  bool is_one_wave() const { return order_.items <= order_.clusters; }
-  double sharers(Role role) const { return role == kA ? kernel_.cluster.n : kernel_.cluster.m; }
-  double rows() const { return std::min<int64_t>(kernel_.tile.m, view_.m.size); }
-  bool swaps() const { return kernel_.tile.swaps_operands; }
+  const KSplit& split() const { return order.split; }
+  bool is(Schedule schedule) const { return kernel.tile.schedule == schedule; }
+  bool realigns(Role role) const { return kernel.realigns(view, role); }
+  bool is_k_major(Role role) const { return kernel.loaded_major(view, role) == Major::kK; }
+  int64_t sum_columns(int64_t columns) const { return kernel.sum_columns(view, columns); }
+  bool is_one_wave() const { return order.items <= order.clusters; }
+  double sharers(Role role) const { return role == kA ? kernel.cluster.n : kernel.cluster.m; }
+  double rows() const { return std::min<int64_t>(kernel.tile.m, view.m.size); }
+  bool swaps() const { return kernel.tile.swaps_operands; }
   double swapped_width() const { return std::max(16u, std::bit_ceil<uint32_t>(rows())); }
   int result_bytes() const {
-    return split().reduction == Reduction::kWorkspace ? 4 : bytes_of(view_.tensors[kD].dtype);
+    return split().reduction == Reduction::kWorkspace ? 4 : bytes_of(view.tensors[kD].dtype);
+  }
+
+  double blocks_on_busiest_sm() const {
+    const double spread = std::min<double>(slots, std::ceil(blocks / sms));
+    if (slots == 1 || order.cluster_blocks <= 2) return spread;
+    return std::max(spread, 1 + kFit.packed_clusters * std::min(2.0, blocks / sms));
   }
 
   double start() const {
     return kFit.start +
-           (swaps() ? kKMajorFit.swapped_start : kernel_.tile.wants_k_major() * kKMajorFit.start) +
-           (plan_.residency == Residency::kHalf ? 0 : kFit.late_start) +
-           kFit.starting_cluster(order_.cluster_blocks) +
-           (kernel_.remedy == Remedy::kRealigned ? kFit.realigned_start : 0);
+           (swaps() ? kKMajorFit.swapped_start : kernel.tile.wants_k_major() * kKMajorFit.start) +
+           (plan.residency == Residency::kHalf ? 0 : kFit.late_start) +
+           kFit.starting_cluster(order.cluster_blocks) +
+           (kernel.remedy == Remedy::kRealigned ? kFit.realigned_start : 0);
   }
 
   bool splits_lines(Role role) const {
-    const bool pitch_fits = plan_.workspace.has_copy(role) ||
-                            kernel_.row_axis(view_, role).stride[role] % kernel_.depth == 0;
-    return !pitch_fits || (role == kB && !is_k_major(kB) && kernel_.tile_n % kPanel);
+    const bool pitch_fits = plan.workspace.has_copy(role) ||
+                            kernel.row_axis(view, role).stride[role] % kernel.depth == 0;
+    return !pitch_fits || (role == kB && !is_k_major(kB) && kernel.tile_n % kPanel);
   }
 
   // In a single wave, the block at the edge decides the time.
   double filling(Role role) const {
-    const int64_t size = view_.free_axis(role).size;
+    const int64_t size = view.free_axis(role).size;
     if (realigns(role) || size < kPanel || !is_one_wave()) return 0;
     return kFit.filled_row * (round_up<int64_t>(size, kPanel) - size);
   }
 
   // Every block asks L2 for the same few lines of a narrow MN-major operand, row by row.
   double crowding(Role role) const {
-    const double size = round_up<int64_t>(view_.free_axis(role).size, 8);
+    const double size = round_up<int64_t>(view.free_axis(role).size, 8);
     if (is_k_major(role) || size >= kPanel || realigns(role)) return 0;
-    const double boxes = extent(view_.batch) * (split().spans_blocks() ? split().slices() : 1);
-    return kFit.narrow_box * std::max(1.0, readers_ / sharers(role) / boxes) *
+    const double boxes = extent(view.batch) * (split().spans_blocks() ? split().slices() : 1);
+    return kFit.narrow_box * std::max(1.0, readers / sharers(role) / boxes) *
            std::sqrt(kPanel / size);
   }
 
   double mainloop(double width) const {
-    const double panels[] = {1.0 * kernel_.tile.a_panels(), std::ceil(width / kPanel)};
+    const double panels[] = {1.0 * kernel.tile.a_panels(), std::ceil(width / kPanel)};
     double arriving = 0, fetched = 0, transposed = 0, issue = kFit.step_floor;
     for (Role role : {kA, kB}) {
       const double bytes =
-          panels[role] * (role == kA ? plan_.stages.a_rows : plan_.stages.b_rows) * kSwizzleBytes;
+          panels[role] * (role == kA ? plan.stages.a_rows : plan.stages.b_rows) * kSwizzleBytes;
       // The larger operand is the less likely to be in L2, and so the better one to multicast.
-      const double weight = 0.75 + view_.bytes(role) / (2.0 * (view_.bytes(kA) + view_.bytes(kB)));
+      const double weight = 0.75 + view.bytes(role) / (2.0 * (view.bytes(kA) + view.bytes(kB)));
       arriving += bytes * (1 + splits_lines(role) * kFit.split_lines_in_sm);
       fetched += bytes * (1 + splits_lines(role) * kFit.split_lines_in_l2) * weight / sharers(role);
       issue += filling(role) + (realigns(role) ? panels[role] * realigned_panel() : 0);
-      if (kernel_.tile.transposes_panels() && !is_k_major(role)) transposed += panels[role];
+      if (kernel.tile.transposes_panels() && !is_k_major(role)) transposed += panels[role];
     }
-    if (kernel_.tile.promotes_in_turn()) width = kernel_.tile_n;
+    if (kernel.tile.promotes_in_turn()) width = kernel.tile_n;
     // A narrow wgmma waits for its operands.
     const double multiply =
         swaps() ? swapped_width() * kKMajorFit.swapped_row
@@ -202,30 +207,30 @@ class Estimate {
             ? arriving / kFit.unshared_bytes_from_l2
             : fetched / (is_one_wave() ? kFit.coalesced_bytes_from_l2 : kFit.bytes_from_l2);
     const double step =
-        overlapped({sharing_ * multiply + is(Schedule::kCooperative) * kFit.cooperative_step,
-                    sharing_ * arriving / kFit.bytes_into_sm, readers_ * from_l2,
+        overlapped({sharing * multiply + is(Schedule::kCooperative) * kFit.cooperative_step,
+                    sharing * arriving / kFit.bytes_into_sm, readers * from_l2,
                     crowding(kA) + crowding(kB), issue, refill()},
                    kFit.step_overlap);
-    return order_.item_steps * (step + kFit.stall * refill());
+    return order.item_steps * (step + kFit.stall * refill());
   }
 
-  bool promotes_fp8() const { return kernel_.tile.arithmetic == Arithmetic::kFp8; }
+  bool promotes_fp8() const { return kernel.tile.arithmetic == Arithmetic::kFp8; }
 
   // The tensor cores' time for a step, from that of 16-bit operands.
   double with_promotion(double multiply) const {
-    if (kernel_.tile.splits_f32()) return multiply * kKMajorFit.split_products;
+    if (kernel.tile.splits_f32()) return multiply * kKMajorFit.split_products;
     if (!promotes_fp8()) return multiply;
     return multiply * (1 + kKMajorFit.promoting_slowdown +
-                       view_.has_block_scales() * kKMajorFit.block_scale_slowdown +
-                       kernel_.tile.promotes_in_turn() * kKMajorFit.in_turn_slowdown) +
-           kKMajorFit.narrow_promotion * kernel_.tile.a_panels();
+                       view.has_block_scales() * kKMajorFit.block_scale_slowdown +
+                       kernel.tile.promotes_in_turn() * kKMajorFit.in_turn_slowdown) +
+           kKMajorFit.narrow_promotion * kernel.tile.a_panels();
   }
 
   // One group's time for a step, where it waits for its sums or transposes its panels.
   double waiting_step(double width, double transposed) const {
     if (swaps()) return kKMajorFit.swapped_step + swapped_width() * kKMajorFit.swapped_row;
     if (!promotes_fp8() && transposed == 0) return 0;
-    const bool each_column = view_.has_block_scales() && scales_each_column(view_);
+    const bool each_column = view.has_block_scales() && scales_each_column(view);
     return width * kFit.column + (transposed > 0) * kKMajorFit.transposing +
            transposed * kKMajorFit.transposed_panel +
            promotes_fp8() *
@@ -235,39 +240,38 @@ class Estimate {
 
   // What holds the tensor cores up between the mainloop and the stores.
   double finishing(double width) const {
-    const bool scales_sum = has_operand_scales(view_.tensors) && !view_.has_block_scales();
+    const bool scales_sum = has_operand_scales(view.tensors) && !view.has_block_scales();
     return width * (scales_sum * kKMajorFit.scaled_sum_column +
-                    kernel_.tile.splits_f32() * kKMajorFit.split_sum_column) +
-           activation(width / view_.members()) + view_.tensors[kBias].present * kFit.bias;
+                    kernel.tile.splits_f32() * kKMajorFit.split_sum_column) +
+           activation(width / view.members()) + view.tensors[kBias].present * kFit.bias;
   }
 
   double realigned_panel() const {
-    if (kernel_.tile.wants_k_major()) return kKMajorFit.copied_panel;
-    return (kFit.copied_panel + kFit.shifted_panel / kernel_.tile.consumer_groups()) *
-           (1 + kFit.realign_sharing * (sharing_ - 1));
+    if (kernel.tile.wants_k_major()) return kKMajorFit.copied_panel;
+    return (kFit.copied_panel + kFit.shifted_panel / kernel.tile.consumer_groups()) *
+           (1 + kFit.realign_sharing * (sharing - 1));
   }
 
   // The shortest step that the ring's depth allows.
   double refill() const {
     const int in_use = realigns(kA) || realigns(kB) ? 2 : 1;
-    const double in_flight = std::max(1, static_cast<int>(plan_.stages.stages.divisor()) - in_use);
-    if (order_.item_steps <= in_flight) return 0;
-    return (kFit.load_latency + kFit.multicast_latency * (kernel_.cluster.size() - 1)) / in_flight;
+    const double in_flight = std::max(1, static_cast<int>(plan.stages.stages.divisor()) - in_use);
+    if (order.item_steps <= in_flight) return 0;
+    return (kFit.load_latency + kFit.multicast_latency * (kernel.cluster.size() - 1)) / in_flight;
   }
 
   double store_traffic() const {
-    const int64_t pitch = view_.m.stride[kD] * result_bytes();
-    const bool has_odd_panels = kernel_.tile_n % (2 * kPanel) && kernel_.tile_n < view_.n.size;
+    const int64_t pitch = view.m.stride[kD] * result_bytes();
+    const bool has_odd_panels = kernel.tile_n % (2 * kPanel) && kernel.tile_n < view.n.size;
     const double split_rows = pitch % 32 ? 1 : pitch % kSwizzleBytes ? 0.25 : 0;
     return 1 + split_rows * kFit.split_sectors + has_odd_panels * kFit.odd_panels;
   }
 
   double activation(double columns) const {
-    if (split().uses_workspace() || (view_.activation == Activation::kNone && !view_.gated))
-      return 0;
-    const double unit = view_.activation <= Activation::kRelu        ? kFit.rectified_unit
-                        : view_.activation == Activation::kGeluExact ? kFit.exact_gelu_unit
-                                                                     : kFit.logistic_unit;
+    if (split().uses_workspace() || (view.activation == Activation::kNone && !view.gated)) return 0;
+    const double unit = view.activation <= Activation::kRelu        ? kFit.rectified_unit
+                        : view.activation == Activation::kGeluExact ? kFit.exact_gelu_unit
+                                                                    : kFit.logistic_unit;
     return unit * std::ceil(rows() / kPanel) * columns / kColumnUnit;
   }
 
@@ -275,34 +279,34 @@ class Estimate {
     if (swaps()) return rows() * kKMajorFit.swapped_store_row + activation(width);
     const int alignment = split().reduction == Reduction::kWorkspace
                               ? kVectorBytes
-                              : alignment_class(view_, kD, view_.n);
-    const double slabs = std::min<double>(kernel_.tile.slabs(), std::ceil(rows() / kPanel));
-    const double columns = width / view_.members();
+                              : alignment_class(view, kD, view.n);
+    const double slabs = std::min<double>(kernel.tile.slabs(), std::ceil(rows() / kPanel));
+    const double columns = width / view.members();
     const double chunks = slabs * std::ceil(columns * result_bytes() / kSwizzleBytes);
     const int outputs =
-        split().uses_workspace() ? view_.members() : 1 + view_.tensors[kD].twins.count;
+        split().uses_workspace() ? view.members() : 1 + view.tensors[kD].twins.count;
     const double fill = std::min<double>(1, rows() / kWarpRows);
     const double chunk = alignment == kVectorBytes ? kFit.chunk
                          : alignment >= 4          ? kFit.chunk_in_words * fill
                                                    : kFit.chunk_in_halves * fill;
-    const double addend = view_.tensors[kC].present ? kFit.addend_chunk : 0;
+    const double addend = view.tensors[kC].present ? kFit.addend_chunk : 0;
     const double written =
-        outputs * rows() * std::min<double>(columns, view_.n.size) * result_bytes();
+        outputs * rows() * std::min<double>(columns, view.n.size) * result_bytes();
     return std::max(chunks * (outputs * chunk + addend) + finishing(width),
-                    sharing_ * written * store_traffic() / kFit.bytes_out_of_sm);
+                    sharing * written * store_traffic() / kFit.bytes_out_of_sm);
   }
 
   // One tile, where another follows it.
   double item(double width) const {
     const double multiply = mainloop(width), store = epilogue(width);
-    if (is(Schedule::kPingPong) || sharing_ > 1) {
+    if (is(Schedule::kPingPong) || sharing > 1) {
       const double own = is(Schedule::kPingPong) ? (multiply + store) / 2 + kFit.pingpong_gap
                                                  : multiply / 2 + store + kFit.paired_gap;
       return overlapped({multiply, own}, kFit.turn_overlap);
     }
     if (is(Schedule::kSolo)) return kFit.solo_gap + multiply + store;
-    const bool hides_stores = kernel_.tile.holds_result() && result_bytes() == 2 &&
-                              !view_.tensors[kC].present && view_.tensors[kD].twins.count == 0;
+    const bool hides_stores = kernel.tile.holds_result() && result_bytes() == 2 &&
+                              !view.tensors[kC].present && view.tensors[kD].twins.count == 0;
     if (!hides_stores) return kFit.cooperative_gap + multiply + store;
     const double exposed = finishing(width);
     return kFit.cooperative_gap + exposed +
@@ -314,57 +318,48 @@ class Estimate {
       return kFit.cluster_sum + split().slices() * kFit.cluster_sum_slice +
              rows() * width * sizeof(float) * kFit.cluster_sum_byte;
     }
-    return kFit.with_second_kernel(kFit.store_start + epilogue(width), plan_);
+    return kFit.with_second_kernel(kFit.store_start + epilogue(width), plan);
   }
 
   double throttled(double time) const {
-    const double columns = 1.0 * view_.m.size / kPanel * view_.n.size * view_.members() *
-                           extent(view_.batch) * view_.steps();
+    const double columns = 1.0 * view.m.size / kPanel * view.n.size * view.members() *
+                           extent(view.batch) * view.steps();
     const bool is_unshared =
-        kernel_.tile.wants_k_major() && kernel_.cluster.size() == 1 && !is_one_wave();
-    return time * (1 + is_unshared * kKMajorFit.unshared_energy * 256 / kernel_.tile_n) *
-           kFit.power_slowdown(columns, time, kFit.turn_overlap, device_);
+        kernel.tile.wants_k_major() && kernel.cluster.size() == 1 && !is_one_wave();
+    return time * (1 + is_unshared * kKMajorFit.unshared_energy * 256 / kernel.tile_n) *
+           kFit.power_slowdown(columns, time, kFit.turn_overlap, device);
   }
 
   double memory() const {
     // A single wave's stores end in L2.
-    double bytes = is_one_wave() ? 0 : store_traffic() * view_.bytes(kD);
+    double bytes = is_one_wave() ? 0 : store_traffic() * view.bytes(kD);
     for (Role role : {kA, kB}) {
-      const double span = role == kA ? kernel_.tile.m * kernel_.cluster.m
-                                     : kernel_.tile_columns(view_) * kernel_.cluster.n;
+      const double span = role == kA ? kernel.tile.m * kernel.cluster.m
+                                     : kernel.tile_columns(view) * kernel.cluster.n;
       const double lines = is_k_major(role) ? 1 : std::clamp(span / kPanel, 1.0, 4.0);
-      bytes += view_.bytes(role) * (1 + kFit.short_run * sharing_ / lines);
+      bytes += view.bytes(role) * (1 + kFit.short_run * sharing / lines);
     }
-    if (order_.cluster_blocks > 2) bytes *= 1 + kFit.large_cluster_memory;
-    return memory_clocks(bytes, device_) / kFit.memory_efficiency;
+    if (order.cluster_blocks > 2) bytes *= 1 + kFit.large_cluster_memory;
+    return memory_clocks(bytes, device) / kFit.memory_efficiency;
   }
 
   double padding() const {
-    const double bytes = plan_.workspace.copied_bytes();
-    if (kernel_.tile.splits_f32())
+    const double bytes = plan.workspace.copied_bytes();
+    if (kernel.tile.splits_f32())
       return kKMajorFit.splitting_kernels +
-             memory_clocks(3 * bytes, device_) / kKMajorFit.splitting_efficiency;
-    if (kernel_.tile.wants_k_major() && bytes > 0)
+             memory_clocks(3 * bytes, device) / kKMajorFit.splitting_efficiency;
+    if (kernel.tile.wants_k_major() && bytes > 0)
       return kKMajorFit.repacking_kernel +
-             memory_clocks(2 * bytes, device_) / kKMajorFit.repacking_efficiency;
-    return bytes == 0 ? 0 : kFit.padding(bytes, device_);
+             memory_clocks(2 * bytes, device) / kKMajorFit.repacking_efficiency;
+    return bytes == 0 ? 0 : kFit.padding(bytes, device);
   }
-
-  const Plan& plan_;
-  const WgmmaKernel& kernel_;
-  const TileOrder& order_;
-  const MatrixView& view_;
-  const Device& device_;
-  double sharing_;  // blocks on the busiest SM
-  double readers_;  // blocks that run at once, as if every SM were that busy
-  double rounds_;   // of blocks, where the grid is larger than the GPU holds
 };
 
 }  // namespace
 
 double WgmmaKernel::microseconds(const Plan& plan, const MatrixView& view,
                                  const Device& device) const {
-  return Estimate(*this, plan, view, device).clocks() / kClocksPerMicrosecond;
+  return Estimate{*this, plan, view, device}.clocks() / kClocksPerMicrosecond;
 }
 
 }  // namespace jaxgemm

@@ -75,8 +75,6 @@ WgmmaKernel::WgmmaKernel(KernelSpec spec, const TileConfig& tile, std::string_vi
               cluster.n, tags, is_grouped() ? "_grouped" : "", "_align", alignment_bytes / element);
 }
 
-bool WgmmaKernel::accepts_types(const Checks& check) const { return check.types(); }
-
 bool WgmmaKernel::accepts(const Checks& check) const {
   return accepts_types(check) && check.form() && check.operand_strides(kA) &&
          check.operand_strides(kB) && check.result_strides() && check.operand_alignment();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/candidates.h"
+#include "plan/checks.h"
 
 namespace jaxgemm {
 
@@ -35,7 +36,7 @@ class WgmmaKernel : public TiledKernel {
   }
 
  protected:
-  virtual bool accepts_types(const Checks& check) const;
+  virtual bool accepts_types(const Checks& check) const { return check.types(); }
   // The deepest ring that fits `room` bytes, but no deeper than a block's `steps` can fill. The
   // inboxes of a cluster that shares K (else `cluster_slices` is 1) may take it past `room`.
   virtual StageLayout ring(const MatrixView& view, int room, int64_t steps,

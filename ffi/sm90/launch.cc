@@ -79,9 +79,9 @@ DenseParams WgmmaKernel::dense_params(const Launch& launch) const {
 void WgmmaKernel::start(const Launch& launch, const void* params, int threads) const {
   const TileOrder& order = launch.plan.order;
   launch_kernel(entry, params,
-                {.blocks = static_cast<int>(order.clusters * order.cluster_blocks),
+                {.blocks = order.clusters * order.cluster_blocks,
                  .threads = threads,
-                 .cluster_blocks = static_cast<int>(order.cluster_blocks),
+                 .cluster_blocks = order.cluster_blocks,
                  .shared_bytes = launch.plan.shared_bytes(),
                  .starts_early = launch.may_start_early()},
                 launch.stream);

@@ -39,11 +39,8 @@ double microseconds(const KSplit& split, const MatrixView& view, const Device& d
 
 // It could read any strides, but a large operand without a unit one is better transposed first.
 bool takes_strides(const Checks& check, Role role) {
-  const MatrixView& view = check.view;
-  const Axis& free = view.free_axis(role);
-  const bool k_major = view.major(role) == Major::kK;
-  return (k_major ? check.strides(role, view.k, free) : check.strides(role, free, view.k)) &&
-         check.require(view.k.stride[role] <= kMaxDimension, view.name(role),
+  return check.operand_strides(role) &&
+         check.require(check.view.k.stride[role] <= kMaxDimension, check.view.name(role),
                        " has a stride along K past 2^31");
 }
 

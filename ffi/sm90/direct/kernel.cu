@@ -146,17 +146,12 @@ DirectOperand make_operand(const MatrixView& view, Role role) {
           static_cast<uint32_t>(view.k.stride[role] * bytes_of(view.tensors[role].dtype))};
 }
 
+// By whether it is plain, and then by whether it is split.
 template <DType kType>
-auto entry_of_type(bool is_plain, bool is_split) {
-  if (is_plain)
-    return is_split ? sm90_mma_direct<kType, true, true> : sm90_mma_direct<kType, true, false>;
-  return is_split ? sm90_mma_direct<kType, false, true> : sm90_mma_direct<kType, false, false>;
-}
-
-const void* direct_entry(DType dtype, bool is_plain, bool is_split) {
-  return reinterpret_cast<const void*>(dtype == DType::kF16
-                                           ? entry_of_type<DType::kF16>(is_plain, is_split)
-                                           : entry_of_type<DType::kBF16>(is_plain, is_split));
+std::vector<const void*> entries_of_type() {
+  const auto entry = [](auto kernel) { return reinterpret_cast<const void*>(kernel); };
+  return {entry(sm90_mma_direct<kType, false, false>), entry(sm90_mma_direct<kType, false, true>),
+          entry(sm90_mma_direct<kType, true, false>), entry(sm90_mma_direct<kType, true, true>)};
 }
 
 }  // namespace
@@ -178,16 +173,15 @@ void DirectKernel::launch(const Launch& launch) const {
   };
   const bool is_plain = view.batch.empty() && view.outer_k.empty() && !view.is_stacked() &&
                         params.epilogue.only_scales() && !view.tensors[kAlpha].present;
-  launch_kernel(direct_entry(dtype, is_plain, params.slices > 1), &params,
-                {.blocks = static_cast<int>(grid.blocks),
+  launch_kernel(entries()[2 * is_plain + (params.slices > 1)], &params,
+                {.blocks = grid.blocks,
                  .threads = grid.warps * kWarpThreads,
                  .starts_early = launch.may_start_early()},
                 launch.stream);
 }
 
 std::vector<const void*> DirectKernel::entries() const {
-  return {direct_entry(dtype, false, false), direct_entry(dtype, false, true),
-          direct_entry(dtype, true, false), direct_entry(dtype, true, true)};
+  return dtype == DType::kF16 ? entries_of_type<DType::kF16>() : entries_of_type<DType::kBF16>();
 }
 
 }  // namespace jaxgemm

@@ -16,11 +16,6 @@ OperandScale make_scale(const MatrixView& view, Role operand) {
           static_cast<uint32_t>(free.size - 1)};
 }
 
-ScaleParams make_scales(const MatrixView& view) {
-  return {make_scale(view, kA), make_scale(view, kB),
-          FastDivmod(ceil_div<int64_t>(std::min(view.k.block, view.k.size), view.step_k()))};
-}
-
 // An int32 result is finished before the epilogue, which must store its bits as they are.
 void store_bits_only(EpilogueParams& params) {
   params.d_type = DType::kF32;
@@ -34,18 +29,19 @@ ScaleUse scale_use(const MatrixView& view) {
   return scales_each_column(view) ? ScaleUse::kForEachColumn : ScaleUse::kForEachPanel;
 }
 
-KMajorForm make_form(const WgmmaKernel& kernel, const MatrixView& view) {
-  return {TypePair::of(view.tensors[kA].dtype, view.tensors[kB].dtype),
-          2 * static_cast<int>(view.major(kA)) + static_cast<int>(view.major(kB)),
-          kernel.realigns(view, kA), scale_use(view)};
-}
-
 }  // namespace
 
 void KMajorKernel::launch(const Launch& launch) const {
+  const MatrixView& view = launch.input;
   KMajorParams params{
-      dense_params(launch), make_form(*this, launch.input), make_scales(launch.input),
-      tile.splits_f32() ? make_split_params(launch) : SplitParams{}, EpilogueParams(launch.output)};
+      dense_params(launch),
+      {TypePair::of(view.tensors[kA].dtype, view.tensors[kB].dtype),
+       2 * static_cast<int>(view.major(kA)) + static_cast<int>(view.major(kB)), realigns(view, kA),
+       scale_use(view)},
+      {make_scale(view, kA), make_scale(view, kB),
+       FastDivmod(ceil_div<int64_t>(std::min(view.k.block, view.k.size), view.step_k()))},
+      tile.splits_f32() ? make_split_params(launch) : SplitParams{},
+      EpilogueParams(launch.output)};
   if (params.asked.d_type == DType::kI32) store_bits_only(params.epilogue);
   if (!tile.swaps_operands) return start(launch, &params, tile.threads());
   const SwappedParams swapped{params, EpilogueParams(launch.output, true)};

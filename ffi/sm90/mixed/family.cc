@@ -9,7 +9,6 @@
 #include "plan/checks.h"
 #include "schedule/stream_order.h"
 #include "sm90/cost.h"
-#include "sm90/mixed/instances.h"
 
 namespace jaxgemm {
 namespace {
@@ -51,7 +50,9 @@ std::unique_ptr<Kernel> make_kernel(Kind kind, DType dtype, int instance,
           .depth = config.stage_k(),
           .cluster = variant.cluster,
           .remedy = remedy},
-      config);
+      config.tile(),
+      text(short_name(dtype), config.widening == Widening::kAny ? "_narrow" : "_packed"),
+      (config.scaling == Scaling::kSums ? "_postscaled" : "") + remedy_tag(remedy));
 }
 
 struct MixedFit : HopperFit {
@@ -96,136 +97,123 @@ struct MixedFit : HopperFit {
 };
 constexpr MixedFit kFit{{{"mixed"}}};
 
-class MixedEstimate {
- public:
-  MixedEstimate(const MixedKernel& kernel, const Plan& plan, const MatrixView& view,
-                const Device& device)
-      : plan_(plan),
-        kernel_(kernel),
-        config_(kernel.config),
-        order_(plan.order),
-        view_(view),
-        mixed_(view, config_),
-        device_(device) {}
+struct MixedEstimate {
+  const MixedKernel& kernel;
+  const Plan& plan;
+  const MatrixView& view;
+  const Device& device;
+  const MixedConfig& config = kernel.config;
+  const TileOrder& order = plan.order;
+  const MixedView mixed{view, config};
 
   double clocks() const {
-    const int64_t columns = mixed_.columns.size,
-                  column_tiles = ceil_div<int64_t>(columns, kernel_.tile_n);
-    const int64_t whole = std::min<int64_t>(kernel_.tile_n, columns),
+    const int64_t columns = mixed.columns.size,
+                  column_tiles = ceil_div<int64_t>(columns, kernel.tile_n);
+    const int64_t whole = std::min<int64_t>(kernel.tile_n, columns),
                   rest = columns - (column_tiles - 1) * whole;
-    const double items = ceil_div(order_.items, order_.clusters);
+    const double items = ceil_div(order.items, order.clusters);
     // Over many waves, each block gets its share of the narrow tiles at the edge.
     const double edge_share = (1 - 1 / items) / column_tiles;
     const double earlier = (items - 1) * (item(whole) * (1 - edge_share) + item(rest) * edge_share);
     const int64_t last =
-        order_.items > order_.whole_items ? std::min<int64_t>(whole, order_.piece_n) : whole;
-    const double blocks = 1.0 * order_.clusters * order_.cluster_blocks;
-    const double rounds = std::ceil(blocks / sms_open_to_clusters(device_, order_.cluster_blocks));
-    const double work = view_.members() * (earlier + breaks(last)) + view_.gated * item(last) +
+        order.items > order.whole_items ? std::min<int64_t>(whole, order.piece_n) : whole;
+    const double blocks = 1.0 * order.clusters * order.cluster_blocks;
+    const double rounds = std::ceil(blocks / sms_open_to_clusters(device, order.cluster_blocks));
+    const double work = view.members() * (earlier + breaks(last)) + view.gated * item(last) +
                         mainloop(last) + (rounds - 1) * (start() + mainloop(last) + finish(last));
     return padding() + start() + throttled(overlapped({work, memory()}, kFit.memory_overlap)) +
            finish(last);
   }
 
  private:
-  bool has_table() const { return config_.widening == Widening::kAny && mixed_.table_lines() > 0; }
+  bool has_table() const { return config.widening == Widening::kAny && mixed.table_lines() > 0; }
   bool copies(Role role) const {
-    return !kernel_.finds_aligned(view_, role) && !plan_.workspace.has_copy(role);
+    return !kernel.finds_aligned(view, role) && !plan.workspace.has_copy(role);
   }
 
   double start() const {
     return kFit.start + has_table() * kFit.table_start +
-           config_.reads_own_scales() *
-               (kFit.own_scales_start + mixed_.scales_the_sum * kFit.late_scales) +
-           kFit.starting_cluster(order_.cluster_blocks);
+           config.reads_own_scales() *
+               (kFit.own_scales_start + mixed.scales_the_sum * kFit.late_scales) +
+           kFit.starting_cluster(order.cluster_blocks);
   }
 
   double widening() const {
-    const CodeForm& form = mixed_.form;
+    const CodeForm& form = mixed.form;
     const bool is_quick =
-        form.kind == CodeKind::kInteger || (form.kind == CodeKind::kE4M3 && config_.is_skinny());
+        form.kind == CodeKind::kInteger || (form.kind == CodeKind::kE4M3 && config.is_skinny());
     double clocks =
-        !config_.is_skinny() * kFit.wide_tile + (config_.stage_steps == 1) * kFit.shallow_stage +
+        !config.is_skinny() * kFit.wide_tile + (config.stage_steps == 1) * kFit.shallow_stage +
         (form.math == ScaleMath::kTwoTerms) * kFit.second_term + !is_quick * kFit.float_codes;
-    if (config_.widening == Widening::kPacked) {
-      return clocks + (config_.scaling == Scaling::kSums ? kFit.packed_sums : kFit.packed_weights) +
-             (mixed_.granule(2 * kTileK) < 2 * kTileK) * kFit.short_groups;
+    if (config.widening == Widening::kPacked) {
+      return clocks + (config.scaling == Scaling::kSums ? kFit.packed_sums : kFit.packed_weights) +
+             (mixed.granule(2 * kTileK) < 2 * kTileK) * kFit.short_groups;
     }
     clocks += has_table() * kFit.scaled_weights + form.table_along_k * kFit.table_along_k +
               (form.math == ScaleMath::kFloats) * kFit.float_codes;
-    clocks += kFit.any + form.k_major * (config_.is_skinny() ? kFit.skinny_k_major : kFit.k_major) +
+    clocks += kFit.any + form.k_major * (config.is_skinny() ? kFit.skinny_k_major : kFit.k_major) +
               (form.storage == CodeStorage::kNibbles) * kFit.nibbles +
-              !mixed_.has_common_form() * kFit.uncommon_form;
-    return config_.teams() > 1 ? clocks * kFit.second_team : clocks;
+              !mixed.has_common_form() * kFit.uncommon_form;
+    return config.teams() > 1 ? clocks * kFit.second_team : clocks;
   }
 
   double mainloop(int64_t columns) const {
-    const bool has_every_width = config_.widening == Widening::kPacked &&
-                                 mixed_.table_lines() <= 1 && view_.major(mixed_.wide) == Major::kK;
+    const bool has_every_width = config.widening == Widening::kPacked && mixed.table_lines() <= 1 &&
+                                 view.major(mixed.wide) == Major::kK;
     const int unit = has_every_width ? kColumnUnit : kPanel;
-    const double width = config_.is_skinny()
-                             ? kernel_.tile_n
+    const double width = config.is_skinny()
+                             ? kernel.tile_n
                              : std::max<int64_t>(kPanel, round_up<int64_t>(columns, unit));
-    const double copying =
-        copies(mixed_.narrow) * kFit.copied_codes * bits_of(mixed_.code_type) / 4 +
-        copies(mixed_.wide) * kFit.copied_row * columns;
+    const double copying = copies(mixed.narrow) * kFit.copied_codes * bits_of(mixed.code_type) / 4 +
+                           copies(mixed.wide) * kFit.copied_row * columns;
     const double multiply =
-        width * (kFit.tensor_column + kFit.unshared_column / kernel_.cluster.size());
+        width * (kFit.tensor_column + kFit.unshared_column / kernel.cluster.size());
     const double step =
         overlapped({widening() + width * kFit.column, multiply, copying}, kFit.step_overlap);
-    return round_up<int64_t>(order_.item_steps, config_.round_steps()) * step;
+    return round_up<int64_t>(order.item_steps, config.round_steps()) * step;
   }
 
   double store(int64_t columns) const {
-    if (order_.split.uses_workspace()) return columns * kFit.partial_column;
-    if (mixed_.narrow != kB || !lies_in_pairs(view_)) return columns * kFit.scattered_column;
+    if (order.split.uses_workspace()) return columns * kFit.partial_column;
+    if (mixed.narrow != kB || !lies_in_pairs(view)) return columns * kFit.scattered_column;
     return columns *
-           (kFit.stored_column + (view_.activation > Activation::kRelu) * kFit.activated_column);
+           (kFit.stored_column + (view.activation > Activation::kRelu) * kFit.activated_column);
   }
 
-  double gap() const { return config_.is_skinny() ? kFit.skinny_gap : kFit.gap; }
+  double gap() const { return config.is_skinny() ? kFit.skinny_gap : kFit.gap; }
 
   // A streamed block's run is broken where it passes from one tile to the next.
   double breaks(int64_t columns) const {
-    if (order_.split.reduction != Reduction::kStream) return 0;
-    return (1 + order_.item_steps / order_.split.steps) * (store(columns) + gap()) *
+    if (order.split.reduction != Reduction::kStream) return 0;
+    return (1 + order.item_steps / order.split.steps) * (store(columns) + gap()) *
            kFit.stream_break;
   }
 
   double item(int64_t columns) const { return mainloop(columns) + store(columns) + gap(); }
 
   double finish(int64_t columns) const {
-    if (order_.split.reduction == Reduction::kCluster)
+    if (order.split.reduction == Reduction::kCluster)
       return kFit.cluster_sum + columns * kFit.cluster_sum_column;
-    return kFit.with_second_kernel(store(columns), plan_);
+    return kFit.with_second_kernel(store(columns), plan);
   }
 
   double throttled(double time) const {
-    const double columns = 1.0 * mixed_.rows.size / kMixedRows * mixed_.columns.size *
-                           extent(view_.batch) * view_.steps() * view_.members();
-    return time * kFit.power_slowdown(columns, time, kFit.step_overlap, device_);
+    const double columns = 1.0 * mixed.rows.size / kMixedRows * mixed.columns.size *
+                           extent(view.batch) * view.steps() * view.members();
+    return time * kFit.power_slowdown(columns, time, kFit.step_overlap, device);
   }
 
   double memory() const {
-    const double scales = view_.bytes(kScale) + view_.bytes(kZero);
-    return memory_clocks(view_.bytes(kA) + view_.bytes(kB) + scales, device_) /
-           kFit.memory_efficiency;
+    const double scales = view.bytes(kScale) + view.bytes(kZero);
+    return memory_clocks(view.bytes(kA) + view.bytes(kB) + scales, device) / kFit.memory_efficiency;
   }
 
   double padding() const {
-    const double bytes = plan_.workspace.copied_bytes();
+    const double bytes = plan.workspace.copied_bytes();
     // With nothing to pad it is its realigning twin, whose name is the truer.
-    if (bytes == 0) return kernel_.remedy == Remedy::kPadded;
-    return kFit.padding(bytes, device_);
+    if (bytes == 0) return kernel.remedy == Remedy::kPadded;
+    return kFit.padding(bytes, device);
   }
-
-  const Plan& plan_;
-  const MixedKernel& kernel_;
-  const MixedConfig& config_;
-  const TileOrder& order_;
-  const MatrixView& view_;
-  const MixedView mixed_;
-  const Device& device_;
 };
 
 }  // namespace
@@ -245,13 +233,6 @@ Kernels mixed_family(Kind kind) {
   }
   return kernels;
 }
-
-MixedKernel::MixedKernel(KernelSpec spec, const MixedConfig& config)
-    : WgmmaKernel(
-          spec, config.tile(),
-          text(short_name(spec.dtype), spec.codes == Codes::kAny ? "_narrow" : "_packed"),
-          (config.scaling == Scaling::kSums ? "_postscaled" : "") + remedy_tag(spec.remedy)),
-      config(config) {}
 
 bool MixedKernel::accepts_types(const Checks& check) const {
   if (!check.codes(config)) return false;
@@ -313,7 +294,7 @@ double MixedKernel::wanted_stages(const Plan& plan, double steps_in_flight) cons
 
 double MixedKernel::microseconds(const Plan& plan, const MatrixView& view,
                                  const Device& device) const {
-  return MixedEstimate(*this, plan, view, device).clocks() / kClocksPerMicrosecond;
+  return MixedEstimate{*this, plan, view, device}.clocks() / kClocksPerMicrosecond;
 }
 
 }  // namespace jaxgemm

@@ -1,15 +1,16 @@
 #pragma once
 
 #include "sm90/family.h"
+#include "sm90/mixed/instances.h"
 
 namespace jaxgemm {
 
 // For a narrow operand against a 16-bit one.
 class MixedKernel : public WgmmaKernel {
  public:
-  MixedKernel(KernelSpec spec, const MixedConfig& config);
+  using WgmmaKernel::WgmmaKernel;
 
-  const MixedConfig config;
+  const MixedConfig config = kMixedInstances[instance];
 
   void launch(const Launch& launch) const override;
 

@@ -38,15 +38,6 @@ void set_operand(Box& box, BitRows& bit_rows, std::span<CUtensorMap> maps, const
   box.fetched_bytes = box_rows * row_bytes;
 }
 
-void set_operands(MixedLoaderParams& loader, const Plan& plan, const MixedView& mixed) {
-  const int inner = mixed.form.k_major ? mixed.config.stage_k() : kMixedRows;
-  const int pitch = mixed.form.storage == CodeStorage::kNibbles ? inner / 2 : inner;
-  set_operand(loader.codes, loader.code_rows, loader.code_maps, plan, mixed.view, mixed.narrow,
-              mixed.code_bytes() / pitch, pitch);
-  set_operand(loader.wide, loader.wide_rows, {&loader.wide_map, 1}, plan, mixed.view, mixed.wide,
-              plan.stages.b_rows, kSwizzleBytes);
-}
-
 void set_scale_box(ScaleBox& box, std::span<CUtensorMap> maps, const MixedView& mixed, Role role) {
   box = make_scale_box(mixed, role);
   if (!mixed.stages(role)) return;
@@ -67,7 +58,12 @@ MixedLoaderParams make_loader(const Plan& plan, const MixedView& mixed) {
   loader.form = mixed.form;
   loader.form_index = mixed.form_index();
   loader.outer = make_indexer(mixed.view);
-  set_operands(loader, plan, mixed);
+  const int inner = mixed.form.k_major ? mixed.config.stage_k() : kMixedRows;
+  const int pitch = mixed.form.storage == CodeStorage::kNibbles ? inner / 2 : inner;
+  set_operand(loader.codes, loader.code_rows, loader.code_maps, plan, mixed.view, mixed.narrow,
+              mixed.code_bytes() / pitch, pitch);
+  set_operand(loader.wide, loader.wide_rows, {&loader.wide_map, 1}, plan, mixed.view, mixed.wide,
+              plan.stages.b_rows, kSwizzleBytes);
   if (mixed.config.widening == Widening::kPacked) {
     set_scale_box(loader.scales, loader.scale_maps, mixed, kScale);
     set_scale_box(loader.zeros, loader.zero_maps, mixed, kZero);
