@@ -1,20 +1,21 @@
 """The compiled extension (ffi/api/module.cc): FFI handlers and the planner.
 
-The `jaxgemm_gemm` target computes `d = activation(alpha * a . b + beta * c + bias)` on dense
-row-major buffers. A gated product is `d = activation(a . b) * (a . up)`, with no other terms.
+The `jaxgemm_gemm` target computes `d = activation(alpha * a . b * d_scale + beta * c + bias)` on
+dense row-major buffers. A gated product is `d = activation(a . b) * (a . up)`, with no other terms.
 
 Operands: `a`, `b`, then those of the other `ROLES` that are present, in order. If gated, `up`
     follows, and its own scale and zero where `b` has them. Each has the type, shape and labels of
     its twin. The wide operand of a gated product is always `a`.
 Results: `d`; if it saves, the activation's argument, and if also gated `a . up`, each with the type
     and shape of `d`; then a uint8 workspace of `Plan.workspace_bytes` unless that is 0.
-`alpha` and `beta` buffers are f32; `a`, `b`, `c`, `bias` and `d` are f16, bf16 or f32.
+`alpha` and `beta` buffers are f32; `a`, `b`, `c`, `bias`, `d_scale` and `d` are f16, bf16 or f32.
 
 `a` and `b` may both be 8-bit, with no gate: each int8 or uint8, or each float8_e4m3fn or
 float8_e5m2. They stand for `a * a_scale` and `b * b_scale`. Those scales are f16, bf16 or f32, and
 either may be absent. No operand is rounded: the scales multiply sums of codes, in f32. A sum of
 integers is int32, and wraps. Without scales `d` may be int32 too, and then so are `alpha`, `beta`,
-`c` and `bias`; the epilogue wraps, its only activation is "relu", and it saves nothing.
+`c` and `bias`; the epilogue wraps, its only activation is "relu", it has no `d_scale`, and it
+saves nothing.
 
 One of `a` and `b` may instead be narrow, if the other is f16 or bf16: int8, uint8, int4, uint4,
 float8_e4m3fn, float8_e5m2 or float4_e2m1fn, or 4-bit codes packed in uint8 (_quant/packing.py).
@@ -51,7 +52,7 @@ one another, as do their results, and several have no workspace. The attributes 
         for f16 operands to be summed in f16; or "fast", which lets fp8 sums stay in the tensor
         cores' short accumulator. Slices of K are still added in f32, and the reference kernel is
         always "full".
-    activation (str): "relu", "gelu", "gelu_exact", "silu", or "" for none.
+    activation (str): "relu", "gelu", "gelu_exact", "silu", "tanh", "sigmoid", or "" for none.
     gated, saves (bool): as above.
     kernel (str): a glob that restricts the planner, or "" for its own choice.
     split_k (int64): the slices in which K is summed, or 0 for the planner's choice.
@@ -59,18 +60,19 @@ one another, as do their results, and several have no workspace. The attributes 
         ones that are not summed exactly, it is one slice. No `_postscaled` or `_split` kernel runs.
     share (f64): the part of the GPU that it is planned for, above 0 and at most 1.
 
-The `jaxgemm_grouped` target computes one such product, with no epilogue, for each group of a ragged
-axis. Its operands are the product's, then `sizes`, then `offset` if it has one. Its results are `d`
-and a uint8 workspace of `Plan.workspace_bytes`, which is never 0. `d` is not empty, nor is K.
+The `jaxgemm_grouped` target computes one such product for each group of a ragged axis. Its operands
+are the product's, then `sizes`, then `offset` if it has one. Its results are the product's, with a
+workspace that is never empty. `d` is not empty, nor is K. Ragged rows take the whole epilogue but
+the gate, with operands that all groups share. A ragged K takes none of it.
 `sizes` is int32 `[batch, all groups]`, not empty. The ragged axis is `batch` equal segments, and a
     row of `sizes` divides each from its start. A negative size counts as 0, and a group ends where
     its segment does at the latest. The whole axis may be up to `MOST_RAGGED_ROWS` long.
 `offset` is int32 `[batch]`, or 0 if absent. Only groups `offset` to `offset + groups - 1` are
     computed. Any of those that `sizes` does not have is empty.
-Attributes: `product0` as above, with no alpha, beta, c, bias, index, activation or gate, and a
-    `split_k` of 0 or 1; `has_offset` (bool); `groups` (int64); and `ragged` (str), one of:
-    "rows": `d[m] = a[m] . b[group of m]`, and 0 for a row in no computed group. `d` is `[M, N]` and
-        `a` is `[M, K]`. `b` is `[K, N]` or `[N, K]`, stacked along a first axis labelled
+Attributes: `product0` as above, with no index or gate, and a `split_k` of 0 or 1;
+    `has_offset` (bool); `groups` (int64); and `ragged` (str), one of:
+    "rows": `d[m] = a[m] . b[group of m]`, and an empty sum for a row in no computed group. `d` is
+        `[M, N]` and `a` is `[M, K]`. `b` is `[K, N]` or `[N, K]`, stacked on a first axis labelled
         `STACK_LABEL`, as are its scales unless the groups share them. The stack has `groups`
         layers, which the segments share, or `batch * groups`. Only `b` may be narrow; two 8-bit
         operands must be fp8, or int8 with no scales.
