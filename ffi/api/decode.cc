@@ -1,9 +1,5 @@
 #include "api/decode.h"
 
-#include <algorithm>
-
-#include "problem/matrix_view.h"
-#include "problem/problem.h"
 #include "runtime/gpu.h"
 
 namespace jaxgemm {

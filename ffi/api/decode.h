@@ -1,9 +1,6 @@
 // XLA's buffers and attributes, as the planner's terms. All of it throws std::invalid_argument.
 #pragma once
 
-#include <stdexcept>
-#include <vector>
-
 #include "passes/quantize.h"
 #include "plan/plan.h"
 #include "xla/ffi/api/ffi.h"

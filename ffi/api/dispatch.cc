@@ -1,7 +1,6 @@
 #include "api/dispatch.h"
 
 #include <set>
-#include <stdexcept>
 #include <unordered_map>
 
 #include "passes/passes.h"

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "api/dispatch.h"
 #include "reference/family.h"
 

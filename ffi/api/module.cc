@@ -1,5 +1,4 @@
 // The Python extension. jaxgemm/_native.pyi documents it.
-#include <cuda_runtime_api.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -10,11 +9,8 @@
 
 #include "api/dispatch.h"
 #include "api/handlers.h"
-#include "core/portable.h"
 #include "plan/cost_model.h"
 #include "plan/planner.h"
-#include "problem/matrix_view.h"
-#include "problem/problem.h"
 #include "reference/family.h"
 #include "runtime/gpu.h"
 

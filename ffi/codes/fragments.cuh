@@ -18,8 +18,7 @@ struct Fragments {
   uint32_t pairs[kPairs];
 
   // Replaces each pair by `body(pair, i)`.
-  template <class Body>
-  __device__ void transform(Body body) {
+  __device__ void transform(auto body) {
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) pairs[i] = body(pairs[i], i);
   }

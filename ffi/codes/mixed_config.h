@@ -4,7 +4,6 @@
 // the tile's columns are that of the wide operand, whichever of a and b each is.
 #pragma once
 
-#include <cstdint>
 #include <span>
 
 #include "core/tile_config.h"

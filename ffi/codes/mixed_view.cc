@@ -1,9 +1,5 @@
 #include "codes/mixed_view.h"
 
-#include <algorithm>
-#include <bit>
-#include <numeric>
-
 namespace jaxgemm {
 namespace {
 

@@ -1,8 +1,5 @@
 #include "codes/params.h"
 
-#include <algorithm>
-#include <bit>
-
 namespace jaxgemm {
 namespace {
 

@@ -1,9 +1,6 @@
 // How elements are stored, and how exactly they are multiplied.
 #pragma once
 
-#include <cstdint>
-#include <string_view>
-
 #include "core/portable.h"
 
 namespace jaxgemm {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 #include "core/portable.h"
 
 namespace jaxgemm {

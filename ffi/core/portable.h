@@ -50,8 +50,7 @@ std::optional<Enum> find_enumerator(const auto& table, const auto& entry) {
 }
 
 // Joins its arguments into a message. Floats get one decimal.
-template <class... Parts>
-std::string text(const Parts&... parts) {
+std::string text(const auto&... parts) {
   std::ostringstream out;
   out << std::fixed;
   out.precision(1);
@@ -59,9 +58,6 @@ std::string text(const Parts&... parts) {
   return out.str();
 }
 
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... parts) {
-  throw std::invalid_argument(text(parts...));
-}
+[[noreturn]] void refuse(const auto&... parts) { throw std::invalid_argument(text(parts...)); }
 
 }  // namespace jaxgemm

@@ -1,7 +1,6 @@
 // How a kernel finds one matrix of a batch, and its rows. Free of CUDA.
 #pragma once
 
-#include "core/fast_divmod.h"
 #include "problem/matrix_view.h"
 
 namespace jaxgemm {

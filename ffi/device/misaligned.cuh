@@ -1,7 +1,6 @@
 // Reads 16 bytes that are misaligned: in narrower pieces, or in wider ones that are then shifted.
 #pragma once
 
-#include <cstdint>
 #include <type_traits>
 
 #include "core/tile_config.h"

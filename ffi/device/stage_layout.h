@@ -2,7 +2,6 @@
 // and the barriers.
 #pragma once
 
-#include "core/fast_divmod.h"
 #include "problem/matrix_view.h"
 
 namespace jaxgemm {

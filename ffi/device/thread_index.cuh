@@ -1,8 +1,6 @@
 // What a thread does first: it finds where it stands, and sends for its parameters.
 #pragma once
 
-#include <cstdint>
-
 #include "core/tile_config.h"
 
 namespace jaxgemm {

@@ -5,8 +5,8 @@
 #include "device/element.h"
 #include "device/unroll.cuh"
 #include "epilogue/epilogue.h"
-#include "ptx/convert.cuh"
 #include "ptx/memory.cuh"
+#include "ptx/pair.cuh"
 
 namespace jaxgemm {
 

@@ -7,7 +7,7 @@
 
 #include "epilogue/accumulators.cuh"
 #include "epilogue/staging.cuh"
-#include "ptx/convert.cuh"
+#include "ptx/pair.cuh"
 #include "schedule/tile_order.h"
 
 namespace jaxgemm {

@@ -4,7 +4,6 @@
 #include "device/thread_index.cuh"
 #include "passes/passes.h"
 #include "ptx/control.cuh"
-#include "ptx/memory.cuh"
 #include "runtime/gpu.h"
 
 namespace jaxgemm {

@@ -1,8 +1,6 @@
 // Where the 16-byte pieces of an 8-bit or f32 panel lie in shared memory, as TMA puts them.
 #pragma once
 
-#include <cstdint>
-
 #include "core/tile_config.h"
 
 namespace jaxgemm {

@@ -2,7 +2,6 @@
 // the product sees it. Everything here throws CudaError on failure.
 #pragma once
 
-#include "device/matrices.h"
 #include "plan/workspace.h"
 
 namespace jaxgemm {

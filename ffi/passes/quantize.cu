@@ -5,10 +5,8 @@
 // Edges: absent elements count as zeros. Misaligned pieces move an element at a time.
 #include <bit>
 #include <climits>
-#include <type_traits>
 
 #include "core/fast_divmod.h"
-#include "core/portable.h"
 #include "passes/quantize.h"
 #include "ptx/control.cuh"
 #include "ptx/memory.cuh"
@@ -132,8 +130,7 @@ struct TileParams : Quantization {
   FastDivmod tiles_across, tiles_down;
 };
 
-template <class Body>
-__device__ void with_code_type(const Quantization& p, Body body) {
+__device__ void with_code_type(const Quantization& p, auto body) {
   if (p.rounding.code_type == DType::kE4M3) {
     body.template operator()<DType::kE4M3>();
   } else {

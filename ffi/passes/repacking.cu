@@ -1,14 +1,10 @@
 // Passes over 8-bit and f32 operands of any layout and alignment. A block brings two panels at a
 // time into shared memory, makes them K-major, and hands their 16-byte pieces to the pass's job.
-#include <cuda_fp16.h>
 
-#include "passes/panel_reader.cuh"
-#include "passes/panel_transposer.cuh"
+#include "passes/panels.cuh"
 #include "passes/passes.h"
 #include "passes/split_f32.h"
-#include "problem/matrix_view.h"
 #include "ptx/control.cuh"
-#include "ptx/convert.cuh"
 #include "ptx/pair.cuh"
 #include "runtime/gpu.h"
 
@@ -37,8 +33,7 @@ struct RepackingParams {
 };
 
 // A row's eight lanes are neighbours.
-template <class Combine>
-__device__ uint32_t over_row(uint32_t value, Combine combine) {
+__device__ uint32_t over_row(uint32_t value, auto combine) {
 #pragma unroll
   for (int distance = 1; distance < kRowPieces; distance *= 2)
     value = combine(value, __shfl_xor_sync(~0u, value, distance));

@@ -1,9 +1,7 @@
 #include "plan/candidates.h"
 
-#include <numeric>
 #include <set>
 
-#include "core/portable.h"
 #include "plan/cost_model.h"
 
 namespace jaxgemm {

@@ -1,7 +1,5 @@
 #include "plan/checks.h"
 
-#include <algorithm>
-
 namespace jaxgemm {
 namespace {
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "codes/mixed_view.h"
-#include "core/portable.h"
 #include "plan/workspace.h"
 
 namespace jaxgemm {
@@ -14,8 +13,7 @@ struct Checks {
   const MatrixView& view;
   std::string* why_not;  // Handlers want no reasons, so a message is built only on request.
 
-  template <class... Parts>
-  bool require(bool holds, const Parts&... otherwise) const {
+  bool require(bool holds, const auto&... otherwise) const {
     if (!holds && why_not) *why_not = text(otherwise...);
     return holds;
   }

@@ -5,10 +5,7 @@
 // It is a time in clocks unless its comment gives another unit.
 #pragma once
 
-#include <array>
 #include <cmath>
-#include <stdexcept>
-#include <string_view>
 
 #include "core/device.h"
 #include "plan/plan.h"

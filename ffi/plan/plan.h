@@ -2,10 +2,8 @@
 
 #include <limits>
 #include <numeric>
-#include <string>
 
 #include "device/stage_layout.h"
-#include "problem/matrix_view.h"
 #include "schedule/grouped_order.h"
 
 struct CUstream_st;

@@ -2,12 +2,9 @@
 
 #include <fnmatch.h>
 
-#include <algorithm>
 #include <map>
 
-#include "core/portable.h"
 #include "plan/checks.h"
-#include "problem/matrix_view.h"
 
 namespace jaxgemm {
 namespace {

@@ -1,7 +1,5 @@
 #include "plan/workspace.h"
 
-#include <algorithm>
-
 namespace jaxgemm {
 namespace {
 

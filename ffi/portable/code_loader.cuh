@@ -76,20 +76,17 @@ class CodeLoader {
   __device__ CodeLoader(const ThreadblockParams& params, const Pass& pass)
       : end_(pass.k.end), codes_(make_codes(params.rows, pass)), box_(params.codes, pass) {}
 
-  template <class Locate>
-  __device__ __forceinline__ bool aim(uint32_t stage, uint32_t k, Locate, bool is_first) {
+  __device__ __forceinline__ bool aim(uint32_t stage, uint32_t k, auto /*locate*/, bool is_first) {
     const bool are_whole = codes_.aim(stage, stored(k), locate_stored(), is_first);
     return box_.aim(stage, k) && are_whole;
   }
 
-  template <class Locate>
-  __device__ __forceinline__ void start(uint32_t stage, uint32_t k, Locate) {
+  __device__ __forceinline__ void start(uint32_t stage, uint32_t k, auto /*locate*/) {
     codes_.start(stage, stored(k), locate_stored());
     box_.start(stage, k);
   }
 
-  template <class Locate>
-  __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, Locate) const {
+  __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, auto /*locate*/) const {
     codes_.finish(stage, stored(k), locate_stored());
     box_.finish(stage);
   }

@@ -1,6 +1,5 @@
 #include "portable/family.h"
 
-#include <algorithm>
 #include <set>
 
 #include "core/entry_points.h"

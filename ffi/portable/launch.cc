@@ -1,8 +1,5 @@
-#include <numeric>
-
 #include "portable/family.h"
 #include "portable/params.h"
-#include "problem/matrix_view.h"
 #include "runtime/gpu.h"
 
 namespace jaxgemm {

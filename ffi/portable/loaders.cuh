@@ -8,7 +8,6 @@
 #include "portable/operand_tile.h"
 #include "portable/params.h"
 #include "ptx/control.cuh"
-#include "ptx/memory.cuh"
 
 namespace jaxgemm {
 
@@ -42,8 +41,7 @@ class ChunkWalk {
   __device__ int line_step() const { return kThreads * kVectorBytes / tile().line_bytes(); }
 
   // Of the stage at `k`.
-  template <class Locate>
-  __device__ __forceinline__ Chunks chunks(uint32_t k, Locate locate) const {
+  __device__ __forceinline__ Chunks chunks(uint32_t k, auto locate) const {
     const FlatK::Position at = locate(k + own_k(thread_));
     return {start_ + at.outer * run_pitch() + at.inner * k_pitch(), at.left};
   }
@@ -54,8 +52,7 @@ class ChunkWalk {
   }
   // Enters that of the stage at `k`, which is the first or follows one in the present run. After
   // this, chunks() no longer holds.
-  template <class Locate>
-  __device__ __forceinline__ void enter_run(uint32_t k, Locate locate, bool is_first) {
+  __device__ __forceinline__ void enter_run(uint32_t k, auto locate, bool is_first) {
     const uint32_t own = own_k(ptx::fresh_thread_index());
     const auto run_offset = [&](uint32_t stage_k) JAXGEMM_INLINE {
       const FlatK::Position at = locate(stage_k + own);

@@ -3,7 +3,7 @@
 
 #include "codes/fragments.cuh"
 #include "portable/loaders.cuh"
-#include "portable/warp_place.cuh"
+#include "portable/mainloop.cuh"
 #include "ptx/mma.cuh"
 
 namespace jaxgemm {
@@ -112,8 +112,7 @@ struct MmaSums {
   }
 
   // By `factor(row)`, where rows count from the warp's first.
-  template <class Factor>
-  __device__ __forceinline__ void scale_rows(Factor factor) {
+  __device__ __forceinline__ void scale_rows(auto factor) {
 #pragma unroll
     for (int i = 0; i < 2 * kRowUnits; ++i) {
       const float scale = factor(i / 2 * kUnitRows + own_row(i % 2));

@@ -1,8 +1,6 @@
 // A stage of one operand as lines of 16-byte chunks, and where mma's swizzle puts them.
 #pragma once
 
-#include <cstdint>
-
 #include "core/tile_config.h"
 
 namespace jaxgemm {

@@ -4,12 +4,9 @@
 // Lanes stand 4 by 8, and each has squares of 4 x 4 sums, one in every 16 rows and 32 columns.
 #pragma once
 
-#include <type_traits>
-
 #include "device/thread_index.cuh"
+#include "portable/mainloop.cuh"
 #include "portable/operand_tile.h"
-#include "portable/warp_place.cuh"
-#include "ptx/memory.cuh"
 #include "ptx/pair.cuh"
 
 namespace jaxgemm {

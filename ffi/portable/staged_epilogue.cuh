@@ -7,8 +7,8 @@
 #include <type_traits>
 
 #include "epilogue/elements.cuh"
+#include "portable/mainloop.cuh"
 #include "portable/params.h"
-#include "portable/warp_place.cuh"
 
 namespace jaxgemm {
 

@@ -10,7 +10,6 @@
 #include "portable/operand_tile.h"
 #include "portable/params.h"
 #include "ptx/memory.cuh"
-#include "ptx/pair.cuh"
 
 namespace jaxgemm {
 
@@ -74,8 +73,7 @@ class WideningLoader {
 
   __device__ OperandTile tile() const { return {2, kRows, kDepth, params_.form.k_major}; }
 
-  template <class Locate>
-  __device__ __forceinline__ void start(uint32_t, uint32_t k, Locate) {
+  __device__ __forceinline__ void start(uint32_t, uint32_t k, auto /*locate*/) {
     const Patch patch = patch_at(k);
     is_held_ = piece_bytes_ >= bits() && patch.elements % kPatchSide == 0;
 #pragma unroll
@@ -91,8 +89,7 @@ class WideningLoader {
     zeros_.fetch(params_, params_.table.zero, pass_, fine, coarse);
   }
 
-  template <class Locate>
-  __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, Locate) {
+  __device__ __forceinline__ void finish(uint32_t stage, uint32_t k, auto /*locate*/) {
     const Patch patch = patch_at(k);
     if (!is_held_) gather(patch);
     Pairs pairs;

@@ -3,11 +3,8 @@
 
 #include <mma.h>
 
-#include <type_traits>
-
+#include "portable/mainloop.cuh"
 #include "portable/operand_tile.h"
-#include "portable/warp_place.cuh"
-#include "ptx/memory.cuh"
 
 namespace jaxgemm {
 
@@ -27,8 +24,7 @@ struct WmmaTile {
     return line * pitch() + (has_panels() ? byte * (tile.depth + 2) : byte);
   }
 
-  template <class Fragment>
-  __device__ void load(Fragment& fragment, uint32_t address, uint32_t row, uint32_t k) const {
+  __device__ void load(auto& fragment, uint32_t address, uint32_t row, uint32_t k) const {
     address += tile.k_major ? offset(row, k * sizeof(half)) : offset(k, row * sizeof(half));
     wmma::load_matrix_sync(fragment, ptx::shared_pointer<half>(address), pitch() / sizeof(half));
   }

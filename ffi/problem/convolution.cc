@@ -1,10 +1,8 @@
 #include "problem/convolution.h"
 
-#include <algorithm>
 #include <numeric>
 #include <utility>
 
-#include "core/portable.h"
 #include "problem/matrix_view.h"
 
 namespace jaxgemm {

@@ -6,8 +6,6 @@
 // undilated convolution with those taps alone, and no zero is ever multiplied.
 #pragma once
 
-#include <cstdint>
-
 #include "core/fast_divmod.h"
 
 namespace jaxgemm {

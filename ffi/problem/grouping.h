@@ -1,8 +1,6 @@
 // How sizes that lie on the device divide a ragged axis into groups.
 #pragma once
 
-#include <cstdint>
-
 #include "core/tile_config.h"
 
 namespace jaxgemm {
@@ -75,8 +73,7 @@ struct Grouping {
   }
 
   // In order, on the host.
-  template <class Visit>
-  void for_each_group(Visit visit) const {
+  void for_each_group(auto visit) const {
     for (uint32_t segment = 0; segment < batch; ++segment) {
       for (uint32_t index = 0, before = 0; index < all_groups; ++index) {
         visit(group(segment, index, before));

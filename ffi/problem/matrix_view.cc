@@ -1,10 +1,7 @@
 #include "problem/matrix_view.h"
 
-#include <algorithm>
 #include <tuple>
 #include <utility>
-
-#include "core/portable.h"
 
 namespace jaxgemm {
 namespace {
@@ -35,8 +32,7 @@ Axis take_main_axis(const std::vector<Axis>& group, Role first, Role second,
   return *main;
 }
 
-template <class Visit>
-void for_each_axis(const MatrixView& view, Visit visit) {
+void for_each_axis(const MatrixView& view, auto visit) {
   for (const Axis* axis : {&view.m, &view.n, &view.k}) visit(*axis);
   std::ranges::for_each(view.batch, visit);
   std::ranges::for_each(view.outer_k, visit);

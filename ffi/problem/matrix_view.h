@@ -1,9 +1,6 @@
 // A Problem as a tiled kernel sees it: a batch of matrix products with one m, n and k axis.
 #pragma once
 
-#include <string>
-
-#include "core/tile_config.h"
 #include "problem/convolution.h"
 #include "problem/problem.h"
 

@@ -4,8 +4,6 @@
 #include <map>
 #include <utility>
 
-#include "core/portable.h"
-
 namespace jaxgemm {
 namespace {
 

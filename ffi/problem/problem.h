@@ -4,11 +4,8 @@
 // Or both are 8-bit, and stand for a * a_scale and b * b_scale.
 #pragma once
 
-#include <algorithm>
 #include <array>
-#include <optional>
 #include <span>
-#include <string_view>
 #include <vector>
 
 #include "core/activation.h"

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "plan/family.h"
-#include "problem/matrix_view.h"
 
 namespace jaxgemm {
 

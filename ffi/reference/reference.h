@@ -2,13 +2,9 @@
 // They compile for the host too, where tests without a GPU run them.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-
 #include "device/element.h"
 #include "epilogue/epilogue.h"
 #include "passes/quantize.h"
-#include "problem/problem.h"
 
 namespace jaxgemm {
 
@@ -274,8 +270,7 @@ class ReferenceQuantization {
   }
 
  private:
-  template <class Body>
-  JAXGEMM_HOST_DEVICE void for_each_element(int64_t block, Body body) const {
+  JAXGEMM_HOST_DEVICE void for_each_element(int64_t block, auto body) const {
     const Quantization& p = problem_;
     const int64_t band = block / across_, matrix = band / down_;
     const int64_t top = band % down_ * p.block_rows, left = block % across_ * p.block_columns;

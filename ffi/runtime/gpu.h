@@ -3,9 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include <cstdint>
 #include <functional>
-#include <stdexcept>
 
 #include "core/device.h"
 #include "core/portable.h"

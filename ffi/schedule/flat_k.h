@@ -2,7 +2,6 @@
 // to end, each padded with zeros. So a stage can hold several short runs, as of interleaved int8.
 #pragma once
 
-#include "core/fast_divmod.h"
 #include "problem/matrix_view.h"
 
 namespace jaxgemm {

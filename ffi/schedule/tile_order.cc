@@ -1,7 +1,5 @@
 #include "schedule/tile_order.h"
 
-#include <algorithm>
-
 namespace jaxgemm {
 namespace {
 

@@ -7,11 +7,7 @@
 // summation.
 #pragma once
 
-#include <cstdint>
-
 #include "core/fast_divmod.h"
-#include "core/portable.h"
-#include "core/tile_config.h"
 #include "problem/grouping.h"
 
 namespace jaxgemm {

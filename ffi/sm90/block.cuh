@@ -6,7 +6,6 @@
 #pragma once
 
 #include "epilogue/tile.cuh"
-#include "sm90/finisher.cuh"
 #include "sm90/slice_sums.cuh"
 #include "sm90/wgmma_mainloop.cuh"
 

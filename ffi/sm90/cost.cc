@@ -1,10 +1,5 @@
 #include "sm90/cost.h"
 
-#include <algorithm>
-#include <bit>
-#include <cmath>
-
-#include "problem/matrix_view.h"
 #include "sm90/family.h"
 
 namespace jaxgemm {

@@ -1,9 +1,5 @@
 #include "sm90/family.h"
 
-#include <algorithm>
-#include <cmath>
-
-#include "plan/checks.h"
 #include "plan/planner.h"
 #include "schedule/stream_order.h"
 

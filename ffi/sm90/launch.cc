@@ -1,7 +1,5 @@
 #include "passes/panel_layout.h"
-#include "problem/matrix_view.h"
 #include "runtime/gpu.h"
-#include "runtime/tensor_map.h"
 #include "sm90/family.h"
 #include "sm90/params.h"
 

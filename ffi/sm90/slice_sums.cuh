@@ -3,7 +3,6 @@
 
 #include "epilogue/accumulators.cuh"
 #include "ptx/memory.cuh"
-#include "schedule/tile_order.h"
 #include "sm90/roles.cuh"
 
 namespace jaxgemm {
@@ -28,9 +27,8 @@ template <TileConfig kTile>
 class SerialSum {
  public:
   // Runs `multiply(steps)`, which fills `acc`, for every slice but the last. Returns its length.
-  template <class Multiply>
   __device__ uint32_t sum_leading_slices(const Accumulators<kTile>& acc, uint32_t steps,
-                                         uint32_t slice_steps, Multiply multiply) {
+                                         uint32_t slice_steps, auto multiply) {
     if constexpr (kTile.sums_slices_serially()) {
 #pragma unroll 1
       for (; steps > slice_steps; steps -= slice_steps, has_sums_ = true) {
@@ -156,9 +154,8 @@ class ClusterSum {
     }
   }
 
-  template <class Add>
   __device__ __forceinline__ void add(Accumulators<kTile>& acc, uint32_t own, float empty,
-                                      Add add_four) const {
+                                      auto add_four) const {
 #pragma unroll
     for (int unit = 0; unit < kUnits / 2; ++unit) {
       if (unit >= own) break;

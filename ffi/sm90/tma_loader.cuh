@@ -64,8 +64,7 @@ class PanelFetcher {
   // That reach each of the blocks in a step.
   __device__ uint32_t bytes() const { return panels_ * operand_.box_bytes; }
 
-  template <class Cursor>
-  __device__ void load(uint32_t to, const Cursor& cursor, uint32_t barrier) const {
+  __device__ void load(uint32_t to, const auto& cursor, uint32_t barrier) const {
     const auto& mask = operand_.outer_mask;
     const auto& outer = cursor.outer.at;
 #pragma unroll

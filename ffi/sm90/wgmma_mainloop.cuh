@@ -1,9 +1,7 @@
 // Multiplies the pipeline's stages into one consumer group's accumulators, in the order of k.
 #pragma once
 
-#include "device/unroll.cuh"
 #include "epilogue/accumulators.cuh"
-#include "schedule/tile_order.h"
 #include "sm90/params.h"
 #include "sm90/pipeline.cuh"
 
@@ -23,8 +21,7 @@ struct StageDescriptors {
 template <TileConfig kTile, class Multiplier, class Preparer>
 class WgmmaMainloop {
  public:
-  template <class Params>
-  __device__ WgmmaMainloop(const Params& params, StageDescriptors first, uint32_t warp,
+  __device__ WgmmaMainloop(const auto& params, StageDescriptors first, uint32_t warp,
                            StageReleaser<kTile.loader> releaser)
       : first_(first), multiplier_(params), preparer_(params.loader, warp), releaser_(releaser) {}
 
@@ -102,8 +99,7 @@ class HalfMultiplier {
   __device__ void take(Accumulators<kTile>& acc) const { acc.pin(); }
   __device__ void give_back(Accumulators<kTile>& acc) const { acc.pin(); }
 
-  template <class Body>
-  __device__ __forceinline__ void with_form(const Tile& tile, Body body) const {
+  __device__ __forceinline__ void with_form(const Tile& tile, auto body) const {
     with_constant<1, kTile.widest / kColumnUnit + 1>(tile.columns / kColumnUnit, body);
   }
 
@@ -125,6 +121,23 @@ class HalfMultiplier {
   template <Major kMajor>
   static constexpr int kInstructionBytes =
       kInstructionK * (kMajor == Major::kK ? bytes_of(kType) : kSwizzleBytes);
+};
+
+// What stands between a mainloop's sums and the epilogue. A finisher is made for each tile, before
+// its mainloop.
+
+// For sums that are f32 and need nothing.
+struct PlainFinisher {
+  // `first_row` is the warp's within the tile.
+  __device__ PlainFinisher(const DenseParams&, const Tile&, uint32_t /*first_row*/) {}
+
+  // While the last step runs.
+  __device__ void prepare(const Tile&) {}
+  // Before and after any slices of K are added, which may leave the block a part of its tile.
+  __device__ void finish_slice(auto& /*sums*/, const Tile&) const {}
+  __device__ void finish_sum(auto& /*sums*/, const Tile&) const {}
+  // Whether the accumulators carry int32 in between.
+  __device__ bool adds_integers() const { return false; }
 };
 
 }  // namespace jaxgemm

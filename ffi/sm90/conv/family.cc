@@ -1,9 +1,6 @@
 #include "sm90/conv/family.h"
 
-#include <cmath>
-
 #include "core/entry_points.h"
-#include "plan/checks.h"
 #include "plan/planner.h"
 #include "schedule/flat_k.h"
 #include "sm90/conv/instances.h"

@@ -7,7 +7,6 @@
 #include "sm90/block.cuh"
 #include "sm90/conv/gathering_loader.cuh"
 #include "sm90/conv/instances.h"
-#include "sm90/conv/pixel_writer.cuh"
 #include "sm90/tma_loader.cuh"
 
 namespace jaxgemm {

@@ -1,5 +1,3 @@
-#include "problem/matrix_view.h"
-#include "runtime/tensor_map.h"
 #include "sm90/conv/family.h"
 #include "sm90/conv/params.h"
 

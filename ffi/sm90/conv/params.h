@@ -1,7 +1,6 @@
 // What the host hands to each block of a convolution.
 #pragma once
 
-#include "problem/convolution.h"
 #include "sm90/params.h"
 
 namespace jaxgemm {

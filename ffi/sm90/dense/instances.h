@@ -1,8 +1,6 @@
 // Hopper's kernels for 16-bit operands.
 #pragma once
 
-#include <algorithm>
-
 #include "core/tile_config.h"
 
 namespace jaxgemm {

@@ -2,8 +2,6 @@
 // Needs: sm_90a; A, B and D with a unit stride; the TMA loader, A and B aligned to 16 bytes.
 #pragma once
 
-#include <type_traits>
-
 #include "core/entry_points.h"
 #include "sm90/block.cuh"
 #include "sm90/dense/instances.h"

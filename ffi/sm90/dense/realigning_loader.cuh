@@ -4,11 +4,6 @@
 #pragma once
 
 #include "device/misaligned.cuh"
-#include "device/thread_index.cuh"
-#include "device/unroll.cuh"
-#include "ptx/memory.cuh"
-#include "ptx/tma.cuh"
-#include "sm90/roles.cuh"
 #include "sm90/tma_loader.cuh"
 
 namespace jaxgemm {

@@ -1,6 +1,5 @@
 #include "sm90/direct/family.h"
 
-#include <cmath>
 #include <set>
 
 #include "plan/checks.h"

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "plan/family.h"
 
 namespace jaxgemm {

@@ -2,11 +2,7 @@
 // Tile:  16 x 8 a warp. Fragments come straight from memory, element by element, at any alignment.
 // Split: the warps of a block take a tile's slices of K, and the first adds them in order.
 // Bits:  Hopper's mma.sync rounds as its wgmma does, so they are those of the other kernels.
-#include "device/thread_index.cuh"
 #include "epilogue/elements.cuh"
-#include "ptx/control.cuh"
-#include "ptx/memory.cuh"
-#include "ptx/mma.cuh"
 #include "runtime/gpu.h"
 #include "sm90/direct/family.h"
 #include "sm90/slice_sums.cuh"
@@ -76,9 +72,8 @@ __device__ __forceinline__ void multiply_step(const DirectParams& params, OuterI
 }
 
 // The warps of a block sum a slice each, and the first adds them to `total` in order.
-template <class Multiply>
 __device__ __forceinline__ void sum_slices(const DirectParams& params, uint32_t warp,
-                                           float (&total)[4], Multiply multiply) {
+                                           float (&total)[4], auto multiply) {
   __shared__ float4 slices[kDirectMostWarps][kWarpThreads];
   const uint32_t warps = blockDim.x / kWarpThreads;
   for (float& sum : total) sum = kEmptySum;

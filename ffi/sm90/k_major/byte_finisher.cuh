@@ -105,13 +105,11 @@ class ByteFinisher {
     const Tile& tile;
     uint32_t row;
 
-    template <class Change>
-    __device__ __forceinline__ void transform(Change change) {
+    __device__ __forceinline__ void transform(auto change) {
       acc.for_each([&](float& sum) { sum = __uint_as_float(change(__float_as_uint(sum))); });
     }
 
-    template <class Change>
-    __device__ __forceinline__ void combine(const ElementOperand& operand, Change change) {
+    __device__ __forceinline__ void combine(const ElementOperand& operand, auto change) {
       const uint32_t first = tile.column + OwnColumn::first();
       const int64_t corner = operand.index(params.outer(tile.output_batch), row, first);
       for_constants<2 * kSlabs>([&](auto i) JAXGEMM_INLINE {

@@ -2,7 +2,6 @@
 
 #include "core/entry_points.h"
 #include "passes/split_f32.h"
-#include "plan/checks.h"
 #include "plan/planner.h"
 #include "schedule/flat_k.h"
 #include "sm90/k_major/instances.h"

@@ -3,7 +3,6 @@
 // cores have the other half, or another group's.
 #pragma once
 
-#include "epilogue/accumulators.cuh"
 #include "sm90/k_major/multiplier.cuh"
 #include "sm90/k_major/step_scales.cuh"
 #include "sm90/wgmma_mainloop.cuh"
@@ -30,9 +29,8 @@ class Fp8Mainloop {
         [&](int) { return tile.column + lane_group() % kTile.b_panels() * kPanel; });
   }
 
-  template <class Meanwhile>
   __device__ __forceinline__ void start(Accumulators<kTile>& acc, Pipeline& pipeline,
-                                        uint32_t steps, const Tile& tile, Meanwhile) {
+                                        uint32_t steps, const Tile& tile, auto /*meanwhile*/) {
     constexpr int kUnscaled = static_cast<int>(ScaleUse::kOnTheSum);
     // Past a narrower tile, wgmma reads what the ring holds into sums that are not stored.
     constexpr int kFewestPanels = kTile.promotes_in_turn() ? kTile.b_panels() : 1;

@@ -3,8 +3,6 @@
 //        need them K-major and aligned to 16 bytes.
 #pragma once
 
-#include <type_traits>
-
 #include "core/entry_points.h"
 #include "epilogue/transposed_tile.cuh"
 #include "sm90/block.cuh"
@@ -12,8 +10,7 @@
 #include "sm90/k_major/fp8_mainloop.cuh"
 #include "sm90/k_major/instances.h"
 #include "sm90/k_major/producer.cuh"
-#include "sm90/k_major/split_finisher.cuh"
-#include "sm90/k_major/split_mainloop.cuh"
+#include "sm90/k_major/split_f32.cuh"
 #include "sm90/k_major/swapped_mainloop.cuh"
 
 namespace jaxgemm {

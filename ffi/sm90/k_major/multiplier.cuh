@@ -1,11 +1,9 @@
 // WgmmaMainloop's parts for tf32, 8-bit integers, and fp8 in its short accumulator.
 #pragma once
 
-#include "device/unroll.cuh"
 #include "epilogue/accumulators.cuh"
-#include "passes/panel_transposer.cuh"
+#include "passes/panels.cuh"
 #include "ptx/tma.cuh"
-#include "ptx/wgmma_k_major.cuh"
 #include "sm90/k_major/params.h"
 #include "sm90/roles.cuh"
 
@@ -50,8 +48,7 @@ class KMajorMultiplier {
     }
   }
 
-  template <class Body>
-  __device__ __forceinline__ void with_form(const Tile& tile, Body body) const {
+  __device__ __forceinline__ void with_form(const Tile& tile, auto body) const {
     // The widest tile of the usual types comes last, and so is tried first.
     with_constant<0, kTile.b_panels() * kPairs>(
         tile.panels() * kPairs - 1 - params_.form.types.index, body);
@@ -77,8 +74,7 @@ class KMajorMultiplier {
   static constexpr int kPairs = kTile.element_bytes() == 1 ? TypePair::kCount : 1;
   static constexpr int kIntegers = kSumsIntegers ? Accumulators<kTile>::kPerSlab : 1;
 
-  template <class Body>
-  __device__ __forceinline__ void for_each_pair(Accumulators<kTile>& acc, Body body) {
+  __device__ __forceinline__ void for_each_pair(Accumulators<kTile>& acc, auto body) {
 #pragma unroll
     for (int slab = 0; slab < kTile.slabs(); ++slab) {
 #pragma unroll

@@ -3,12 +3,9 @@
 // Warps 2 and 3 fetch block scales, if each column has its own.
 #pragma once
 
-#include "device/unroll.cuh"
-#include "passes/panel_reader.cuh"
-#include "ptx/memory.cuh"
-#include "ptx/wgmma_k_major.cuh"
+#include "passes/panels.cuh"
+#include "ptx/wgmma.cuh"
 #include "sm90/k_major/params.h"
-#include "sm90/pipeline.cuh"
 #include "sm90/tma_loader.cuh"
 
 namespace jaxgemm {
@@ -111,18 +108,16 @@ class KMajorProducer {
            params.form.scale_use == ScaleUse::kForEachColumn;
   }
 
-  template <class Body>
   static __device__ __forceinline__ void for_each_tile(const KMajorParams& params, Place place,
-                                                       Body body) {
+                                                       auto body) {
     Pipeline::wait_to_load(params.order.multicast.size());
 #pragma unroll 1
     for (Walk auto walk = start_walk<kTile>(params, place.rank); !walk.done(); walk.next())
       body(walk.tile().of_sums(params.loader.gated));
   }
 
-  template <class Fill>
   static __device__ __forceinline__ void for_each_step(const Tile& tile, Pipeline& pipeline,
-                                                       Fill fill) {
+                                                       auto fill) {
 #pragma unroll 1
     for (uint32_t step = tile.first_step; step < tile.first_step + tile.steps; ++step) {
       pipeline.wait_until_empty();

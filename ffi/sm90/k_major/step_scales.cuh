@@ -16,9 +16,8 @@ template <int kCount>
 class QuadScales {
  public:
   // `index(i)` is on the operand's free axis.
-  template <class Index>
   __device__ __forceinline__ void aim(const OperandScale& scale, const OuterIndex& outer,
-                                      Index index) {
+                                      auto index) {
     const uint32_t own = scale.outer.offset(outer) + lane_in_group() * scale.k_stride;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -56,8 +55,7 @@ class StepScales {
   __device__ explicit StepScales(const KMajorParams& params) : params_(params) {}
 
   // Before the tile's first step, and the earlier the better.
-  template <class AIndex, class BIndex>
-  __device__ __forceinline__ void expect(const Tile& tile, AIndex a_index, BIndex b_index) {
+  __device__ __forceinline__ void expect(const Tile& tile, auto a_index, auto b_index) {
     const OuterIndex outer = params_.loader.outer.likely_first(tile.batch);
     a.aim(params_.scales.a, outer, a_index);
     b.aim(params_.scales.b, outer, b_index);

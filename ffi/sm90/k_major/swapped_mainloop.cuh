@@ -4,11 +4,8 @@
 #pragma once
 
 #include "codes/mixed_config.h"
-#include "epilogue/accumulators.cuh"
-#include "passes/panel_transposer.cuh"
 #include "sm90/k_major/multiplier.cuh"
 #include "sm90/k_major/step_scales.cuh"
-#include "sm90/pipeline.cuh"
 
 namespace jaxgemm {
 

@@ -95,8 +95,7 @@ class AnyWidener {
   }
 
   // Calls `body(form)` with the constant that the other methods take.
-  template <class Body>
-  __device__ __forceinline__ void with_form(Body body) const {
+  __device__ __forceinline__ void with_form(auto body) const {
     with_constant<0, kOtherForms + !kScalesSums>(params_.form_index, body);
   }
 
@@ -160,8 +159,7 @@ class AnyWidener {
   static constexpr CodeForm kCommonForm = common_forms(kConfig)[kIndex];
 
   // Replaces each pair by `body(pair, k)`, where `k` is lane 0's within the batch, plus the row.
-  template <class Body>
-  static __device__ __forceinline__ void transform(Batch<kConfig>& batch, Body body) {
+  static __device__ __forceinline__ void transform(Batch<kConfig>& batch, auto body) {
 #pragma unroll
     for (int step = 0; step < kConfig.batch_steps(); ++step) {
       batch[step].transform(

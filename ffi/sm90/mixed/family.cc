@@ -1,12 +1,6 @@
 #include "sm90/mixed/family.h"
 
-#include <algorithm>
-#include <cmath>
-
-#include "codes/mixed_view.h"
 #include "core/entry_points.h"
-#include "epilogue/epilogue.h"
-#include "plan/checks.h"
 #include "schedule/stream_order.h"
 #include "sm90/cost.h"
 

@@ -1,7 +1,3 @@
-#include <bit>
-
-#include "codes/mixed_view.h"
-#include "runtime/tensor_map.h"
 #include "sm90/mixed/family.h"
 #include "sm90/mixed/params.h"
 

@@ -42,8 +42,7 @@ class ScaleStager {
   }
 
   // `wait_for_room` is called once, when the first loads are under way.
-  template <class Wait>
-  __device__ __forceinline__ void stage(uint32_t k, uint32_t to, Wait wait_for_room) const {
+  __device__ __forceinline__ void stage(uint32_t k, uint32_t to, auto wait_for_room) const {
     uint32_t first = 0;
 #pragma unroll 1
     do {
@@ -178,8 +177,7 @@ class ScaleStager {
       return convert([](uint32_t x) -> float { return static_cast<int32_t>(x); });
   }
 
-  template <class Body>
-  static __device__ void for_each(Body body) {
+  static __device__ void for_each(auto body) {
 #pragma unroll
     for (int i = 0; i < kAtOnce * kQuad; ++i) body(i / kQuad, i % kQuad);
   }
