@@ -1,6 +1,6 @@
 """The compiled extension (ffi/api/module.cc): FFI handlers and the planner.
 
-The `jaxgemm_gemm` target computes `d = activation(alpha * a . b * d_scale + beta * c + bias)` on
+The `jaxgemm_gemm` target computes `d = activation(alpha * a . b * d_scale + bias + beta * c)` on
 dense row-major buffers. A gated product is `d = activation(a . b) * (a . up)`, with no other terms.
 
 Operands: `a`, `b`, then those of the other `ROLES` that are present, in order. If gated, `up`

@@ -150,11 +150,13 @@ struct Candidate {
 
 // The plans among which the planner chooses by their estimates, in its order.
 std::vector<Candidate> list_candidates(const PlanReport& report, const Device& device) {
-  struct Query : PlanReport {
+  struct Query {
+    MatrixView view;
+    Request request;
     Device device;
     Planner planner{view, device, kernels_for(view.kind()), request};
   };
-  const std::shared_ptr<const Query> query(new Query{report, device});
+  const std::shared_ptr<const Query> query(new Query{report.view, report.request, device});
   const Planner& planner = query->planner;
   const Plan best = planner.best();
   std::vector<Candidate> candidates;
