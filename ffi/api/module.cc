@@ -133,7 +133,8 @@ PlanReport report_conv(const Operand& x, const Operand& w, const Operand& y, con
                        const Device& device, const std::string& glob) {
   const MatrixView view = view_convolution(as_buffer(x), as_buffer(w), as_buffer(y), window);
   const int64_t k = view.k.size * extent(view.outer_k);
-  return complete({view, {glob}, view.m.size, view.n.size, k, extent(view.batch)}, device);
+  const Request request{glob};
+  return complete({view, request, view.m.size, view.n.size, k, extent(view.batch)}, device);
 }
 
 std::string launch_conv_at(const Operand& x, const Operand& w, const Operand& y,
