@@ -1,9 +1,9 @@
 """Fast matrix multiplication for JAX on NVIDIA GPUs."""
 
 from jaxgemm import _interpreters  # noqa: F401
-from jaxgemm._accelerate import accelerate
+from jaxgemm._accelerate.api import accelerate
 from jaxgemm._base.options import options
-from jaxgemm._checkpoint import load_quantized
+from jaxgemm._checkpoint.load import load_quantized
 from jaxgemm._explain.report import Explanation
 from jaxgemm._explain.walk import explain
 from jaxgemm._ops.conv import conv_dgrad, conv_general_dilated

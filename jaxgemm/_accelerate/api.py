@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
-import numpy as np
 
 from jaxgemm._accelerate.rewriter import Rewriter
 from jaxgemm._accelerate.state import call_keeping_state
 from jaxgemm._base.options import current_options
+from jaxgemm._base.tracing import as_flag
 from jaxgemm._ops.trees import as_pytree
 
 P = ParamSpec("P")
@@ -41,11 +41,10 @@ def accelerate(fn: Callable[P, R], *, strict: bool = False) -> Callable[P, R]:
             f"fn must be a function or a callable module, got {type(fn).__name__}. Pass it "
             "uncalled: accelerate(fn)(*args)."
         )
-    if not isinstance(strict, bool | np.bool_):
-        raise TypeError(f"strict must be True or False, got {strict!r}.")
+    strict = as_flag("strict", strict)
 
     def call(fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-        rewriter = Rewriter(current_options(), bool(strict))
+        rewriter = Rewriter(current_options(), strict)
         return call_keeping_state(rewriter.call, fn, args, kwargs)
 
     tree = as_pytree(fn)

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jax import lax
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+from jax.extend.core import JaxprEqn, Literal, Var
 
 from jaxgemm._base import compat
 from jaxgemm._base.places import with_caller
+from jaxgemm._base.tracing import nested_equations
 from jaxgemm._kinds.conv.product import Convolution
 from jaxgemm._primitives.primitive import product_p
 
@@ -189,10 +190,3 @@ def _is_small_jit(eqn: JaxprEqn) -> bool:
         if count == LARGEST_INLINED or is_product(inner):
             return False
     return True
-
-
-def nested_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
-    for eqn in jaxpr.eqns:
-        yield eqn
-        for inner in jaxprs_in_params(eqn.params):
-            yield from nested_equations(inner)

@@ -50,6 +50,11 @@ def shard_count(mesh: Any, entry: Any) -> int:
     return math.prod(mesh.shape[name] for name in mesh_axes_of(entry))
 
 
+def has_shards(mesh: Any) -> bool:
+    """Whether an array may be split over several devices, apart from those of Manual axes."""
+    return shard_count(mesh, (*mesh.explicit_axes, *mesh.auto_axes)) > 1
+
+
 def where_even(mesh: Any, shape: Shape, entries: Sequence[Any]) -> tuple[Any, ...]:
     """A spec's entries, with None for each that would not split its axis evenly."""
     pairs = zip(shape, entries, strict=True)
@@ -102,12 +107,8 @@ def gathered_sharding(leaf: Any, axis: int, indices: Any) -> NamedSharding | Non
 
 def varying_alike(*values: Any) -> list[jax.Array]:
     """Under `shard_map`, a primitive's operands must all vary over the same mesh axes."""
-    varying = [jax.typeof(value).manual_axis_type.varying for value in values]
-    missing = [frozenset().union(*varying) - own for own in varying]
-    return [
-        lax.pcast(value, tuple(sorted(axes, key=str)), to="varying") if axes else value
-        for value, axes in zip(values, missing, strict=True)
-    ]
+    axes = frozenset().union(*(jax.typeof(value).manual_axis_type.varying for value in values))
+    return [varying_over(value, axes) for value in values]
 
 
 def decides_placement(result: ShapedArray) -> bool:

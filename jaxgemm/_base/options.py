@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxgemm._base import extension
 from jaxgemm._base.devices import known_device
+from jaxgemm._base.tracing import as_flag
 
 MAX_SPLIT_K = 2**31 - 1
 
@@ -30,6 +31,9 @@ class Options:
         if self.batch_invariant:
             return "batch_invariant=True"
         return f"split_k={self.split_k}" if (self.split_k or 1) > 1 else None
+
+    def has_handler(self, platform: str) -> bool:
+        return platform == "cuda" or (platform == "cpu" and self.cpu_handlers)
 
     def admits(self, **traits: str) -> bool:
         """Whether `kernel` leaves the planner one with these attributes."""
@@ -71,14 +75,11 @@ def options(
       device: the card to plan for when lowering away from it: "T4", "A100", "L4", "H100", "H200"
         or "B200".
     """
-    given = {"kernel": kernel, "device": device}
-    for name, value in given.items():
+    for name, value in (("kernel", kernel), ("device", device)):
         if value is not None and not isinstance(value, str):
             raise TypeError(f"{name} must be a string or None, got {value!r}.")
     if kernel == "":
         raise ValueError("kernel='' matches no kernel. Pass a name, a glob, or None.")
-    if not isinstance(batch_invariant, bool | np.bool_):
-        raise TypeError(f"batch_invariant must be True or False, got {batch_invariant!r}.")
     if device is not None and extension.is_built():
         known_device(device)
     outer = current_options()
@@ -86,7 +87,7 @@ def options(
         outer,
         kernel=kernel or outer.kernel,
         split_k=outer.split_k if split_k is None else _as_slice_count(split_k),
-        batch_invariant=bool(batch_invariant) or outer.batch_invariant,
+        batch_invariant=as_flag("batch_invariant", batch_invariant) or outer.batch_invariant,
         device=device or outer.device,
     )
     with _context(inner):
@@ -117,7 +118,5 @@ def _register_cpu_handlers() -> None:
 def cpu_test_handlers() -> Iterator[None]:
     """For tests: CPU devices take the CUDA lowering, and run the extension's C++ reference."""
     _register_cpu_handlers()
-    outer = current_options()
-    inner = dataclasses.replace(outer, cpu_handlers=True)
-    with _context(inner):
+    with _context(dataclasses.replace(current_options(), cpu_handlers=True)):
         yield

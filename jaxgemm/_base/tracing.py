@@ -1,14 +1,14 @@
 """What the public functions and the primitives need of tracing and lowering."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
-from jax.core import ShapedArray
-from jax.extend.core import JaxprEqn, Primitive
-from jax.interpreters import mlir
+from jax.extend.core import Jaxpr, JaxprEqn, Primitive, jaxprs_in_params
+from jax.interpreters import mlir, xla
 
 from jaxgemm._base.compat import INLINE_WHILE_TRACING
 
@@ -16,13 +16,30 @@ Shape = tuple[int, ...]
 Arrays = tuple[jax.Array, ...]
 
 
-def traced_dot_general(lhs: ShapedArray, rhs: ShapedArray, *args: Any, **kwargs: Any) -> JaxprEqn:
-    """The equation that `lax.dot_general` would bind, or the error that it would raise.
+def traced_equation(
+    fn: Callable[..., Any], types: Sequence[Any], *args: Any, **kwargs: Any
+) -> JaxprEqn:
+    """The equation that this function of `jax.lax` would bind, or the error that it would raise.
 
     Its parameters have the default matmul precision resolved and `out_sharding` on its mesh.
     """
-    traced = jax.make_jaxpr(lambda lhs, rhs: lax.dot_general(lhs, rhs, *args, **kwargs))(lhs, rhs)
-    return next(eqn for eqn in traced.eqns if eqn.primitive is lax.dot_general_p)
+    traced = jax.make_jaxpr(lambda *arrays: fn(*arrays, *args, **kwargs))(*types)
+    return next(eqn for eqn in traced.eqns if "precision" in eqn.params)
+
+
+def nested_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    for eqn in jaxpr.eqns:
+        yield eqn
+        for inner in jaxprs_in_params(eqn.params):
+            yield from nested_equations(inner)
+
+
+def as_flag(name: str, value: Any) -> bool:
+    if isinstance(value, int | np.bool_) and value in (0, 1):
+        return bool(value)
+    raise TypeError(
+        f"{name} must be True or False, got {value!r}. Under jax.jit, name it in static_argnames."
+    )
 
 
 def hashable(value: Any) -> Any:
@@ -50,6 +67,14 @@ def devices_sharing(ctx: mlir.LoweringRuleContext) -> int:
             devices //= context.mesh.shape[axis]
         return devices
     return getattr(context, "num_devices", 1)
+
+
+def compiled_primitive(name: str) -> Primitive:
+    """One with a list of results, whose eager call compiles it."""
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+    primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
+    return primitive
 
 
 def register_lowering(primitive: Primitive, rule: Any) -> None:

@@ -1,13 +1,14 @@
 """Finds the jaxprs that an equation runs, also where it holds them only as Python."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive
 
 from jaxgemm._base.compat import expansion, hijax_name, lowered_function
+from jaxgemm._base.tracing import nested_equations
 
 KERNELS = ("pallas_call", "core_map", "mpmd_map")  # whose dots are their own
 
@@ -26,18 +27,15 @@ def bodies_of(eqn: JaxprEqn) -> list[Jaxpr]:
     if eqn.primitive.name in KERNELS:
         return []
     if eqn.primitive.name == "custom_linear_solve":  # its other jaxprs serve derivatives
-        return list(_jaxprs_in(eqn.params["jaxprs"].solve))
+        return _jaxprs_in(eqn.params["jaxprs"].solve)
     if (traced := _traced_definition(eqn)) is not None:
         return [traced]
-    return list(_jaxprs_in(list(eqn.params.values())))
+    return _jaxprs_in(list(eqn.params.values()))
 
 
-def _jaxprs_in(tree: Any) -> Iterator[Jaxpr]:
-    for leaf in jax.tree.leaves(tree):
-        if isinstance(leaf, ClosedJaxpr):
-            yield leaf.jaxpr
-        elif isinstance(leaf, Jaxpr):
-            yield leaf
+def _jaxprs_in(tree: Any) -> list[Jaxpr]:
+    found = (x for x in jax.tree.leaves(tree) if isinstance(x, ClosedJaxpr | Jaxpr))
+    return [x.jaxpr if isinstance(x, ClosedJaxpr) else x for x in found]
 
 
 def _traced_definition(eqn: JaxprEqn) -> Jaxpr | None:
@@ -57,19 +55,11 @@ def _traced_definition(eqn: JaxprEqn) -> Jaxpr | None:
         except Exception:  # it is anyone's code, and may need values
             return None
     # One that only compiles its primitive defines nothing.
-    is_circular = primitive.impl is definition and _holds(jaxpr, primitive)
-    return None if is_circular else jaxpr
+    holds_itself = any(inner.primitive is primitive for inner in nested_equations(jaxpr))
+    return None if primitive.impl is definition and holds_itself else jaxpr
 
 
 def _package_of(fn: Callable[..., Any]) -> str:
     while isinstance(fn, functools.partial):
         fn = fn.func
     return (getattr(fn, "__module__", None) or "").partition(".")[0]
-
-
-def _holds(jaxpr: Jaxpr, primitive: Primitive) -> bool:
-    return any(
-        eqn.primitive is primitive
-        or any(_holds(inner, primitive) for inner in _jaxprs_in(list(eqn.params.values())))
-        for eqn in jaxpr.eqns
-    )

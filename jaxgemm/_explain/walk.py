@@ -9,8 +9,10 @@ from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxgemm._base.compat import KNOWN_CALLS
 from jaxgemm._base.devices import platform_of_call
+from jaxgemm._base.meshes import has_shards
 from jaxgemm._base.options import options
 from jaxgemm._base.places import Place
+from jaxgemm._base.tracing import nested_equations
 from jaxgemm._explain.bodies import bodies_of, scope_of
 from jaxgemm._explain.entries import of_jax_product, of_our_product, platform_for
 from jaxgemm._explain.report import XLA, Dequantization, Entry, Explanation, describe_array
@@ -51,7 +53,9 @@ def explain(fn: Callable[..., Any], *args: Any, device: str | None = None) -> Ex
             f"fn must be a function, got {type(fn).__name__}. Pass it uncalled, followed by its "
             "arguments: explain(jaxgemm.gemm, a, b)."
         )
-    skeleton, arrays = taken_apart((as_pytree(fn), args), _is_traced)
+    skeleton, arrays = taken_apart(
+        (as_pytree(fn), args), lambda x: is_array(x) or isinstance(x, jax.ShapeDtypeStruct)
+    )
 
     def of_arrays(*traced: Any) -> None:
         copy, arguments = skeleton.rebuilt(traced)
@@ -60,10 +64,6 @@ def explain(fn: Callable[..., Any], *args: Any, device: str | None = None) -> Ex
     with options(device=device):
         jaxpr = jax.make_jaxpr(of_arrays)(*arrays).jaxpr
     return _explained(jaxpr, platform_of_call(jax.tree.leaves(arrays)), device)
-
-
-def _is_traced(leaf: Any) -> bool:
-    return is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
 
 
 def check_strictly(jaxpr: Jaxpr) -> None:
@@ -138,17 +138,12 @@ def _members(
     )
     avals: list[Any] = [atom.aval for atom in eqn.invars]
     calls: list[Call | None] = [None] * len(members)
-    if not any(map(_is_on_many_devices, avals)):
+    if not any(has_shards(aval.sharding.mesh) for aval in avals):
         calls = siblings.calls_of(
             members, avals, platform_for(members[0].product.options, platform)
         )
     places = [member.place for member in members]
     return list(zip(siblings.member_equations(eqn), places, calls, strict=True))
-
-
-def _is_on_many_devices(aval: Any) -> bool:
-    mesh = aval.sharding.mesh
-    return any(mesh.shape[axis] > 1 for axis in (*mesh.auto_axes, *mesh.explicit_axes))
 
 
 def _planned_for(product: Product, device: str | None) -> Product:
@@ -170,7 +165,8 @@ def _in_equation(
 
 def first_router(fn: Callable[..., Any], types: Sequence[Any], device: Any) -> Router[Any]:
     """For the profiler: that of the first product in `fn`, under the current options."""
-    eqn = next(_products(jax.make_jaxpr(fn)(*types).jaxpr))
+    eqns = nested_equations(jax.make_jaxpr(fn)(*types).jaxpr)
+    eqn = next(x for x in eqns if x.primitive is product_p)
     product = eqn.params["product"]
     return router_for(product, product.named(var.aval for var in eqn.invars), device)
 
@@ -188,11 +184,3 @@ def verdicts(
         with options(kernel="*_tf32_*"):
             able, _ = verdicts(fn, types, device)
     return plan.estimates | able, {x: why for x, why in plan.rejected.items() if x not in able}
-
-
-def _products(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
-    for eqn in jaxpr.eqns:
-        if eqn.primitive is product_p:
-            yield eqn
-        for body in bodies_of(eqn):
-            yield from _products(body)

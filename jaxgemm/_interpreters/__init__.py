@@ -1,10 +1,10 @@
 """Rules for JAX's other interpreters, each of which has its own table of primitives."""
 
 from jaxgemm._base import compat
-from jaxgemm._interpreters import nans, plain, taylor
+from jaxgemm._interpreters import plain, taylor
 from jaxgemm._interpreters.imports import when_imported
 
-when_imported("jax.experimental.checkify", nans.register)
+when_imported("jax.experimental.checkify", plain.register_checkify)
 when_imported("jax.experimental.jet", taylor.register)
 when_imported("jax.experimental.sparse.transform", plain.register_sparse)
 when_imported("jax.experimental.roofline", plain.register_roofline)

@@ -1,4 +1,4 @@
-"""The interpreters that cannot use a kernel. Each applies itself to a primitive's definition."""
+"""The interpreters whose rules follow from the table of the primitives' definitions."""
 
 import functools
 from collections.abc import Callable
@@ -8,6 +8,13 @@ import jax
 
 from jaxgemm._base import compat
 from jaxgemm._interpreters.definitions import Definition, definitions
+from jaxgemm._quant.decoding import dequantizes_p
+
+
+def register_checkify(_: Any) -> None:
+    """It looks for NaNs in the results, and so is the only one of these to run the kernels."""
+    for primitive in definitions("other").keys() - {dequantizes_p}:
+        compat.check_for_nans(primitive)
 
 
 def register_sparse(transform: Any) -> None:

@@ -16,8 +16,8 @@ from jaxgemm._base.dtypes import E8M0
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._interpreters.definitions import evaluate, traced
 from jaxgemm._kinds.conv.reference import fallback_p
-from jaxgemm._primitives import multiply, siblings
-from jaxgemm._primitives.primitive import product_p
+from jaxgemm._primitives import siblings
+from jaxgemm._primitives.primitive import multiply, product_p
 from jaxgemm._product import dequantization
 from jaxgemm._product.product import Product
 from jaxgemm._product.steps.residual import times_beta_p
@@ -123,9 +123,7 @@ def _product(through: Callable[..., Any], values: Arrays, series: Series, **para
 def _in_steps(*values: jax.Array, product: Product, out_sharding: Any) -> Arrays:
     """As bare products of plain arrays, and then the epilogue."""
     operands = product.named(values)
-    bare = product.unfinished(operands)
-    sums = [multiply(*_decoded(bare, x), out_sharding) for x in product.branches(operands)]
-    return product.finish(sums, operands)
+    return product.in_two_passes(operands, lambda *x: multiply(*_decoded(*x), out_sharding))
 
 
 def _decoded(

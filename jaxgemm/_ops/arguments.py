@@ -48,14 +48,6 @@ def noting_types(advice: str, **arrays: Any) -> Iterator[None]:
         raise
 
 
-def as_flag(name: str, value: Any) -> bool:
-    if isinstance(value, int | np.bool_) and value in (0, 1):
-        return bool(value)
-    raise TypeError(
-        f"{name} must be True or False, got {value!r}. Under jax.jit, name it in static_argnames."
-    )
-
-
 def as_dtype(out_dtype: DTypeLike) -> np.dtype:
     try:
         return jnp.dtype(out_dtype)

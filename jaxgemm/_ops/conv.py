@@ -10,11 +10,11 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxgemm._base.meshes import explicit_sharding, partitions, without_mesh
-from jaxgemm._base.tracing import cached_trace, hashable
-from jaxgemm._kinds.conv.equations import convolution_of, convolve_equation, traced_convolution
-from jaxgemm._kinds.conv.rules import convolve
+from jaxgemm._base.tracing import cached_trace, hashable, traced_equation
+from jaxgemm._kinds.conv.equations import convolution_of, convolve_equation
 from jaxgemm._ops.arguments import as_multiplicand, noting_types
 from jaxgemm._ops.quantized import QuantizedOperand, paired
+from jaxgemm._primitives.primitive import multiply
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.decoding import dequantize, marked
 
@@ -61,7 +61,7 @@ def conv_general_dilated(
 def _conv_general_dilated(lhs: Any, rhs: Any, *settings: Any) -> jax.Array:
     x, w = _dense(lhs, rhs)
     with noting_types(_LAYOUTS, lhs=x, rhs=w):
-        eqn = traced_convolution(jax.typeof(x), jax.typeof(w), *settings)
+        eqn = traced_equation(lax.conv_general_dilated, (jax.typeof(x), jax.typeof(w)), *settings)
     return convolve_equation(eqn, x, w)
 
 
@@ -109,7 +109,8 @@ def _conv_dgrad(
     _check_cropping(padding, input_shape)
     types = [jax.ShapeDtypeStruct(shape, w.dtype) for shape in (input_shape, w.shape)]
     with without_mesh():
-        eqn = traced_convolution(*types, strides, padding, None, dilation, ("NHWC", "HWIO", "NHWC"))
+        window = strides, padding, None, dilation
+        eqn = traced_equation(lax.conv_general_dilated, types, *window, ("NHWC", "HWIO", "NHWC"))
     forward = convolution_of(eqn)
     operands = forward.named(types)
     if dy.shape != (expected := forward.result_shape(operands)):
@@ -118,7 +119,7 @@ def _conv_dgrad(
             f"convolving input_shape={input_shape} with w of shape {w.shape}, at "
             f"strides={strides}, padding={padding!r} and dilation={dilation}."
         )
-    return convolve(forward.transposed(operands), dy, w, _split_by_batch(dy, w))
+    return multiply(forward.transposed(operands), {"a": dy, "b": w}, _split_by_batch(dy, w))
 
 
 def _split_by_batch(dy: jax.Array, w: jax.Array) -> Any:

@@ -11,7 +11,7 @@ from jaxgemm._base import dtypes
 from jaxgemm._base.devices import platform_of_call
 from jaxgemm._base.options import current_options
 from jaxgemm._base.precision import rounded_by_lax
-from jaxgemm._base.tracing import cached_trace, hashable, traced_dot_general
+from jaxgemm._base.tracing import cached_trace, hashable, traced_equation
 from jaxgemm._ops.operands import multiply_operands
 from jaxgemm._ops.quantized import as_dense, paired, type_of
 from jaxgemm._product.product import Product
@@ -37,50 +37,28 @@ def dot_general(
     against f16 or bf16 counts as having that type. Other types run on XLA's dot, as does a call
     with `reduction_order` (jax 0.12.2 and later); `explain` says so.
     """
-    if reduction_order is not None:
-        allow_reduction_order(lhs, rhs)
-        only_in_new_jax: dict[str, Any] = {"reduction_order": reduction_order}
-        operands = paired(lhs, rhs)
-        return lax.dot_general(
-            as_dense(operands["a"]),
-            as_dense(operands["b"]),
-            dimension_numbers,
-            precision,
-            preferred_element_type,
-            out_sharding=out_sharding,
-            **only_in_new_jax,
-        )
-    return _dot_general(
-        lhs,
-        rhs,
-        hashable(dimension_numbers),
-        hashable(precision),
-        preferred_element_type,
-        out_sharding,
-    )
+    settings = hashable(dimension_numbers), hashable(precision), preferred_element_type
+    if reduction_order is None:
+        return _dot_general(lhs, rhs, *settings, out_sharding)
+    keywords = {"out_sharding": out_sharding, "reduction_order": reduction_order}
+    return in_reduction_order(lax.dot_general, lhs, rhs, *settings, **keywords)
 
 
-def allow_reduction_order(*operands: Any) -> None:
-    """Raises if the options demand a kernel for these, since only XLA follows one."""
+def in_reduction_order(fn: Any, lhs: Any, rhs: Any, *args: Any, **kwargs: Any) -> jax.Array:
+    """By this function of `jax.lax`, since only XLA follows one. The options must allow that."""
     settings = current_options()
-    if settings.cpu_handlers or platform_of_call(jax.tree.leaves(operands)) == "cuda":
+    if settings.cpu_handlers or platform_of_call(jax.tree.leaves((lhs, rhs))) == "cuda":
         refuse_if_kernels_are_demanded(settings, Lack.REDUCTION_ORDER())
+    return fn(*map(as_dense, paired(lhs, rhs).values()), *args, **kwargs)
 
 
 @cached_trace(static_argnums=(2, 3, 4, 5))
 def _dot_general(
-    lhs: jax.Array | QuantizedArray,
-    rhs: jax.Array | QuantizedArray,
-    dimension_numbers: Any,
-    precision: Any,
-    preferred_element_type: Any,
-    out_sharding: Any,
+    lhs: Any, rhs: Any, numbers: Any, precision: Any, dtype: Any, sharding: Any
 ) -> jax.Array:
     operands = paired(lhs, rhs)
     a, b = type_of(operands["a"]), type_of(operands["b"])
-    eqn = traced_dot_general(
-        a, b, dimension_numbers, precision, preferred_element_type, out_sharding=out_sharding
-    )
+    eqn = traced_equation(lax.dot_general, (a, b), numbers, precision, dtype, out_sharding=sharding)
     product = Product.from_dimension_numbers(
         a.ndim,
         b.ndim,

@@ -13,12 +13,11 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxgemm._base import dtypes
 from jaxgemm._base.meshes import permuted_sharding
 from jaxgemm._base.options import current_options
-from jaxgemm._base.tracing import cached_trace, hashable, traced_dot_general
+from jaxgemm._base.tracing import as_flag, cached_trace, hashable, traced_equation
 from jaxgemm._ops.arguments import (
     as_activation,
     as_array,
     as_dtype,
-    as_flag,
     as_multiplicand,
     check_activation,
     check_numeric,
@@ -223,9 +222,9 @@ def _multiply(
     fields |= {"precision": None, "options": current_options()}
     product = Product.labelled(axes, range(len(shape)), **fields)
     dimension_numbers, order = product.dimension_numbers()
-    params = traced_dot_general(
-        type_of(operands["a"]),
-        type_of(operands["b"]),
+    params = traced_equation(
+        lax.dot_general,
+        (type_of(operands["a"]), type_of(operands["b"])),
         dimension_numbers,
         precision,
         out_sharding=permuted_sharding(_check_out_sharding(out_sharding, shape), order),

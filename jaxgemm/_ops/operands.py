@@ -18,13 +18,11 @@ from jaxgemm._base.precision import input_type, is_full_f32, once_widened
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.ragged.product import SIZES, RaggedProduct
 from jaxgemm._ops.quantized import QuantizedOperand, as_dense, code_type_of, within_reach
-from jaxgemm._primitives import multiply_all
-from jaxgemm._primitives.primitive import multiply_then_gate
+from jaxgemm._primitives.primitive import multiply_all, multiply_then_gate
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.dequantization import storage_of
 from jaxgemm._product.encoding import DECODERS, TWINS, Encoding
 from jaxgemm._product.product import Product
-from jaxgemm._product.steps.save import Save
 from jaxgemm._quant.storage import Storage
 from jaxgemm._route.reasons import Dequantizes, Lack, Note, Reason, all_of
 
@@ -33,21 +31,13 @@ def multiply_operands(
     product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
 ) -> jax.Array:
     """`multiply`, where a multiplicand may be a QuantizedOperand, labelled as its `.shape` is."""
-    return _multiply(product.without_added_results(), operands, out_sharding)[0]
+    return multiply_all_operands(product.without_added_results(), operands, out_sharding)[0]
 
 
-def multiply_and_save(
+def multiply_all_operands(
     product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
 ) -> Arrays:
-    """Likewise, but gives (result, pre-activation), or (result, gate, up) if it is gated."""
-    if product.is_linear:
-        return (multiply_operands(product, operands, out_sharding),) * 2
-    return _multiply(product.then(Save()), operands, out_sharding)
-
-
-def _multiply(
-    product: Product, operands: Mapping[str, Any], out_sharding: NamedSharding | None
-) -> Arrays:
+    """Likewise, for all of its results."""
     if isinstance(product, RaggedProduct):
         product, operands = _in_one_order(product, operands)
     product, operands = within_reach(product, operands)

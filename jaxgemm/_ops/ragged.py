@@ -15,12 +15,12 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxgemm._base import dtypes
 from jaxgemm._base.meshes import varying_alike, without_mesh
 from jaxgemm._base.options import current_options
-from jaxgemm._base.tracing import cached_trace, hashable, traced_dot_general
+from jaxgemm._base.tracing import cached_trace, hashable, traced_equation
 from jaxgemm._kinds.ragged.product import OFFSET, SIZES, labelled_product
 from jaxgemm._ops.arguments import as_array, as_multiplicand, noting_types
-from jaxgemm._ops.dot_general import allow_reduction_order, cast_as_lax_does, dot_general
+from jaxgemm._ops.dot_general import cast_as_lax_does, dot_general, in_reduction_order
 from jaxgemm._ops.operands import multiply_operands
-from jaxgemm._ops.quantized import as_dense, paired, type_of
+from jaxgemm._ops.quantized import paired, type_of
 from jaxgemm._quant.array import QuantizedArray
 
 _ROWS_BY_GROUP = lax.RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), (0,), (0,))
@@ -101,13 +101,9 @@ def ragged_dot_general(
             f"{numbers!r}."
         )
     if reduction_order is not None:
-        allow_reduction_order(lhs, rhs)
-        only_in_new_jax: dict[str, Any] = {"reduction_order": reduction_order}
-        a, b = map(as_dense, paired(lhs, rhs).values())
-        offset: Any = group_offset
-        return lax.ragged_dot_general(
-            *(a, b, sizes, numbers, precision, preferred_element_type, offset, out_sharding),
-            **only_in_new_jax,
+        rest = sizes, numbers, precision, preferred_element_type, group_offset, out_sharding
+        return in_reduction_order(
+            lax.ragged_dot_general, lhs, rhs, *rest, reduction_order=reduction_order
         )
     return _ragged_dot_general(
         lhs,
@@ -135,7 +131,7 @@ def _ragged_dot_general(
     numbers, operands = lax.RaggedDotDimensionNumbers(*dimensions), paired(lhs, rhs)
     a, b = type_of(operands["a"]), type_of(operands["b"])
     eqn = _traced_ragged_dot(
-        a, b, jax.typeof(sizes), numbers, precision, preferred_element_type, offset is not None
+        a, b, jax.typeof(sizes), numbers, offset is not None, precision, preferred_element_type
     )
     dot_numbers, result = numbers.dot_dimension_numbers, eqn.outvars[0].aval
     if numbers.lhs_ragged_dimensions[0] in dot_numbers[1][0]:
@@ -197,9 +193,8 @@ def _traced_ragged_dot(
     rhs: ShapedArray,
     group_sizes: ShapedArray,
     numbers: lax.RaggedDotDimensionNumbers,
-    precision: Any,
-    preferred_element_type: Any,
     has_offset: bool,
+    *settings: Any,
 ) -> JaxprEqn:
     """The equation that `lax.ragged_dot_general` would bind with no mesh, or its error."""
     sizes_shape = group_sizes.shape
@@ -207,15 +202,10 @@ def _traced_ragged_dot(
         for axis in set(numbers.rhs_group_dimensions) & set(range(rhs.ndim)):
             sizes_shape = (*sizes_shape[:-1], rhs.shape[axis])
 
-    def multiply(a: jax.Array, b: jax.Array, sizes: jax.Array) -> jax.Array:
-        return lax.ragged_dot_general(a, b, sizes, numbers, precision, preferred_element_type)
-
     with without_mesh(), noting_types(_EXPECTED, lhs=lhs, rhs=rhs, group_sizes=group_sizes):
         types = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in (lhs, rhs)]
-        traced = jax.make_jaxpr(multiply)(
-            *types, jax.ShapeDtypeStruct(sizes_shape, group_sizes.dtype)
-        )
-    return next(eqn for eqn in traced.eqns if eqn.primitive.name == "ragged_dot_general")
+        types.append(jax.ShapeDtypeStruct(sizes_shape, group_sizes.dtype))
+        return traced_equation(lax.ragged_dot_general, types, numbers, *settings)
 
 
 def _as_sharding(out_sharding: Any, shape: tuple[int, ...]) -> NamedSharding | None:
@@ -230,6 +220,8 @@ def _as_sharding(out_sharding: Any, shape: tuple[int, ...]) -> NamedSharding | N
         spec = out_sharding.spec
         whole = out_sharding.update(spec=jax.P(*spec.partitions))
     array, scalar = (ShapedArray(each, dtypes.FLOAT32) for each in (shape, ()))
-    eqn = traced_dot_general(array, scalar, (((), ()), ((), ())), out_sharding=whole)
+    eqn = traced_equation(
+        lax.dot_general, (array, scalar), (((), ()), ((), ())), out_sharding=whole
+    )
     sharding = eqn.params["out_sharding"]
     return sharding and sharding.update(spec=spec)

@@ -14,16 +14,14 @@ from jax.sharding import NamedSharding
 
 from jaxgemm._base import dtypes
 from jaxgemm._base.dtypes import E8M0
-from jaxgemm._base.meshes import explicit_sharding
+from jaxgemm._base.meshes import explicit_sharding, has_shards
 from jaxgemm._base.precision import cotangent_type, once_widened
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.primitive import multiply, multiply_all, product_p
 from jaxgemm._product import dequantization
 from jaxgemm._product.arrays import collapse, convert
-from jaxgemm._product.product import Product
+from jaxgemm._product.product import PARTIAL, Product
 from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step, curves_tangent
-from jaxgemm._product.steps.residual import Residual
-from jaxgemm._product.steps.save import Save
 from jaxgemm._route.reasons import Dequantizes
 
 
@@ -67,7 +65,7 @@ def _jvp(
 
     curves = product.steps_of(Curve)
     needs_saved = not all(curve.reads_result for curve in curves)
-    saving = product.then(Save()) if needs_saved else product
+    saving = product.saving() if needs_saved else product
     results = multiply_all(saving, operands, out_sharding)
     result, count = results[0], len(product.results)
     if product.gated:
@@ -234,12 +232,12 @@ def _shared_cotangent(
     if len(parts) == 1 or (sharding is not None and sharding.spec.unreduced):
         return functools.reduce(lax.add, (multiply(*part, sharding) for part in parts))
     (first, first_factors), (second, factors) = parts
-    mesh = target.sharding.mesh
-    if any(mesh.shape[axis] > 1 for axis in (*mesh.explicit_axes, *mesh.auto_axes)):
+    if has_shards(target.sharding.mesh):
         # With no rounding between them, XLA may merge the two sums over devices into one.
         first = first.summed(first_factors)
-    second = second.then(Residual(), c=second.result)
-    return multiply(second, {**factors, "c": multiply(first, first_factors, sharding)}, sharding)
+    adding, partial = second.continued(), multiply(first, first_factors, sharding)
+    assert adding is not None
+    return multiply(adding, {**factors, PARTIAL: partial}, sharding)
 
 
 @functools.singledispatch

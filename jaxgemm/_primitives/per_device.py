@@ -7,18 +7,16 @@ from typing import Any
 
 import jax
 from jax.core import ShapedArray
-from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jaxgemm._base.meshes import varying_alike, without_mesh
-from jaxgemm._base.tracing import Arrays, register_lowering
+from jaxgemm._base.tracing import Arrays, compiled_primitive, register_lowering
 from jaxgemm._product.product import Product
 from jaxgemm._product.reference import on_xla
 from jaxgemm._route.call import bind_calls, lower_calls
 from jaxgemm._route.route import Route, route, target_device
 
-per_device_p = Primitive("jaxgemm_per_device")
-per_device_p.multiple_results = True
+per_device_p = compiled_primitive("jaxgemm_per_device")
 
 
 def multiply_on_device(product: Product, operands: Mapping[str, jax.Array]) -> Arrays:

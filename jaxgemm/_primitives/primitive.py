@@ -4,26 +4,24 @@ Its operands are whole arrays, not shards. It takes the parameters `product` and
 returns the product's `results`.
 """
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 from jax.core import ShapedArray
-from jax.extend.core import JaxprEqn, Primitive, set_current_trace
-from jax.interpreters import partial_eval, xla
+from jax.extend.core import JaxprEqn, set_current_trace
+from jax.interpreters import partial_eval
 from jax.sharding import NamedSharding
 
 from jaxgemm._base.compat import dce_rule
 from jaxgemm._base.meshes import explicit_sharding, varying_alike
-from jaxgemm._base.tracing import Arrays
+from jaxgemm._base.tracing import Arrays, compiled_primitive
 from jaxgemm._primitives.sharding.unreduced import multiply_unreduced
 from jaxgemm._product.encoding import TWINS
 from jaxgemm._product.product import Product
 from jaxgemm._route.reasons import Lack, Note, Reason
 
-product_p = Primitive("jaxgemm_product")
-product_p.multiple_results = True
+product_p = compiled_primitive("jaxgemm_product")
 
 
 def multiply(
@@ -42,10 +40,7 @@ def multiply_all(
     if out_sharding is not None and out_sharding.spec.unreduced:
         return (multiply_unreduced(product, values, out_sharding, multiply),)
     if not all(map(product.takes, product.steps)):
-        named = product.named(values)
-        bare = product.unfinished(named)
-        sums = [multiply(bare, branch, out_sharding) for branch in product.branches(named)]
-        return product.finish(sums, named)
+        return product.in_two_passes(product.named(values), lambda *x: multiply(*x, out_sharding))
     return tuple(product_p.bind(*values, product=product, out_sharding=out_sharding))
 
 
@@ -103,6 +98,5 @@ def without_dead_results(used: Sequence[bool], eqn: JaxprEqn) -> tuple[list[bool
 
 
 product_p.def_abstract_eval(_abstract_eval)
-product_p.def_impl(functools.partial(xla.apply_primitive, product_p))
 partial_eval.custom_partial_eval_rules[product_p] = _split_known
 partial_eval.dce_rules[product_p] = dce_rule(without_dead_results)

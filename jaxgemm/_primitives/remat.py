@@ -57,15 +57,17 @@ def _offloaded(eqn: JaxprEqn, verdict: Offloadable) -> tuple[JaxprEqn, JaxprEqn]
     def reload(*copies: jax.Array) -> Any:
         return jax.device_put(copies, _space(verdict.src))
 
-    def as_call(fn: Callable[..., Any], inputs: Sequence[Any]) -> JaxprEqn:
-        with eqn.ctx.manager:
-            (call,) = jax.make_jaxpr(jax.jit(fn))(*(atom.aval for atom in inputs)).eqns
-        return call.replace(invars=list(inputs), source_info=eqn.source_info)
-
-    forward = as_call(product_and_copy, eqn.invars)
+    forward = as_call(eqn, product_and_copy, eqn.invars)
     copies = [Var(var.aval) for var in forward.outvars[len(eqn.outvars) :]]
-    backward = as_call(reload, copies)
+    backward = as_call(eqn, reload, copies)
     return forward.replace(outvars=[*eqn.outvars, *copies]), backward.replace(outvars=eqn.outvars)
+
+
+def as_call(eqn: JaxprEqn, fn: Callable[..., Any], inputs: Sequence[Any]) -> JaxprEqn:
+    """One equation that applies `fn` to these variables, in the context of `eqn`."""
+    with eqn.ctx.manager:
+        (call,) = jax.make_jaxpr(jax.jit(fn))(*(atom.aval for atom in inputs)).eqns
+    return call.replace(invars=list(inputs), source_info=eqn.source_info)
 
 
 def _space(memory_kind: str) -> Any:

@@ -18,22 +18,22 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn, Primitive
-from jax.interpreters import ad, batching, mlir, partial_eval, xla
+from jax.extend.core import JaxprEqn
+from jax.interpreters import ad, batching, mlir, partial_eval
 from jax.sharding import NamedSharding
 
 from jaxgemm._base.compat import dce_rule
 from jaxgemm._base.places import Place
-from jaxgemm._base.tracing import devices_sharing, register_lowering
+from jaxgemm._base.tracing import compiled_primitive, devices_sharing, register_lowering
 from jaxgemm._primitives.primitive import product_p, without_dead_results
+from jaxgemm._primitives.remat import as_call
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import INDEX, Call, Stacks, bind_calls
 from jaxgemm._route.shares import shares_side_by_side, sibling_call
 
 T = TypeVar("T")
 
-siblings_p = Primitive("jaxgemm_siblings")
-siblings_p.multiple_results = True
+siblings_p = compiled_primitive("jaxgemm_siblings")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,22 +171,19 @@ def _lower(platform: str, ctx: mlir.LoweringRuleContext, *values: Any, members: 
     return mlir.lower_fun(functools.partial(multiply, members=members))(ctx, *values)
 
 
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, members: Members) -> tuple[Any, ...]:
-    parts = [
-        ad.primitive_jvps[product_p](*own, **x.params)
-        for x, *own in _each(members, primals, tangents)
-    ]
+def _by_rule(rule: Any, *inputs: Sequence[Any], members: Members) -> tuple[Any, ...]:
+    """A product's rule for `jvp` or `vmap` on each member: those take and give two lists."""
+    parts = [rule(*own, **x.params) for x, *own in _each(members, *inputs)]
     return tuple(map(_joined, zip(*parts, strict=True)))
 
 
-def _batch(
-    axis_data: Any, values: Sequence[Any], mapped: Sequence[int | None], *, members: Members
-) -> tuple[Any, ...]:
-    parts = [
-        batching.fancy_primitive_batchers[product_p](axis_data, *own, **x.params)
-        for x, *own in _each(members, values, mapped)
-    ]
-    return tuple(map(_joined, zip(*parts, strict=True)))
+def _jvp(*inputs: Any, members: Members) -> tuple[Any, ...]:
+    return _by_rule(ad.primitive_jvps[product_p], *inputs, members=members)
+
+
+def _batch(axis_data: Any, *inputs: Any, members: Members) -> tuple[Any, ...]:
+    rule = functools.partial(batching.fancy_primitive_batchers[product_p], axis_data)
+    return _by_rule(rule, *inputs, members=members)
 
 
 def _transpose(cotangents: Sequence[Any], *values: Any, members: Members) -> list[Any]:
@@ -209,9 +206,7 @@ def _split_for_checkpoint(*arguments: Any) -> Any:
     """As a call that holds the products, so that the policy is asked about each."""
     *settings, eqn = arguments
     products = functools.partial(apart, **eqn.params)
-    with eqn.ctx.manager:
-        (call,) = jax.make_jaxpr(jax.jit(products))(*(atom.aval for atom in eqn.invars)).eqns
-    call = call.replace(invars=eqn.invars, outvars=eqn.outvars, source_info=eqn.source_info)
+    call = as_call(eqn, products, eqn.invars).replace(outvars=eqn.outvars)
     rule: Any = partial_eval.partial_eval_jaxpr_custom_rules[call.primitive]
     return rule(*settings, call)
 
@@ -232,7 +227,6 @@ def _drop_unused(used: Sequence[bool], eqn: JaxprEqn) -> tuple[list[bool], Jaxpr
 
 
 siblings_p.def_abstract_eval(_abstract_eval)
-siblings_p.def_impl(functools.partial(xla.apply_primitive, siblings_p))
 register_lowering(siblings_p, _lower)
 ad.primitive_jvps[siblings_p] = _jvp
 ad.primitive_transposes[siblings_p] = _transpose

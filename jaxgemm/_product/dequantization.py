@@ -97,9 +97,7 @@ def multiply_decoded(
 ) -> Arrays:
     """With the `narrow_role` widened. `multiply` gets a dense product, or of a pair a mixed one."""
     if product.gated:
-        summed, branches = product.unfinished(operands), product.branches(operands)
-        sums = [multiply_decoded(summed, branch, multiply)[0] for branch in branches]
-        return product.finish(sums, operands)
+        return product.in_two_passes(operands, lambda *x: multiply_decoded(*x, multiply)[0])
     role, sizes = narrow_role(product, operands), product.sizes(operands)
     assert role is not None
     dtype = decoded_type(product, operands, role)

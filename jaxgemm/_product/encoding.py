@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 from jax.core import ShapedArray
 
-from jaxgemm._base.meshes import partitions, shard_count
+from jaxgemm._base.meshes import partitions, where_even
 from jaxgemm._quant.packing import RUN
 
 PAIR_SCALES = {"a": "a_scale", "b": "b_scale"}
@@ -83,10 +83,7 @@ class Encoding:
 def unpacked_type(codes: ShapedArray, shape: tuple[int, ...], dtype: np.dtype) -> ShapedArray:
     """The type of the array that `codes` stand for. It is split as they are, where that is even."""
     sharding = codes.sharding
-    entries = tuple(
-        entry if entry is None or size % shard_count(sharding.mesh, entry) == 0 else None
-        for entry, size in zip(partitions(sharding.spec, len(shape)), shape, strict=True)
-    )
+    entries = where_even(sharding.mesh, shape, partitions(sharding.spec, len(shape)))
     spec = sharding.spec.update(partitions=entries)
     return codes.update(
         shape=shape, dtype=dtype, weak_type=False, sharding=sharding.update(spec=spec)

@@ -23,6 +23,7 @@ from jaxgemm._product.arrays import Labels, Result, convert
 from jaxgemm._product.encoding import DECODERS, TWINS, Encoding, unpacked_type
 from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step, apply_curves
 from jaxgemm._product.steps.residual import Residual
+from jaxgemm._product.steps.save import Save
 from jaxgemm._quant.packing import packed_length
 
 T = TypeVar("T")
@@ -312,6 +313,10 @@ class Product:
         fewer = dataclasses.replace(self, labels=labels, encoding=encoding)
         return fewer.keeping(lambda step: step.is_left_with(kept))
 
+    def saving(self) -> Self:
+        """With the curves' argument, of each branch, as further results."""
+        return self.then(Save())
+
     def without_added_results(self) -> Self:
         return self.keeping(lambda step: not step.results(self.output, 1))
 
@@ -365,6 +370,11 @@ class Product:
             dtype = self.argument_type(operands)
             values = apply_curves(curves, dtype, dtype if b and not a else None, values)
         return tuple(convert(x, own.dtype) for x, own in zip(values, self.results, strict=False))
+
+    def in_two_passes(self, operands: Mapping[str, Any], multiply: Callable[..., Any]) -> Arrays:
+        """`multiply(product, operands)` gives the wide sum of each branch, and XLA the rest."""
+        bare = self.unfinished(operands)
+        return self.finish([multiply(bare, x) for x in self.branches(operands)], operands)
 
     def argument_type(self, operands: Mapping[str, Any]) -> np.dtype:
         """In which derivatives keep the curves' argument: the result's, unless coarse."""

@@ -9,15 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 from jax.export import is_symbolic_dim
-from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir, xla
+from jax.interpreters import batching, mlir
 
 from jaxgemm._base.devices import HOPPER, planning_device
 from jaxgemm._base.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from jaxgemm._base.extension import is_built
 from jaxgemm._base.meshes import decides_placement, partitions, shard_count, where_even
 from jaxgemm._base.options import Options
-from jaxgemm._base.tracing import Arrays, Shape, devices_sharing, register_lowering
+from jaxgemm._base.tracing import (
+    Arrays,
+    Shape,
+    compiled_primitive,
+    devices_sharing,
+    register_lowering,
+)
 from jaxgemm._quant.blocks import Block, scale_shape, without_leading_ones
 from jaxgemm._quant.rounding import largest_fp8_scale, round_on_xla
 
@@ -29,8 +34,7 @@ SHORTEST_SIDE = 32
 # Runs or rows that are no multiple of it move an element at a time, more slowly than XLA's ops.
 RUN_PIECE = 16
 
-round_to_fp8_p = Primitive("jaxgemm_round_to_fp8")
-round_to_fp8_p.multiple_results = True
+round_to_fp8_p = compiled_primitive("jaxgemm_round_to_fp8")
 
 
 def round_to_fp8(x: jax.Array, code_type: np.dtype, block: Block, options: Options) -> Arrays:
@@ -81,10 +85,8 @@ def _lower(
 
 
 def _has_kernels(platform: str, options: Options) -> bool:
-    has_handler = platform == "cuda" or (platform == "cpu" and options.cpu_handlers)
-    return (
-        has_handler and is_built() and planning_device(options.device).compute_capability == HOPPER
-    )
+    has_handler = options.has_handler(platform) and is_built()
+    return has_handler and planning_device(options.device).compute_capability == HOPPER
 
 
 def _kernel_block(shape: Shape, dtype: np.dtype, block: Block) -> tuple[int, int] | None:
@@ -139,7 +141,6 @@ def _call_handler(
     return tuple(results)
 
 
-round_to_fp8_p.def_impl(functools.partial(xla.apply_primitive, round_to_fp8_p))
 round_to_fp8_p.def_abstract_eval(_abstract_eval)
 batching.primitive_batchers[round_to_fp8_p] = _batch
 register_lowering(round_to_fp8_p, _lower)

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxgemm._base.dtypes import CODE_TYPES, E4M3, E5M2, VALUE_TYPES, is_integer, one_of
 from jaxgemm._base.options import Options, current_options
+from jaxgemm._base.tracing import as_flag
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.blocks import Block, checked_block
 from jaxgemm._quant.construction import as_array
@@ -38,18 +39,14 @@ def quantize(
     x = as_array("x", x)
     one_of("x's type", x.dtype, VALUE_TYPES, "Convert it, as in x.astype(jnp.bfloat16).")
     code_type = one_of("dtype", dtype, CODE_TYPES, "It is the type of the codes.")
-    if not isinstance(symmetric, bool | np.bool_):
-        raise TypeError(
-            f"symmetric must be True or False, got {symmetric!r}. "
-            "Under jax.jit, name it in static_argnames."
-        )
+    symmetric = as_flag("symmetric", symmetric)
     if not symmetric and not is_integer(code_type):
         raise ValueError(
             f"symmetric=False gives zero points, which are for integer codes, but dtype is "
             f"{code_type}. Leave symmetric out, or pick an integer type."
         )
     block = checked_block(block, np.shape(x))
-    return _quantize(x, code_type, block, bool(symmetric), current_options())
+    return _quantize(x, code_type, block, symmetric, current_options())
 
 
 def _forward(x: Any, *static: Any) -> tuple[QuantizedArray, None]:

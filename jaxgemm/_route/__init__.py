@@ -1,7 +1,7 @@
 """What runs a product: which kernel, after which rewrites, or why XLA does.
 
 route       `route`, which everything else asks, and the `Router` that each kind of product has
-dense       the dense products' router (with support, and exactness for where XLA is more exact)
+dense       the dense products' router (with exactness, for where XLA is more exact)
 rewrites    what XLA does around a kernel (with conversion, for types)
 call        a product as the planner and the handlers take it
 shares      routes on a share of the GPU, or from a stack of layers

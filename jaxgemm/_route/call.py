@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 from jax.core import ShapedArray
-from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jaxgemm._base.extension import native
-from jaxgemm._base.tracing import Arrays, Shape
+from jaxgemm._base.tracing import Arrays, Shape, compiled_primitive
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.encoding import TWINS
 from jaxgemm._product.product import GROUPING, Product
@@ -236,7 +235,6 @@ def bind_calls(calls: Sequence[Call], operands: Sequence[Mapping[str, jax.Array]
 
 
 # `jax.ffi.ffi_call` takes no arrays within a dictionary of attributes.
-_calls_p = Primitive("jaxgemm_call")
-_calls_p.multiple_results = True
+_calls_p = compiled_primitive("jaxgemm_call")
 _calls_p.def_abstract_eval(lambda *_, calls: [x for call in calls for x in call.results])
 mlir.register_lowering(_calls_p, lower_calls)

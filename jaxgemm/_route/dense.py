@@ -15,14 +15,13 @@ from jaxgemm._route.conversion import conversion_for
 from jaxgemm._route.reasons import Choice, Lack, Reason, Refusal
 from jaxgemm._route.rewrites import Dequantize, KeepExact, Transpose, keeps_k_whole, rearrangements
 from jaxgemm._route.route import Route, Router
-from jaxgemm._route.support import why_no_kernel_reads_codes, why_unsupported
 
 _MOST_REFERENCE_WORK = 2**22  # multiply-adds; XLA takes a larger product that no other kernel can
 
 
 class DenseRouter(Router[Product], kind=Product):
     def obstacle(self) -> Reason | None:
-        if cause := why_unsupported(self.product, self.types):
+        if cause := self.why_unsupported():
             return cause
         if self.device.compute_capability == HOPPER or self._is_demanded or self._is_mixed():
             return None
@@ -48,7 +47,7 @@ class DenseRouter(Router[Product], kind=Product):
         return Route((KeepExact(product, types),) if is_exact else (), cause=cause)
 
     def choose(self) -> Route:
-        if why := why_no_kernel_reads_codes(self.product, self.types, self.device):
+        if why := self.why_no_kernel_reads_codes():
             return self.after(Dequantize(self.product, self.types, why))
         arrangements = self._arrangements()
         least_moved = next(arrangements, None)
@@ -67,7 +66,7 @@ class DenseRouter(Router[Product], kind=Product):
     def reads_operands_as_they_are(self) -> bool:
         """Whether the planner may be asked with no rewrite."""
         product, types = self.product, self.types
-        if conversion_for(product, types) or why_no_kernel_reads_codes(product, types, self.device):
+        if conversion_for(product, types) or self.why_no_kernel_reads_codes():
             return False
         return not self._fixes_the_order or keeps_k_whole(product, {}, product.sizes(types))
 

@@ -6,14 +6,22 @@ import abc
 import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from jaxgemm._base.devices import DEFAULT_DEVICE, planning_device
+from jaxgemm._base import dtypes
+from jaxgemm._base.devices import DEFAULT_DEVICE, HOPPER, planning_device
 from jaxgemm._base.options import Options
+from jaxgemm._base.precision import algorithms_for, kernel_precision
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import Call, Types
-from jaxgemm._route.conversion import conversion_for
-from jaxgemm._route.reasons import Choice, Lack, Reason, Refusal, refuse_if_kernels_are_demanded
+from jaxgemm._route.conversion import conversion_for, written_type
+from jaxgemm._route.reasons import (
+    Choice,
+    Lack,
+    Reason,
+    Refusal,
+    one_of,
+    refuse_if_kernels_are_demanded,
+)
 from jaxgemm._route.rewrites import Rewrite
-from jaxgemm._route.support import why_unsupported
 
 if TYPE_CHECKING:
     from jaxgemm._native import Device
@@ -44,13 +52,9 @@ def route(product: Product, types: Types, device: Device) -> Route:
     return found
 
 
-def has_handler(options: Options, platform: str) -> bool:
-    return platform == "cuda" or (platform == "cpu" and options.cpu_handlers)
-
-
 def target_device(options: Options, platform: str) -> Device | None:
     """The card to plan for, or None if the platform has no handler."""
-    if not has_handler(options, platform):
+    if not options.has_handler(platform):
         return None
     name = options.device
     return planning_device(name if platform == "cuda" else name or DEFAULT_DEVICE)
@@ -91,7 +95,7 @@ class Router(abc.ABC, Generic[P]):
 
     def takes_types(self) -> bool:
         """The part of `obstacle` that reads no shape."""
-        return why_unsupported(self.product, self.types) is None
+        return self.why_unsupported() is None
 
     def screen(self) -> Reason | None:
         """The `obstacle`, or an error if the options cannot be followed."""
@@ -133,3 +137,29 @@ class Router(abc.ABC, Generic[P]):
         if self.product.options.kernel:
             raise Refusal(plan.reason)
         return Lack.PLAN(plan.reason)
+
+    def why_unsupported(self) -> Reason | None:
+        """For its types and precision: on any card, in any layout, whatever XLA converts."""
+        product, types = self.product, self.types
+        a, b = (product.element_type(role, types) for role in ("a", "b"))
+        dtype = dtypes.kernel_type(a, b)
+        if dtype is None:
+            if dtypes.is_integer(a) and dtypes.is_integer(b):
+                return Lack.INTEGERS(a, b)
+            is_narrow = dtypes.is_narrow(a) and dtypes.is_narrow(b)
+            return Lack.NARROW_TYPES(a, b) if is_narrow else Lack.TYPES(a, b)
+        results = (*dtypes.KERNEL_RESULTS, *[dtypes.INT32] * (dtype == dtypes.INT8))
+        if written_type(product) not in results:
+            return Lack.RESULT(product.dtype, one_of(results))
+        if kernel_precision(product.precision, a, b) is None:
+            followed = one_of(["any lax.Precision", *algorithms_for(a, b)])
+            return Lack.PRECISION(product.precision, a, b, followed)
+        return None
+
+    def why_no_kernel_reads_codes(self) -> Reason | None:
+        product, types, device = self.product, self.types, self.device
+        if product.is_scaled_pair and device.compute_capability != HOPPER:
+            return Lack.SCALED_PAIRS(device.name)
+        if product.encoding and dtypes.FLOAT32 in (types["a"].dtype, types["b"].dtype):
+            return Lack.CODES_BY_F32()
+        return None

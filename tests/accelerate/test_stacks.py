@@ -23,8 +23,8 @@ from support.meshes import cpu_mesh
 from support.programs import cuda_ops, spec
 
 from jaxgemm import accelerate, gemm, options
-from jaxgemm._accelerate.graph import nested_equations
 from jaxgemm._accelerate.launch import stacks
+from jaxgemm._base.tracing import nested_equations
 from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
 
 VIEWS = ("stablehlo.reshape", "stablehlo.broadcast_in_dim", "stablehlo.convert")

@@ -10,7 +10,6 @@ from jax.extend.core import Primitive
 
 from jaxgemm._interpreters.definitions import definitions
 from jaxgemm._interpreters.imports import when_imported
-from jaxgemm._interpreters.nans import ARITHMETIC
 
 
 def test_no_primitive_is_forgotten():
@@ -23,7 +22,6 @@ def test_no_primitive_is_forgotten():
         return {x.name for x in ours.difference(table)} - {"jaxgemm_call", "jaxgemm_per_device"}
 
     assert missing(jet.jet_rules) == set()
-    assert missing(ARITHMETIC) == {"jaxgemm_dequantizes"}
     assert missing(definitions("cpu")) == set()
 
 

@@ -1,4 +1,4 @@
-"""The fused products in plain `jax.numpy`, and `multiply_and_save` for matrices."""
+"""The fused products in plain `jax.numpy`, and a product of matrices that saves."""
 
 import functools
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgemm._base.options import current_options
-from jaxgemm._ops.operands import multiply_and_save
+from jaxgemm._ops.operands import multiply_all_operands
 from jaxgemm._ops.quantized import paired
 from jaxgemm._product.product import Product
 from jaxgemm._product.steps.activation import Activation
@@ -43,7 +43,7 @@ def saving(x, w, *, activation, bias=None, up=None, out_dtype=None):
     steps = [Bias(), Gate(), *([Activation(activation)] if activation else [])]
     settings = {"dtype": dtype, "precision": None, "options": current_options(), "steps": steps}
     product = Product.labelled({x: labels[x] for x in operands}, (0, 1), **settings)
-    return multiply_and_save(product, operands, None)
+    return multiply_all_operands(product.saving(), operands, None)
 
 
 def with_pullback(fn):

@@ -17,9 +17,8 @@ from jaxgemm._base import dtypes, extension
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.meshes import explicit_sharding, partitions, varying_over
 from jaxgemm._base.precision import is_algorithm, is_full_f32
-from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.ragged.product import SIZES
-from jaxgemm._ops.operands import multiply_and_save, multiply_operands, put_together
+from jaxgemm._ops.operands import multiply_all_operands, put_together
 from jaxgemm._ops.quantized import QuantizedOperand, paired, paired_twice
 from jaxgemm._ops.ragged import saturated
 from jaxgemm._ops.trees import is_quantized
@@ -100,17 +99,13 @@ def kernel_takes(product: Product, a: np.dtype, b: np.dtype, result: np.dtype) -
 
 def bind(fusion: Fusion, values: Sequence[Any], is_used: Callable[[Atom], bool]) -> list[Any]:
     """The values of the result and of each saved view; None for those that nothing uses."""
-    saves = any(is_used(view.atom) for view in fusion.saved)
-    running = fusion if saves else fusion.replace(saved=())
-    views = (running.result, *running.saved)
-    results = zip(views, _multiply(running, values), strict=True)
-    outputs = [_output(fusion.result.labels, view, value) for view, value in results]
-    return outputs + [None] * (len(fusion.saved) - len(running.saved))
-
-
-def _multiply(fusion: Fusion, values: Sequence[Any]) -> Arrays:
-    arguments = *_bound(fusion, values), _sharding(fusion.result)
-    return multiply_and_save(*arguments) if fusion.saved else (multiply_operands(*arguments),)
+    saved = fusion.saved if any(is_used(view.atom) for view in fusion.saved) else ()
+    product, operands = _bound(fusion.replace(saved=saved), values)
+    product = product.saving() if saved else product.without_added_results()
+    results = multiply_all_operands(product, operands, _sharding(fusion.result))
+    pairs = zip((fusion.result, *saved), results, strict=True)
+    outputs = [_output(fusion.result.labels, view, value) for view, value in pairs]
+    return outputs + [None] * (len(fusion.saved) - len(saved))
 
 
 def _bound(fusion: Fusion, values: Sequence[Any]) -> tuple[Product, dict[str, Any]]:

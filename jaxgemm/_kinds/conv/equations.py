@@ -11,17 +11,11 @@ from jax.extend.core import JaxprEqn
 from jaxgemm._base.meshes import explicit_sharding
 from jaxgemm._base.options import current_options
 from jaxgemm._kinds.conv.product import HWIO, HWOI, NHWC, Axis, Convolution
-from jaxgemm._kinds.conv.reference import LAX_P, Fallback
-from jaxgemm._kinds.conv.rules import convolve
+from jaxgemm._kinds.conv.reference import Fallback
+from jaxgemm._primitives.primitive import multiply
 from jaxgemm._route.reasons import Lack, Reason
 
 _STEPS = ("window_strides", "lhs_dilation", "rhs_dilation")
-
-
-def traced_convolution(lhs: Any, rhs: Any, *args: Any, **kwargs: Any) -> JaxprEqn:
-    """The equation that `lax.conv_general_dilated` would bind for these types, or its error."""
-    traced = jax.make_jaxpr(lambda *xs: lax.conv_general_dilated(*xs, *args, **kwargs))(lhs, rhs)
-    return next(eqn for eqn in traced.eqns if eqn.primitive is LAX_P)
 
 
 def convolve_equation(eqn: JaxprEqn, lhs: jax.Array, rhs: jax.Array) -> jax.Array:
@@ -29,7 +23,7 @@ def convolve_equation(eqn: JaxprEqn, lhs: jax.Array, rhs: jax.Array) -> jax.Arra
     if reason := why_no_kernel_has_its_form(eqn.params):
         return Fallback(reason, current_options()).convolve(lhs, rhs, eqn.params)
     result: Any = eqn.outvars[0].aval
-    return convolve(convolution_of(eqn), lhs, rhs, explicit_sharding(result))
+    return multiply(convolution_of(eqn), {"a": lhs, "b": rhs}, explicit_sharding(result))
 
 
 def why_no_kernel_has_its_form(params: Mapping[str, Any]) -> Reason | None:

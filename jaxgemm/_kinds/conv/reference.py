@@ -12,19 +12,18 @@ from typing import Any
 import jax
 from jax import lax
 from jax.core import ShapedArray
-from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
-from jax.interpreters import ad, batching, mlir, xla
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
+from jax.interpreters import ad, batching, mlir
 
 from jaxgemm._base import dtypes
 from jaxgemm._base.compat import SPLITS_IMAGES_RIGHTLY
 from jaxgemm._base.meshes import explicit_sharding, shard_count, varying_alike
 from jaxgemm._base.options import Options
-from jaxgemm._base.tracing import Arrays, register_lowering
+from jaxgemm._base.tracing import Arrays, compiled_primitive, register_lowering
 from jaxgemm._kinds.conv.product import Convolution
 from jaxgemm._primitives import remat
 from jaxgemm._product.reference import on_xla
 from jaxgemm._route.reasons import Reason, refuse_if_kernels_are_demanded
-from jaxgemm._route.route import has_handler
 
 LAX_P = lax.conv_general_dilated_p
 
@@ -96,8 +95,7 @@ def _convolve_on_xla(
     return convolve_as_lax(x, oriented(w, product.flips), params, platform)
 
 
-fallback_p = Primitive("jaxgemm_conv_on_xla")
-fallback_p.multiple_results = True
+fallback_p = compiled_primitive("jaxgemm_conv_on_xla")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +118,7 @@ class Fallback:
         return eqn.replace(primitive=fallback_p, params={**eqn.params, "fallback": self})
 
     def refuse_if_kernels_are_demanded(self, platform: str) -> None:
-        if has_handler(self.options, platform):
+        if self.options.has_handler(platform):
             refuse_if_kernels_are_demanded(self.options, self.reason)
 
 
@@ -188,7 +186,6 @@ def _lower(
 
 
 fallback_p.def_abstract_eval(_abstract_eval)
-fallback_p.def_impl(functools.partial(xla.apply_primitive, fallback_p))
 ad.primitive_jvps[fallback_p] = _jvp
 ad.primitive_transposes[fallback_p] = _transpose
 batching.fancy_primitive_batchers[fallback_p] = _batch

@@ -14,19 +14,13 @@ from jaxgemm._base.options import Options
 from jaxgemm._base.precision import cotangent_type
 from jaxgemm._kinds.conv.product import Convolution
 from jaxgemm._kinds.conv.reference import Fallback, oriented
-from jaxgemm._primitives import multiply
 from jaxgemm._primitives.autodiff import matrix_cotangent
 from jaxgemm._primitives.batching import Batched, batch
+from jaxgemm._primitives.primitive import multiply
 from jaxgemm._route.reasons import Choice, Lack
 
 # No option can apply to it, so none refuses it.
 FILTER_GRADIENT = Fallback(Choice.FILTER_GRADIENT(), Options())
-
-
-def convolve(
-    product: Convolution, x: jax.Array, w: jax.Array, out_sharding: NamedSharding | None
-) -> jax.Array:
-    return multiply(product, {"a": x, "b": w}, out_sharding)
 
 
 @batch.register
@@ -70,7 +64,7 @@ def _fold_into_batch(
 
     entries = list(partitions(out_sharding.spec if out_sharding else jax.P(), 4))
     is_free = {*mesh_axes_of(both)}.isdisjoint(y for x in entries[1:] for y in mesh_axes_of(x))
-    y = convolve(product, folded, w, sharded(both if is_free else None, *entries[1:]))
+    y = multiply(product, {"a": folded, "b": w}, sharded(both if is_free else None, *entries[1:]))
     entries.insert(axis, mapped)
     return lax.reshape(y, (*x.shape[:2], *y.shape[1:]), out_sharding=sharded(*entries)), axis
 
@@ -83,7 +77,7 @@ def _cotangent(
     known = {**operands, role: target}
     if role == "a":
         backward, dy, w = _in_one_type(product.transposed(known), dy, known["b"])
-        return convolve(backward, dy, w, explicit_sharding(target)).astype(target.dtype)
+        return multiply(backward, {"a": dy, "b": w}, explicit_sharding(target)).astype(target.dtype)
     if product.is_empty(known):
         return None
     product, dy, x = _in_one_type(product, dy, known["a"])

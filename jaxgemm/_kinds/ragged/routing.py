@@ -17,7 +17,6 @@ from jaxgemm._route.call import Types, grouped_call
 from jaxgemm._route.reasons import Choice, Dequantizes, Lack, Reason, Refusal
 from jaxgemm._route.rewrites import Dequantize, Multiply, Operands, Rewrite, Unfuse
 from jaxgemm._route.route import Route, Router
-from jaxgemm._route.support import why_no_kernel_reads_codes, why_unsupported
 
 
 class RaggedRouter(Router[RaggedProduct], kind=RaggedProduct):
@@ -27,7 +26,7 @@ class RaggedRouter(Router[RaggedProduct], kind=RaggedProduct):
         sizes = self.product.sizes(self.types).values()
         if 0 in sizes:
             return Choice.NO_TERMS()
-        if cause := why_unsupported(self.product, self.types):
+        if cause := self.why_unsupported():
             return cause
         return None if all(isinstance(size, int) for size in sizes) else Lack.RAGGED_SYMBOLIC()
 
@@ -56,14 +55,11 @@ class RaggedRouter(Router[RaggedProduct], kind=RaggedProduct):
 
     def _why_widen(self) -> Reason | None:
         why = why_it_cannot_fold(self.product, self.types)
-        return why or why_no_kernel_reads_codes(self.product, self.types, self.device)
+        return why or self.why_no_kernel_reads_codes()
 
     def _folded(self) -> Route:
-        folding = Folding(
-            self.product,
-            self.types,
-            checked_fold(self.product, self.types, native().MOST_RAGGED_ROWS),
-        )
+        fold = checked_fold(self.product, self.types, native().MOST_RAGGED_ROWS)
+        folding = Folding(self.product, self.types, fold)
         return Route((folding,), grouped_call(*folding.left(), self.device))
 
 

@@ -6,7 +6,9 @@ On Explicit mesh axes the types say where everything is, so a `shard_map` does t
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
+import operator
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
@@ -166,10 +168,7 @@ def place(
 
 
 def _common_prefix(first: MeshAxes, second: MeshAxes) -> MeshAxes:
-    length = 0
-    while length < min(len(first), len(second)) and first[length] == second[length]:
-        length += 1
-    return first[:length]
+    return first[: sum(itertools.takewhile(bool, map(operator.eq, first, second)))]
 
 
 def placement_of(

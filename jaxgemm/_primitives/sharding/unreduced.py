@@ -9,7 +9,7 @@ from jax import lax
 from jax.sharding import NamedSharding
 
 from jaxgemm._base.compat import ALLOWS_UNREDUCED_IN_SHARD_MAP
-from jaxgemm._base.meshes import shard_count
+from jaxgemm._base.meshes import has_shards, shard_count
 from jaxgemm._primitives.sharding.placement import Placement, place, splits_of
 from jaxgemm._product.product import Product
 from jaxgemm._product.steps import Addend
@@ -105,7 +105,7 @@ def _map(
             lax.reduce_sum(stack(*placed), (0,), out_sharding=in_place), out_sharding
         )
 
-    if shard_count(mesh, (*mesh.explicit_axes, *mesh.auto_axes)) == 1:
+    if not has_shards(mesh):
         # JAX 0.10 and 0.11 cannot lower an unreduced result of a `shard_map` over one device.
         whole = jax.reshard(tuple(values), NamedSharding(mesh, jax.P()))
         return jax.reshard(partial_sum(*whole), out_sharding)

@@ -11,7 +11,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
@@ -57,17 +56,9 @@ def times_beta(beta: jax.Array, c: jax.Array) -> jax.Array:
     return jnp.where(beta == 0, jnp.zeros_like(c), beta * c)
 
 
-def _abstract_eval(beta: ShapedArray, c: ShapedArray) -> ShapedArray:
-    return c
-
-
 def _beta_tangent(beta_dot: jax.Array, beta: jax.Array, c: jax.Array) -> jax.Array:
     unread = (beta == 0) & ~jnp.isfinite(c)
     return beta_dot * jnp.where(unread, jnp.zeros_like(c), c)
-
-
-def _c_tangent(c_dot: jax.Array, beta: jax.Array, c: jax.Array) -> jax.Array:
-    return times_beta_p.bind(beta, c_dot)
 
 
 def _transpose(cotangent: Any, beta: Any, c: Any) -> list[jax.Array | None]:
@@ -87,9 +78,9 @@ def _batch(
     return times_beta_p.bind(*stack(*operands)), 0
 
 
-times_beta_p.def_abstract_eval(_abstract_eval)
+times_beta_p.def_abstract_eval(lambda beta, c: c)
 times_beta_p.def_impl(functools.partial(xla.apply_primitive, times_beta_p))
 mlir.register_lowering(times_beta_p, mlir.lower_fun(times_beta, multiple_results=False))
-ad.defjvp(times_beta_p, _beta_tangent, _c_tangent)
+ad.defjvp(times_beta_p, _beta_tangent, lambda c_dot, beta, c: times_beta_p.bind(beta, c_dot))
 ad.primitive_transposes[times_beta_p] = _transpose
 batching.fancy_primitive_batchers[times_beta_p] = _batch
