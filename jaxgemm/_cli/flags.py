@@ -11,11 +11,7 @@ from jaxgemm._cli import flag_values
 from jaxgemm._cli.flag_values import MAX_PROBLEMS, ListOf
 from jaxgemm._profiler.problems import arrays, conv, grouped
 from jaxgemm._profiler.problems.base import ACTIVATIONS, DEFAULT_GATE
-from jaxgemm._profiler.problems.conv import (
-    DEFAULT_BATCH,
-    DEFAULT_CHANNELS,
-    DEFAULT_SPAN,
-)
+from jaxgemm._profiler.problems.conv import DEFAULT_BATCH, DEFAULT_CHANNELS, DEFAULT_SPAN
 from jaxgemm._profiler.problems.spaces import DEFAULT_DIMENSION, ProblemSpace
 
 # The values of `--operation`. A space's fields are the flags that it is built from.

@@ -4,24 +4,24 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from jaxgemm._cli import flag_values, flags, preflight
+from jaxgemm._cli.flag_values import ListOf
 from jaxgemm._cli.flags import OPERATIONS
 from jaxgemm._profiler import kernels
 from jaxgemm._profiler.kernels import KernelInfo
 from jaxgemm._profiler.problems.base import Problem
 
 
-class _Trait:
+class _Trait(NamedTuple):
     """A flag that keeps the kernels with one of its values."""
 
-    def __init__(
-        self, of: Callable[[KernelInfo], object], parse: Callable[[str], Any], help: str
-    ) -> None:
-        self.of, self.values, self.help = of, flag_values.ListOf("values", parse), help
+    of: Callable[[KernelInfo], object]
+    parse: Callable[[str], Any]
+    help: str
 
 
 def _parse_class(item: str) -> list[str]:
@@ -90,7 +90,7 @@ def _read_globs(path: Path) -> list[str]:
     return globs
 
 
-_GLOBS = flag_values.ListOf("globs", _parse_glob)
+_GLOBS = ListOf("globs", _parse_glob)
 _OPTIONS = [
     click.option(
         "--kernels",
@@ -106,8 +106,10 @@ _OPTIONS = [
     ),
     click.option("--ignore-kernels", "ignored", type=_GLOBS, help="Leave these out."),
     *(
-        click.option(f"--{name}", type=trait.values, help=f"Run the kernels with {trait.help}.")
-        for name, trait in _TRAITS.items()
+        click.option(
+            f"--{name}", type=ListOf("values", parse), help=f"Run the kernels with {what}."
+        )
+        for name, (_, parse, what) in _TRAITS.items()
     ),
     flags.switch("--enable-best-kernel-for-fixed-shape", False, "Run every kernel that is left."),
 ]

@@ -6,9 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
 
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.running.measure import Disposition
@@ -25,20 +23,60 @@ def header(example: Problem, tags: Sequence[str]) -> list[str]:
 
 
 class CsvReport:
-    """Each problem's rows are on disk before the next starts; until then the file is untouched."""
+    """Each problem's rows are on disk before the next starts; until then the file is untouched.
+
+    It appends by column name, to a report as an editor, a spreadsheet or another version of jaxgemm
+    may have left it. A column that a row lacks stays empty.
+    """
 
     def __init__(self, path: Path, tags: Mapping[str, str], device: str, append: bool) -> None:
-        self._path, self._tags, self._device = path, tags, device
-        self._open = CsvFile.extend if append else CsvFile.create
-        self._file: CsvFile | None = None
+        self._path, self._tags, self._device, self._appends = path, tags, device, append
+        self._columns: list[str] = []
+        self._line_end = "\n"
 
     def write(self, problem_number: int, rows: Sequence[Row]) -> None:
-        if self._file is None:
-            self._file = self._open(self._path, header(rows[0].problem, list(self._tags)))
+        if not self._columns:
+            self._begin(header(rows[0].problem, list(self._tags)))
         records = ({**self._tags, **_fields(row, problem_number, self._device)} for row in rows)
-        self._file.append(
-            {_as_text(name): _cell(value) for name, value in record.items()} for record in records
-        )
+        cells = ({_as_text(name): _cell(x) for name, x in record.items()} for record in records)
+        _write(self._path, "a", self._lines(map(row.get, self._columns) for row in cells))
+
+    def _begin(self, columns: list[str]) -> None:
+        """Readies the file for rows with these columns. Those that it lacks go at its end."""
+        text, rows = read(self._path) if self._appends else ("", [])
+        old, *body = rows or [[]]
+        self._columns = old + [name for name in columns if name not in old]
+        if rows and (line_end := re.search("\r\n?|\n", text)):
+            self._line_end = line_end[0]
+        if not rows:
+            _write(self._path, "w", self._lines([columns]))
+        elif (width := len(self._columns)) > len(old):
+            padded = [(row + [""] * width)[:width] for row in body]
+            mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
+            _replace(self._path.resolve(), mark + self._lines([self._columns, *padded]))
+        elif not text.endswith(("\n", "\r")):
+            _write(self._path, "a", self._line_end)
+
+    def _lines(self, rows: Iterable[Iterable[object]]) -> str:
+        text = io.StringIO()
+        csv.writer(text, lineterminator=self._line_end).writerows(rows)
+        return text.getvalue()
+
+
+def _write(path: Path, mode: str, text: str) -> None:
+    with path.open(mode, newline="", encoding="utf-8") as file:
+        file.write(text)
+
+
+def _replace(target: Path, text: str) -> None:
+    """Through a draft, so that a full disk or Ctrl-C leaves the old file whole."""
+    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        _write(draft, "w", text)
+        shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _fields(row: Row, problem_number: int, device: str) -> dict[str, object]:
@@ -81,66 +119,6 @@ def _as_text(text: str) -> str:
 class NotAReport(ValueError):
     def __init__(self, path: Path, cause: str) -> None:
         super().__init__(f"cannot append to {path}: {cause}, or name a new file")
-
-
-@dataclass(frozen=True)
-class CsvFile:
-    """A report as an editor, a spreadsheet or another version of jaxgemm may have left it.
-
-    It takes rows by column name. A column that a row lacks stays empty.
-    """
-
-    path: Path
-    columns: Sequence[str]
-    line_end: str = "\n"
-
-    @classmethod
-    def create(cls, path: Path, columns: Sequence[str]) -> Self:
-        file = cls(path, columns)
-        file._write("w", file._lines([columns]))
-        return file
-
-    @classmethod
-    def extend(cls, path: Path, columns: Sequence[str]) -> Self:
-        """Readies a report for rows with these columns. Those that it lacks go at its end."""
-        text, rows = read(path)
-        if not rows:
-            return cls.create(path, columns)
-        header, *body = rows
-        added = [name for name in columns if name not in header]
-        line_end = re.search("\r\n?|\n", text)
-        file = cls(path, header + added, line_end[0] if line_end else "\n")
-        if added:
-            width = len(file.columns)
-            padded = [(row + [""] * width)[:width] for row in body]
-            mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
-            file._replace(mark + file._lines([file.columns, *padded]))
-        elif not text.endswith(("\n", "\r")):
-            file._write("a", file.line_end)
-        return file
-
-    def append(self, rows: Iterable[Mapping[str, object]]) -> None:
-        self._write("a", self._lines([row.get(name) for name in self.columns] for row in rows))
-
-    def _lines(self, rows: Iterable[Sequence[object]]) -> str:
-        text = io.StringIO()
-        csv.writer(text, lineterminator=self.line_end).writerows(rows)
-        return text.getvalue()
-
-    def _write(self, mode: str, text: str) -> None:
-        with self.path.open(mode, newline="", encoding="utf-8") as file:
-            file.write(text)
-
-    def _replace(self, text: str) -> None:
-        """Through a draft, so that a full disk or Ctrl-C leaves the old file whole."""
-        target = self.path.resolve()
-        draft = target.with_name(f".{target.name}.{os.getpid()}")
-        try:
-            replace(self, path=draft)._write("w", text)
-            shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 def read(path: Path) -> tuple[str, list[list[str]]]:

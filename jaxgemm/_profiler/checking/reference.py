@@ -186,8 +186,7 @@ def _sum_over_taps(problem: ConvProblem, a: jax.Array, w: jax.Array) -> jax.Arra
         return total + a.at[pixels].get(mode="fill", fill_value=0) @ w[r, s]
 
     zeros = jnp.zeros(problem.result.shape, jnp.float64)
-    total: jax.Array = jax.lax.fori_loop(0, along_h.taps * along_w.taps, add_tap, zeros)
-    return total
+    return jax.lax.fori_loop(0, along_h.taps * along_w.taps, add_tap, zeros)
 
 
 def _met_by(tap: jax.Array, span: Span) -> jax.Array:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import jax
 
+from jaxgemm._base import extension
 from jaxgemm._explain.report import ACTIVATION_NAMES
 from jaxgemm._profiler.problems.arrays import Operand
 
@@ -49,13 +50,13 @@ class Problem(abc.ABC):
     """Each operation has a frozen dataclass of these, a `ProblemSpace`, and a reference."""
 
     kind: ClassVar[str]  # as the CSV report names the operation
+    kernel_table: ClassVar[str]  # the extension's function that lists its kernels
     size_heading: ClassVar[str] = "MxNxK"
     size_width: ClassVar[int] = 20  # in the terminal
 
-    @staticmethod
-    @abc.abstractmethod
-    def native_kernels() -> list[Any]:
-        """The extension's kernels for this operation."""
+    @classmethod
+    def native_kernels(cls) -> list[Any]:
+        return list(getattr(extension.native(), cls.kernel_table)())
 
     @property
     @abc.abstractmethod

@@ -11,7 +11,6 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 
 import jaxgemm
-from jaxgemm._base import extension
 from jaxgemm._profiler.problems.arrays import TYPES, Operand, Tensor
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.problems.gemm import GemmProblem
@@ -56,9 +55,8 @@ class ConvProblem(Problem):
     dgrad: `A[N,P,Q,K], B[R,S,C,K] -> D[N,H,W,C]`
     """
 
-    kind: ClassVar[str] = "conv2d"
-    size_heading: ClassVar[str] = "NxHxWxC>K RxS/stride"
-    size_width: ClassVar[int] = 26
+    kind, kernel_table = "conv2d", "conv_kernels"
+    size_heading, size_width = "NxHxWxC>K RxS/stride", 26
 
     conv_kind: str
     n: int
@@ -66,10 +64,6 @@ class ConvProblem(Problem):
     k: int
     spans: tuple[Span, Span]
     tensors: tuple[Tensor, Tensor, Tensor] = (_BF16, _BF16, _BF16)  # A, B and D
-
-    @staticmethod
-    def native_kernels() -> list[Any]:
-        return list(extension.native().conv_kernels())
 
     @functools.cached_property
     def gemm(self) -> GemmProblem:
@@ -202,11 +196,10 @@ class ConvProblem(Problem):
         forward = functools.partial(self._forward, jax.lax.conv_general_dilated, w=w)
         if not self.is_dgrad:
             return forward(a)
-        dx: jax.Array = jax.linear_transpose(forward, self.result_shape)(a)[0]
-        return dx
+        return jax.linear_transpose(forward, self.result_shape)(a)[0]
 
     def _forward(self, convolve: Any, x: jax.Array, w: jax.Array) -> jax.Array:
-        y: jax.Array = convolve(
+        return convolve(
             x,
             w,
             self._each("stride"),
@@ -215,7 +208,6 @@ class ConvProblem(Problem):
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
             preferred_element_type=self.result.element.dtype,
         )
-        return y
 
 
 # A layer of ResNet-50.

@@ -2,31 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 import jaxgemm
-from jaxgemm._base import extension
-from jaxgemm._profiler.problems.arrays import (
-    INTERLEAVED_A,
-    INTERLEAVED_B,
-    INTERLEAVED_RUN,
-    SCALE_FLAGS,
-    TYPES,
-    ElementType,
-    Operand,
-    PairScalings,
-    Scaling,
-    Tensor,
-    are_8_bit_pair,
-    are_fp8,
-    are_mixed,
-    default_sum_type,
-    pair_arguments,
-    values_of,
-)
+from jaxgemm._profiler.problems import arrays
+from jaxgemm._profiler.problems.arrays import TYPES, ElementType, Operand, Scaling, Tensor
 from jaxgemm._profiler.problems.base import DEFAULT_GATE, Epilogue, Problem
 from jaxgemm._quant import blocks
 
@@ -51,7 +34,7 @@ class GemmProblem(Problem):
     result too. It is an input only when `beta` is not 0.
     """
 
-    kind: ClassVar[str] = "gemm"
+    kind, kernel_table = "gemm", "kernels"
 
     m: int
     n: int
@@ -66,11 +49,7 @@ class GemmProblem(Problem):
     scaling: Scaling | None = None  # of a mixed problem's narrow operand; None for raw codes
     epilogue: Epilogue = _NO_EPILOGUE
     accum: ElementType | None = None  # the type of the sums, if it is not the operands' default
-    pair_scalings: PairScalings = (None, None)
-
-    @staticmethod
-    def native_kernels() -> list[Any]:
-        return list(extension.native().kernels())
+    pair_scalings: arrays.PairScalings = (None, None)
 
     @property
     def gemm(self) -> "GemmProblem":
@@ -112,25 +91,41 @@ class GemmProblem(Problem):
 
     def _scale_arguments(self) -> dict[str, str]:
         if self.is_scaled_pair:
-            return pair_arguments(self.pair_scalings)
-        return self.scaling.arguments() if self.scaling else dict.fromkeys(SCALE_FLAGS, "")
+            return arrays.pair_arguments(self.pair_scalings)
+        return self.scaling.arguments() if self.scaling else dict.fromkeys(arrays.SCALE_FLAGS, "")
 
     @property
     def sum_type(self) -> ElementType:
-        return self.accum or default_sum_type(self.a.element, self.b.element)
+        return self.accum or arrays.default_sum_type(self.a.element, self.b.element)
 
     def why_unsupported(self) -> str:
-        return _why_unsupported(self)
+        """Some combinations of the flags make no product that the API can be asked for."""
+        whole_scalars = all(x % 1 == 0 and abs(x) < 2**31 for x in (self.alpha, self.beta))
+        if self.c.element.is_integer and not (self.has_integer_operands and whole_scalars):
+            return "an s32 result needs integer operands, and s32 values for alpha and beta"
+        for operand in self.inputs:
+            if operand.scaling and operand.scaling.zero_points and not operand.element.is_integer:
+                return f"zero points need integer codes, not {operand.element.name}"
+        if self.is_scaled_pair and self.c.element.is_integer:
+            return "operands with scales need a floating-point result"
+        if any(each and each.act_order for each in self.pair_scalings):
+            return "act-order is for a narrow operand against f16 or bf16"
+        needs_floats = self.epilogue.gated or self.epilogue.activation not in (None, "relu")
+        if needs_floats and self.c.element.is_integer:
+            return "a gate, or an activation other than relu, needs a floating-point result"
+        if self.accum and self.accum != _optional_sum_type(self):
+            operands = f"{self.a.element.name} by {self.b.element.name}"
+            default = arrays.default_sum_type(self.a.element, self.b.element).name
+            return f"{operands} is summed in {default}, not {self.accum.name}"
+        if self.a.is_interleaved or self.b.is_interleaved:
+            return _why_not_interleaved(self)
+        return _why_not_gated(self) if self.epilogue.gated else ""
 
     # Narrow operands
 
     @property
-    def is_8_bit_pair(self) -> bool:
-        return are_8_bit_pair(self.a.element, self.b.element)
-
-    @property
     def is_fp8(self) -> bool:
-        return are_fp8(self.a.element, self.b.element)
+        return arrays.are_fp8(self.a.element, self.b.element)
 
     @property
     def is_scaled_pair(self) -> bool:
@@ -142,7 +137,7 @@ class GemmProblem(Problem):
 
     @property
     def is_mixed(self) -> bool:
-        return are_mixed(self.a.element, self.b.element)
+        return arrays.are_mixed(self.a.element, self.b.element)
 
     @property
     def narrow(self) -> Operand:
@@ -223,7 +218,7 @@ class GemmProblem(Problem):
                 axes = ((runs, in_run),) * 2, (tuple(batch),) * 2
                 return jaxgemm.dot_general(a, b, axes, preferred_element_type=self.c.element.dtype)
             if self.epilogue.gated:
-                weights = [_transposed(w) if transpose_b else w for w in (b, up)]
+                weights = [w.mT if transpose_b else w for w in (b, up)]
                 with jax.default_matmul_precision(self.precision):
                     return jaxgemm.gated_gemm(
                         a, *weights, activation=self.epilogue.activation or DEFAULT_GATE
@@ -243,7 +238,14 @@ class GemmProblem(Problem):
             )
 
     def with_xla(self, *inputs: Any) -> jax.Array:
-        return _on_xla(self, *inputs)
+        """The epilogue is in the result's type, as a model has it and as XLA's patterns expect.
+
+        It is never asked for f16 or fast sums, which not all of XLA's backends have.
+        """
+        a, b, c, bias, up = self.named(inputs)
+        d = _xla_product(self, a, b, c)
+        d = self.epilogue.activate(d if bias is None else d + bias)
+        return d if up is None else d * _xla_product(self, a, up, None)
 
     def outer(self, along_k: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:
         """Reduces arrays laid out like A and B along K, and multiplies the rest out like D."""
@@ -286,7 +288,7 @@ class GemmProblem(Problem):
     def _operand(self, tensor: Tensor, axes: str, scaling: Scaling | None = None) -> Operand:
         batch = (self.batch_count,) if self.batch_count > 1 else ()
         stored = _stored(tensor, axes)
-        runs = {"r": -(-self.k // INTERLEAVED_RUN), "i": INTERLEAVED_RUN}
+        runs = {"r": -(-self.k // arrays.INTERLEAVED_RUN), "i": arrays.INTERLEAVED_RUN}
         sizes = {"m": self.m, "n": self.n, "k": self.k, **runs}
         shape = batch + tuple(sizes[axis] for axis in stored)
         if scaling is None or not tensor.element.is_narrow or tensor.is_interleaved:
@@ -296,39 +298,10 @@ class GemmProblem(Problem):
         return Operand(tensor.element, shape, scaling, block)
 
 
-def _transposed(weights: Any) -> Any:
-    *batch, rows, columns = range(len(weights.shape))
-    return weights.transpose(*batch, columns, rows)
-
-
 def _stored(tensor: Tensor, axes: str) -> str:
     if tensor.is_interleaved:  # K's runs, the free axis, and the place in a run
         return f"r{axes.replace('k', '')}i"
     return axes[::-1] if tensor.is_column_major else axes
-
-
-def _why_unsupported(problem: GemmProblem) -> str:
-    """Some combinations of the flags make no product that the API can be asked for."""
-    whole_scalars = all(x % 1 == 0 and abs(x) < 2**31 for x in (problem.alpha, problem.beta))
-    if problem.c.element.is_integer and not (problem.has_integer_operands and whole_scalars):
-        return "an s32 result needs integer operands, and s32 values for alpha and beta"
-    for operand in problem.inputs:
-        if operand.scaling and operand.scaling.zero_points and not operand.element.is_integer:
-            return f"zero points need integer codes, not {operand.element.name}"
-    if problem.is_scaled_pair and problem.c.element.is_integer:
-        return "operands with scales need a floating-point result"
-    if any(each and each.act_order for each in problem.pair_scalings):
-        return "act-order is for a narrow operand against f16 or bf16"
-    needs_floats = problem.epilogue.gated or problem.epilogue.activation not in (None, "relu")
-    if needs_floats and problem.c.element.is_integer:
-        return "a gate, or an activation other than relu, needs a floating-point result"
-    if problem.accum and problem.accum != _optional_sum_type(problem):
-        operands = f"{problem.a.element.name} by {problem.b.element.name}"
-        default = default_sum_type(problem.a.element, problem.b.element).name
-        return f"{operands} is summed in {default}, not {problem.accum.name}"
-    if problem.a.is_interleaved or problem.b.is_interleaved:
-        return _why_not_interleaved(problem)
-    return _why_not_gated(problem) if problem.epilogue.gated else ""
 
 
 def _optional_sum_type(problem: GemmProblem) -> ElementType | None:
@@ -338,11 +311,11 @@ def _optional_sum_type(problem: GemmProblem) -> ElementType | None:
 
 
 def _why_not_interleaved(problem: GemmProblem) -> str:
-    needed = f"s8:{INTERLEAVED_A}", f"s8:{INTERLEAVED_B}", "s32"
+    needed = f"s8:{arrays.INTERLEAVED_A}", f"s8:{arrays.INTERLEAVED_B}", "s32"
     if (str(problem.a), str(problem.b), problem.c.element.name) != needed:
         return "an interleaved product needs A={}, B={} and C={}".format(*needed)
-    if problem.k % INTERLEAVED_RUN:
-        return f"interleaved operands need a multiple of {INTERLEAVED_RUN} for K, not {problem.k}"
+    if problem.k % (run := arrays.INTERLEAVED_RUN):
+        return f"interleaved operands need a multiple of {run} for K, not {problem.k}"
     if problem.alpha != 1 or problem.beta or problem.epilogue:
         return "an interleaved product is a dot_general, which has no alpha, beta or epilogue"
     return ""
@@ -359,17 +332,6 @@ def _why_not_gated(problem: GemmProblem) -> str:
     if problem.scaling and problem.scaling.act_order:
         return "weights with different act-orders cannot share a kernel"
     return ""
-
-
-def _on_xla(problem: GemmProblem, *inputs: Any) -> jax.Array:
-    """The epilogue is in the result's type, as a model has it and as XLA's patterns expect.
-
-    It is never asked for f16 or fast sums, which not all of XLA's backends have.
-    """
-    a, b, c, bias, up = problem.named(inputs)
-    d = _xla_product(problem, a, b, c)
-    d = problem.epilogue.activate(d if bias is None else d + bias)
-    return d if up is None else d * _xla_product(problem, a, up, None)
 
 
 def _xla_product(problem: GemmProblem, a: Any, b: Any, c: jax.Array | None) -> jax.Array:
@@ -401,10 +363,10 @@ def _xla_factors(problem: GemmProblem, a: Any, b: Any) -> tuple[list[jax.Array],
     """What XLA multiplies, and a scale for the result if an 8-bit pair's can wait for it."""
     scalings = list(filter(None, problem.pair_scalings))
     if any(each.varies_along(problem.k) or each.zero_points for each in scalings):
-        return [values_of(x, jnp.bfloat16) for x in (a, b)], None
+        return [arrays.values_of(x, jnp.bfloat16) for x in (a, b)], None
     codes = [getattr(x, "qvalue", x) for x in (a, b)] if scalings else [a, b]
     if not problem.is_fp8:
-        codes = [values_of(x, problem.xla_operand_dtype) for x in codes]
+        codes = [arrays.values_of(x, problem.xla_operand_dtype) for x in codes]
     if not scalings:
         return codes, None
     return codes, problem.outer(jnp.sum, *map(_spread_scale, (a, b), problem.inputs))

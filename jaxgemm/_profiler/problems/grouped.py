@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxgemm
-from jaxgemm._base import extension
 from jaxgemm._profiler.kernels import KernelInfo
 from jaxgemm._profiler.problems.arrays import SCALE_FLAGS, TYPES, Constant, Operand, values_of
 from jaxgemm._profiler.problems.base import Problem
@@ -50,17 +49,13 @@ class GroupedProblem(Problem):
     wgrad: `A[M,K].T @ B[M,N] -> D[G,K,N]`
     """
 
-    kind: ClassVar[str] = "grouped_gemm"
+    kind, kernel_table = "grouped_gemm", "grouped_kernels"
 
     layer: GemmProblem
     groups: int
     product: str = FORWARD
     distribution: str | Sizes = MULTINOMIAL  # its name, or the sizes themselves
     seed: int = 0
-
-    @staticmethod
-    def native_kernels() -> list[Any]:
-        return list(extension.native().grouped_kernels())
 
     @functools.cached_property
     def gemm(self) -> GemmProblem:

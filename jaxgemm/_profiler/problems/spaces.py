@@ -3,24 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 from jaxgemm._profiler.kernels import KernelInfo, is_postscaled
-from jaxgemm._profiler.problems.arrays import (
-    INTERLEAVED_A,
-    INTERLEAVED_B,
-    TYPES,
-    ElementType,
-    PairScalings,
-    ScaleBlock,
-    Scaling,
-    Tensor,
-    are_8_bit_pair,
-    are_mixed,
-    default_scale_type,
-    default_sum_type,
-)
+from jaxgemm._profiler.problems import arrays
+from jaxgemm._profiler.problems.arrays import TYPES, ElementType, ScaleBlock, Scaling, Tensor
 from jaxgemm._profiler.problems.base import DEFAULT_GATE, Epilogue, Problem
 from jaxgemm._profiler.problems.gemm import GemmProblem
 
@@ -72,21 +60,12 @@ class _Choices(NamedTuple):
 
     @property
     def is_interleaved(self) -> bool:
-        return self.a.layout == INTERLEAVED_A or self.b.layout == INTERLEAVED_B
+        return self.a.layout == arrays.INTERLEAVED_A or self.b.layout == arrays.INTERLEAVED_B
 
     @property
     def asks_for_scales(self) -> bool:
         details = (self.scale_type, self.zero_points, self.act_order)
         return (self.scale_block.names_a_block or any(details)) and not self.scale_block.is_raw
-
-
-class _Arrays(NamedTuple):
-    a: Tensor
-    b: Tensor
-    c: Tensor
-    scaling: Scaling | None
-    accum: ElementType | None
-    pair_scalings: PairScalings
 
 
 @dataclass(frozen=True)
@@ -128,8 +107,7 @@ class ProblemSpace:
 
     @property
     def has_scaled_problems(self) -> bool:
-        resolved = (_resolve(choices, None) for choices in self._choices())
-        return any(arrays.scaling or any(arrays.pair_scalings) for arrays in resolved)
+        return any(_resolve(choices, None).is_scaled for choices in self._choices())
 
     def why_invalid(self) -> str:
         """Which flags contradict each other, or ""."""
@@ -170,48 +148,50 @@ class ProblemSpace:
             Epilogue(bias, activation or (DEFAULT_GATE if gated else None), gated)
             for bias, activation, gated in itertools.product(self.bias, self.activation, self.gated)
         )
-        for (a, b, c, scaling, accum, pair), names in groups:
+        for types, names in groups:
             for epilogue, alpha, beta, slices, batch, (m, n, k) in itertools.product(
                 epilogues, self.alpha, self.beta, self.split_k_slices, self.batch_count, sizes
             ):
-                problem = GemmProblem(
-                    m, n, k, a, b, c, alpha, beta, batch, slices, scaling, epilogue, accum, pair
-                )
-                yield problem, names
+                sized = replace(types, m=m, n=n, k=k, batch_count=batch, split_k_slices=slices)
+                yield replace(sized, alpha=alpha, beta=beta, epilogue=epilogue), names
 
     def _choices(self) -> Iterator[_Choices]:
         lists = [getattr(self, flag) for flag in _Choices._fields]
         return itertools.starmap(_Choices, itertools.product(*lists))
 
 
-def _group(choices: _Choices, kernels: Kernels) -> dict[_Arrays, KernelNames]:
+def _group(choices: _Choices, kernels: Kernels) -> dict[GemmProblem, KernelNames]:
     """What the flags leave open, each kernel fills in. One that takes anything joins them all."""
     if kernels is None:
         return {_resolve(choices, None): None}
-    groups: dict[_Arrays, list[str]] = {}
+    groups: dict[GemmProblem, list[str]] = {}
     for kernel in kernels:
         if not kernel.takes_anything:
             groups.setdefault(_resolve(choices, kernel), []).append(kernel.name)
     universal = [kernel.name for kernel in kernels if kernel.takes_anything]
     groups = groups or {_resolve(choices, None): []}
-    return {arrays: (*names, *universal) for arrays, names in groups.items()}
+    return {types: (*names, *universal) for types, names in groups.items()}
 
 
-def _resolve(choices: _Choices, kernel: KernelInfo | None) -> _Arrays:
+def _resolve(choices: _Choices, kernel: KernelInfo | None) -> GemmProblem:
+    """With its types, layouts and scales, and no size yet."""
     a, b = _operand_types(choices, kernel)
     c_layout = choices.c.layout or "row"
     a_layout, b_layout = (kernel and kernel.operand_layouts(c_layout)) or ("row", "row")
     if choices.is_interleaved:
-        a_layout, b_layout = INTERLEAVED_A, INTERLEAVED_B
+        a_layout, b_layout = arrays.INTERLEAVED_A, arrays.INTERLEAVED_B
     accum = choices.accum or (kernel.accum if kernel and kernel.multiplies(a, b) else None)
     pair_scalings = _pair_scalings(choices, a, b)
-    return _Arrays(
-        Tensor(a, choices.a.layout or a_layout),
-        Tensor(b, choices.b.layout or b_layout),
-        Tensor(choices.c.element or _default_result(a, b, any(pair_scalings)), c_layout),
-        _scaling(choices, a, b, kernel) if are_mixed(a, b) else None,
-        None if accum == default_sum_type(a, b) else accum,
-        pair_scalings,
+    return GemmProblem(
+        m=0,
+        n=0,
+        k=0,
+        a=Tensor(a, choices.a.layout or a_layout),
+        b=Tensor(b, choices.b.layout or b_layout),
+        c=Tensor(choices.c.element or _default_result(a, b, any(pair_scalings)), c_layout),
+        scaling=_scaling(choices, a, b, kernel) if arrays.are_mixed(a, b) else None,
+        accum=None if accum == arrays.default_sum_type(a, b) else accum,
+        pair_scalings=pair_scalings,
     )
 
 
@@ -252,14 +232,14 @@ def _scaling(
         return None
     return Scaling(
         block,
-        choices.scale_type or default_scale_type(codes, wide),
+        choices.scale_type or arrays.default_scale_type(codes, wide),
         choices.zero_points,
         choices.act_order,
     )
 
 
-def _pair_scalings(choices: _Choices, a: ElementType, b: ElementType) -> PairScalings:
-    if not (choices.asks_for_scales and are_8_bit_pair(a, b)) or choices.is_interleaved:
+def _pair_scalings(choices: _Choices, a: ElementType, b: ElementType) -> arrays.PairScalings:
+    if not (choices.asks_for_scales and arrays.are_8_bit_pair(a, b)) or choices.is_interleaved:
         return None, None
     details = choices.scale_type or TYPES["f32"], choices.zero_points, choices.act_order
     of_a, of_b = (

@@ -103,17 +103,9 @@ def _first_element(array: jax.Array) -> jax.Array:
     return -array[(0,) * array.ndim]
 
 
-def _with_jaxgemm(problem: Problem, *inputs: Any) -> jax.Array:
-    return problem.with_jaxgemm(*inputs)
-
-
-def _with_xla(problem: Problem, *inputs: Any) -> jax.Array:
-    return problem.with_xla(*inputs)
-
-
 def jaxgemm_program(**options: Any) -> JaxProgram:
     """The planner's choice, under these `jaxgemm.options`."""
-    return JaxProgram(_with_jaxgemm, options)
+    return JaxProgram(lambda problem, *inputs: problem.with_jaxgemm(*inputs), options)
 
 
-XLA_PROGRAM = JaxProgram(_with_xla)
+XLA_PROGRAM = JaxProgram(lambda problem, *inputs: problem.with_xla(*inputs))

@@ -11,8 +11,8 @@ import jax
 from jaxgemm._profiler import kernels
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.running import hardware, timing, workload
-from jaxgemm._profiler.running.contenders import Builder, Contender, ContenderError, Program
-from jaxgemm._profiler.running.workload import Compile, HelperCompiler, compiling
+from jaxgemm._profiler.running.contenders import Contender, ContenderError, Program
+from jaxgemm._profiler.running.workload import compiling
 
 _COMPILED_TOGETHER = 64  # problems; their rows are out before the next are compiled
 _TRACED_TOGETHER = 25
@@ -100,8 +100,8 @@ def measure(contests: Iterable[Contest], settings: Settings) -> Iterator[dict[st
 def prepare(contests: Sequence[Contest], settings: Settings) -> Iterator[dict[str, Measurement]]:
     """Compiles them all now. Nothing runs on the device until a result is asked for."""
     with compiling(settings.compile_threads) as compile:
-        compiler = _Compiler(compile, settings.verify)
-        return _run_all([_Heat(contest, settings, compiler) for contest in contests], settings)
+        start = workload.once_each(compile)
+        return _run_all([_Heat(contest, settings, start) for contest in contests], settings)
 
 
 def _run_all(ready: list["_Heat"], settings: Settings) -> Iterator[dict[str, Measurement]]:
@@ -109,25 +109,10 @@ def _run_all(ready: list["_Heat"], settings: Settings) -> Iterator[dict[str, Mea
         yield from _run(_take_together(ready), settings)
 
 
-class _Compiler(HelperCompiler):
-    """A program that several contests run on the same problem is compiled once too."""
-
-    def __init__(self, compile: Compile, verify: bool) -> None:
-        super().__init__(compile, verify)
-        self._compile = compile
-        self._builders: dict[tuple[int, Problem, int], Builder] = {}
-
-    def builder_for(self, program: Program, problem: Problem, set_count: int) -> Builder:
-        key = id(program), problem, set_count  # equal programs stay apart, for self-agreement
-        if key not in self._builders:
-            self._builders[key] = program.prepare(problem, set_count, self._compile)
-        return self._builders[key]
-
-
 class _Heat:
     """A contest on its way from compiled programs to measurements."""
 
-    def __init__(self, contest: Contest, settings: Settings, compiler: _Compiler) -> None:
+    def __init__(self, contest: Contest, settings: Settings, start: workload.Start) -> None:
         self.set_count = settings.sets_for(contest.problem)
         is_sustained = timing.is_sustained(contest.problem.flops) and not settings.only_traces
         self.uses_trace = hardware.on_gpu() and not is_sustained
@@ -135,14 +120,14 @@ class _Heat:
         self.passed: dict[str, Contender] = {}
         self.workloads: dict[Problem, workload.Workload] = {}
         self._contest, self._settings = contest, settings
-        # Peers start first, since they autotune.
+        # Peers start first, since they autotune. Equal programs stay apart, for self-agreement.
         builders = {
-            name: compiler.builder_for(program, contest.problem_of(name), self.set_count)
+            name: start(program.prepare, contest.problem_of(name), self.set_count)
             for name, program in {**contest.peers, **contest.ours}.items()
         }
         self._builders = {name: builders[name] for name in (*contest.ours, *contest.peers)}
         problems = dict.fromkeys(map(contest.problem_of, self._builders))
-        self._helpers = {problem: compiler.helpers_for(problem) for problem in problems}
+        self._helpers = {x: workload.Helpers(x, start, settings.verify) for x in problems}
         self.required_bytes = sum(
             workload.required_bytes(problem, self.set_count, settings.verify)
             for problem in problems

@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -21,6 +20,8 @@ from jaxgemm._profiler.running import hardware
 
 # Takes a program and XLA's options for it. The future raises what compiling it raised.
 Compile = Callable[[Lowered, Mapping[str, Any]], Future[Compiled]]
+# `start(function, *arguments)` is `function(*arguments, compile)`, which starts a compilation.
+Start = Callable[..., Any]
 
 # For what is not timed: XLA's autotuner would take seconds on each new shape.
 UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
@@ -49,67 +50,43 @@ def compiling(threads: int = 0) -> Iterator[Compile]:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for an autotuner
 
 
-class InputSource:
-    """Draws one input of each set, and keeps it for every problem that has the same input."""
-
-    def __init__(self, draw: Future[Compiled]) -> None:
-        self._draw = draw
-        self._drawn: dict[tuple[int, int], Any] = {}
-
-    def get(self, seed: int, set_index: int) -> Any:
-        if (seed, set_index) not in self._drawn:
-            self._drawn[seed, set_index] = self._draw.result()(np.int32(seed), np.int32(set_index))
-        return self._drawn[seed, set_index]
+def once_each(compile: Compile) -> Start:
+    """Compiling takes no arrays. Once this is dropped, inputs last only as long as their users."""
+    return functools.cache(lambda start, *arguments: start(*arguments, compile))
 
 
-@dataclass(frozen=True)
 class Helpers:
     """A problem's untimed programs. Problems share those they can."""
 
-    sources: list[InputSource]
-    poisoned: Future[Compiled]
-    bounds: Future[Compiled] | None  # these two are None without verification
-    any_wrong: Future[Compiled] | None
-
-
-class HelperCompiler:
-    """Compiling takes no arrays. Once this is dropped, inputs last only as long as their users."""
-
-    def __init__(self, compile: Compile, verify: bool = True) -> None:
-        self._verify = verify
-        self._source = functools.cache(functools.partial(_start_source, compile))
-        self._poisoned = functools.cache(functools.partial(_start_poisoned, compile))
-        self._bounds = functools.cache(functools.partial(_start_bounds, compile))
-        self._any_wrong = functools.cache(functools.partial(_start_any_wrong, compile))
-
-    def helpers_for(self, problem: Problem) -> Helpers:
+    def __init__(self, problem: Problem, start: Start, verify: bool = True) -> None:
         result = problem.result_shape
-        return Helpers(
-            [self._source(operand, position) for position, operand in enumerate(problem.inputs)],
-            self._poisoned(result),
-            self._bounds(problem) if self._verify else None,
-            self._any_wrong(result) if self._verify else None,
-        )
+        self.sources = [start(_source, x, position) for position, x in enumerate(problem.inputs)]
+        self.poisoned = start(_poisoned, result)
+        self.bounds = start(_bounds, problem) if verify else None
+        self.any_wrong = start(_any_wrong, result) if verify else None
 
 
 def _start(compile: Compile, function: Callable[..., Any], *arguments: Any) -> Future[Compiled]:
     return compile(jax.jit(function).lower(*arguments), _OPTIONS)
 
 
-def _start_source(compile: Compile, operand: Operand, position: int) -> InputSource:
+def _source(operand: Operand, position: int, compile: Compile) -> Callable[[int, int], Any]:
+    """Draws one input of each set, and keeps it for every problem that has the same input."""
+
     def draw(seed: jax.Array, set_index: jax.Array) -> Any:
         key = jax.random.fold_in(jax.random.key(seed), set_index)
         return operand.draw(jax.random.fold_in(key, position))
 
-    return InputSource(_start(compile, draw, np.int32(0), np.int32(0)))
+    program = _start(compile, draw, np.int32(0), np.int32(0))
+    return functools.cache(lambda *numbers: program.result()(*map(np.int32, numbers)))
 
 
-def _start_poisoned(compile: Compile, like: jax.ShapeDtypeStruct) -> Future[Compiled]:
+def _poisoned(like: jax.ShapeDtypeStruct, compile: Compile) -> Future[Compiled]:
     poison = jnp.iinfo(like.dtype).min if jnp.issubdtype(like.dtype, jnp.integer) else jnp.nan
     return _start(compile, lambda: jnp.full(like.shape, poison, like.dtype))
 
 
-def _start_bounds(compile: Compile, problem: Problem) -> Future[Compiled]:
+def _bounds(problem: Problem, compile: Compile) -> Future[Compiled]:
     def bounds(inputs: list[Any], rules: dict[str, jax.Array]) -> verification.Bounds:
         return reference.bounds(problem, *inputs, **rules)
 
@@ -119,7 +96,7 @@ def _start_bounds(compile: Compile, problem: Problem) -> Future[Compiled]:
         return _start(compile, bounds, shapes, rules)
 
 
-def _start_any_wrong(compile: Compile, result: Any) -> Future[Compiled]:
+def _any_wrong(result: Any, compile: Compile) -> Future[Compiled]:
     def any_wrong(result: jax.Array, bounds: verification.Bounds) -> jax.Array:
         return verification.find_wrong(result, bounds).any()
 
@@ -155,13 +132,11 @@ class Workload:
     ) -> None:
         if helpers is None:
             with compiling() as compile:
-                helpers = HelperCompiler(compile).helpers_for(problem)
+                helpers = Helpers(problem, once_each(compile))
         self.problem = problem
         self._helpers = helpers
         poisoned = helpers.poisoned.result()
-        self.inputs = [
-            [source.get(seed, index) for source in helpers.sources] for index in range(set_count)
-        ]
+        self.inputs = [[draw(seed, i) for draw in helpers.sources] for i in range(set_count)]
         self.results = [poisoned() for _ in range(set_count)]
         self._bounds: dict[tuple[bool, ...], verification.Bounds] = {}
 
