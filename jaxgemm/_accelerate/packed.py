@@ -14,6 +14,7 @@ from jax.export import is_symbolic_dim
 from jax.sharding import NamedSharding
 
 from jaxgemm._accelerate.graph import Step
+from jaxgemm._base.errors import fault_of
 from jaxgemm._base.meshes import explicit_sharding, varying_over
 from jaxgemm._ops.quantized import QuantizedOperand, type_of
 from jaxgemm._ops.trees import is_quantized
@@ -46,7 +47,7 @@ def reshaped(value: Any, shape: Sequence[int]) -> Any:
     try:
         return value.reshape(shape)
     except ValueError as error:
-        return lax.reshape(dequantized(value, _reason(error)), shape)
+        return lax.reshape(dequantized(value, fault_of(error)), shape)
 
 
 def is_lookup(step: Step) -> bool:
@@ -66,17 +67,11 @@ def apply(step: Step, values: Sequence[Any]) -> list[Any]:
         sizes = (size for atom in (step.inputs[0], *step.outputs) for size in atom.aval.shape)
         if any(map(is_symbolic_dim, sizes)):
             raise StaysDense(f"{step.name} needs its values, as a size is symbolic") from None
-        raise StaysDense(_reason(error)) from None
+        raise StaysDense(fault_of(error)) from None
     results = results if step.eqn.primitive.multiple_results else [results]
     if is_lookup(step):
         results = [x.dequantize() if is_quantized(x) else x for x in results]
     return [_placed(value, var.aval) for value, var in zip(results, step.outputs, strict=True)]
-
-
-def _reason(error: Exception) -> str:
-    """The first sentence: the advice after it is for those who call the method themselves."""
-    sentence = str(error).split(". ")[0]
-    return sentence[:1].lower() + sentence[1:]
 
 
 def _placed(value: Any, aval: ShapedArray) -> Any:

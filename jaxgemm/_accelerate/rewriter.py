@@ -1,7 +1,5 @@
 """The interpreter: evaluates a jaxpr with its products folded and its QuantizedArrays packed."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 import functools

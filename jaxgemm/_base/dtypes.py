@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgemm._base.errors import advised
+
 FLOAT16, BFLOAT16, FLOAT32 = map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32))
 INT8, UINT8, INT32, UINT32 = map(np.dtype, (jnp.int8, jnp.uint8, jnp.int32, jnp.uint32))
 E4M3, E5M2, E8M0 = map(np.dtype, (jnp.float8_e4m3fn, jnp.float8_e5m2, jnp.float8_e8m0fnu))
@@ -111,7 +113,7 @@ def one_of(name: str, dtype: Any, allowed: tuple[np.dtype, ...], advice: str = "
         return known
     choices = ", ".join(map(str, allowed[:-1])) + f" or {allowed[-1]}"
     got = repr(dtype) if known is None else jnp.dtype(dtype)
-    raise TypeError(f"{name} must be {choices}, got {got}. {advice}".rstrip())
+    raise advised(TypeError, f"{name} must be {choices}, got {got}", advice)
 
 
 def default_value_type(scale_type: np.dtype) -> np.dtype:

@@ -42,6 +42,11 @@ def as_flag(name: str, value: Any) -> bool:
     )
 
 
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size in (1, full) for size, full in pairs)
+
+
 def hashable(value: Any) -> Any:
     """`value` with its lists and arrays as tuples, so that it can be a static argument."""
     if isinstance(value, lax.DotAlgorithm):  # a named tuple, which must keep its type

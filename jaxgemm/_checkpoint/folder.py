@@ -17,74 +17,11 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclasses.dataclass(frozen=True)
-class Snapshot:
-    """One commit of a Hugging Face repository, in the client's cache."""
-
-    repository: str
-    path: Path
-    listing: frozenset[str] | None  # None if the hub failed, and the cache is all there is
-    failure: str = ""
-
-    @classmethod
-    def open(cls, repository: str, revision: str | None, names: Collection[str]) -> "Snapshot":
-        """Downloads those of `names` that exist. Without the hub, none of them is required."""
-        from huggingface_hub import HfApi, constants, errors
-
-        try:
-            timeout = constants.HF_HUB_ETAG_TIMEOUT
-            files = HfApi().model_info(repository, revision=revision, timeout=timeout).siblings
-            path = _download(repository, revision, names, offline=False)
-            return cls(repository, path, frozenset(file.rfilename for file in files or ()))
-        except errors.RevisionNotFoundError:
-            raise
-        except Exception as error:  # its HTTP library, and so its errors, differ between releases
-            failure = f"{type(error).__name__}: {error}"
-            try:
-                return cls(repository, _download(repository, revision, (), True), None, failure)
-            except errors.LocalEntryNotFoundError:
-                raise FileNotFoundError(f"it is not in the cache. {failure}") from error
-
-    def fetch(self, names: Collection[str]) -> None:
-        """Those that the repository has. Offline, fails if the cache knows that it lacks one."""
-        from huggingface_hub import errors
-
-        # A snapshot's folder is named after its commit, so all files come from the same one.
-        if self.listing is None:
-            try:
-                _download(self.repository, self.path.name, names, offline=True)
-            except errors.LocalEntryNotFoundError as error:
-                missing = [name for name in names if not (self.path / name).is_file()]
-                raise FileNotFoundError(
-                    f"{self.path} lacks {' or '.join(missing[:2])}.{self.advice}"
-                ) from error
-        elif listed := self.listing.intersection(names):
-            _download(self.repository, self.path.name, listed, offline=False)
-
-    @property
-    def advice(self) -> str:
-        """To end an error about a file that is not there."""
-        return self.failure and f" Only the cache was searched, as the hub failed: {self.failure}"
-
-
-def _download(repository: str, revision: str | None, names: Collection[str], offline: bool) -> Path:
-    from huggingface_hub import snapshot_download
-
-    # Never a wildcard, which would match in subfolders too.
-    patterns = [glob.escape(name) for name in names]
-    return Path(
-        snapshot_download(
-            repository, revision=revision, allow_patterns=patterns, local_files_only=offline
-        )
-    )
-
-
-@dataclasses.dataclass(frozen=True)
 class Folder:
     path: Path
-    snapshot: Snapshot | None = None
 
     def __str__(self) -> str:
-        return self.snapshot.repository if self.snapshot else str(self.path)
+        return str(self.path)
 
     @classmethod
     def open(cls, folder_or_repo: Any) -> "Folder":
@@ -105,27 +42,87 @@ class Folder:
             raise FileNotFoundError(f"There is no folder {path}. folder_or_repo must be {wanted}.")
         try:
             configs = (MODEL_CONFIG, *QUANTIZER_CONFIGS)
-            snapshot = Snapshot.open(match["name"], match["revision"], configs)
+            return Snapshot.of(match["name"], match["revision"], configs)
         except (OSError, ValueError) as error:
             raise FileNotFoundError(
                 f"There is no folder {path}, and no Hugging Face repository of that name could be "
                 f"read: {error}"
             ) from error
-        return cls(snapshot.path, snapshot)
 
     def names(self) -> Collection[str]:
         """Of its files, fetched or not, to the depth of one subfolder at least."""
-        if self.snapshot and self.snapshot.listing is not None:
-            return self.snapshot.listing
         paths = [*self.path.glob("*"), *self.path.glob("*/*")]
         return {path.relative_to(self.path).as_posix() for path in paths if os.path.isfile(path)}
 
     def fetch(self, names: Collection[str]) -> None:
-        if self.snapshot:
-            self.snapshot.fetch(names)
+        """A local one has all that it will have."""
 
     def lacks(self, message: str) -> FileNotFoundError:
-        return FileNotFoundError(message + (self.snapshot.advice if self.snapshot else ""))
+        return FileNotFoundError(message)
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot(Folder):
+    """One commit of a Hugging Face repository, in the client's cache."""
+
+    repository: str
+    listing: frozenset[str] | None  # None if the hub failed, and the cache is all there is
+    failure: str = ""
+
+    def __str__(self) -> str:
+        return self.repository
+
+    @classmethod
+    def of(cls, repository: str, revision: str | None, names: Collection[str]) -> "Snapshot":
+        """Downloads those of `names` that exist. Without the hub, none of them is required."""
+        from huggingface_hub import HfApi, constants, errors
+
+        try:
+            timeout = constants.HF_HUB_ETAG_TIMEOUT
+            files = HfApi().model_info(repository, revision=revision, timeout=timeout).siblings
+            path = _download(repository, revision, names, offline=False)
+            return cls(path, repository, frozenset(file.rfilename for file in files or ()))
+        except errors.RevisionNotFoundError:
+            raise
+        except Exception as error:  # its HTTP library, and so its errors, differ between releases
+            failure = f"{type(error).__name__}: {error}"
+            try:
+                return cls(_download(repository, revision, (), True), repository, None, failure)
+            except errors.LocalEntryNotFoundError:
+                raise FileNotFoundError(f"it is not in the cache. {failure}") from error
+
+    def names(self) -> Collection[str]:
+        return super().names() if self.listing is None else self.listing
+
+    def lacks(self, message: str) -> FileNotFoundError:
+        advice = self.failure and f" Only the cache was searched, as the hub failed: {self.failure}"
+        return FileNotFoundError(message + advice)
+
+    def fetch(self, names: Collection[str]) -> None:
+        """Those that the repository has. Offline, fails if the cache knows that it lacks one."""
+        from huggingface_hub import errors
+
+        # A snapshot's folder is named after its commit, so all files come from the same one.
+        if self.listing is None:
+            try:
+                _download(self.repository, self.path.name, names, offline=True)
+            except errors.LocalEntryNotFoundError as error:
+                missing = [name for name in names if not (self.path / name).is_file()]
+                raise self.lacks(f"{self.path} lacks {' or '.join(missing[:2])}.") from error
+        elif listed := self.listing.intersection(names):
+            _download(self.repository, self.path.name, listed, offline=False)
+
+
+def _download(repository: str, revision: str | None, names: Collection[str], offline: bool) -> Path:
+    from huggingface_hub import snapshot_download
+
+    # Never a wildcard, which would match in subfolders too.
+    patterns = [glob.escape(name) for name in names]
+    return Path(
+        snapshot_download(
+            repository, revision=revision, allow_patterns=patterns, local_files_only=offline
+        )
+    )
 
 
 def read_json(path: Path) -> dict[str, Any]:

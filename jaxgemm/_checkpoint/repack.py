@@ -126,18 +126,8 @@ def byte_storage(
     codes: Tensor, scale: np.ndarray, zero_point: np.ndarray | None, block: Block
 ) -> Storage:
     """8-bit codes left as the file has them."""
-    rank = len(codes.shape)
-    return Storage(
-        codes=codes.read(),
-        scale=scale,
-        zero_point=zero_point,
-        code_type=codes.dtype,
-        shape=codes.shape,
-        block=(1,) * (rank - 2) + block,
-        packed_axis=None,
-        axes=tuple(range(rank)),
-        dtype=scale.dtype,
-    )
+    leading = (1,) * (len(codes.shape) - 2)
+    return Storage.as_given(codes.read(), scale, zero_point, leading + block, scale.dtype)
 
 
 def _per_chunk(elements_each: int) -> int:

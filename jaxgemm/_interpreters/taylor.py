@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Primitive, primitives
 
 from jaxgemm._base import compat, dtypes
-from jaxgemm._base.dtypes import E8M0
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._interpreters.definitions import evaluate, traced
 from jaxgemm._kinds.conv.reference import fallback_p
@@ -47,7 +46,7 @@ def register(module: Any) -> None:
 def _moves(value: jax.Array) -> bool:
     """jet fills every series with zeros, also for integers, and for a type that has no zero."""
     dtype = jax.typeof(value).dtype
-    return dtypes.is_inexact(dtype) and dtype != E8M0
+    return dtypes.is_inexact(dtype) and dtype != dtypes.E8M0
 
 
 class _Moving(NamedTuple):

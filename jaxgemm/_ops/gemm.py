@@ -13,18 +13,8 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxgemm._base import dtypes
 from jaxgemm._base.meshes import permuted_sharding
 from jaxgemm._base.options import current_options
-from jaxgemm._base.tracing import as_flag, cached_trace, hashable, traced_equation
-from jaxgemm._ops.arguments import (
-    as_activation,
-    as_array,
-    as_dtype,
-    as_multiplicand,
-    check_activation,
-    check_numeric,
-    constant,
-    epilogue_operand,
-    result_type,
-)
+from jaxgemm._base.tracing import as_flag, broadcasts_to, cached_trace, hashable, traced_equation
+from jaxgemm._ops import arguments
 from jaxgemm._ops.operands import multiply_operands
 from jaxgemm._ops.quantized import paired, paired_twice, type_of
 from jaxgemm._product.arrays import Labels
@@ -92,23 +82,23 @@ def gemm(
     """
     if beta is not None and c is None:
         raise ValueError(f"beta={beta} scales c, but c is None. Pass c, or leave beta out.")
-    operands = {"a": as_multiplicand("a", a), "b": as_multiplicand("b", b)}
+    operands = {"a": arguments.as_multiplicand("a", a), "b": arguments.as_multiplicand("b", b)}
     for name, array in (("c", c), ("scale", scale), ("bias", bias)):
         if array is not None:
-            operands[name] = as_array(name, array)
+            operands[name] = arguments.as_array(name, array)
     constants = {"alpha": 1.0, "beta": 1.0}
     for name, scalar in (("alpha", alpha), ("beta", 1.0 if beta is None else beta)):
         if isinstance(scalar, int | float | complex | np.number):
             constants[name] = hashable(scalar)
         else:
-            operands[name] = as_array(name, scalar)
+            operands[name] = arguments.as_array(name, scalar)
     return _gemm(
         operands,
         constants["alpha"],
         constants["beta"],
-        None if activation is None else as_activation(activation),
+        None if activation is None else arguments.as_activation(activation),
         (as_flag("transpose_a", transpose_a), as_flag("transpose_b", transpose_b)),
-        None if out_dtype is None else as_dtype(out_dtype),
+        None if out_dtype is None else arguments.as_dtype(out_dtype),
         hashable(precision),
         out_sharding,
     )
@@ -127,21 +117,21 @@ def _gemm(
 ) -> jax.Array:
     pair = paired(operands["a"], operands["b"])
     operands = {**operands, **pair}
-    check_numeric(operands, _NAMES)
-    dtype = result_type(pair["a"], pair["b"], out_dtype)
-    check_activation(activation, dtype, "Ask for one, as in out_dtype=jnp.float32.")
+    arguments.check_numeric(operands, _NAMES)
+    dtype = arguments.result_type(pair["a"], pair["b"], out_dtype)
+    arguments.check_activation(activation, dtype, "Ask for one, as in out_dtype=jnp.float32.")
     if "scale" in operands:
         _check_scale(operands, dtype)
     scalar_type = dtypes.epilogue_type(pair["a"].dtype, pair["b"].dtype, dtype)
     operands = {
-        name: operand if name in pair else epilogue_operand(name, operand, scalar_type)
+        name: operand if name in pair else arguments.epilogue_operand(name, operand, scalar_type)
         for name, operand in operands.items()
     }
     shape, axes = _label_axes(operands, _NAMES, transposes)
     if "scale" in operands:
         operands[Scale().role], axes[Scale().role] = operands.pop("scale"), axes.pop("scale")
-    alpha = constant("alpha", alpha, scalar_type)
-    beta = constant("beta", beta, scalar_type)
+    alpha = arguments.constant("alpha", alpha, scalar_type)
+    beta = arguments.constant("beta", beta, scalar_type)
     steps: list[Step] = [Alpha(alpha), Scale(), Bias()]
     steps += [Residual(beta)] if beta != 0 else []
     steps += [Activation(activation)] if activation else []
@@ -187,8 +177,8 @@ def gated_gemm(
     Returns:
       `[..., M, N]`, without M if `x` is a vector.
     """
-    arrays = map(as_multiplicand, _GATED_NAMES.values(), (x, w_gate, w_up))
-    return _gated_gemm(*arrays, as_activation(activation), out_sharding)
+    arrays = map(arguments.as_multiplicand, _GATED_NAMES.values(), (x, w_gate, w_up))
+    return _gated_gemm(*arrays, arguments.as_activation(activation), out_sharding)
 
 
 @cached_trace(static_argnums=(3, 4))
@@ -199,11 +189,11 @@ def _gated_gemm(x: Any, w_gate: Any, w_up: Any, activation: str, out_sharding: A
             "equal: both are [..., K, N]."
         )
     operands = paired_twice(x, w_gate, w_up)
-    check_numeric(operands, _GATED_NAMES)
+    arguments.check_numeric(operands, _GATED_NAMES)
     dtype = jnp.promote_types(
-        *(result_type(operands["a"], operands[role], None) for role in ("b", "up"))
+        *(arguments.result_type(operands["a"], operands[role], None) for role in ("b", "up"))
     )
-    check_activation(activation, dtype, "Convert x, as in x.astype(jnp.bfloat16).")
+    arguments.check_activation(activation, dtype, "Convert x, as in x.astype(jnp.bfloat16).")
     shape, axes = _label_axes(operands, _GATED_NAMES)
     steps = Activation(activation), Gate()
     return _multiply(operands, axes, shape, None, out_sharding, dtype=dtype, steps=steps)
@@ -287,8 +277,7 @@ def _label_axes(
         axes["up"] = axes["b"]
     for name in sorted(operands.keys() - axes.keys()):
         own = operands[name].shape
-        trailing = zip(reversed(own), reversed(shape), strict=False)
-        if len(own) > rank or any(size not in (1, full) for size, full in trailing):
+        if not broadcasts_to(own, shape):
             raise ValueError(
                 f"{name} has shape {own}, which does not broadcast to the result's {shape}. "
                 "From the right, each of its axes must have the result's size or size 1."

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.core import ShapedArray
 
 from jaxgemm._base import dtypes
@@ -19,9 +18,11 @@ from jaxgemm._product.arrays import Labels
 from jaxgemm._product.dequantization import cheapest_to_dequantize
 from jaxgemm._product.encoding import unpacked_type
 from jaxgemm._product.product import Product
-from jaxgemm._quant import decoding, packing
+from jaxgemm._quant import decoding
 from jaxgemm._quant.array import QuantizedArray
-from jaxgemm._quant.storage import Storage, logical_shape
+from jaxgemm._quant.packing import typed_codes
+from jaxgemm._quant.reshaping import without_axis
+from jaxgemm._quant.storage import Storage
 from jaxgemm._route.reasons import Dequantizes, Lack, Reason
 
 FP8_STEP = 128  # of K: the fp8 kernels can scale a partial sum this often
@@ -36,7 +37,7 @@ class QuantizedOperand:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return logical_shape(self.storage)
+        return self.storage.logical_shape
 
     @property
     def ndim(self) -> int:
@@ -57,32 +58,11 @@ class QuantizedOperand:
 
     def squeeze(self, axis: Sequence[int]) -> QuantizedOperand:
         stored = self.storage
-        gone = [stored.axes[x] for x in axis]
-        kept = [x for x in range(self.ndim) if x not in gone]
-        codes, order = stored.codes, None
-        if stored.packed_axis is not None and stored.packed_axis in gone:
-            nibbles = packing.unpack(codes, stored.packed_axis, 1)
-            codes = packing.codes_of(nibbles, stored.code_type)
-        if stored.order is not None and stored.order_axis in kept:
-            order = lax.squeeze(stored.order, [x for x in gone if x < stored.order.ndim - 1])
-
-        def position(stored_axis: int | None) -> int | None:
-            return kept.index(stored_axis) if stored_axis in kept else None
-
-        zero = stored.zero_point
-        squeezed = dataclasses.replace(
-            stored,
-            codes=lax.squeeze(codes, gone),
-            scale=lax.squeeze(stored.scale, gone),
-            zero_point=None if zero is None else lax.squeeze(zero, gone),
-            shape=tuple(stored.shape[x] for x in kept),
-            block=tuple(stored.block[x] for x in kept),
-            packed_axis=position(stored.packed_axis),
-            axes=tuple(kept.index(x) for x in stored.axes if x in kept),
-            order=order,
-            order_axis=position(stored.order_axis),
-        )
-        return dataclasses.replace(self, storage=squeezed)
+        for position in sorted(axis, reverse=True):
+            if (own := stored.axes[position]) == stored.packed_axis:  # its one code needs no run
+                stored = dataclasses.replace(stored, codes=typed_codes(stored), packed_axis=None)
+            stored = without_axis(stored, own)
+        return dataclasses.replace(self, storage=stored)
 
 
 def type_of(operand: Any) -> ShapedArray:

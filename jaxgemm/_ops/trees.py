@@ -1,7 +1,5 @@
 """Splits arguments and results into the arrays to trace and everything else."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import inspect

@@ -13,7 +13,6 @@ from jax.interpreters import ad
 from jax.sharding import NamedSharding
 
 from jaxgemm._base import dtypes
-from jaxgemm._base.dtypes import E8M0
 from jaxgemm._base.meshes import explicit_sharding, has_shards
 from jaxgemm._base.precision import cotangent_type, once_widened
 from jaxgemm._base.tracing import Arrays
@@ -165,7 +164,7 @@ def _quantized_term(
     """The product with the wide tangent of the array that an operand's codes stand for."""
     assert product.encoding is not None
     scale, wide = product.encoding.scale(role), dequantization.decoded_type(product, factors, role)
-    if scale in tangents and factors[scale].dtype == E8M0:
+    if scale in tangents and factors[scale].dtype == dtypes.E8M0:
         raise TypeError(
             f"The scale of {role} is float8_e8m0fnu, which has neither a sign nor a zero, and so "
             "cannot hold a derivative. Freeze it with jax.lax.stop_gradient, or rebuild the "

@@ -4,6 +4,7 @@ Its operands are whole arrays, not shards. It takes the parameters `product` and
 returns the product's `results`.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -40,7 +41,8 @@ def multiply_all(
     if out_sharding is not None and out_sharding.spec.unreduced:
         return (multiply_unreduced(product, values, out_sharding, multiply),)
     if not all(map(product.takes, product.steps)):
-        return product.in_two_passes(product.named(values), lambda *x: multiply(*x, out_sharding))
+        bare = functools.partial(multiply, out_sharding=out_sharding)
+        return product.in_two_passes(product.named(values), bare)
     return tuple(product_p.bind(*values, product=product, out_sharding=out_sharding))
 
 

@@ -97,7 +97,7 @@ def multiply_decoded(
 ) -> Arrays:
     """With the `narrow_role` widened. `multiply` gets a dense product, or of a pair a mixed one."""
     if product.gated:
-        return product.in_two_passes(operands, lambda *x: multiply_decoded(*x, multiply)[0])
+        return product.in_two_passes(operands, lambda x, y: multiply_decoded(x, y, multiply)[0])
     role, sizes = narrow_role(product, operands), product.sizes(operands)
     assert role is not None
     dtype = decoded_type(product, operands, role)

@@ -7,20 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgemm._base.dtypes import (
-    CODE_TYPES,
-    FLOAT4,
-    INT4,
-    PACKED_TYPES,
-    SCALE_TYPES,
-    UINT4,
-    VALUE_TYPES,
-    byte_type,
-    default_value_type,
-    is_integer,
-    one_of,
-)
-from jaxgemm._base.tracing import Shape
+from jaxgemm._base import dtypes
+from jaxgemm._base.tracing import broadcasts_to
 from jaxgemm._quant.blocks import checked_block, grouped_axis, scale_shape
 from jaxgemm._quant.layout import check_leaves
 from jaxgemm._quant.packing import packed
@@ -32,28 +20,21 @@ def storage_from(
 ) -> Storage:
     qvalue, scale = as_array("qvalue", qvalue), as_array("scale", scale)
     advice = "Pass one code an element, or let jaxgemm.quantize make them."
-    code_type = one_of("qvalue's type", qvalue.dtype, CODE_TYPES, advice)
-    one_of("scale's type", scale.dtype, SCALE_TYPES, "Convert it with astype.")
-    if qvalue.ndim == 0 and (code_type in PACKED_TYPES or order is not None):
+    code_type = dtypes.one_of("qvalue's type", qvalue.dtype, dtypes.CODE_TYPES, advice)
+    dtypes.one_of("scale's type", scale.dtype, dtypes.SCALE_TYPES, "Convert it with astype.")
+    if qvalue.ndim == 0 and (code_type in dtypes.PACKED_TYPES or order is not None):
         raise ValueError("qvalue is a scalar, but 4-bit codes and an order need an axis. Add one.")
     block = checked_block(block, qvalue.shape)
     needed = scale_shape(qvalue.shape, block)
     if scale.shape != needed == (1,) * (len(needed) - scale.ndim) + scale.shape:
         scale = scale.reshape(needed)
-    dtype = default_value_type(scale.dtype) if dtype is None else dtype
-    storage = Storage(
-        codes=qvalue,
-        scale=scale,
-        zero_point=None,
-        code_type=code_type,
-        shape=qvalue.shape,
-        block=block,
-        packed_axis=None,
-        axes=tuple(range(qvalue.ndim)),
-        dtype=one_of("dtype", dtype, VALUE_TYPES, "It is the type that the array stands for."),
-        order=None if order is None else as_array("order", order),
-        order_axis=None if order is None else grouped_axis(block),
-    )
+    dtype = dtypes.default_value_type(scale.dtype) if dtype is None else dtype
+    advice = "It is the type that the array stands for."
+    dtype = dtypes.one_of("dtype", dtype, dtypes.VALUE_TYPES, advice)
+    storage = Storage.as_given(qvalue, scale, None, block, dtype)
+    if order is not None:
+        order, axis = as_array("order", order), grouped_axis(block)
+        storage = dataclasses.replace(storage, order=order, order_axis=axis)
     check_leaves(storage)
     if zero_point is not None:
         storage = dataclasses.replace(storage, zero_point=_zero_point(zero_point, storage))
@@ -83,14 +64,14 @@ def as_array(name: str, value: Any) -> Any:
 
 def _zero_point(given: Any, storage: Storage) -> Any:
     if type(given) is int:
-        byte = byte_type(storage.code_type)
+        byte = dtypes.byte_type(storage.code_type)
         given = np.array(given, byte if np.iinfo(byte).min <= given <= np.iinfo(byte).max else "i4")
     zero_point = as_array("zero_point", given)
-    if zero_point.dtype in (INT4, UINT4):
-        zero_point = zero_point.astype(byte_type(zero_point.dtype))
-    elif zero_point.dtype == FLOAT4:
+    if zero_point.dtype in (dtypes.INT4, dtypes.UINT4):
+        zero_point = zero_point.astype(dtypes.byte_type(zero_point.dtype))
+    elif zero_point.dtype == dtypes.FLOAT4:
         zero_point = zero_point.astype(jnp.bfloat16)
-    elif not (is_integer(zero_point.dtype) or jnp.issubdtype(zero_point.dtype, jnp.floating)):
+    elif not any(jnp.issubdtype(zero_point.dtype, kind) for kind in (jnp.integer, jnp.floating)):
         raise TypeError(
             f"zero_point must hold integers or floats, got {zero_point.dtype}. "
             "For symmetric codes, pass None."
@@ -98,7 +79,7 @@ def _zero_point(given: Any, storage: Storage) -> Any:
     shape = storage.scale.shape
     if zero_point.shape == shape:
         return zero_point
-    if not _broadcasts(zero_point.shape, shape):
+    if not broadcasts_to(zero_point.shape, shape):
         raise ValueError(
             f"zero_point has shape {zero_point.shape}, which does not broadcast to the scale's "
             f"{shape}. Give one for each scale, or one for all."
@@ -106,11 +87,6 @@ def _zero_point(given: Any, storage: Storage) -> Any:
     if isinstance(zero_point, np.ndarray) and isinstance(storage.scale, np.ndarray):
         return np.broadcast_to(zero_point, shape).copy()
     return jnp.zeros_like(storage.scale, zero_point.dtype) + zero_point  # sharded as the scale is
-
-
-def _broadcasts(shape: Shape, target: Shape) -> bool:
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(size in (1, full) for size, full in pairs)
 
 
 def _check_is_permutation(order: Any) -> None:

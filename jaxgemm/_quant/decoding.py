@@ -8,30 +8,31 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.typing import DTypeLike
 
 from jaxgemm._base.meshes import split_like
-from jaxgemm._base.tracing import Shape
 from jaxgemm._quant import packing
-from jaxgemm._quant.blocks import Block, spread
-from jaxgemm._quant.storage import Storage, logical_shape
+from jaxgemm._quant.blocks import spread
+from jaxgemm._quant.storage import Storage
 
 
-def decode(storage: Storage, dtype: DTypeLike) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=1, inline=True)
+def decode(storage: Storage, dtype: np.dtype) -> jax.Array:
     """`(code - zero_point) * scale` in f32, rounded once to `dtype`.
 
     The result has the stored axes, and ignores `order`. It is sharded as the codes are.
     """
-    return _decode(
-        storage.codes,
-        storage.scale,
-        storage.zero_point,
-        np.dtype(storage.code_type),
-        tuple(storage.shape),
-        tuple(storage.block),
-        storage.packed_axis,
-        jnp.dtype(dtype),
-    )
+    shape, block, axis = storage.shape, storage.block, storage.packed_axis
+
+    def values(codes: jax.Array, scale: jax.Array, zero_point: jax.Array | None) -> list[jax.Array]:
+        if axis is not None:
+            codes = packing.codes_of(packing.unpack(codes, axis, shape[axis]), storage.code_type)
+        steps = codes.astype(jnp.float32)
+        if zero_point is not None:
+            steps -= spread(zero_point.astype(jnp.float32), shape, block)
+        return [(steps * spread(scale.astype(jnp.float32), shape, block)).astype(dtype)]
+
+    leaves = storage.codes, storage.scale, storage.zero_point
+    return split_like(storage.codes, [shape], values, *leaves)[0]
 
 
 def dequantize(storage: Storage) -> jax.Array:
@@ -40,30 +41,6 @@ def dequantize(storage: Storage) -> jax.Array:
     if storage.order is not None:
         values = _unsorted(values, storage.order, storage.order_axis)
     return values.transpose(storage.axes)
-
-
-@functools.partial(jax.jit, static_argnums=range(3, 8), inline=True)
-def _decode(
-    codes: jax.Array,
-    scale: jax.Array,
-    zero_point: jax.Array | None,
-    code_type: np.dtype,
-    shape: Shape,
-    block: Block,
-    packed_axis: int | None,
-    dtype: np.dtype,
-) -> jax.Array:
-    def values(codes: jax.Array, scale: jax.Array, zero_point: jax.Array | None) -> list[jax.Array]:
-        if packed_axis is not None:
-            codes = packing.codes_of(
-                packing.unpack(codes, packed_axis, shape[packed_axis]), code_type
-            )
-        steps = codes.astype(jnp.float32)
-        if zero_point is not None:
-            steps -= spread(zero_point.astype(jnp.float32), shape, block)
-        return [(steps * spread(scale.astype(jnp.float32), shape, block)).astype(dtype)]
-
-    return split_like(codes, [shape], values, codes, scale, zero_point)[0]
 
 
 @functools.partial(jax.jit, static_argnums=2, inline=True)
@@ -80,7 +57,7 @@ dequantizes_p = Primitive("jaxgemm_dequantizes")
 
 
 def marked(storage: Storage, reason: str) -> Storage:
-    array = jax.ShapeDtypeStruct(logical_shape(storage), storage.code_type)
+    array = jax.ShapeDtypeStruct(storage.logical_shape, storage.code_type)
     codes = dequantizes_p.bind(storage.codes, array=array, reason=reason)
     return dataclasses.replace(storage, codes=codes)
 

@@ -9,24 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgemm._base.dtypes import is_integer
+from jaxgemm._base.errors import advised
 from jaxgemm._base.meshes import gathered_sharding, on_auto_axes, split_like
 from jaxgemm._quant.blocks import block_count, with_entry
 from jaxgemm._quant.packing import RUN, RUN_BYTES, packed, packed_length, unpacked
 from jaxgemm._quant.reshaping import with_new_axis
 from jaxgemm._quant.storage import (
     Storage,
-    logical_shape,
-    map_scales,
-    order_leading_axes,
-    refined,
-    with_axes_replaced,
 )
 
 
 def indexed(storage: Storage, key: Any) -> Storage:
     """As NumPy, for integers, slices, `...`, None and at most one array of integers."""
     given = [_checked(entry) for entry in (key if isinstance(key, tuple) else (key,))]
-    entries = _without_ellipsis(given, logical_shape(storage))
+    entries = _without_ellipsis(given, storage.logical_shape)
     arrays = [i for i, entry in enumerate(entries) if getattr(entry, "ndim", 0)]
     if len(arrays) > 1:
         raise IndexError(
@@ -130,14 +126,14 @@ def _sliced(storage: Storage, axis: int, piece: slice) -> Storage:
     if (size := storage.block[axis]) is not None:
         if start // size != (stop - 1) // size:
             size = math.gcd(size, start)
-            storage = refined(storage, axis, size)
+            storage = storage.refined(axis, size)
         blocks = slice(start // size, block_count(stop, size))
-        storage = map_scales(storage, lambda leaf: _along(leaf, axis, blocks))
+        storage = storage.map_scales(lambda leaf: _along(leaf, axis, blocks))
     if axis == storage.packed_axis and (start % RUN or (stop % RUN and stop < length)):
         storage = unpacked(storage)
     if axis == storage.packed_axis:
         piece = slice(packed_length(start), packed_length(stop))
-    has_order = axis < order_leading_axes(storage)
+    has_order = axis < storage.order_leading_axes
     return dataclasses.replace(
         storage,
         codes=_along(storage.codes, axis, piece),
@@ -151,7 +147,7 @@ def _gathered(storage: Storage, axis: int, indices: Any) -> Storage:
     if axis == storage.order_axis:
         indices = _along(_stored_indices(storage.order), 0, indices)
         storage = dataclasses.replace(storage, order=None, order_axis=None)
-    elif axis < order_leading_axes(storage):
+    elif axis < storage.order_leading_axes:
         storage = dataclasses.replace(storage, order=_along(storage.order, axis, indices))
 
     if axis == storage.packed_axis:
@@ -170,15 +166,16 @@ def _gathered(storage: Storage, axis: int, indices: Any) -> Storage:
         size, blocks = None, np.zeros((1,) * rank, np.int32)
     else:
         size, blocks = 1, indices // size
-    storage = map_scales(storage, lambda leaf: _along(leaf, axis, blocks))
-    return with_axes_replaced(storage, axis, 1, np.shape(indices), (size,) * rank)
+    storage = storage.map_scales(lambda leaf: _along(leaf, axis, blocks))
+    return storage.with_axes_replaced(axis, 1, np.shape(indices), (size,) * rank)
 
 
 def _stored_indices(order: Any) -> Any:
     if order.ndim > 1:
-        raise IndexError(
+        raise advised(
+            IndexError,
             f"This QuantizedArray has an order for each of its leading indices (shape "
-            f"{order.shape}), so each would select other codes along the grouped axis. Index the "
-            "leading axes with integers, use jax.vmap, or call .dequantize() first."
+            f"{order.shape}), so each would select other codes along the grouped axis",
+            "Index the leading axes with integers, use jax.vmap, or call .dequantize() first.",
         )
     return order.argsort()

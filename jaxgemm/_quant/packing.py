@@ -15,10 +15,11 @@ import numpy as np
 from jax import lax
 
 from jaxgemm._base.dtypes import PACKED_TYPES
+from jaxgemm._base.errors import advised
 from jaxgemm._base.meshes import split_like
 from jaxgemm._base.tracing import Shape
 from jaxgemm._quant.blocks import widest_axis, with_entry
-from jaxgemm._quant.storage import Storage, with_packed_axis_major
+from jaxgemm._quant.storage import Storage
 
 RUN = 16
 RUN_BYTES = RUN // 2
@@ -66,7 +67,8 @@ def packed(storage: Storage) -> Storage:
     if storage.code_type not in PACKED_TYPES:
         return storage
     if not storage.shape:
-        raise ValueError("4-bit codes need an axis. For a single value, call .dequantize() first.")
+        advice = "For a single value, call .dequantize() first."
+        raise advised(ValueError, "4-bit codes need an axis", advice)
     if storage.packed_axis is None:
         axis = widest_axis(storage.block)
         if isinstance(storage.codes, np.ndarray):
@@ -74,7 +76,7 @@ def packed(storage: Storage) -> Storage:
         else:
             codes = _pack(storage.codes, axis)
         storage = dataclasses.replace(storage, codes=codes, packed_axis=axis)
-    return with_packed_axis_major(storage)
+    return storage.with_packed_axis_major()
 
 
 def unpacked(storage: Storage) -> Storage:

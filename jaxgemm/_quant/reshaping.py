@@ -9,17 +9,12 @@ import numpy as np
 from jax.errors import InconclusiveDimensionOperation
 from jax.export import is_symbolic_dim
 
+from jaxgemm._base.errors import advised
 from jaxgemm._base.tracing import Shape
 from jaxgemm._quant.blocks import Block, block_count, scale_shape
 from jaxgemm._quant.packing import RUN, packed, unpacked
 from jaxgemm._quant.storage import (
     Storage,
-    logical_shape,
-    map_scales,
-    order_leading_axes,
-    refined,
-    with_axes_replaced,
-    with_leaves_transposed,
 )
 
 # Below the kernels' smallest group, repeating scales gains nothing over dequantizing.
@@ -31,7 +26,7 @@ class _Inexact(Exception):
 
 
 def reshaped(storage: Storage, requested: Any) -> Storage:
-    old = logical_shape(storage)
+    old = storage.logical_shape
     new = _resolved(requested, old)
     if new == old:
         return storage
@@ -40,10 +35,9 @@ def reshaped(storage: Storage, requested: Any) -> Storage:
     except (_Inexact, InconclusiveDimensionOperation) as error:
         reason = error if isinstance(error, _Inexact) else "that depends on a symbolic length"
         block = tuple(storage.block[axis] for axis in storage.axes)
-        raise ValueError(
-            f"A QuantizedArray of shape {old} with block={block} cannot take shape {new}: "
-            f"{reason}. Reshape before quantizing, or call .dequantize() first."
-        ) from None
+        fault = f"A QuantizedArray of shape {old} with block={block} cannot take shape {new}"
+        advice = "Reshape before quantizing, or call .dequantize() first."
+        raise advised(ValueError, f"{fault}: {reason}", advice) from None
 
 
 def with_new_axis(storage: Storage, position: int) -> Storage:
@@ -72,9 +66,9 @@ def _reshape(storage: Storage, old: Shape, new: Shape) -> Storage:
         raise _Inexact("it is empty")
     for position in reversed(range(len(old))):
         if old[position] == 1:
-            storage = _without_axis(storage, storage.axes[position])
+            storage = without_axis(storage, storage.axes[position])
     position = 0
-    for merged, lengths in stretches(logical_shape(storage), [n for n in new if n != 1]):
+    for merged, lengths in stretches(storage.logical_shape, [n for n in new if n != 1]):
         for outer in reversed(range(position, position + merged - 1)):
             storage = _merged(storage, outer)
         for offset, length in enumerate(lengths[:-1]):
@@ -96,7 +90,7 @@ def stretches(old: Shape, new: list[int]) -> Iterator[tuple[int, list[int]]]:
         old, new = old[olds:], new[news:]
 
 
-def _without_axis(storage: Storage, axis: int) -> Storage:
+def without_axis(storage: Storage, axis: int) -> Storage:
     if axis == storage.order_axis:
         storage = dataclasses.replace(storage, order=None, order_axis=None)
     return _regrouped(
@@ -115,7 +109,7 @@ def _split(storage: Storage, axis: int, outer: int) -> Storage:
     elif size % inner == 0:
         block = (size // inner, None)
     elif (common := math.gcd(size, inner)) % SMALLEST_REFINED_BLOCK == 0:
-        storage, block = refined(storage, axis, common), (1, common)
+        storage, block = storage.refined(axis, common), (1, common)
     else:
         raise _Inexact(f"rows of {inner} would cut its blocks of {size}")
     if axis == storage.packed_axis and inner % RUN:
@@ -143,18 +137,18 @@ def _with_stored_neighbours(storage: Storage, position: int) -> Storage:
     outer, inner = storage.axes[position : position + 2]
     if inner == outer + 1:
         return storage
-    if min(outer, inner) < order_leading_axes(storage):
+    if min(outer, inner) < storage.order_leading_axes:
         raise _Inexact("each of its leading indices has its own order")
     axes = [axis for axis in range(len(storage.shape)) if axis != inner]
     axes.insert(axes.index(outer) + 1, inner)
-    return with_leaves_transposed(storage, axes)
+    return storage.with_leaves_transposed(axes)
 
 
 def _regrouped(
     storage: Storage, axis: int, count: int, shape: Shape, block: Block, position: int | None = None
 ) -> Storage:
     """Reshapes `count` stored axes from `axis` on, of which only the last may be packed."""
-    stop, leading, order = axis + count, order_leading_axes(storage), storage.order
+    stop, leading, order = axis + count, storage.order_leading_axes, storage.order
 
     def reshape(leaf: Any, lengths: Shape) -> Any:
         return leaf.reshape((*leaf.shape[:axis], *lengths, *leaf.shape[stop:]))
@@ -167,8 +161,8 @@ def _regrouped(
     if storage.packed_axis in range(axis, stop):
         held = (*shape[:-1], shape[-1] // 2)
     storage = dataclasses.replace(
-        map_scales(storage, lambda leaf: reshape(leaf, scale_shape(shape, block))),
+        storage.map_scales(lambda leaf: reshape(leaf, scale_shape(shape, block))),
         codes=reshape(storage.codes, held),
         order=reshape(order, shape) if axis < leading else order,
     )
-    return with_axes_replaced(storage, axis, count, shape, block, position)
+    return storage.with_axes_replaced(axis, count, shape, block, position)

@@ -8,20 +8,11 @@ import numpy as np
 from jax import lax
 from jax.core import min_dim
 
-from jaxgemm._base.dtypes import (
-    E8M0,
-    FLOAT4,
-    FLOAT16,
-    FLOAT32,
-    PACKED_TYPES,
-    SCALE_TYPES,
-    byte_type,
-    is_integer,
-)
+from jaxgemm._base import dtypes
 from jaxgemm._base.meshes import split_like
 from jaxgemm._quant.blocks import Block, block_count, scale_shape, spread
 
-F32 = jnp.finfo(FLOAT32)
+F32 = jnp.finfo(dtypes.FLOAT32)
 # In f32 ulps: how far a division may land above its true result.
 DIVISION_ERROR = 4
 # Against bf16 the kernels split a 4-bit code's scale into two terms, which is exact up to here.
@@ -33,7 +24,7 @@ def round_on_xla(
 ) -> tuple[jax.Array, ...]:
     """The codes, the scales and any zero points."""
     leaves: Callable[..., list[jax.Array]] = _float_leaves
-    if is_integer(code_type):
+    if dtypes.is_integer(code_type):
         leaves = _symmetric_leaves if symmetric else _asymmetric_leaves
     has_zero_point = not symmetric or jnp.issubdtype(code_type, jnp.unsignedinteger)
     shapes = [x.shape] + [scale_shape(x.shape, block)] * (1 + has_zero_point)
@@ -53,7 +44,9 @@ def _symmetric_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[j
     scale = jnp.minimum(scale, _largest_scale(x, top, _scale_digits(scale_type, code_type)))
     steps = jnp.clip(jnp.round(_in_steps(x, scale, block)), -top, top)
     leaves = [(steps + middle).astype(code_type), scale.astype(scale_type)]
-    return [*leaves, jnp.full_like(scale, middle, byte_type(code_type))] if middle else leaves
+    return (
+        [*leaves, jnp.full_like(scale, middle, dtypes.byte_type(code_type))] if middle else leaves
+    )
 
 
 def _asymmetric_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[jax.Array]:
@@ -71,19 +64,19 @@ def _asymmetric_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[
     return [
         codes.astype(code_type),
         scale.astype(scale_type),
-        zero_point.astype(byte_type(code_type)),
+        zero_point.astype(dtypes.byte_type(code_type)),
     ]
 
 
 def _float_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[jax.Array]:
     top = float(jnp.finfo(code_type).max)
     largest = _block_max(jnp.abs(x), block)
-    if code_type == FLOAT4:
+    if code_type == dtypes.FLOAT4:
         # The MX rule: the largest value's exponent becomes the largest code's.
         power = _with_mantissa_cut(largest, F32.nmant) / 2 ** (jnp.finfo(code_type).maxexp - 1)
-        scale, scale_type = _usable(power, largest), E8M0
+        scale, scale_type = _usable(power, largest), dtypes.E8M0
     else:
-        scale, scale_type = _usable(largest / top, largest), FLOAT32
+        scale, scale_type = _usable(largest / top, largest), dtypes.FLOAT32
         scale = jnp.minimum(scale, largest_fp8_scale(x, code_type))
     codes = jnp.clip(_in_steps(x, scale, block), -top, top)
     return [codes.astype(code_type), scale.astype(scale_type)]
@@ -91,7 +84,7 @@ def _float_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[jax.A
 
 def _block_max(x: jax.Array, block: Block) -> jax.Array:
     """In f32, and at least 0. Infinities do not count, and NaN does."""
-    x = x.astype(FLOAT32)
+    x = x.astype(dtypes.FLOAT32)
     # NaN goes through as infinity, since the CPU backend's long reductions can lose it.
     x = jnp.where(jnp.isnan(x), np.inf, jnp.where(jnp.isinf(x), 0, x))
     counts = tuple(map(block_count, x.shape, block))
@@ -105,7 +98,7 @@ def _block_max(x: jax.Array, block: Block) -> jax.Array:
 
 
 def _in_steps(x: jax.Array, scale: jax.Array, block: Block) -> jax.Array:
-    steps = x.astype(FLOAT32) / spread(scale, x.shape, block)
+    steps = x.astype(dtypes.FLOAT32) / spread(scale, x.shape, block)
     return jnp.where(jnp.isnan(steps), 0, steps)  # the scale carries the NaN
 
 
@@ -117,7 +110,7 @@ def _usable(scale: jax.Array, extent: jax.Array) -> jax.Array:
 def _scale_digits(scale_type: np.dtype, code_type: np.dtype) -> int:
     """The significant bits of an integer code's scale."""
     digits = int(jnp.finfo(scale_type).nmant) + 1
-    return min(digits, TWO_TERM_DIGITS) if code_type in PACKED_TYPES else digits
+    return min(digits, TWO_TERM_DIGITS) if code_type in dtypes.PACKED_TYPES else digits
 
 
 def _rounded_up(scale: jax.Array, scale_type: np.dtype, code_type: np.dtype) -> jax.Array:
@@ -128,19 +121,19 @@ def _rounded_up(scale: jax.Array, scale_type: np.dtype, code_type: np.dtype) -> 
     rounded = scale
     if spare_bits := F32.nmant + 1 - _scale_digits(scale_type, code_type):
         rounded = _with_mantissa_cut(scale, spare_bits, carry=2**spare_bits - 1 - DIVISION_ERROR)
-    if scale_type == FLOAT16:
-        step = float(jnp.finfo(FLOAT16).smallest_subnormal)
+    if scale_type == dtypes.FLOAT16:
+        step = float(jnp.finfo(dtypes.FLOAT16).smallest_subnormal)
         rounded = jnp.ceil(rounded / step) * step
     return rounded
 
 
 def _with_mantissa_cut(x: jax.Array, bits: int, carry: int = 0) -> jax.Array:
     pattern = lax.bitcast_convert_type(x, jnp.uint32) + carry
-    return lax.bitcast_convert_type(pattern >> bits << bits, FLOAT32)
+    return lax.bitcast_convert_type(pattern >> bits << bits, dtypes.FLOAT32)
 
 
 def _integer_scale_type(x: jax.Array) -> np.dtype:
-    return x.dtype if x.dtype in SCALE_TYPES else FLOAT32
+    return x.dtype if x.dtype in dtypes.SCALE_TYPES else dtypes.FLOAT32
 
 
 def _largest_value(x: jax.Array) -> float:

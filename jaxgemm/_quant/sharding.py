@@ -9,10 +9,11 @@ import jax
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, Sharding
 
+from jaxgemm._base.errors import advised
 from jaxgemm._base.meshes import mesh_axes_of, partitions, shard_count, where_even
 from jaxgemm._quant.blocks import with_entry
 from jaxgemm._quant.packing import RUN
-from jaxgemm._quant.storage import Storage, logical_shape, map_scales, order_leading_axes, refined
+from jaxgemm._quant.storage import Storage
 
 
 def sharded(storage: Storage, sharding: Any) -> Storage:
@@ -29,9 +30,9 @@ def sharded(storage: Storage, sharding: Any) -> Storage:
         return _placed(leaf, sharding.update(spec=sharding.spec.update(partitions=kept)))
 
     # Any shard of the codes can name any index of the array, so each device has the whole order.
-    order_entries = (*entries[: order_leading_axes(storage)], None)
+    order_entries = (*entries[: storage.order_leading_axes], None)
     return dataclasses.replace(
-        map_scales(storage, place),
+        storage.map_scales(place),
         codes=place(storage.codes),
         order=None if storage.order is None else place(storage.order, order_entries),
     )
@@ -81,14 +82,14 @@ def all_gathered(
         return names <= codes and all(map(names.isdisjoint, rest))
 
     axis, order = shard.axes[axis], shard.order
-    if axis < order_leading_axes(shard):
+    if axis < shard.order_leading_axes:
         order = gather(order, axis)
     elif order is not None and not is_shared(order):
         raise ValueError("the shards that all_gather joins may each have their own act-order")
     if shard.block[axis] is None and is_shared(shard.scale, shard.zero_point):
         _check_whole(shard, axis, shard.shape[axis])
     else:
-        shard = map_scales(_joinable(shard, axis), lambda leaf: gather(leaf, axis))
+        shard = _joinable(shard, axis).map_scales(lambda leaf: gather(leaf, axis))
     codes = gather(shard.codes, axis)
     length = shard.shape[axis] * codes.shape[axis] // max(1, shard.codes.shape[axis])
     shape = with_entry(shard.shape, axis, length)
@@ -111,7 +112,7 @@ def _check_whole(storage: Storage, axis: int, piece: int) -> None:
 
 def _leaf_specs(storage: Storage, entries: tuple[Any, ...]) -> dict[str, jax.P]:
     shared = (None if size is None else x for x, size in zip(entries, storage.block, strict=True))
-    scales, order = jax.P(*shared), jax.P(*entries[: order_leading_axes(storage)], None)
+    scales, order = jax.P(*shared), jax.P(*entries[: storage.order_leading_axes], None)
     return {"codes": jax.P(*entries), "scale": scales, "zero_point": scales, "order": order}
 
 
@@ -127,7 +128,7 @@ def _with_whole_blocks(storage: Storage, mesh: Any, entries: tuple[Any, ...]) ->
         # Shards that cut a run are gathered for every use, so finer blocks would not help.
         cuts_runs = axis == storage.packed_axis and piece % RUN
         if is_split and size is not None and size < storage.shape[axis] and not cuts_runs:
-            storage = refined(storage, axis, math.gcd(size, piece))
+            storage = storage.refined(axis, math.gcd(size, piece))
     return storage
 
 
@@ -150,7 +151,7 @@ def _mesh_in_use(spec: jax.P, codes: Any) -> Any:
 
 
 def _stored_entries(storage: Storage, sharding: NamedSharding) -> tuple[Any, ...]:
-    shape = logical_shape(storage)
+    shape = storage.logical_shape
     entries = partitions(sharding.spec, len(shape))
     if len(entries) > len(shape):
         raise ValueError(
@@ -159,10 +160,9 @@ def _stored_entries(storage: Storage, sharding: NamedSharding) -> tuple[Any, ...
         )
     for axis, (length, entry) in enumerate(zip(shape, entries, strict=True)):
         if length % (count := shard_count(sharding.mesh, entry)):
-            raise ValueError(
-                f"sharding={sharding.spec} splits axis {axis} into {count}, but the array has "
-                f"shape {shape}. Split an axis that {count} divides."
-            )
+            fault = f"sharding={sharding.spec} splits axis {axis} into {count}"
+            advice = f"Split an axis that {count} divides."
+            raise advised(ValueError, f"{fault}, but the array has shape {shape}", advice)
     return _in_stored_order(storage, sharding.spec)
 
 
@@ -173,11 +173,7 @@ def _on_every_device(storage: Storage, sharding: Any) -> Storage:
             "sharding must be a NamedSharding, a PartitionSpec or one device's sharding, got "
             f"{sharding!r}. To move the array to a device, use jax.device_put."
         )
-    return dataclasses.replace(
-        map_scales(storage, lambda leaf: _placed(leaf, sharding)),
-        codes=_placed(storage.codes, sharding),
-        order=None if storage.order is None else _placed(storage.order, sharding),
-    )
+    return jax.tree.map(lambda leaf: _placed(leaf, sharding), storage)
 
 
 def _placed(leaf: Any, sharding: Any) -> Any:

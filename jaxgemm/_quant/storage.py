@@ -1,5 +1,7 @@
 """A quantized array as it lies in memory: what products read, and what loaders write."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,88 +32,95 @@ class Storage:
     order: Any | None = None
     order_axis: int | None = None
 
+    @classmethod
+    def as_given(cls, codes: Any, scale: Any, zero_point: Any, block: Block, dtype: Any) -> Storage:
+        """With one code an element, and the array's own axes."""
+        axes = tuple(range(len(codes.shape)))
+        return cls(codes, scale, zero_point, codes.dtype, codes.shape, block, None, axes, dtype)
 
-def logical_shape(storage: Storage) -> Shape:
-    return tuple(storage.shape[axis] for axis in storage.axes)
+    @property
+    def logical_shape(self) -> Shape:
+        return tuple(self.shape[axis] for axis in self.axes)
+
+    def map_scales(self, fn: Callable[[Any], Any]) -> Storage:
+        """Applies `fn` to the scale and to the zero point, which always have one shape."""
+        zero_point = None if self.zero_point is None else fn(self.zero_point)
+        return dataclasses.replace(self, scale=fn(self.scale), zero_point=zero_point)
+
+    @property
+    def order_leading_axes(self) -> int:
+        """How many of the first stored axes have an order for each index."""
+        return 0 if self.order is None else self.order.ndim - 1
+
+    def with_leaves_transposed(self, axes: Sequence[int]) -> Storage:
+        """The same array, its leaves transposed by `axes`, which leave the order's in place."""
+
+        def transposed(leaf: Any) -> Any:
+            leaf = leaf.transpose(axes)
+            return np.ascontiguousarray(leaf) if isinstance(leaf, np.ndarray) else leaf
+
+        return dataclasses.replace(
+            self.map_scales(transposed),
+            codes=transposed(self.codes),
+            shape=tuple(self.shape[axis] for axis in axes),
+            block=tuple(self.block[axis] for axis in axes),
+            axes=tuple(map(axes.index, self.axes)),
+            packed_axis=None if self.packed_axis is None else axes.index(self.packed_axis),
+            order_axis=None if self.order_axis is None else axes.index(self.order_axis),
+        )
+
+    def with_packed_axis_major(self) -> Storage:
+        """Swaps the last two stored axes if the last is packed, which the kernels cannot read."""
+        rank = len(self.shape)
+        if self.packed_axis != rank - 1 or self.order_leading_axes > rank - 2:
+            return self
+        return self.with_leaves_transposed((*range(rank - 2), rank - 1, rank - 2))
+
+    def with_axes_replaced(
+        self, axis: int, count: int, shape: Shape, block: Block, position: int | None = None
+    ) -> Storage:
+        """Records that `count` stored axes from `axis` on are now `shape`, as in the leaves.
+
+        They are neighbours in the array too, from `position` on. A packed last one stays packed.
+        """
+        position = self.axes.index(axis) if position is None else position
+
+        def moved(old: int) -> int:
+            return old if old < axis else old + len(shape) - count
+
+        return dataclasses.replace(
+            self,
+            shape=(*self.shape[:axis], *shape, *self.shape[axis + count :]),
+            block=(*self.block[:axis], *block, *self.block[axis + count :]),
+            axes=(
+                *map(moved, self.axes[:position]),
+                *range(axis, axis + len(shape)),
+                *map(moved, self.axes[position + count :]),
+            ),
+            packed_axis=None if self.packed_axis is None else moved(self.packed_axis),
+            order_axis=None if self.order_axis is None else moved(self.order_axis),
+        )
+
+    def refined(self, axis: int, size: int) -> Storage:
+        """The same values in blocks of `size` along `axis`, which divides the present size."""
+        present = self.block[axis]
+        if present is None or present == size:
+            return self
+        times, count = present // size, block_count(self.shape[axis], size)
+        shape = with_entry(self.scale.shape, axis, count)
+
+        def repeat(leaf: Any) -> Any:
+            if isinstance(leaf, jax.ShapeDtypeStruct):
+                return jax.ShapeDtypeStruct(shape, leaf.dtype)
+            if isinstance(leaf, np.ndarray):
+                return repeated(leaf, axis, times, count)
+            return split_like(leaf, [shape], lambda x: [repeated(x, axis, times, count)], leaf)[0]
+
+        block = with_entry(self.block, axis, size)
+        return dataclasses.replace(self.map_scales(repeat), block=block)
 
 
-def map_scales(storage: Storage, fn: Callable[[Any], Any]) -> Storage:
-    """Applies `fn` to the scale and to the zero point, which always have one shape."""
-    zero_point = None if storage.zero_point is None else fn(storage.zero_point)
-    return dataclasses.replace(storage, scale=fn(storage.scale), zero_point=zero_point)
-
-
-def order_leading_axes(storage: Storage) -> int:
-    """How many of the first stored axes have an order for each index."""
-    return 0 if storage.order is None else storage.order.ndim - 1
-
-
-def with_leaves_transposed(storage: Storage, axes: Sequence[int]) -> Storage:
-    """The same array with its leaves transposed by `axes`, which leave the order's own in place."""
-
-    def transposed(leaf: Any) -> Any:
-        leaf = leaf.transpose(axes)
-        return np.ascontiguousarray(leaf) if isinstance(leaf, np.ndarray) else leaf
-
-    return dataclasses.replace(
-        map_scales(storage, transposed),
-        codes=transposed(storage.codes),
-        shape=tuple(storage.shape[axis] for axis in axes),
-        block=tuple(storage.block[axis] for axis in axes),
-        axes=tuple(map(axes.index, storage.axes)),
-        packed_axis=None if storage.packed_axis is None else axes.index(storage.packed_axis),
-        order_axis=None if storage.order_axis is None else axes.index(storage.order_axis),
-    )
-
-
-def with_packed_axis_major(storage: Storage) -> Storage:
-    """Swaps the last two stored axes if the last is packed, which the kernels cannot read."""
-    rank = len(storage.shape)
-    if storage.packed_axis != rank - 1 or order_leading_axes(storage) > rank - 2:
-        return storage
-    return with_leaves_transposed(storage, (*range(rank - 2), rank - 1, rank - 2))
-
-
-def with_axes_replaced(
-    storage: Storage, axis: int, count: int, shape: Shape, block: Block, position: int | None = None
-) -> Storage:
-    """Records that `count` stored axes from `axis` on are now `shape`. The leaves already are.
-
-    They are neighbours in the array too, from `position` on. If the last was packed, it still is.
-    """
-    position = storage.axes.index(axis) if position is None else position
-
-    def moved(old: int) -> int:
-        return old if old < axis else old + len(shape) - count
-
-    return dataclasses.replace(
-        storage,
-        shape=(*storage.shape[:axis], *shape, *storage.shape[axis + count :]),
-        block=(*storage.block[:axis], *block, *storage.block[axis + count :]),
-        axes=(
-            *map(moved, storage.axes[:position]),
-            *range(axis, axis + len(shape)),
-            *map(moved, storage.axes[position + count :]),
-        ),
-        packed_axis=None if storage.packed_axis is None else moved(storage.packed_axis),
-        order_axis=None if storage.order_axis is None else moved(storage.order_axis),
-    )
-
-
-def refined(storage: Storage, axis: int, size: int) -> Storage:
-    """The same values in blocks of `size` along `axis`, which divides the present size."""
-    present = storage.block[axis]
-    if present is None or present == size:
-        return storage
-    times, count = present // size, block_count(storage.shape[axis], size)
-    shape = with_entry(storage.scale.shape, axis, count)
-
-    def repeat(leaf: Any) -> Any:
-        if isinstance(leaf, jax.ShapeDtypeStruct):
-            return jax.ShapeDtypeStruct(shape, leaf.dtype)
-        if isinstance(leaf, np.ndarray):
-            return repeated(leaf, axis, times, count)
-        return split_like(leaf, [shape], lambda x: [repeated(x, axis, times, count)], leaf)[0]
-
-    block = with_entry(storage.block, axis, size)
-    return dataclasses.replace(map_scales(storage, repeat), block=block)
+_ARRAYS = ["codes", "scale", "zero_point", "order"]
+jax.tree_util.register_dataclass(
+    Storage, _ARRAYS, [x.name for x in dataclasses.fields(Storage) if x.name not in _ARRAYS]
+)

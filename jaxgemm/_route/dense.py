@@ -1,7 +1,5 @@
 """Routes a dense product."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 

@@ -4,8 +4,6 @@ A rule is written for arrays. So where an argument is quantized, the function ge
 the leaves, which applies JAX's own `jvp` or `vjp` to the old one, accelerated.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence

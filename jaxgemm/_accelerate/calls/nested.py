@@ -3,8 +3,6 @@
 Each rule takes the rewriter, the step and its inputs, and gives the step's outputs.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any

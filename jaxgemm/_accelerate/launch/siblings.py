@@ -1,7 +1,5 @@
 """Finds short products with an operand in common, such as Q, K and V, to run side by side."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import math

@@ -1,7 +1,5 @@
 """Tells the short products in a loop's body which stacks their operands are layers of."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -17,13 +15,7 @@ from jaxgemm._accelerate.fold.views import is_reshape, long_axes
 from jaxgemm._accelerate.graph import Atom, Step, variables
 from jaxgemm._accelerate.launch.siblings import is_short
 from jaxgemm._accelerate.traced import Traced
-from jaxgemm._primitives.siblings import (
-    Member,
-    as_siblings,
-    can_be_member,
-    member_equations,
-    siblings_p,
-)
+from jaxgemm._primitives import siblings
 from jaxgemm._product.encoding import TWINS
 
 _READS = ("dynamic_slice", "slice", "gather")
@@ -136,10 +128,10 @@ def _moves_nothing(eqn: JaxprEqn) -> bool:
 
 
 def _with_stacks(eqn: JaxprEqn, layers: Mapping[Var, Layer], counter: Var) -> JaxprEqn:
-    if can_be_member(eqn):
-        members, products = [Member.of(eqn)], [eqn]
-    elif eqn.primitive is siblings_p:
-        members, products = list(eqn.params["members"]), member_equations(eqn)
+    if siblings.can_be_member(eqn):
+        members, products = [siblings.Member.of(eqn)], [eqn]
+    elif eqn.primitive is siblings.siblings_p:
+        members, products = list(eqn.params["members"]), siblings.member_equations(eqn)
     else:
         return eqn
     found = [_stacked_operands(*x, layers) for x in zip(members, products, strict=True)]
@@ -152,11 +144,11 @@ def _with_stacks(eqn: JaxprEqn, layers: Mapping[Var, Layer], counter: Var) -> Ja
         members[i] = dataclasses.replace(
             members[i], stacked=tuple(own), is_counted=counter in indices
         )
-    return as_siblings(products, tuple(members))
+    return siblings.as_siblings(products, tuple(members))
 
 
 def _stacked_operands(
-    member: Member, eqn: JaxprEqn, layers: Mapping[Var, Layer]
+    member: siblings.Member, eqn: JaxprEqn, layers: Mapping[Var, Layer]
 ) -> dict[str, Layer]:
     """By role. A kernel takes one index and one length, so the most elements decide which."""
     product = member.product

@@ -1,8 +1,6 @@
 """fp8 weights as [..., N, K], with a scale for each block, each row or the whole matrix."""
 
-import dataclasses
-
-import numpy as np
+from collections.abc import Callable
 
 from jaxgemm._base.dtypes import E4M3, E5M2, E8M0, UINT8
 from jaxgemm._checkpoint import repack
@@ -18,25 +16,17 @@ _CODE_TYPES = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class _Scheme:
-    code_types: tuple[np.dtype, ...]
-    scale_types: tuple[np.dtype, ...]
-    block: repack.Block
-    divides: bool
-    settings: Settings
-
-
 def claim_weights(inventory: Inventory) -> list[Weight]:
-    scheme_of = inventory.config.quantization.by_module(_parse)
+    weight_of = inventory.config.quantization.by_module(_parse)
     weights = []
     for scale in inventory.claim_all("_scale_inv", ".weight_scale"):
         codes = inventory.claim(scale.key.rpartition("_scale")[0], scale)
-        weights.append(_weight(codes, scale, scheme_of(codes.key.removesuffix(".weight"))))
+        weights.append(weight_of(codes.key.removesuffix(".weight"))(codes, scale))
     return weights
 
 
-def _parse(settings: Settings) -> _Scheme:
+def _parse(settings: Settings) -> Callable[[Tensor, Tensor], Weight]:
+    """What makes a weight of its codes and its scale."""
     fmt = settings.choice("fmt", _CODE_TYPES, None)
     exponents = settings.choice("scale_fmt", ("float", "ue8m0"), None) == "ue8m0"
     # Only GPTQModel writes these two, and its `weight_scale_inv` really is an inverse.
@@ -46,23 +36,17 @@ def _parse(settings: Settings) -> _Scheme:
         block: repack.Block = settings.block("weight_block_size")
     else:
         block = (1, None) if method == "row" else (None, None)
-    return _Scheme(
-        code_types=(E4M3, E5M2) if fmt is None else (_CODE_TYPES[fmt],),
-        scale_types=(*WIDE_FLOATS, E8M0, *([UINT8] if exponents else [])),
-        block=block,
-        divides=divides,
-        settings=settings,
-    )
 
+    def weight(codes: Tensor, scale: Tensor) -> Weight:
+        codes.expect_dtype((E4M3, E5M2) if fmt is None else (_CODE_TYPES[fmt],), str(settings))
+        codes.expect_rank(2, or_more=True)
+        scale.expect_dtype((*WIDE_FLOATS, E8M0, *([UINT8] if exponents else [])))
+        grid = parts.check_scale_shape(scale, codes.shape, block, settings)
 
-def _weight(codes: Tensor, scale: Tensor, scheme: _Scheme) -> Weight:
-    codes.expect_dtype(scheme.code_types, str(scheme.settings))
-    codes.expect_rank(2, or_more=True)
-    scale.expect_dtype(scheme.scale_types)
-    grid = parts.check_scale_shape(scale, codes.shape, scheme.block, scheme.settings)
+        def read() -> Storage:
+            values = scale.read_reciprocals() if divides else scale.read_scales()
+            return repack.byte_storage(codes, values.reshape(grid), None, block)
 
-    def read() -> Storage:
-        values = scale.read_reciprocals() if scheme.divides else scale.read_scales()
-        return repack.byte_storage(codes, values.reshape(grid), None, scheme.block)
+        return Weight(codes.key, codes.shape, codes, read)
 
-    return Weight(codes.key, codes.shape, codes, read)
+    return weight

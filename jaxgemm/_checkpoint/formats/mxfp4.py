@@ -11,18 +11,14 @@ BLOCK = 32
 
 def claim_weights(inventory: Inventory) -> list[Weight]:
     # Unquantized, transformers keeps experts as [E, K, N], and OpenAI's own code as [E, N, K].
-    weights = [
-        _claim_weight(inventory, blocks, outputs_first=False)
-        for blocks in inventory.claim_all("_blocks")
-    ]
+    found = inventory.claim_all("_blocks")
+    weights = [_claim_weight(inventory, blocks, outputs_first=False) for blocks in found]
     return weights + claim_original_weights(inventory)
 
 
 def claim_original_weights(inventory: Inventory) -> list[Weight]:
-    return [
-        _claim_weight(inventory, blocks, outputs_first=True)
-        for blocks in inventory.claim_all("_weight.blocks", ".weight.blocks")
-    ]
+    found = inventory.claim_all("_weight.blocks", ".weight.blocks")
+    return [_claim_weight(inventory, blocks, outputs_first=True) for blocks in found]
 
 
 def _claim_weight(inventory: Inventory, blocks: Tensor, outputs_first: bool) -> Weight:

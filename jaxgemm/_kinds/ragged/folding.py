@@ -4,8 +4,6 @@ The stack is read as it lies: its last axes are each layer's matrix, and the res
 Every other axis counts segments of rows, so only the ragged arrays are broadcast or transposed.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import math

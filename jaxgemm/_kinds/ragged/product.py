@@ -1,7 +1,5 @@
 """What a ragged product computes, apart from its operands' values and sizes."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, cast
@@ -14,7 +12,7 @@ from jax.sharding import NamedSharding
 
 from jaxgemm._base.meshes import shard_count
 from jaxgemm._kinds.ragged.groups import sizes_within
-from jaxgemm._primitives.sharding.placement import MeshAxes, splits_of
+from jaxgemm._primitives.sharding.placement import inferred_splits, splits_of
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.product import GROUPING, MAX_DIMENSION, Product, check_dimensions
 from jaxgemm._product.steps import Step
@@ -124,15 +122,11 @@ class RaggedProduct(Product):
         )
 
     def _inferred_sharding(self, avals: Mapping[str, ShapedArray]) -> NamedSharding:
-        """Each axis is split as in the first operand that splits it over free mesh axes."""
         meshes = [aval.sharding.mesh for aval in avals.values()]
         mesh, sizes = next((x for x in meshes if not x.empty), meshes[0]), self.sizes(avals)
-        splits: dict[int, MeshAxes] = dict.fromkeys(self.result, ())
-        for role in ("a", "b"):
-            for x, axes in splits_of(avals[role].sharding.spec, self.axes[role]).items():
-                is_free = all(set(axes).isdisjoint(taken) for taken in splits.values())
-                if splits.get(x) == () and is_free and sizes[x] % shard_count(mesh, axes) == 0:
-                    splits[x] = axes
+        a, b = (splits_of(avals[x].sharding.spec, self.axes[x]).items() for x in ("a", "b"))
+        even = ((x, axes) for x, axes in (*a, *b) if sizes[x] % shard_count(mesh, axes) == 0)
+        splits = inferred_splits(self.result, even)
         return NamedSharding(mesh, jax.P(*(axes or None for axes in splits.values())))
 
     def _renumbered_fields(self, number: Mapping[int, int]) -> dict[str, Any]:

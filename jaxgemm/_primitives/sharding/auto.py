@@ -33,7 +33,7 @@ from jaxgemm._base.compat import with_stand_in_devices
 from jaxgemm._base.meshes import explicit_sharding, without_mesh
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.per_device import multiply_on_device
-from jaxgemm._primitives.sharding.placement import MeshAxes, place
+from jaxgemm._primitives.sharding.placement import MeshAxes, inferred_splits, place
 from jaxgemm._primitives.sharding.tilings import auto_mesh, mesh_axes, mesh_that_fits
 from jaxgemm._product.arrays import Labels, spread
 from jaxgemm._product.product import Product, Shape
@@ -144,12 +144,8 @@ def _infer_for_gspmd(
     """With Shardy turned off, XLA asks for the result's sharding, and aborts without an answer."""
     a, b = arguments[0][:2]
     mesh = mesh_that_fits([a, b], devices)
-    splits: dict[int, MeshAxes] = dict.fromkeys(product.result, ())
-    for array, role in ((a, "a"), (b, "b")):
-        for label, axes in zip(product.axes[role], mesh_axes(array, mesh), strict=True):
-            taken = {axis for split in splits.values() for axis in split}
-            if axes and splits.get(label) == () and taken.isdisjoint(axes):
-                splits[label] = axes
+    labels, axes = product.axes["a"] + product.axes["b"], mesh_axes(a, mesh) + mesh_axes(b, mesh)
+    splits = inferred_splits(product.result, zip(labels, axes, strict=True))
     specs = [jax.P(*(splits[x] or None for x in result.labels)) for result in product.results]
     return _result_shardings(product, mesh, specs)
 

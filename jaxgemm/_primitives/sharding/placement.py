@@ -3,8 +3,6 @@
 On Explicit mesh axes the types say where everything is, so a `shard_map` does the work.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import math
@@ -31,6 +29,15 @@ Splits = Mapping[int, MeshAxes]  # by label
 def splits_of(spec: jax.P, labels: Labels) -> dict[int, MeshAxes]:
     entries = partitions(spec, len(labels))
     return dict(zip(labels, map(mesh_axes_of, entries), strict=True))
+
+
+def inferred_splits(result: Labels, given: Iterable[tuple[int, MeshAxes | None]]) -> Splits:
+    """Each label is split as in the first of the operands' splits whose mesh axes are free."""
+    splits: dict[int, MeshAxes] = dict.fromkeys(result, ())
+    for label, axes in given:
+        if axes and splits.get(label) == () and all(map(set(axes).isdisjoint, splits.values())):
+            splits[label] = axes
+    return splits
 
 
 @dataclasses.dataclass(frozen=True)
