@@ -51,7 +51,7 @@ class TileEpilogue : public TileStore<kTile, Writer> {
 
   // Gated, a panel of up follows each of the gate's.
   struct Sums : Fragment<float> {
-    static constexpr bool kIsLarge = true, kReadsVectors = true, kHoldsUp = true;
+    static constexpr bool kIsLarge = true, kReadsVectors = true, kHoldsUp = !kTile.is_plain();
 
     TileEpilogue& warp;
     Accumulators<kTile>& acc;
@@ -80,7 +80,6 @@ class TileEpilogue : public TileStore<kTile, Writer> {
     // Leaves the products in the first half of the tile.
     __device__ __forceinline__ void multiply_by_up() {
       constexpr int kPerPanel = Accumulators<kTile>::kPerPanel;
-      if (kTile.is_plain()) return;
 #pragma unroll
       for (auto& sums : acc.sums) {
 #pragma unroll

@@ -5,6 +5,7 @@
 
 #include "epilogue/accumulators.cuh"
 #include "epilogue/elements.cuh"
+#include "ptx/control.cuh"
 #include "ptx/pair.cuh"
 #include "schedule/tile_order.h"
 
@@ -19,7 +20,7 @@ class TransposedEpilogue {
   __device__ TransposedEpilogue(const EpilogueParams& params, const Tile& tile, uint32_t warp)
       : params_(params),
         member_(tile.member),
-        row_(tile.row + warp * kWarpRows + 2 * lane_group()) {}
+        row_(tile.row + warp * kWarpRows + 2 * own_group()) {}
 
   // The first of the thread's two.
   __device__ uint32_t row() const { return row_; }
@@ -87,6 +88,11 @@ class TransposedEpilogue {
   static constexpr bool kIsSkinny = kTile.widest <= kPanel;
   // Columns that the general way finishes at once. A wide tile has no registers for more.
   static constexpr int kUnit = kIsSkinny ? 8 : 16;
+
+  // A wide tile has no register to keep its row in.
+  static __device__ uint32_t own_group() {
+    return kIsSkinny ? lane_group() : ptx::fresh_thread_index() % kWarpThreads / kQuadLanes;
+  }
 
   // The usual case, in place: see lies_in_pairs.
   struct Sums : Fragment<float> {

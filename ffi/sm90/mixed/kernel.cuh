@@ -67,6 +67,7 @@ struct MixedRoles : Roles<kConfig.tile(), MixedLoader<kConfig, kType>> {
                                                  Place place) {
     using Widener = std::conditional_t<kConfig.widening == Widening::kAny,
                                        AnyWidener<kConfig, kType>, PackedWidener<kConfig, kType>>;
+    using Epilogue = TransposedEpilogue<kConfig.tile(), kConfig.column_unit()>;
     const MixedOrder& order = params.order;
     const uint32_t warp = (place.warp - kGroupWarps) % kTeamWarps;
     const uint32_t team = kConfig.teams() > 1 ? (place.warp - kGroupWarps) / kTeamWarps : 0;
@@ -84,9 +85,8 @@ struct MixedRoles : Roles<kConfig.tile(), MixedLoader<kConfig, kType>> {
           *part = uniform(*part);
       }
       if (kConfig.is_skinny()) tile.columns = order.tiles.tile_n;
-      const TransposedEpilogue<kConfig.tile(), kConfig.column_unit()> epilogue(params.epilogue,
-                                                                               tile, warp);
-      const RowScales row_scales{params, tile.member, tile.batch, epilogue.row()};
+      const Epilogue early(params.epilogue, tile, warp);
+      RowScales row_scales{params, tile.member, tile.batch, early.row()};
       // A skinny tile waits for its first stage anyway, but only some have registers to spare.
       constexpr bool kLoadsScalesEarly = kConfig.is_skinny() && !kConfig.reads_own_scales();
       float2 scales;
@@ -95,12 +95,14 @@ struct MixedRoles : Roles<kConfig.tile(), MixedLoader<kConfig, kType>> {
       } else {
         row_scales.prefetch(kConfig.is_skinny());
       }
-      if (kConfig.is_skinny()) epilogue.prefetch(tile);
+      if (kConfig.is_skinny()) early.prefetch(tile);
       mainloop.run(acc, pipeline, tile, team);
       if constexpr (kConfig.teams() > 1) {
         add_teams(acc, tile.columns, pipeline.ring() + params.stages.ring_bytes, team, warp);
         if (team > 0) continue;
       }
+      const Epilogue epilogue(params.epilogue, tile, warp);
+      row_scales.row = epilogue.row();
       if (!kLoadsScalesEarly) scales = row_scales.load();
       // Each slice of K is scaled before it is added to another, wherever that happens.
       if (params.sum_scale.is_present()) epilogue.combine_rows(acc, scales, Multiply{});
