@@ -18,6 +18,7 @@ struct Code {
   DType dtype{};
   Major a_major{}, b_major{};
   Ragged ragged{};
+  bool is_bare = false;
 
   auto operator<=>(const Code&) const = default;
 };

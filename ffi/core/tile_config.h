@@ -76,11 +76,15 @@ struct TileConfig {
   bool convolves = false;
   // For a few rows of fp8: b is wgmma's register operand, which may have either layout.
   bool swaps_operands = false;
+  // Ragged rows are compiled with the epilogue and without, as its branches cost their short tiles.
+  bool is_bare = false;
 
   JAXGEMM_HOST_DEVICE constexpr bool is_grouped() const { return ragged != Ragged::kNone; }
   // Such a product has no gate, and never splits K.
   JAXGEMM_HOST_DEVICE constexpr bool is_plain() const { return is_grouped() || convolves; }
-  JAXGEMM_HOST_DEVICE constexpr bool has_epilogue() const { return !has_uneven_depth(); }
+  JAXGEMM_HOST_DEVICE constexpr bool has_epilogue() const {
+    return !has_uneven_depth() && !is_bare;
+  }
   JAXGEMM_HOST_DEVICE constexpr bool has_uneven_depth() const {
     return ragged == Ragged::kDepth || convolves;
   }

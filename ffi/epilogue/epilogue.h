@@ -4,6 +4,7 @@
 // An op is a file in ops/, and a name in one of the two lists below. It is made from a MatrixView,
 // and travels in a kernel's parameters. It has:
 //   kLevel             the first level into which it is compiled
+//   kIsRare            whether its code should lie apart, since a jump over it misses the cache
 //   level()            that which this product needs of it; kBare if it has nothing to do
 //   for_each_operand   which shows a kernel what to send for early
 //   apply(sums, ...)   on any Fragment, if it has something to do
@@ -49,7 +50,7 @@ struct OpList : Ops... {
   template <EpilogueLevel kLevel, class Op, class Sums>
   JAXGEMM_HOST_DEVICE void apply_one(uint32_t active, Sums& sums, Coefficients coefficients) const {
     if constexpr (Op::kLevel <= kLevel) {
-      if (active & kBit<Op>) Op::apply(sums, coefficients);
+      if (__builtin_expect((active & kBit<Op>) != 0, !Op::kIsRare)) Op::apply(sums, coefficients);
     }
   }
 };

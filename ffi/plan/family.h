@@ -41,9 +41,10 @@ struct Numerics {
 // The facts that all kernels have.
 struct KernelSpec {
   std::string name{};
-  std::string_view instruction{};  // the second word of its name
-  int instance = 0;                // its row in its family's table
-  const void* entry = nullptr;     // of its compiled code, which many names may share
+  std::string_view instruction{};    // the second word of its name
+  int instance = 0;                  // its row in its family's table
+  const void* entry = nullptr;       // of its compiled code, which many names may share
+  const void* bare_entry = nullptr;  // any twin of that for a product with no epilogue
   int min_compute_capability = kHopper, max_compute_capability = kHopper;
   bool takes_anything = false;  // however slowly, and whatever the rest says
 
@@ -152,7 +153,9 @@ class Kernel : public KernelSpec {
   virtual std::string describe(const Explanation&) const { return ""; }
 
   // All that `launch` may start.
-  virtual std::vector<const void*> entries() const { return {entry}; }
+  virtual std::vector<const void*> entries() const {
+    return {entry, bare_entry ? bare_entry : entry};
+  }
   // Throws CudaError.
   virtual void launch(const Launch& launch) const = 0;
 };

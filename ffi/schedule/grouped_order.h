@@ -67,7 +67,7 @@ struct GroupedOrder {
     const uint32_t row = kAlongColumns ? other * order.tile_m : begin,
                    column = kAlongColumns ? begin : other * order.tile_n;
     const uint32_t columns = Tile::width(column, order.tile_n, kAlongColumns ? rows.end : order.n);
-    return {row, column, columns, entry.matrix, 0, 0, order.item_steps, true, rows};
+    return {row, column, columns, entry.matrix, 0, 0, order.item_steps, rows};
   }
 
   // For a ragged K. An empty group takes one step, of zeros.

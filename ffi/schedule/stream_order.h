@@ -38,14 +38,7 @@ class StreamOrder {
     const auto [first_tile, offset] = tile_steps_(start(block));
     const uint32_t tile = first_tile + turn, origin = tile * tile_steps_.divisor();
     const uint32_t first = turn == 0 ? offset : 0, end = min_of(start(block + 1) - origin, steps_);
-    return {tile * kRows,
-            0,
-            columns,
-            0,
-            block - run_steps_(origin).quotient,
-            first,
-            end - first,
-            end - first == steps_};
+    return {tile * kRows, 0, columns, 0, block - run_steps_(origin).quotient, first, end - first};
   }
 
   // Of the tile that holds this row.

@@ -57,7 +57,6 @@ struct Tile {
   uint32_t batch;
   uint32_t output_batch;       // differs from `batch` where each slice of K has matrices of its own
   uint32_t first_step, steps;  // its range of K
-  bool is_whole = true;        // that is all of K, so no other tile adds to its sums
   Span ragged = {0, UINT32_MAX};  // its part of that axis, in a grouped product
   uint32_t member = 0;            // 1 for up, where a gated product's two matrices take turns
 
@@ -135,14 +134,8 @@ struct TileOrder {
         (bands_of_rows ? at.along : at.across) * multicast.n + (multicast.n > 1 ? rank : 0);
     const uint32_t column = tile_column * tile_n + at.offset;
     const uint32_t first = (split.reduction == Reduction::kCluster ? rank : at.slice) * item_steps;
-    return {tile_row * tile_m,
-            column,
-            Tile::width(column, at.width, n),
-            at.batch,
-            at.output_batch,
-            first,
-            min_of(item_steps, split.steps - first),
-            item_steps >= split.steps};
+    return {tile_row * tile_m, column, Tile::width(column, at.width, n),       at.batch,
+            at.output_batch,   first,  min_of(item_steps, split.steps - first)};
   }
 };
 

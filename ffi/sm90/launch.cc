@@ -76,7 +76,8 @@ DenseParams WgmmaKernel::dense_params(const Launch& launch) const {
 
 void WgmmaKernel::start(const Launch& launch, const void* params, int threads) const {
   const TileOrder& order = launch.plan.order;
-  launch_kernel(entry, params,
+  const bool is_bare = bare_entry && epilogue_level(launch.output) == EpilogueLevel::kBare;
+  launch_kernel(is_bare ? bare_entry : entry, params,
                 {.blocks = order.clusters * order.cluster_blocks,
                  .threads = threads,
                  .cluster_blocks = order.cluster_blocks,

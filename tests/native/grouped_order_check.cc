@@ -63,7 +63,6 @@ void check_cover(const Grouping& grouping, const TileOrder& order, uint32_t stri
                          : tiles_of(RaggedRowsWalk{walk, groups});
   };
   for (const Tile& tile : all_tiles(order, tiles_of_block)) {
-    CHECK(tile.is_whole, "case %d", index);
     CHECK(tile.ragged.begin == (kAlongColumns ? tile.column : tile.row), "case %d", index);
     CHECK(!kAlongColumns || tile.columns >= tile.ragged.length(), "case %d", index);
     mark(found.at(kAlongColumns ? tile.row / order.tile_m : tile.column / order.tile_n),
@@ -86,7 +85,7 @@ void check_ragged_depth(uint32_t matrices, int blocks) {
     const uint32_t matrix = tile.output_batch;
     CHECK(matrix < matrices && found.emplace(matrix, tile.row, tile.column).second, "%u", matrix);
     CHECK(tile.ragged.begin == matrix && tile.ragged.end == rows_of(matrix).end &&
-              tile.steps == std::max(1u, (matrix + 1) / 2) && tile.is_whole,
+              tile.steps == std::max(1u, (matrix + 1) / 2),
           "%u", matrix);
   }
   CHECK(found.size() == matrices * 2 * 5, "%u matrices on %d blocks", matrices, blocks);

@@ -22,7 +22,6 @@ void check_order(uint32_t tiles, uint32_t steps, uint32_t run) {
       const uint32_t index = tile.row / kRows;
       check(index < tiles && tile.steps > 0 && tile.first_step % kStepUnit == 0);
       check(tile.first_step == taken[index] && tile.output_batch == slices[index]);
-      check(tile.is_whole == (order.slices(tile.row) == 1));
       taken[index] += tile.steps;
       own_steps += tile.steps;
       ++slices[index];

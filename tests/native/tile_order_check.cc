@@ -68,7 +68,6 @@ void check_cover(const Case& given, const TileOrder& order, int index) {
               static_cast<int>(tile.columns) <= grid.tile_n,
           "case %d", index);
     CHECK(tile.steps > 0 && tile.first_step + tile.steps <= split.steps, "case %d", index);
-    CHECK(tile.is_whole == (tile.steps == split.steps), "case %d", index);
     const uint32_t slice =
         split.reduction == Reduction::kWorkspace ? tile.first_step / split.slice_steps : 0;
     CHECK(tile.batch < grid.batch && tile.output_batch == slice * grid.batch + tile.batch,

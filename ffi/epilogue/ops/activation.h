@@ -73,8 +73,8 @@ template <class Body>
 JAXGEMM_HOST_DEVICE void with_function(Activation activation, Body body) {
   if (activation == Activation::kRelu) return body(Relu{});
   if (activation == Activation::kGeluExact) return body(ExactGelu{});
-  if (activation == Activation::kTanh) return body(Tanh{});
-  if (activation == Activation::kSigmoid) return body(Sigmoid{});
+  if (__builtin_expect(activation == Activation::kTanh, 0)) return body(Tanh{});
+  if (__builtin_expect(activation == Activation::kSigmoid, 0)) return body(Sigmoid{});
   // (1 + tanh u) / 2 is the logistic function of 2u. A cubic of 0 would make NaN of a large x.
   constexpr float kGeluLinear = -2 * kLog2E * 0.797884561f;
   const bool is_gelu = activation == Activation::kGelu;
@@ -85,6 +85,7 @@ JAXGEMM_HOST_DEVICE void with_function(Activation activation, Body body) {
 
 struct Activate {
   static constexpr EpilogueLevel kLevel = EpilogueLevel::kFused;
+  static constexpr bool kIsRare = false;
   Activation activation = Activation::kNone;
 
   Activate() = default;

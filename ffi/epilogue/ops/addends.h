@@ -7,6 +7,7 @@ namespace jaxgemm {
 
 struct Addends {
   static constexpr EpilogueLevel kLevel = EpilogueLevel::kFused;
+  static constexpr bool kIsRare = false;
   ElementOperand bias, c;
 
   Addends() = default;

@@ -7,6 +7,7 @@ namespace jaxgemm {
 
 struct Gate {
   static constexpr EpilogueLevel kLevel = EpilogueLevel::kFused;
+  static constexpr bool kIsRare = false;
   ElementOperand waiting;
 
   Gate() = default;

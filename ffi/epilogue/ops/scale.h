@@ -7,6 +7,7 @@ namespace jaxgemm {
 
 struct Scale {
   static constexpr EpilogueLevel kLevel = EpilogueLevel::kFused;
+  static constexpr bool kIsRare = true;
   ElementOperand scale;
 
   Scale() = default;

@@ -20,6 +20,8 @@ std::unique_ptr<Kernel> make_kernel(const Variant& variant, Remedy remedy, DType
   return std::make_unique<WgmmaKernel>(
       KernelSpec{.instance = variant.instance,
                  .entry = entry_point({"dense", variant.instance, dtype, a_major, b_major, ragged}),
+                 .bare_entry = entry_point(
+                     {"dense", variant.instance, dtype, a_major, b_major, ragged, true}),
                  .dtype = dtype,
                  .tile_n = variant.tile_n,
                  .depth = tile.depth(),

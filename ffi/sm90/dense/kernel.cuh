@@ -10,11 +10,12 @@
 namespace jaxgemm {
 
 template <DType kType, Major kAMajor, Major kBMajor, int kM, int kN, Schedule kSchedule,
-          Loader kLoader, Ragged kRagged>
+          Loader kLoader, Ragged kRagged, bool kIsBare>
 __global__ void __launch_bounds__((TileConfig{kM, kN, kSchedule, kLoader}.threads()),
                                   (TileConfig{kM, kN, kSchedule, kLoader}.most_blocks_per_sm()))
     sm90_wgmma(const __grid_constant__ DenseParams params) {
-  constexpr TileConfig kTile{kM, kN, kSchedule, kLoader, Arithmetic::k16Bit, kRagged};
+  constexpr TileConfig kTile{kM,      kN,    kSchedule, kLoader, Arithmetic::k16Bit,
+                             kRagged, false, false,     kIsBare};
   using Producer =
       std::conditional_t<kLoader == Loader::kTma, MatrixLoader<kTile, kAMajor, kBMajor>,
                          RealigningLoader<kTile, kAMajor, kBMajor>>;
@@ -25,19 +26,22 @@ __global__ void __launch_bounds__((TileConfig{kM, kN, kSchedule, kLoader}.thread
 
 template <bool kGrouped>
 struct DenseKernels {
-  static constexpr int kInstances = std::size(kDenseInstances), kCount = 8 * kInstances;
+  static constexpr int kInstances = std::size(kDenseInstances),
+                       kCount = (8 << kGrouped) * kInstances;
 
   template <int kIndex>
   static void enter() {
-    constexpr int kInstance = kIndex % kInstances, kForm = kIndex / kInstances;
+    constexpr int kInstance = kIndex % kInstances, kForm = kIndex / kInstances >> kGrouped;
+    constexpr bool kIsBare = kGrouped && kIndex / kInstances % 2;
     constexpr DType kType = kForm / 4 ? DType::kBF16 : DType::kF16;
     constexpr Major kAMajor = Major(kForm / 2 % 2), kBMajor = Major(kForm % 2);
     constexpr Ragged kRagged = kGrouped ? ragged_axis_of(kAMajor) : Ragged::kNone;
     constexpr TileConfig kTile = kDenseInstances[kInstance];
-    if constexpr (is_compiled(Instance(kInstance), kRagged, kBMajor)) {
-      enter_kernel({"dense", kInstance, kType, kAMajor, kBMajor, kRagged},
+    if constexpr (is_compiled(Instance(kInstance), kRagged, kBMajor) &&
+                  (!kIsBare || kRagged == Ragged::kRows)) {
+      enter_kernel({"dense", kInstance, kType, kAMajor, kBMajor, kRagged, kIsBare},
                    sm90_wgmma<kType, kAMajor, kBMajor, kTile.m, kTile.widest, kTile.schedule,
-                              kTile.loader, kRagged>);
+                              kTile.loader, kRagged, kIsBare>);
     }
   }
 };

@@ -49,19 +49,21 @@ std::unique_ptr<Kernel> make_kernel(int instance, const KMajorVariant& variant, 
                                 {"f32", "_split", DType::kF32, Precision::kFull}};
   const TileConfig& tile = kKMajorInstances[instance];
   const auto& [type, tag, dtype, precision] = kTraits[static_cast<int>(tile.arithmetic)];
-  KernelSpec spec{.instance = instance,
-                  .entry = entry_point({"k_major", instance}),
-                  .dtype = dtype,
-                  .precision = precision,
-                  .numerics = {tile.splits_f32() ? Numerics::kSplitTerms : Numerics::kPlain},
-                  .tile_n = variant.tile_n,
-                  .depth = tile.depth(),
-                  .cluster = variant.cluster,
-                  .needs_k_major = {!tile.transposes_panels(),
-                                    !tile.transposes_panels() && !tile.swaps_operands},
-                  .remedy = remedy,
-                  .copier = tile.splits_f32() ? PassKind::kSplitting : PassKind::kRepacking,
-                  .generality = tile.arithmetic == Arithmetic::kFp8};
+  KernelSpec spec{
+      .instance = instance,
+      .entry = entry_point({"k_major", instance}),
+      .bare_entry = entry_point({.family = "k_major", .instance = instance, .is_bare = true}),
+      .dtype = dtype,
+      .precision = precision,
+      .numerics = {tile.splits_f32() ? Numerics::kSplitTerms : Numerics::kPlain},
+      .tile_n = variant.tile_n,
+      .depth = tile.depth(),
+      .cluster = variant.cluster,
+      .needs_k_major = {!tile.transposes_panels(),
+                        !tile.transposes_panels() && !tile.swaps_operands},
+      .remedy = remedy,
+      .copier = tile.splits_f32() ? PassKind::kSplitting : PassKind::kRepacking,
+      .generality = tile.arithmetic == Arithmetic::kFp8};
   if (dtype != DType::kF32) spec.second_dtype = is_fp8(dtype) ? DType::kE5M2 : DType::kU8;
   return std::make_unique<KMajorKernel>(
       spec, tile, type, schedule_tag(tile) + tag + (tile.splits_f32() ? "" : remedy_tag(remedy)));

@@ -15,14 +15,17 @@
 
 namespace jaxgemm {
 
-template <int kInstance>
-inline constexpr TileConfig kKMajorTile = kKMajorInstances[kInstance];
+template <int kInstance, bool kIsBare = false>
+inline constexpr TileConfig kKMajorTile = [] {
+  TileConfig tile = kKMajorInstances[kInstance];
+  return tile.is_bare = kIsBare, tile;
+}();
 
-template <int kInstance>
+template <int kInstance, bool kIsBare = false>
 __global__ void __launch_bounds__(kKMajorTile<kInstance>.threads(),
                                   kKMajorTile<kInstance>.most_blocks_per_sm())
     sm90_k_major(const __grid_constant__ KMajorParams params) {
-  constexpr TileConfig kTile = kKMajorTile<kInstance>;
+  constexpr TileConfig kTile = kKMajorTile<kInstance, kIsBare>;
   using Producer = KMajorProducer<kTile>;
   if constexpr (kTile.splits_f32()) {
     run_block<kTile, Producer, SplitMainloop<kTile>, SplitFinisher<kTile>>(params);
@@ -53,8 +56,8 @@ struct SwappedRoles : Roles<kSwappedTile, KMajorProducer<kSwappedTile>> {
     for (Walk auto walk = start_walk<kSwappedTile>(params, place.rank); !walk.done(); walk.next()) {
       Tile tile = walk.tile();
       const uint32_t rows = min_of<uint32_t>(kSwappedTile.m, params.transposed.m() - tile.row);
-      tile = {tile.column,     tile.row,   round_up(rows, kUnit), tile.batch, tile.output_batch,
-              tile.first_step, tile.steps, tile.is_whole};
+      tile = {tile.column,     tile.row,  round_up(rows, kUnit), tile.batch, tile.output_batch,
+              tile.first_step, tile.steps};
       const TransposedEpilogue<kSums, kUnit> epilogue(params.transposed, tile, warp);
       ByteFinisher<kSums, true> finisher(params, tile, warp * kWarpRows);
       epilogue.prefetch(tile);
@@ -87,6 +90,9 @@ struct KMajorKernels {
     } else {
       enter_kernel({"k_major", kInstance}, sm90_k_major<kInstance>);
     }
+    if constexpr (kKMajorTile<kInstance>.is_grouped())
+      enter_kernel({.family = "k_major", .instance = kInstance, .is_bare = true},
+                   sm90_k_major<kInstance, true>);
   }
 };
 
