@@ -277,14 +277,13 @@ def _with_early_factors(
 ) -> tuple[Product, jax.Array]:
     """The factors that the backward product applies, and the cotangent times the others.
 
-    Those vary along an axis that it sums over, or its kernels do not take them, or they bring the
-    cotangent within the range of the f16 to which the program's own cast rounds it.
+    Those vary along an axis that it sums over, or its kernels do not take them. They come before
+    the rounding of the program's own cast.
     """
     scaled, axes, rounded = product.scaled(), product.axes, product.output.finished_as
-    loses_range = rounded == dtypes.FLOAT16 and cotangent.dtype != dtypes.FLOAT16
 
     def stays(step: Factor) -> bool:
-        is_kept = set(axes.get(step.role, ())) <= set(axes[role]) and not loses_range
+        is_kept = set(axes.get(step.role, ())) <= set(axes[role])
         return is_kept and _turned(product.bare(product.dtype), role).takes(step)
 
     def times(value: jax.Array, step: Factor) -> jax.Array:
@@ -292,7 +291,9 @@ def _with_early_factors(
         return step.apply(convert(value, inputs.wide.dtype), inputs)
 
     early = [step for step in scaled.steps_of(Factor) if not stays(step)]
-    mapped = [step for step in early if step.scalars and axes.get(step.role) and not loses_range]
+    mapped = [step for step in early if step.scalars and axes.get(step.role)]
+    if rounded == dtypes.FLOAT16 and (cotangent.dtype != dtypes.FLOAT16 or early != mapped):
+        early, mapped = scaled.steps_of(Factor), []  # it may fit f16 only with all of them
     if cotangent.dtype == operands[role].aval.dtype == dtypes.BFLOAT16:
         rounded = rounded or dtypes.BFLOAT16  # as the gradient will be, and it takes one product
     cotangent = functools.reduce(times, (step for step in early if step not in mapped), cotangent)

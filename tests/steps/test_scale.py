@@ -164,6 +164,17 @@ def test_a_factor_brings_a_wide_cotangent_within_f16_before_that_is_rounded(path
     assert_exact(dw, f64(x).T @ np.ones(result.shape))
 
 
+def test_two_factors_that_cancel_do_not_overflow_an_f16_cotangent(path):
+    def fn(x, w):
+        return (x @ w) * np.full(48, 2.0**8, "float16") / 2**8
+
+    x, w = np.full((12, 32), 2.0**-6, "float16"), np.full((32, 48), 2.0**-6, "float16")
+    result, pullback = jax.vjp(accelerate(fn), x, w)
+    dx, dw = pullback(jnp.full_like(result, 2.0**10))
+    assert_exact(dx, np.full(x.shape, 48 * 2.0**4))
+    assert_exact(dw, np.full(w.shape, 12 * 2.0**4))
+
+
 @pytest.mark.parametrize("scale", [COLUMNS, ROWS[0]])
 def test_a_bf16_result_adds_no_rounding_to_an_f32_gradient(path, scale):
     def gradient(wrap):
