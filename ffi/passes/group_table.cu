@@ -43,7 +43,12 @@ template <bool kIsBare>
 __device__ void finish_gap(const EpilogueParams& epilogue, Span rows, uint32_t turn) {
   constexpr uint32_t kRun = 8;
   const uint32_t thread = (blockIdx.x + turn) % gridDim.x * kThreads + threadIdx.x;
-  if (kIsBare) return clear(epilogue.d.row({}, rows.begin), epilogue.d.row({}, rows.end), thread);
+  if (kIsBare) {
+    // The pitch of a single row is 0.
+    const uint64_t row_bytes = uint64_t{epilogue.n()} * bytes_of(epilogue.d_type);
+    return clear(epilogue.d.address + rows.begin * row_bytes,
+                 epilogue.d.address + rows.end * row_bytes, thread);
+  }
   const uint64_t row_runs = ceil_div(epilogue.n(), kRun);
   for (uint64_t run = thread; run < rows.length() * row_runs; run += gridDim.x * kThreads) {
     uint32_t sums[kRun] = {};

@@ -16,6 +16,12 @@ def test_no_rows_in_any_group_or_all_in_one(form):
     check_each_kind(*(form.split(x, length=300) for x in ([0, 0, 0], [0, 0, 300], [300], [2])))
 
 
+def test_a_single_row_in_no_group(form):
+    alone = form.split([0, 0], length=1)
+    with_bias = [alone.but(epilogue={"bias": "n"})] * (form.ragged == "rows")
+    check_each_kind(alone, *with_bias)
+
+
 def test_negative_and_excessive_sizes_are_clamped(form):
     cases = [
         [70, -1, LEAST, 5, -64, 130],
