@@ -61,8 +61,8 @@ def check_call(
         with jaxgemm.options(**options):
             return call.run(**views)
 
-    expect = _expectation(call, first, options)
-    for whole, (arguments, values) in zip((True, False), draws, strict=True):
+    expect, kinds_of_values = _expectation(call, first, options)
+    for whole, (arguments, values) in zip(kinds_of_values, draws, strict=False):
         buffers = jax.device_put(jax.tree.map(_behind_padding, arguments, offsets))
         results = jax.device_get(run(buffers))
         checked = zip(results, expect(values, whole), call.dtypes, strict=True)
@@ -75,15 +75,20 @@ def check_call(
 
 def _expectation(
     call: Call, arguments: Mapping[str, Any], options: Mapping[str, Any]
-) -> Callable[[calls.Values, bool], Sequence[Estimate]]:
-    """With one more rounding if XLA has the call, and takes one."""
+) -> tuple[Callable[[calls.Values, bool], Sequence[Estimate]], list[bool]]:
+    """With one more rounding if XLA has the call and takes one, and whether each draw is whole."""
     if (dtype := call.xla_rounds_to) is None:
-        return call.expect
+        return call.expect, [True, False]
     with jaxgemm.options(**options):
         entries = jaxgemm.explain(lambda given: call.run(**given), arguments)
     if all(entry.kernel != "xla" for entry in entries):
-        return call.expect
-    return lambda *given: [verification.rounded(x, dtype, True) for x in call.expect(*given)]
+        return call.expect, [True, False]
+
+    def expect(values: calls.Values, whole: bool) -> list[Estimate]:
+        return [verification.rounded(x, dtype, True) for x in call.expect(values, whole)]
+
+    # For a result of the other 16-bit type it rounds the operands, which only whole values survive.
+    return expect, [True, False] if call.dtypes[0] in (dtype, "float32") else [True]
 
 
 def _perhaps_mapped(dice: Dice, call: Call) -> Call:
