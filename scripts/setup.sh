@@ -65,7 +65,7 @@ if [[ -n ${JAX_VERSION:-} ]]; then requirements+=("jax==$JAX_VERSION"); fi
 stamp=$venv/installed
 wanted="$(source_digest) ${requirements[*]}"
 if [[ ! -f $stamp || $(<"$stamp") != "$wanted" ]]; then
-  echo "Installing jaxgemm into $venv. Compiling its kernels takes up to 25 minutes on one core," \
+  echo "Installing jaxgemm into $venv. Compiling its kernels takes about 20 minutes on one core," \
     "and this machine has $(getconf _NPROCESSORS_ONLN)." >&2
   rm -f "$stamp"
   log=$venv/install.log

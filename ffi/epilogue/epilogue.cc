@@ -59,7 +59,7 @@ bool lies_in_pairs(const MatrixView& view) {
   };
   bool all = has_pairs(kD);
   for_each_operand(LinearOps(view), LaterOps(view), [&](const ElementOperand& operand) {
-    all &= operand.is_vector ? operand.row_stride == 0 : has_pairs(operand.role);
+    all &= operand.is_vector || has_pairs(operand.role);
   });
   return all;
 }

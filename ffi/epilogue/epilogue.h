@@ -137,9 +137,9 @@ struct EpilogueParams : ResultParams {
 
 EpilogueLevel epilogue_level(const MatrixView& view);
 
-// Whether a tile that has the result's columns along its rows can finish it in place. Pairs of
-// neighbours must be aligned in the result and in each matrix operand, and no vector may run down
-// it.
+// Whether a tile that has the result's columns along its rows can finish it in place, which is
+// much quicker. Pairs of neighbours must be aligned in the result, and in each of the ops' operands
+// that is no vector.
 bool lies_in_pairs(const MatrixView& view);
 
 }  // namespace jaxgemm

@@ -115,6 +115,18 @@ class TransposedEpilogue {
     template <class Change>
     __device__ __forceinline__ void combine_vector(const ElementOperand& vector, Change change) {
       const Tensor& tensor = vector.tensor;
+      if (__builtin_expect(vector.row_stride != 0, 0)) {
+        const int bytes = bytes_of(tensor.dtype);
+        // One copy of the loop serves every type.
+        return for_each_pair(
+            DType::kF32, tensor.address + vector.index(outer, first, 0) * bytes,
+            vector.row_stride * bytes, [&](auto, uintptr_t address, bool live, float& x, float& y) {
+              const uint32_t bits =
+                  ptx::load_word_or_half(bytes == 4, live ? address : tensor.address);
+              const float element = value_of_bits(bits, tensor.dtype);
+              x = change(x, element), y = change(y, element);
+            });
+      }
       const int64_t index = vector.index(outer, 0, thread.row_);
       combine_rows(acc,
                    {load_element(tensor.address, tensor.dtype, index),
