@@ -75,6 +75,9 @@ def test_raw_rows_against_weights_that_stand_for_f32():
 
 def test_the_rows_scales_get_their_gradient():
     x, w = quantize(X, E4M3, block=(1, 128)), quantize(W[0], E4M3, block=(128, 128))
+    # The plain side gets these in bf16, and XLA may skip that rounding on ours. So none is needed.
+    powers = jnp.ldexp(jnp.ones_like(w.scale), jnp.frexp(w.scale)[1])
+    w = jaxgemm.QuantizedArray(w.qvalue, powers, block=w.block).astype(w.dtype)
 
     def fn(scale, w):
         return jaxgemm.gemm(jaxgemm.QuantizedArray(x.qvalue, scale, block=x.block), w)
