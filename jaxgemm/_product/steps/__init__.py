@@ -41,7 +41,7 @@ class Inputs:
 
 @dataclasses.dataclass(frozen=True)
 class Step(abc.ABC):
-    order: ClassVar[int]  # the kernels apply steps in this one order, and so does XLA
+    order: ClassVar[int]  # in which XLA applies steps; the kernels too, but add the bias before c
     scalars: ClassVar[tuple[str, ...]] = ()  # the roles of operands that only `vmap` gives labels
     arrays: ClassVar[tuple[str, ...]] = ()  # and of those with any of the result's labels
 
