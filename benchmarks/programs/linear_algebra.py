@@ -1,0 +1,40 @@
+"""Programs that are little more than their products."""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+
+from benchmarks.programs.arrays import BF16, F32, Draws
+from benchmarks.programs.definition import Setup, program
+
+
+def _gram(small: bool, dtype: Any, precision: str | None) -> Setup:
+    x = Draws(dtype).normal(*((32, 64) if small else (6144, 10240)))
+    return Setup(lambda x: jnp.matmul(x, x.T, precision=precision), (x,))
+
+
+@program("gram-bf16", "`x @ x.T` for 6144 x 10240 in bf16")
+def gram_bf16(small: bool) -> Setup:
+    return _gram(small, BF16, None)
+
+
+@program("gram-f32-highest", "`x @ x.T` for 6144 x 10240 in full f32", target=3.7)
+def gram_f32_highest(small: bool) -> Setup:
+    return _gram(small, F32, "highest")
+
+
+def _complex_square(small: bool, precision: str | None) -> Setup:
+    size, draw = 32 if small else 4096, Draws(jnp.complex64)
+    args = draw.normal(size, size), draw.normal(size, size)
+    return Setup(functools.partial(jnp.matmul, precision=precision), args)
+
+
+@program("complex64", "A product of complex 4096 x 4096 matrices")
+def complex64(small: bool) -> Setup:
+    return _complex_square(small, None)
+
+
+@program("complex64-highest", "As complex64, at full precision", held_out=True)
+def complex64_highest(small: bool) -> Setup:
+    return _complex_square(small, "highest")
