@@ -10,6 +10,8 @@ from jax import Array, lax
 import jaxgemm
 from benchmarks.programs.arrays import BF16, F32, Draws
 from benchmarks.programs.definition import Function, Setup, program
+from benchmarks.programs.layers import mean_square
+from benchmarks.programs.training import gradients_with_input
 from benchmarks.programs.transformer import Weights, swiglu
 
 _AGAINST_THE_DROP_IN = (
@@ -81,3 +83,40 @@ def experts_training(small: bool) -> Setup:
 )
 def experts_fine_training(small: bool) -> Setup:
     return _sorted(small, (24576, 1536, 256), _forward_and_backward)
+
+
+@program(
+    "experts-einsum-combine",
+    "As experts-forward on 4096 tokens, with the weighted sum as `einsum('tkd,tk->td')`",
+    notes=_AGAINST_THE_DROP_IN,
+)
+def experts_einsum_combine(small: bool) -> Setup:
+    def layer(dot: Function, weights: Weights, x: Array, shares: Array, choices: Array) -> Array:
+        outputs = _chosen_outputs(dot, weights, x, choices)
+        return jnp.einsum("tkd,tk->td", outputs, shares.astype(BF16))
+
+    return _sorted(small, (4096, 2048, 768), None, layer)
+
+
+@program(
+    "experts-with-capacity",
+    "Gradients of 8 experts of 1024 x 4096, to which one-hot einsums dispatch 8 x 1024 tokens",
+    held_out=True,
+)
+def experts_with_capacity(small: bool) -> Setup:
+    groups, tokens, width, hidden, count = (2, 16, 32, 64, 4) if small else (8, 1024, 1024, 4096, 8)
+    capacity = tokens * 5 // (4 * count)
+
+    def loss(weights: Weights, x: Array, choices: Array) -> Array:
+        chosen = jax.nn.one_hot(choices, count, dtype=jnp.int32)
+        dispatch = jax.nn.one_hot(chosen * chosen.cumsum(1) - 1, capacity, dtype=BF16)
+        shares = jax.nn.softmax(x.astype(F32) @ weights["router"]).astype(BF16)
+        inputs = jnp.einsum("gsec,gsd->egcd", dispatch, x)
+        outputs = swiglu(weights, inputs, functools.partial(jnp.einsum, "egci,eio->egco"))
+        return mean_square(jnp.einsum("gsec,egcd->gsd", dispatch * shares[..., None], outputs))
+
+    draw = Draws(BF16)
+    weights = _expert_weights(draw, count, width, hidden)
+    weights["router"] = draw.matrix(width, count).astype(F32)
+    inputs = draw.normal(groups, tokens, width), draw.integers(groups, tokens, below=count)
+    return Setup(loss, (weights, *inputs), gradients_with_input)

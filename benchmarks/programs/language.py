@@ -1,12 +1,27 @@
 """Training of language models."""
 
-from jax import Array
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
 
 from benchmarks.programs import transformer
 from benchmarks.programs.arrays import BF16, Draws
-from benchmarks.programs.definition import Setup, program
-from benchmarks.programs.layers import cross_entropy, gradients_with_input, mean_square, rms_norm
-from benchmarks.programs.transformer import TINY, Weights, Widths, layer_weights, run_layers
+from benchmarks.programs.definition import Function, Setup, program
+from benchmarks.programs.layers import cross_entropy, mean_square, rms_norm
+from benchmarks.programs.training import gradients_with_input, with_adam
+from benchmarks.programs.transformer import (
+    TINY,
+    Weights,
+    Widths,
+    block,
+    layer_weights,
+    layers_loss,
+    random_layers,
+    run_layers,
+)
 
 
 def _with_head(
@@ -48,10 +63,8 @@ def train_1b(small: bool) -> Setup:
 
 @program("train-8b-layers", "Gradients of 3 layers of Llama 3 8B, on 4 x 4096 tokens", target=0.99)
 def train_8b_layers(small: bool) -> Setup:
-    widths, depth, tokens = (TINY, 2, (1, 128)) if small else (transformer.LLAMA_8B, 3, (4, 4096))
-    draw = Draws(BF16)
-    args = [layer_weights(draw, widths) for _ in range(depth)], draw.normal(*tokens, widths.model)
-    return Setup(lambda layers, x: mean_square(run_layers(layers, x)), args, gradients_with_input)
+    args = random_layers(small, transformer.LLAMA_8B, 3, (4, 4096))
+    return Setup(layers_loss, args, gradients_with_input)
 
 
 @program(
@@ -66,3 +79,67 @@ def loss_head(small: bool) -> Setup:
     x, head = draw.normal(tokens, width), draw.matrix(width, vocabulary)
     args = x, head, draw.integers(tokens, below=vocabulary)
     return Setup(lambda x, head, y: cross_entropy(x @ head, y), args, gradients_with_input)
+
+
+@program(
+    "train-fused-gate-up", "Gradients of 4 layers whose gate and up are one matrix, then split"
+)
+def train_fused_gate_up(small: bool) -> Setup:
+    def feed_forward(w: Weights, x: Array, dot: Function) -> Array:
+        gate, up = jnp.split(dot(x, w["gate_up"]), 2, -1)
+        return dot(jax.nn.silu(gate) * up, w["down"])
+
+    layers, x = random_layers(small, Widths(3072, 24, 8, 8192), 4, (4, 2048))
+    for w in layers:
+        w["gate_up"] = jnp.concatenate([w.pop("gate"), w.pop("up")], 1)
+    loss = functools.partial(layers_loss, feed_forward=feed_forward)
+    return Setup(loss, (layers, x), gradients_with_input)
+
+
+@program(
+    "train-checkpoint-names",
+    "Gradients of 8 scanned layers, under a policy that saves products by `checkpoint_name`",
+)
+def train_checkpoint_names(small: bool) -> Setup:
+    widths, depth, tokens = (TINY, 2, (1, 128)) if small else (transformer.LLAMA_1B, 8, (4, 2048))
+
+    def dot(x: Array, w: tuple[str, Array]) -> Array:
+        return checkpoint_name(x @ w[1], w[0])
+
+    def layer(x: Array, w: Weights) -> tuple[Array, None]:
+        named = {name: (name, leaf) if leaf.ndim == 2 else leaf for name, leaf in w.items()}
+        return block(named, x, jnp.arange(x.shape[1]), dot=dot)
+
+    def loss(stack: Weights, x: Array) -> Array:
+        policy = jax.checkpoint_policies.save_only_these_names("q", "k", "v", "o", "gate")
+        return mean_square(lax.scan(jax.checkpoint(layer, policy=policy), x, stack)[0])
+
+    draw = Draws(BF16)
+    args = layer_weights(draw, widths, depth), draw.normal(*tokens, widths.model)
+    return Setup(loss, args, gradients_with_input)
+
+
+@program(
+    "lora-finetune",
+    "An Adam step of rank-16 adapters on 4 frozen layers of Llama 3 8B, on 2 x 1024 tokens",
+    needs=("optax",),
+    held_out=True,
+)
+def lora_finetune(small: bool) -> Setup:
+    def dot(x: Array, w: tuple[Array, Array, Array]) -> Array:
+        frozen, a, b = w
+        return x @ frozen + 0.5 * (x @ a.astype(BF16) @ b.astype(BF16))
+
+    def loss(adapters: list[Weights], frozen: list[Weights], x: Array) -> Array:
+        layers = [
+            w | {name: (w[name], *pair) for name, pair in pairs.items()}
+            for w, pairs in zip(frozen, adapters, strict=True)
+        ]
+        return layers_loss(layers, x, dot=dot)
+
+    def adapter(w: Array) -> tuple[Array, Array]:
+        return draw.matrix(w.shape[0], 16), draw.normal(16, w.shape[1], scale=0.02)
+
+    draw, (frozen, x) = Draws(), random_layers(small, transformer.LLAMA_8B, 4, (2, 1024))
+    adapters = [{name: adapter(w) for name, w in layer.items() if w.ndim == 2} for layer in frozen]
+    return with_adam(loss, adapters, frozen, x)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -47,8 +46,3 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
     import optax
 
     return optax.softmax_cross_entropy_with_integer_labels(logits.astype(F32), labels).mean()
-
-
-def gradients_with_input(loss: Function) -> Function:
-    """Of the weights and of the input, as for layers in the middle of a model."""
-    return jax.grad(loss, argnums=(0, 1))

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array, lax
 
 from benchmarks.programs.arrays import BF16, F32, Draws
 from benchmarks.programs.definition import Setup, program
@@ -38,3 +39,27 @@ def complex64(small: bool) -> Setup:
 @program("complex64-highest", "As complex64, at full precision", held_out=True)
 def complex64_highest(small: bool) -> Setup:
     return _complex_square(small, "highest")
+
+
+@program("products-3x3", "`einsum('nij,njk->nik')` for a million 3 x 3 matrices")
+def products_3x3(small: bool) -> Setup:
+    draw, count = Draws(), 10 if small else 1_000_000
+    args = draw.normal(count, 3, 3), draw.normal(count, 3, 3)
+    return Setup(functools.partial(jnp.einsum, "nij,njk->nik"), args)
+
+
+@program(
+    "randomized-svd",
+    "100 singular values of a 50000 x 4000 matrix, by 4 power steps",
+    held_out=True,
+)
+def randomized_svd(small: bool) -> Setup:
+    rows, columns, rank = (40, 24, 4) if small else (50_000, 4000, 100)
+
+    def singular_values(a: Array, probes: Array) -> Array:
+        probes = lax.fori_loop(0, 4, lambda _, q: jnp.linalg.qr(a.T @ (a @ q))[0], probes)
+        sketch = a @ probes
+        return jnp.sqrt(jnp.linalg.eigvalsh(sketch.T @ sketch)[-rank:])
+
+    draw = Draws()
+    return Setup(singular_values, (draw.matrix(rows, columns), draw.normal(columns, rank + 10)))

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from benchmarks.programs.arrays import Dense, Draws
 from benchmarks.programs.definition import Setup, program
-from benchmarks.programs.layers import mean_square, mlp
+from benchmarks.programs.layers import dense, mean_square, mlp
 
 
 @program(
@@ -77,3 +77,28 @@ def dmrg_matvec_c64(small: bool) -> Setup:
     draw = Draws(jnp.complex64)
     shapes = (bond, w, bond), (w, w, d, d), (w, w, d, d), (bond, w, bond), (bond, d, d, bond)
     return Setup(power_steps, tuple(draw.normal(*x, scale=x[0] ** -0.5) for x in shapes))
+
+
+@program(
+    "fourier-operator",
+    "Gradients of 4 Fourier layers of 32 channels and 12 modes, on 20 fields of 128 x 128",
+)
+def fourier_operator(small: bool) -> Setup:
+    batch, size, width, modes, depth = (2, 8, 4, 2, 1) if small else (20, 128, 32, 12, 4)
+
+    def loss(params: Any, fields: Array, targets: Array) -> Array:
+        lift, layers, project = params
+        x = dense(lift, fields)
+        for spectral, pointwise in layers:
+            low = jnp.fft.rfft2(x, axes=(1, 2))[:, :modes, :modes]
+            mixed = jnp.einsum("bxyi,xyio->bxyo", low, lax.complex(*spectral))
+            x = jax.nn.gelu(jnp.fft.irfft2(mixed, (size, size), (1, 2)) + dense(pointwise, x))
+        return mean_square(mlp(project, x, jax.nn.gelu) - targets)
+
+    draw = Draws()
+    layers = [
+        (draw.matrix(2, modes, modes, width, width), draw.dense(width, width)) for _ in range(depth)
+    ]
+    params = draw.dense(3, width), layers, draw.mlp(width, 128, 1)
+    args = params, draw.normal(batch, size, size, 3), draw.normal(batch, size, size, 1)
+    return Setup(loss, args, jax.value_and_grad)

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from benchmarks.programs.arrays import Draws
+from benchmarks.programs.arrays import BF16, Draws
 from benchmarks.programs.definition import Function
-from benchmarks.programs.layers import rms_norm, rope
+from benchmarks.programs.layers import mean_square, rms_norm, rope
 
 HEAD_WIDTH = 128
 
@@ -35,6 +35,16 @@ def layer_weights(draw: Draws, widths: Widths, *stack: int) -> Weights:
     shapes |= {"gate": (d, widths.mlp), "up": (d, widths.mlp), "down": (widths.mlp, d)}
     matrices = {name: draw.matrix(*stack, *shape) for name, shape in shapes.items()}
     return matrices | {name: draw.gain(*stack, d) for name in ("norm1", "norm2")}
+
+
+def random_layers(
+    small: bool, widths: Widths, depth: int, tokens: tuple[int, int]
+) -> tuple[list[Weights], Array]:
+    """Layers in bf16, and their input."""
+    if small:
+        widths, depth, tokens = TINY, 2, (1, 128)
+    draw = Draws(BF16)
+    return [layer_weights(draw, widths) for _ in range(depth)], draw.normal(*tokens, widths.model)
 
 
 def causal(q: Array, k: Array, v: Array) -> tuple[Array, None]:
@@ -69,3 +79,7 @@ def run_layers(layers: list[Weights], x: Array, **parts: Function) -> Array:
     for w in layers:
         x, _ = block(w, x, jnp.arange(x.shape[1]), **parts)
     return x
+
+
+def layers_loss(layers: list[Weights], x: Array, **parts: Function) -> Array:
+    return mean_square(run_layers(layers, x, **parts))
