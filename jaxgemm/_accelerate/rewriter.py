@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.extend import source_info_util
 from jax.extend.core import Literal, Var, jaxprs_in_params
 
-from jaxgemm._accelerate import packed
+from jaxgemm._accelerate import packed, stand_ins
 from jaxgemm._accelerate.calls import custom_rules, nested
 from jaxgemm._accelerate.calls.closures import Closures, call_capturing
 from jaxgemm._accelerate.depth import with_spare_frames
@@ -44,21 +44,22 @@ class Rewriter:
     closures: Closures | None = None
 
     def call(self, fn: Callable[..., Sequence[Any]], args: Sequence[Any]) -> list[Any]:
-        """`fn(*args)`, rewritten. It takes and returns arrays, and sees no QuantizedArray."""
+        """`fn(*args)`, rewritten. It takes and returns arrays, any of which may be quantized."""
         captured: list[Any] = []
 
         def with_captured(*args: Any) -> list[Any]:
             results, captured[:] = call_capturing(fn, args)
             return [*results, *captured]
 
-        closed = called_here(jax.make_jaxpr(with_captured)(*map(packed.dense_type, args)))
+        traced, args, structure = stand_ins.trace(with_captured, args)
+        closed = called_here(traced)
 
         def run(*args: Any) -> list[Any]:
             if not captured:
-                return self.evaluate(closed, args)
+                return structure.unflatten(self.evaluate(closed, args))
             closures = Closures(captured, self.closures)
             inner = dataclasses.replace(self, closures=closures)
-            return inner.evaluate(closed, args, closures)[: -len(captured)]
+            return structure.unflatten(inner.evaluate(closed, args, closures))[: -len(captured)]
 
         if not self.strict:
             return run(*args)

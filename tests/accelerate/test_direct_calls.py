@@ -85,3 +85,90 @@ def test_the_rows_scales_get_their_gradient():
     gradient = jax.grad(loss_of(fn))
     ours = [accelerate(gradient), jax.grad(loss_of(accelerate(fn)))]
     assert_as_accurate_as_plain(ours, gradient, x.scale, w)
+
+
+TYPES = ("float16", "bfloat16", "float32")
+UNTYPED = {
+    "gemm": lambda x, w: jaxgemm.gemm(x, w[0]),
+    "dot_general": lambda x, w: jaxgemm.dot_general(x, w[0], (((1,), (0,)), ((), ()))),
+    "gated_gemm": CALLS["gated_gemm"],
+    "ragged_dot": lambda x, w: jaxgemm.ragged_dot(x, w, jnp.array([20, 12])),
+    "matmul": lambda x, w: x @ w[0],
+}
+
+
+def fp8(x):
+    return quantize(x, E4M3, block=(1, 128))
+
+
+def weights(dtype):
+    return quantize(W, E4M3, block=(128, 128)).astype(dtype)
+
+
+@pytest.mark.parametrize("call", UNTYPED)
+def test_every_pairing_has_the_type_that_it_has_under_jit(call):
+    calls = [lambda x, w: UNTYPED[call](fp8(x), w)]
+    calls += [UNTYPED[call]] * (call != "matmul")  # an array's `@` is not a direct call
+    stored = jax.eval_shape(lambda: weights("bfloat16"))
+    for fn, (own, other) in itertools.product(calls, itertools.permutations(TYPES, 2)):
+        args = jax.ShapeDtypeStruct(X.shape, own), stored.astype(other)
+        assert jax.eval_shape(accelerate(fn), *args) == jax.eval_shape(fn, *args)
+
+
+def twice(x, w):
+    """One traced function, for a QuantizedArray and for an array of the same type."""
+    layer = jax.jit(lambda w: jaxgemm.gemm(fp8(x), w))
+    return layer(w[0]), layer(W[0])
+
+
+def carried(x, w):
+    def layer(x, w):
+        return jaxgemm.gemm(fp8(x), w[:128]), None
+
+    return jax.lax.scan(layer, x[:, :128], w)[0]
+
+
+ON_THE_WAY = {
+    "views": lambda x, w: jaxgemm.gemm(fp8(x), w.reshape(4, 128, 128)[:2].reshape(256, 128).T.T),
+    "cast": lambda x, w: jaxgemm.gemm(x.astype("bfloat16"), w[1].astype("float32")),
+    "wide rows": lambda x, w: jaxgemm.gemm(x, w[1]),
+    "checkpoint": jax.checkpoint(lambda x, w: jaxgemm.gemm(fp8(x), jax.jit(lambda w: w[0])(w))),
+    "scanned": lambda x, w: jax.lax.map(lambda w: jaxgemm.gemm(fp8(x), w), w),
+    "carried": carried,
+    "jit": twice,
+}
+
+
+@pytest.mark.parametrize("fn", ON_THE_WAY.values(), ids=ON_THE_WAY)
+def test_unlike_types_give_the_bits_that_they_give_under_jit(fn):
+    args = array(32, 256, dtype="float32"), run(lambda: weights("bfloat16"))
+    jax.tree.map(assert_exact, run(accelerate(fn), *args), run(fn, *args))
+
+
+def test_other_weights_are_still_arrays():
+    def fn(x, w, other):
+        return jaxgemm.gemm(fp8(x), w[0]), jnp.einsum("mk,gkn->gmn", X, other)
+
+    w = jax.eval_shape(lambda: weights("bfloat16"))
+    results = jax.eval_shape(accelerate(fn, strict=True), X.astype("float32"), w, w)
+    assert [x.dtype for x in results] == ["float32", "bfloat16"]
+
+
+def test_a_function_that_takes_only_arrays_keeps_its_weights_packed():
+    def fn(x, w):
+        return jaxgemm.gemm(fp8(x), w[0])
+
+    w = run(lambda: weights("bfloat16"))
+    ours = accelerate(lambda x, w: fn(x, jnp.asarray(w)))
+    assert routes(ours, X, w) == routes(fn, X, w)
+    assert_exact(run(ours, X, w), run(fn, X, w))
+
+
+def test_the_error_is_that_for_arrays():
+    with pytest.raises(TypeError, match="contracting dimensions"):
+        jax.eval_shape(lambda: accelerate(jnp.matmul)(X.T, weights("bfloat16")))
+
+
+def test_fn_may_return_what_it_quantizes():
+    (ours, _), expected = run(accelerate(lambda x: (fp8(x), -x)), X), run(fp8, X)
+    assert_exact(ours.dequantize(), expected.dequantize())
