@@ -10,7 +10,7 @@ from benchmarks.results import Row, Section, microseconds
 from jaxgemm._cli.row_table import format_figure
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.running.measure import Measurement, Settings
-from jaxgemm._profiler.running.timing import is_sustained
+from jaxgemm._timer.timing import is_sustained
 
 MISSING = "-"
 

@@ -18,12 +18,13 @@ from jaxgemm._profiler.running.contenders import (
     XLA_PROGRAM,
     Builder,
     ContenderError,
-    Fence,
     JaxProgram,
     Program,
     jaxgemm_program,
 )
-from jaxgemm._profiler.running.workload import Compile, Workload
+from jaxgemm._profiler.running.workload import Workload
+from jaxgemm._timer.compilation import Compile
+from jaxgemm._timer.timing import Fence
 
 UNQUANTIZED = "unquantized"  # the peer that is XLA on 16-bit weights
 SCALED_MM = "scaled_mm"  # PyTorch's product of fp8 operands with scales

@@ -11,7 +11,7 @@ from typing import Any, NotRequired, TypedDict
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.running import hardware
 from jaxgemm._profiler.running.hardware import installed_version
-from jaxgemm._profiler.running.timing import is_sustained
+from jaxgemm._timer.timing import is_sustained
 
 ROOT = Path(__file__).parent.parent
 DEFAULT_PATH = ROOT / "benchmarks" / "results.json"

@@ -4,6 +4,8 @@ from jaxgemm import _interpreters  # noqa: F401
 from jaxgemm._accelerate.api import accelerate
 from jaxgemm._base.options import options
 from jaxgemm._checkpoint.load import load_quantized
+from jaxgemm._compare.api import compare
+from jaxgemm._compare.report import Comparison
 from jaxgemm._explain.report import Explanation
 from jaxgemm._explain.walk import explain
 from jaxgemm._ops.conv import conv_dgrad, conv_general_dilated
@@ -15,10 +17,12 @@ from jaxgemm._quant.quantization import quantize
 
 __version__ = "0.1.0"
 __all__ = [
+    "Comparison",
     "Explanation",
     "QuantizedArray",
     "__version__",
     "accelerate",
+    "compare",
     "conv_dgrad",
     "conv_general_dilated",
     "dot_general",

@@ -12,14 +12,15 @@ PACKAGE = Path(jaxgemm.__file__).parent
 PUBLIC = "__init__"
 LAYERS = [
     *("_native", "_base", "_quant", "_product", "_route", "_primitives", "_kinds", "_ops"),
-    *("_explain", "_accelerate", "_interpreters", "_checkpoint", PUBLIC, "_profiler", "_cli"),
-    "__main__",
+    *("_explain", "_accelerate", "_interpreters", "_checkpoint", "_timer", "_compare", PUBLIC),
+    *("_profiler", "_cli", "__main__"),
 ]
 # Any other package may import from all that come before it.
 ONLY_FROM = {
     "_checkpoint": {"_base", "_quant"},
-    "_profiler": {PUBLIC, "_native", "_base", "_quant", "_explain"},
-    "_cli": {PUBLIC, "_native", "_base", "_quant", "_explain", "_profiler"},
+    "_timer": set(),
+    "_profiler": {PUBLIC, "_native", "_base", "_quant", "_explain", "_timer"},
+    "_cli": {PUBLIC, "_native", "_base", "_quant", "_explain", "_timer", "_profiler"},
 }
 # `q @ x` is `gemm`, which takes QuantizedArrays.
 EXCEPTION = ("_quant.array", "_ops")

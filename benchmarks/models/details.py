@@ -3,8 +3,8 @@
 import functools
 from collections.abc import Mapping, Sequence
 
-from jaxgemm._profiler.running import timing, trace
 from jaxgemm._profiler.running.contenders import Contender
+from jaxgemm._timer import timing, trace
 
 _STEPS = 3  # the last is shown; the others bring the card and the tracer to their working state
 

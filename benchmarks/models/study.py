@@ -30,10 +30,10 @@ from benchmarks.models import details
 from benchmarks.models.steps import Arguments, Step
 from benchmarks.results import Row, microseconds
 from jaxgemm._cli.row_table import format_figure
-from jaxgemm._profiler.running import timing
-from jaxgemm._profiler.running.contenders import Fence
 from jaxgemm._profiler.running.measure import Disposition, first_line
-from jaxgemm._profiler.running.workload import UNTUNED, Compile, compiling
+from jaxgemm._timer import timing
+from jaxgemm._timer.compilation import UNTUNED, Compile, compiling
+from jaxgemm._timer.timing import Fence
 
 TOLERANCE = 0.1  # bf16's roundings come to a few percent over many layers; a fault comes to about 1
 

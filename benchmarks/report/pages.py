@@ -13,7 +13,7 @@ from benchmarks.models.study import Case
 from benchmarks.results import Row, Section, describe, is_measured
 from benchmarks.studies import regret
 from benchmarks.suites.suite import Suite
-from jaxgemm._profiler.running import timing
+from jaxgemm._timer import timing
 
 CHART = "performance.svg"
 _THRESHOLD = f"{timing.WALL_CLOCK_FLOPS / 1e9:g} GFLOP"

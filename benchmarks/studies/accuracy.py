@@ -17,7 +17,7 @@ from benchmarks.benchmark import MISSING, Benchmark, Cells, Check, Run, Sections
 from benchmarks.results import Row
 from jaxgemm._profiler import kernels
 from jaxgemm._profiler.running.measure import Disposition, first_line
-from jaxgemm._profiler.running.workload import UNTUNED, Compile, compiling
+from jaxgemm._timer.compilation import UNTUNED, Compile, compiling
 
 SIDE = 2048  # M and N: enough tiles to fill the GPU, since a split of K would shorten the sums
 DEPTHS = (256, 4096, 65536)

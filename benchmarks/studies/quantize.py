@@ -14,11 +14,11 @@ from jax.stages import Compiled
 import jaxgemm
 from benchmarks.benchmark import Benchmark, Cells, Check, Run, Sections, at_least, optional, time_of
 from benchmarks.results import Row, microseconds
-from jaxgemm._profiler.running import timing
 from jaxgemm._profiler.running.measure import Disposition
-from jaxgemm._profiler.running.workload import Compile, compiling, untimed_jit
 from jaxgemm._quant.fp8_rounding import FFI_TARGET
 from jaxgemm._quant.rounding import round_on_xla
+from jaxgemm._timer import timing
+from jaxgemm._timer.compilation import Compile, compiling, untimed_jit
 
 TARGET = 0.8  # of a copy's bandwidth
 SET_COUNT = 4  # arrays in a call, so that none is still in L2 when its turn comes again

@@ -10,7 +10,7 @@ from jaxgemm._profiler.problems.arrays import TYPES, Tensor
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.problems.conv import CONV_KINDS, DGRAD, FPROP, SAME, ConvProblem, Span
 from jaxgemm._profiler.running.measure import Contest, Settings
-from jaxgemm._profiler.running.timing import is_sustained
+from jaxgemm._timer.timing import is_sustained
 
 _MOST_SETS = 8  # at batch 128 these are past L2, for the smallest layer too
 _TRACE_TURNS = 7

@@ -31,7 +31,7 @@ from jaxgemm._profiler.problems.gemm import GemmProblem
 from jaxgemm._profiler.running import hardware
 from jaxgemm._profiler.running.contenders import Program, jaxgemm_program
 from jaxgemm._profiler.running.measure import Contest, Settings, measure
-from jaxgemm._profiler.running.timing import is_sustained
+from jaxgemm._timer.timing import is_sustained
 
 LAYOUT_TOLERANCE = 0.03  # what a transposed operand may cost
 

@@ -14,7 +14,7 @@ import click
 import jax
 
 from jaxgemm._profiler.csv_report import NotAReport
-from jaxgemm._profiler.running.trace import TraceError
+from jaxgemm._timer.trace import TraceError
 
 INTERRUPTED = 130
 _GRACE_SECONDS = 2.0

@@ -10,7 +10,7 @@ from benchmarks.catalog import BENCHMARKS
 from benchmarks.report import chart, pages
 from benchmarks.results import DEFAULT_PATH, ROOT, ResultsFile
 from benchmarks.suites.suite import problems
-from jaxgemm._profiler.running import timing
+from jaxgemm._timer import timing
 
 
 @pytest.fixture

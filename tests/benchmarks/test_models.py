@@ -9,7 +9,7 @@ from benchmarks.catalog import BENCHMARKS, GROUPS
 from benchmarks.models import cases, gpt2
 from benchmarks.models.steps import Decoder
 from examples import llama
-from jaxgemm._profiler.running import timing, trace
+from jaxgemm._timer import timing, trace
 
 LLAMA = llama.Config(layers=2, width=128, heads=4, kv_heads=2, mlp_width=256, vocabulary=64)
 GPT2 = gpt2.Config(layers=1, width=32, heads=2, vocabulary=67, positions=16)

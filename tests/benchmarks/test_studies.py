@@ -7,7 +7,7 @@ import pytest
 from benchmarks.catalog import BENCHMARKS
 from benchmarks.studies import accuracy, quantize, regret
 from jaxgemm._profiler import kernels
-from jaxgemm._profiler.running import trace
+from jaxgemm._timer import trace
 
 
 def test_regret_is_against_our_own_kernels_and_the_pick_is_held_to_xla(verdicts):

@@ -5,9 +5,10 @@ import pytest
 
 from jaxgemm._cli import main
 from jaxgemm._profiler.problems.gemm import GemmProblem
-from jaxgemm._profiler.running import trace
 from jaxgemm._profiler.running.contenders import XLA_PROGRAM, jaxgemm_program
-from jaxgemm._profiler.running.workload import Workload, compiling
+from jaxgemm._profiler.running.workload import Workload
+from jaxgemm._timer import trace
+from jaxgemm._timer.compilation import compiling
 
 pytestmark = pytest.mark.gpu
 

@@ -7,7 +7,8 @@ import pytest
 
 from jaxgemm._base.options import cpu_test_handlers
 from jaxgemm._cli import main
-from jaxgemm._profiler.running import hardware, timing, workload
+from jaxgemm._profiler.running import hardware, workload
+from jaxgemm._timer import timing
 
 
 @dataclasses.dataclass

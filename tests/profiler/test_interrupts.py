@@ -11,7 +11,7 @@ import jaxgemm
 SCRIPT = """
 import atexit, contextlib, os, signal, sys, threading, time
 from jaxgemm._cli import invoke, main, profile
-from jaxgemm._profiler.running.workload import compiling
+from jaxgemm._timer.compilation import compiling
 from jaxgemm._profiler.running.measure import Disposition
 from jaxgemm._profiler.sweep import Row
 

@@ -6,9 +6,10 @@ import pytest
 from jax.profiler import ProfileData
 
 from jaxgemm._profiler.problems.gemm import GemmProblem
-from jaxgemm._profiler.running import hardware, measure, timing, trace, workload
+from jaxgemm._profiler.running import hardware, measure, workload
 from jaxgemm._profiler.running.contenders import XLA_PROGRAM
-from jaxgemm._profiler.running.workload import compiling
+from jaxgemm._timer import timing, trace
+from jaxgemm._timer.compilation import compiling
 
 DISPATCH_SECONDS = 300e-6
 

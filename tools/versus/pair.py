@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from jaxgemm._profiler.running import contenders, trace, workload
+from jaxgemm._timer import compilation, trace
 from tools.versus.report import Finding
 from tools.versus.runner import Runner
 from tools.workers import Worker, WorkerError
@@ -33,7 +33,7 @@ class Pair:
         self._start()
 
     def _start(self) -> None:
-        options = workload.UNTUNED | contenders.graph_options()
+        options = compilation.UNTUNED | compilation.graph_options()
         servers = (
             functools.partial(Runner, x, Path(trace.__file__), options) for x in self._folders
         )

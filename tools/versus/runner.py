@@ -94,7 +94,7 @@ def _summary(result: Any) -> tuple[tuple[str, ...], np.ndarray]:
 
 class Runner:
     def __init__(self, folder: Path, tracer: Path, compiler_options: dict[str, Any]) -> None:
-        """`tracer` is the profiler's trace.py in this checkout, so both builds have one timer."""
+        """`tracer` is the timer's trace.py in this checkout, so both builds have one timer."""
         self._jaxgemm = _import_from(folder)
         self._trace = ModuleType("tracer")
         SourceFileLoader("tracer", str(tracer)).exec_module(self._trace)

@@ -1,6 +1,5 @@
 """A contender is one way to compute a workload's products, compiled and ready to be timed."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -10,36 +9,17 @@ from jax.stages import Compiled
 
 import jaxgemm
 from jaxgemm._profiler.problems.base import Problem
-from jaxgemm._profiler.running.workload import Compile, Workload, untimed_jit
-
-_GRAPHS_WHILE_TRACING = "xla_enable_command_buffers_during_profiling"
-
-
-def graph_options() -> dict[str, Any]:
-    """XLA drops its CUDA graphs under a profiler, and the gaps would then time the host."""
-    is_set = _GRAPHS_WHILE_TRACING in os.environ.get("XLA_FLAGS", "")
-    return {} if is_set else {_GRAPHS_WHILE_TRACING: True}
+from jaxgemm._profiler.running.workload import Workload
+from jaxgemm._timer import timing
+from jaxgemm._timer.compilation import Compile, graph_options, untimed_jit
 
 
 class ContenderError(RuntimeError):
     """Another framework cannot run the problem."""
 
 
-class Fence(Protocol):
-    def is_ready(self) -> bool: ...
-
-    def block_until_ready(self) -> object: ...
-
-
-class Contender(Protocol):
-    def launch(self) -> None:
-        """Enqueues one call: a product for each input set."""
-
-    def wait(self) -> None:
-        """Returns when every call has finished. Adds no work of its own to the device."""
-
-    def fence(self) -> Fence:
-        """Ready once the calls enqueued so far have finished, whatever is enqueued later."""
+class Contender(timing.Timed, Protocol):
+    """Its call computes a product for each input set."""
 
     def last_result(self) -> jax.Array:
         """The result of the last input set."""
@@ -90,7 +70,7 @@ class JaxContender:
     def wait(self) -> None:
         self.last_result().block_until_ready()
 
-    def fence(self) -> Fence:
+    def fence(self) -> timing.Fence:
         # The next call takes the results away, so wait for something computed from them.
         return _first_element(self.last_result())
 

@@ -10,13 +10,13 @@ import jax
 
 from jaxgemm._profiler import kernels
 from jaxgemm._profiler.problems.base import Problem
-from jaxgemm._profiler.running import hardware, timing, workload
+from jaxgemm._profiler.running import hardware, workload
 from jaxgemm._profiler.running.contenders import Contender, ContenderError, Program
-from jaxgemm._profiler.running.workload import compiling
+from jaxgemm._timer import timing
+from jaxgemm._timer.compilation import compiling
 
 _COMPILED_TOGETHER = 64  # problems; their rows are out before the next are compiled
 _TRACED_TOGETHER = 25
-_CPU_TURN_SECONDS = 0.02  # there is no card to bring to its power limit
 
 
 class Disposition(enum.StrEnum):
@@ -197,7 +197,7 @@ def _time(heats: Sequence[_Heat], settings: Settings) -> list[dict[str, float]]:
     if heats[0].uses_trace:
         turns = timed_calls or settings.trace_turns
         return timing.in_one_trace(fields, warmup_calls=warmup_calls or 1, timed_calls=turns)
-    seconds = timing.SUSTAINED_SECONDS if hardware.on_gpu() else _CPU_TURN_SECONDS
+    seconds = timing.turn_seconds(hardware.on_gpu())
     return [
         timing.on_wall_clock(
             contenders, warmup_calls=warmup_calls, timed_calls=timed_calls, timed_seconds=seconds

@@ -1,53 +1,32 @@
 """A problem's arrays on the device, and the untimed programs that draw, poison and check them."""
 
-import contextlib
 import functools
 import math
-import os
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.stages import Compiled, Lowered
+from jax.stages import Compiled
 
 from jaxgemm._profiler.checking import reference, verification
 from jaxgemm._profiler.problems.arrays import Operand
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.running import hardware
+from jaxgemm._timer.compilation import UNTUNED, Compile, compiling
 
-# Takes a program and XLA's options for it. The future raises what compiling it raised.
-Compile = Callable[[Lowered, Mapping[str, Any]], Future[Compiled]]
 # `start(function, *arguments)` is `function(*arguments, compile)`, which starts a compilation.
 Start = Callable[..., Any]
 
-# For what is not timed: XLA's autotuner would take seconds on each new shape.
-UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 # Otherwise XLA may skip the rounding of a dequantized weight, which the kernels do not.
 _OPTIONS = UNTUNED | {"xla_allow_excess_precision": False}
 
-_MAX_THREADS = 16  # each autotuner holds its own copy of a problem's arrays
 _COLD_INPUT_BYTES = 512 << 20  # about ten times Hopper's L2
 _COLD_NARROW_BYTES = 256 << 20  # for a narrow operand alone, however large the other is
 _MAX_FOOTPRINT_BYTES = 4 << 30  # for a short K, whose results dwarf its inputs
 _MIN_SETS, _MAX_SETS = 2, 40
-
-
-@contextlib.contextmanager
-def compiling(threads: int = 0) -> Iterator[Compile]:
-    """Everything is compiled once the block ends, so nothing that is timed later is disturbed.
-
-    XLA spends most of a compilation on one core, so many run at once.
-    Callers lower on their own thread, which holds JAX's and jaxgemm's settings.
-    """
-    pool = ThreadPoolExecutor(threads or min(os.cpu_count() or 1, _MAX_THREADS))
-    try:
-        yield lambda lowered, options: pool.submit(lowered.compile, dict(options))
-        pool.shutdown()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for an autotuner
 
 
 def once_each(compile: Compile) -> Start:
@@ -118,10 +97,6 @@ def choose_set_count(problem: Problem) -> int:
 def required_bytes(problem: Problem, set_count: int, verify: bool) -> int:
     # One spare set stands for the poisoned result and for XLA's temporaries.
     return (set_count + 1) * problem.stored_bytes + (problem.reference_bytes if verify else 0)
-
-
-def untimed_jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(function, compiler_options=UNTUNED)
 
 
 class Workload:

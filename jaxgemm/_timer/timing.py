@@ -9,9 +9,9 @@ import random
 import statistics
 from collections.abc import Mapping, Sequence
 from time import perf_counter
+from typing import Protocol
 
-from jaxgemm._profiler.running import trace
-from jaxgemm._profiler.running.contenders import Contender
+from jaxgemm._timer import trace
 
 # Below this a product is over before JAX has dispatched the next, so the trace times it.
 WALL_CLOCK_FLOPS = 20e9
@@ -22,13 +22,35 @@ SUSTAINED_SECONDS = 0.2
 WALL_CLOCK_TURNS = 3
 TRACE_TURNS = 15
 
+_CPU_TURN_SECONDS = 0.02  # there is no card to bring to its power limit
 _BATCH_SECONDS = 0.02  # the device's queue holds one to two batches of calls
 _CALIBRATION_SECONDS = 0.01
 _STRAGGLER_TURNS, _STRAGGLER_FACTOR, _STRAGGLER_SECONDS = 3, 10, 0.01
 
 
+class Fence(Protocol):
+    def is_ready(self) -> bool: ...
+
+    def block_until_ready(self) -> object: ...
+
+
+class Timed(Protocol):
+    def launch(self) -> None:
+        """Enqueues one call."""
+
+    def wait(self) -> None:
+        """Returns when every call has finished. Adds no work of its own to the device."""
+
+    def fence(self) -> Fence:
+        """Ready once the calls enqueued so far have finished, whatever is enqueued later."""
+
+
+def turn_seconds(on_gpu: bool) -> float:
+    return SUSTAINED_SECONDS if on_gpu else _CPU_TURN_SECONDS
+
+
 def on_wall_clock(
-    contenders: Mapping[str, Contender],
+    contenders: Mapping[str, Timed],
     *,
     warmup_calls: int | None = None,
     timed_calls: int = 0,
@@ -41,7 +63,7 @@ def on_wall_clock(
     """
     samples = {name: [_calibrate(contender)] for name, contender in contenders.items()}
     turn_count = min(WALL_CLOCK_TURNS, timed_calls or WALL_CLOCK_TURNS)
-    for name in _shuffled_turns(list(contenders), turn_count):
+    for name in shuffled_turns(list(contenders), turn_count):
         estimate = samples[name][-1]
         timed = math.ceil(timed_calls / turn_count or timed_seconds / estimate)
         uncounted = timed if warmup_calls is None else warmup_calls
@@ -50,14 +72,14 @@ def on_wall_clock(
     return {name: statistics.median(seconds[1:]) for name, seconds in samples.items()}
 
 
-def _calibrate(contender: Contender) -> float:
+def _calibrate(contender: Timed) -> float:
     """A time for one call that is near enough to size a turn, since it leaves out dispatch."""
     contender.fence().block_until_ready()  # compiles it
     calls = math.ceil(_CALIBRATION_SECONDS / _warm_up(contender, 1))
     return _wall_clock_turn(contender, 1, calls, calls)
 
 
-def _wall_clock_turn(contender: Contender, uncounted: int, timed: int, batch: int) -> float:
+def _wall_clock_turn(contender: Timed, uncounted: int, timed: int, batch: int) -> float:
     """The clock starts when the last uncounted call ends, with the next one queued behind it.
 
     So the device is busy throughout, and the time that a framework takes to start is left out.
@@ -77,7 +99,7 @@ def _wall_clock_turn(contender: Contender, uncounted: int, timed: int, batch: in
     return (perf_counter() - start) / timed
 
 
-def _enqueue(contender: Contender, calls: int, batch: int) -> None:
+def _enqueue(contender: Timed, calls: int, batch: int) -> None:
     """Waits for each batch only once the next is queued, so the queue is neither empty nor long."""
     earlier = None
     for count in range(1, calls + 1):
@@ -90,11 +112,11 @@ def _enqueue(contender: Contender, calls: int, batch: int) -> None:
 
 
 def in_one_trace(
-    problems: Sequence[Mapping[str, Contender]], *, warmup_calls: int = 1, timed_calls: int = 0
+    problems: Sequence[Mapping[str, Timed]], *, warmup_calls: int = 1, timed_calls: int = 0
 ) -> list[dict[str, float]]:
     """The same on the GPU's clock, one problem after another, since a trace is slow to start."""
     fields = [_Field(contenders, warmup_calls) for contenders in problems]
-    orders = [_shuffled_turns(x.rivals, 1 + (timed_calls or TRACE_TURNS)) for x in fields]
+    orders = [shuffled_turns(x.rivals, 1 + (timed_calls or TRACE_TURNS)) for x in fields]
     calls = [
         functools.partial(blocking_call, contenders[name])
         for contenders, order in zip(problems, orders, strict=True)
@@ -110,7 +132,7 @@ def in_one_trace(
 class _Field:
     """One traced problem's contenders, warmed up and divided into rivals and stragglers."""
 
-    def __init__(self, contenders: Mapping[str, Contender], warmup_calls: int) -> None:
+    def __init__(self, contenders: Mapping[str, Timed], warmup_calls: int) -> None:
         self._contenders = contenders
         estimates = {name: _warm_up(each, warmup_calls) for name, each in contenders.items()}
         # One such as the reference kernel would take most of the run, and let the card cool
@@ -125,23 +147,23 @@ class _Field:
         # The first round only brings the card's clocks, and the tracer, to their working state.
         for name, seconds in turns[len(self.rivals) :]:
             samples[name].append(seconds)
-        for name in _shuffled_turns(self._stragglers, timed_calls or _STRAGGLER_TURNS):
+        for name in shuffled_turns(self._stragglers, timed_calls or _STRAGGLER_TURNS):
             samples[name].append(blocking_call(self._contenders[name]))
         return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
-def _shuffled_turns(names: list[str], rounds: int) -> list[str]:
+def shuffled_turns(names: list[str], rounds: int) -> list[str]:
     return [name for _ in range(rounds) for name in random.sample(names, len(names))]
 
 
-def _warm_up(contender: Contender, calls: int) -> float:
+def _warm_up(contender: Timed, calls: int) -> float:
     """Returns a rough time for one call."""
     seconds = [blocking_call(contender) for _ in range(max(calls, 1))]
     # The first call also records a CUDA graph, so it may be far slower than the rest.
     return min(*seconds, blocking_call(contender))
 
 
-def blocking_call(contender: Contender) -> float:
+def blocking_call(contender: Timed) -> float:
     start = perf_counter()
     contender.launch()
     contender.wait()

@@ -1,0 +1,1 @@
+"""`compare`: a function under plain `jit`, against the same under `accelerate`."""

@@ -1,0 +1,1 @@
+"""The one timer, of `compare`, the profiler and the benchmarks."""
