@@ -249,24 +249,79 @@ def frames_of(traceback: Any) -> Iterator[tuple[str, int, int, str]]:
 # Lowering over several devices
 
 
-@needed_by("A product on Auto mesh axes")
-def with_stand_in_devices(module: mlir.ModuleContext, count: int) -> mlir.ModuleContext:
-    """custom_partitioning insists on concrete devices, but only counts them.
-
-    With stand-ins, the lowered program does not depend on its devices, and an AbstractMesh will do.
-    """
-    stand_ins = mlir.ShardingContext(count, (jax.local_devices()[0],) * count)
-    return module.replace(axis_context=stand_ins)
+_ON_AUTO_AXES = "A product on Auto mesh axes"
 
 
-@needed_by("A product on Auto mesh axes")
-def tile_of_each_device(sharding: Any, rank: int, devices: int) -> np.ndarray:
+@needed_by(_ON_AUTO_AXES)
+def register_partitioner(target: str, partition: Any, infer: Any) -> None:
+    """With the built-in backends, and with each plugin, now or once JAX has found it."""
+    from jax._src.lib import xla_client
+    from jax._src.xla_bridge import register_plugin_callbacks
+
+    register = functools.partial(
+        xla_client.register_custom_call_partitioner,
+        target,
+        lambda users_tiling, *_: users_tiling,
+        partition,
+        infer,
+    )
+    register()
+    register_plugin_callbacks(register)
+
+
+@needed_by(_ON_AUTO_AXES)
+def set_sharding_rule(call: Any, rule: Any) -> None:
+    from jax._src.custom_partitioning_sharding_rule import sdy_sharding_rule_to_mlir
+
+    types = ([value.type for value in values] for values in (call.operands, call.results))
+    call.attributes["sdy.sharding_rule"] = sdy_sharding_rule_to_mlir(rule, *types)
+
+
+def lowered_for_shards(
+    fn: Callable[..., Any], types: Sequence[Any], mesh: Any, platform: str
+) -> bytes:
+    """StableHLO for each device of the mesh, over whose axes `fn` may communicate."""
+    with needed_by(_ON_AUTO_AXES):
+        from jax._src.core import extend_axis_env_nd
+        from jax._src.interpreters.mlir import build_mlir_module_helper, module_to_bytecode
+
+    context = mlir.SPMDAxisContext(mesh, frozenset(mesh.axis_names))
+    with extend_axis_env_nd(mesh.shape.items()):
+        closed = jax.make_jaxpr(fn)(*types)
+        module = build_mlir_module_helper(
+            closed, name="shard", platforms=[platform], backend=None, axis_context=context
+        )
+    return module_to_bytecode(module)
+
+
+@needed_by(_ON_AUTO_AXES)
+def tiling_of(mesh: Any, spec: jax.P, rank: int) -> Any:
+    return jax.NamedSharding(mesh, spec)._to_xla_hlo_sharding(rank)
+
+
+@needed_by(_ON_AUTO_AXES)
+def first_result(shape: Any, tiling: Any) -> tuple[Any, Any]:
+    """Its shape and its tiling, from those of a call. XLA holds several results in a tuple."""
+    if not shape.is_tuple():
+        return shape, tiling
+    return shape.tuple_shapes()[0], tiling.tuple_elements()[0]
+
+
+@needed_by(_ON_AUTO_AXES)
+def tiling_of_results(shape: Any, mesh: Any, specs: Sequence[jax.P]) -> Any:
+    pairs = zip(shape.tuple_shapes() if shape.is_tuple() else [shape], specs, strict=True)
+    tilings = [tiling_of(mesh, spec, len(own.dimensions())) for own, spec in pairs]
+    return tilings[0].tuple_sharding(shape, tilings) if shape.is_tuple() else tilings[0]
+
+
+@needed_by(_ON_AUTO_AXES)
+def tile_of_each_device(tiling: Any, rank: int, devices: int) -> np.ndarray:
     """`[devices, rank]`: along each axis of an array, the index of the tile that a device holds."""
     tiles = np.zeros((devices, rank), np.int64)
-    hlo = None if sharding is None else sharding._to_xla_hlo_sharding(rank)
-    if hlo is not None and hlo.is_tiled():
-        grid = hlo.tile_assignment_dimensions()
-        tiles[hlo.tile_assignment_devices()] = np.indices(grid).reshape(len(grid), -1)[:rank].T
+    if tiling is not None and tiling.is_tiled():
+        grid = tiling.tile_assignment_dimensions()
+        indices = np.indices(grid).reshape(len(grid), -1)
+        tiles[tiling.tile_assignment_devices()] = indices[:rank].T
     return tiles
 
 

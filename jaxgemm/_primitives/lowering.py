@@ -39,7 +39,7 @@ def _lower(
     if decides_placement(result):
         on_shards = functools.partial(multiply_shards, product=product, result=result)
         return mlir.lower_fun(on_shards, multiple_results=True)(ctx, *values)
-    return auto.lower(ctx, *values, product=product, devices=devices)
+    return auto.lower(platform, ctx, *values, product=product, devices=devices)
 
 
 register_lowering(product_p, _lower)

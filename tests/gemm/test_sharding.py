@@ -426,7 +426,7 @@ def test_the_gradient_of_reduced_weights_stays_unreduced(path):
 
 
 @pytest.mark.parametrize(
-    ("axis_type", "expected"), [(EXPLICIT, "jaxgemm_gemm"), (AUTO, "CustomSPMDPartitioning")]
+    ("axis_type", "expected"), [(EXPLICIT, "jaxgemm_gemm"), (AUTO, "jaxgemm_partitioned")]
 )
 def test_lowering_for_cuda_needs_only_an_abstract_mesh(for_h100, axis_type, expected):
     mesh = AbstractMesh((16,), ("x",), (axis_type,))

@@ -20,9 +20,10 @@ from tools.records._calls import DEVICE_COUNT, Call, calls
 
 _CARDS = ("H100", "A100")
 _PARTS = ("explain", "program", "calls", "shards")
-_HANDLER_CALL = re.compile(r"(custom_call @jaxgemm_\w+)(\(.*?\)) (\{.*\})( : .*)")
+_HANDLER_CALL = re.compile(r"(custom_call @jaxgemm_(?!partitioned)\w+)(\(.*?\)) (\{.*\})( : .*)")
 _NEXT_ATTRIBUTE = re.compile(r", (?=\w+ = )")
-_CALLBACK_KEY = re.compile(r'(@CustomSPMDPartitioning.*backend_config = )"(?:\\.|[^"\\])*"')
+_PARTITIONED = "@(?:jaxgemm_partitioned|CustomSPMDPartitioning)"  # as older commits call it
+_CALLBACK_KEY = re.compile(rf'({_PARTITIONED}.*backend_config = )"(?:\\.|[^"\\])*"')
 _PLACE = re.compile(r"\S+\.py:\d+:\d+")
 _SHARD_OP = re.compile(
     r"= (\S+|\(.*?\)) (all-reduce|reduce-scatter|all-gather|all-to-all|collective-permute|"
@@ -53,7 +54,7 @@ def _parts(call: Call, target: str) -> Iterator[tuple[str, str]]:
         yield "program", _HANDLER_CALL.sub(r"\1\2\4", text)
         found = _HANDLER_CALL.finditer(text)
         yield "calls", "\n".join(_NEXT_ATTRIBUTE.sub("\n  ", f"{x[1]} {x[3]}") for x in found)
-        if target == _CARDS[0] and "CustomSPMDPartitioning" in text:
+        if target == _CARDS[0] and re.search(_PARTITIONED, text):
             yield "shards", _or_error(_on_shards, call.fn, args)
 
 
