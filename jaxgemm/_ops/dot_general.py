@@ -14,6 +14,7 @@ from jaxgemm._base.precision import rounded_by_lax
 from jaxgemm._base.tracing import cached_trace, hashable, traced_equation
 from jaxgemm._ops.operands import multiply_operands
 from jaxgemm._ops.quantized import as_dense, paired, type_of
+from jaxgemm._product.exchange import Exchange
 from jaxgemm._product.product import Product
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._route.reasons import Lack, Note, refuse_if_kernels_are_demanded
@@ -66,6 +67,7 @@ def _dot_general(
         dtype=eqn.outvars[0].aval.dtype,  # type: ignore[attr-defined]
         precision=eqn.params["precision"],
         options=current_options(),
+        exchange=Exchange.of_dot(eqn),
     )
     return multiply_operands(*cast_as_lax_does(product, operands), eqn.params["out_sharding"])
 

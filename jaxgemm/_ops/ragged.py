@@ -21,6 +21,7 @@ from jaxgemm._ops.arguments import as_array, as_multiplicand, noting_types
 from jaxgemm._ops.dot_general import cast_as_lax_does, dot_general, in_reduction_order
 from jaxgemm._ops.operands import multiply_operands
 from jaxgemm._ops.quantized import paired, type_of
+from jaxgemm._product.exchange import Exchange
 from jaxgemm._quant.array import QuantizedArray
 
 _ROWS_BY_GROUP = lax.RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), (0,), (0,))
@@ -154,6 +155,7 @@ def _ragged_dot_general(
         dtype=result.dtype,  # type: ignore[attr-defined]
         precision=eqn.params["precision"],
         options=current_options(),
+        exchange=Exchange.of_dot(eqn),
     )
     sharding = _as_sharding(out_sharding, product.result_shape(operands))
     return multiply_operands(*cast_as_lax_does(product, operands), sharding)

@@ -39,7 +39,7 @@ def _wide_type(product: Product, operands: Mapping[str, Any]) -> np.dtype:
 def _inputs(product: Product, operands: Mapping[str, Any], like: jax.Array) -> Inputs:
     """For steps that work on values of the result's shape, as `like` is."""
     wide = jax.typeof(like).update(dtype=_wide_type(product, operands))
-    return Inputs(operands, product.axes, wide)
+    return product.inputs(operands, wide)
 
 
 def _jvp(
@@ -231,7 +231,7 @@ def _shared_cotangent(
     if len(parts) == 1 or (sharding is not None and sharding.spec.unreduced):
         return functools.reduce(lax.add, (multiply(*part, sharding) for part in parts))
     (first, first_factors), (second, factors) = parts
-    if has_shards(target.sharding.mesh):
+    if has_shards(target.sharding.mesh) and first.exchanged_type(first_factors) is None:
         # With no rounding between them, XLA may merge the two sums over devices into one.
         first = first.summed(first_factors)
     adding, partial = second.continued(), multiply(first, first_factors, sharding)
@@ -292,7 +292,10 @@ def _with_early_factors(
 
     early = [step for step in scaled.steps_of(Factor) if not stays(step)]
     mapped = [step for step in early if step.scalars and axes.get(step.role)]
-    if rounded == dtypes.FLOAT16 and (cotangent.dtype != dtypes.FLOAT16 or early != mapped):
+    if scaled.steps and product.exchange and product.exchange.dtype == dtypes.FLOAT16:
+        # Devices add up the sum before its factors, and without them it may not fit f16.
+        early, mapped, rounded = scaled.steps_of(Factor), [], dtypes.FLOAT16
+    elif rounded == dtypes.FLOAT16 and (cotangent.dtype != dtypes.FLOAT16 or early != mapped):
         early, mapped = scaled.steps_of(Factor), []  # it may fit f16 only with all of them
     if cotangent.dtype == operands[role].aval.dtype == dtypes.BFLOAT16:
         rounded = rounded or dtypes.BFLOAT16  # as the gradient will be, and it takes one product

@@ -21,6 +21,7 @@ from jaxgemm._base.options import Options
 from jaxgemm._base.tracing import Arrays, Shape
 from jaxgemm._product.arrays import Labels, Result, convert
 from jaxgemm._product.encoding import DECODERS, TWINS, Encoding, unpacked_type
+from jaxgemm._product.exchange import Exchange
 from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step, apply_curves
 from jaxgemm._product.steps.residual import Residual
 from jaxgemm._product.steps.save import Save
@@ -67,6 +68,7 @@ class Product:
     options: Options
     steps: tuple[Step, ...] = ()  # in their `order`
     encoding: Encoding | None = None
+    exchange: Exchange | None = None  # without one, devices add up wide sums
     notes: tuple[Any, ...] = ()  # `Reason`s for `explain`: what was done on the way here
 
     @classmethod
@@ -294,6 +296,13 @@ class Product:
         longer = dataclasses.replace(self, steps=_in_order([*others, step]))
         return longer.relabelled({**self.axes, **axes}) if axes else longer
 
+    def applying_unwidened(self, roles: Sequence[str]) -> Self:
+        """With these among the `unwidened` of its `exchange`, if it has one."""
+        if self.exchange is None or not roles:
+            return self
+        exchange = dataclasses.replace(self.exchange, unwidened=(*self.exchange.unwidened, *roles))
+        return dataclasses.replace(self, exchange=exchange)
+
     def keeping(self, is_kept: Callable[[Step], Any]) -> Self:
         """With only some of its steps, and without the operands of the others."""
         steps = tuple(filter(is_kept, self.steps))
@@ -350,6 +359,16 @@ class Product:
         finished_as = self.output.finished_as or self.argument_type(operands)
         return self.summed(operands).writing(finished_as=finished_as)
 
+    def exchanged_type(self, operands: Mapping[str, Any]) -> np.dtype | None:
+        """To which each device rounds its partial sum. None if that stays as it is `summed`."""
+        if self.exchange and self.exchange.dtype.itemsize < self.summed(operands).dtype.itemsize:
+            return self.exchange.dtype
+        return None
+
+    def inputs(self, operands: Mapping[str, Any], wide: ShapedArray) -> Inputs:
+        """For its steps, which work on a sum of that type."""
+        return Inputs(operands, self.axes, wide, self.exchange.unwidened if self.exchange else ())
+
     def wide_type(self, operands: Mapping[str, Any]) -> np.dtype:
         """In which the steps work."""
         return dtypes.epilogue_type(operands["a"].dtype, operands["b"].dtype, self.dtype)
@@ -358,8 +377,9 @@ class Product:
         """Its results from the sum of each of its branches, on XLA's ops and rounded once."""
         if not self.steps:
             return (convert(sums[0], self.dtype),)
-        total, *others = (convert(each, self.wide_type(operands)) for each in sums)
-        inputs = Inputs(operands, self.axes, jax.typeof(total))
+        wide = self.dtype if self._only_adds(sums[0], operands) else self.wide_type(operands)
+        total, *others = (convert(each, wide) for each in sums)
+        inputs = self.inputs(operands, jax.typeof(total))
         for step in self.steps:
             if isinstance(step, Factor | Addend):
                 total = step.apply(total, inputs)
@@ -370,6 +390,14 @@ class Product:
             dtype = self.argument_type(operands)
             values = apply_curves(curves, dtype, dtype if b and not a else None, values)
         return tuple(convert(x, own.dtype) for x, own in zip(values, self.results, strict=False))
+
+    def _only_adds(self, total: jax.Array, operands: Mapping[str, Any]) -> bool:
+        """Whether its steps are one addition of two arrays of the result's type.
+
+        Widening them would change no bit, but XLA would then merge their all-reduces in f32.
+        """
+        is_sum = self.steps in ((Residual(1),), (Residual(-1),)) and "beta" not in self.axes
+        return is_sum and total.dtype == operands[PARTIAL].dtype == self.dtype
 
     def in_two_passes(self, operands: Mapping[str, Any], multiply: Callable[..., Any]) -> Arrays:
         """`multiply(product, operands)` gives the wide sum of each branch, and XLA the rest."""

@@ -85,6 +85,8 @@ def _dot(
         a, b, precision = convert(a, dtype), convert(b, dtype), lax.Precision.HIGHEST
     elif a.dtype == b.dtype == product.dtype and not (product.steps or partitioned):
         dtype = product.dtype  # XLA's fastest form, which still sums in f32
+    if partitioned and (exchanged := product.exchanged_type(operands)) is not None:
+        dtype = exchanged
     if dtype.itemsize > 1:  # XLA fails to widen 4-bit integers inside a dot
         a, b = (_as_whole_bytes(operand) for operand in (a, b))
     dimension_numbers, order = product.dimension_numbers()

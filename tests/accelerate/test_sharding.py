@@ -3,7 +3,6 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import P
@@ -25,11 +24,11 @@ def mesh(request):
         yield mesh
 
 
-def test_partial_sums_are_not_held_in_16_bits(mesh):
+def test_the_partial_sums_of_gemm_are_not_held_in_16_bits(mesh):
     a = np.where(np.arange(16384) < 8192, 64, -64).astype(np.float16)[None]
     a[0, 0] = 65
     operands = put(mesh, a, None, "x"), put(mesh, full((16384, 64), 1, "float16"), "x")
-    fn = functools.partial(jnp.matmul, out_sharding=typed(mesh, P()))
+    fn = functools.partial(jaxgemm.gemm, out_sharding=typed(mesh, P()))
     with jaxgemm.options(split_k=2):
         assert_exact(run_folded("", fn, *operands), 1)
 

@@ -21,6 +21,7 @@ from jaxgemm._base.compat import closed_form
 from jaxgemm._base.options import Options
 from jaxgemm._base.precision import is_for_fp8, is_full_f32, rounded_by_lax
 from jaxgemm._kinds.ragged.product import SIZES, RaggedProduct, labelled_product
+from jaxgemm._product.exchange import Exchange
 from jaxgemm._product.product import Product, known_size
 from jaxgemm._product.steps import Factor
 from jaxgemm._product.steps.activation import Activation
@@ -138,6 +139,7 @@ class _Folder:
         avals, params = [atom.aval for atom in step.inputs], step.params
         dtype = step.outputs[0].aval.dtype
         fields = {"dtype": dtype, "precision": params["precision"], "options": self.options}
+        fields["exchange"] = Exchange.of_dot(step.eqn)
         (a, b, *sizes), numbers = avals, params.get("dimension_numbers", ())
         if ragged := params.get(RAGGED_NUMBERS):
             numbers = ragged.dot_dimension_numbers

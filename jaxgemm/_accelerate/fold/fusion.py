@@ -69,7 +69,9 @@ class Fusion:
         return dataclasses.replace(self, **changes)
 
     def then(self, step: steps.Step, **operands: View) -> Fusion:
-        return self.replace(product=self.product.then(step), operands={**self.operands, **operands})
+        alike = [role for role, view in operands.items() if view.dtype == self.result.dtype]
+        product = self.product.then(step).applying_unwidened(alike)
+        return self.replace(product=product, operands={**self.operands, **operands})
 
     @property
     def alpha(self) -> Alpha:

@@ -53,7 +53,7 @@ def multiplications(graph: Graph, var: Atom, depth: int = 0) -> Iterator[tuple[A
 
 def _joined(graph: Graph, gate: Fusion, up: Fusion) -> Fusion | None:
     settings = [(x.product.precision, x.product.options, x.result.shape) for x in (gate, up)]
-    if settings[0] != settings[1]:
+    if settings[0] != settings[1] or gate.product.exchange != up.product.exchange:
         return None
     for roles in ("ab", "ba"):
         for up_roles in ("ab", "ba"):

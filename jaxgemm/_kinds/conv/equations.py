@@ -13,6 +13,7 @@ from jaxgemm._base.options import current_options
 from jaxgemm._kinds.conv.product import HWIO, HWOI, NHWC, Axis, Convolution
 from jaxgemm._kinds.conv.reference import Fallback
 from jaxgemm._primitives.primitive import multiply
+from jaxgemm._product.exchange import Exchange
 from jaxgemm._route.reasons import Lack, Reason
 
 _STEPS = ("window_strides", "lhs_dilation", "rhs_dilation")
@@ -61,6 +62,7 @@ def convolution_of(eqn: JaxprEqn, flips: bool = False) -> Convolution:
         dtype=result.dtype,
         precision=params["precision"],
         options=current_options(),
+        exchange=Exchange(result.dtype),
     )
 
 

@@ -19,7 +19,7 @@ from jaxgemm._base import dtypes
 from jaxgemm._base.compat import SPLITS_IMAGES_RIGHTLY
 from jaxgemm._base.meshes import explicit_sharding, shard_count, varying_alike
 from jaxgemm._base.options import Options
-from jaxgemm._base.tracing import Arrays, compiled_primitive, register_lowering
+from jaxgemm._base.tracing import Arrays, compiled_primitive, devices_sharing, register_lowering
 from jaxgemm._kinds.conv.product import Convolution
 from jaxgemm._primitives import remat
 from jaxgemm._product.reference import on_xla
@@ -39,15 +39,19 @@ def lax_convolution(x: jax.Array, w: jax.Array, params: Mapping[str, Any]) -> ja
     return lax.conv_general_dilated(x, w, **params)
 
 
-def convolve_as_lax(x: jax.Array, w: jax.Array, params: Mapping[str, Any], platform: str) -> Arrays:
-    direct = functools.partial(_summed_in_full, params=params, platform=platform)
+def convolve_as_lax(
+    x: jax.Array, w: jax.Array, params: Mapping[str, Any], platform: str, partitioned: bool = False
+) -> Arrays:
+    # Devices would exchange whatever is widened.
+    convolve = _summed_in_full if platform == "cpu" and not partitioned else lax_convolution
+    direct = functools.partial(convolve, params=params)
     if SPLITS_IMAGES_RIGHTLY:
         return (direct(x, w),)
     x_axes, w_axes, y_axes = (spec[2:] for spec in params["dimension_numbers"])
 
     def of_whole_images(x: jax.Array, w: jax.Array) -> jax.Array:
         unplaced = {**params, "out_sharding": None}
-        y = _summed_in_full(_gathered(x, x_axes), _gathered(w, w_axes), unplaced, platform)
+        y = convolve(_gathered(x, x_axes), _gathered(w, w_axes), unplaced)
         return _gathered(y, y_axes)
 
     (result,) = jax.make_jaxpr(direct)(x, w).out_avals
@@ -68,10 +72,8 @@ def _gathered(array: jax.Array, axes: Sequence[int]) -> jax.Array:
     return lax.with_sharding_constraint(array, sharding.update(spec=jax.P(*entries)))
 
 
-def _summed_in_full(
-    x: jax.Array, w: jax.Array, params: Mapping[str, Any], platform: str
-) -> jax.Array:
-    if platform != "cpu" or x.dtype not in dtypes.KERNEL_INPUTS:
+def _summed_in_full(x: jax.Array, w: jax.Array, params: Mapping[str, Any]) -> jax.Array:
+    if x.dtype not in dtypes.KERNEL_INPUTS:
         return lax_convolution(x, w, params)
     # A CPU would sum f16 in f16.
     dtype = params["preferred_element_type"] or x.dtype
@@ -92,7 +94,7 @@ def _convolve_on_xla(
     if product.is_empty(operands):
         return (lax.full(product.result_shape(operands), 0, product.dtype, sharding=out_sharding),)
     params = product.lax_params(operands, out_sharding)
-    return convolve_as_lax(x, oriented(w, product.flips), params, platform)
+    return convolve_as_lax(x, oriented(w, product.flips), params, platform, partitioned)
 
 
 fallback_p = compiled_primitive("jaxgemm_conv_on_xla")
@@ -181,7 +183,9 @@ def _lower(
     platform: str, ctx: mlir.LoweringRuleContext, *values: Any, fallback: Fallback, **params: Any
 ) -> Any:
     fallback.refuse_if_kernels_are_demanded(platform)
-    convolve = functools.partial(convolve_as_lax, params=params, platform=platform)
+    convolve = functools.partial(
+        convolve_as_lax, params=params, platform=platform, partitioned=devices_sharing(ctx) > 1
+    )
     return mlir.lower_fun(convolve, multiple_results=True)(ctx, *values)
 
 

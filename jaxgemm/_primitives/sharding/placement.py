@@ -60,9 +60,13 @@ class Placement:
         return {label: -(-size // self.shards(label)) for label, size in self.sizes.items()}
 
     def device_product(self, operands: Mapping[str, Any]) -> Product:
-        """What the kernel computes. Partial sums stay in f32, and the steps wait for them."""
+        """What the kernel computes. The steps wait until any partial sums are added up."""
         product = self.product.resized(self.shard_sizes)
-        return product.unfinished(operands) if self.summed_over else product
+        if not self.summed_over:
+            return product
+        if (dtype := product.exchanged_type(operands)) is None:
+            return product.unfinished(operands)
+        return product.bare(dtype).writing(finished_as=None)
 
     def _final_spec(self, labels: Labels) -> jax.P:
         return jax.P(*(self.splits[x] + self.scattered.get(x, ()) or None for x in labels))

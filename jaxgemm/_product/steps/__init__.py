@@ -15,8 +15,9 @@ import numpy as np
 from jax.core import ShapedArray
 
 from jaxgemm._base import dtypes
+from jaxgemm._base.meshes import has_shards
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._product.arrays import Labels, Result, spread
+from jaxgemm._product.arrays import Labels, Result, convert, spread
 
 Tangents = Sequence[jax.Array | None]  # for each branch; None where nothing moves it
 
@@ -28,15 +29,19 @@ class Inputs:
     operands: Mapping[str, Any]
     axes: Mapping[str, Labels]
     wide: ShapedArray  # the type of the sum while the steps work on it
+    unwidened: Collection[str] = ()  # the roles whose gradient devices add up in its own type
 
     def spread(self, role: str, default: complex | None = None) -> jax.Array:
         """In the sum's shape and type. `default` stands for a scalar that is no operand."""
-        if role in self.operands:
-            return spread(self.operands[role], self.axes[role], self.wide)
-        return spread(default, (), self.wide)
+        if role not in self.operands:
+            return spread(default, (), self.wide)
+        value, like = self.operands[role], self.wide
+        if role in self.unwidened and has_shards(like.sharding.mesh):
+            like = like.update(dtype=value.dtype)  # in which the broadcast's transpose sums
+        return convert(spread(value, self.axes[role], like), self.wide.dtype)
 
     def with_operands(self, operands: Mapping[str, Any]) -> "Inputs":
-        return Inputs({**self.operands, **operands}, self.axes, self.wide)
+        return dataclasses.replace(self, operands={**self.operands, **operands})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -23,19 +23,19 @@ class Run:
     true_shards: list | None  # the same in float64, of a plain run
     counts: collections.Counter
     moved_bytes: int
-    summed_elements: int  # not bytes, since our partial sums are f32
+    summed: collections.Counter  # the elements of each type that devices add up
     kernel_calls: int
 
     @classmethod
     def of(cls, fn, arguments, out_shardings, is_plain):
         traced = quick_jit(fn, out_shardings=out_shardings).trace(*arguments)
         compiled = traced.lower().compile()
-        text, moved, summed = compiled.as_text(), 0, 0
+        text, moved, summed = compiled.as_text(), 0, collections.Counter()
         for types, op in re.findall(rf"= (.*?) ({COLLECTIVES})(?:-start)?\(", text):
-            for bits, shape in re.findall(r"[a-z](\d*)\[([\d,]*)\]", types):
+            for kind, bits, shape in re.findall(r"([a-z]+(\d*))\[([\d,]*)\]", types):
                 size = math.prod(map(int, re.findall(r"\d+", shape)))
                 if "reduce" in op:
-                    summed += size
+                    summed[kind] += size
                 else:
                     moved += size * int(bits or 8) // 8
         shards, truth = _shards_of(compiled(*arguments)), None
@@ -98,7 +98,7 @@ def assert_alike(model, ours, plain, **extra):
     expected.update({kind.replace("_", "-"): count for kind, count in extra.items()})
     assert ours.counts == expected, (ours.counts, expected)  # one_process.py runs without pytest
     assert ours.moved_bytes <= plain.moved_bytes
-    assert ours.summed_elements <= plain.summed_elements
+    assert ours.summed <= plain.summed, (ours.summed, plain.summed)
 
 
 def assert_alike_but_packed(model, weights, ours, plain, **extra):
