@@ -16,6 +16,7 @@ from support import assert_exact
 import jaxgemm
 from jaxgemm._accelerate.rewriter import NESTED_RULES
 from jaxgemm._base import compat
+from jaxgemm._explain.bodies import DEFINED, REMAT3
 
 PACKAGE = Path(jaxgemm.__file__).parent
 PRIVATE = re.compile(
@@ -51,7 +52,7 @@ def test_only_one_file_has_private_names():
 
 
 def test_explain_knows_which_calls_accelerate_rewrites():
-    assert set(compat.KNOWN_CALLS) == {*NESTED_RULES, *compat.PLAIN_CALLS}
+    assert {*compat.KNOWN_CALLS, DEFINED, REMAT3} == {*NESTED_RULES, *compat.PLAIN_CALLS}
 
 
 def test_without_any_private_module_it_imports_and_multiplies():

@@ -10,10 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.extend import source_info_util
-from jax.extend.core import Literal, Var, jaxprs_in_params
+from jax.extend.core import Literal, Var
 
 from jaxgemm._accelerate import packed, stand_ins
-from jaxgemm._accelerate.calls import custom_rules, nested
+from jaxgemm._accelerate.calls import custom_rules, defined, linear, nested, remat3
 from jaxgemm._accelerate.calls.closures import Closures, call_capturing
 from jaxgemm._accelerate.depth import with_spare_frames
 from jaxgemm._accelerate.fold import convolutions, fusion
@@ -21,14 +21,16 @@ from jaxgemm._accelerate.fold.folding import folded
 from jaxgemm._accelerate.graph import Graph, Step, is_product, variables
 from jaxgemm._accelerate.launch import siblings
 from jaxgemm._accelerate.traced import Traced
-from jaxgemm._base.compat import closed_form
+from jaxgemm._base.compat import LATE_RULES, closed_form, held_jaxprs
 from jaxgemm._base.options import Options
 from jaxgemm._base.places import called_here
+from jaxgemm._explain.bodies import DEFINED, REMAT3, kind_of_call
 from jaxgemm._explain.walk import check_strictly
 from jaxgemm._kinds.conv.reference import LAX_P
 from jaxgemm._ops.trees import is_quantized
 
-NESTED_RULES = nested.RULES | custom_rules.RULES
+NESTED_RULES = nested.RULES | custom_rules.RULES | linear.RULES | defined.RULES | remat3.RULES
+_IN_PYTHON = {*custom_rules.RULES, *LATE_RULES, DEFINED}  # whose products no jaxpr shows yet
 
 _functions: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 _has_work: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
@@ -86,13 +88,17 @@ class Rewriter:
             functions[key] = accelerated
         return Traced.of(functions[key], args)
 
+    def value_of(self, constant: Any) -> Any:
+        """A rule's constant may be a stale tracer, which stands for a value of this call."""
+        return self.closures.value_of(constant) if self.closures else constant
+
     @with_spare_frames()
     def evaluate(self, closed: Any, args: Sequence[Any], own: Closures | None = None) -> list[Any]:
         """`own` are the closures whose values are this jaxpr's last results."""
         graph = convolutions.routed(Graph.of(closed), dataclasses.replace(self, closures=None))
         values: dict[Var, Any] = dict(zip(closed.jaxpr.invars, args, strict=True))
         for var, constant in graph.consts.items():
-            values[var] = self.closures.value_of(constant) if self.closures else constant
+            values[var] = self.value_of(constant)
         if own:
             own.follow(graph.outputs, values)
         quantized = [var for var, value in values.items() if is_quantized(value)]
@@ -130,17 +136,17 @@ class Rewriter:
         if step.fusion is not None:
             return fusion.bind(step.fusion, inputs, graph.is_used)
         has_quantized = any(map(is_quantized, inputs))
-        if step.name in NESTED_RULES and (has_quantized or _needs_rewriting(step.eqn)):
-            is_split = step.name == "remat2" or step.name in custom_rules.RULES
+        kind = kind_of_call(step.eqn)
+        if kind in NESTED_RULES and (has_quantized or _needs_rewriting(step.eqn)):
+            is_split = kind in ("remat2", REMAT3, *custom_rules.RULES, DEFINED)
             inner = dataclasses.replace(self, groups_siblings=self.groups_siblings and not is_split)
-            return NESTED_RULES[step.name](inner, step, inputs)
+            return NESTED_RULES[kind](inner, step, inputs)
         if has_quantized:
             try:
                 return packed.apply(step, inputs)
             except packed.StaysDense as reason:
                 inputs = [packed.dequantized(value, str(reason)) for value in inputs]
-        late = self.closures.late_parameters(step.eqn) if self.closures else {}
-        return step.bind(*inputs, **late)
+        return step.bind(*inputs)
 
 
 def _as_array(literal: Any) -> Any:
@@ -148,9 +154,9 @@ def _as_array(literal: Any) -> Any:
 
 
 def _needs_rewriting(eqn: Any) -> bool:
-    if is_product(eqn) or eqn.primitive is LAX_P or eqn.primitive.name in custom_rules.RULES:
+    if is_product(eqn) or eqn.primitive is LAX_P or kind_of_call(eqn) in _IN_PYTHON:
         return True
-    for jaxpr in jaxprs_in_params(eqn.params):
+    for jaxpr in held_jaxprs(eqn.params):
         if jaxpr not in _has_work:
             _has_work[jaxpr] = any(map(_needs_rewriting, jaxpr.eqns))
         if _has_work[jaxpr]:

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend import linear_util
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.interpreters import mlir
 
 NEWEST_KNOWN = "0.12.2"
@@ -55,6 +55,25 @@ def dce_rule(rule: Callable[[Sequence[bool], JaxprEqn], Any]) -> Callable[..., A
     return lambda used, *rest: rule(used, rest[-1])
 
 
+def transposable_checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function of tangents. The checkpoint of `jax_remat3` has no transpose."""
+
+    def recomputed(*args: Any) -> Any:
+        with _without_remat3():
+            return jax.checkpoint(fn, prevent_cse=False)(*args)
+
+    return recomputed
+
+
+@needed_by("An activation's derivative under jax_remat3")
+def _without_remat3() -> contextlib.AbstractContextManager[Any]:
+    if not getattr(jax.config, "jax_remat3", False):
+        return contextlib.nullcontext()
+    from jax._src.config import remat3
+
+    return remat3(False)
+
+
 # Equations
 
 PLAIN_CALLS = ("closed_call", "core_call", "call", "eval_jaxpr")
@@ -63,7 +82,12 @@ CUSTOM_RULES = {"custom_jvp_call": "jvp_jaxpr_fun", "custom_vjp_call": "fwd_jaxp
 # Likewise for the rules that run later.
 LATE_RULES = {"custom_vmap_call": "rule", "linear_call": "transpose_thunk"}
 # Those whose jaxprs `accelerate` rewrites.
-KNOWN_CALLS = (*PLAIN_CALLS, *CUSTOM_RULES, "jit", "remat2", "cond", "while", "scan", "shard_map")
+KNOWN_CALLS = (
+    *(*PLAIN_CALLS, *CUSTOM_RULES, *LATE_RULES),
+    *("jit", "remat2", "cond", "while", "scan", "shard_map", "custom_linear_solve"),
+)
+# Hijax calls: the two that `lax.custom_root` makes since jax 0.11, and a `jax_remat3` checkpoint.
+ROOT_CALLS, REMAT3_CALL = ("CustomRoot", "_RootLinearMap"), "RematTraced"
 
 
 def bind(eqn: JaxprEqn, *values: Any, **changes: Any) -> list[Any]:
@@ -139,6 +163,22 @@ def custom_call_parameters(
     pairs = zip((body, *(wrap(rule.call_wrapped) for rule in old[1:])), old, strict=True)
     functions = tuple(linear_util.wrap_init(new, debug_info=x.debug_info) for new, x in pairs)
     return params | {"subfuns": functions}
+
+
+def held_jaxprs(params: Mapping[str, Any]) -> Iterator[Jaxpr]:
+    """Among an equation's parameters, or those of its hijax call."""
+    return jaxprs_in_params(hijax_parameters(params) or params)
+
+
+@needed_by("accelerate over a hijax primitive")
+def hijax_parameters(params: Mapping[str, Any]) -> dict[str, Any]:
+    return params["_prim"].params if "_prim" in params else {}
+
+
+def call_hijax_anew(eqn: JaxprEqn, *values: Any, **changes: Any) -> list[Any]:
+    """With those of these changes that name a parameter of the call."""
+    params = {name: changes.get(name, x) for name, x in hijax_parameters(eqn.params).items()}
+    return type(eqn.params["_prim"])(**params)(*values)
 
 
 # Traces
@@ -223,7 +263,11 @@ def expansion(eqn: Any) -> Callable[..., Any] | None:
 
 
 def hijax_name(eqn: Any) -> str | None:
-    return type(eqn.params["_prim"]).__name__ if "_prim" in eqn.params else None
+    """Of the call, or of the one that it maps."""
+    call = eqn.params.get("_prim")
+    while type(call).__name__ == "VmapOf":
+        call = call.prim
+    return None if call is None else type(call).__name__
 
 
 @needed_by("explain, or strict=True,")

@@ -7,13 +7,12 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from jaxgemm._base.compat import KNOWN_CALLS
 from jaxgemm._base.devices import platform_of_call
 from jaxgemm._base.meshes import has_shards
 from jaxgemm._base.options import options
 from jaxgemm._base.places import Place
 from jaxgemm._base.tracing import nested_equations
-from jaxgemm._explain.bodies import bodies_of, scope_of
+from jaxgemm._explain.bodies import bodies_of, is_reached, scope_of
 from jaxgemm._explain.entries import of_jax_product, of_our_product, platform_for
 from jaxgemm._explain.report import XLA, Dequantization, Entry, Explanation, describe_array
 from jaxgemm._kinds.conv.reference import fallback_p
@@ -106,7 +105,7 @@ class _Scope:
 
     def within(self, eqn: JaxprEqn) -> "_Scope":
         name = scope_of(eqn)
-        is_rewritten = eqn.primitive.name in KNOWN_CALLS
+        is_rewritten = is_reached(eqn)
         return _Scope(
             (*self.inside, name),
             Place.of(eqn.source_info).called_from(self.caller),

@@ -126,24 +126,6 @@ def test_our_own_products_keep_their_options():
     assert eqn.params["product"].encoding is not None
 
 
-def test_an_unknown_higher_order_primitive_keeps_its_dots():
-    def fn(x, w):
-        return lax.custom_linear_solve(lambda x: x @ w, x, lambda _, x: x @ w.T) @ w
-
-    reasons = ["JAX's own" in entry.reason for entry in explain(accelerate(fn), X, W)]
-    assert reasons == [True, False]
-    assert_same_value(fn, X, int4(32, 32))
-
-
-def test_a_checkpoint_under_remat3_is_not_passed_over_in_silence():
-    jax.config.update("jax_remat3", True)
-    try:
-        with pytest.raises(ValueError, match="JAX's own dot_general"):
-            accelerate(jax.checkpoint(lambda x: x @ x), strict=True)(array(256, 256))
-    finally:
-        jax.config.update("jax_remat3", False)
-
-
 def test_parameters_are_kept():
     mesh = cpu_mesh([AxisType.Auto], x=2)
     rows = NamedSharding(mesh, P("x"))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import pytest
 from flax import linen as nn
 from jax import lax
+from jax.extend.core import Primitive
 from support.programs import spec
 
 import jaxgemm
@@ -23,7 +24,10 @@ def strictly(fn, *args):
 
 def hidden(fn):
     """Where `accelerate` does not reach."""
-    return jax.custom_batching.sequential_vmap(fn)
+    primitive = Primitive("foreign")
+    primitive.def_impl(lambda *args: fn(*args))
+    primitive.def_abstract_eval(lambda *types: jax.make_jaxpr(fn)(*types).out_avals[0])
+    return primitive.bind
 
 
 @pytest.mark.parametrize("dtype", ["int32", "complex64"])
@@ -70,9 +74,9 @@ def experts(x, w):
         (jnp.matmul, (4096, 4096), (4096,), "int32", "int32 by int32"),
         (experts, (512, 512), (2, 512, 512), "int16", "int16 by int16"),
         (convolve, (8, 32, 32, 64), (3, 3, 64, 64), "float32", "convolves float32"),
-        (hidden(jnp.matmul), (512, 512), (512, 512), "bfloat16", "inside custom_vmap_call"),
-        (hidden(experts), (512, 512), (2, 512, 512), "bfloat16", "inside custom_vmap_call"),
-        (hidden(convolve), (8, 32, 32, 64), (3, 3, 64, 64), "bfloat16", "inside custom_vmap_call"),
+        (hidden(jnp.matmul), (512, 512), (512, 512), "bfloat16", "inside foreign"),
+        (hidden(experts), (512, 512), (2, 512, 512), "bfloat16", "inside foreign"),
+        (hidden(convolve), (8, 32, 32, 64), (3, 3, 64, 64), "bfloat16", "inside foreign"),
     ],
 )
 def test_a_large_product_with_no_kernel_raises_and_a_tiny_one_passes(fn, a, b, dtype, reason):

@@ -1,6 +1,6 @@
-"""`explain` finds the products inside primitives that `accelerate` does not rewrite."""
+"""`explain` finds the products inside other primitives, and knows which `accelerate` reaches."""
 
-import contextlib
+import functools
 
 import equinox as eqx
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from jax import P, lax
 from jax.extend.core import Primitive
-from jax.interpreters import mlir
+from jax.interpreters import ad, mlir
 from jax.sharding import AbstractMesh, AxisType
 from support.programs import spec
 
@@ -37,46 +37,58 @@ def solve(operator, b):
     return lx.linear_solve(operator, b, lx.CG(1e-4, 1e-4), throw=False).value
 
 
-@pytest.mark.parametrize("is_mapped", [False, True])
-def test_a_lineax_solve(is_mapped):
-    def fn(a, b):
-        return solve(lx.MatrixLinearOperator(a, lx.positive_semidefinite_tag), b)
-
-    args = A, spec((64, 2048) if is_mapped else (2048,), "float32")
-    fn = jax.vmap(fn, (None, 0)) if is_mapped else fn
-    entries = found(fn, *args)
-    assert_hidden_in("linear_solve", entries)
-    assert any("f32[2048,2048]" in x.product and "while" in x.inside for x in entries)
-    refusal = pytest.raises(ValueError, match=r"f32\[2048,2048\].* not reach inside linear_solve")
-    with refusal if is_mapped else contextlib.nullcontext():  # XLA would keep a vector anyway
-        jax.eval_shape(accelerate(fn, strict=True), *args)
+def assert_taken_in(scope, entries):
+    large = [x for x in entries if "[2048,2048]" in x.product and "64" in x.product]
+    assert large
+    for entry in large:
+        assert scope in entry.inside and entry.kernel.startswith("sm")
+        assert __file__ in entry.place
 
 
-def test_an_operator_that_is_accelerated_itself_is_on_the_kernels():
-    def fn(a, b):
-        times = accelerate(lambda x: a @ x)
-        return solve(lx.FunctionLinearOperator(times, A, lx.positive_semidefinite_tag), b)
+def mapped_solve(a, b):
+    operator = lx.MatrixLinearOperator(a, lx.positive_semidefinite_tag)
+    return jax.vmap(jax.vmap(functools.partial(solve, operator)))(b)
 
-    large = [x for x in found(fn, A, A) if x.product.count("[2048,2048]") == 3]
-    assert large and all(x.kernel.startswith("sm90_") and "linear_solve" in x.inside for x in large)
+
+def test_a_lineax_solve_is_judged_as_it_is_mapped():
+    args = A, spec((2, 64, 2048), "float32")
+    assert_taken_in("linear_solve", found(mapped_solve, *args))
+    jax.eval_shape(accelerate(mapped_solve, strict=True), *args)
+
+
+def test_a_lineax_solve_that_has_changed_is_out_of_reach(monkeypatch):
+    for primitive in [x for x in ad.primitive_transposes if x.name in ("linear_solve", "vprim")]:
+        monkeypatch.delitem(ad.primitive_transposes, primitive)
+    args = A, spec((3, 64, 2048), "float32")
+    assert_hidden_in("linear_solve", found(mapped_solve, *args))
+    with pytest.raises(ValueError, match=r"f32\[2048,2048\].* not reach inside linear_solve"):
+        jax.eval_shape(accelerate(mapped_solve, strict=True), *args)
 
 
 def test_only_the_solver_of_a_custom_linear_solve_runs():
     def fn(a, b):
-        return lax.custom_linear_solve(lambda x: a @ x, b, lambda _, x: a[:, :9] @ x[:9])
+        return lax.custom_linear_solve(lambda x: a @ x, b, lambda _, x: a[:, :64] @ x[:64])
 
     entries = found(fn, A, A)
-    assert [x.product for x in entries] == ["f32[2048,9] x f32[9,2048] -> f32[2048,2048]"]
-    assert_hidden_in("custom_linear_solve", entries)
+    assert [x.product for x in entries] == ["f32[2048,64] x f32[64,2048] -> f32[2048,2048]"]
+    assert_taken_in("custom_linear_solve", entries)
 
 
 def test_custom_root():
-    def root(a):
-        return lax.custom_root(lambda x: x - a, a, lambda _, x: a @ x, lambda _, y: y)
+    def root(a, b):
+        return lax.custom_root(lambda x: x - b, b, lambda _, x: a @ x, lambda _, y: y)
 
-    (entry,) = found(root, A)
-    if entry.inside[0] != "custom_jvp_call":  # as it is in jax 0.10
-        assert_hidden_in("CustomRoot", [entry])
+    (entry,) = found(root, A, spec((2048, 64), "float32"))
+    assert entry.inside in (("CustomRoot",), ("custom_jvp_call",))  # the second in jax 0.10
+    assert_taken_in(entry.inside[0], [entry])
+
+
+def test_strict_refuses_what_has_no_kernel_inside_a_solver():
+    def fn(a, b):
+        return jax.scipy.sparse.linalg.cg(a.__matmul__, b)[0]
+
+    with pytest.raises(ValueError, match="complex64 by complex64"):
+        jax.eval_shape(accelerate(fn, strict=True), *[spec((512, 512), "complex64")] * 2)
 
 
 def test_equinoxs_loops_are_rewritten():

@@ -149,5 +149,7 @@ def test_strict_passes_a_solver_whose_f32_vectors_xla_would_keep_anyway(for_h100
         8192,
         16,
     )
-    with pytest.raises(ValueError, match="custom_linear_solve"):
-        jax.eval_shape(solver, spec((8192, 8192), F32), spec((8192, 64), F32))
+    for columns, on_kernels in ((16, False), (64, True)):
+        entries = explain(solver, spec((8192, 8192), F32), spec((8192, columns), F32))
+        large = [x.kernel != "xla" for x in entries if "[8192,8192]" in x.product]
+        assert set(large) == {on_kernels}

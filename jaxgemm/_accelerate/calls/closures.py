@@ -17,10 +17,9 @@ from typing import Any
 
 import jax
 from jax.core import AbstractValue
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, Literal
 from jax.extend.linear_util import WrappedFun, transformation2
 
-from jaxgemm._accelerate.state import call_keeping_state
 from jaxgemm._base import compat
 
 MOST_OBJECTS = 10_000  # searched from one rule, nearest first: its closure may hold a data set
@@ -115,7 +114,7 @@ def _with_nested(
     pending = list(outer)
     while pending:
         yield (params := pending.pop())
-        for jaxpr in jaxprs_in_params(params):
+        for jaxpr in compat.held_jaxprs(params):
             if jaxpr not in seen:
                 seen.add(jaxpr)
                 pending += (eqn.params for eqn in jaxpr.eqns)
@@ -165,21 +164,3 @@ class Closures:
         if atom is None:
             return self._outer.value_of(constant) if self._outer else constant
         return atom.val if isinstance(atom, Literal) else self._values.get(atom, constant)
-
-    def late_parameters(self, eqn: JaxprEqn) -> dict[str, Any]:
-        """With these values, for the primitives whose rules are not rewritten."""
-
-        def run(fn: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
-            closed = jax.make_jaxpr(fn)(*args)
-            return jax.core.eval_jaxpr(closed.jaxpr, list(map(self.value_of, closed.consts)), *args)
-
-        if (name := compat.LATE_RULES.get(eqn.primitive.name)) is None:
-            return {}
-
-        def transpose_thunk() -> tuple[Any, list[Any]]:
-            jaxpr, consts = eqn.params[name]()
-            return jaxpr, list(map(self.value_of, consts))
-
-        if eqn.primitive.name == "linear_call":
-            return {name: transpose_thunk}
-        return {name: lambda *args: call_keeping_state(run, eqn.params[name], args, {})}

@@ -1,7 +1,7 @@
-"""Rewrites functions that have custom derivative rules, and those rules when JAX asks for them.
+"""Rewrites functions that have custom rules, and those rules when JAX asks for them.
 
 A rule is written for arrays. So where an argument is quantized, the function gets a new rule over
-the leaves, which applies JAX's own `jvp` or `vjp` to the old one, accelerated.
+the leaves, which applies the old one, accelerated.
 """
 
 import dataclasses
@@ -15,17 +15,25 @@ from jax.interpreters import ad
 
 from jaxgemm._accelerate import packed
 from jaxgemm._accelerate.calls.closures import with_rules_as_called
+from jaxgemm._accelerate.calls.leaves import (
+    LEARNED,
+    jvp_of_some,
+    of_some,
+    values_of,
+    with_mapped_axes,
+    with_tangents,
+)
 from jaxgemm._accelerate.graph import Step
 from jaxgemm._accelerate.state import call_keeping_state
 from jaxgemm._accelerate.traced import Rewriter
 from jaxgemm._base import compat, dtypes
 from jaxgemm._ops.trees import is_quantized
 
-_RETURNED = "a function with a custom derivative returns it"
-_LEARNED = "its scale has a derivative, through a custom rule"
+_RETURNED = "a function with a custom rule returns it"
 
 
-def _accelerated(rewriter: Rewriter, fn: Callable[..., Any]) -> Callable[..., Any]:
+def accelerated(rewriter: Rewriter, fn: Callable[..., Any]) -> Callable[..., Any]:
+    """A rule over pytrees, rewritten whenever it is called."""
     return lambda *args: call_keeping_state(rewriter.call, fn, args, {})
 
 
@@ -33,7 +41,7 @@ def _custom_call(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]
     step = dataclasses.replace(step, eqn=with_rules_as_called(step.eqn))
 
     def body(*args: Any) -> list[Any]:
-        return _dense(rewriter.evaluate(step.params["call_jaxpr"], args))
+        return dense(rewriter.evaluate(step.params["call_jaxpr"], args))
 
     if any(map(is_quantized, inputs)):
         leaves, tree = jax.tree.flatten(inputs)
@@ -42,31 +50,18 @@ def _custom_call(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]
             *leaves
         )
     # The body is a jaxpr already. To trace it again would cost each level all those below it.
-    wrap = functools.partial(_accelerated, rewriter)
+    wrap = functools.partial(accelerated, rewriter)
     return step.eqn.primitive.bind(*inputs, **compat.custom_call_parameters(step.eqn, body, wrap))
 
 
-def _dense(results: Sequence[Any]) -> list[Any]:
-    return [packed.dequantized(result, _RETURNED) for result in results]
-
-
-def _values(array: Any, *leaves: Any) -> jax.Array:
-    return packed.dequantized(jax.tree.unflatten(jax.tree.structure(array), leaves), _LEARNED)
+def dense(results: Any) -> Any:
+    return jax.tree.map(lambda x: packed.dequantized(x, _RETURNED), results, is_leaf=is_quantized)
 
 
 def _with_jvp(rewriter: Rewriter, step: Step, call: Callable[..., Any], tree: Any) -> Any:
     def rule(leaves: Sequence[Any], leaf_tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        args, tangents = tree.unflatten(leaves), {}
-        for index, (arg, given) in enumerate(zip(args, tree.unflatten(leaf_tangents), strict=True)):
-            parts = enumerate(jax.tree.leaves(given))
-            moving = {i: x for i, x in parts if not isinstance(x, SymbolicZero)}
-            if moving and is_quantized(arg):
-                values = functools.partial(_values, arg)
-                args[index], tangents[index] = _jvp(values, jax.tree.leaves(arg), moving)
-            elif moving:
-                tangents[index] = given
-        results, result_tangents = _accelerated(rewriter, _jvp)(step.bind, args, tangents)
-        return _dense(results), _dense(result_tangents)
+        args, tangents = with_tangents(tree, leaves, leaf_tangents)
+        return dense(accelerated(rewriter, jvp_of_some)(step.bind, args, tangents))
 
     function = jax.custom_jvp(call)
     function.defjvp(rule, symbolic_zeros=True)
@@ -75,7 +70,7 @@ def _with_jvp(rewriter: Rewriter, step: Step, call: Callable[..., Any], tree: An
 
 def _with_vjp(rewriter: Rewriter, step: Step, call: Callable[..., Any], tree: Any) -> Any:
     def vjp(args: list[Any], moving: list[int]) -> tuple[list[Any], Any]:
-        return jax.vjp(_of_some(step.bind, args), {x: args[x] for x in moving})
+        return jax.vjp(of_some(step.bind, args), {x: args[x] for x in moving})
 
     def forward(*leaves: Any) -> tuple[list[Any], Any]:
         args = tree.unflatten([leaf.value for leaf in leaves])
@@ -83,14 +78,14 @@ def _with_vjp(rewriter: Rewriter, step: Step, call: Callable[..., Any], tree: An
         for index, flags in enumerate(tree.unflatten([leaf.perturbed for leaf in leaves])):
             arg, is_perturbed = args[index], any(jax.tree.leaves(flags))
             if is_perturbed and is_quantized(arg):
-                values = functools.partial(_values, arg)
+                values = functools.partial(values_of, jax.tree.structure(arg), LEARNED)
                 args[index], to_leaves[index] = jax.vjp(values, *jax.tree.leaves(arg))
             # Every array, since JAX may pair one call's residuals with another's backward rule.
             is_array = index >= step.params["num_consts"] and not is_quantized(arg)
             if is_perturbed or (is_array and dtypes.is_inexact(arg.dtype)):
                 moving.append(index)
-        results, pull = _accelerated(rewriter, vjp)(args, moving)
-        return _dense(results), (pull, to_leaves)
+        results, pull = accelerated(rewriter, vjp)(args, moving)
+        return dense(results), (pull, to_leaves)
 
     def backward(residuals: Any, cotangents: list[Any]) -> tuple[Any, ...]:
         pull, to_leaves = residuals
@@ -98,13 +93,13 @@ def _with_vjp(rewriter: Rewriter, step: Step, call: Callable[..., Any], tree: An
             ad.instantiate_zeros(ad.Zero(x.aval)) if isinstance(x, SymbolicZero) else x
             for x in cotangents
         ]
-        (found,) = _accelerated(rewriter, pull)(arrays)
+        (found,) = accelerated(rewriter, pull)(arrays)
         leaves: list[Any] = []
         for index, arg in enumerate(tree.children()):
             if index in to_leaves:
                 leaves += to_leaves[index](found[index])
             else:
-                leaves += _dense([found.get(index)]) * arg.num_leaves
+                leaves += dense([found.get(index)]) * arg.num_leaves
         return tuple(leaves)
 
     function = jax.custom_vjp(call)
@@ -112,14 +107,28 @@ def _with_vjp(rewriter: Rewriter, step: Step, call: Callable[..., Any], tree: An
     return function
 
 
-def _of_some(fn: Callable[..., Any], args: Sequence[Any]) -> Callable[[dict[int, Any]], Any]:
-    """`fn` as a function of some of its arguments, by position. The others are these."""
-    return lambda given: fn(*(given.get(index, arg) for index, arg in enumerate(args)))
+def _custom_vmap(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
+    params = step.params
+    leaves = jax.tree.leaves(inputs)
+    tree: Any = jax.tree.structure(inputs)
+    in_tree, out_tree = params["in_tree"], params["out_tree"]
+
+    def body(*leaves: Any) -> Any:
+        return out_tree.unflatten(dense(rewriter.evaluate(params["call"], tree.unflatten(leaves))))
+
+    def own_rule(size: Any, mapped: list[bool], args: list[Any]) -> Any:
+        found = params["rule"](size, list(in_tree.unflatten(mapped)), *in_tree.unflatten(args))
+        return jax.tree.flatten(found)  # a QuantizedArray of its own making is only a pytree
+
+    @functools.wraps(params["rule"], updated=())  # JAX's messages name it
+    def rule(size: Any, is_mapped: Sequence[bool], *leaves: Any) -> Any:
+        args, axes = with_mapped_axes(tree, leaves, [0 if x else None for x in is_mapped])
+        results, form = accelerated(rewriter, own_rule)(size, [x is not None for x in axes], args)
+        return form.unflatten(dense(results))
+
+    function = jax.custom_batching.custom_vmap(body)
+    function.def_vmap(rule)
+    return jax.tree.leaves(function(*leaves))
 
 
-def _jvp(fn: Callable[..., Any], args: Sequence[Any], tangents: dict[int, Any]) -> tuple[Any, Any]:
-    """Along only the arguments that have a tangent."""
-    return jax.jvp(_of_some(fn, args), ({index: args[index] for index in tangents},), (tangents,))
-
-
-RULES = dict.fromkeys(compat.CUSTOM_RULES, _custom_call)
+RULES = {**dict.fromkeys(compat.CUSTOM_RULES, _custom_call), "custom_vmap_call": _custom_vmap}

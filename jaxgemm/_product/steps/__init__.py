@@ -15,6 +15,7 @@ import numpy as np
 from jax.core import ShapedArray
 
 from jaxgemm._base import dtypes
+from jaxgemm._base.compat import transposable_checkpoint
 from jaxgemm._base.meshes import has_shards
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._product.arrays import Labels, Result, convert, spread
@@ -160,7 +161,7 @@ def curves_tangent(curves: Sequence[Curve], saved: Arrays, tangents: Tangents) -
     """Of the result, from the curves' arguments and their tangents."""
 
     # Recomputed, so that the backward pass keeps what was saved, not f32 slopes.
-    @functools.partial(jax.checkpoint, prevent_cse=False)
+    @transposable_checkpoint
     def chain_rule(values: Arrays, tangents: Any) -> jax.Array:
         dtype = values[0].dtype
         wide = dtypes.FLOAT32 if dtype.itemsize < 4 else dtype
