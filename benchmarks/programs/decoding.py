@@ -52,7 +52,7 @@ def _attend_to_cache(
 ) -> tuple[Array, Array]:
     cache = lax.dynamic_update_slice(cache, jnp.stack([k, v]), (0, 0, position, 0, 0))
     mask = (jnp.arange(_CACHE_LENGTH) <= position)[None, None, None]
-    return jax.nn.dot_product_attention(q, *cache, mask=mask), cache
+    return jax.nn.dot_product_attention(q, cache[0], cache[1], mask=mask), cache
 
 
 @jax.jit

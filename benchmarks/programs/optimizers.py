@@ -55,11 +55,7 @@ def per_example_gradients(small: bool) -> Setup:
     return Setup(loss, args, around)
 
 
-@program(
-    "maml",
-    "Gradients through 5 inner steps of an MLP of 40, for 32 tasks of 10 points",
-    held_out=True,
-)
+@program("maml", "Gradients through 5 inner steps of an MLP of 40, for 32 tasks of 10 points")
 def maml(small: bool) -> Setup:
     tasks, steps = (2, 1) if small else (32, 5)
 

@@ -48,7 +48,7 @@ def alternating_least_squares(small: bool) -> Setup:
         rows, shared = factors[seen], 0.01 * factors.T @ factors + 0.1 * jnp.eye(rank)
         matrices = jnp.einsum("uri,urj->uij", rows, rows) + shared
         sides = jnp.einsum("uri,ur->ui", rows, ratings)
-        return jax.scipy.linalg.solve(matrices, sides[..., None], assume_a="pos")[..., 0]
+        return jax.vmap(lambda a, b: jax.scipy.linalg.solve(a, b, assume_a="pos"))(matrices, sides)
 
     draw = Draws()
     factors, seen = draw.normal(items, rank, scale=0.1), draw.integers(users, rated, below=items)

@@ -28,12 +28,14 @@ def lstm_train_f32(small: bool) -> Setup:
             states: Any = nn.RNN(nn.OptimizedLSTMCell(hidden))(x)
             return nn.Dense(21)(states)
 
+    model: Any = Forecaster()
+
     def loss(variables: Any, x: Array) -> Array:
-        return mean_square(Forecaster().apply(variables, x[:, :-1]) - x[:, 1:])
+        return mean_square(model.apply(variables, x[:, :-1]) - x[:, 1:])
 
     draw = Draws()
     x = draw.normal(batch, steps + 1, 21)
-    return Setup(loss, (draw.linen(Forecaster(), x), x), jax.value_and_grad)
+    return Setup(loss, (draw.linen(model, x), x), jax.value_and_grad)
 
 
 @program("mamba", "Gradients of 2 Mamba blocks of width 1024 in bf16, on 4 x 1024 tokens")

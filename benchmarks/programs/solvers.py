@@ -135,13 +135,15 @@ def deep_equilibrium(small: bool) -> Setup:
     def loss(params: Any, x: Array, targets: Array) -> Array:
         inject, recurrent = params
         # No tolerance is met, so both sides take the same number of steps.
-        adjoint = optx.ImplicitAdjoint(lx.BiCGStab(0.0, 0.0, max_steps=6))
+        adjoint = optx.ImplicitAdjoint(lx.Normal(lx.CG(0.0, 0.0, max_steps=10)))
         solver: Any = optx.FixedPointIteration(0.0, 0.0)
         args, start = (recurrent, dense(inject, x)), jnp.zeros_like(x)
-        z = optx.fixed_point(layer, solver, start, args, max_steps=12, adjoint=adjoint, throw=False)
+        z: Any = optx.fixed_point(
+            layer, solver, start, args, max_steps=12, adjoint=adjoint, throw=False
+        )
         return mean_square(z.value - targets)
 
     draw = Draws()
-    params = draw.dense(width, width), 0.7 * draw.matrix(width, width)
+    params = draw.dense(width, width), 0.4 * draw.matrix(width, width)
     args = params, draw.normal(batch, width), draw.normal(batch, width)
     return Setup(loss, args, jax.value_and_grad)

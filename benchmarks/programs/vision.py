@@ -106,20 +106,21 @@ def unet_diffusion(small: bool) -> Setup:
                 x = residual(x, time, skip.shape[-1])
             return conv(3)(nn.silu(norm()(x)))
 
+    model: Any = UNet()
+
     def loss(variables: Any, images: Array, noise: Array, time: Array) -> Array:
-        return mean_square(UNet().apply(variables, images + noise, time) - noise)
+        return mean_square(model.apply(variables, images + noise, time) - noise)
 
     draw = Draws()
     images, noise = (draw.normal(batch, pixels, pixels, 3) for _ in range(2))
     time = draw.normal(batch)
-    return with_adam(loss, draw.linen(UNet(), images, time), images, noise, time)
+    return with_adam(loss, draw.linen(model, images, time), images, noise, time)
 
 
 @program(
     "nerf",
     "An Adam step of an 8 x 256 radiance field in f32, on 1024 rays of 192 samples",
     needs=("optax",),
-    held_out=True,
 )
 def nerf(small: bool) -> Setup:
     rays, samples, width = (4, 6, 16) if small else (1024, 192, 256)
