@@ -10,7 +10,7 @@ from support.launches import Launches
 
 import jaxgemm
 from jaxgemm._base import devices, extension
-from jaxgemm._base.options import cpu_test_handlers
+from jaxgemm._base.options import cpu_test_handlers, ignoring_time
 
 # For pytest-xdist's workers, which inherit it: each would start a spinning thread on every core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -39,6 +39,14 @@ def pytest_runtest_setup(item):
         if os.environ.get("JAXGEMM_REQUIRE_GPU") == "1":
             pytest.fail("JAXGEMM_REQUIRE_GPU=1, but JAX sees no Hopper GPU", pytrace=False)
         pytest.skip("needs a Hopper GPU")
+
+
+@pytest.fixture(autouse=True)
+def taking(request):
+    """Small products would stay with XLA, and test nothing. `by_gain` routes as for users."""
+    is_default = request.node.get_closest_marker("by_gain")
+    with contextlib.nullcontext() if is_default else ignoring_time():
+        yield
 
 
 @pytest.fixture

@@ -12,7 +12,8 @@ import numpy as np
 from jaxgemm._base import extension
 from jaxgemm._cli import preflight
 from jaxgemm._cli.invoke import invoke
-from tools.costs import regression, timings
+from jaxgemm._route.fitted import CONSTANTS
+from tools.costs import regression, timings, versus_xla
 from tools.costs.families import candidates_of, problem_of
 from tools.costs.regression import Constants, Sample
 
@@ -31,9 +32,7 @@ def source_of(constants: Constants) -> str:
 
 
 def _samples(path: Path) -> Iterator[tuple[timings.Row, Sample]]:
-    conditions, rows = timings.read(path)
-    if conditions.on_cpu:
-        raise click.UsageError(f"{path} was timed on a CPU; run tools.sweep without --on-cpu")
+    conditions, rows = timings.read_from_gpu(path)
     lost = 0
     for row in rows:
         able = candidates_of(row.family, problem_of(row.flags), conditions.device)
@@ -70,32 +69,12 @@ def _changes(before: Constants, after: Constants) -> Iterable[str]:
     yield from (f"  {x}: {before[x]:g} -> {after[x]:g}" for x in moved[:_SHOWN_CHANGES])
 
 
-@click.command(context_settings={"show_default": True})
-@click.argument(
-    "files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
-)
-@click.option("--output", type=click.Path(path_type=Path), default=CONSTANTS_FILE, help="To write.")
-@click.option("--dry-run", is_flag=True, help="Only report.")
-@click.option(
-    "--pull",
-    type=click.FloatRange(0.001, 100),
-    default=0.2,
-    help="How strongly the constants are held to their present values.",
-)
-def fit(files: tuple[Path, ...], output: Path, dry_run: bool, pull: float) -> None:
-    """Fit the cost models to the sweeps in FILES, starting from the constants that were built in.
-
-    It needs no GPU. Every fourth problem is held out, and judges the result.
-    """
-    preflight.require_extension()
-    if not dry_run:
-        preflight.require_writable("--output", output)
-    training: list[Sample] = []
+def _fit_planner(rows: Sequence[tuple[timings.Row, Sample]], pull: float) -> str:
+    training = [sample for row, sample in rows if not _is_held_out(row.number)]
     held_out: dict[str, list[Sample]] = defaultdict(list)
-    for path in files:
-        for row, sample in _samples(path):
-            is_held_out = (row.number + 1) % _HOLD_OUT_EVERY == 0
-            (held_out[row.family] if is_held_out else training).append(sample)
+    for row, sample in rows:
+        if _is_held_out(row.number):
+            held_out[row.family].append(sample)
     if not (training and held_out):
         raise click.UsageError(
             f"a fit needs at least {_HOLD_OUT_EVERY} timed problems of a family; continue the sweep"
@@ -106,9 +85,63 @@ def fit(files: tuple[Path, ...], output: Path, dry_run: bool, pull: float) -> No
     click.echo("\n".join(_changes(before, after)))
     click.echo("\nOn the problems that were held out, before -> after:")
     click.echo("\n".join(_scores(held_out, before, after)))
+    return source_of(after)
+
+
+def _fit_routing(contests: Sequence[versus_xla.Contest], pull: float) -> str:
+    training = [x for number, x in enumerate(contests) if not _is_held_out(number)]
+    held_out = [x for number, x in enumerate(contests) if _is_held_out(number)]
+    if not held_out:
+        raise click.UsageError(
+            f"--routing needs at least {_HOLD_OUT_EVERY} products that were timed on both the "
+            f"kernels and XLA, but FILES have {len(contests)}"
+        )
+    click.echo(f"Fitting {len(training)} products.")
+    after = versus_xla.fit(training, CONSTANTS, pull)
+    click.echo("\n".join(_changes(CONSTANTS, after)))
+    click.echo("\nOn the products that were held out, before -> after:")
+    old, new = (versus_xla.scores(held_out, constants) for constants in (CONSTANTS, after))
+    click.echo("\n".join(f"  {name}: {old[name]} -> {new[name]}" for name in old))
+    return versus_xla.source_of(after)
+
+
+def _is_held_out(number: int) -> bool:
+    return (number + 1) % _HOLD_OUT_EVERY == 0
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument(
+    "files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
+@click.option("--routing", is_flag=True, help="Fit the estimate of XLA, and not the planner's.")
+@click.option("--output", type=click.Path(path_type=Path), help="To write, if not the source.")
+@click.option("--dry-run", is_flag=True, help="Only report.")
+@click.option(
+    "--pull",
+    type=click.FloatRange(0.001, 100),
+    default=0.2,
+    help="How strongly the constants are held to their present values.",
+)
+def fit(
+    files: tuple[Path, ...], routing: bool, output: Path | None, dry_run: bool, pull: float
+) -> None:
+    """Fit the cost models to the sweeps in FILES, starting from their present constants.
+
+    With --routing, FILES may also be results of `python -m benchmarks`, named *.json.
+    It needs no GPU. Every fourth problem is held out, and judges the result.
+    """
+    preflight.require_extension()
+    output = output or (versus_xla.CONSTANTS_FILE if routing else CONSTANTS_FILE)
     if not dry_run:
-        output.write_text(source_of(after))
-        click.echo(f"\nWrote {output}. Build jaxgemm again to plan with it.")
+        preflight.require_writable("--output", output)
+    if routing:
+        source = _fit_routing([x for path in files for x in versus_xla.contests_in(path)], pull)
+    else:
+        source = _fit_planner([x for path in files for x in _samples(path)], pull)
+    if not dry_run:
+        output.write_text(source)
+        then = "" if routing else " Build jaxgemm again to plan with it, and then fit --routing."
+        click.echo(f"\nWrote {output}.{then}")
 
 
 if __name__ == "__main__":

@@ -8,22 +8,27 @@ import jax
 
 from jaxgemm._accelerate.rewriter import Rewriter
 from jaxgemm._accelerate.state import call_keeping_state
+from jaxgemm._accelerate.where import Asker, Where
 from jaxgemm._base.options import current_options
 from jaxgemm._base.tracing import as_flag
+from jaxgemm._explain.report import Site
+from jaxgemm._explain.scopes import is_explaining
 from jaxgemm._ops.trees import as_pytree
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def accelerate(fn: Callable[P, R], *, strict: bool = False) -> Callable[P, R]:
-    """`fn`, with its matrix products on jaxgemm's kernels.
+def accelerate(
+    fn: Callable[P, R], *, strict: bool = False, where: Callable[[Site], bool | None] | None = None
+) -> Callable[P, R]:
+    """`fn`, with those of its matrix products that gain by it on jaxgemm's kernels.
 
-    Each call traces `fn` and replaces every `dot_general` in it, which covers `@`, `einsum` and the
-    layers built on them, and every `ragged_dot`. The transposes and casts around a product are
-    folded into its kernel, as are a dense one's scales, additions and activations. It takes a
-    convolution only in the classes where the kernels are faster than cuDNN. Put `jax.jit` outside;
-    `jax.grad` may go on either side.
+    Each call traces `fn` and looks at every `dot_general` in it, which covers `@`, `einsum` and the
+    layers built on them, and at every `ragged_dot` and convolution. It takes a product, with the
+    transposes, casts, scales, additions and activations around it, if that is predicted to be
+    faster. It leaves the others as they were written. Put `jax.jit` outside; `jax.grad` may go on
+    either side.
 
     Args:
       fn: a traceable function or callable pytree. Leaves that are not arrays stay static. A
@@ -32,6 +37,9 @@ def accelerate(fn: Callable[P, R], *, strict: bool = False) -> Callable[P, R]:
       strict: raise a ValueError if a `QuantizedArray` is dequantized, or a product that would gain
         has no kernel. What XLA runs on purpose passes, such as an outer, inner or tiny product.
         Without a GPU, the answer is that for an H100.
+      where: called with each product, which has `.shapes`, `.dtypes`, `.flops`, `.place`, `.scope`
+        and `.inside` as in `explain`. It returns True to take it whatever its size, False to leave
+        it, or None for the default.
 
     Returns:
       A function with the arguments and results of `fn`. If `fn` is a pytree, so is this.
@@ -41,10 +49,11 @@ def accelerate(fn: Callable[P, R], *, strict: bool = False) -> Callable[P, R]:
             f"fn must be a function or a callable module, got {type(fn).__name__}. Pass it "
             "uncalled: accelerate(fn)(*args)."
         )
-    strict = as_flag("strict", strict)
+    strict, rule = as_flag("strict", strict), None if where is None else Where(where)
 
     def call(fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-        rewriter = Rewriter(current_options(), strict)
+        asker = rule and Asker.here(rule)
+        rewriter = Rewriter(current_options(), strict, asker, marks=is_explaining.value)
         return call_keeping_state(rewriter.call, fn, args, kwargs)
 
     tree = as_pytree(fn)

@@ -87,6 +87,13 @@ class Graph:
         outputs = _add_steps(closed, closed.jaxpr.invars, steps, consts, scope=None)
         return cls(steps, outputs, consts)
 
+    @classmethod
+    def as_written(cls, closed: Any) -> Graph:
+        """With no call inlined."""
+        jaxpr = closed.jaxpr
+        steps = [Step(eqn, eqn.invars, eqn.outvars) for eqn in jaxpr.eqns]
+        return cls(steps, jaxpr.outvars, dict(zip(jaxpr.constvars, closed.consts, strict=True)))
+
     def with_steps(self, steps: Sequence[Step]) -> Graph:
         return Graph(steps, self.outputs, self.consts)
 

@@ -16,17 +16,18 @@ from jaxgemm._accelerate import packed, stand_ins
 from jaxgemm._accelerate.calls import custom_rules, defined, linear, nested, remat3
 from jaxgemm._accelerate.calls.closures import Closures, call_capturing
 from jaxgemm._accelerate.depth import with_spare_frames
-from jaxgemm._accelerate.fold import convolutions, fusion
-from jaxgemm._accelerate.fold.folding import folded
-from jaxgemm._accelerate.graph import Graph, Step, is_product, variables
+from jaxgemm._accelerate.fold import fusion
+from jaxgemm._accelerate.graph import Graph, Step, variables
 from jaxgemm._accelerate.launch import siblings
+from jaxgemm._accelerate.planning import Planner, is_any_product
+from jaxgemm._accelerate.taking import is_layer
 from jaxgemm._accelerate.traced import Traced
-from jaxgemm._base.compat import LATE_RULES, closed_form, held_jaxprs
+from jaxgemm._accelerate.where import Asker
+from jaxgemm._base.compat import LATE_RULES, closed_form, held_jaxprs, scan_counts
 from jaxgemm._base.options import Options
 from jaxgemm._base.places import called_here
 from jaxgemm._explain.bodies import DEFINED, REMAT3, kind_of_call
 from jaxgemm._explain.walk import check_strictly
-from jaxgemm._kinds.conv.reference import LAX_P
 from jaxgemm._ops.trees import is_quantized
 
 NESTED_RULES = nested.RULES | custom_rules.RULES | linear.RULES | defined.RULES | remat3.RULES
@@ -40,6 +41,9 @@ _has_work: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 class Rewriter:
     options: Options  # those of the call, since derivative rules are traced after it has returned
     strict: bool
+    asker: Asker | None = None
+    marks: bool = False  # whether each product that is left says why, for `explain`
+    layers: tuple[int, ...] = ()  # the jaxpr's inputs that are layers of a stack, from its last
     # Whether short products are grouped, and given stacks. Not under a checkpoint or a custom rule,
     # where JAX must see each product to split the passes.
     groups_siblings: bool = True
@@ -56,18 +60,18 @@ class Rewriter:
         traced, args, structure = stand_ins.trace(with_captured, args)
         closed = called_here(traced)
 
-        def run(*args: Any) -> list[Any]:
+        def run(rewriter: Rewriter, *args: Any) -> list[Any]:
             if not captured:
-                return structure.unflatten(self.evaluate(closed, args))
+                return structure.unflatten(rewriter.evaluate(closed, args))
             closures = Closures(captured, self.closures)
-            inner = dataclasses.replace(self, closures=closures)
+            inner = dataclasses.replace(rewriter, closures=closures)
             return structure.unflatten(inner.evaluate(closed, args, closures))[: -len(captured)]
 
-        if not self.strict:
-            return run(*args)
-        rewritten = Traced.of(run, args)
-        check_strictly(rewritten.closed.jaxpr)
-        return run(*args) if captured else rewritten(*args)  # whose rules have stale values again
+        own = dataclasses.replace(self, layers=())
+        if self.strict:
+            marking = functools.partial(run, dataclasses.replace(own, marks=True))
+            check_strictly(Traced.of(marking, args).closed.jaxpr)
+        return run(own, *args)
 
     def rewrite(self, jaxpr: Any, args: Sequence[Any], unpacked: Collection[int] = ()) -> Traced:
         """A nested jaxpr, for these arguments or types. The `unpacked` outputs are dequantized."""
@@ -95,16 +99,13 @@ class Rewriter:
     @with_spare_frames()
     def evaluate(self, closed: Any, args: Sequence[Any], own: Closures | None = None) -> list[Any]:
         """`own` are the closures whose values are this jaxpr's last results."""
-        graph = convolutions.routed(Graph.of(closed), dataclasses.replace(self, closures=None))
         values: dict[Var, Any] = dict(zip(closed.jaxpr.invars, args, strict=True))
-        for var, constant in graph.consts.items():
-            values[var] = self.value_of(constant)
+        layers = {closed.jaxpr.invars[x] for x in self.layers if -x <= len(args)}
+        planner = Planner(self.options, self.asker, self.marks, self.groups_siblings, self.value_of)
+        graph = planner.plan(closed, values, layers)
+        values |= {var: self.value_of(constant) for var, constant in graph.consts.items()}
         if own:
             own.follow(graph.outputs, values)
-        quantized = [var for var, value in values.items() if is_quantized(value)]
-        graph = folded(graph, quantized, self.options)
-        if self.groups_siblings:
-            graph = siblings.grouped(graph)
         uses = collections.Counter(variables(graph.outputs))
         uses.update(var for step in graph.steps for var in variables(step.inputs))
 
@@ -114,32 +115,41 @@ class Rewriter:
         for step in graph.steps:
             inputs = list(map(read, step.inputs))
             uses.subtract(variables(step.inputs))
-            results = self._run_in_place(graph, _donating_only_the_dead(step, uses), inputs)
+            results = self._run_in_place(graph, layers, _donating_only_the_dead(step, uses), inputs)
             values.update(x for x in zip(step.outputs, results, strict=True) if uses[x[0]])
             for var in variables(step.inputs):  # so that an eager call frees its buffers
                 if not uses[var]:
                     values.pop(var, None)
         return [_as_array(x) if isinstance(x, Literal) else values[x] for x in graph.outputs]
 
-    def _run_in_place(self, graph: Graph, step: Step, inputs: list[Any]) -> Sequence[Any]:
+    def _run_in_place(
+        self, graph: Graph, layers: Collection[Var], step: Step, inputs: list[Any]
+    ) -> Sequence[Any]:
         """With the names, the source line and the context of the equation."""
         if step.siblings:
-            run = functools.partial(self._run_in_place, graph)
+            run = functools.partial(self._run_in_place, graph, layers)
             return siblings.bind(step.siblings, inputs, run)
         source = step.eqn.source_info
         names = source_info_util.current_name_stack() + source.name_stack
         place = source_info_util.user_context(source.traceback, name_stack=names)
         with place, step.eqn.ctx.manager:
-            return self._run(graph, step, inputs)
+            return self._run(graph, layers, step, inputs)
 
-    def _run(self, graph: Graph, step: Step, inputs: list[Any]) -> Sequence[Any]:
+    def _run(
+        self, graph: Graph, layers: Collection[Var], step: Step, inputs: list[Any]
+    ) -> Sequence[Any]:
         if step.fusion is not None:
             return fusion.bind(step.fusion, inputs, graph.is_used)
         has_quantized = any(map(is_quantized, inputs))
         kind = kind_of_call(step.eqn)
         if kind in NESTED_RULES and (has_quantized or _needs_rewriting(step.eqn)):
             is_split = kind in ("remat2", REMAT3, *custom_rules.RULES, DEFINED)
-            inner = dataclasses.replace(self, groups_siblings=self.groups_siblings and not is_split)
+            inner = dataclasses.replace(
+                self,
+                asker=self.asker and self.asker.within(step.eqn),
+                layers=_layers_among(graph, layers, step),
+                groups_siblings=self.groups_siblings and not is_split,
+            )
             return NESTED_RULES[kind](inner, step, inputs)
         if has_quantized:
             try:
@@ -153,8 +163,15 @@ def _as_array(literal: Any) -> Any:
     return literal.val if literal.aval.dtype == jax.float0 else jnp.asarray(literal.val)
 
 
+def _layers_among(graph: Graph, layers: Collection[Var], step: Step) -> tuple[int, ...]:
+    """A body takes the last of its step's inputs, so they are counted from the end."""
+    first = sum(scan_counts(step.params)) if step.name == "scan" else len(step.inputs)
+    found = (i for i, x in enumerate(step.inputs) if i >= first or is_layer(graph, x, layers))
+    return tuple(index - len(step.inputs) for index in found)
+
+
 def _needs_rewriting(eqn: Any) -> bool:
-    if is_product(eqn) or eqn.primitive is LAX_P or kind_of_call(eqn) in _IN_PYTHON:
+    if is_any_product(eqn) or kind_of_call(eqn) in _IN_PYTHON:
         return True
     for jaxpr in held_jaxprs(eqn.params):
         if jaxpr not in _has_work:

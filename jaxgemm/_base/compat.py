@@ -113,6 +113,14 @@ def is_plain_jit(eqn: JaxprEqn) -> bool:
     return all(x is no_sharding() for x in (*params["in_shardings"], *params["out_shardings"]))
 
 
+@needed_by("explain, or accelerate's where,")
+def scope_names(name_stack: Any) -> list[str]:
+    """Those of its `jax.named_scope`s, outermost first, without the transformations."""
+    from jax._src.source_info_util import Scope
+
+    return [entry.name for entry in name_stack.stack if isinstance(entry, Scope)]
+
+
 @needed_by("accelerate")
 def no_sharding() -> Any:
     """A jit's sharding, if none is given."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import enum
 import fnmatch
 import functools
 from collections.abc import Iterator
@@ -16,6 +17,14 @@ from jaxgemm._base.tracing import as_flag
 MAX_SPLIT_K = 2**31 - 1
 
 
+class Taking(enum.IntEnum):
+    """Which products the kernels get, of those that they can run."""
+
+    BY_GAIN = 0  # users' default
+    UNTIMED = 1  # all but those where XLA is more exact, or the kernels have not been tried
+    INSISTENT = 2  # all, as `where` may ask
+
+
 @dataclasses.dataclass(frozen=True)
 class Options:
     kernel: str | None = None
@@ -23,6 +32,19 @@ class Options:
     batch_invariant: bool = False
     device: str | None = None
     cpu_handlers: bool = False
+    taking: Taking = Taking.BY_GAIN
+
+    @property
+    def prefers_kernels(self) -> bool:
+        """To whatever XLA would run on purpose."""
+        return self.taking == Taking.INSISTENT or self.demand_for_kernels() is not None
+
+    @property
+    def weighs_time(self) -> bool:
+        return self.taking == Taking.BY_GAIN and not self.prefers_kernels
+
+    def taking_at_least(self, taking: Taking) -> "Options":
+        return dataclasses.replace(self, taking=max(self.taking, taking))
 
     def demand_for_kernels(self) -> str | None:
         """The setting, as a user writes it, that XLA's own product could not follow."""
@@ -106,6 +128,13 @@ def _as_slice_count(split_k: object) -> int:
             "choice to the planner."
         )
     return int(split_k)
+
+
+@contextlib.contextmanager
+def ignoring_time() -> Iterator[None]:
+    """For what tests or times the kernels: no product goes to XLA for being faster there."""
+    with _context(current_options().taking_at_least(Taking.UNTIMED)):
+        yield
 
 
 @functools.cache

@@ -1,27 +1,26 @@
 """Describes one product for `explain`, from the route that lowering would follow."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
+from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jaxgemm._base.dtypes import FLOAT32
+from jaxgemm._base import extension
+from jaxgemm._base.devices import planning_device
 from jaxgemm._base.meshes import shard_count
 from jaxgemm._base.options import Options
-from jaxgemm._explain.report import XLA, Dequantization, Entry, describe_product
-from jaxgemm._kinds.conv.product import Convolution
+from jaxgemm._explain.report import XLA, Dequantization, Entry
+from jaxgemm._explain.scopes import reason_on
+from jaxgemm._explain.sites import Written
 from jaxgemm._primitives.sharding.placement import Placement, placement_of, splits_of
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import Call, Types
-from jaxgemm._route.exactness import Sides, why_xla_keeps_f32
+from jaxgemm._route.estimate import Work, XlaWork
 from jaxgemm._route.reasons import Dequantizes, Lack, Note, Reason, all_of
 from jaxgemm._route.rewrites import Dequantize, Transpose
 from jaxgemm._route.route import Route, route, router_for, target_device
-
-_MOST_TINY_WORK = 2**20  # multiply-adds, which take less time than a launch
-_MOST_THIN_SIDE = 8  # with two such sides, a product only moves memory
 
 
 def platform_for(options: Options, platform: str) -> str:
@@ -73,29 +72,33 @@ def of_our_product(
 def _entry(
     product: Product, types: Types, found: Route, notes: list[Reason], fused: tuple[str, ...]
 ) -> Entry:
-    sizes = product.sizes(types)
-    a, b = (
-        jax.ShapeDtypeStruct(product.shape(role, sizes), product.element_type(role, types))
-        for role in ("a", "b")
-    )
-    shapes = describe_product(
-        a, b, jax.ShapeDtypeStruct(product.result_shape(types), product.dtype)
-    )
+    written = Written.of_product(product, types)
+    facts = {**vars(written.site()), **_times(product, types, found), "fused": fused}
     if found.call is None:
         assert found.cause is not None
-        on_purpose = found.cause.is_choice or not _could_gain(product, types)
+        on_purpose = found.cause.is_choice or not written.could_gain()
         reason = "; ".join(map(str, [found.cause, *notes]))
-        return Entry(shapes, XLA, reason, fused=fused, on_purpose=on_purpose)
+        return Entry(**facts, kernel=XLA, reason=reason, on_purpose=on_purpose)
     plan = found.call.plan
     return Entry(
-        shapes,
-        plan.kernel,
-        "; ".join(map(str, [plan.reason, *notes])),
-        dict(plan.rejected),
+        **facts,
+        kernel=plan.kernel,
+        reason="; ".join(map(str, [plan.reason, *notes])),
+        rejected=dict(plan.rejected),
         workspace_bytes=plan.workspace_bytes,
         split_k=plan.split_k,
-        fused=fused,
     )
+
+
+def _times(product: Product, types: Types, found: Route) -> dict[str, Any]:
+    if type(product) is not Product or not (extension.is_built() and product.is_static(types)):
+        return {}
+    device = planning_device(product.options.device)
+    if found.call:
+        ours, _, plain = Work.of(product, types, found.rewrites, found.call).estimate(device)
+    else:
+        ours = plain = XlaWork.of(product, types).time(product.dtype, device)
+    return {"microseconds": ours, "plain_microseconds": plain}
 
 
 def _route_notes(found: Route) -> Iterator[Reason]:
@@ -131,66 +134,29 @@ def _placement_notes(placement: Placement, types: Types) -> Iterator[Reason]:
         yield (Note.SPLIT_K if is_k else Note.SPLIT_GROUPS)(names, dtype)
 
 
-def of_jax_product(eqn: JaxprEqn, platform: str, barrier: str) -> Entry:
+def of_jax_product(eqn: JaxprEqn, platform: str, device: str | None, barrier: str) -> Entry:
     """With the parameters of a dot, a ragged dot or a convolution."""
-    avals: list[Any] = [atom.aval for atom in (*eqn.invars[:2], eqn.outvars[0])]
-    cause = Lack.JAX_PRODUCT(eqn.primitive.name)
+    cause, written = Lack.JAX_PRODUCT(eqn.primitive.name), Written.of_equation(eqn)
     if fallback := eqn.params.get("fallback"):
         fallback.refuse_if_kernels_are_demanded(platform_for(fallback.options, platform))
         cause = fallback.reason
     elif eqn.params.get("reduction_order") is not None:
         cause = Lack.REDUCTION_ORDER()
+    elif marked := reason_on(eqn):
+        cause = marked
     elif barrier:
         cause = Lack.OUT_OF_REACH(cause, barrier)
-    on_purpose = cause.is_choice or not _equation_could_gain(eqn.params, avals)
-    return Entry(describe_product(*avals), XLA, str(cause), on_purpose=on_purpose)
-
-
-def _could_gain(product: Product, types: Types) -> bool:
-    """Whether it is of a size and shape that any kernel could gain on, whatever its types."""
-    result = product.result_shape(types)
-    if isinstance(product, Convolution):
-        numbers = product.lax_params(types, None)["dimension_numbers"]
-        return _convolution_could_gain(types["a"].shape, types["b"].shape, result, numbers)
-    sizes, (_, m, n) = product.sizes(types), product.groups()
-    sides = (_size(sizes[label] for label in labels) for labels in (m, n, product.contracted))
-    return _is_substantial(*sides, results=_size(result))
-
-
-def _equation_could_gain(params: Any, avals: list[Any]) -> bool:
-    a, b, result = (aval.shape for aval in avals)
-    numbers = params.get("dimension_numbers")
-    if "window_strides" in params:
-        return _convolution_could_gain(a, b, result, numbers)
-    if ragged := params.get("ragged_dot_dimension_numbers"):
-        numbers = ragged.dot_dimension_numbers
-    if numbers is None:  # `jax.nn.scaled_matmul`, of [B, M, K] and [B, N, K]
-        numbers = ((2,), (2,)), ((0,), (0,))
-    contracted, batch = numbers
-    m, n = (
-        _size(size for axis, size in enumerate(shape) if axis not in (*summed, *shared))
-        for shape, summed, shared in zip((a, b), contracted, batch, strict=True)
-    )
-    count, k = (_size(a[axis] for axis in axes[0]) for axes in (batch, contracted))
-    is_f32 = all(aval.dtype == FLOAT32 for aval in avals)
-    if is_f32 and why_xla_keeps_f32(Sides(count, m, n, k), params.get("precision")):
-        return False
-    return _is_substantial(m, n, k, results=_size(result))
-
-
-def _convolution_could_gain(x: Any, w: Any, result: Any, numbers: Any) -> bool:
-    features, *depth = (w[axis] for axis in numbers.rhs_spec)
-    pixels = (size for axis, size in enumerate(result) if axis != numbers.out_spec[1])
-    sides = map(_size, (pixels, [features], depth))
-    return _size(x) > 0 and _is_substantial(*sides, results=_size(result))
-
-
-def _is_substantial(m: int, n: int, k: int, *, results: int) -> bool:
-    """Not if it is empty, an outer product, thin or tiny. Inner and elementwise ones are thin."""
-    is_thin = sorted((m, n, k))[1] <= _MOST_THIN_SIDE
-    return k > 1 and not is_thin and results * k > _MOST_TINY_WORK
-
-
-def _size(lengths: Iterable[Any]) -> int:
-    """A symbolic length may be large."""
-    return math.prod(x if isinstance(x, int) else 2**31 for x in lengths)
+    facts = vars(written.site())
+    if eqn.primitive is lax.dot_general_p:
+        a, b, result = written.arrays
+        fields = {"dtype": result.dtype, "precision": eqn.params["precision"]}
+        product = Product.from_dimension_numbers(
+            a.ndim,
+            b.ndim,
+            eqn.params["dimension_numbers"],
+            options=Options(device=device),
+            **fields,
+        )
+        facts = facts | _times(product, {"a": a, "b": b}, Route())
+    on_purpose = cause.is_choice or written.is_kept_exact() or not written.could_gain()
+    return Entry(**facts, kernel=XLA, reason=str(cause), on_purpose=on_purpose)

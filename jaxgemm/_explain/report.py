@@ -1,5 +1,6 @@
 """What `explain` returns, and how it prints."""
 
+import collections
 import dataclasses
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,20 +14,35 @@ REASON_WIDTH = 96
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
-    """One product, and what runs it."""
+class Site:
+    """One product of a program."""
 
     product: str  # its types and shapes, on one device where that is known
+    _: dataclasses.KW_ONLY
+    shapes: tuple[tuple[Any, ...], ...] = ()  # of the two operands, and of the result
+    dtypes: tuple[Any, ...] = ()
+    flops: int = 0  # 0 if a size is symbolic
+    place: str = ""  # the user's file, line and function that wrote it
+    scope: str = ""  # the enclosing `jax.named_scope`s and Flax modules, with "/" between
+    inside: tuple[str, ...] = ()  # the enclosing jit, scan and so on, outermost first
+    repeats: int = 1  # the lengths of those scans, multiplied
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry(Site):
+    """One product, and what runs it."""
+
     kernel: str  # a kernel's name, or "xla"
     reason: str
     # Why not each other kernel. There are hundreds, so it is not printed.
     rejected: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
-    inside: tuple[str, ...] = ()  # the enclosing jit, scan and so on, outermost first
     workspace_bytes: int = 0  # for padded copies and partial sums
     split_k: int = 1  # the slices in which our kernel sums K
     fused: tuple[str, ...] = ()  # of "alpha", "c", "bias", an activation's name, "gate", "saved"
-    place: str = ""  # the user's file, line and function that wrote it
     on_purpose: bool = False  # whether XLA has it as no kernel would gain, so `strict` passes it
+    # Predicted, as it runs and under plain `jit`. Both are 0 unless it is dense, with known sizes.
+    microseconds: float = 0
+    plain_microseconds: float = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,21 +101,54 @@ class Explanation(Sequence[Entry]):
             return Explanation(self._entries[index])
         return self._entries[index]
 
+    @property
+    def taken(self) -> int:
+        """How many of the products run on the kernels."""
+        return sum(x.kernel != XLA for x in self)
+
+    @property
+    def share_of_work(self) -> float:
+        """Their part of all the products' arithmetic, with a scan's counted for each turn."""
+        ours = sum(x.flops * x.repeats for x in self if x.kernel != XLA)
+        return ours and ours / sum(x.flops * x.repeats for x in self)
+
+    @property
+    def predicted_speedup(self) -> float:
+        """Of the dense products and what they fold, over plain `jit`. It errs on the low side."""
+        ours = sum(x.microseconds * x.repeats for x in self)
+        return sum(x.plain_microseconds * x.repeats for x in self) / ours if ours else 1.0
+
     def __repr__(self) -> str:
-        lines = self._table() if self else ["No products."]
+        lines = [*self._summary(), *self._table()] if self else ["No products."]
         if self.dequantizations:
             lines += ["", "Dequantized:"]
-        for each in self.dequantizations:
-            lines.append(f"  {each.array} at {each.place}")
+        for each, count in collections.Counter(self.dequantizations).items():
+            lines.append(f"  {each.array} at {each.place}" + f", {count} times" * (count > 1))
             lines += [f"    {text}" for text in reason_lines(each.reason, 0)]
         return "\n".join(lines)
 
+    def _summary(self) -> list[str]:
+        if len(self) == 1:
+            return []
+        taken = f"The kernels take {self.taken} of {len(self)} products"
+        if not self.taken:
+            return [f"{taken}.", ""]
+        lines = [f"{taken}, with {self.share_of_work:.0%} of the arithmetic."]
+        if any(x.microseconds for x in self if x.kernel != XLA):
+            gain = f"{self.predicted_speedup:.2f}x"
+            lines += [f"Predicted gain on all the dense ones together: {gain}."]
+        return [*lines, ""]
+
     def _table(self) -> list[str]:
-        rows = [("#", "product", "kernel", "fused", "inside")]
-        rows += [
-            (str(index), x.product, x.kernel, ", ".join(x.fused), " > ".join(x.inside))
-            for index, x in enumerate(self)
-        ]
+        """Entries that would print alike, as those of repeated layers do, share a row."""
+        alike = collections.defaultdict(list)
+        for index, x in enumerate(self):
+            alike[x.product, x.kernel, x.fused, x.inside, x.reason, x.place].append(index)
+        shown = [self[indices[0]] for indices in alike.values()]
+        rows = [("#", "product", "kernel", "fused", "inside", "times")]
+        for x, (first, *others) in zip(shown, alike.values(), strict=True):
+            cells = str(first), x.product, x.kernel, ", ".join(x.fused), " > ".join(x.inside)
+            rows.append((*cells, str(1 + len(others)) if others else ""))
         columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
         widths = [max(map(len, column)) for column in columns]
         header, *lines = (
@@ -107,7 +156,7 @@ class Explanation(Sequence[Entry]):
         )
         indent = " " * (widths[0] + 4)
         table = [header]
-        for line, entry in zip(lines, self, strict=True):
+        for line, entry in zip(lines, shown, strict=True):
             reason = reason_lines(entry.reason, entry.workspace_bytes)
             table += [line, *(indent + text for text in reason)]
         return table

@@ -12,9 +12,10 @@ from jaxgemm._base.meshes import has_shards
 from jaxgemm._base.options import options
 from jaxgemm._base.places import Place
 from jaxgemm._base.tracing import nested_equations
-from jaxgemm._explain.bodies import bodies_of, is_reached, scope_of
+from jaxgemm._explain.bodies import bodies_of
 from jaxgemm._explain.entries import of_jax_product, of_our_product, platform_for
 from jaxgemm._explain.report import XLA, Dequantization, Entry, Explanation, describe_array
+from jaxgemm._explain.scopes import Scope, is_explaining
 from jaxgemm._kinds.conv.reference import fallback_p
 from jaxgemm._ops.trees import as_pytree, is_array, taken_apart
 from jaxgemm._primitives import siblings
@@ -23,7 +24,8 @@ from jaxgemm._product.product import Product
 from jaxgemm._quant.decoding import dequantizes_p
 from jaxgemm._route.call import Call
 from jaxgemm._route.conversion import Split
-from jaxgemm._route.route import Router, router_for
+from jaxgemm._route.estimate import Work
+from jaxgemm._route.route import Route, Router, router_for
 
 JAX_PRODUCTS = (
     *("dot_general", "dot_general_ext", "ragged_dot_general", "conv_general_dilated"),
@@ -43,9 +45,9 @@ def explain(fn: Callable[..., Any], *args: Any, device: str | None = None) -> Ex
 
     Returns:
       A sequence with one entry a product: `.kernel` (a name, or "xla"), `.reason`, `.rejected`
-      (the other kernels' names, and why not), `.fused`, `.place`, `.inside`, `.on_purpose`,
-      `.workspace_bytes` and `.split_k`. Its `.dequantizations` lists what XLA dequantizes. It
-      prints as a table.
+      (the other kernels' names, and why not), `.fused`, `.place`, `.scope`, `.inside`,
+      `.on_purpose` and more. Its `.dequantizations` lists what XLA dequantizes. It prints as a
+      summary and a table.
     """
     if not callable(fn):
         raise TypeError(
@@ -60,7 +62,7 @@ def explain(fn: Callable[..., Any], *args: Any, device: str | None = None) -> Ex
         copy, arguments = skeleton.rebuilt(traced)
         copy(*arguments)
 
-    with options(device=device):
+    with options(device=device), is_explaining(True):
         jaxpr = jax.make_jaxpr(of_arrays)(*arrays).jaxpr
     return _explained(jaxpr, platform_of_call(jax.tree.leaves(arrays)), device)
 
@@ -85,7 +87,7 @@ def check_strictly(jaxpr: Jaxpr) -> None:
 
 
 def _explained(jaxpr: Jaxpr, platform: str, device: str | None) -> Explanation:
-    found = list(_findings(jaxpr, platform, device, _Scope()))
+    found = list(_findings(jaxpr, platform, device, Scope()))
     if not all(x.place for x in found):  # the function has no line of its own, as `gemm` has none
         here = Place.here().text
         found = [dataclasses.replace(x, place=x.place or here) for x in found]
@@ -95,32 +97,14 @@ def _explained(jaxpr: Jaxpr, platform: str, device: str | None) -> Explanation:
     )
 
 
-@dataclasses.dataclass(frozen=True)
-class _Scope:
-    """What encloses a jaxpr."""
-
-    inside: tuple[str, ...] = ()
-    caller: Place = dataclasses.field(default_factory=Place)
-    barrier: str = ""  # the outermost of `inside` that `accelerate` does not rewrite
-
-    def within(self, eqn: JaxprEqn) -> "_Scope":
-        name = scope_of(eqn)
-        is_rewritten = is_reached(eqn)
-        return _Scope(
-            (*self.inside, name),
-            Place.of(eqn.source_info).called_from(self.caller),
-            self.barrier or ("" if is_rewritten else name),
-        )
-
-
 def _findings(
-    jaxpr: Jaxpr, platform: str, device: str | None, scope: _Scope
+    jaxpr: Jaxpr, platform: str, device: str | None, scope: Scope
 ) -> Iterator[Entry | Dequantization]:
     for eqn in jaxpr.eqns:
         for own, place, call in _members(eqn, platform, device):
             for found in _in_equation(own, platform, device, call, scope.barrier):
-                text = place.called_from(scope.caller).text
-                yield dataclasses.replace(found, inside=scope.inside, place=text)
+                fields = scope.locate(own, place).items()
+                yield dataclasses.replace(found, **{x: y for x, y in fields if hasattr(found, x)})
         for body in bodies_of(eqn):
             yield from _findings(body, platform, device, scope.within(eqn))
 
@@ -159,7 +143,7 @@ def _in_equation(
     elif eqn.primitive is dequantizes_p:
         yield Dequantization(describe_array(eqn.params["array"]), eqn.params["reason"])
     elif eqn.primitive.name in JAX_PRODUCTS or eqn.primitive is fallback_p:
-        yield of_jax_product(eqn, platform, barrier)
+        yield of_jax_product(eqn, platform, device, barrier)
 
 
 def first_router(fn: Callable[..., Any], types: Sequence[Any], device: Any) -> Router[Any]:
@@ -168,6 +152,13 @@ def first_router(fn: Callable[..., Any], types: Sequence[Any], device: Any) -> R
     eqn = next(x for x in eqns if x.primitive is product_p)
     product = eqn.params["product"]
     return router_for(product, product.named(var.aval for var in eqn.invars), device)
+
+
+def work_in(fn: Callable[..., Any], types: Sequence[Any], device: Any) -> Work | None:
+    """For the fitter: of that product on the kernels. None unless its time is weighed."""
+    router = first_router(fn, types, device)
+    found = Route() if router.screen() else router.best()
+    return router.work(found) if found.call else None
 
 
 def verdicts(

@@ -263,7 +263,8 @@ def _backward_product(
         avals = {x: _aval(operands[x]) for x in ("a", "b")}
         if dequantization.decoded_type(product, avals, encoding.narrow_role) == dtypes.BFLOAT16:
             encoding = dataclasses.replace(encoding, rounded_to=dtypes.BFLOAT16)
-    backward = dataclasses.replace(backward, encoding=encoding, notes=())
+    context = product.context and product.context.turned(role, target.dtype)
+    backward = dataclasses.replace(backward, encoding=encoding, notes=(), context=context)
     return backward.writing(dtype=target.dtype, finished_as=None), factors
 
 

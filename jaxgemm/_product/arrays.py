@@ -13,6 +13,7 @@ from jaxgemm._base import dtypes
 from jaxgemm._base.meshes import explicit_sharding, partitions
 
 Labels = tuple[int, ...]
+RESULT = "d"  # its role, beside the operands'
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,9 +17,10 @@ from jax.sharding import NamedSharding
 
 from jaxgemm._base import dtypes
 from jaxgemm._base.meshes import permuted_sharding
-from jaxgemm._base.options import Options
+from jaxgemm._base.options import Options, Taking
 from jaxgemm._base.tracing import Arrays, Shape
 from jaxgemm._product.arrays import Labels, Result, convert
+from jaxgemm._product.context import Context
 from jaxgemm._product.encoding import DECODERS, TWINS, Encoding, unpacked_type
 from jaxgemm._product.exchange import Exchange
 from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step, apply_curves
@@ -70,6 +71,7 @@ class Product:
     encoding: Encoding | None = None
     exchange: Exchange | None = None  # without one, devices add up wide sums
     notes: tuple[Any, ...] = ()  # `Reason`s for `explain`: what was done on the way here
+    context: Context | None = None  # None for a direct call
 
     @classmethod
     def labelled(
@@ -210,6 +212,10 @@ class Product:
             sizes[self.encoding.packed_label] = self.encoding.packed_length
         return sizes
 
+    def is_static(self, operands: Mapping[str, Any]) -> bool:
+        """Whether no size is symbolic."""
+        return all(isinstance(size, int) for size in self.sizes(operands).values())
+
     def depth(self, sizes: Mapping[int, int]) -> int:
         """K: the terms in each sum."""
         return math.prod(sizes[label] for label in self.contracted)
@@ -285,6 +291,10 @@ class Product:
     def writing(self, **changes: np.dtype | None) -> Self:
         """With another `dtype` or `finished_as` for its output."""
         return dataclasses.replace(self, output=dataclasses.replace(self.output, **changes))  # type: ignore[arg-type]
+
+    def untimed(self) -> Self:
+        """On the kernels, even if XLA is predicted to be faster."""
+        return dataclasses.replace(self, options=self.options.taking_at_least(Taking.UNTIMED))
 
     def noting(self, note: Any, **changes: Any) -> Self:
         """With these changes to its fields, and the `Reason` for them."""
@@ -486,6 +496,7 @@ class Product:
 
     def __repr__(self) -> str:
         settings = {"precision": self.precision, **dataclasses.asdict(self.options)}
+        del settings["taking"]
         shown = [*map(repr, self.steps), *(f"{name}={x}" for name, x in settings.items() if x)]
         if self.encoding:
             shown += [f"{role}={code_type}" for role, code_type in self.encoding.code_types]

@@ -6,6 +6,7 @@ _native.pyi describes it.
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 
 Types = Mapping[str, Any]  # for each role, anything with a `.shape` and a `.dtype`
 
-RESULT = "d"
 INDEX = "index"  # of the layer, where some operands are stacks
 _SCALARS = {"alpha": 1, "beta": 0}  # which the planner does not take
 _NO_STEPS = {**_SCALARS, "activation": "", "gated": False, "saves": False}
@@ -75,6 +75,12 @@ class Call:
         return self.plan.estimates[self.plan.kernel]
 
 
+def bytes_of(array: Any) -> float:
+    """With symbolic sizes as the planner has them."""
+    sizes = (size if isinstance(size, int) else _STAND_IN_SIZE for size in array.shape)
+    return math.prod(sizes) * jax.dtypes.itemsize_bits(array.dtype) / 8
+
+
 def planned_sizes(product: Product, types: Types) -> dict[int, int]:
     """Symbolic sizes still show what to transpose, but not how much workspace to set aside."""
     sizes = product.sizes(types)
@@ -88,7 +94,7 @@ def dense_call(
     buffers = _buffers(product, types, sizes, stacks)
     if stacks.roles:
         buffers[INDEX] = "int32", (), ()
-    has_workspace = share == 1 and all(isinstance(x, int) for x in product.sizes(types).values())
+    has_workspace = share == 1 and product.is_static(types)
     plan, attributes = _planned(
         product,
         buffers,

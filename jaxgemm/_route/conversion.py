@@ -73,6 +73,11 @@ class Convert(Rewrite):
             notes.append(kind(written, self.product.dtype))
         return notes
 
+    def passes(self) -> list[float]:
+        own, written = self.product.dtype, written_type(self.product)
+        of_result = [self._result_bytes(own) + self._result_bytes(written)]
+        return super().passes() + of_result * (own != written)
+
 
 def split(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Two bf16 arrays whose sum is within 2^-16 of `x`, relatively.
@@ -100,10 +105,15 @@ class Split(Rewrite):
     role: str
     forks = True
 
+    @property
+    def _term(self) -> Product:
+        """Each is routed afresh, but the time was weighed for the whole."""
+        return self.product.untimed()
+
     def left(self) -> tuple[Product, Types]:
         """That of the high term. It adds the low term's result if it can."""
         # Two terms are less exact than any order of summation, so that is no reason to leave them.
-        product, types = self.product.writing(finished_as=dtypes.BFLOAT16), self.types
+        product, types = self._term.writing(finished_as=dtypes.BFLOAT16), self.types
         kept = {**types, self.role: jax.ShapeDtypeStruct(types[self.role].shape, dtypes.BFLOAT16)}
         if self._joins():
             for x in ("a", "b"):
@@ -116,7 +126,7 @@ class Split(Rewrite):
         return last, {role: kept[role] for role in last.axes}
 
     def apply(self, operands: Operands, multiply: Multiply) -> Arrays:
-        product, role, (last, _) = self.product, self.role, self.left()
+        product, role, (last, _) = self._term, self.role, self.left()
         high, low = split(operands[role])
         if self._joins():
             joined = dict(operands)
@@ -133,6 +143,9 @@ class Split(Rewrite):
 
     def notes(self) -> list[Reason]:
         return [(Note.JOINED_TERMS if self._joins() else Note.TWO_TERMS)(self.role)]
+
+    def launches(self) -> int:
+        return 1 if self._joins() else 2
 
     def _joins(self) -> bool:
         """Whether copies of the operands move fewer bytes than a partial result, in and out."""

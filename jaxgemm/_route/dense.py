@@ -10,6 +10,7 @@ from jaxgemm._product.product import Product
 from jaxgemm._route import exactness
 from jaxgemm._route.call import NO_STACKS, Call, Stacks, dense_call, planned_sizes
 from jaxgemm._route.conversion import conversion_for
+from jaxgemm._route.estimate import Work
 from jaxgemm._route.reasons import Choice, Lack, Reason, Refusal
 from jaxgemm._route.rewrites import Dequantize, KeepExact, Transpose, keeps_k_whole, rearrangements
 from jaxgemm._route.route import Route, Router
@@ -30,6 +31,12 @@ class DenseRouter(Router[Product], kind=Product):
 
     def in_place(self) -> Route:
         return Route(call=dense_call(self.product, self.types, self.device))
+
+    def work(self, found: Route) -> Work | None:
+        assert found.call is not None
+        if not self.product.is_static(self.types):
+            return None
+        return Work.of(self.product, self.types, found.rewrites, found.call)
 
     def best(self) -> Route:
         """The fastest route, unless XLA is more exact than that."""
@@ -80,7 +87,7 @@ class DenseRouter(Router[Product], kind=Product):
 
     @property
     def _is_demanded(self) -> bool:
-        return self.product.options.demand_for_kernels() is not None
+        return self.product.options.prefers_kernels
 
     @property
     def _fixes_the_order(self) -> bool:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from jax import lax
 
 from jaxgemm._base import dtypes
+from jaxgemm._base.options import Taking
 from jaxgemm._base.precision import (
     FULL,
     TF32,
@@ -113,6 +114,8 @@ def followed_precision(product: Product, operands: Mapping[str, Any]) -> str:
     # Under batch invariance, M and N may not decide how a row is rounded.
     sides = None if product.options.batch_invariant else _f32_sides(product, operands)
     is_thin = sides is not None and sides.is_thin
+    if product.options.taking == Taking.INSISTENT:
+        is_thin = sides is not None and must_be_exact(product, operands)
     is_outer = product.depth(product.sizes(operands)) == 1
     if (is_thin or is_outer) and product.options.admits(dtype="float32", family="simt"):
         return FULL
@@ -131,7 +134,7 @@ def why_xla_is_more_exact(
     product: Product, operands: Mapping[str, Any], slices: float = math.inf
 ) -> Reason | None:
     """Than a kernel that sums K in that many slices, by default any. None if one is demanded."""
-    if product.options.demand_for_kernels() or is_algorithm(product.precision):
+    if product.options.prefers_kernels or is_algorithm(product.precision):
         return None
     a, b = (product.element_type(role, operands) for role in ("a", "b"))
     dtype = input_type(product.precision, a, b)

@@ -46,6 +46,10 @@ class Choice(_Kind):
     SMALL_FP8 = "XLA may sum fp8 in f32 throughout for a result of this shape"
     SHORTER_SUMS = "XLA sums K in shorter runs, which an f32 result shows"
     UNKNOWN_SIZES = "its sizes are symbolic, and XLA is more exact than the tensor cores at some"
+    XLA_IS_FASTER = "XLA is predicted to be faster, at {:.1f} us against the kernels' {:.1f}"
+    XLA_IS_AS_FAST = "the kernels are not predicted to gain, at {1:.1f} us against XLA's {0:.1f}"
+    UNKNOWN_TIME = "its sizes are symbolic, so no gain can be predicted"
+    WHERE = "`where` leaves it"
     CUDNN_IS_FASTER = "it is not in a class where the kernels are faster than cuDNN"
     FILTER_GRADIENT = "no kernel computes a filter gradient, or its derivatives"
 

@@ -11,9 +11,9 @@ import jax
 
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._product import dequantization
-from jaxgemm._product.arrays import Labels, transposed
+from jaxgemm._product.arrays import RESULT, Labels, transposed
 from jaxgemm._product.product import Product
-from jaxgemm._route.call import RESULT, Types
+from jaxgemm._route.call import Types, bytes_of
 from jaxgemm._route.exactness import HIGHEST
 from jaxgemm._route.reasons import Dequantizes, Note, Reason, all_of
 
@@ -41,6 +41,22 @@ class Rewrite(abc.ABC):
 
     def notes(self) -> list[Reason]:
         return []
+
+    def passes(self) -> list[float]:
+        """The bytes that each of XLA's kernels moves for it. By default, one for each new array."""
+        _, after = self.left()
+        old = {role: x for role, x in self.types.items() if role in after}
+        changed = (
+            x for x in old if (old[x].shape, old[x].dtype) != (after[x].shape, after[x].dtype)
+        )
+        return [bytes_of(old[role]) + bytes_of(after[role]) for role in changed]
+
+    def launches(self) -> int:
+        """Of what is left."""
+        return 1
+
+    def _result_bytes(self, dtype: Any) -> float:
+        return bytes_of(jax.ShapeDtypeStruct(self.product.result_shape(self.types), dtype))
 
 
 class KeepExact(Rewrite):
@@ -106,6 +122,10 @@ class Transpose(Rewrite):
 
     def notes(self) -> list[Reason]:
         return [(Note.TRANSPOSES_K if self.joins_k else Note.TRANSPOSES)(all_of(self.orders))]
+
+    def passes(self) -> list[float]:
+        results = self._result_bytes(self.product.dtype) * len(self.product.results)
+        return [2 * (results if x == RESULT else bytes_of(self.types[x])) for x in self.orders]
 
 
 def rearrangements(product: Product, sizes: Mapping[int, int]) -> list[dict[str, Labels]]:

@@ -13,6 +13,7 @@ from jaxgemm._base.precision import algorithms_for, kernel_precision
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import Call, Types
 from jaxgemm._route.conversion import conversion_for, written_type
+from jaxgemm._route.estimate import Work, gains, loses
 from jaxgemm._route.reasons import (
     Choice,
     Lack,
@@ -36,6 +37,7 @@ class Route:
     rewrites: tuple[Rewrite, ...] = ()
     call: Call | None = None
     cause: Reason | None = None
+    work: Work | None = None  # of the kernels' route, even if XLA's was then preferred
 
 
 def route(product: Product, types: Types, device: Device) -> Route:
@@ -49,7 +51,27 @@ def route(product: Product, types: Types, device: Device) -> Route:
     found = router.best()
     if found.cause:
         refuse_if_kernels_are_demanded(product.options, found.cause)
-    return found
+        return found
+    work = router.work(found)
+    # XLA would dequantize a direct call's codes, and whoever packed them wants the memory too.
+    if work and product.options.weighs_time and (product.context or not router.reads_codes):
+        ours, xla, _ = work.estimate(device)
+        if product.context and not gains(ours, xla):
+            return Route(cause=Choice.XLA_IS_AS_FAST(xla, ours), work=work)
+        if loses(ours, xla):
+            return Route(cause=Choice.XLA_IS_FASTER(xla, ours), work=work)
+    return dataclasses.replace(found, work=work)
+
+
+def why_leave(product: Product, types: Types, device: Device) -> Reason | None:
+    """For `accelerate`, which has one more choice than `route`: the program as it was written."""
+    found = route(product, types, device)
+    if product.context is None:
+        return found.cause
+    if found.work:
+        ours, _, plain = found.work.estimate(device)
+        return found.cause if gains(ours, plain) else Choice.XLA_IS_AS_FAST(plain, ours)
+    return found.cause or (None if product.is_static(types) else Choice.UNKNOWN_TIME())
 
 
 def target_device(options: Options, platform: str) -> Device | None:
@@ -92,6 +114,15 @@ class Router(abc.ABC, Generic[P]):
     @abc.abstractmethod
     def choose(self) -> Route:
         """The fastest route of a product that has no obstacle and needs no conversion."""
+
+    def work(self, found: Route) -> Work | None:
+        """What this route's time and XLA's depend on. None if those are not compared."""
+        return None
+
+    @property
+    def reads_codes(self) -> bool:
+        a, b = (dtypes.is_narrow(self.product.element_type(x, self.types)) for x in ("a", "b"))
+        return a != b or self.product.encoding is not None
 
     def takes_types(self) -> bool:
         """The part of `obstacle` that reads no shape."""

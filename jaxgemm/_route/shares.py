@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from jaxgemm._base.devices import planning_device
 from jaxgemm._base.extension import is_built, native
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import Call, Stacks, Types, dense_call
 from jaxgemm._route.dense import DenseRouter
+from jaxgemm._route.estimate import Work, gains, saved_by_merging
 from jaxgemm._route.route import target_device
 
 _WORTH_SHARING = 0.9  # of the time that the products take one after another
@@ -33,6 +35,20 @@ def shares_side_by_side(
     limit = _WORTH_SHARING * sum(call.time for call in alone)
     shared = map(DenseRouter.direct_call, routers, shares)
     return shares if all(call and call.time <= limit for call in shared) else None
+
+
+def gain_side_by_side(products: Sequence[tuple[Product, Types]]) -> bool:
+    """Whether they gain on the program as it was written, if they share one call."""
+    shares = shares_side_by_side(products, "cuda")
+    if shares is None:
+        return False
+    device = planning_device(products[0][0].options.device)
+    works = [
+        Work.of(*problem, (), dense_call(*problem, device, share))
+        for problem, share in zip(products, shares, strict=True)
+    ]
+    ours, _, plain = map(sum, zip(*(work.estimate(device) for work in works), strict=True))
+    return gains(ours, plain - saved_by_merging([work.xla for work in works], device))
 
 
 def sibling_call(

@@ -66,7 +66,8 @@ NOT_FASTER = "it is not in a class where the kernels are faster than cuDNN"
 )
 def test_value_and_gradients_with_the_filter_read_in_place(on_kernels, launched, case, forward):
     operands = case.operands()
-    for fn in both_ways(case, strict=True):
+    inside, outside = both_ways(case, strict=True)
+    for fn in (inside, outside) if forward == "fprop" else (inside,):  # what is left stays JAX's
         assert routes(fn, *operands) == ["dgrad", forward, FILTER_GRADIENT]
         assert not cuda_ops(fn, *operands)["reverse"]
         launched.clear()
@@ -118,8 +119,10 @@ def test_a_class_that_is_not_taken_reaches_xla_as_it_was_written(monkeypatch):
     monkeypatch.setattr(convolutions, "beats_cudnn", lambda conv: False)
     operands = STRIDED.operands()
     plain = cuda_ops(lambda *xs: STRIDED.vjp(lax.conv_general_dilated, *xs), *operands)
-    for fn in both_ways(STRIDED, strict=True):
-        assert routes(fn, *operands) == [NOT_FASTER, NOT_FASTER, FILTER_GRADIENT]
+    for fn, last in zip(
+        both_ways(STRIDED, strict=True), (FILTER_GRADIENT, NOT_FASTER), strict=True
+    ):
+        assert routes(fn, *operands) == [NOT_FASTER, NOT_FASTER, last]
         assert cuda_ops(fn, *operands) == plain
 
 

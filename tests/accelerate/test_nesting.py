@@ -23,7 +23,7 @@ from support.programs import collectives, cuda_text, spec
 
 import jaxgemm
 from jaxgemm import accelerate, explain
-from jaxgemm._accelerate import rewriter
+from jaxgemm._accelerate import planning
 from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
 
 X, W = array(8, 32), array(32, 32) / 2
@@ -193,12 +193,12 @@ def test_names_and_places_are_kept():
 
 
 def test_a_repeated_function_is_rewritten_once(monkeypatch):
-    folded, graphs = rewriter.folded, []
-    monkeypatch.setattr(rewriter, "folded", lambda *args: graphs.append(args) or folded(*args))
+    folded, graphs = planning.folded, []
+    monkeypatch.setattr(planning, "folded", lambda *args: graphs.append(args) or folded(*args))
     block = jax.jit(lambda x, w: layer(x, w))
     fn = accelerate(lambda x, w: block(block(block(x, w), w), w))
     jax.eval_shape(fn, X, W)
-    assert len(graphs) == 2
+    assert len(graphs) == 1
 
 
 @pytest.mark.parametrize(

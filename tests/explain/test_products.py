@@ -203,7 +203,7 @@ def test_it_can_be_called_on_tracers(on_xla):
 
 def test_it_prints_as_a_table():
     explanation = explain(lambda a, b: jax.jit(jnp.matmul)(gemm(a, b), b.T), A, B)
-    header, first, *reason, second, _ = str(explanation).splitlines()
+    header, first, *reason, second, _ = str(explanation).partition("\n\n")[2].splitlines()
     assert header.split() == ["#", "product", "kernel", "inside"]
     assert first.index(explanation[0].kernel) == second.index("xla") == header.index("kernel")
     assert " ".join(map(str.strip, reason)).startswith(explanation[0].reason.replace("; ", " "))
@@ -217,7 +217,7 @@ def test_it_shows_what_is_fused_and_where_a_product_was_written():
 
     explanation = explain(layer, A, B)
     assert [entry.fused for entry in explanation] == [("alpha", "bias", "gelu"), ("silu", "gate")]
-    header, first, *_ = str(explanation).splitlines()
+    header, first, *_ = str(explanation).partition("\n\n")[2].splitlines()
     assert first.index("alpha, bias, gelu") == header.index("fused")
     gradient = jax.grad(lambda a, b: layer(a, b)[1].sum())
     assert explain(gradient, A, B)[1].fused == ("silu", "gate", "saved")

@@ -9,6 +9,7 @@ import click
 from jaxgemm._base import extension
 from tools.costs.families import FAMILIES
 
+OURS, XLA = "jaxgemm", "xla"
 CARD_FACTS = (
     *("name", "compute_capability", "sm_count"),
     *("shared_memory_bytes", "l2_bytes", "memory_bytes_per_second"),
@@ -35,6 +36,7 @@ class Row(NamedTuple):
     flags: str
     microseconds: dict[str, float]  # by the glob that forces the plan
     failures: dict[str, str]
+    versus: dict[str, float] | None = None  # the microseconds of the planner's pick, and of XLA
 
 
 def read(path: Path) -> tuple[Conditions, list[Row]]:
@@ -45,6 +47,13 @@ def read(path: Path) -> tuple[Conditions, list[Row]]:
     except (ValueError, TypeError, KeyError):
         raise click.UsageError(f"{path} is not a file that tools.sweep wrote") from None
     return conditions, [row for row in rows if row.family in FAMILIES]
+
+
+def read_from_gpu(path: Path) -> tuple[Conditions, list[Row]]:
+    conditions, rows = read(path)
+    if conditions.on_cpu:
+        raise click.UsageError(f"{path} was timed on a CPU; run tools.sweep without --on-cpu")
+    return conditions, rows
 
 
 def start(path: Path, conditions: Conditions, versions: dict[str, str]) -> None:

@@ -62,6 +62,17 @@ def _jit(rewriter: Rewriter, step: Step, args: list[Any]) -> list[Any]:
     return _sharded(body.regrouped(results), params["out_shardings"])
 
 
+def _plain_call(rewriter: Rewriter, step: Step, args: list[Any]) -> list[Any]:
+    """Only where nothing around it is taken or quantized, since it is inlined otherwise."""
+    written = step.params["call_jaxpr"]
+    body = rewriter.rewrite(written, args)
+    if body.closed.consts or any(map(is_quantized, body.results)):
+        return body(*args)
+    return step.bind(
+        *args, call_jaxpr=body.closed if hasattr(written, "consts") else body.closed.jaxpr
+    )
+
+
 def _remat(rewriter: Rewriter, step: Step, args: list[Any]) -> list[Any]:
     body = rewriter.rewrite(step.params["jaxpr"], args)
     consts, prevent_cse = body.closed.consts, step.params["prevent_cse"]
@@ -133,6 +144,8 @@ def _scan(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
     if rewriter.groups_siblings:
         leaves = jax.tree.leaves(scanned)
         body, whole = stacks.read_in_place(body, len(jax.tree.leaves(consts)), leaves)
+    if not (whole or body.closed.consts or any(map(is_quantized, [*inputs, *body.results]))):
+        return step.bind(*inputs, jaxpr=body.closed)  # `lax.scan` would rearrange it
     # Counted in the carry: a scanned `arange` would be one more pointer that moves.
     start, stride = (length - 1, -1) if params["reverse"] else (0, 1)
     counter = [np.int32(start)] if whole else []
@@ -201,6 +214,7 @@ def _with_spec(split: Callable[..., Any], value: Any, spec: jax.P) -> tuple[Any,
 
 
 RULES = {
+    **dict.fromkeys(compat.PLAIN_CALLS, _plain_call),
     "jit": _jit,
     "remat2": _remat,
     "cond": _cond,

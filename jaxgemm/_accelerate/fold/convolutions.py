@@ -1,24 +1,23 @@
-"""Gives each of JAX's convolutions to the kernels, or marks it with why XLA keeps it."""
+"""Gives each of JAX's convolutions to the kernels, or says why XLA keeps it."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
+from jax.extend.core import JaxprEqn
 
 from jaxgemm._accelerate.graph import Graph, Step
-from jaxgemm._accelerate.traced import Rewriter
 from jaxgemm._base import extension
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.meshes import explicit_sharding
+from jaxgemm._base.options import Options
 from jaxgemm._kinds.conv.equations import convolution_of, why_no_kernel_has_its_form
 from jaxgemm._kinds.conv.product import Convolution
 from jaxgemm._kinds.conv.reference import LAX_P, Fallback, fallback_p
-from jaxgemm._kinds.conv.rules import FILTER_GRADIENT
 from jaxgemm._primitives.primitive import product_p
 from jaxgemm._route.reasons import Choice, Lack, Reason
 from jaxgemm._route.route import router_for
@@ -28,39 +27,31 @@ _PANEL = 64  # channels
 _FEWEST_PIXELS = 6000  # about the fewest that are measured
 
 
-@dataclasses.dataclass(frozen=True)
-class _NotFaster(Fallback):
-    """What `grad` or `vmap` makes of it is in another class, and is judged afresh."""
-
-    rewriter: Rewriter = dataclasses.field(repr=False)
-
-    def call(self, fn: Callable[..., jax.Array], *values: jax.Array) -> jax.Array:
-        return self.rewriter.evaluate(jax.make_jaxpr(fn)(*map(jax.typeof, values)), values)[0]
+def routed(graph: Graph, options: Mapping[Step, Options]) -> tuple[Graph, dict[JaxprEqn, Reason]]:
+    """Of those that have `options`. It also says why each that is left is."""
+    found = {x: _routed(graph, x, own) for x, own in options.items() if x.eqn.primitive is LAX_P}
+    taken = {step: new for step, new in found.items() if isinstance(new, Step)}
+    reasons = {step.eqn: why for step, why in found.items() if isinstance(why, Reason)}
+    return graph.with_steps([taken.get(x, x) for x in graph.steps]) if taken else graph, reasons
 
 
-def routed(graph: Graph, rewriter: Rewriter) -> Graph:
-    steps = [_routed(graph, x, rewriter) if x.eqn.primitive is LAX_P else x for x in graph.steps]
-    return graph if steps == graph.steps else graph.with_steps(steps)
-
-
-def _routed(graph: Graph, step: Step, rewriter: Rewriter) -> Step:
-    def on_xla(fallback: Fallback) -> Step:
-        return _with_equation(step, fallback_p, {**step.params, "fallback": fallback})
-
-    numbers, options = step.params["dimension_numbers"], rewriter.options
+def _routed(graph: Graph, step: Step, options: Options) -> Step | Reason:
+    numbers = step.params["dimension_numbers"]
     if numbers.lhs_spec == numbers.rhs_spec == CHWN:
-        return on_xla(FILTER_GRADIENT)
+        return Choice.FILTER_GRADIENT()
     if reason := why_no_kernel_has_its_form(step.params):
-        return on_xla(Fallback(reason, options))
+        refusing = {**step.params, "fallback": Fallback(reason, options)}
+        return (
+            _with_equation(step, fallback_p, refusing) if options.demand_for_kernels() else reason
+        )
 
     source, flips = _with_filter_in_place(graph, step)
     product = dataclasses.replace(convolution_of(source.eqn, flips), options=options)
     operands = product.named(atom.aval for atom in source.inputs)
-    if not options.demand_for_kernels():
-        if reason := _why_no_kernel_takes(product, operands):
-            return on_xla(Fallback(reason, options))
-        if not beats_cudnn(_class_of(product, operands)):
-            return on_xla(_NotFaster(Choice.CUDNN_IS_FASTER(), options, rewriter))
+    if not options.demand_for_kernels() and (reason := _why_no_kernel_takes(product, operands)):
+        return reason
+    if not (options.prefers_kernels or beats_cudnn(_class_of(product, operands))):
+        return Choice.CUDNN_IS_FASTER()
     sharding = explicit_sharding(step.outputs[0].aval)
     return _with_equation(source, product_p, {"product": product, "out_sharding": sharding})
 

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,17 +44,15 @@ _quantized_results: weakref.WeakKeyDictionary[Any, dict[Any, list[bool]]]
 _quantized_results = weakref.WeakKeyDictionary()
 
 
-def folded(graph: Graph, quantized: Collection[Var], options: Options) -> Graph:
-    """`quantized` are the inputs that are so."""
-    if not any(is_product(step.eqn) for step in graph.steps):
-        return graph
-    folder = _Folder(_stays_quantized(graph, quantized), options)
+def folded(graph: Graph, quantized: Collection[Var], options: Mapping[Step, Options]) -> Graph:
+    """Of the products that have `options`. `quantized` are all the values that are so."""
+    folder = _Folder(quantized, options)
     # Operands first: a transpose between two products then belongs to the second alone.
     graph = graph.with_steps([folder.with_operands(graph, step) for step in graph.steps])
     return graph.with_steps(folder.with_epilogues(graph))
 
 
-def _stays_quantized(graph: Graph, inputs: Collection[Var]) -> set[Var]:
+def stays_quantized(graph: Graph, inputs: Collection[Var]) -> set[Var]:
     """Those that are, unless a step refuses their layout. It only steers what is folded."""
     found = set(inputs)
     for step in graph.steps if found else ():
@@ -77,7 +75,7 @@ def _quantized_outputs(step: Step, given: list[bool]) -> list[bool]:
     if key not in known:  # each level of nested calls asks about all those below it
         closed = closed_form(body)
         graph, invars = Graph.of(closed), closed.jaxpr.invars
-        found = _stays_quantized(graph, list(itertools.compress(reversed(invars), key)))
+        found = stays_quantized(graph, list(itertools.compress(reversed(invars), key)))
         known[key] = [isinstance(atom, Var) and atom in found for atom in graph.outputs]
     return known[key]
 
@@ -85,7 +83,7 @@ def _quantized_outputs(step: Step, given: list[bool]) -> list[bool]:
 @dataclasses.dataclass(frozen=True)
 class _Folder:
     quantized: Collection[Var]
-    options: Options
+    options: Mapping[Step, Options]
 
     def with_operands(self, graph: Graph, step: Step) -> Step:
         fusion = self._as_written(step)
@@ -121,10 +119,10 @@ class _Folder:
         return [moved.get(x, x) for x in graph.steps if x in moved or x not in epilogues]
 
     def _as_written(self, step: Step) -> Fusion | None:
-        if not is_product(step.eqn):
+        if not (is_product(step.eqn) and step in self.options):
             return None
         if not is_lax_product(step.eqn):
-            product = step.params["product"]
+            product = dataclasses.replace(step.params["product"], options=self.options[step])
         elif any(value is not None for x, value in step.params.items() if x not in DOT_PARAMS):
             return None  # such as a reduction_order
         else:
@@ -138,7 +136,7 @@ class _Folder:
     def _lax_product(self, step: Step) -> Product:
         avals, params = [atom.aval for atom in step.inputs], step.params
         dtype = step.outputs[0].aval.dtype
-        fields = {"dtype": dtype, "precision": params["precision"], "options": self.options}
+        fields = {"dtype": dtype, "precision": params["precision"], "options": self.options[step]}
         fields["exchange"] = Exchange.of_dot(step.eqn)
         (a, b, *sizes), numbers = avals, params.get("dimension_numbers", ())
         if ragged := params.get(RAGGED_NUMBERS):

@@ -29,7 +29,7 @@ from jaxgemm._product.steps import Addend
 from jaxgemm._product.steps.alpha import Alpha
 from jaxgemm._route.route import router_for
 
-_MATRICES = ("a", "b", "up")
+MATRICES = ("a", "b", "up")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,19 +101,30 @@ def kernel_takes(product: Product, a: np.dtype, b: np.dtype, result: np.dtype) -
 
 def bind(fusion: Fusion, values: Sequence[Any], is_used: Callable[[Atom], bool]) -> list[Any]:
     """The values of the result and of each saved view; None for those that nothing uses."""
-    saved = fusion.saved if any(is_used(view.atom) for view in fusion.saved) else ()
-    product, operands = _bound(fusion.replace(saved=saved), values)
-    product = product.saving() if saved else product.without_added_results()
+    saved = _used_saved(fusion, is_used)
+    product, operands = _bound(fusion, product_of(fusion, is_used), values)
     results = multiply_all_operands(product, operands, _sharding(fusion.result))
     pairs = zip((fusion.result, *saved), results, strict=True)
     outputs = [_output(fusion.result.labels, view, value) for view, value in pairs]
     return outputs + [None] * (len(fusion.saved) - len(saved))
 
 
-def _bound(fusion: Fusion, values: Sequence[Any]) -> tuple[Product, dict[str, Any]]:
-    types = {view.dtype for view in (fusion.result, *fusion.saved)}
+def product_of(fusion: Fusion, is_used: Callable[[Atom], bool]) -> Product:
+    """With the results that are used, all in one type."""
+    saved = _used_saved(fusion, is_used)
+    types = {view.dtype for view in (fusion.result, *saved)}
     dtype = types.pop() if len(types) == 1 else dtypes.FLOAT32
     product = fusion.labelled_product().writing(dtype=dtype)
+    return product.saving() if saved else product.without_added_results()
+
+
+def _used_saved(fusion: Fusion, is_used: Callable[[Atom], bool]) -> tuple[View, ...]:
+    return fusion.saved if any(is_used(view.atom) for view in fusion.saved) else ()
+
+
+def _bound(
+    fusion: Fusion, product: Product, values: Sequence[Any]
+) -> tuple[Product, dict[str, Any]]:
     operands = _paired_as_written(product, _operands(fusion, values))
     if product.encoding and any(isinstance(x, QuantizedOperand) for x in operands.values()):
         product, operands = put_together(product, operands)  # it was traced against an array
@@ -126,7 +137,7 @@ def _bound(fusion: Fusion, values: Sequence[Any]) -> tuple[Product, dict[str, An
 def _operands(fusion: Fusion, values: Sequence[Any]) -> dict[str, Any]:
     operands = {}
     for (role, view), value in zip(fusion.operands.items(), values, strict=True):
-        if is_quantized(value) and role not in _MATRICES:
+        if is_quantized(value) and role not in MATRICES:
             value = packed.dequantized(value, f"it is the operand {role} of a product")
         operands[role] = packed.reshaped(value, view.shape)
     for role, dtype in fusion.casts:
@@ -168,7 +179,7 @@ def _paired_as_written(product: Product, operands: Mapping[str, Any]) -> dict[st
 
     A direct call differs: it rounds the values to the other operand's type.
     """
-    matrices = {role: operands[role] for role in _MATRICES if role in operands}
+    matrices = {role: operands[role] for role in MATRICES if role in operands}
     if not is_algorithm(product.precision):
         matrices |= _widened(product, matrices)
     pairs = paired_twice(*matrices.values()) if product.gated else paired(*matrices.values())

@@ -21,23 +21,28 @@ from jaxgemm._route.shares import shares_side_by_side
 MOST_WORK = 2**33
 
 
-def grouped(graph: Graph) -> Graph:
-    """Each family of siblings becomes one step, where its first member stood."""
-    families: dict[Step, list[Step]] = {}
+def families(graph: Graph) -> list[list[Step]]:
+    """Of two or more, in order."""
+    found: dict[Step, list[Step]] = {}
     eldest: dict[Any, Step] = {}  # the latest family of each operand
     for step in filter(_is_short, graph.steps):
         assert step.fusion is not None
         operands = variables(step.fusion.operands[role].atom for role in ("a", "b"))
         for first in (eldest[var] for var in operands if var in eldest):
-            has_room = len(families[first]) < native().MOST_PRODUCTS
+            has_room = len(found[first]) < native().MOST_PRODUCTS
             if has_room and graph.can_precede(step.inputs, first):
-                families[first].append(step)
+                found[first].append(step)
                 break
         else:
-            families[step] = [step]
+            found[step] = [step]
             eldest |= dict.fromkeys(operands, step)
+    return [family for family in found.values() if len(family) > 1]
+
+
+def grouped(graph: Graph) -> Graph:
+    """Each family of siblings becomes one step, where its first member stood."""
     steps = {step: step for step in graph.steps}
-    for first, *younger in (family for family in families.values() if len(family) > 1):
+    for first, *younger in families(graph):
         steps[first] = _as_step((first, *younger))
         for step in younger:
             del steps[step]

@@ -43,7 +43,7 @@ class ConvRouter(Router[Convolution], kind=Convolution):
         return None
 
     def _why_not_sizes(self) -> Reason | None:
-        if not all(isinstance(size, int) for size in self.product.sizes(self.types).values()):
+        if not self.product.is_static(self.types):
             return Lack.CONV_SYMBOLIC()
         for name, value, limit in self._limited_sizes():
             if value > limit:

@@ -19,11 +19,10 @@ from jax import lax
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.ragged.groups import RowOrder
 from jaxgemm._kinds.ragged.product import OFFSET, SIZES, RaggedProduct
-from jaxgemm._product.arrays import Labels, transposed
+from jaxgemm._product.arrays import RESULT, Labels, transposed
 from jaxgemm._product.encoding import DECODERS
 from jaxgemm._product.product import Product, Shape
 from jaxgemm._quant import blocks
-from jaxgemm._route.call import RESULT
 from jaxgemm._route.reasons import Note, Reason, all_of
 
 Runs = tuple[Labels, ...]  # for each axis of a folded array, the labels that merge into it

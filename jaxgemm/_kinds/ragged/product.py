@@ -13,11 +13,10 @@ from jax.sharding import NamedSharding
 from jaxgemm._base.meshes import shard_count
 from jaxgemm._kinds.ragged.groups import sizes_within
 from jaxgemm._primitives.sharding.placement import inferred_splits, splits_of
-from jaxgemm._product.arrays import Labels
+from jaxgemm._product.arrays import RESULT, Labels
 from jaxgemm._product.product import GROUPING, MAX_DIMENSION, Product, check_dimensions
 from jaxgemm._product.steps import Step
 from jaxgemm._product.steps.gate import Gate
-from jaxgemm._route.call import RESULT
 
 SIZES, OFFSET = GROUPING
 _GROUP, _ALL_GROUPS = -1, -2  # labels that no product uses

@@ -69,6 +69,10 @@ class Step(abc.ABC):
         """What a handler needs of it, beside its operands."""
         return {}
 
+    def is_fused_by_xla(self, roles: Collection[str], dtype: np.dtype) -> bool:
+        """Whether XLA has cuBLAS apply it, with these operands and for a result of that type."""
+        return isinstance(self, Addend)
+
     def results(self, output: Result, branches: int) -> tuple[Result, ...]:
         """Those that it adds to the product's `output`."""
         return ()

@@ -5,7 +5,7 @@ An entry gives its values and derivatives, and how `accelerate` knows it. The ke
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -82,13 +82,20 @@ class Definition(NamedTuple):
     # The tangent, if the result tells it as well as the argument does. Otherwise JAX derives it.
     tangent: Callable[[jax.Array, jax.Array], jax.Array] | None = None
     takes_integers: bool = False
+    in_cublas: Collection[str] = ()  # the types in which XLA knows it, and has cuBLAS apply it
 
 
 ACTIVATIONS = {
-    "relu": Definition(jax.nn.relu, tangent=_where_positive, takes_integers=True),
+    "relu": Definition(
+        jax.nn.relu,
+        tangent=_where_positive,
+        takes_integers=True,
+        in_cublas=("float16", "bfloat16", "float32"),
+    ),
     "gelu": Definition(
         _times_curve(_tanh_curve),
         [Spelling("tanh", _tanh_arguments, power=1, offset=0.5, gain=0.5)],
+        in_cublas=("float32",),
     ),
     "gelu_exact": Definition(
         _times_curve(_normal_curve),
@@ -124,6 +131,9 @@ class Activation(Curve):
     @property
     def needs_wide_argument(self) -> bool:
         return self.is_wide
+
+    def is_fused_by_xla(self, roles: Collection[str], dtype: np.dtype) -> bool:
+        return dtype.name in ACTIVATIONS[self.function].in_cublas
 
     def attributes(self) -> dict[str, Any]:
         return {"activation": self.function}

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxgemm._product.steps import Factor, Inputs, real_attribute
 
@@ -17,6 +18,9 @@ class Alpha(Factor):
 
     def is_left_with(self, roles: Collection[str]) -> bool:
         return "alpha" in roles or self.value != 1
+
+    def is_fused_by_xla(self, roles: Collection[str], dtype: np.dtype) -> bool:
+        return "alpha" not in roles
 
     def attributes(self) -> dict[str, Any]:
         return {"alpha": real_attribute("alpha", self.value)}

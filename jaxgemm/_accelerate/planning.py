@@ -1,0 +1,66 @@
+"""Chooses the steps that run in place of one jaxpr's equations."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from jax.extend.core import JaxprEqn, Var
+
+from jaxgemm._accelerate.fold import convolutions
+from jaxgemm._accelerate.fold.folding import folded, stays_quantized
+from jaxgemm._accelerate.graph import Graph, Step, is_product
+from jaxgemm._accelerate.launch import siblings
+from jaxgemm._accelerate.taking import Taker
+from jaxgemm._accelerate.where import Asker
+from jaxgemm._base.options import Options
+from jaxgemm._explain.scopes import Mark
+from jaxgemm._kinds.conv.reference import LAX_P
+from jaxgemm._ops.trees import is_quantized
+from jaxgemm._route.reasons import Choice, Reason
+
+
+@dataclasses.dataclass(frozen=True)
+class Planner:
+    options: Options
+    asker: Asker | None
+    marks: bool
+    groups_siblings: bool
+    value_of: Callable[[Any], Any]  # a constant
+
+    def plan(self, closed: Any, args: Mapping[Var, Any], layers: Collection[Var]) -> Graph:
+        """If nothing is taken, it has just the jaxpr's own equations."""
+        written = Graph.of(closed)
+        values = {**args, **{var: self.value_of(x) for var, x in written.consts.items()}}
+        quantized = stays_quantized(written, [x for x in values if is_quantized(values[x])])
+        asked = {x: self._options_for(x.eqn) for x in written.steps if is_any_product(x.eqn)}
+        reasons = {step.eqn: Choice.WHERE() for step, own in asked.items() if own is None}
+        options = {step: own for step, own in asked.items() if own is not None}
+        graph, of_convolutions = convolutions.routed(written, options)
+        reasons |= of_convolutions
+        if any(is_product(step.eqn) for step in options):
+            taker = Taker(graph, quantized, layers, self.groups_siblings)
+            graph, of_products = taker.choose(folded(graph, quantized, options))
+            reasons |= of_products
+        if self.marks and reasons:
+            graph = graph.with_steps([_marked(x, reasons.get(x.eqn)) for x in graph.steps])
+        if graph is written and not quantized:
+            return Graph.as_written(closed)
+        return siblings.grouped(graph) if self.groups_siblings else graph
+
+    def _options_for(self, eqn: JaxprEqn) -> Options | None:
+        """None if `where` leaves the product. A direct call has chosen for itself."""
+        if product := eqn.params.get("product"):
+            return product.options
+        return self.asker.options_for(eqn, self.options) if self.asker else self.options
+
+
+def is_any_product(eqn: JaxprEqn) -> bool:
+    return is_product(eqn) or eqn.primitive is LAX_P
+
+
+def _marked(step: Step, reason: Reason | None) -> Step:
+    if reason is None:
+        return step
+    source = step.eqn.source_info
+    marked = source.replace(name_stack=source.name_stack.extend(Mark(reason)))
+    return dataclasses.replace(step, eqn=step.eqn.replace(source_info=marked))

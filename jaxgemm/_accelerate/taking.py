@@ -1,0 +1,167 @@
+"""Takes the fusions of a graph that are predicted to gain, and leaves the others as written."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import JaxprEqn, Var
+
+from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View, product_of
+from jaxgemm._accelerate.fold.views import is_reshape, long_axes, mesh_axes
+from jaxgemm._accelerate.graph import Graph, Step, is_lax_product
+from jaxgemm._accelerate.launch.siblings import families
+from jaxgemm._base import dtypes, extension
+from jaxgemm._base.devices import planning_device
+from jaxgemm._base.meshes import shard_count
+from jaxgemm._product.arrays import RESULT
+from jaxgemm._product.context import Context
+from jaxgemm._product.product import Product
+from jaxgemm._route.call import Types
+from jaxgemm._route.reasons import Choice, Lack, Reason
+from jaxgemm._route.route import why_leave
+from jaxgemm._route.shares import gain_side_by_side
+
+# What XLA fuses with its neighbours. Any other step reads and writes whole arrays anyway.
+_ELEMENTWISE = frozenset(
+    {
+        *("abs", "add", "add_any", "clamp", "convert_element_type", "cos", "custom_jvp_call"),
+        *("div", "erf", "exp", "exp2", "expm1", "integer_pow", "log", "log1p", "logistic", "max"),
+        *("min", "mul", "neg", "pow", "rsqrt", "select_n", "sign", "sin", "sqrt", "square", "sub"),
+        *("tanh", "eq", "ge", "gt", "le", "lt", "ne"),
+    }
+)
+_REDUCTIONS = frozenset({"argmax", "argmin", "reduce_max", "reduce_min", "reduce_sum"})
+
+
+class Choices(NamedTuple):
+    graph: Graph
+    reasons: dict[JaxprEqn, Reason]  # for the products that are left
+
+
+@dataclasses.dataclass(frozen=True)
+class Taker:
+    written: Graph
+    quantized: Collection[Var]
+    layers: Collection[Var]
+    groups_siblings: bool
+
+    def choose(self, folded: Graph) -> Choices:
+        judged = {x: self._in_context(folded, x) for x in folded.steps if x.fusion is not None}
+        reasons = {step: self._why_leave(folded, x) for step, x in judged.items()}
+        for family in families(folded) if self.groups_siblings else ():
+            are_slow = [x.kind is Choice.XLA_IS_AS_FAST for x in map(reasons.get, family) if x]
+            problems = [_on_one_device(folded, judged[step]) for step in family if are_slow]
+            if are_slow and all(are_slow) and gain_side_by_side(problems):
+                reasons |= dict.fromkeys(family)
+
+        moved = {
+            self.written.producer(step.outputs[0]): dataclasses.replace(step, fusion=_settled(x))
+            for step, x in judged.items()
+            if reasons[step] is None
+        }
+        added = [x for x in folded.steps if x.fusion is None and x not in self.written.positions]
+        steps = [*(moved.get(step, step) for step in self.written.steps), *added]
+        left = {eqn: why for step, why in reasons.items() if why for eqn in self._origins(step)}
+        return Choices(self.written.with_steps(steps) if moved else self.written, left)
+
+    def _origins(self, step: Step) -> list[JaxprEqn]:
+        """The products of a fusion: a gate's other one makes what it saves last."""
+        behind = self.written.lineage(step.outputs[-1]) if len(step.fusion.saved) > 1 else ()
+        return [step.eqn, *itertools.islice((x.eqn for x in behind if is_lax_product(x.eqn)), 1)]
+
+    def _why_leave(self, folded: Graph, fusion: Fusion) -> Reason | None:
+        if not fusion.product.options.weighs_time:
+            return None
+        if not extension.is_built():
+            return Lack.EXTENSION()
+        product, types = _on_one_device(folded, fusion)
+        card = planning_device(product.options.device).name
+        return _why_leave(product, tuple(types.items()), card)
+
+    def _in_context(self, folded: Graph, step: Step) -> Fusion:
+        fusion: Fusion = step.fusion
+        product = fusion.product
+        matrices = {x: fusion.operands[x].atom for x in MATRICES if x in fusion.operands}
+        matrices = {role: atom for role, atom in matrices.items() if isinstance(atom, Var)}
+        if product.encoding or any(atom in self.quantized for atom in matrices.values()):
+            # XLA would dequantize it, and whoever packed it wants the memory too.
+            product = product.untimed()
+        if not is_lax_product(step.eqn):
+            return fusion.replace(product=product)
+        fusable = [role for role, atom in matrices.items() if self._is_made_for(atom)]
+        context = Context(
+            sums_as=step.eqn.outvars[0].aval.dtype,  # type: ignore[attr-defined]
+            layers=tuple(role for role, atom in matrices.items() if self._is_layer(atom)),
+            fusable=(*fusable, *[RESULT] * _feeds_only_passes(folded, fusion.result.atom)),
+        )
+        return fusion.replace(product=dataclasses.replace(product, context=context))
+
+    def _is_made_for(self, var: Var) -> bool:
+        """Whether an elementwise step makes it for one product alone."""
+        step = self.written.producer(var)
+        is_elementwise = step is not None and step.name in _ELEMENTWISE
+        return is_elementwise and self.written.only_user(var) is not None
+
+    def _is_layer(self, var: Var) -> bool:
+        return is_layer(self.written, var, self.layers)
+
+
+def is_layer(graph: Graph, atom: Any, given: Collection[Var]) -> bool:
+    """Whether it is one of the `given` layers, or a stack at an index that is not known yet."""
+    for step in graph.lineage(atom):
+        if step.name == "dynamic_slice":
+            stack, index = step.inputs[:2]
+            is_whole = tuple(step.params["slice_sizes"][1:]) == stack.aval.shape[1:]
+            return is_whole and isinstance(index, Var)
+        if not is_reshape(step):
+            return False
+        atom = step.inputs[0]
+    return isinstance(atom, Var) and atom in given
+
+
+def _feeds_only_passes(graph: Graph, var: Var) -> bool:
+    def is_pass(step: Step) -> bool:
+        return step.fusion is None and step.name in _ELEMENTWISE | _REDUCTIONS
+
+    return var not in graph.returned and all(map(is_pass, graph.users(var)))
+
+
+def _settled(fusion: Fusion) -> Fusion:
+    """Lowering weighs the time again, at the sizes that `vmap` and sharding give; not for codes."""
+    a, b = (dtypes.is_narrow(fusion.operands[role].dtype) for role in ("a", "b"))
+    return fusion.replace(product=fusion.product.untimed()) if a != b else fusion
+
+
+def _on_one_device(graph: Graph, fusion: Fusion) -> tuple[Product, Types]:
+    """As far as types show the shards."""
+    product = product_of(fusion, graph.is_used)
+    a, b, result = map(_shard_counts, (fusion.operands["a"], fusion.operands["b"], fusion.result))
+    counts = {label: min(a[label], b[label]) for label in a.keys() & b.keys()} | result
+    casts = dict(fusion.casts)
+    return product, {
+        role: jax.ShapeDtypeStruct(_shard_shape(view, counts), casts.get(role, view.dtype))
+        for role, view in fusion.operands.items()
+    }
+
+
+def _shard_counts(view: View) -> dict[int, int]:
+    """By label. Where a view is split, it differs from its value only in axes of 1."""
+    aval, entries = view.atom.aval, mesh_axes(view.atom)
+    if not any(entries):
+        return {}
+    pairs = zip(long_axes(view.shape), long_axes(aval.shape), strict=False)
+    return {view.labels[own]: shard_count(aval.sharding.mesh, entries[x]) for own, x in pairs}
+
+
+def _shard_shape(view: View, counts: Mapping[int, int]) -> tuple[Any, ...]:
+    return tuple(-(-size // counts.get(label, 1)) for label, size in view.sizes.items())
+
+
+@functools.lru_cache(maxsize=4096)  # every layer of a model asks the same
+def _why_leave(product: Product, types: Sequence[tuple[str, Any]], card: str) -> Reason | None:
+    return why_leave(product, dict(types), planning_device(product.options.device))

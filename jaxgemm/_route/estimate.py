@@ -1,0 +1,243 @@
+"""How long a dense product takes in a program, on the kernels and on XLA, in microseconds.
+
+Our time is the planner's, with all that XLA then does around the kernel. XLA's is a roofline. It is
+fitted in the planner's units and near XLA's best, since that varies up to fourfold between like
+shapes: so a predicted gain is a least gain, and a product in doubt is left.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from jaxgemm._base import dtypes
+from jaxgemm._base.precision import FAST, input_type, is_full_f32, kernel_precision
+from jaxgemm._product.arrays import RESULT, Labels
+from jaxgemm._product.product import Product
+from jaxgemm._route.call import Call, Types, bytes_of, planned_sizes
+from jaxgemm._route.fitted import CONSTANTS
+from jaxgemm._route.rewrites import Rewrite
+
+if TYPE_CHECKING:
+    from jaxgemm._native import Device
+
+Constants = Mapping[str, float]  # fitted.py says what each is
+
+_VECTOR_BYTES = 16
+_TILE = 64  # the least side at which the tensor cores reach their rate
+_LEAST_TILE = 16
+# XLA splits a K from this long, for a result of up to that many elements, into multiples of a step.
+_SPLIT_DEPTH, _SPLIT_ELEMENTS, _SPLIT_STEP = 1024, 2**21, 32
+_MARGIN, _MARGIN_MICROSECONDS = 1.02, 1  # of a gain that is worth taking
+_DIRECT_LOSS = 1.1  # how many times faster XLA must be, to get a direct call
+_USUAL = 1.1  # XLA's usual time over the least, which is what is estimated
+
+
+def gains(ours: float, xla: float) -> bool:
+    return xla > _MARGIN * ours + _MARGIN_MICROSECONDS
+
+
+def loses(ours: float, xla: float) -> bool:
+    return ours > _DIRECT_LOSS * _USUAL * xla
+
+
+class Estimate(NamedTuple):
+    ours: float
+    xla: float  # for our own definition on XLA's ops, which keeps the sum wide for the steps
+    plain: float  # for the program as it was written
+
+
+@dataclasses.dataclass(frozen=True)
+class XlaWork:
+    """All that XLA's time depends on."""
+
+    products: int  # that it launches
+    multiply_adds: int  # of each, in whole tiles
+    depth: int  # of a chain of sums; a product with a vector is summed as a tree
+    arithmetic: str  # which names its rate
+    wide_bytes: float  # that each reads
+    codes: int  # that each widens as it reads them
+    elements: int  # of each one's result
+    is_aligned: bool
+    is_thin: bool
+    copied_bytes: float  # of layers
+    padded_bytes: float  # of operands that its split of K copies
+    result_bytes: float
+    finishes: bool  # whether it has steps that the library's epilogues lack
+    has_next_pass: bool  # which would then take them in
+
+    @classmethod
+    def of(cls, product: Product, types: Types) -> XlaWork:
+        sizes, context = planned_sizes(product, types), product.context
+        batch, m, n, k = (_count(x, sizes) for x in (*product.groups(), product.contracted))
+        elements = {x: _count(product.axes[x], sizes) for x in ("a", "b")}
+        own = {x: product.element_type(x, types) for x in elements}
+        is_mixed = sum(map(dtypes.is_narrow, own.values())) == 1
+        codes = [x for x in own if is_mixed and dtypes.is_narrow(own[x])]
+        rows = {x: _row(product, product.axes[x], sizes) for x in own}
+        row_bytes = {x: _count(rows[x], sizes) * own[x].itemsize for x in own}
+        result_row = _count(_row(product, product.result, sizes), sizes) * product.dtype.itemsize
+        splits = k >= _SPLIT_DEPTH and batch * m * n < _SPLIT_ELEMENTS and min(m, n) > 1
+        uneven = product.contracted if k % _SPLIT_STEP else ()
+        padded = [x for x in own if row_bytes[x] % _VECTOR_BYTES or set(rows[x]) & set(uneven)]
+        tiles = _whole_tiles(m) * _whole_tiles(n) * _whole_tiles(k, _LEAST_TILE)
+        return cls(
+            products=1 + product.gated,
+            multiply_adds=batch * (m * n * k if min(m, n, k) == 1 else tiles),
+            depth=k if min(m, n) > 1 else 0,
+            arithmetic=_arithmetic(product, *own.values()),
+            wide_bytes=sum(elements[x] * own[x].itemsize for x in own if x not in codes),
+            codes=sum(elements[x] for x in codes),
+            elements=batch * m * n,
+            is_aligned=not any(x % _VECTOR_BYTES for x in (*row_bytes.values(), result_row)),
+            is_thin=min(m, n, k) < _TILE,
+            copied_bytes=_bytes(product, types, context.layers) if context else 0,
+            padded_bytes=_bytes(product, types, padded) if splits else 0,
+            result_bytes=batch * m * n * product.dtype.itemsize,
+            finishes=not all(step.is_fused_by_xla(types, product.dtype) for step in product.steps),
+            has_next_pass=context is not None and RESULT in context.fusable,
+        )
+
+    def time(self, sums_as: np.dtype, device: Device, constants: Constants = CONSTANTS) -> float:
+        """If its product writes that type."""
+        sum_bytes = self.elements * sums_as.itemsize
+        each = self._busy(sum_bytes, device, constants) + self._start(device, constants)
+        each += _moving(2 * self.padded_bytes, device, constants) * constants["xla_padding"]
+        total = self.products * each - saved_by_merging([self], device, constants)
+        total += 2 * self.copied_bytes * constants["xla_memory"] / _bytes_per_microsecond(device)
+        if not self.finishes and sum_bytes <= self.result_bytes:
+            return total
+        if self.has_next_pass:
+            extra = max(self.products * sum_bytes - self.result_bytes, 0)
+            return total + _moving(extra, device, constants)
+        return total + _pass(self.products * sum_bytes + self.result_bytes, device, constants)
+
+    def memory_share(self, device: Device, constants: Constants) -> float:
+        """XLA fuses a neighbour only into its own kernels, which win where memory is the limit."""
+        memory, arithmetic = self._limits(self.result_bytes, device, constants)
+        return min(1, memory / arithmetic) ** 2 if arithmetic else 1
+
+    def _start(self, device: Device, constants: Constants) -> float:
+        """Its time beyond that of its bytes or arithmetic. A long one hides its chain of sums."""
+        busy = self._busy(self.result_bytes, device, constants)
+        waiting = min(self.depth * constants["xla_step"], constants["xla_split"])
+        return constants["xla_launch"] + math.hypot(busy, waiting) - busy
+
+    def _busy(self, sum_bytes: float, device: Device, constants: Constants) -> float:
+        least, most = sorted(self._limits(sum_bytes, device, constants))
+        return most + least * constants["xla_exposed"]
+
+    def _limits(
+        self, sum_bytes: float, device: Device, constants: Constants
+    ) -> tuple[float, float]:
+        """The times of its bytes, and of its arithmetic."""
+        moved = self.wide_bytes + self.codes * constants["xla_code_bytes"] + sum_bytes
+        memory = moved * constants["xla_memory"] / _bytes_per_microsecond(device)
+        rate = constants[f"xla_rate_{self.arithmetic}"] * device.sm_count * 1e6
+        arithmetic = self.multiply_adds / rate
+        if self.is_aligned:
+            return memory, arithmetic
+        if not self.is_thin and self.arithmetic != "f32":  # which has no wide loads to lose
+            arithmetic *= constants["xla_odd_arithmetic"]
+        return memory * constants["xla_odd_memory"], arithmetic
+
+
+@dataclasses.dataclass(frozen=True)
+class Work:
+    """All that both times depend on."""
+
+    xla: XlaWork
+    kernel_time: float
+    calls: float
+    passes: tuple[float, ...]  # the bytes that each of XLA's moves, around the kernel
+    lost_passes: tuple[float, ...]  # likewise, of those that XLA's own product might take in
+    our_sums: np.dtype
+    plain_sums: np.dtype
+
+    @classmethod
+    def of(cls, product: Product, types: Types, rewrites: Sequence[Rewrite], call: Call) -> Work:
+        xla, context = XlaWork.of(product, types), product.context
+        # A sibling counts for its share of the GPU, and of the call.
+        calls = call.share * math.prod(rewrite.launches() for rewrite in rewrites)
+        fusable = [x for x in context.fusable if x in types] if context else []
+        lost = [2 * _bytes(product, types, [role]) for role in fusable]
+        if xla.has_next_pass and not xla.finishes:
+            lost.append(2 * xla.result_bytes)
+        is_bare = not product.steps or product.dtype.itemsize >= dtypes.FLOAT32.itemsize
+        return cls(
+            xla,
+            calls * call.time,
+            calls,
+            tuple(moved for rewrite in rewrites for moved in rewrite.passes()),
+            tuple(lost),
+            our_sums=product.dtype if is_bare else dtypes.FLOAT32,
+            plain_sums=context.sums_as if context else product.dtype,
+        )
+
+    def estimate(self, device: Device, constants: Constants = CONSTANTS) -> Estimate:
+        ours = self.kernel_time + self.calls * constants["call"]
+        ours += sum(_pass(moved, device, constants) for moved in self.passes)
+        lost = sum(_pass(moved, device, constants) for moved in self.lost_passes)
+        ours += lost and lost * constants["lost_fusion"] * self.xla.memory_share(device, constants)
+        sums = self.our_sums, self.plain_sums
+        return Estimate(ours, *(self.xla.time(dtype, device, constants) for dtype in sums))
+
+
+def saved_by_merging(
+    works: Sequence[XlaWork], device: Device, constants: Constants = CONSTANTS
+) -> float:
+    """XLA may join products that share an operand into one, at the price of copying the others."""
+    starts = [x._start(device, constants) for x in works for _ in range(x.products)]
+    copied = sum(2 * x.products * x.wide_bytes for x in works)
+    return max(0, sum(starts) - max(starts) - _pass(copied, device, constants))
+
+
+def time_around(rewrites: Sequence[Rewrite], device: Device) -> float:
+    return sum(_pass(moved, device, CONSTANTS) for x in rewrites for moved in x.passes())
+
+
+def _pass(moved: float, device: Device, constants: Constants) -> float:
+    return constants["xla_launch"] + _moving(moved, device, constants)
+
+
+def _moving(moved: float, device: Device, constants: Constants) -> float:
+    return moved * constants["pass_memory"] / _bytes_per_microsecond(device)
+
+
+def _bytes_per_microsecond(device: Device) -> float:
+    return device.memory_bytes_per_second / 1e6
+
+
+def _count(labels: Labels, sizes: Mapping[int, int]) -> int:
+    return math.prod(sizes[label] for label in labels)
+
+
+def _bytes(product: Product, types: Types, roles: Sequence[str]) -> float:
+    return sum(bytes_of(types[role]) for role in roles if role in product.axes)
+
+
+def _whole_tiles(size: int, most: int = _TILE) -> int:
+    tile = most if size >= most else _LEAST_TILE
+    return -(-size // tile) * tile
+
+
+def _row(product: Product, labels: Labels, sizes: Mapping[int, int]) -> Labels:
+    """An array's last axes, as far as those are all of one of M, N and K."""
+    long = [label for label in reversed(labels) if sizes[label] != 1]
+    groups = (*product.groups(), product.contracted)
+    group = next((x for x in groups if long and long[0] in x), ())
+    count = next((i for i, label in enumerate(long) if label not in group), len(long))
+    return tuple(long[:count])
+
+
+def _arithmetic(product: Product, a: np.dtype, b: np.dtype) -> str:
+    if is_full_f32(product.precision, a, b) or {a, b} - {dtypes.INT8} == {dtypes.UINT8}:
+        return "f32"
+    dtype = input_type(product.precision, a, b) or dtypes.FLOAT32
+    if dtype in dtypes.FP8_TYPES and kernel_precision(product.precision, a, b) != FAST:
+        return "fp8"
+    return {1: "8_bit", 2: "16_bit"}.get(dtype.itemsize, "tf32")
