@@ -1,6 +1,7 @@
 """`python -m benchmarks run` measures; `python -m benchmarks report` writes the pages."""
 
 import itertools
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,14 +12,15 @@ import click
 from benchmarks import peers, results
 from benchmarks.benchmark import Benchmark, Run, Sections
 from benchmarks.catalog import BENCHMARKS, GROUPS
-from benchmarks.models.study import Case
 from benchmarks.report import pages
-from benchmarks.studies import regret
+from benchmarks.studies import einsums, regret
+from benchmarks.studies.programs import Case
 from benchmarks.suites.suite import Suite
 from jaxgemm._cli import flag_values, preflight
 from jaxgemm._cli.invoke import invoke
 from jaxgemm._profiler.running import hardware
 from jaxgemm._profiler.running.measure import Settings
+from tools import workers
 
 _NAMES = [*BENCHMARKS, *GROUPS]
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -43,8 +45,20 @@ def benchmarks() -> None:
     "--compile-threads",
     type=click.IntRange(0, 256),
     default=0,
-    help="Programs compiled at once; 0 is one a core.",
+    help="A suite's problems compiled at once; 0 is one a core.",
 )
+@click.option(
+    "--processes",
+    type=click.IntRange(0, 256),
+    show_default="as many as fit",
+    help="Those that compile programs and einsums. With 0, this one compiles and times them.",
+)
+@click.option("--take-all", is_flag=True, help="Also time each program with every product taken.")
+@click.option("--small", is_flag=True, help="Rehearse programs and einsums, on a CPU too.")
+@click.option(
+    "--einsum-count", type=click.IntRange(1, 10_000), default=einsums.COUNT, help="Random einsums."
+)
+@click.option("--einsum-seed", type=click.IntRange(0, 2**30), default=0, help="That of the first.")
 @click.option(
     "--regret-count",
     type=click.IntRange(1, 10_000),
@@ -67,7 +81,7 @@ def benchmarks() -> None:
 @click.option(
     "--details",
     type=click.Path(file_okay=False, writable=True, path_type=Path),
-    help="A folder for each model's GPU time by kernel, its optimized HLO and its products.",
+    help="A folder for each program's GPU time by kernel, its optimized HLO and its products.",
 )
 def run(
     names: tuple[str, ...],
@@ -76,41 +90,45 @@ def run(
     commit: str | None,
     torch: bool,
     compile_threads: int,
+    processes: int | None,
+    take_all: bool,
+    small: bool,
+    einsum_count: int,
+    einsum_seed: int,
     regret_count: int,
     regret_seed: int,
     regret_max: int,
     regret_rivals: int,
     details: Path | None,
 ) -> int:
-    """Measure the named suites, studies and models, or all of them.
+    """Measure the named programs, suites and studies, or all of them.
 
-    "quantized" names every suite and study with quantized weights, "precisions" the suites of
-    fp8, int8, tf32 and f32, "ragged" those of ragged_dot, "conv" those of convolutions,
-    "portable" those that force the portable kernels, and "models" every model. The exit status is 1
-    if a result was wrong or a peer failed. A missed target is only reported.
+    "programs" names every program, and "models" those in benchmarks/programs/steps/. "quantized"
+    names every suite and study with quantized weights, "precisions" the suites of fp8, int8, tf32
+    and f32, "ragged" those of ragged_dot, "conv" those of convolutions, and "portable" those that
+    force the portable kernels. The exit status is 1 if a result was wrong, or anything failed. A
+    missed target is only reported.
     """
     saved = _open(output)
     preflight.require_writable("--output", output)
-    preflight.require_backend()
-    if not hardware.on_gpu():
-        raise click.UsageError("JAX sees no GPU, which the benchmarks need; run `jaxgemm doctor`")
     known = BENCHMARKS | {
-        "regret": regret.study(regret_count, regret_seed, regret_max, regret_rivals)
+        "regret": regret.study(regret_count, regret_seed, regret_max, regret_rivals),
+        "einsums": einsums.study(einsum_count, einsum_seed),
     }
-    chosen = list(
-        {x: known[x] for name in names or known for x in GROUPS.get(name, [name])}.values()
-    )
+    named = {x: known[x] for name in names or known for x in GROUPS.get(name, [name])}
+    chosen = _in_running_order(list(named.values()))
+    _require_device(chosen, small, saved)
     kept = _keep_traced(keep_traced, chosen) if keep_traced else {}
     chosen = [x.only_large() if x.name in kept else x for x in chosen]
     chosen = [x for x in chosen if x.problems or x.name not in kept]
     settings = Settings(compile_threads=compile_threads)
     preflight.require_memory([problem for x in chosen for problem in x.problems], settings)
-    models = [x for x in chosen if isinstance(x, Case)]
-    if models:
-        preflight.require_package("optax", models[0].name)
+    for program in (x.program for x in chosen if isinstance(x, Case)):
+        for package in program.needs:
+            preflight.require_package(package, program.name)
     if details:
-        if not models:
-            raise click.UsageError(f"--details is for whole models; add {Case.group} to the names")
+        if not any(x.has_own_processes for x in chosen):
+            raise click.UsageError(f"--details is for programs; add {Case.group} to the names")
         details.mkdir(parents=True, exist_ok=True)
 
     wanted = {peer for x in chosen if isinstance(x, Suite) for peer in x.peers}
@@ -121,7 +139,9 @@ def run(
     environment = results.describe_environment(commit)
     click.echo(results.describe(environment))
 
-    streams = _streams(chosen, Run(settings, not why_no_torch, details))
+    if processes is None:
+        processes = workers.affordable(1, hardware.ask_driver("memory.total"))
+    streams = _streams(chosen, Run(settings, not why_no_torch, details, processes, small, take_all))
     for benchmark in chosen:
         name, start = benchmark.name, perf_counter()
         click.echo(f"\n{name}")
@@ -193,6 +213,24 @@ def _open(path: Path) -> results.ResultsFile:
         return results.ResultsFile(path)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
+
+
+def _in_running_order(chosen: Sequence[Benchmark]) -> list[Benchmark]:
+    """Other processes come first, one class at a time: this one never gives back GPU memory."""
+    return sorted(chosen, key=lambda x: (not x.has_own_processes, not isinstance(x, Case)))
+
+
+def _require_device(chosen: Sequence[Benchmark], small: bool, saved: results.ResultsFile) -> None:
+    others = [x.name for x in chosen if not x.has_own_processes]
+    if small and others:
+        raise click.UsageError(f"--small is for programs and einsums; leave out {others[0]}")
+    if small and saved.path == results.DEFAULT_PATH.resolve():
+        raise click.UsageError("the times of --small are not to be published; give an --output")
+    if not others:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    preflight.require_backend()
+    if not (small or hardware.on_gpu()):
+        raise click.UsageError("JAX sees no GPU, which the benchmarks need; run `jaxgemm doctor`")
 
 
 def _keep_traced(path: Path, chosen: Sequence[Benchmark]) -> dict[str, results.KeptRows]:

@@ -1,4 +1,4 @@
-"""What every suite, study and model states: how it is measured, shown and judged."""
+"""What every suite, study and program states: how it is measured, shown and judged."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +23,10 @@ Sections = Mapping[str, Section]
 class Run:
     settings: Settings
     with_torch: bool = False
-    details: Path | None = None  # a folder for the models' kernels, HLO and products
+    details: Path | None = None  # a folder for the programs' kernels, HLO and products
+    processes: int = 0  # that compile programs. With none, this one compiles and times them.
+    small: bool = False  # whether programs have the sizes of a test
+    takes_all: bool = False  # whether programs are also timed with every product taken
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Benchmark:
 
     group: ClassVar[str] = ""  # a name that runs all that have it
     takes_turns: ClassVar[bool] = True  # whether the profiler's timer measures it
+    has_own_processes: ClassVar[bool] = False  # which need the GPU's memory, so it runs first
 
     @classmethod
     def measure(cls, benchmarks: Sequence[Self], run: Run) -> Iterator[Row]:
@@ -82,13 +86,17 @@ class Benchmark:
 
     def checks(self, sections: Sections) -> list[Check]:
         rows = sections[self.name]["rows"]
-        keys = "case", "mode", "inputs", "size", "dtype", "block", "operands", "epilogue", "weights"
         failures = [
-            Check(f"{' '.join(row[x] for x in keys if x in row)}, {side}", error, "Passed", False)
+            Check(f"{_name_of(row)}, {side}", error, "Passed", False)
             for row in rows
             for side, error in row["errors"].items()
         ]
         return failures + self.figures(rows, sections)
+
+
+def _name_of(row: Row) -> str:
+    keys = "case mode inputs size spec dtype block operands epilogue weights"
+    return " ".join(row[key] for key in keys.split() if key in row)
 
 
 def row_of(problem: Problem, measured: Measured) -> Row:
@@ -157,5 +165,5 @@ def time_of(row: Row, contender: str, scale: float = 1.0) -> str:
     return format_figure(row["microseconds"].get(contender), scale)
 
 
-def optional(value: float | None, template: str) -> str:
+def optional(value: Any, template: str) -> str:
     return MISSING if value is None else template.format(value)

@@ -103,7 +103,7 @@ class KeptRows:
 
 def is_measured(row: Row) -> bool:
     """Otherwise the row only holds a problem's place."""
-    return row.get("microseconds") != {} or bool(row["errors"])
+    return row.get("microseconds") != {} or bool(row["errors"] or row.get("same"))
 
 
 def microseconds(seconds: float) -> float:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 Function = Callable[..., Any]
+PLAIN_JIT = "plain jit"
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Program:
     needs: tuple[str, ...] = ()  # packages, which `build` imports itself
     tolerance: float = 0.1  # by norm. Roundings come to a few percent, and a fault to about 1.
     target: float = 0.97  # plain `jit`'s time over ours
+    memory_growth: float | None = None  # the most that is allowed, as a fraction
+    baseline: str = ""  # what the plain side is, if it has another function or other arguments
     notes: str = ""
 
 

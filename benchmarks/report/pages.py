@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.benchmark import Benchmark, Cells, Sections, optional, ratios
+from benchmarks.benchmark import MISSING, Benchmark, Cells, Sections, optional, ratios
 from benchmarks.catalog import BENCHMARKS, GROUPS
-from benchmarks.models import study as models
-from benchmarks.models.study import Case
+from benchmarks.harness.trial import speedups
+from benchmarks.programs.definition import PLAIN_JIT
 from benchmarks.results import Row, Section, describe, is_measured
-from benchmarks.studies import regret
+from benchmarks.studies import einsums, programs, regret
+from benchmarks.studies.programs import Case
 from benchmarks.suites.suite import Suite
 from jaxgemm._timer import timing
 
@@ -27,7 +28,7 @@ A ratio is the fastest peer's time over jaxgemm's, on the same card in the same 
 jaxgemm is faster. Results are verified before they are timed. Contenders take turns in shuffled
 order, and the median counts.
 
-- **Under sustained load**, for products from {_THRESHOLD} up and for models. Each of \
+- **Under sustained load**, for products from {_THRESHOLD} up and for programs. Each of \
 {timing.WALL_CLOCK_TURNS} turns runs for
   {timing.SUSTAINED_SECONDS} s uncounted, and is then timed on the wall clock for \
 {timing.SUSTAINED_SECONDS} s.
@@ -60,6 +61,7 @@ _HEADLINES = [
         "llama-decode-int4 llama-decode-int8",
         "Plain `jit` on bf16 weights",
     ),
+    ("Random einsums between elementwise neighbours, under `accelerate`", "einsums", "Plain `jit`"),
     ("Large odd sizes, such as 4095x4095x4095", "odd", "XLA"),
     ('f32 at `precision="highest"`', "f32", "XLA"),
     ("Fused GELU and SwiGLU layers", "fused", "XLA"),
@@ -93,7 +95,7 @@ def render(sections: Sections, docs: Path, has_chart: bool) -> dict[Path, str]:
 
 
 def _performance(sections: Sections, has_chart: bool) -> Iterator[str]:
-    programs, suites, studies, behind = [], [], [], []
+    whole, suites, studies, behind = [], [], [], []
     for name, section in sections.items():
         benchmark, rows = BENCHMARKS[name], section["rows"]
         link = f"[{name}](results.md#{benchmark.group if isinstance(benchmark, Case) else name})"
@@ -102,7 +104,7 @@ def _performance(sections: Sections, has_chart: bool) -> Iterator[str]:
             _ratios(name, rows),
         )
         if isinstance(benchmark, Case):
-            programs.append(row | {"against": benchmark.baseline, "ratio": _geomean(values)})
+            whole.append(row | _program_cells(benchmark, *rows))
         elif isinstance(benchmark, Suite) and values:
             worst = f"{min(values):.2f}x"
             suites.append(
@@ -113,12 +115,9 @@ def _performance(sections: Sections, has_chart: bool) -> Iterator[str]:
         else:
             studies.append(row | {"figures": _figures(benchmark, sections)})
     yield from [_NOTICE, "# Performance", f"Measured on {_devices(sections, sections)}."]
-    if programs:
-        yield "## Whole programs"
-        yield from [
-            "A step under `accelerate`, against the plain step.",
-            _table(programs),
-        ]
+    if whole:
+        yield from ["## Whole programs", "Each under `accelerate`, against the plain program."]
+        yield from _table_of_programs(whole)
     if suites:
         yield from ["## Single products", "Operands are bf16 unless stated.", _table(suites)]
     if behind:
@@ -132,6 +131,26 @@ def _performance(sections: Sections, has_chart: bool) -> Iterator[str]:
     yield from ["## Method", _METHOD]
 
 
+def _program_cells(case: Case, row: Row) -> Cells:
+    return {
+        "against": case.baseline(row),
+        "ratio": programs.shown_speedup(row, programs.WHOLE, 2),
+        "grad outside": programs.shown_speedup(row, programs.OUTSIDE, 2),
+        "held out": case.cells(row)["held out"],
+    }
+
+
+def _table_of_programs(rows: list[Cells]) -> Iterator[str]:
+    """Without the columns that no row fills."""
+    headings = [x for x in rows[0] if any(row[x] != MISSING for row in rows)]
+    legend = [text for x, text in programs.LEGEND.items() if x in headings]
+    if any(programs.UNTOUCHED in row.values() for row in rows):
+        legend.append(programs.UNTOUCHED_LEGEND)
+    if legend:
+        yield " ".join(legend)
+    yield _table([{x: row[x] for x in headings} for row in rows])
+
+
 def _results(sections: Sections) -> Iterator[str]:
     yield from [_NOTICE, "# Results", _RESULTS_INTRODUCTION]
     benchmarks = [BENCHMARKS[name] for name in sections]
@@ -139,7 +158,7 @@ def _results(sections: Sections) -> Iterator[str]:
         None, dict.fromkeys(x.introduction for x in benchmarks if isinstance(x, Suite))
     )
     if cases := [x for x in benchmarks if isinstance(x, Case)]:
-        yield from _models(cases, sections)
+        yield from _programs(cases, sections)
     for benchmark in (x for x in benchmarks if not isinstance(x, Case)):
         section = sections[benchmark.name]
         yield from [f"## {benchmark.name}", _description(benchmark)]
@@ -150,10 +169,10 @@ def _results(sections: Sections) -> Iterator[str]:
         yield f"{_command([benchmark.name], section)} {_measurement(benchmark, section)}"
 
 
-def _models(cases: Sequence[Case], sections: Sections) -> Iterator[str]:
+def _programs(cases: Sequence[Case], sections: Sections) -> Iterator[str]:
     """Each case is a section of the results, so that it can be run alone. They share a table."""
-    yield from [f"## {Case.group}", models.INTRODUCTION]
-    yield _table([case.cells(row) for case in cases for row in sections[case.name]["rows"]])
+    yield from [f"## {Case.group}", programs.INTRODUCTION]
+    yield from _table_of_programs([x.cells(row) for x in cases for row in sections[x.name]["rows"]])
     yield "\n".join(
         f"- `{x.name}`: {_description(x)} Summary: {_figures(x, sections)}." for x in cases
     )
@@ -167,15 +186,18 @@ def _headlines(sections: Sections) -> Iterator[str]:
     shown = [
         (work, own.split(), peer) for work, own, peer in _HEADLINES if {*own.split()} <= {*sections}
     ]
+    overall = _overall(sections)
     yield _NOTICE
-    if shown:
-        devices = _devices((name for _, names, _ in shown for name in names), sections)
+    if shown or overall:
+        used = [name for _, names, _ in shown for name in names]
+        devices = _devices(used + (_against_plain_jit(sections) if overall else []), sections)
         yield (
             f"On {devices}, under sustained load from {_THRESHOLD} up, and in geomean where there "
             "are several shapes:"
         )
         yield _table(
-            [
+            overall
+            + [
                 {
                     "Work": work,
                     "Speed": ", ".join(_geomean(_ratios(x, sections[x]["rows"])) for x in names),
@@ -187,13 +209,39 @@ def _headlines(sections: Sections) -> Iterator[str]:
     yield _END
 
 
+def _against_plain_jit(sections: Sections) -> list[str]:
+    """The programs that have a ratio to the very same function, on the same arguments."""
+    return [
+        name
+        for name, section in sections.items()
+        if isinstance(case := BENCHMARKS[name], Case)
+        and case.baseline(*section["rows"]) == PLAIN_JIT
+        and _ratios(name, section["rows"])
+    ]
+
+
+def _overall(sections: Sections) -> list[Cells]:
+    """A row for all the programs, once there are others than those with rows of their own."""
+    names = _against_plain_jit(sections)
+    if {*names} <= {*GROUPS["models"]}:
+        return []
+    rows = [row for name in names for row in sections[name]["rows"]]
+    values = speedups(rows, programs.WHOLE)
+    both = values + speedups(rows, programs.OUTSIDE)
+    speed = f"{_geomean(values)}, from {min(both):.2f}x to {max(both):.2f}x"
+    work = f"{len(names)} whole programs, small and large, under `accelerate`"
+    return [{"Work": work, "Speed": speed, "Against": "Plain `jit`"}]
+
+
 def _ratios(name: str, rows: Sequence[Row]) -> list[float]:
     benchmark = BENCHMARKS[name]
     if isinstance(benchmark, regret.Regret):
         return regret.ratios_where_xla_takes("under 3 us", rows)
     if isinstance(benchmark, Suite):
         return ratios(rows, benchmark.peers)
-    return ratios(rows, ["xla"]) if isinstance(benchmark, Case) else []
+    if isinstance(benchmark, einsums.Einsums):
+        return speedups(rows, einsums.ACCELERATED)
+    return speedups(rows, programs.WHOLE) if isinstance(benchmark, Case) else []
 
 
 def _geomean(values: Sequence[float]) -> str:
@@ -218,7 +266,7 @@ def _shortfall(rows: Sequence[Row]) -> str:
 
 
 def _command(names: list[str], section: Section) -> str:
-    arguments = Case.group if names == GROUPS[Case.group] else " ".join(names)
+    arguments = next((x for x in (Case.group, "models") if names == GROUPS[x]), " ".join(names))
     return f"`python -m benchmarks run {arguments} {section['flags']}".strip() + "`"
 
 
@@ -227,9 +275,8 @@ def _measurement(benchmark: Benchmark, section: Section) -> str:
     rows, machine = list(filter(is_measured, section["rows"])), describe(section["environment"])
     if not rows:
         return "has no current figures."
-    is_model = isinstance(benchmark, Case)
-    sustained = {is_model or timing.is_sustained(row.get("flops", 0)) for row in rows}
-    if not benchmark.takes_turns:
+    sustained = {timing.is_sustained(row.get("flops", 0)) for row in rows}
+    if isinstance(benchmark, Case) or not benchmark.takes_turns:
         method = ""
     elif len(sustained) == 1:
         method = " Timed under sustained load." if all(sustained) else " Timed by the trace."

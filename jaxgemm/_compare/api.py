@@ -64,6 +64,7 @@ def compare(fn: Callable[..., Any], /, *args: Any, **settings: Any) -> Compariso
             apart,
             has_results=sides[PLAIN].result_tree.num_leaves > 0,
             dequantizes=any(map(is_quantized, call.arrays)),
+            plain_calls_kernels="custom_call @jaxgemm" in sides[PLAIN].lowered.as_text(),
         )
     )
 

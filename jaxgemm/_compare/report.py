@@ -73,8 +73,9 @@ class Findings:
     timings: Timings
     peak_bytes: Mapping[str, int]
     difference: Difference
-    has_results: bool
-    dequantizes: bool
+    has_results: bool = True
+    dequantizes: bool = False
+    plain_calls_kernels: bool = False
 
     @property
     def identical(self) -> bool:
@@ -108,6 +109,8 @@ def _notes_on_programs(found: Findings) -> Iterator[str]:
         yield "fn returns no array and changes none of its arguments, so XLA may drop its work."
     if found.identical:
         yield "Both sides lower to the same StableHLO, so that one program was timed."
+    if found.plain_calls_kernels:
+        yield "fn calls jaxgemm or is accelerated already, so the plain side uses the kernels too."
     if found.dequantizes:
         yield "The plain side got each QuantizedArray dequantized beforehand."
     if found.difference.result not in ("", "result"):

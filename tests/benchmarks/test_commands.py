@@ -153,6 +153,8 @@ def test_the_chart_names_only_the_cards_of_its_own_bars(tmp_path):
         ("run --output=notes.json", ["notes.json", "not a results file"]),
         ("run --output=missing/results.json", ["--output", "no folder"]),
         ("run --regret-max=7", ["--regret-max", "7"]),
+        ("run einsums --small", ["--small", "--output"]),
+        ("run dense --small --output=results.json", ["--small", "dense"]),
         ("merge absent.json --output=results.json", ["absent.json", "no results"]),
         ("merge notes.json --output=results.json", ["notes.json", "not a results file"]),
         ("report --results=absent.json", ["absent.json", "no results"]),

@@ -46,7 +46,13 @@ def test_only_the_accelerated_side_reaches_the_kernels(on_kernels, launched, qui
     found = jaxgemm.compare(jnp.matmul, np.ones((8, 16), jnp.bfloat16), ones(16, 8))
     assert len(launched.names) == 3
     assert (found.speedup, found.difference, found.identical) == (1.5, 0, False)
+    assert "kernels too" not in words(found)
     assert re.search(r"plain 3.00 ms [\d.]+ KiB accelerated 2.00 ms [\d.]+ KiB", words(found))
+
+
+def test_a_function_that_is_on_the_kernels_already_says_so(on_kernels, quick_timer):
+    found = jaxgemm.compare(jaxgemm.accelerate(jnp.matmul), ones(8, 16), ones(16, 8))
+    assert "the plain side uses the kernels too" in words(found)
 
 
 def test_a_program_that_accelerate_leaves_is_timed_once(quick_timer, runners):

@@ -34,7 +34,7 @@ def compared(monkeypatch):
     def compare(**programs):
         peaks = {"plain": 3 << 30, "accelerated": 20 << 20}
         timings = time_programs(programs, on_gpu=True)
-        return comparison_of(Findings([GPU], timings, peaks, Difference(0.00213), True, False))
+        return comparison_of(Findings([GPU], timings, peaks, Difference(0.00213)))
 
     return compare
 

@@ -1,0 +1,1 @@
+"""Compiles programs in several processes, then verifies and times them in one."""

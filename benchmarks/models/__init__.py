@@ -1,1 +1,0 @@
-"""Steps of whole models, with `jaxgemm.accelerate` and without."""

@@ -1,0 +1,1 @@
+"""Steps of whole models that donate their state: a KV cache, or weights and an optimizer's."""
