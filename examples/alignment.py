@@ -20,7 +20,8 @@ def check_a_misaligned_product() -> None:
 
     @jax.jit
     def product(flat: jax.Array, b: jax.Array) -> jax.Array:
-        return jaxgemm.gemm(flat[1:].reshape(m, k), b, out_dtype=jnp.float32)
+        with jaxgemm.options(kernel="*"):  # XLA would get so small a product
+            return jaxgemm.gemm(flat[1:].reshape(m, k), b, out_dtype=jnp.float32)
 
     result = product(jnp.asarray(flat, jnp.bfloat16), jnp.asarray(b, jnp.bfloat16))
     np.testing.assert_array_equal(result, flat[1:].reshape(m, k) @ b)

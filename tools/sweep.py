@@ -36,6 +36,7 @@ class _Sweep:
     path: Path
     conditions: timings.Conditions
     plans: int
+    against_xla: bool
     deadline: float
     queue: Iterator[tuple[str, int]]
     worker_count: int
@@ -64,12 +65,14 @@ class _Sweep:
             return list(itertools.islice(self.queue, count if monotonic() < self.deadline else 0))
 
     def _run(self, worker: Worker, batch: list[tuple[str, int]]) -> None:
-        arguments = batch, self.conditions, self.plans
+        arguments = batch, self.conditions, self.plans, self.against_xla
         worker.call("prepare", *arguments, timeout=self.deadline - monotonic())
         with self._gpu:
             if (start := monotonic()) > self.deadline:
                 return
-            patience = len(batch) * self.plans * _SECONDS_FOR_A_PLAN[self.conditions.sustained]
+            patience = (
+                len(batch) * (self.plans + 2) * _SECONDS_FOR_A_PLAN[self.conditions.sustained]
+            )
             rows = worker.call("time", timeout=30 + patience)
             timings.append(self.path, rows)
             self.rows += rows
@@ -124,6 +127,11 @@ def _require_the_same(path: Path, earlier: timings.Conditions, now: timings.Cond
 @click.option(
     "--sustained", is_flag=True, help="Time large products at the power limit: over 1 s a plan."
 )
+@click.option(
+    "--against-xla",
+    is_flag=True,
+    help="Time XLA too, for tools.fit --routing.",
+)
 @click.option("--workers", type=click.IntRange(1, 64), help="[default: by cores and memory]")
 @click.option("--on-cpu", is_flag=True, help="Rehearse without a GPU. The times mean nothing.")
 def sweep(
@@ -135,6 +143,7 @@ def sweep(
     seed: int,
     largest: int,
     sustained: bool,
+    against_xla: bool,
     workers: int | None,
     on_cpu: bool,
 ) -> int:
@@ -161,7 +170,7 @@ def sweep(
         known = {(row.family, row.number) for row in done}
         in_turn = ((name, number) for number in range(problems) for name in names)
         queue = (problem for problem in in_turn if problem not in known)
-        run = _Sweep(file, conditions, plans, deadline, queue, count)
+        run = _Sweep(file, conditions, plans, against_xla, deadline, queue, count)
         with ThreadPoolExecutor(count) as threads:
             list(threads.map(run.drive, team))
     except WorkerError as error:

@@ -24,6 +24,7 @@ from benchmarks.peers import OURS
 from benchmarks.results import Row, microseconds
 from benchmarks.suites import dense, quantized
 from benchmarks.suites.suite import problems
+from jaxgemm._base.options import ignoring_time
 from jaxgemm._profiler.problems.arrays import TYPES
 from jaxgemm._profiler.problems.gemm import GemmProblem
 from jaxgemm._profiler.running.contenders import jaxgemm_program
@@ -112,7 +113,8 @@ class FirstCall(Benchmark):
         for index, problem in enumerate(self.problems):
             inputs = jax.block_until_ready(Workload(problem, set_count=1, seed=0).inputs[0])
             times = {}
-            for name, product in [("jaxgemm", problem.with_jaxgemm), ("xla", problem.with_xla)]:
+            ours = ignoring_time()(problem.with_jaxgemm)
+            for name, product in [("jaxgemm", ours), ("xla", problem.with_xla)]:
                 start = perf_counter()
                 jax.jit(product)(*inputs).block_until_ready()
                 times[name] = microseconds(perf_counter() - start)

@@ -24,6 +24,7 @@ from benchmarks.benchmark import (
 )
 from benchmarks.peers import OURS
 from benchmarks.results import Row
+from jaxgemm._base.options import ignoring_time
 from jaxgemm._profiler import kernels
 from jaxgemm._profiler.problems.arrays import TYPES, Tensor
 from jaxgemm._profiler.problems.gemm import GemmProblem
@@ -63,7 +64,8 @@ class Regret(Benchmark):
     def rows(self, run: Run) -> Iterator[Row]:
         contests, notes = [], []
         for problem in self.problems:
-            plan = kernels.plan(problem)
+            with ignoring_time():
+                plan = kernels.plan(problem)
             rivals = choose_rivals(plan, self.rival_count)
             ours = {plan.pick: OURS} | {x: jaxgemm_program(kernel=x) for x in rivals}
             contests.append(Contest(problem, ours, {"xla": XLA_PROGRAM}))

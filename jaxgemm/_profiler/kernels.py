@@ -12,6 +12,7 @@ import jax
 import jaxgemm
 from jaxgemm._base import extension
 from jaxgemm._base.devices import planning_device
+from jaxgemm._base.options import ignoring_time
 from jaxgemm._base.precision import TF32
 from jaxgemm._explain.report import XLA, Entry
 from jaxgemm._explain.walk import first_router, verdicts
@@ -114,6 +115,7 @@ class Plan:
     rejected: Mapping[str, str] = field(default_factory=dict)
     workspace_bytes: int = 0
     if_forced: str = ""  # the planner's choice, where the pick is XLA though a kernel could run it
+    if_untimed: str = ""  # likewise, where XLA has it only for being faster
 
     def why_not(self, kernel: str) -> str:
         return self.rejected.get(kernel, self.reason)
@@ -212,18 +214,19 @@ def plan(problem: Problem, device: str | None = None, batch_invariant: bool = Fa
         chosen = explain(None)
     except ValueError as error:  # the options need a kernel, and none takes these types
         raise Unsupported(getattr(error, "fault", error)) from None
-    if_forced = ""
+    if_forced = if_untimed = ""
     if chosen.kernel == XLA:
         try:
             if (if_forced := explain("*").kernel) == XLA:
                 return Plan(XLA, "the kernels need an NVIDIA GPU")
         except ValueError:  # no kernel takes these types
             return Plan(XLA, chosen.reason)
+        with ignoring_time():
+            if_untimed = "" if (untimed := explain(None).kernel) == XLA else untimed
     with jaxgemm.options(batch_invariant=batch_invariant, device=device):
         estimates, rejected = verdicts(product, shapes, planning_device(device))
-    return Plan(
-        chosen.kernel, chosen.reason, estimates, rejected, chosen.workspace_bytes, if_forced
-    )
+    instead = if_forced, if_untimed
+    return Plan(chosen.kernel, chosen.reason, estimates, rejected, chosen.workspace_bytes, *instead)
 
 
 def bare_plan(problem: Problem, kernel: str, device: Any) -> Any:

@@ -7,7 +7,7 @@ from jaxgemm._profiler import kernels
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.problems.spaces import Case
 from jaxgemm._profiler.running import hardware
-from jaxgemm._profiler.running.contenders import XLA_PROGRAM, jaxgemm_program
+from jaxgemm._profiler.running.contenders import ROUTED_PROGRAM, XLA_PROGRAM, jaxgemm_program
 from jaxgemm._profiler.running.measure import Contest, Disposition, Measurement, Settings, measure
 
 _PEER = "XLA's own product"  # a key that no kernel has
@@ -63,7 +63,9 @@ def profile_case(case: Case, settings: Settings, compare_xla: bool) -> list[Row]
     asked = _worth_a_row(case, plan)
     programs = {name: jaxgemm_program(kernel=name) for name in asked if name in plan.estimates}
     if case.kernels is None or plan.pick in (XLA, *asked):
-        programs[plan.pick] = jaxgemm_program()
+        programs[plan.pick] = ROUTED_PROGRAM
+    if case.kernels is None and plan.if_untimed:
+        programs[plan.if_untimed] = jaxgemm_program()
     refused = [
         Row(problem, name, Disposition.NOT_SUPPORTED, plan.why_not(name))
         for name in asked

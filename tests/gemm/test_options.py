@@ -13,6 +13,7 @@ from support.special_values import full, gemm_to_f32
 
 import jaxgemm
 from jaxgemm import gemm, options
+from jaxgemm._base.options import ignoring_time
 
 SQUARE = spec((128, 128))
 
@@ -118,7 +119,7 @@ def test_a_block_ends_with_an_exception_and_stays_in_its_thread(native):
     default = kernel()
     with pytest.raises(KeyError), options(kernel=native.REFERENCE_KERNEL):
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            assert pool.submit(kernel).result() == default != kernel()
+            assert pool.submit(ignoring_time()(kernel)).result() == default != kernel()
         raise KeyError
     assert kernel() == default
 

@@ -9,6 +9,7 @@ from support.launches import Launches
 import jaxgemm
 from jaxgemm import gemm
 from jaxgemm._base.extension import native
+from jaxgemm._base.options import ignoring_time
 
 
 def ones(*shape, dtype="bfloat16"):
@@ -79,5 +80,5 @@ def report(call):
 
 
 if __name__ == "__main__":
-    with jax.default_device(jax.local_devices()[-1]):
+    with jax.default_device(jax.local_devices()[-1]), ignoring_time():
         print(json.dumps({name: report(call) for name, call in CALLS.items()}))

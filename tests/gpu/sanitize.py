@@ -32,6 +32,7 @@ from support.modes import BLOCK_SCALES, FP8, INT8, MODES, OUTER_SCALES, SPLIT_F3
 
 from jaxgemm._base.devices import HOPPER, first_gpu
 from jaxgemm._base.extension import native
+from jaxgemm._base.options import ignoring_time
 from tools.fuzz.oracles.conv import Case
 
 SPLITS = [1, 3, 10]
@@ -278,4 +279,5 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    with ignoring_time():
+        sys.exit(main(sys.argv[1:]))

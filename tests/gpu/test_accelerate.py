@@ -13,6 +13,7 @@ from support.kernel_table import is_mixed
 from support.programs import cuda_ops
 
 from jaxgemm import accelerate, explain, options
+from jaxgemm._base.options import ignoring_time
 
 pytestmark = pytest.mark.gpu
 
@@ -50,6 +51,7 @@ def test_siblings_follow_their_input_and_precede_their_users(launched, graphs):
     inputs = [integers((8, WIDTH), "bfloat16", seed, bound=100) for seed in range(4)]
     assert cuda_ops(accelerate(rounds), inputs[0], on_device)["jaxgemm_gemm"] == 12
 
+    @ignoring_time()  # which other threads do not inherit
     def check(x):
         truth = medians(np.asarray(x, np.float32), matrices)
         # Results that are kept move the next one's buffer, and XLA then updates its graph.

@@ -50,7 +50,7 @@ def write_sweep(path, card, families, count, truth):
             }
             if number % 4 == 0:  # never one that is held out
                 times[able[0].name] *= 3
-            rows.append(timings.Row(family, number, flags, times, {}))
+            rows.append(timings.Row(family, number, flags, times, {}, {}))
     timings.append(path, rows)
 
 
@@ -102,7 +102,7 @@ def test_a_sweep_continues_its_file(run, tmp_path):
     path = tmp_path / "sweep.jsonl"
     card = {fact: getattr(known_device("H100"), fact) for fact in timings.CARD_FACTS}
     timings.start(path, timings.Conditions(card, 0, 16, False, True), {})
-    earlier = timings.Row("tiny", 0, "--m=1", {"a plan": 1.0}, {})
+    earlier = timings.Row("tiny", 0, "--m=1", {"a plan": 1.0}, {}, {})
     timings.append(path, [earlier])
     path.write_text(path.read_text() + '{"family": "gro')
 

@@ -12,9 +12,9 @@ from jaxgemm._base import devices, extension
 from jaxgemm._base.options import cpu_test_handlers
 from jaxgemm._profiler import kernels
 from jaxgemm._profiler.running import hardware, measure
-from jaxgemm._profiler.running.contenders import jaxgemm_program
+from jaxgemm._profiler.running.contenders import XLA_PROGRAM, jaxgemm_program
 from tools.costs.families import candidates_of, draw_flags, problem_of
-from tools.costs.timings import CARD_FACTS, Conditions, Row
+from tools.costs.timings import CARD_FACTS, OURS, XLA, Conditions, Row
 
 CORES = 3  # of a worker
 _MOST_SETS = 24
@@ -58,7 +58,9 @@ class Sweeper:
         driver = hardware.ask_driver("driver_version")
         return {"jaxgemm": jaxgemm.__version__, "jax": jax.__version__, "driver": driver}
 
-    def prepare(self, batch: Sequence[tuple[str, int]], conditions: Conditions, count: int) -> None:
+    def prepare(
+        self, batch: Sequence[tuple[str, int]], conditions: Conditions, count: int, with_xla: bool
+    ) -> None:
         """Compiles, and leaves the GPU alone."""
         settings = measure.Settings(
             verify=False,
@@ -72,7 +74,7 @@ class Sweeper:
         with self._handlers():
             for family, number in batch:
                 flags = draw_flags(family, conditions.seed, number, conditions.largest)
-                self._rows.append(Row(family, number, flags, {}, {}))
+                self._rows.append(Row(family, number, flags, {}, {}, {}))
                 problem = problem_of(flags)
                 able = candidates_of(family, problem, conditions.device)
                 if settings.why_too_large(problem):
@@ -80,13 +82,18 @@ class Sweeper:
                 estimates = zip((x.name for x in able), native.estimates(able, values), strict=True)
                 plans = choose_plans(dict(estimates), count, Random(flags))
                 programs = {name: jaxgemm_program(kernel=name) for name in plans}
-                contests.append(measure.Contest(problem, programs, {}))
+                peers = {XLA: XLA_PROGRAM} if with_xla and plans and family != "portable" else {}
+                programs |= {OURS: jaxgemm_program()} if peers else {}
+                contests.append(measure.Contest(problem, programs, peers))
             self._measured = measure.prepare(contests, settings)
 
     def time(self) -> list[Row]:
         for row, measured in zip(self._rows, self._measured, strict=True):
             for name, each in measured.items():
-                if each.seconds and each.kernel == name.partition("@")[0]:
+                if name in (OURS, XLA):
+                    if each.seconds and (name == XLA or each.kernel):
+                        row.versus[name] = round(each.seconds * 1e6, 3)
+                elif each.seconds and each.kernel == name.partition("@")[0]:
                     row.microseconds[name] = round(each.seconds * 1e6, 3)
                 else:
                     row.failures[name] = each.reason or f"it ran {each.kernel or 'no kernel'}"

@@ -36,7 +36,7 @@ class Row(NamedTuple):
     flags: str
     microseconds: dict[str, float]  # by the glob that forces the plan
     failures: dict[str, str]
-    versus: dict[str, float] | None = None  # the microseconds of the planner's pick, and of XLA
+    versus: dict[str, float]  # the microseconds of the planner's pick and of XLA, if asked for
 
 
 def read(path: Path) -> tuple[Conditions, list[Row]]:

@@ -64,8 +64,7 @@ def contests_in(path: Path) -> Iterator[Contest]:
 def _in_sweep(path: Path) -> Iterator[Contest]:
     conditions, rows = timings.read_from_gpu(path)
     for row in rows:
-        times = row.versus or {}
-        yield from contest_of(row.flags, conditions.device, times.get(OURS), times.get(XLA))
+        yield from contest_of(row.flags, conditions.device, *map(row.versus.get, (OURS, XLA)))
 
 
 def _in_results(path: Path) -> Iterator[Contest]:

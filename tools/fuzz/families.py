@@ -1,5 +1,6 @@
 """The families of cases, and their forms. A form's name and a seed fix one case."""
 
+import contextlib
 import functools
 import time
 import traceback
@@ -8,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 
+from jaxgemm._base.options import ignoring_time
 from jaxgemm._profiler.kernels import launch_counts
 from tools.fuzz import calls, einsums, pairs, programs
 from tools.fuzz.cases import Dice, Form, Limits, Outcome
@@ -84,8 +86,11 @@ def family_of(form: str) -> str:
 def run_case(form: str, seed: int, limits: Limits) -> Outcome:
     """Any exception is the case's fault, since every case is a call that the manual allows."""
     outcome, start, before = Outcome(form, seed), time.monotonic(), launch_counts()
+    # Most problems are small, and would stay with XLA. Half the einsums are routed as for users.
+    is_by_gain = family_of(form) == "einsum" and seed % 2 == 1
     try:
-        FORMS[form](Dice([seed, zlib.crc32(form.encode())], limits), outcome)
+        with contextlib.nullcontext() if is_by_gain else ignoring_time():
+            FORMS[form](Dice([seed, zlib.crc32(form.encode())], limits), outcome)
     except AssertionError as error:
         outcome.fault = str(error).strip() or traceback.format_exc()
     except Exception as error:

@@ -1,6 +1,7 @@
 """Random programs under `accelerate`, in which any value may be used again."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -104,14 +105,22 @@ class Program:
         side = dice.one_of(*(x for x in (16, 20, 64) if x <= max(dice.limits.longest, 16)))
         layers = [wrapper, _with_gradients] if dice.limits.gradients else [wrapper]
         at = dice.one_of(*range(len(layers) + 1))
+        left = dice.one_of(0, 0, 2, 3)  # of so many products, one stays as it was written
+        accelerated = functools.partial(accelerate, where=_leaving_one_of(left) if left else None)
         plain, ours = (
             functools.reduce(lambda fn, layer: layer(fn), each, body)
-            for each in (layers, [*layers[:at], accelerate, *layers[at:]])
+            for each in (layers, [*layers[:at], accelerated, *layers[at:]])
         )
         description = (
             f"sides of {side}, {steps}, returning {returned}, accelerate inside {len(layers) - at}"
+            + f", leaving one product of {left}" * bool(left)
         )
         return cls(plain, ours, _arguments(dice, side), description)
+
+
+def _leaving_one_of(count: int) -> Callable[[Any], bool | None]:
+    turns = itertools.cycle([False, *[None] * (count - 1)])
+    return lambda product: next(turns)
 
 
 def _arguments(dice: Dice, side: int) -> tuple[Any, ...]:

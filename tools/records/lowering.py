@@ -24,6 +24,7 @@ _HANDLER_CALL = re.compile(r"(custom_call @jaxgemm_(?!partitioned)\w+)(\(.*?\)) 
 _NEXT_ATTRIBUTE = re.compile(r", (?=\w+ = )")
 _PARTITIONED = "@(?:jaxgemm_partitioned|CustomSPMDPartitioning)"  # as older commits call it
 _CALLBACK_KEY = re.compile(rf'({_PARTITIONED}.*backend_config = )"(?:\\.|[^"\\])*"')
+_OPTIONS = sys.modules[jaxgemm.options.__module__]  # other commits keep them elsewhere
 _PLACE = re.compile(r"\S+\.py:\d+:\d+")
 _SHARD_OP = re.compile(
     r"= (\S+|\(.*?\)) (all-reduce|reduce-scatter|all-gather|all-to-all|collective-permute|"
@@ -46,6 +47,8 @@ def _parts(call: Call, target: str) -> Iterator[tuple[str, str]]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(jax.default_device(jax.devices("cpu")[0]))
         stack.enter_context(jaxgemm.options(device=card, **call.options))
+        # The calls are small. A commit that lacks this weighs no time.
+        stack.enter_context(getattr(_OPTIONS, "ignoring_time", contextlib.nullcontext)())
         if call.mesh is not None:
             stack.enter_context(jax.set_mesh(call.mesh))
         args = call.make_arguments()
@@ -82,7 +85,6 @@ def _lowered(fn: Callable[..., Any], args: tuple[Any, ...], platform: str) -> st
 
 def _on_shards(fn: Callable[..., Any], args: tuple[Any, ...]) -> str:
     """XLA splits a program only when it compiles, so this takes the handlers for CPUs."""
-    # Found beside `options`, so that this also runs on a commit that keeps them elsewhere.
-    with sys.modules[jaxgemm.options.__module__].cpu_test_handlers():
+    with _OPTIONS.cpu_test_handlers():
         text = jax.jit(fn).lower(*args).compile().as_text() or ""
     return "\n".join(f"{op} {types}" for types, op in _SHARD_OP.findall(text))

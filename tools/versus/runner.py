@@ -136,7 +136,11 @@ class Runner:
             return result, pull_back(result)
 
         once = jax.jit(with_gradient if case.under_grad else product)
-        with self._jaxgemm.options(**case.options), jax.default_matmul_precision(case.precision):
+        # Found beside `options`. A build that lacks it weighs no time.
+        module = sys.modules[self._jaxgemm.options.__module__]
+        untimed = getattr(module, "ignoring_time", contextlib.nullcontext)()
+        precision = jax.default_matmul_precision(case.precision)
+        with self._jaxgemm.options(**case.options), precision, untimed:
             lowered = jax.jit(lambda sets: [once(*arrays) for arrays in sets]).lower(sets)
             picks = [] if case.options else self._jaxgemm.explain(once, *sets[0])
         compiled = self._compiler.submit(lowered.compile, self._compiler_options)

@@ -8,6 +8,7 @@ import jax
 from jax.stages import Compiled
 
 import jaxgemm
+from jaxgemm._base.options import ignoring_time
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.running.workload import Workload
 from jaxgemm._timer import timing
@@ -84,8 +85,10 @@ def _first_element(array: jax.Array) -> jax.Array:
 
 
 def jaxgemm_program(**options: Any) -> JaxProgram:
-    """The planner's choice, under these `jaxgemm.options`."""
-    return JaxProgram(lambda problem, *inputs: problem.with_jaxgemm(*inputs), options)
+    """The planner's choice under these `jaxgemm.options`, even where XLA may be faster."""
+    product = ignoring_time()(lambda problem, *inputs: problem.with_jaxgemm(*inputs))
+    return JaxProgram(product, options)
 
 
+ROUTED_PROGRAM = JaxProgram(lambda problem, *inputs: problem.with_jaxgemm(*inputs))
 XLA_PROGRAM = JaxProgram(lambda problem, *inputs: problem.with_xla(*inputs))

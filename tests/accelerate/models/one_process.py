@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from accelerate.models.comparison import assert_alike, assert_alike_but_packed, forward, training
 from accelerate.models.transformer import Transformer
 
-from jaxgemm._base.options import cpu_test_handlers
+from jaxgemm._base.options import cpu_test_handlers, ignoring_time
 
 # Not 2: on a 2 x 2 mesh XLA gathers the plain model's weights twice, and ours once.
 DEVICES_EACH = 4
 
 
 def compare(model, check):
-    with jax.set_mesh(model.mesh), cpu_test_handlers():
+    with jax.set_mesh(model.mesh), cpu_test_handlers(), ignoring_time():
         assert model.mesh.is_multi_process
         ours = check(model)
     assert ours.kernel_calls
