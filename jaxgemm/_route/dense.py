@@ -10,12 +10,16 @@ from jaxgemm._product.product import Product
 from jaxgemm._route import exactness
 from jaxgemm._route.call import NO_STACKS, Call, Stacks, dense_call, planned_sizes
 from jaxgemm._route.conversion import conversion_for
-from jaxgemm._route.estimate import Work
+from jaxgemm._route.estimate import Work, XlaWork, time_around
 from jaxgemm._route.reasons import Choice, Lack, Reason, Refusal
 from jaxgemm._route.rewrites import Dequantize, KeepExact, Transpose, keeps_k_whole, rearrangements
 from jaxgemm._route.route import Route, Router
 
 _MOST_REFERENCE_WORK = 2**22  # multiply-adds; XLA takes a larger product that no other kernel can
+_WORTH_MOVING, _LEAST_SAVING = 0.85, 3  # of the time with fewer arrays moved, and in microseconds
+_MOST_ARRANGEMENTS = 24  # that are planned
+
+Arrangement = tuple[tuple[Transpose, ...], Call]
 
 
 class DenseRouter(Router[Product], kind=Product):
@@ -63,7 +67,7 @@ class DenseRouter(Router[Product], kind=Product):
             return Route(cause=Choice.EMPTY_TILES())
         fast = (x for x in itertools.chain([least_moved], arrangements) if x[1].is_fast)
         if found := next(fast, None):
-            return Route(*found)
+            return Route(*self._quickest(found, fast))
         if not call.plan.kernel:
             raise Refusal(call.plan.reason)
         return self._beating_the_reference(call) or self._on_the_reference(*least_moved)
@@ -107,7 +111,7 @@ class DenseRouter(Router[Product], kind=Product):
         is_16_bit = any(self.types[role].dtype in dtypes.KERNEL_INPUTS for role in ("a", "b"))
         return call.plan.m == call.plan.n == 1 and not is_16_bit
 
-    def _arrangements(self) -> Iterator[tuple[tuple[Transpose, ...], Call]]:
+    def _arrangements(self) -> Iterator[Arrangement]:
         """The planner's answer for each arrangement of the arrays, those that move least first."""
         product, types = self.product, self.types
         sizes = planned_sizes(product, types)
@@ -118,6 +122,20 @@ class DenseRouter(Router[Product], kind=Product):
             if not self._fixes_the_order or keeps_k_whole(product, orders, sizes):
                 transpose = Transpose(product, types, orders, joins_k=must_move)
                 yield (transpose,), dense_call(*transpose.left(), self.device)
+
+    def _quickest(self, first: Arrangement, others: Iterator[Arrangement]) -> Arrangement:
+        """A short minor axis leaves tiles nearly empty, which can cost more than transposing."""
+        product, device = self.product, self.device
+        if product.options.demand_for_kernels() or not product.is_static(self.types):
+            return first
+        best, limit = first, _WORTH_MOVING * (first[1].time + time_around(first[0], device))
+        limit -= _LEAST_SAVING
+        if limit < XlaWork.of(product, self.types).least_time(device):
+            return first
+        for rewrites, call in itertools.islice(others, _MOST_ARRANGEMENTS):
+            if (time := call.time + time_around(rewrites, device)) < limit:
+                best, limit = (rewrites, call), _WORTH_MOVING * time
+        return best
 
     def _beating_the_reference(self, reference: Call) -> Route | None:
         """The route with an operand dequantized, or by XLA, if that beats the reference kernel."""

@@ -32,9 +32,11 @@ _TILE = 64  # the least side at which the tensor cores reach their rate
 _LEAST_TILE = 16
 # XLA splits a K from this long, for a result of up to that many elements, into multiples of a step.
 _SPLIT_DEPTH, _SPLIT_ELEMENTS, _SPLIT_STEP = 1024, 2**21, 32
+_PADDED = ("fp8", "8_bit")  # cuBLAS takes no odd rows of these
+_SLOW_IF_ODD = ("16_bit", "tf32")
 _MARGIN, _MARGIN_MICROSECONDS = 1.02, 1  # of a gain that is worth taking
 _DIRECT_LOSS = 1.1  # how many times faster XLA must be, to get a direct call
-_USUAL = 1.1  # XLA's usual time over the least, which is what is estimated
+_USUAL = 1.05  # XLA's usual time over the least, which is what is estimated
 
 
 def gains(ours: float, xla: float) -> bool:
@@ -65,7 +67,7 @@ class XlaWork:
     is_aligned: bool
     is_thin: bool
     copied_bytes: float  # of layers
-    padded_bytes: float  # of operands that its split of K copies
+    padded_bytes: float  # of operands that it copies, for cuBLAS or to split K
     result_bytes: float
     finishes: bool  # whether it has steps that the library's epilogues lack
     has_next_pass: bool  # which would then take them in
@@ -81,22 +83,23 @@ class XlaWork:
         rows = {x: _row(product, product.axes[x], sizes) for x in own}
         row_bytes = {x: _count(rows[x], sizes) * own[x].itemsize for x in own}
         result_row = _count(_row(product, product.result, sizes), sizes) * product.dtype.itemsize
+        arithmetic = _arithmetic(product, *own.values())
         splits = k >= _SPLIT_DEPTH and batch * m * n < _SPLIT_ELEMENTS and min(m, n) > 1
-        uneven = product.contracted if k % _SPLIT_STEP else ()
+        uneven = product.contracted if splits and k % _SPLIT_STEP else ()
         padded = [x for x in own if row_bytes[x] % _VECTOR_BYTES or set(rows[x]) & set(uneven)]
         tiles = _whole_tiles(m) * _whole_tiles(n) * _whole_tiles(k, _LEAST_TILE)
         return cls(
             products=1 + product.gated,
             multiply_adds=batch * (m * n * k if min(m, n, k) == 1 else tiles),
             depth=k if min(m, n) > 1 else 0,
-            arithmetic=_arithmetic(product, *own.values()),
+            arithmetic=arithmetic,
             wide_bytes=sum(elements[x] * own[x].itemsize for x in own if x not in codes),
             codes=sum(elements[x] for x in codes),
             elements=batch * m * n,
             is_aligned=not any(x % _VECTOR_BYTES for x in (*row_bytes.values(), result_row)),
             is_thin=min(m, n, k) < _TILE,
             copied_bytes=_bytes(product, types, context.layers) if context else 0,
-            padded_bytes=_bytes(product, types, padded) if splits else 0,
+            padded_bytes=_bytes(product, types, padded) if splits or arithmetic in _PADDED else 0,
             result_bytes=batch * m * n * product.dtype.itemsize,
             finishes=not all(step.is_fused_by_xla(types, product.dtype) for step in product.steps),
             has_next_pass=context is not None and RESULT in context.fusable,
@@ -115,6 +118,11 @@ class XlaWork:
             extra = max(self.products * sum_bytes - self.result_bytes, 0)
             return total + _moving(extra, device, constants)
         return total + _pass(self.products * sum_bytes + self.result_bytes, device, constants)
+
+    def least_time(self, device: Device) -> float:
+        """That any kernel might take."""
+        ideal = dataclasses.replace(self, is_aligned=True)
+        return self.products * ideal._busy(self.result_bytes, device, CONSTANTS)
 
     def memory_share(self, device: Device, constants: Constants) -> float:
         """XLA fuses a neighbour only into its own kernels, which win where memory is the limit."""
@@ -141,7 +149,7 @@ class XlaWork:
         arithmetic = self.multiply_adds / rate
         if self.is_aligned:
             return memory, arithmetic
-        if not self.is_thin and self.arithmetic != "f32":  # which has no wide loads to lose
+        if not self.is_thin and self.arithmetic in _SLOW_IF_ODD:
             arithmetic *= constants["xla_odd_arithmetic"]
         return memory * constants["xla_odd_memory"], arithmetic
 
@@ -226,12 +234,10 @@ def _whole_tiles(size: int, most: int = _TILE) -> int:
 
 
 def _row(product: Product, labels: Labels, sizes: Mapping[int, int]) -> Labels:
-    """An array's last axes, as far as those are all of one of M, N and K."""
-    long = [label for label in reversed(labels) if sizes[label] != 1]
-    groups = (*product.groups(), product.contracted)
-    group = next((x for x in groups if long and long[0] in x), ())
-    count = next((i for i, label in enumerate(long) if label not in group), len(long))
-    return tuple(long[:count])
+    """Which of M, N and K an array's rows run along, once XLA has made matrices of it."""
+    sides = (*product.groups()[1:], product.contracted)
+    long = (label for label in reversed(labels) if sizes[label] != 1)
+    return next((side for label in long for side in sides if label in side), ())
 
 
 def _arithmetic(product: Product, a: np.dtype, b: np.dtype) -> str:

@@ -6,27 +6,27 @@ CONSTANTS = {
     # The part of an elementwise pass that XLA saves, where it could fuse that into its product
     "lost_fusion": 0.7,
     # The time of an elementwise pass over that of its bytes at the card's peak
-    "pass_memory": 1.68,
+    "pass_memory": 1.67,
     # Microseconds for any kernel of XLA's
     "xla_launch": 0.95,
     # The time of XLA's product over that of its bytes at the card's peak
-    "xla_memory": 1.11,
+    "xla_memory": 1.09,
     # The part of the shorter of memory's time and arithmetic's that the longer does not hide
-    "xla_exposed": 0.53,
+    "xla_exposed": 0.644,
     # The part of a copy that an operand costs, if it does not divide as XLA splits K
-    "xla_padding": 0.843,
+    "xla_padding": 0.836,
     # The bytes that take as long to read as one code does to read and widen
     "xla_code_bytes": 1.4,
     # Microseconds for each element of K that one block sums, and the most before XLA splits K
     "xla_step": 0.00419,
-    "xla_split": 4.81,
+    "xla_split": 4.83,
     # Millions of multiply-adds on an SM in a microsecond
-    "xla_rate_8_bit": 5.59,  # integers, and fp8 with short sums
-    "xla_rate_fp8": 5.3,
-    "xla_rate_16_bit": 3.1,
-    "xla_rate_tf32": 1.3,
+    "xla_rate_8_bit": 5.67,  # integers, and fp8 with short sums
+    "xla_rate_fp8": 4.29,
+    "xla_rate_16_bit": 3.17,
+    "xla_rate_tf32": 1.32,
     "xla_rate_f32": 0.178,
     # How many times longer each takes where a row is no multiple of 16 bytes
-    "xla_odd_arithmetic": 2.5,
-    "xla_odd_memory": 1.1,
+    "xla_odd_arithmetic": 2.6,
+    "xla_odd_memory": 1.11,
 }
