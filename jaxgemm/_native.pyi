@@ -5,7 +5,8 @@ dense row-major buffers. A gated product is `d = activation(a . b) * (a . up)`, 
 
 Operands: `a`, `b`, then those of the other `ROLES` that are present, in order. If gated, `up`
     follows, and its own scale and zero where `b` has them. Each has the type, shape and labels of
-    its twin. The wide operand of a gated product is always `a`.
+    its twin. The wide operand of a gated product is always `a`. With a `halved_label` none of
+    those follows: `b`, its scale and its zero hold their twins.
 Results: `d`; if it saves, the activation's argument, and if also gated `a . up`, each with the type
     and shape of `d`; then a uint8 workspace of `Plan.workspace_bytes` unless that is 0.
 `alpha` and `beta` buffers are f32; `a`, `b`, `c`, `bias`, `d_scale` and `d` are f16, bf16 or f32.
@@ -54,6 +55,10 @@ one another, as do their results, and several have no workspace. The attributes 
         always "full".
     activation (str): "relu", "gelu", "gelu_exact", "silu", "tanh", "sigmoid", or "" for none.
     gated, saves (bool): as above.
+    halved_label (int64, optional): of a gated product, an axis of `d` that `a` lacks, and along
+        which `b` is twice as long. The gate's weight is its first half, and `up` its second. A half
+        holds whole blocks, whole runs of packed codes and whole bytes.
+    gate_is_second (bool): swaps those halves.
     kernel (str): a glob that restricts the planner, or "" for its own choice.
     split_k (int64): the slices in which K is summed, or 0 for the planner's choice.
     batch_invariant (bool): makes that choice depend on K alone. With a narrow operand, or 8-bit
@@ -222,8 +227,8 @@ def plan(
 
     `terms` has an `Operand` for `d`, whose labels count up from 0, and for each of `ROLES` that is
     present. It may have the attributes `blocks`, `packed_label`, `packed_type`, `activation`,
-    `precision`, `gated` and `saves`. With a `grouping`, the choice is among `grouped_kernels`,
-    which have no reference kernel.
+    `precision`, `gated`, `saves`, `halved_label` and `gate_is_second`. With a `grouping`, the
+    choice is among `grouped_kernels`, which have no reference kernel.
     """
 
 def plan_conv(

@@ -1,5 +1,6 @@
 #include "api/decode.h"
 
+#include "api/halves.h"
 #include "runtime/gpu.h"
 
 namespace jaxgemm {
@@ -70,7 +71,10 @@ Problem next_problem(Buffers& buffers, Attributes own) {
       given[traits.role] = buffers.next(traits.role, own.integers(key + "_axes"));
   }
   const bool gated = own.flag("gated"), saves = own.flag("saves");
+  Halves halves{.gate_is_second = own.flag("gate_is_second")};
+  if (gated && own.values.contains("halved_label")) halves.label = own.get<int64_t>("halved_label");
   for (const RoleTraits& traits : kRoles) {
+    if (halves.exist() && traits.follows_b) continue;
     auto& buffer = given[traits.role];
     for (int i = 0; buffer && i < twins_of(traits.role, gated, saves); ++i)
       buffers.add_twin(*buffer, traits.role);
@@ -78,7 +82,7 @@ Problem next_problem(Buffers& buffers, Attributes own) {
   return make_problem(
       given, own.get<double>("alpha"), own.get<double>("beta"),
       {own.integers("blocks"), own.get<int64_t>("packed_label"), own.word("packed_type")},
-      parse_activation(own.word("activation")), parse_precision(own.word("precision")));
+      parse_activation(own.word("activation")), parse_precision(own.word("precision")), halves);
 }
 
 Grouping next_grouping(Buffers& buffers, Attributes attributes) {

@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "api/dispatch.h"
+#include "api/halves.h"
 #include "api/handlers.h"
 #include "plan/cost_model.h"
 #include "plan/planner.h"
@@ -59,11 +60,13 @@ class Terms {
       twins.count = std::max(twins.count, twins_of(traits.role, gated, saves));
     }
     const auto blocks = take<std::vector<int64_t>>("blocks", {});
+    const Halves halves{take<int64_t>("halved_label", -1), take("gate_is_second", false)};
+    if (halves.exist() && !gated) throw mistake("halved_label", "needs a gated product");
     problem = make_problem(
         buffers, /*alpha=*/1, /*beta=*/1,
         {blocks, take<int64_t>("packed_label", -1), take<std::string_view>("packed_type", "")},
         parse_activation(take<std::string_view>("activation", "")),
-        parse_precision(take<std::string_view>("precision", "full")));
+        parse_precision(take<std::string_view>("precision", "full")), halves);
     const auto* grouping = take<const Grouping*>("grouping", nullptr);
     view = view_as_matrices(grouping ? grouped_problem(problem, *grouping) : problem);
     for (const auto& [key, value] : keywords) {
