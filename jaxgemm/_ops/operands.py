@@ -41,7 +41,7 @@ def multiply_all_operands(
     if isinstance(product, RaggedProduct):
         product, operands = _in_one_order(product, operands)
     product, operands = within_reach(product, operands)
-    if product.gated and (why := _why_two_products(product, operands)):
+    if product.branch_count > 1 and (why := _why_two_products(product, operands)):
         return multiply_then_gate(product, operands, out_sharding, why, multiply_operands)
     roles = [role for role in ("a", "b") if isinstance(operands[role], QuantizedOperand)]
     if not roles:
@@ -144,11 +144,22 @@ def _why_two_products(product: Product, operands: Mapping[str, Any]) -> Reason |
     is_free = not (product.options.kernel or product.options.batch_invariant)
     if is_free and is_full_f32(product.precision, a, b):
         return Lack.GATE_FULL_F32()
+    if product.halves:
+        return Lack.GATE_ORDERS() if _orders_halves(product, operands["b"]) else None
     gate, up = (_traits(operands[role], product.axes[role]) for role in ("b", "up"))
     if gate.get("act-order") or up.get("act-order"):
         return Lack.GATE_ORDERS()
     differing = next((trait for trait in gate if gate[trait] != up[trait]), None)
     return Lack.GATE_UNLIKE_WEIGHTS(differing) if differing else None
+
+
+def _orders_halves(product: Product, weight: Any) -> bool:
+    """Whether its act-order mixes the halves, or differs between them."""
+    if not isinstance(weight, QuantizedOperand) or weight.storage.order is None:
+        return False
+    assert product.halves is not None
+    order = ActOrder.of(weight.storage, weight.stored_labels(product.axes["b"]))
+    return product.halves.label in (order.label, *order.stacked)
 
 
 def _traits(weight: Any, labels: Labels) -> dict[str, Any]:

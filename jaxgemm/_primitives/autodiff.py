@@ -68,9 +68,10 @@ def _jvp(
     results = multiply_all(saving, operands, out_sharding)
     result, count = results[0], len(product.results)
     if product.gated:
-        inner = _branch_tangents(saving, operands, moving, result)
+        inner = _branch_tangents(saving.naming(()), operands, moving, result)
     else:
-        inner = [_linear_tangent(product.linear(), operands, moving, result, out_sharding)]
+        tangent = _linear_tangent(product.linear(), operands, moving, result, out_sharding)
+        inner = [*product.by_branch([tangent])]
     if not curves:
         return results, inner
     outer = curves_tangent(curves, results[1:] if needs_saved else (result,), inner)

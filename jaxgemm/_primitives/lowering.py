@@ -10,7 +10,7 @@ from jax.sharding import NamedSharding
 from jaxgemm._base.meshes import decides_placement
 from jaxgemm._base.tracing import Arrays, devices_sharing, register_lowering
 from jaxgemm._primitives.per_device import lower_on_device
-from jaxgemm._primitives.primitive import product_p
+from jaxgemm._primitives.primitive import multiply, product_p
 from jaxgemm._primitives.sharding import auto
 from jaxgemm._primitives.sharding.placement import multiply_shards
 from jaxgemm._product.product import Product
@@ -28,6 +28,11 @@ def _lower(
     def whole(*arrays: jax.Array) -> Arrays:
         return on_xla(product, product.named(arrays), platform, out_sharding, devices > 1)
 
+    def gating_halves(*arrays: jax.Array) -> Arrays:
+        operands = product.named(arrays)
+        return product.finish([multiply(product.whole(operands), operands, out_sharding)], operands)
+
+    product = product.naming(())
     device, devices = target_device(product.options, platform), devices_sharing(ctx)
     # Screened here for every kind, since an error would be lost in XLA's callback.
     for_xla = device is None or router_for(product, product.named(ctx.avals_in), device).screen()
@@ -39,6 +44,10 @@ def _lower(
     if decides_placement(result):
         on_shards = functools.partial(multiply_shards, product=product, result=result)
         return mlir.lower_fun(on_shards, multiple_results=True)(ctx, *values)
+    halves = product.halves
+    if halves and product.sizes(product.named(ctx.avals_in))[halves.label] > 2:
+        # XLA may split the weight along that axis, and a shard then holds only one of the halves.
+        return mlir.lower_fun(gating_halves, multiple_results=True)(ctx, *values)
     return auto.lower(platform, ctx, *values, product=product, devices=devices)
 
 

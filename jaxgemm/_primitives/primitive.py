@@ -53,7 +53,10 @@ def multiply_then_gate(
     why: Reason,
     multiply_branch: Callable[..., jax.Array] = multiply,
 ) -> Arrays:
-    """A gated product as two. Here `up` may differ from `b` in anything but its sizes."""
+    """A gated product as two, or as its whole. Here `up` may differ from `b` in all but sizes."""
+    if product.halves:
+        whole = product.whole(operands).noting(Note.GATES_HALVES(why))
+        return product.finish([multiply_branch(whole, operands, out_sharding)], operands)
     sums = []
     for role, branch in zip(("b", "up"), product.branches(operands), strict=True):
         summed = product.unfinished(branch).noting(Note.TWO_PRODUCTS(why))
@@ -91,7 +94,7 @@ def without_dead_results(used: Sequence[bool], eqn: JaxprEqn) -> tuple[list[bool
     product: Product = eqn.params["product"]
     if not any(used[1:]):
         product, outvars = product.without_added_results(), eqn.outvars[:1]
-    elif not used[0] and not product.gated:
+    elif not used[0] and product.branch_count == 1:
         product, outvars = product.linear(), eqn.outvars[1:]
     else:
         outvars = eqn.outvars

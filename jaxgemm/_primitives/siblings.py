@@ -26,7 +26,7 @@ from jaxgemm._base.compat import dce_rule
 from jaxgemm._base.places import Place
 from jaxgemm._base.tracing import compiled_primitive, devices_sharing, register_lowering
 from jaxgemm._primitives.primitive import product_p, without_dead_results
-from jaxgemm._primitives.remat import as_call
+from jaxgemm._primitives.remat import split_as
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import INDEX, Call, Stacks, bind_calls
 from jaxgemm._route.shares import shares_side_by_side, sibling_call
@@ -204,11 +204,7 @@ def _split_known(trace: Any, *tracers: Any, members: Members) -> list[Any]:
 
 def _split_for_checkpoint(*arguments: Any) -> Any:
     """As a call that holds the products, so that the policy is asked about each."""
-    *settings, eqn = arguments
-    products = functools.partial(apart, **eqn.params)
-    call = as_call(eqn, products, eqn.invars).replace(outvars=eqn.outvars)
-    rule: Any = partial_eval.partial_eval_jaxpr_custom_rules[call.primitive]
-    return rule(*settings, call)
+    return split_as(functools.partial(apart, **arguments[-1].params), *arguments)
 
 
 @dce_rule

@@ -23,7 +23,9 @@ from jaxgemm._product.arrays import Labels, Result, convert
 from jaxgemm._product.context import Context
 from jaxgemm._product.encoding import DECODERS, TWINS, Encoding, unpacked_type
 from jaxgemm._product.exchange import Exchange
+from jaxgemm._product.names import Name
 from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step, apply_curves
+from jaxgemm._product.steps.gate import HalvedGate
 from jaxgemm._product.steps.residual import Residual
 from jaxgemm._product.steps.save import Save
 from jaxgemm._quant.packing import packed_length
@@ -60,7 +62,8 @@ class Product:
     With an `encoding`, `a` or `b` or both hold codes, and have scales.
 
     With an `up` it is gated, and has a second branch, `a . up`. Only `b` and `up` may then be
-    narrow, and they have the same type, shape, labels and encoding.
+    narrow, and they have the same type, shape, labels and encoding. With `halves`, the two
+    branches come from `b` alone.
     """
 
     labels: tuple[tuple[str, Labels], ...]  # for each operand that is present
@@ -70,6 +73,7 @@ class Product:
     steps: tuple[Step, ...] = ()  # in their `order`
     encoding: Encoding | None = None
     exchange: Exchange | None = None  # without one, devices add up wide sums
+    names: tuple[Name, ...] = ()  # in the program's order; the result of its curves has none
     notes: tuple[Any, ...] = ()  # `Reason`s for `explain`: what was done on the way here
     context: Context | None = None  # None for a direct call
 
@@ -119,7 +123,7 @@ class Product:
     @property
     def results(self) -> tuple[Result, ...]:
         """The output, and then those that the steps add."""
-        added = (step.results(self.output, 1 + self.gated) for step in self.steps)
+        added = (step.results(self.output, self.branch_count) for step in self.steps)
         return (self.output, *itertools.chain(*added))
 
     @property
@@ -144,6 +148,14 @@ class Product:
     @property
     def gated(self) -> bool:
         return "up" in self.axes
+
+    @property
+    def halves(self) -> HalvedGate | None:
+        return next(iter(self.steps_of(HalvedGate)), None)
+
+    @property
+    def branch_count(self) -> int:
+        return 2 if self.gated or self.halves else 1
 
     @property
     def quantized_roles(self) -> tuple[str, ...]:
@@ -194,6 +206,10 @@ class Product:
         shared = {role: value for role, value in first.items() if role not in TWINS.values()}
         return [first, shared | {own: operands[x] for x, own in TWINS.items() if x in operands}]
 
+    def by_branch(self, sums: Sequence[jax.Array]) -> Sequence[jax.Array]:
+        """From a value for each set of operands that `branches` gives."""
+        return self.halves.branches(*sums) if self.halves else sums
+
     def named(self, operands: Iterable[T]) -> dict[str, T]:
         """A primitive's operands, by role."""
         return dict(zip(self.axes, operands, strict=True))
@@ -240,6 +256,8 @@ class Product:
 
     def can_split(self, label: int, size: int, shards: int) -> bool:
         """Whether each of that many shards along a label is a product of its own."""
+        if self.halves and label == self.halves.label:
+            return shards == 1
         has_codes = any(label in self.axes[role] for role in self.quantized_roles)
         if self.encoding is None or shards == 1 or not has_codes:
             return True
@@ -266,8 +284,11 @@ class Product:
         return ()
 
     def result_shape(self, operands: Mapping[str, Any]) -> Shape:
-        sizes = self.sizes(operands)
-        return tuple(sizes[label] for label in self.result)
+        return self.result_sizes(self.sizes(operands))
+
+    def result_sizes(self, sizes: Mapping[int, int]) -> Shape:
+        halved = self.halves.label if self.halves else None
+        return tuple(sizes[x] // 2 if x == halved else sizes[x] for x in self.result)
 
     def relabelled(
         self, axes: Mapping[str, Sequence[int]], result: Sequence[int] | None = None
@@ -282,6 +303,7 @@ class Product:
             self,
             labels=tuple((role, tuple(number[label] for label in axes[role])) for role in roles),
             output=Result(tuple(range(len(result))), self.dtype, self.output.finished_as),
+            steps=tuple(step.renumbered(number) for step in self.steps),
             **self._renumbered_fields(number),
         )
 
@@ -299,6 +321,11 @@ class Product:
     def noting(self, note: Any, **changes: Any) -> Self:
         """With these changes to its fields, and the `Reason` for them."""
         return dataclasses.replace(self, notes=(*self.notes, note), **changes)
+
+    def naming(self, names: Iterable[Name]) -> Self:
+        """With these names in place of its own."""
+        names = tuple(names)
+        return self if names == self.names else dataclasses.replace(self, names=names)
 
     def then(self, step: Step, **axes: Labels) -> Self:
         """With this step, in place of any of its class, and these labels for its operands."""
@@ -341,7 +368,8 @@ class Product:
 
     def linear(self) -> Self:
         """The curves' argument."""
-        return self.keeping(lambda step: isinstance(step, Factor | Addend))
+        linear = self.keeping(lambda step: isinstance(step, Factor | Addend))
+        return linear.naming(name for name in self.names if name.branch == 0)
 
     def continued(self) -> Self | None:
         """With the `PARTIAL` result of `linear()` for its addends. None if its kind cannot."""
@@ -352,11 +380,11 @@ class Product:
 
     def scaled(self) -> Self:
         """The term that is linear in `a` and in `b`."""
-        return self.keeping(lambda step: isinstance(step, Factor))
+        return self.keeping(lambda step: isinstance(step, Factor)).naming(())
 
     def bare(self, dtype: np.dtype) -> Self:
         """`a . b` alone, as `dtype`."""
-        return self.keeping(lambda step: False).writing(dtype=dtype)
+        return self.keeping(lambda step: False).naming(()).writing(dtype=dtype)
 
     def summed(self, operands: Mapping[str, Any]) -> Self:
         """`a . b` alone and not yet rounded, for steps that XLA applies."""
@@ -368,6 +396,10 @@ class Product:
         """`summed`, for a sum whose only use is this product's own `finish`."""
         finished_as = self.output.finished_as or self.argument_type(operands)
         return self.summed(operands).writing(finished_as=finished_as)
+
+    def whole(self, operands: Mapping[str, Any]) -> Self:
+        """Both `halves` as one result, in the type in which the program has them."""
+        return self.bare(self.argument_type(operands))
 
     def exchanged_type(self, operands: Mapping[str, Any]) -> np.dtype | None:
         """To which each device rounds its partial sum. None if that stays as it is `summed`."""
@@ -384,16 +416,24 @@ class Product:
         return dtypes.epilogue_type(operands["a"].dtype, operands["b"].dtype, self.dtype)
 
     def finish(self, sums: Sequence[jax.Array], operands: Mapping[str, Any]) -> Arrays:
-        """Its results from the sum of each of its branches, on XLA's ops and rounded once."""
-        if not self.steps:
+        """Its results from the sum of each of its `branches`, on XLA's ops and rounded once.
+
+        A value with a name is rounded too, as the program has it.
+        """
+        if not (self.steps or self.names):
             return (convert(sums[0], self.dtype),)
-        wide = self.dtype if self._only_adds(sums[0], operands) else self.wide_type(operands)
-        total, *others = (convert(each, wide) for each in sums)
-        inputs = self.inputs(operands, jax.typeof(total))
-        for step in self.steps:
-            if isinstance(step, Factor | Addend):
-                total = step.apply(total, inputs)
-        values: Arrays = (total, *others)
+        dtype = self.dtype if self._only_adds(sums[0], operands) else self.wide_type(operands)
+        wide = [convert(each, dtype) for each in self.by_branch(sums)]
+        inputs = self.inputs(operands, jax.typeof(wide[0]))
+        linear = [step for step in self.steps if isinstance(step, Factor | Addend)]
+        for name in self.names:
+            for step in [x for x in linear if name.follows([x])]:
+                wide[0] = step.apply(wide[0], inputs)
+                linear.remove(step)
+            wide[name.branch] = name.given_to(wide[name.branch])
+        for step in linear:
+            wide[0] = step.apply(wide[0], inputs)
+        values: Arrays = tuple(wide)
         if curves := self.steps_of(Curve):
             # The mixed-input kernels hold the first branch in the result's type.
             a, b = (dtypes.is_narrow(self.element_type(role, operands)) for role in ("a", "b"))

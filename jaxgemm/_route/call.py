@@ -98,7 +98,7 @@ def dense_call(
     plan, attributes = _planned(
         product,
         buffers,
-        [sizes[label] for label in product.result],
+        product.result_sizes(sizes),
         _settings(product, types, share),
         device=device,
         workspace_bytes=None if has_workspace else 0,

@@ -1,7 +1,10 @@
 """Routes a dense product."""
 
 import itertools
+import math
 from collections.abc import Iterator
+
+import jax
 
 from jaxgemm._base import dtypes
 from jaxgemm._base.devices import HOPPER
@@ -12,10 +15,18 @@ from jaxgemm._route.call import NO_STACKS, Call, Stacks, dense_call, planned_siz
 from jaxgemm._route.conversion import conversion_for
 from jaxgemm._route.estimate import Work, XlaWork, time_around
 from jaxgemm._route.reasons import Choice, Lack, Reason, Refusal
-from jaxgemm._route.rewrites import Dequantize, KeepExact, Transpose, keeps_k_whole, rearrangements
+from jaxgemm._route.rewrites import (
+    Dequantize,
+    GateHalves,
+    KeepExact,
+    Transpose,
+    keeps_k_whole,
+    rearrangements,
+)
 from jaxgemm._route.route import Route, Router
 
 _MOST_REFERENCE_WORK = 2**22  # multiply-adds; XLA takes a larger product that no other kernel can
+_ALIGNED_BITS = 128
 _WORTH_MOVING, _LEAST_SAVING = 0.85, 3  # of the time with fewer arrays moved, and in microseconds
 _MOST_ARRANGEMENTS = 24  # that are planned
 
@@ -45,6 +56,9 @@ class DenseRouter(Router[Product], kind=Product):
     def best(self) -> Route:
         """The fastest route, unless XLA is more exact than that."""
         product, types = self.product, self.types
+        if product.halves:
+            call = self.direct_call(share=1)
+            return Route(call=call) if call else self.after(GateHalves(product, types))
         cause = exactness.why_xla_is_more_exact(product, types)
         if cause is None:
             found = super().best()
@@ -77,6 +91,8 @@ class DenseRouter(Router[Product], kind=Product):
         product, types = self.product, self.types
         if conversion_for(product, types) or self.why_no_kernel_reads_codes():
             return False
+        if product.halves and not self._are_apart(product.halves.label):
+            return False
         return not self._fixes_the_order or keeps_k_whole(product, {}, product.sizes(types))
 
     def direct_call(self, share: float, stacks: Stacks = NO_STACKS) -> Call | None:
@@ -98,6 +114,13 @@ class DenseRouter(Router[Product], kind=Product):
         """Whether batch invariance limits the order of summation. Integers have one sum in any."""
         is_exact = all(dtypes.is_integer(self.types[role].dtype) for role in ("a", "b"))
         return self.product.options.batch_invariant and not is_exact
+
+    def _are_apart(self, label: int) -> bool:
+        """Whether the halves of `b` share no block, and are aligned alike, so need no copy."""
+        product, sizes = self.product, planned_sizes(self.product, self.types)
+        inner = product.buffer_shape("b", sizes)[product.axes["b"].index(label) :]
+        bits = math.prod(inner) // 2 * jax.dtypes.itemsize_bits(self.types["b"].dtype)
+        return bits % _ALIGNED_BITS == 0 and product.linear().can_split(label, sizes[label], 2)
 
     def _is_mixed(self) -> bool:
         """Whether codes meet a 16-bit operand, or do once one of a pair is dequantized."""

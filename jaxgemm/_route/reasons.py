@@ -101,6 +101,7 @@ class Lack(_Kind):
     GATE_DEQUANTIZED = "an operand is dequantized"
     GATE_KNOWN_FIRST = "the gate is known before the other factor"
     GATE_MAPPED_APART = "vmap maps the two weights differently"
+    GATE_HALVES = "no fast kernel reads the halves of its weight as they lie"
 
     RAGGED_SPLIT_K = "a ragged product, as grouped products do not split K"
     RAGGED_SYMBOLIC = "a grouped call needs a workspace, whose size a symbolic shape hides"
@@ -152,6 +153,7 @@ class Note(_Kind):
     PERMUTES = "XLA permutes {} for the act-order of {}"
     UNFUSES = "XLA applies {} afterwards"
     TWO_PRODUCTS = "XLA gates two products, as {}"
+    GATES_HALVES = "XLA gates the halves of its result, as {}"
 
     SHARE = "it runs beside its siblings, on {:.0%} of the GPU"
     FROM_STACK = "it reads its layer of {} from the stack"

@@ -15,7 +15,7 @@ from jaxgemm._product.arrays import RESULT, Labels, transposed
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import Types, bytes_of
 from jaxgemm._route.exactness import HIGHEST
-from jaxgemm._route.reasons import Dequantizes, Note, Reason, all_of
+from jaxgemm._route.reasons import Dequantizes, Lack, Note, Reason, all_of
 
 Operands = Mapping[str, jax.Array]
 Multiply = Callable[[Any, Operands], Arrays]
@@ -82,6 +82,19 @@ class Unfuse(Rewrite):
 
     def notes(self) -> list[Reason]:
         return [Note.UNFUSES(all_of(step.name for step in self.product.steps))]
+
+
+class GateHalves(Rewrite):
+    """XLA gates the halves of the whole result, as the program was written."""
+
+    def left(self) -> tuple[Product, Types]:
+        return self.product.whole(self.types), self.types
+
+    def apply(self, operands: Operands, multiply: Multiply) -> Arrays:
+        return self.product.finish(multiply(self.left()[0], operands), operands)
+
+    def notes(self) -> list[Reason]:
+        return [Note.GATES_HALVES(Lack.GATE_HALVES())]
 
 
 @dataclasses.dataclass(frozen=True)

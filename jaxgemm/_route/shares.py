@@ -27,7 +27,7 @@ def shares_side_by_side(
             return None
         routers.append(router)
     alone = [dense_call(x.product, x.types, x.device) for x in routers]
-    branches = [len(product.branches(types)) for product, types in products]
+    branches = [product.branch_count for product, _ in products]
     work = [call.multiply_adds * count for call, count in zip(alone, branches, strict=True)]
     if not all(work) or not all(call.is_fast for call in alone):
         return None

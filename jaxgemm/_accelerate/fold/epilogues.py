@@ -12,10 +12,11 @@ from jax.extend.core import Literal
 from jaxgemm._accelerate.fold import views
 from jaxgemm._accelerate.fold.activations import activation_of, constant
 from jaxgemm._accelerate.fold.fusion import Fusion, View, kernel_takes
-from jaxgemm._accelerate.fold.gating import multiplications
+from jaxgemm._accelerate.fold.gating import gated_halves, multiplications
+from jaxgemm._accelerate.fold.names import is_name, named
 from jaxgemm._accelerate.graph import MOST_VIEWS, Atom, Graph, Step
 from jaxgemm._base import dtypes
-from jaxgemm._product.steps import Addend
+from jaxgemm._product.steps import Addend, Curve
 from jaxgemm._product.steps.activation import Activation
 from jaxgemm._product.steps.alpha import Alpha
 from jaxgemm._product.steps.bias import Bias
@@ -35,8 +36,15 @@ class Epilogues:
     def extended(self, fusion: Fusion) -> list[Fusion]:
         """`fusion` and each longer one. The last is the one to run."""
         if not dtypes.is_wide_float(fusion.result.dtype):  # it wraps, or is coarsely rounded
-            return self._grown([fusion], (_reshaped, _transposed))
-        chain = self._grown([fusion], LINEAR_RULES)
+            return self._grown([fusion], (_reshaped, _transposed, _named))
+        chain = self._up_to_activation(fusion, LINEAR_RULES)
+        gated = gated_halves(
+            self._graph, chain[-1], lambda half: self._up_to_activation(half, LAYOUT_RULES)[-1]
+        )
+        return chain + self.finished(gated) if gated else chain
+
+    def _up_to_activation(self, fusion: Fusion, rules: Sequence[Rule]) -> list[Fusion]:
+        chain = self._grown([fusion], rules)
         # If there are casts before an activation, the narrowest form is the one to save.
         places = sorted(range(len(chain)), key=lambda x: (chain[x].result.dtype.itemsize, -x))
         found = [(at, activated) for at in places if (activated := self._activated(chain[at]))]
@@ -100,9 +108,18 @@ class Epilogues:
 
 def _recast(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
     is_float_cast = views.is_cast(step) and dtypes.is_wide_float(step.outputs[0].aval.dtype)
-    if is_float_cast or views.is_idle_rounding(step):
-        return fusion.replace(result=fusion.result.at(step.outputs[0]))
-    return None
+    if not (is_float_cast or views.is_idle_rounding(step)):
+        return None
+    curves, width = fusion.product.steps_of(Curve), step.outputs[0].aval.dtype.itemsize
+    if curves and any(x.follows(curves) and x.dtype.itemsize < width for x in fusion.product.names):
+        return None  # the name would pass to a larger array
+    return fusion.replace(result=fusion.result.at(step.outputs[0]))
+
+
+def _named(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
+    if not is_name(step):
+        return None
+    return named(fusion, step).replace(result=fusion.result.at(step.outputs[0]))
 
 
 def _reshaped(graph: Graph, fusion: Fusion, step: Step) -> Fusion | None:
@@ -140,6 +157,8 @@ def _times(fusion: Fusion, factor: float, step: Step) -> Fusion | None:
     alpha, limits = fusion.alpha.value * factor, np.finfo(np.float32)
     if fusion.product.steps_of(Addend) or not limits.tiny <= abs(alpha) <= limits.max:
         return None
+    if any(name.follows([fusion.alpha]) for name in fusion.product.names):
+        return None  # one step cannot be on both sides of a name
     longer = fusion.then(dataclasses.replace(fusion.alpha, value=alpha))
     return longer.replace(result=fusion.result.at(step.outputs[0]))
 
@@ -240,5 +259,5 @@ def _widens(step: Step) -> bool:
     )
 
 
-LAYOUT_RULES = (_recast, _reshaped, _transposed)
+LAYOUT_RULES = (_recast, _reshaped, _transposed, _named)
 LINEAR_RULES = (*LAYOUT_RULES, _scaled, _scaled_by_vector, _biased, _with_residual)

@@ -15,6 +15,7 @@ from jaxgemm._accelerate.fold import views
 from jaxgemm._accelerate.fold.epilogues import Epilogues
 from jaxgemm._accelerate.fold.fusion import Fusion, View, kernel_takes
 from jaxgemm._accelerate.fold.gating import gated_pairs
+from jaxgemm._accelerate.fold.names import with_operands_named_early
 from jaxgemm._accelerate.graph import Atom, Graph, Step, is_lax_product, is_product
 from jaxgemm._base import dtypes
 from jaxgemm._base.compat import closed_form
@@ -47,9 +48,10 @@ _quantized_results = weakref.WeakKeyDictionary()
 def folded(graph: Graph, quantized: Collection[Var], options: Mapping[Step, Options]) -> Graph:
     """Of the products that have `options`. `quantized` are all the values that are so."""
     folder = _Folder(quantized, options)
+    graph, names = with_operands_named_early(graph, quantized)
     # Operands first: a transpose between two products then belongs to the second alone.
     graph = graph.with_steps([folder.with_operands(graph, step) for step in graph.steps])
-    return graph.with_steps(folder.with_epilogues(graph))
+    return graph.with_steps(folder.with_epilogues(graph, names))
 
 
 def stays_quantized(graph: Graph, inputs: Collection[Var]) -> set[Var]:
@@ -90,15 +92,16 @@ class _Folder:
         if fusion is None:
             return step
         product = fusion.product
-        if not (product.encoding or product.gated):
+        if not product.encoding and product.branch_count == 1:
             can_split = not (product.steps or isinstance(product, RaggedProduct))
             split = views.with_repeats_split(graph, fusion) if can_split else fusion
             viewed = self._through_views(graph, split)
             fusion = _as_exact_as(fusion, viewed) if viewed else fusion
         return fusion.as_step(step.eqn)
 
-    def with_epilogues(self, graph: Graph) -> list[Step]:
-        taken: set[Step] = set()
+    def with_epilogues(self, graph: Graph, kept: Collection[Step]) -> list[Step]:
+        """No epilogue takes in a step that is `kept`."""
+        taken = set(kept)
         fusions: dict[Step, Fusion] = {}
         epilogues: dict[Step, Epilogues] = {}
         # Backwards, so that the later of two products takes their sum.

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import JaxprEqn
 
 from jaxgemm._accelerate import packed
@@ -24,8 +25,9 @@ from jaxgemm._ops.ragged import saturated
 from jaxgemm._ops.trees import is_quantized
 from jaxgemm._product import steps
 from jaxgemm._product.arrays import Labels
+from jaxgemm._product.names import Name
 from jaxgemm._product.product import Product, Shape
-from jaxgemm._product.steps import Addend
+from jaxgemm._product.steps import Addend, Curve, Factor
 from jaxgemm._product.steps.alpha import Alpha
 from jaxgemm._route.route import router_for
 
@@ -103,10 +105,22 @@ def bind(fusion: Fusion, values: Sequence[Any], is_used: Callable[[Atom], bool])
     """The values of the result and of each saved view; None for those that nothing uses."""
     saved = _used_saved(fusion, is_used)
     product, operands = _bound(fusion, product_of(fusion, is_used), values)
+    outer = [name for name in product.names if _suits_result(fusion, name)]
+    product = product.naming(name for name in product.names if name not in outer)
     results = multiply_all_operands(product, operands, _sharding(fusion.result))
     pairs = zip((fusion.result, *saved), results, strict=True)
     outputs = [_output(fusion.result.labels, view, value) for view, value in pairs]
+    for name in outer:
+        outputs[0] = checkpoint_name(outputs[0], name.text)
     return outputs + [None] * (len(fusion.saved) - len(saved))
+
+
+def _suits_result(fusion: Fusion, name: Name) -> bool:
+    """Whether the result is no larger than what has the name, and no derivative needs that."""
+    product = fusion.product
+    learned = [factor for factor in product.steps_of(Factor) if factor.keeps_sum_as]
+    is_no_larger = fusion.result.dtype.itemsize <= name.dtype.itemsize
+    return is_no_larger and name.follows([*learned, *product.steps_of(Curve)])
 
 
 def product_of(fusion: Fusion, is_used: Callable[[Atom], bool]) -> Product:

@@ -11,6 +11,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from jaxgemm._accelerate.fold.fusion import kernel_takes
+from jaxgemm._accelerate.fold.names import is_name
 from jaxgemm._accelerate.fold.views import is_reshape, long_axes
 from jaxgemm._accelerate.graph import Atom, Step, variables
 from jaxgemm._accelerate.launch.siblings import is_short
@@ -124,7 +125,7 @@ def _moves_nothing(eqn: JaxprEqn) -> bool:
     if step.name == "transpose":
         long = long_axes(source.shape)
         return [axis for axis in step.params["permutation"] if axis in long] == long
-    return is_reshape(step)
+    return is_reshape(step) or is_name(step)
 
 
 def _with_stacks(eqn: JaxprEqn, layers: Mapping[Var, Layer], counter: Var) -> JaxprEqn:

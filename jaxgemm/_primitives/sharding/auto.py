@@ -113,6 +113,8 @@ def _sharding_rule(
     factor_sizes: dict[str, int] = {}
 
     def factor(label: int, length: int) -> str | CompoundFactor:
+        if product.halves and label == product.halves.label:
+            return f"whole{label}_{length}"
         granule = product.encoding.granule(label) if product.encoding else 1
         if granule == 1:
             return f"axis{label}"
@@ -136,7 +138,8 @@ def _sharding_rule(
         return mapping(labels, operands[role].shape)
 
     arguments = [argument(role, labels) for role, labels in product.labels]
-    results = [mapping(x.labels, tuple(sizes[y] for y in x.labels)) for x in product.results]
+    shape = product.result_sizes(sizes)
+    results = [mapping(x.labels, tuple(shape[y] for y in x.labels)) for x in product.results]
     if compass_rank:
         arguments.append(ArrayMapping(*(f"compass{axis}" for axis in range(compass_rank))))
     whole_axes = {x for array in (*arguments, *results) for x in array if isinstance(x, str)}

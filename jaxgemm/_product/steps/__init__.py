@@ -8,7 +8,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -76,6 +76,10 @@ class Step(abc.ABC):
     def results(self, output: Result, branches: int) -> tuple[Result, ...]:
         """Those that it adds to the product's `output`."""
         return ()
+
+    def renumbered(self, number: Mapping[int, int]) -> Self:
+        """With the new number of any label that it holds."""
+        return self
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

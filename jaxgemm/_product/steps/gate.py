@@ -1,9 +1,11 @@
-"""`sum * (a . up)`: a second branch, whose weight is stored as `b` is."""
+"""`sum * (a . up)`: a second branch, whose weight is stored as `b` is, or is a half of `b`."""
 
+import dataclasses
 import functools
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, Self
 
+import jax
 import numpy as np
 from jax import lax
 
@@ -32,3 +34,28 @@ class Gate(Curve):
         terms = [] if gate_dot is None else [gate_dot * up]
         terms += [] if up_dot is None else [gate * up_dot]
         return (functools.reduce(lax.add, terms),)
+
+
+@dataclasses.dataclass(frozen=True)
+class HalvedGate(Gate):
+    """The branches are the halves of one sum, and each result is as long as a half.
+
+    Without this step the product is the whole sum, so each gradient is one wide product.
+    """
+
+    label: int  # of the result and of `b`, not of `a`
+    gate_is_second: bool = False
+
+    def is_left_with(self, roles: Collection[str]) -> bool:
+        return True
+
+    def attributes(self) -> dict[str, Any]:
+        own = {"halved_label": self.label, "gate_is_second": self.gate_is_second}
+        return super().attributes() | own
+
+    def renumbered(self, number: Mapping[int, int]) -> Self:
+        return dataclasses.replace(self, label=number[self.label])
+
+    def branches(self, whole: jax.Array) -> list[jax.Array]:
+        halves = list(lax.split(whole, [whole.shape[self.label] // 2] * 2, self.label))
+        return halves[::-1] if self.gate_is_second else halves
