@@ -12,6 +12,7 @@ import jax
 from jax.extend.core import JaxprEqn, Var
 
 from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View, product_of
+from jaxgemm._accelerate.fold.names import is_name
 from jaxgemm._accelerate.fold.views import is_reshape, long_axes, mesh_axes
 from jaxgemm._accelerate.graph import Graph, Step, is_lax_product
 from jaxgemm._accelerate.launch.siblings import families
@@ -98,14 +99,16 @@ class Taker:
             sums_as=step.eqn.outvars[0].aval.dtype,  # type: ignore[attr-defined]
             layers=tuple(role for role, atom in matrices.items() if self._is_layer(atom)),
             fusable=(*fusable, *[RESULT] * _feeds_only_passes(folded, fusion.result.atom)),
+            is_two_dots=len(set(self._origins(step))) > 1,
         )
         return fusion.replace(product=dataclasses.replace(product, context=context))
 
     def _is_made_for(self, var: Var) -> bool:
         """Whether an elementwise step makes it for one product alone."""
         step = self.written.producer(var)
-        is_elementwise = step is not None and step.name in _ELEMENTWISE
-        return is_elementwise and self.written.only_user(var) is not None
+        if step is None or self.written.only_user(var) is None:
+            return False
+        return self._is_made_for(step.inputs[0]) if is_name(step) else step.name in _ELEMENTWISE
 
     def _is_layer(self, var: Var) -> bool:
         return is_layer(self.written, var, self.layers)
@@ -118,7 +121,7 @@ def is_layer(graph: Graph, atom: Any, given: Collection[Var]) -> bool:
             stack, index = step.inputs[:2]
             is_whole = tuple(step.params["slice_sizes"][1:]) == stack.aval.shape[1:]
             return is_whole and isinstance(index, Var)
-        if not is_reshape(step):
+        if not (is_reshape(step) or is_name(step)):
             return False
         atom = step.inputs[0]
     return isinstance(atom, Var) and atom in given

@@ -13,6 +13,7 @@ class Context:
     layers: tuple[str, ...] = ()  # operands that a loop takes from a stack, which XLA would copy
     # Operands, and the result, beside an elementwise op that XLA may fuse into its own product.
     fusable: tuple[str, ...] = ()
+    is_two_dots: bool = False  # whether the program has one for each branch of a gate
 
     def turned(self, role: str, dtype: np.dtype) -> "Context":
         """Of the product that makes this operand's cotangent, whose neighbours are unknown."""

@@ -75,6 +75,9 @@ class XlaWork:
     @classmethod
     def of(cls, product: Product, types: Types) -> XlaWork:
         sizes, context = planned_sizes(product, types), product.context
+        result, products = product.result_sizes(sizes), 1 + product.gated
+        if product.halves and context and context.is_two_dots:
+            sizes, products = sizes | dict(enumerate(result)), 2
         batch, m, n, k = (_count(x, sizes) for x in (*product.groups(), product.contracted))
         elements = {x: _count(product.axes[x], sizes) for x in ("a", "b")}
         own = {x: product.element_type(x, types) for x in elements}
@@ -89,7 +92,7 @@ class XlaWork:
         padded = [x for x in own if row_bytes[x] % _VECTOR_BYTES or set(rows[x]) & set(uneven)]
         tiles = _whole_tiles(m) * _whole_tiles(n) * _whole_tiles(k, _LEAST_TILE)
         return cls(
-            products=1 + product.gated,
+            products=products,
             multiply_adds=batch * (m * n * k if min(m, n, k) == 1 else tiles),
             depth=k if min(m, n) > 1 else 0,
             arithmetic=arithmetic,
@@ -100,7 +103,7 @@ class XlaWork:
             is_thin=min(m, n, k) < _TILE,
             copied_bytes=_bytes(product, types, context.layers) if context else 0,
             padded_bytes=_bytes(product, types, padded) if splits or arithmetic in _PADDED else 0,
-            result_bytes=batch * m * n * product.dtype.itemsize,
+            result_bytes=math.prod(result) * product.dtype.itemsize,
             finishes=not all(step.is_fused_by_xla(types, product.dtype) for step in product.steps),
             has_next_pass=context is not None and RESULT in context.fusable,
         )

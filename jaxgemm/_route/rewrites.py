@@ -96,6 +96,11 @@ class GateHalves(Rewrite):
     def notes(self) -> list[Reason]:
         return [Note.GATES_HALVES(Lack.GATE_HALVES())]
 
+    def passes(self) -> list[float]:
+        return [
+            2 * self._result_bytes(self.left()[0].dtype) + self._result_bytes(self.product.dtype)
+        ]
+
 
 @dataclasses.dataclass(frozen=True)
 class Dequantize(Rewrite):

@@ -55,6 +55,12 @@ def test_one_kernel_reads_the_weight_in_place(for_h100, spelling):
         assert is_one_call(spelling.fn, x, weight)
 
 
+@pytest.mark.by_gain
+@pytest.mark.parametrize(("name", "rows"), [("split", 512), ("indexed", 16)])
+def test_it_is_taken_for_its_gain(for_h100, name, rows):
+    assert is_one_call(SPELLINGS[name].fn, *real_sized(SPELLINGS[name], rows))
+
+
 def test_the_values_of_every_spelling(on_kernels, launched):
     def every(x, weights):
         return {name: SPELLINGS[name].fn(x, w) for name, w in weights.items()}
