@@ -60,7 +60,11 @@ def variables(atoms: Iterable[Atom]) -> list[Atom]:
 
 class Graph:
     def __init__(
-        self, steps: Sequence[Step], outputs: Sequence[Atom], consts: Mapping[Var, Any]
+        self,
+        steps: Sequence[Step],
+        outputs: Sequence[Atom],
+        consts: Mapping[Var, Any],
+        keeps_dead: bool = False,
     ) -> None:
         """A fusion overrides any other step with the same output, and may be needed early."""
         self.outputs, self.consts = outputs, consts
@@ -70,7 +74,7 @@ class Graph:
             var: step for step in steps if step.fusion or step.siblings for var in step.outputs
         }
         self.positions: dict[Step, int] = {}
-        live = self._live(steps)
+        live = set(steps) if keeps_dead else self._live(steps)
         for step in steps:
             if step in live:
                 self._place(step)
@@ -89,10 +93,11 @@ class Graph:
 
     @classmethod
     def as_written(cls, closed: Any) -> Graph:
-        """With no call inlined."""
+        """With no call inlined, and with its dead steps, which JAX lowers inside a loop."""
         jaxpr = closed.jaxpr
         steps = [Step(eqn, eqn.invars, eqn.outvars) for eqn in jaxpr.eqns]
-        return cls(steps, jaxpr.outvars, dict(zip(jaxpr.constvars, closed.consts, strict=True)))
+        consts = dict(zip(jaxpr.constvars, closed.consts, strict=True))
+        return cls(steps, jaxpr.outvars, consts, keeps_dead=True)
 
     def with_steps(self, steps: Sequence[Step]) -> Graph:
         return Graph(steps, self.outputs, self.consts)

@@ -43,7 +43,7 @@ class Planner:
             reasons |= of_products
         if self.marks and reasons:
             graph = graph.with_steps([_marked(x, reasons.get(x.eqn)) for x in graph.steps])
-        if graph is written and not quantized:
+        if graph is written and not (quantized or self.marks):
             return Graph.as_written(closed)
         return siblings.grouped(graph) if self.groups_siblings else graph
 

@@ -165,6 +165,8 @@ def _as_array(literal: Any) -> Any:
 
 def _layers_among(graph: Graph, layers: Collection[Var], step: Step) -> tuple[int, ...]:
     """A body takes the last of its step's inputs, so they are counted from the end."""
+    if step.name in linear.RULES:  # each of its bodies takes other inputs
+        return ()
     first = sum(scan_counts(step.params)) if step.name == "scan" else len(step.inputs)
     found = (i for i, x in enumerate(step.inputs) if i >= first or is_layer(graph, x, layers))
     return tuple(index - len(step.inputs) for index in found)

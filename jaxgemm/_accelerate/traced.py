@@ -43,6 +43,9 @@ class Rewriter(Protocol):
     @property
     def groups_siblings(self) -> bool: ...
 
+    @property
+    def marks(self) -> bool: ...
+
     def call(self, fn: Callable[..., Sequence[Any]], args: Sequence[Any]) -> list[Any]: ...
 
     def rewrite(

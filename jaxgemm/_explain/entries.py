@@ -12,7 +12,7 @@ from jaxgemm._base.devices import planning_device
 from jaxgemm._base.meshes import shard_count
 from jaxgemm._base.options import Options
 from jaxgemm._explain.report import XLA, Dequantization, Entry
-from jaxgemm._explain.scopes import reason_on
+from jaxgemm._explain.scopes import Scope, reason_on
 from jaxgemm._explain.sites import Written
 from jaxgemm._primitives.sharding.placement import Placement, placement_of, splits_of
 from jaxgemm._product.product import Product
@@ -134,7 +134,7 @@ def _placement_notes(placement: Placement, types: Types) -> Iterator[Reason]:
         yield (Note.SPLIT_K if is_k else Note.SPLIT_GROUPS)(names, dtype)
 
 
-def of_jax_product(eqn: JaxprEqn, platform: str, device: str | None, barrier: str) -> Entry:
+def of_jax_product(eqn: JaxprEqn, platform: str, device: str | None, scope: Scope) -> Entry:
     """With the parameters of a dot, a ragged dot or a convolution."""
     cause, written = Lack.JAX_PRODUCT(eqn.primitive.name), Written.of_equation(eqn)
     if fallback := eqn.params.get("fallback"):
@@ -142,10 +142,10 @@ def of_jax_product(eqn: JaxprEqn, platform: str, device: str | None, barrier: st
         cause = fallback.reason
     elif eqn.params.get("reduction_order") is not None:
         cause = Lack.REDUCTION_ORDER()
-    elif marked := reason_on(eqn):
+    elif marked := reason_on(eqn) or scope.left_for:
         cause = marked
-    elif barrier:
-        cause = Lack.OUT_OF_REACH(cause, barrier)
+    elif scope.barrier:
+        cause = Lack.OUT_OF_REACH(cause, scope.barrier)
     facts = vars(written.site())
     if eqn.primitive is lax.dot_general_p:
         a, b, result = written.arrays

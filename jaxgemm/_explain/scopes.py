@@ -42,6 +42,7 @@ class Scope:
     names: tuple[str, ...] = ()  # of `jax.named_scope`s
     repeats: int = 1  # the lengths of its scans, multiplied
     barrier: str = ""  # the outermost of `inside` that `accelerate` does not rewrite
+    left_for: Reason | None = None  # the mark on a call around it
 
     def within(self, eqn: JaxprEqn) -> Scope:
         name, length = scope_of(eqn), eqn.params.get("length")
@@ -51,6 +52,7 @@ class Scope:
             self.named(eqn.source_info.name_stack),
             self.repeats * (length if name == "scan" and isinstance(length, int) else 1),
             self.barrier or ("" if is_reached(eqn) else name),
+            reason_on(eqn) or self.left_for,
         )
 
     def named(self, name_stack: Any) -> tuple[str, ...]:

@@ -102,7 +102,7 @@ def _findings(
 ) -> Iterator[Entry | Dequantization]:
     for eqn in jaxpr.eqns:
         for own, place, call in _members(eqn, platform, device):
-            for found in _in_equation(own, platform, device, call, scope.barrier):
+            for found in _in_equation(own, platform, device, call, scope):
                 fields = scope.locate(own, place).items()
                 yield dataclasses.replace(found, **{x: y for x, y in fields if hasattr(found, x)})
         for body in bodies_of(eqn):
@@ -136,14 +136,14 @@ def _planned_for(product: Product, device: str | None) -> Product:
 
 
 def _in_equation(
-    eqn: JaxprEqn, platform: str, device: str | None, call: Call | None, barrier: str
+    eqn: JaxprEqn, platform: str, device: str | None, call: Call | None, scope: Scope
 ) -> Iterator[Entry | Dequantization]:
     if eqn.primitive is product_p:
         yield from of_our_product(eqn, _planned_for(eqn.params["product"], device), platform, call)
     elif eqn.primitive is dequantizes_p:
         yield Dequantization(describe_array(eqn.params["array"]), eqn.params["reason"])
     elif eqn.primitive.name in JAX_PRODUCTS or eqn.primitive is fallback_p:
-        yield of_jax_product(eqn, platform, device, barrier)
+        yield of_jax_product(eqn, platform, device, scope)
 
 
 def first_router(fn: Callable[..., Any], types: Sequence[Any], device: Any) -> Router[Any]:

@@ -50,6 +50,7 @@ class Choice(_Kind):
     XLA_IS_AS_FAST = "the kernels are not predicted to gain, at {1:.1f} us against XLA's {0:.1f}"
     UNKNOWN_TIME = "its sizes are symbolic, so no gain can be predicted"
     WHERE = "`where` leaves it"
+    SOLVER_LEFT = "nothing in its solver is taken, so a grad or vmap outside finds that as written"
     CUDNN_IS_FASTER = "it is not in a class where the kernels are faster than cuDNN"
     FILTER_GRADIENT = "no kernel computes a filter gradient, or its derivatives"
 

@@ -7,10 +7,11 @@ results are rewritten in turn. No rule of the library's ever meets a folded prod
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 from jax.tree_util import PyTreeDef
@@ -23,6 +24,9 @@ from jaxgemm._accelerate.traced import Rewriter, Traced
 from jaxgemm._base import compat
 from jaxgemm._base.tracing import nested_equations
 from jaxgemm._explain.bodies import DEFINED, SOLVER, definition_of, scope_of
+from jaxgemm._explain.scopes import Mark
+from jaxgemm._ops.trees import is_quantized
+from jaxgemm._route.reasons import Choice
 
 solver_p = Primitive(SOLVER)
 solver_p.multiple_results = True
@@ -34,7 +38,13 @@ class _Solver:
 
     eqn: JaxprEqn = dataclasses.field(repr=False)
     tree: PyTreeDef = dataclasses.field(repr=False)  # of its operands, of which some may be packed
-    rewriter: Rewriter = dataclasses.field(repr=False)
+    rewriter: Rewriter | None = dataclasses.field(repr=False)  # None if only `explain` needs this
+
+    def apply(self, rule: Callable[..., Any], *args: Any) -> Any:
+        if self.rewriter is not None:
+            return dense(accelerated(self.rewriter, rule)(*args))
+        with source_info_util.extend_name_stack(Mark(Choice.SOLVER_LEFT())):
+            return rule(*args)
 
 
 def _defined(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
@@ -43,11 +53,15 @@ def _defined(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
     definition = functools.partial(definition_of(step.eqn), **step.params)
     written = jax.make_jaxpr(definition)(*(atom.aval for atom in step.inputs))
     body = Traced.of(lambda *args: dense(rewriter.evaluate(written, args)), inputs).closed
-    if not any(x.primitive.name.startswith("jaxgemm_") for x in nested_equations(body.jaxpr)):
-        why = "no kernel in a solver takes it"
-        return step.bind(*(packed.dequantized(x, why) for x in inputs))
+    names = {x.primitive.name for x in nested_equations(body.jaxpr)} - {SOLVER}
+    is_taken = any(name.startswith("jaxgemm_") for name in names)
+    if not is_taken and any(map(is_quantized, inputs)):
+        why = "only a solver's derivatives read it"
+        return _defined(rewriter, step, [packed.dequantized(x, why) for x in inputs])
+    if not (is_taken or rewriter.marks):
+        return step.bind(*inputs)
     leaves, tree = jax.tree.flatten(inputs)
-    solver = _Solver(step.eqn, tree, rewriter)
+    solver = _Solver(step.eqn, tree, rewriter if is_taken else None)
     return solver_p.bind(*leaves, name=scope_of(step.eqn), body=body, solver=solver)
 
 
@@ -76,7 +90,7 @@ def _jvp(
         return list(results), [None if isinstance(x, ad.Zero) else x for x in found]
 
     given = with_tangents(solver.tree, leaves, leaf_tangents)
-    results, found = dense(accelerated(solver.rewriter, rule)(*given))
+    results, found = solver.apply(rule, *given)
     return results, [_zero_for(x) if t is None else t for x, t in zip(results, found, strict=True)]
 
 
@@ -96,7 +110,7 @@ def _transpose(cotangents: Sequence[Any], *leaves: Any, solver: _Solver, **_: An
 
         return list(jax.linear_transpose(linear, *unknown.values())(given))
 
-    found = dict(zip(unknown, accelerated(solver.rewriter, rule)(known, given), strict=True))
+    found = dict(zip(unknown, solver.apply(rule, known, given), strict=True))
     return [found.get(index) for index in range(len(leaves))]
 
 
@@ -114,7 +128,7 @@ def _batch(
         return own(axis_data, args, tuple(axes), **eqn.params)
 
     given = with_mapped_axes(solver.tree, leaves, leaf_axes)
-    return dense(accelerated(solver.rewriter, rule)(*given))
+    return solver.apply(rule, *given)
 
 
 solver_p.def_impl(_run)
