@@ -34,7 +34,7 @@ _LEAST_TILE = 16
 _SPLIT_DEPTH, _SPLIT_ELEMENTS, _SPLIT_STEP = 1024, 2**21, 32
 _PADDED = ("fp8", "8_bit")  # cuBLAS takes no odd rows of these
 _SLOW_IF_ODD = ("16_bit", "tf32")
-_MARGIN, _MARGIN_MICROSECONDS = 1.02, 1  # of a gain that is worth taking
+_MARGIN, _MARGIN_MICROSECONDS = 1.07, 1  # of a gain that the errors of both estimates cannot explain
 _DIRECT_LOSS = 1.1  # how many times faster XLA must be, to get a direct call
 _USUAL = 1.05  # XLA's usual time over the least, which is what is estimated
 
