@@ -16,6 +16,7 @@ from jaxgemm._accelerate.fold.names import is_name
 from jaxgemm._accelerate.fold.views import is_reshape, long_axes, mesh_axes
 from jaxgemm._accelerate.graph import Graph, Step, is_lax_product
 from jaxgemm._accelerate.launch.siblings import families
+from jaxgemm._accelerate.ties import ties
 from jaxgemm._base import dtypes, extension
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.meshes import shard_count
@@ -23,8 +24,9 @@ from jaxgemm._product.arrays import RESULT
 from jaxgemm._product.context import Context
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import Types
+from jaxgemm._route.estimate import gains
 from jaxgemm._route.reasons import Choice, Lack, Reason
-from jaxgemm._route.route import why_leave
+from jaxgemm._route.route import Verdict, judge
 from jaxgemm._route.shares import gain_side_by_side
 
 # What XLA fuses with its neighbours. Any other step reads and writes whole arrays anyway.
@@ -36,7 +38,11 @@ _ELEMENTWISE = frozenset(
         *("tanh", "eq", "ge", "gt", "le", "lt", "ne"),
     }
 )
-_REDUCTIONS = frozenset({"argmax", "argmin", "reduce_max", "reduce_min", "reduce_sum"})
+_PASSES = _ELEMENTWISE | {
+    *("argmax", "argmin", "reduce_max", "reduce_min", "reduce_sum", "broadcast_in_dim"),
+    *("concatenate", "dynamic_slice", "dynamic_update_slice", "gather", "pad", "rev", "slice"),
+    *("split", "transpose", "unstack"),
+}
 
 
 class Choices(NamedTuple):
@@ -52,13 +58,31 @@ class Taker:
     groups_siblings: bool
 
     def choose(self, folded: Graph) -> Choices:
-        judged = {x: self._in_context(folded, x) for x in folded.steps if x.fusion is not None}
-        reasons = {step: self._why_leave(folded, x) for step, x in judged.items()}
+        tied = ties(folded)
+        shuffled = {step: roles for tie in tied for step, roles in tie.items()}
+        judged = {
+            step: self._in_context(folded, step, shuffled.get(step, ()))
+            for step in folded.steps
+            if step.fusion is not None
+        }
+        verdicts = {step: self._judge(folded, fusion) for step, fusion in judged.items()}
+        reasons = {step: verdict.why_leave for step, verdict in verdicts.items()}
         for family in families(folded) if self.groups_siblings else ():
             are_slow = [x.kind is Choice.XLA_IS_AS_FAST for x in map(reasons.get, family) if x]
             problems = [_on_one_device(folded, judged[step]) for step in family if are_slow]
             if are_slow and all(are_slow) and gain_side_by_side(problems):
                 reasons |= dict.fromkeys(family)
+        for tie in tied:
+            timed = [step for step in tie if judged[step].product.options.weighs_time]
+            if _gain_together([verdicts[step] for step in timed]):
+                for step in timed:  # so that their derivatives, too, stay on the kernels
+                    fusion = judged[step]
+                    reasons[step], judged[step] = (
+                        None,
+                        fusion.replace(product=fusion.product.untimed()),
+                    )
+            else:
+                reasons |= {step: reasons[step] or Choice.TIED() for step in timed}
 
         moved = {
             self.written.producer(step.outputs[0]): dataclasses.replace(step, fusion=_settled(x))
@@ -75,16 +99,16 @@ class Taker:
         behind = self.written.lineage(step.outputs[-1]) if len(step.fusion.saved) > 1 else ()
         return [step.eqn, *itertools.islice((x.eqn for x in behind if is_lax_product(x.eqn)), 1)]
 
-    def _why_leave(self, folded: Graph, fusion: Fusion) -> Reason | None:
+    def _judge(self, folded: Graph, fusion: Fusion) -> Verdict:
         if not fusion.product.options.weighs_time:
-            return None
+            return Verdict(None)
         if not extension.is_built():
-            return Lack.EXTENSION()
+            return Verdict(Lack.EXTENSION())
         product, types = _on_one_device(folded, fusion)
         card = planning_device(product.options.device).name
-        return _why_leave(product, tuple(types.items()), card)
+        return _verdict(product, tuple(types.items()), card)
 
-    def _in_context(self, folded: Graph, step: Step) -> Fusion:
+    def _in_context(self, folded: Graph, step: Step, shuffled: tuple[str, ...]) -> Fusion:
         fusion: Fusion = step.fusion
         product = fusion.product
         matrices = {x: fusion.operands[x].atom for x in MATRICES if x in fusion.operands}
@@ -99,6 +123,7 @@ class Taker:
             sums_as=step.eqn.outvars[0].aval.dtype,  # type: ignore[attr-defined]
             layers=tuple(role for role, atom in matrices.items() if self._is_layer(atom)),
             fusable=(*fusable, *[RESULT] * _feeds_only_passes(folded, fusion.result.atom)),
+            shuffled=shuffled,
             is_two_dots=len(set(self._origins(step))) > 1,
         )
         return fusion.replace(product=dataclasses.replace(product, context=context))
@@ -129,9 +154,16 @@ def is_layer(graph: Graph, atom: Any, given: Collection[Var]) -> bool:
 
 def _feeds_only_passes(graph: Graph, var: Var) -> bool:
     def is_pass(step: Step) -> bool:
-        return step.fusion is None and step.name in _ELEMENTWISE | _REDUCTIONS
+        return step.fusion is None and step.name in _PASSES
 
     return var not in graph.returned and all(map(is_pass, graph.users(var)))
+
+
+def _gain_together(verdicts: Sequence[Verdict]) -> bool:
+    if any(x.why_leave and x.estimate is None for x in verdicts):
+        return False
+    estimates = [x.estimate for x in verdicts if x.estimate]
+    return not estimates or gains(sum(x.ours for x in estimates), sum(x.plain for x in estimates))
 
 
 def _settled(fusion: Fusion) -> Fusion:
@@ -166,5 +198,5 @@ def _shard_shape(view: View, counts: Mapping[int, int]) -> tuple[Any, ...]:
 
 
 @functools.lru_cache(maxsize=4096)  # every layer of a model asks the same
-def _why_leave(product: Product, types: Sequence[tuple[str, Any]], card: str) -> Reason | None:
-    return why_leave(product, dict(types), planning_device(product.options.device))
+def _verdict(product: Product, types: Sequence[tuple[str, Any]], card: str) -> Verdict:
+    return judge(product, dict(types), planning_device(product.options.device))

@@ -34,7 +34,7 @@ _LEAST_TILE = 16
 _SPLIT_DEPTH, _SPLIT_ELEMENTS, _SPLIT_STEP = 1024, 2**21, 32
 _PADDED = ("fp8", "8_bit")  # cuBLAS takes no odd rows of these
 _SLOW_IF_ODD = ("16_bit", "tf32")
-_MARGIN, _MARGIN_MICROSECONDS = 1.07, 1  # of a gain that the errors of both estimates cannot explain
+_MARGIN, _MARGIN_MICROSECONDS = 1.07, 1  # of a gain that no error of the estimates explains
 _DIRECT_LOSS = 1.1  # how many times faster XLA must be, to get a direct call
 _USUAL = 1.05  # XLA's usual time over the least, which is what is estimated
 
@@ -68,6 +68,7 @@ class XlaWork:
     is_thin: bool
     copied_bytes: float  # of layers
     padded_bytes: float  # of operands that it copies, for cuBLAS or to split K
+    shuffled_bytes: float  # of arrays that it might transpose
     result_bytes: float
     finishes: bool  # whether it has steps that the library's epilogues lack
     has_next_pass: bool  # which would then take them in
@@ -91,6 +92,8 @@ class XlaWork:
         uneven = product.contracted if splits and k % _SPLIT_STEP else ()
         padded = [x for x in own if row_bytes[x] % _VECTOR_BYTES or set(rows[x]) & set(uneven)]
         tiles = _whole_tiles(m) * _whole_tiles(n) * _whole_tiles(k, _LEAST_TILE)
+        result_bytes = math.prod(result) * product.dtype.itemsize
+        shuffled = context.shuffled if context else ()
         return cls(
             products=products,
             multiply_adds=batch * (m * n * k if min(m, n, k) == 1 else tiles),
@@ -103,7 +106,8 @@ class XlaWork:
             is_thin=min(m, n, k) < _TILE,
             copied_bytes=_bytes(product, types, context.layers) if context else 0,
             padded_bytes=_bytes(product, types, padded) if splits or arithmetic in _PADDED else 0,
-            result_bytes=math.prod(result) * product.dtype.itemsize,
+            shuffled_bytes=_bytes(product, types, shuffled) + result_bytes * (RESULT in shuffled),
+            result_bytes=result_bytes,
             finishes=not all(step.is_fused_by_xla(types, product.dtype) for step in product.steps),
             has_next_pass=context is not None and RESULT in context.fusable,
         )
@@ -115,6 +119,7 @@ class XlaWork:
         each += _moving(2 * self.padded_bytes, device, constants) * constants["xla_padding"]
         total = self.products * each - saved_by_merging([self], device, constants)
         total += 2 * self.copied_bytes * constants["xla_memory"] / _bytes_per_microsecond(device)
+        total += _moving(2 * self.shuffled_bytes, device, constants) * constants["xla_shuffling"]
         if not self.finishes and sum_bytes <= self.result_bytes:
             return total
         if self.has_next_pass:
@@ -135,7 +140,9 @@ class XlaWork:
     def _start(self, device: Device, constants: Constants) -> float:
         """Its time beyond that of its bytes or arithmetic. A long one hides its chain of sums."""
         busy = self._busy(self.result_bytes, device, constants)
-        waiting = min(self.depth * constants["xla_step"], constants["xla_split"])
+        # The next pass adds up the slices of a split K, for nothing.
+        split = constants["xla_split"] - self.has_next_pass * constants["xla_launch"]
+        waiting = min(self.depth * constants["xla_step"], split)
         return constants["xla_launch"] + math.hypot(busy, waiting) - busy
 
     def _busy(self, sum_bytes: float, device: Device, constants: Constants) -> float:
@@ -201,10 +208,9 @@ class Work:
 def saved_by_merging(
     works: Sequence[XlaWork], device: Device, constants: Constants = CONSTANTS
 ) -> float:
-    """XLA may join products that share an operand into one, at the price of copying the others."""
+    """XLA joins products that share an operand into one, which reads the others in place."""
     starts = [x._start(device, constants) for x in works for _ in range(x.products)]
-    copied = sum(2 * x.products * x.wide_bytes for x in works)
-    return max(0, sum(starts) - max(starts) - _pass(copied, device, constants))
+    return sum(starts) - max(starts)
 
 
 def time_around(rewrites: Sequence[Rewrite], device: Device) -> float:

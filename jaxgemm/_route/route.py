@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from jaxgemm._base import dtypes
 from jaxgemm._base.devices import DEFAULT_DEVICE, HOPPER, planning_device
@@ -13,7 +13,7 @@ from jaxgemm._base.precision import algorithms_for, kernel_precision
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import Call, Types
 from jaxgemm._route.conversion import conversion_for, written_type
-from jaxgemm._route.estimate import Work, gains, loses
+from jaxgemm._route.estimate import Estimate, Work, gains, loses
 from jaxgemm._route.reasons import (
     Choice,
     Lack,
@@ -63,15 +63,21 @@ def route(product: Product, types: Types, device: Device) -> Route:
     return dataclasses.replace(found, work=work)
 
 
-def why_leave(product: Product, types: Types, device: Device) -> Reason | None:
+class Verdict(NamedTuple):
+    why_leave: Reason | None
+    estimate: Estimate | None = None  # if only the times decide
+
+
+def judge(product: Product, types: Types, device: Device) -> Verdict:
     """For `accelerate`, which has one more choice than `route`: the program as it was written."""
     found = route(product, types, device)
     if product.context is None:
-        return found.cause
-    if found.work:
-        ours, _, plain = found.work.estimate(device)
-        return found.cause if gains(ours, plain) else Choice.XLA_IS_AS_FAST(plain, ours)
-    return found.cause or (None if product.is_static(types) else Choice.UNKNOWN_TIME())
+        return Verdict(found.cause)
+    if found.work is None:
+        return Verdict(found.cause or (None if product.is_static(types) else Choice.UNKNOWN_TIME()))
+    ours, _, plain = estimate = found.work.estimate(device)
+    is_quicker = gains(ours, plain)
+    return Verdict(found.cause if is_quicker else Choice.XLA_IS_AS_FAST(plain, ours), estimate)
 
 
 def target_device(options: Options, platform: str) -> Device | None:

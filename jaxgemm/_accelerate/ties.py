@@ -1,0 +1,92 @@
+"""Finds products that must all be taken or all be left, as attention's must.
+
+A kernel reads and writes arrays as the program has them. XLA first moves the batch axes, M, N and K
+of a dot together. An array that passes from a product of one sort to a product of the other is
+then needed in both orders, and its copies cost more than either product can gain.
+"""
+
+import collections
+import itertools
+import math
+from collections.abc import Hashable, Iterator
+
+from jax.extend.core import Var
+
+from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View
+from jaxgemm._accelerate.graph import Atom, Graph, Step, is_product, variables
+from jaxgemm._product.arrays import RESULT
+
+Tie = dict[Step, tuple[str, ...]]  # each product, and its roles that XLA might have to transpose
+
+
+class _Sets:
+    """Disjoint ones."""
+
+    def __init__(self) -> None:
+        self._parents: dict[Hashable, Hashable] = {}
+
+    def root(self, member: Hashable) -> Hashable:
+        while (parent := self._parents.get(member, member)) is not member:
+            self._parents[member] = self._parents.get(parent, parent)
+            member = parent
+        return member
+
+    def join(self, one: Hashable, other: Hashable) -> None:
+        self._parents[self.root(one)] = self.root(other)
+
+
+def ties(graph: Graph) -> list[Tie]:
+    """Of two or more products."""
+    ends = [(step, *end) for step in graph.steps if step.fusion for end in _ends(step.fusion)]
+    if not any(is_shuffled for *_, is_shuffled in ends):
+        return []
+    flows, members = _flows(graph), collections.defaultdict(list)
+    for step, role, var, is_shuffled in ends:
+        members[flows.root(var)].append((step, role, is_shuffled))
+
+    tied, roles = _Sets(), collections.defaultdict(list)
+    for found in members.values():
+        if len({step for step, *_ in found}) > 1 and any(is_shuffled for *_, is_shuffled in found):
+            for step, role, is_shuffled in found:
+                tied.join(step, found[0][0])
+                roles[step] += [role] * is_shuffled
+    groups: dict[Hashable, Tie] = collections.defaultdict(dict)
+    for step, own in roles.items():
+        groups[tied.root(step)][step] = tuple(own)
+    return list(groups.values())
+
+
+def _flows(graph: Graph) -> _Sets:
+    """Values that are one array on its way through the steps between products."""
+    flows = _Sets()
+    for step in graph.steps:
+        first: dict[int, Var] = {}
+        for var in () if is_product(step.eqn) else (*step.outputs, *variables(step.inputs)):
+            if (size := _size(var)) > 1:
+                flows.join(var, first.setdefault(size, var))
+    return flows
+
+
+def _size(atom: Atom) -> int:
+    shape = getattr(atom.aval, "shape", ())
+    return math.prod(shape) if all(isinstance(size, int) for size in shape) else 1
+
+
+def _ends(fusion: Fusion) -> Iterator[tuple[str, Var, bool]]:
+    """Its arrays, and whether each is shuffled. None of plain matrices, which suit both."""
+    views = {x: fusion.operands[x] for x in MATRICES if x in fusion.operands}
+    views[RESULT] = fusion.result
+    a, b, result = (set(views[x].labels) for x in ("a", "b", RESULT))
+    sides = {x: (x in a, x in b, x in result) for x in a | b | result}
+    shuffled = {role: _is_shuffled(view, sides) for role, view in views.items()}
+    is_batched = any(size != 1 and all(sides[x]) for x, size in fusion.result.sizes.items())
+    for role, view in views.items():
+        if (is_batched or any(shuffled.values())) and isinstance(view.atom, Var):
+            yield role, view.atom, shuffled[role]
+
+
+def _is_shuffled(view: View, sides: dict[int, tuple[bool, ...]]) -> bool:
+    """Unless its batch axes come first, and those of each of M, N and K lie together."""
+    long = (sides[label] for label, size in view.sizes.items() if size != 1)
+    runs = [side for side, _ in itertools.groupby(long)]
+    return len(runs) > len(set(runs)) or any(map(all, runs[1:]))
