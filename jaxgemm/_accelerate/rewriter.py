@@ -19,8 +19,8 @@ from jaxgemm._accelerate.depth import with_spare_frames
 from jaxgemm._accelerate.fold import fusion
 from jaxgemm._accelerate.graph import Graph, Step, variables
 from jaxgemm._accelerate.launch import siblings
+from jaxgemm._accelerate.neighbours import is_layer
 from jaxgemm._accelerate.planning import Planner, is_any_product
-from jaxgemm._accelerate.taking import is_layer
 from jaxgemm._accelerate.traced import Traced
 from jaxgemm._accelerate.where import Asker
 from jaxgemm._base.compat import LATE_RULES, closed_form, held_jaxprs, scan_counts

@@ -5,17 +5,23 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import JaxprEqn, Var
 
 from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View, product_of
-from jaxgemm._accelerate.fold.names import is_name
-from jaxgemm._accelerate.fold.views import is_reshape, long_axes, mesh_axes
+from jaxgemm._accelerate.fold.views import long_axes, mesh_axes
 from jaxgemm._accelerate.graph import Graph, Step, is_lax_product
 from jaxgemm._accelerate.launch.siblings import families
+from jaxgemm._accelerate.neighbours import (
+    feeds_only_passes,
+    has_fusable_source,
+    has_fusable_use,
+    is_layer,
+    is_made_by_a_pass,
+)
 from jaxgemm._accelerate.ties import ties
 from jaxgemm._base import dtypes, extension
 from jaxgemm._base.devices import planning_device
@@ -28,21 +34,6 @@ from jaxgemm._route.estimate import gains
 from jaxgemm._route.reasons import Choice, Lack, Reason
 from jaxgemm._route.route import Verdict, judge
 from jaxgemm._route.shares import gain_side_by_side
-
-# What XLA fuses with its neighbours. Any other step reads and writes whole arrays anyway.
-_ELEMENTWISE = frozenset(
-    {
-        *("abs", "add", "add_any", "clamp", "convert_element_type", "cos", "custom_jvp_call"),
-        *("div", "erf", "exp", "exp2", "expm1", "integer_pow", "log", "log1p", "logistic", "max"),
-        *("min", "mul", "neg", "pow", "rsqrt", "select_n", "sign", "sin", "sqrt", "square", "sub"),
-        *("tanh", "eq", "ge", "gt", "le", "lt", "ne"),
-    }
-)
-_PASSES = _ELEMENTWISE | {
-    *("argmax", "argmin", "reduce_max", "reduce_min", "reduce_sum", "broadcast_in_dim"),
-    *("concatenate", "dynamic_slice", "dynamic_update_slice", "gather", "pad", "rev", "slice"),
-    *("split", "transpose", "unstack"),
-}
 
 
 class Choices(NamedTuple):
@@ -118,45 +109,21 @@ class Taker:
             product = product.untimed()
         if not is_lax_product(step.eqn):
             return fusion.replace(product=product)
-        fusable = [role for role, atom in matrices.items() if self._is_made_for(atom)]
+        written, result = self.written, fusion.result.atom
+
+        def roles(of_operand: Callable[..., bool], is_result: bool) -> tuple[str, ...]:
+            found = (role for role, atom in matrices.items() if of_operand(written, atom))
+            return (*found, *[RESULT] * is_result)
+
         context = Context(
             sums_as=step.eqn.outvars[0].aval.dtype,  # type: ignore[attr-defined]
-            layers=tuple(role for role, atom in matrices.items() if self._is_layer(atom)),
-            fusable=(*fusable, *[RESULT] * _feeds_only_passes(folded, fusion.result.atom)),
+            layers=roles(functools.partial(is_layer, given=self.layers), False),
+            beside_passes=roles(is_made_by_a_pass, feeds_only_passes(folded, result)),
+            fusable=roles(has_fusable_source, has_fusable_use(folded, result)),
             shuffled=shuffled,
             is_two_dots=len(set(self._origins(step))) > 1,
         )
         return fusion.replace(product=dataclasses.replace(product, context=context))
-
-    def _is_made_for(self, var: Var) -> bool:
-        """Whether an elementwise step makes it for one product alone."""
-        step = self.written.producer(var)
-        if step is None or self.written.only_user(var) is None:
-            return False
-        return self._is_made_for(step.inputs[0]) if is_name(step) else step.name in _ELEMENTWISE
-
-    def _is_layer(self, var: Var) -> bool:
-        return is_layer(self.written, var, self.layers)
-
-
-def is_layer(graph: Graph, atom: Any, given: Collection[Var]) -> bool:
-    """Whether it is one of the `given` layers, or a stack at an index that is not known yet."""
-    for step in graph.lineage(atom):
-        if step.name == "dynamic_slice":
-            stack, index = step.inputs[:2]
-            is_whole = tuple(step.params["slice_sizes"][1:]) == stack.aval.shape[1:]
-            return is_whole and isinstance(index, Var)
-        if not (is_reshape(step) or is_name(step)):
-            return False
-        atom = step.inputs[0]
-    return isinstance(atom, Var) and atom in given
-
-
-def _feeds_only_passes(graph: Graph, var: Var) -> bool:
-    def is_pass(step: Step) -> bool:
-        return step.fusion is None and step.name in _PASSES
-
-    return var not in graph.returned and all(map(is_pass, graph.users(var)))
 
 
 def _gain_together(verdicts: Sequence[Verdict]) -> bool:

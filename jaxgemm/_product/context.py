@@ -11,14 +11,21 @@ from jaxgemm._product.arrays import RESULT
 class Context:
     sums_as: np.dtype  # the type of the `dot_general`'s result, as the program has it
     layers: tuple[str, ...] = ()  # operands that a loop takes from a stack, which XLA would copy
-    # Operands, and the result, beside an elementwise op that XLA may fuse into its own product.
-    fusable: tuple[str, ...] = ()
-    shuffled: tuple[str, ...] = ()  # those that XLA might transpose on their way to another product
+    # These may also name the result.
+    beside_passes: tuple[str, ...] = ()  # that XLA writes or reads in a pass of its own anyway
+    fusable: tuple[str, ...] = ()  # whose pass XLA could take into its own product
+    shuffled: tuple[str, ...] = ()  # that XLA might transpose on their way to another product
     is_two_dots: bool = False  # whether the program has one for each branch of a gate
 
     def turned(self, role: str, dtype: np.dtype) -> "Context":
-        """Of the product that makes this operand's cotangent, whose neighbours are unknown."""
-        layers = tuple(x for x in self.layers if x != role)
-        fusable = tuple(x for x in self.fusable if x not in (role, RESULT))
+        """Of the product that makes this operand's cotangent."""
+
+        def kept(roles: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(x for x in roles if x not in (role, RESULT))
+
+        # What a pass reads in the program, a pass makes in its derivative.
         turn = {role: RESULT, RESULT: role}
-        return Context(dtype, layers, fusable, tuple(turn.get(x, x) for x in self.shuffled))
+        passes, shuffled = (
+            tuple(turn.get(x, x) for x in each) for each in (self.beside_passes, self.shuffled)
+        )
+        return Context(dtype, kept(self.layers), passes, kept(self.fusable), shuffled)

@@ -18,6 +18,7 @@ from jaxgemm._base import dtypes
 from jaxgemm._base.precision import FAST, input_type, is_full_f32, kernel_precision
 from jaxgemm._product.arrays import RESULT, Labels
 from jaxgemm._product.product import Product
+from jaxgemm._product.steps import Applier
 from jaxgemm._route.call import Call, Types, bytes_of, planned_sizes
 from jaxgemm._route.fitted import CONSTANTS
 from jaxgemm._route.rewrites import Rewrite
@@ -70,8 +71,8 @@ class XlaWork:
     padded_bytes: float  # of operands that it copies, for cuBLAS or to split K
     shuffled_bytes: float  # of arrays that it might transpose
     result_bytes: float
-    finishes: bool  # whether it has steps that the library's epilogues lack
-    has_next_pass: bool  # which would then take them in
+    applier: Applier  # of its steps
+    has_next_pass: bool  # which would take them in, in place of a pass of their own
 
     @classmethod
     def of(cls, product: Product, types: Types) -> XlaWork:
@@ -108,8 +109,10 @@ class XlaWork:
             padded_bytes=_bytes(product, types, padded) if splits or arithmetic in _PADDED else 0,
             shuffled_bytes=_bytes(product, types, shuffled) + result_bytes * (RESULT in shuffled),
             result_bytes=result_bytes,
-            finishes=not all(step.is_fused_by_xla(types, product.dtype) for step in product.steps),
-            has_next_pass=context is not None and RESULT in context.fusable,
+            applier=max(
+                (x.applier(types, product.dtype) for x in product.steps), default=Applier.CUBLAS
+            ),
+            has_next_pass=context is not None and RESULT in context.beside_passes,
         )
 
     def time(self, sums_as: np.dtype, device: Device, constants: Constants = CONSTANTS) -> float:
@@ -120,12 +123,24 @@ class XlaWork:
         total = self.products * each - saved_by_merging([self], device, constants)
         total += 2 * self.copied_bytes * constants["xla_memory"] / _bytes_per_microsecond(device)
         total += _moving(2 * self.shuffled_bytes, device, constants) * constants["xla_shuffling"]
-        if not self.finishes and sum_bytes <= self.result_bytes:
-            return total
+        return total + self._finishing(sum_bytes, device, constants)
+
+    def _finishing(self, sum_bytes: float, device: Device, constants: Constants) -> float:
+        if self.applier == Applier.CUBLAS and sum_bytes <= self.result_bytes:
+            return 0
+        read = self.products * sum_bytes
         if self.has_next_pass:
-            extra = max(self.products * sum_bytes - self.result_bytes, 0)
-            return total + _moving(extra, device, constants)
-        return total + _pass(self.products * sum_bytes + self.result_bytes, device, constants)
+            apart = _moving(max(read - self.result_bytes, 0), device, constants)
+        else:
+            apart = _pass(read + self.result_bytes, device, constants)
+        if self.applier == Applier.PASS:
+            return apart
+        memory, arithmetic = self._limits(self.result_bytes, device, constants)
+        fused = max(memory, arithmetic * constants["xla_triton"]) - max(memory, arithmetic)
+        unwritten = self._busy(sum_bytes, device, constants) - self._busy(
+            self.result_bytes, device, constants
+        )
+        return min(apart, fused - unwritten)
 
     def least_time(self, device: Device) -> float:
         """That any kernel might take."""
@@ -183,7 +198,7 @@ class Work:
         calls = call.share * math.prod(rewrite.launches() for rewrite in rewrites)
         fusable = [x for x in context.fusable if x in types] if context else []
         lost = [2 * _bytes(product, types, [role]) for role in fusable]
-        if xla.has_next_pass and not xla.finishes:
+        if context and RESULT in context.fusable and xla.applier != Applier.PASS:
             lost.append(2 * xla.result_bytes)
         is_bare = not product.steps or product.dtype.itemsize >= dtypes.FLOAT32.itemsize
         return cls(

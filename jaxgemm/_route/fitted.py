@@ -17,6 +17,8 @@ CONSTANTS = {
     "xla_padding": 0.836,
     # The part of a copy that an array costs, if it passes between two dots and suits not both
     "xla_shuffling": 0.25,
+    # How many times longer arithmetic takes in XLA's own kernels than in cuBLAS's
+    "xla_triton": 1.15,
     # The bytes that take as long to read as one code does to read and widen
     "xla_code_bytes": 1.4,
     # Microseconds for each element of K that one block sums, and the most before XLA splits K

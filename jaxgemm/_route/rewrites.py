@@ -49,7 +49,8 @@ class Rewrite(abc.ABC):
         changed = (
             x for x in old if (old[x].shape, old[x].dtype) != (after[x].shape, after[x].dtype)
         )
-        return [bytes_of(old[role]) + bytes_of(after[role]) for role in changed]
+        made = self.product.context.beside_passes if self.product.context else ()
+        return [bytes_of(after[x]) + (0 if x in made else bytes_of(old[x])) for x in changed]
 
     def launches(self) -> int:
         """Of what is left."""

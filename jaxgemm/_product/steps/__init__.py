@@ -6,6 +6,7 @@ transformations need no more than that, and so hold for a new step as they are.
 
 import abc
 import dataclasses
+import enum
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -21,6 +22,14 @@ from jaxgemm._base.tracing import Arrays
 from jaxgemm._product.arrays import Labels, Result, convert, spread
 
 Tangents = Sequence[jax.Array | None]  # for each branch; None where nothing moves it
+
+
+class Applier(enum.IntEnum):
+    """What applies a step under plain `jit`, cheapest first."""
+
+    CUBLAS = 0
+    TRITON = 1  # XLA's own product kernels, if it reads the sum once; or else a pass
+    PASS = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,9 +78,11 @@ class Step(abc.ABC):
         """What a handler needs of it, beside its operands."""
         return {}
 
-    def is_fused_by_xla(self, roles: Collection[str], dtype: np.dtype) -> bool:
-        """Whether XLA has cuBLAS apply it, with these operands and for a result of that type."""
-        return isinstance(self, Addend)
+    def applier(self, roles: Collection[str], dtype: np.dtype) -> Applier:
+        """With these operands, and for a result of that type."""
+        if isinstance(self, Addend):
+            return Applier.CUBLAS
+        return Applier.TRITON if isinstance(self, Factor) else Applier.PASS
 
     def results(self, output: Result, branches: int) -> tuple[Result, ...]:
         """Those that it adds to the product's `output`."""

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._product.steps import Curve, Tangents
+from jaxgemm._product.steps import Applier, Curve, Tangents
 
 Elementwise = Callable[[jax.Array], jax.Array]
 Rounding = Callable[[float], float]  # to the type in which a program writes its constants
@@ -132,8 +132,11 @@ class Activation(Curve):
     def needs_wide_argument(self) -> bool:
         return self.is_wide
 
-    def is_fused_by_xla(self, roles: Collection[str], dtype: np.dtype) -> bool:
-        return dtype.name in ACTIVATIONS[self.function].in_cublas
+    def applier(self, roles: Collection[str], dtype: np.dtype) -> Applier:
+        definition = ACTIVATIONS[self.function]
+        if dtype.name in definition.in_cublas:
+            return Applier.CUBLAS
+        return Applier.PASS if any(x.power for x in definition.spellings) else Applier.TRITON
 
     def attributes(self) -> dict[str, Any]:
         return {"activation": self.function}

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxgemm._product.steps import Factor, Inputs, real_attribute
+from jaxgemm._product.steps import Applier, Factor, Inputs, real_attribute
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,8 +19,8 @@ class Alpha(Factor):
     def is_left_with(self, roles: Collection[str]) -> bool:
         return "alpha" in roles or self.value != 1
 
-    def is_fused_by_xla(self, roles: Collection[str], dtype: np.dtype) -> bool:
-        return "alpha" not in roles
+    def applier(self, roles: Collection[str], dtype: np.dtype) -> Applier:
+        return Applier.TRITON if "alpha" in roles else Applier.CUBLAS
 
     def attributes(self) -> dict[str, Any]:
         return {"alpha": real_attribute("alpha", self.value)}
