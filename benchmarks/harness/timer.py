@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import click
+import jax
+
 from benchmarks.harness import details
 from benchmarks.harness.compiler import Contestant, Heat, Ticket, prepared
 from benchmarks.harness.trial import PLAIN
@@ -43,7 +46,12 @@ class Timer:
     def _heat(self, ticket: Ticket) -> Heat:
         if ticket.whole_row is not None:
             return Heat(ticket.job.name, ticket.whole_row)
-        return pickle.loads(ticket.heat) if ticket.heat else prepared(ticket.job, self._details)
+        if ticket.heat:
+            try:
+                return pickle.loads(ticket.heat)
+            except jax.errors.JaxRuntimeError as error:  # a handler may register only when traced
+                click.echo(f"  Compiling {ticket.job.name} again: {first_line(error)}")
+        return prepared(ticket.job, self._details)
 
     def _time_alone(self, heat: Heat, runners: Mapping[str, Runner]) -> None:
         found = time_programs(runners, hardware.on_gpu())

@@ -145,6 +145,15 @@ def test_what_was_handed_over_is_not_traced_again(define, run, monkeypatch):
     assert row["microseconds"] == {"xla": 3000, "jaxgemm": 2000, "taken": 2000}
 
 
+def test_what_cannot_be_loaded_is_compiled_again(define, run, monkeypatch):
+    def refuse(*_, **__):
+        raise jax.errors.JaxRuntimeError("no such handler")
+
+    monkeypatch.setattr("jax.experimental.serialize_executable.deserialize_and_load", refuse)
+    define(OTHER, lambda: Setup(jnp.matmul, (matrix(), matrix())))
+    assert run(OTHER)[OTHER]["microseconds"] == {"xla": 3000, "jaxgemm": 2000}
+
+
 class Fatal(EinsumJob):
     """It ends the process that unpickles it."""
 
