@@ -15,13 +15,14 @@ from jax.extend.core import Literal, Var
 from jaxgemm._accelerate import packed, stand_ins
 from jaxgemm._accelerate.calls import custom_rules, defined, linear, nested, remat3
 from jaxgemm._accelerate.calls.closures import Closures, call_capturing
+from jaxgemm._accelerate.calls.untouched import is_untouched
 from jaxgemm._accelerate.depth import with_spare_frames
 from jaxgemm._accelerate.fold import fusion
 from jaxgemm._accelerate.graph import Graph, Step, variables
 from jaxgemm._accelerate.launch import siblings
 from jaxgemm._accelerate.neighbours import is_layer
 from jaxgemm._accelerate.planning import Planner, is_any_product
-from jaxgemm._accelerate.traced import Traced
+from jaxgemm._accelerate.traced import Traced, as_weak_as
 from jaxgemm._accelerate.where import Asker
 from jaxgemm._base.compat import LATE_RULES, closed_form, held_jaxprs, scan_counts
 from jaxgemm._base.options import Options
@@ -90,7 +91,13 @@ class Rewriter:
                 ]
 
             functions[key] = accelerated
-        return Traced.of(functions[key], args)
+        traced = Traced.of(functions[key], list(map(as_weak_as, closed_form(jaxpr).in_avals, args)))
+        if self.marks or not is_untouched(traced.closed.jaxpr):
+            return traced
+        # It stays one function of the StableHLO, wherever it is called. Its rules depend on these.
+        settings = self.options, self.strict, self.asker, key[1]
+        types = jax.tree.structure(args), *traced.closed.in_avals
+        return functions.setdefault((settings, types), traced)
 
     def value_of(self, constant: Any) -> Any:
         """A rule's constant may be a stale tracer, which stands for a value of this call."""

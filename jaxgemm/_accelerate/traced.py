@@ -10,6 +10,7 @@ import jax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jaxgemm._base.options import Options
+from jaxgemm._ops.trees import is_quantized
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +56,13 @@ class Rewriter(Protocol):
     def value_of(self, constant: Any) -> Any: ...
 
     def evaluate(self, closed: Any, args: Sequence[Any]) -> list[Any]: ...
+
+
+def as_weak_as(written: Any, value: Any) -> Any:
+    """A body may have been traced for a weak type that its operand has lost since."""
+    if is_quantized(value) or not isinstance(written, jax.core.ShapedArray):
+        return value
+    return _type(value).update(weak_type=written.weak_type)
 
 
 def _type(value: Any) -> Any:

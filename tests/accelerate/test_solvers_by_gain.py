@@ -32,6 +32,13 @@ def with_rules(w, b):
     return cotangent(w, tangent(w, b))
 
 
+def sharing_a_function(w, b):
+    block = jax.jit(lambda x: jnp.sin(w @ x))
+    ruled = jax.custom_jvp(lambda w, x: block(x))
+    ruled.defjvps(None, lambda dx, *_: dx)
+    return block(jax.checkpoint(block)(ruled(w, b)))
+
+
 def mapped_gradient(fn):
     return gradient(mapped(fn))
 
@@ -41,6 +48,7 @@ def mapped_gradient(fn):
     [
         *((SOLVERS[x], mapped_gradient) for x in ("cg", "custom_root", "lineax", "optimistix")),
         (with_rules, mapped_gradient),
+        (sharing_a_function, lambda fn: fn),
         (jnp.linalg.solve, mapped_gradient),
         (solvers.gmres, mapped),  # its loops hold dead steps, as diffrax's do
         (solvers.ode, gradient),

@@ -19,10 +19,10 @@ from jax.tree_util import PyTreeDef
 from jaxgemm._accelerate import packed
 from jaxgemm._accelerate.calls.custom_rules import accelerated, dense
 from jaxgemm._accelerate.calls.leaves import of_some, with_mapped_axes, with_tangents
+from jaxgemm._accelerate.calls.untouched import is_untouched
 from jaxgemm._accelerate.graph import Step
 from jaxgemm._accelerate.traced import Rewriter, Traced
 from jaxgemm._base import compat
-from jaxgemm._base.tracing import nested_equations
 from jaxgemm._explain.bodies import DEFINED, SOLVER, definition_of, scope_of
 from jaxgemm._explain.scopes import Mark
 from jaxgemm._ops.trees import is_quantized
@@ -53,8 +53,7 @@ def _defined(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
     definition = functools.partial(definition_of(step.eqn), **step.params)
     written = jax.make_jaxpr(definition)(*(atom.aval for atom in step.inputs))
     body = Traced.of(lambda *args: dense(rewriter.evaluate(written, args)), inputs).closed
-    names = {x.primitive.name for x in nested_equations(body.jaxpr)} - {SOLVER}
-    is_taken = any(name.startswith("jaxgemm_") for name in names)
+    is_taken = not is_untouched(body.jaxpr)
     if not is_taken and any(map(is_quantized, inputs)):
         why = "only a solver's derivatives read it"
         return _defined(rewriter, step, [packed.dequantized(x, why) for x in inputs])
