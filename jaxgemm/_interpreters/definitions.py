@@ -16,6 +16,7 @@ from jaxgemm._kinds.conv.reference import convolve_as_lax, fallback_p
 from jaxgemm._kinds.ragged.product import RaggedProduct
 from jaxgemm._primitives import siblings
 from jaxgemm._primitives.primitive import product_p
+from jaxgemm._product.curves import chain_rule, chain_rule_p
 from jaxgemm._product.product import Product
 from jaxgemm._product.reference import on_xla
 from jaxgemm._product.steps.residual import times_beta, times_beta_p
@@ -45,6 +46,7 @@ def definitions(platform: str) -> dict[Primitive, Definition]:
         siblings.siblings_p: siblings.apart,
         fallback_p: fallback,
         times_beta_p: lambda beta, c: [times_beta(beta, c)],
+        chain_rule_p: lambda *values, **params: [chain_rule(*values, **params)],
         dequantizes_p: lambda codes, **_: [codes],
         round_to_fp8_p: lambda x, options, **params: round_on_xla(x, **params),
     }

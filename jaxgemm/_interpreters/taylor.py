@@ -18,6 +18,7 @@ from jaxgemm._kinds.conv.reference import fallback_p
 from jaxgemm._primitives import siblings
 from jaxgemm._primitives.primitive import multiply, product_p
 from jaxgemm._product import dequantization
+from jaxgemm._product.curves import chain_rule, chain_rule_p
 from jaxgemm._product.product import Product
 from jaxgemm._product.steps.residual import times_beta_p
 from jaxgemm._quant.decoding import dequantizes_p
@@ -34,6 +35,7 @@ def register(module: Any) -> None:
     rules[fallback_p] = functools.partial(_bilinear, fallback_p)
     rules[siblings.siblings_p] = functools.partial(through, siblings.apart)
     rules[times_beta_p] = _times_beta
+    rules[chain_rule_p] = functools.partial(_chain_rule, through)
     rules[dequantizes_p] = lambda codes, series, **params: (
         dequantizes_p.bind(*codes, **params),
         series[0],
@@ -137,6 +139,11 @@ def _decoded(
         product, operands = dequantization.with_wide_operand(product, operands, role, value)
         product = product.noting(Dequantizes.FOR_JET(role))
     return product, operands
+
+
+def _chain_rule(through: Callable[..., Any], values: Arrays, series: Series, **params: Any) -> Any:
+    (result,), (terms,) = through(chain_rule, values, series, **params)
+    return result, terms
 
 
 def _times_beta(values: Arrays, series: Series) -> Any:

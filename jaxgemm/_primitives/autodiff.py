@@ -19,8 +19,9 @@ from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.primitive import multiply, multiply_all, product_p
 from jaxgemm._product import dequantization
 from jaxgemm._product.arrays import collapse, convert
+from jaxgemm._product.curves import curves_tangent
 from jaxgemm._product.product import PARTIAL, Product
-from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step, curves_tangent
+from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step
 from jaxgemm._route.reasons import Dequantizes
 
 

@@ -12,9 +12,10 @@ from jax.interpreters.partial_eval import partial_eval_jaxpr_custom_rules
 from jaxgemm._base.compat import INLINE_WHILE_TRACING
 from jaxgemm._primitives.primitive import multiply, multiply_all, product_p
 from jaxgemm._product.arrays import convert
+from jaxgemm._product.curves import apply_curves
 from jaxgemm._product.names import Name
 from jaxgemm._product.product import Product
-from jaxgemm._product.steps import Curve, apply_curves
+from jaxgemm._product.steps import Curve
 
 Split = tuple[JaxprEqn | None, JaxprEqn | None, list[bool], list[bool], list[Any]]
 

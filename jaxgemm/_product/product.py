@@ -21,10 +21,11 @@ from jaxgemm._base.options import Options, Taking
 from jaxgemm._base.tracing import Arrays, Shape
 from jaxgemm._product.arrays import Labels, Result, convert
 from jaxgemm._product.context import Context
+from jaxgemm._product.curves import apply_curves
 from jaxgemm._product.encoding import DECODERS, TWINS, Encoding, unpacked_type
 from jaxgemm._product.exchange import Exchange
 from jaxgemm._product.names import Name
-from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step, apply_curves
+from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step
 from jaxgemm._product.steps.gate import HalvedGate
 from jaxgemm._product.steps.residual import Residual
 from jaxgemm._product.steps.save import Save

@@ -57,8 +57,7 @@ class DenseRouter(Router[Product], kind=Product):
         """The fastest route, unless XLA is more exact than that."""
         product, types = self.product, self.types
         if product.halves:
-            call = self.direct_call(share=1)
-            return Route(call=call) if call else self.after(GateHalves(product, types))
+            return self._with_halves()
         cause = exactness.why_xla_is_more_exact(product, types)
         if cause is None:
             found = super().best()
@@ -145,6 +144,20 @@ class DenseRouter(Router[Product], kind=Product):
             if not self._fixes_the_order or keeps_k_whole(product, orders, sizes):
                 transpose = Transpose(product, types, orders, joins_k=must_move)
                 yield (transpose,), dense_call(*transpose.left(), self.device)
+
+    def _with_halves(self) -> Route:
+        """No array moves for the gate's sake. Where one had better move, XLA gates."""
+        call = self.direct_call(share=1)
+        if call and self.product.options.demand_for_kernels():
+            return Route(call=call)
+        whole = self.after(GateHalves(self.product, self.types))
+        if call is None:
+            return whole
+        if whole.call and whole.call.is_fast:
+            time = whole.call.time + time_around(whole.rewrites, self.device)
+            if time < _WORTH_MOVING * call.time - _LEAST_SAVING:
+                return whole
+        return Route(call=call)
 
     def _quickest(self, first: Arrangement, others: Iterator[Arrangement]) -> Arrangement:
         """A short minor axis leaves tiles nearly empty, which can cost more than transposing."""

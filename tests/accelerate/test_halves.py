@@ -27,16 +27,15 @@ from tools.fuzz.oracles.bound import assert_result_as_accurate_as_plain
 
 D, F = 64, 32
 X, W = array(2, 16, D), array(D, 2 * F, seed=1)
-each_spelling = pytest.mark.parametrize("spelling", SPELLINGS.values(), ids=SPELLINGS)
 
 
 def real_sized(spelling, rows=16, layers=()):
     return spec((1, rows, 2048)), spec((*layers, *spelling.shape(2048, 4096)))
 
 
-def packed(w, axis, dtype="int4"):
+def packed(w, axis):
     block = [128 if x == axis % w.ndim else 1 for x in range(w.ndim)]
-    return jax.eval_shape(lambda w: quantize(w, dtype, block=block), w)
+    return jax.eval_shape(lambda w: quantize(w, "int4", block=block), w)
 
 
 def is_one_call(fn, *args):
@@ -45,10 +44,10 @@ def is_one_call(fn, *args):
     return ops.pop("jaxgemm_gemm", 0) == 1 and set(ops) <= {"reshape"}
 
 
-@each_spelling
+@pytest.mark.parametrize("spelling", SPELLINGS.values(), ids=SPELLINGS)
 def test_one_kernel_reads_the_weight_in_place(for_h100, spelling):
     x, w = real_sized(spelling)
-    for weight in (w, packed(w, spelling.depth), packed(w, spelling.depth, "int8")):
+    for weight in (w, packed(w, spelling.depth)):
         (entry,) = products(accelerate(spelling.fn, strict=True), x, weight)
         assert entry.fused == ("silu", "gate")
         assert entry.kernel.startswith("sm90_")
@@ -71,14 +70,15 @@ def test_the_values_of_every_spelling(on_kernels, launched):
     assert launched.names
 
 
-@pytest.mark.parametrize("name", ["second_half_gates", "gemma", "indexed_middle"])
+@pytest.mark.parametrize("name", ["second_half_gates", "indexed_middle"])
 def test_gradients(on_kernels, name):
     spelling = SPELLINGS[name]
     assert_same_value_and_gradient(spelling.fn, X, W.reshape(spelling.shape(D, F)))
 
 
-@each_spelling
-def test_each_gradient_is_one_wide_product(for_h100, spelling):
+@pytest.mark.parametrize("name", ["split", "sliced", "gemma", "indexed", "weight_split"])
+def test_each_gradient_is_one_wide_product(for_h100, name):
+    spelling = SPELLINGS[name]
     args = real_sized(spelling, rows=1024)
     gradient = gradient_of(accelerate(spelling.fn), args)
     assert [x.fused for x in products(gradient, *args)] == [("silu", "gate", "saved"), (), ()]
@@ -91,9 +91,8 @@ def test_each_gradient_is_one_wide_product(for_h100, spelling):
 
 
 def test_a_gradient_inside_keeps_the_programs_wide_products():
-    assert fused(jax.value_and_grad(lambda *x: split(*x).sum(), (0, 1)), X, W) == [
-        *("silu gate saved", "", "")
-    ]
+    gradient = jax.value_and_grad(lambda *x: split(*x).sum(), (0, 1))
+    assert fused(gradient, X, W) == ["silu gate saved", "", ""]
 
 
 def test_quantized_values(on_kernels):

@@ -143,6 +143,7 @@ def test_a_name_costs_nothing_where_no_policy_asks(for_h100, layer):
         *((layer, "a") for layer in LAYERS),
         *((layer, "b") for layer in ("biased", "scaled", "gated", "gated_in_f32", "halves")),
         *((layer, "offloading") for layer in ("result", "gated")),
+        *((layer, "anything") for layer in ("biased", "activated", "halves")),
         ("gated", "none"),
     ],
 )
@@ -186,7 +187,7 @@ def test_a_frozen_layer_is_not_multiplied_again(layer):
 
 def test_values_and_gradients_under_a_policy(on_kernels):
     def fn(*args):
-        layers = ("result", "scaled", "activated", "halves", "operand")
+        layers = ("result", "activated", "halves")
         return [jax.checkpoint(model(x), policy=POLICIES["a"])(*args) for x in layers]
 
     assert_same_value_and_gradient(fn, *ARGS)

@@ -7,7 +7,6 @@ transformations need no more than that, and so hold for a new step as they are.
 import abc
 import dataclasses
 import enum
-import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -15,8 +14,6 @@ import jax
 import numpy as np
 from jax.core import ShapedArray
 
-from jaxgemm._base import dtypes
-from jaxgemm._base.compat import transposable_checkpoint
 from jaxgemm._base.meshes import has_shards
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._product.arrays import Labels, Result, convert, spread
@@ -150,45 +147,3 @@ def real_attribute(name: str, value: complex) -> float:
     if value.imag:
         raise NotImplementedError(f"{name} is {value}, but the kernels take only a real one.")
     return value.real
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-def apply_curves(
-    curves: Sequence[Curve], dtype: np.dtype, held_as: np.dtype | None, sums: Arrays
-) -> Arrays:
-    """The result and then the wide `sums`, as `dtype`. As on the kernels, derivatives see those."""
-    values = sums
-    for curve in curves:
-        values = curve.apply(values, held_as)
-    return tuple(x.astype(dtype) for x in (*values, *sums))
-
-
-@apply_curves.defjvp
-def _apply_curves_jvp(
-    curves: Sequence[Curve],
-    dtype: np.dtype,
-    held_as: np.dtype | None,
-    primals: tuple[Arrays],
-    tangents: tuple[Arrays],
-) -> tuple[Arrays, Arrays]:
-    results = apply_curves(curves, dtype, held_as, *primals)
-    rounded = [tangent.astype(dtype) for tangent in tangents[0]]
-    return results, (curves_tangent(curves, results[1:], rounded), *rounded)
-
-
-def curves_tangent(curves: Sequence[Curve], saved: Arrays, tangents: Tangents) -> jax.Array:
-    """Of the result, from the curves' arguments and their tangents."""
-
-    # Recomputed, so that the backward pass keeps what was saved, not f32 slopes.
-    @transposable_checkpoint
-    def chain_rule(values: Arrays, tangents: Any) -> jax.Array:
-        dtype = values[0].dtype
-        wide = dtypes.FLOAT32 if dtype.itemsize < 4 else dtype
-        values, tangents = jax.tree.map(lambda x: x.astype(wide), (values, tangents))
-        for curve in curves[:-1]:
-            tangents, values = curve.tangent(values, tangents), curve.apply(values, None)
-        (tangent,) = curves[-1].tangent(values, tangents)
-        assert tangent is not None
-        return tangent.astype(dtype)
-
-    return chain_rule(saved, tangents)
