@@ -103,9 +103,8 @@ def _keeping_arguments(
 
     def from_copies(*values: jax.Array) -> Any:
         operands, linear = product.named(values[len(kept) :]), product.linear().naming(())
-        sums = [
-            *product.by_branch([multiply(linear, x, sharding) for x in product.branches(operands)])
-        ]
+        again = [multiply(linear, x, sharding) for x in product.branches(operands)]
+        sums = list(product.by_branch(again))  # dead where a copy takes their place
         for (name, how), copy in zip(kept, values, strict=False):
             sums[name.branch] = _reloaded(copy, how)
         wide = tuple(convert(x, product.wide_type(operands)) for x in sums)

@@ -80,8 +80,8 @@ def _along(operands: Sequence[Any], indices: Sequence[int], params: dict[str, An
 
 def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], **params: Any) -> Any:
     indices = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
-    moving = ([each[i] for i in indices] for each in (primals, tangents))
-    return jax.jvp(_along(primals, indices, params), *moving)
+    moving, their_tangents = ([each[i] for i in indices] for each in (primals, tangents))
+    return jax.jvp(_along(primals, indices, params), moving, their_tangents)
 
 
 def _transpose(cotangent: Any, *operands: Any, **params: Any) -> list[jax.Array | None]:

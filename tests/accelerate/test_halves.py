@@ -200,6 +200,13 @@ def test_a_third_factor_is_a_product_of_its_own():
     assert_same_value(fn, X, W)
 
 
+def test_a_weight_that_a_product_makes_is_made_once():
+    def fn(x, w):
+        return SPELLINGS["weight_split"].fn(x, (w @ w).T)
+
+    assert fused(fn, X, W) == ["", "silu gate"]
+
+
 def test_batch_invariance_keeps_the_whole_product():
     with options(batch_invariant=True):
         assert fused(split, X, W) == [""]

@@ -78,6 +78,9 @@ SPELLINGS = {
     "indexed_middle": Spelling(
         lambda x, w: gated(x @ w[:, 0], x @ w[:, 1]), lambda d, f: (d, 2, f), -3
     ),
+    "turned_weight": Spelling(
+        lambda x, w: gated(*(x @ y for y in jnp.split(w.T, 2, 1))), lambda d, f: (2 * f, d), -1
+    ),
     "weight_split": Spelling(
         lambda x, w: gated(*(x @ y for y in jnp.split(w, 2, 1))), _columns, -2
     ),

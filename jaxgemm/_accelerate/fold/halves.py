@@ -57,7 +57,7 @@ def _cut(step: Step, atom: Atom) -> tuple[int, int, int] | None:
 
 
 def can_halve(fusion: Fusion) -> bool:
-    """Whether XLA then applies the gate may depend on the batch, and so would the bits."""
+    """Not under batch invariance: the batch may decide whether XLA gates, and so the bits."""
     return fusion.product.takes(Gate()) and not fusion.product.options.batch_invariant
 
 
@@ -105,10 +105,13 @@ def with_one_weight(graph: Graph, gated: Fusion) -> Fusion:
         return gated
     if _may_be_split(whole, at):
         return gated
+    stored = views.views_of(graph, whole, ())[0]
+    if graph.producer(stored.atom) is None:  # else an epilogue may hold the steps between them
+        whole = stored
     product = gated.product.keeping(lambda step: not isinstance(step, Gate))
     return gated.replace(
         product=product.then(HalvedGate(label, half.is_second)),
-        operands={"a": a, "b": views.views_of(graph, whole, ())[0]},
+        operands={"a": a, "b": whole},
     )
 
 
