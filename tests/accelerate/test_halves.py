@@ -55,9 +55,18 @@ def test_one_kernel_reads_the_weight_in_place(for_h100, spelling):
 
 
 @pytest.mark.by_gain
-@pytest.mark.parametrize(("name", "rows"), [("split", 512), ("indexed", 16)])
-def test_it_is_taken_for_its_gain(for_h100, name, rows):
-    assert is_one_call(SPELLINGS[name].fn, *real_sized(SPELLINGS[name], rows))
+def test_it_is_taken_for_its_gain(for_h100):
+    assert is_one_call(split, *real_sized(SPELLINGS["split"], rows=512))
+
+
+def test_xlas_time_is_that_of_the_products_as_written(for_h100):
+    def plain_time(fn, *weights):
+        (entry,) = products(accelerate(fn), spec((1, 16, 2048)), *map(spec, weights))
+        return entry.plain_microseconds
+
+    two = plain_time(lambda x, w, up: gated(x @ w, x @ up), (2048, 4096), (2048, 4096))
+    assert plain_time(SPELLINGS["indexed"].fn, (2, 2048, 4096)) == two
+    assert plain_time(split, (2048, 8192)) < two
 
 
 def test_the_values_of_every_spelling(on_kernels, launched):

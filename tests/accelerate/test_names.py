@@ -186,13 +186,14 @@ def test_a_frozen_layer_is_not_multiplied_again(layer):
 
 
 def test_a_named_ragged_product_is_not_multiplied_again():
+    sizes = jnp.array([40, 8])
+
     def fn(x, w, up, bias):
-        experts, sizes = jnp.stack([w, up]), jnp.array([40, 8])
-        return nn.gelu(name(lax.ragged_dot(x, experts, sizes), "a")) @ up
+        return nn.gelu(name(lax.ragged_dot(x, jnp.stack([w, up]), sizes), "a")) @ up
 
     ours = jax.checkpoint(accelerate(fn), policy=POLICIES["a"])
     assert [x.fused for x in products(gradient(ours), *ARGS)] == [("gelu", "saved"), *[()] * 5]
-    assert saved_bytes(ours) == [X.nbytes, 0]
+    assert saved_bytes(ours) == [X.nbytes + sizes.nbytes, 0]
 
 
 def test_values_and_gradients_under_a_policy(on_kernels):
