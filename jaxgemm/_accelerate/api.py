@@ -52,7 +52,7 @@ def accelerate(
     strict, rule = as_flag("strict", strict), None if where is None else Where(where)
 
     def call(fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-        asker = rule and Asker.here(rule)
+        asker = Asker.here(rule) if rule else None
         rewriter = Rewriter(current_options(), strict, asker, marks=is_explaining.value)
         return call_keeping_state(rewriter.call, fn, args, kwargs)
 

@@ -64,8 +64,8 @@ class Taker:
             if are_slow and all(are_slow) and gain_side_by_side(problems):
                 reasons |= dict.fromkeys(family)
         for tie in tied:
-            timed = [step for step in tie if judged[step].product.options.weighs_time]
-            if _gain_together([verdicts[step] for step in timed]):
+            timed = [x for x in tie if x in judged and judged[x].product.options.weighs_time]
+            if tie.keys() <= judged.keys() and _gain_together([verdicts[step] for step in timed]):
                 for step in timed:  # so that their derivatives, too, stay on the kernels
                     fusion = judged[step]
                     reasons[step], judged[step] = (

@@ -40,6 +40,13 @@ def ties(graph: Graph) -> list[Tie]:
     ends = [(step, *end) for step in graph.steps if step.fusion for end in _ends(step.fusion)]
     if not any(is_shuffled for *_, is_shuffled in ends):
         return []
+    for step in graph.steps:  # `where` may have left it
+        if (
+            step.fusion is None
+            and step.name == "dot_general"
+            and step.params["dimension_numbers"][1][0]
+        ):
+            ends += [(step, "", var, False) for var in variables([*step.inputs, *step.outputs])]
     flows, members = _flows(graph), collections.defaultdict(list)
     for step, role, var, is_shuffled in ends:
         members[flows.root(var)].append((step, role, is_shuffled))

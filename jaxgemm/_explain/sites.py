@@ -9,6 +9,7 @@ from jax.extend.core import JaxprEqn
 
 from jaxgemm._base.dtypes import FLOAT32
 from jaxgemm._explain.report import Site, describe_product
+from jaxgemm._kinds.ragged.product import RaggedProduct
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import Types
 from jaxgemm._route.exactness import Sides, why_xla_keeps_f32
@@ -23,6 +24,7 @@ class Written(NamedTuple):
     arrays: Sequence[Any]  # the two operands and the result
     params: Mapping[str, Any]
     branches: int = 1
+    group_axes: tuple[int, ...] = ()  # of a ragged product's second operand
 
     @classmethod
     def of_equation(cls, eqn: JaxprEqn) -> "Written":
@@ -38,7 +40,9 @@ class Written(NamedTuple):
             for role in ("a", "b")
         )
         result = jax.ShapeDtypeStruct(product.result_shape(types), product.dtype)
-        return cls((a, b, result), product.as_lax(types, None)[1], 1 + product.gated)
+        group = product.group if isinstance(product, RaggedProduct) else None
+        groups = tuple(axis for axis, label in enumerate(product.axes["b"]) if label == group)
+        return cls((a, b, result), product.as_lax(types, None)[1], 1 + product.gated, groups)
 
     def site(self) -> Site:
         is_static = all(isinstance(size, int) for x in self.arrays for size in x.shape)
@@ -63,7 +67,7 @@ class Written(NamedTuple):
 
     def _sides(self) -> Sides:
         a, b, result = (x.shape for x in self.arrays)
-        numbers, groups = self.params.get("dimension_numbers"), ()
+        numbers, groups = self.params.get("dimension_numbers"), self.group_axes
         if "window_strides" in self.params:
             assert numbers is not None
             features, *depth = (b[axis] for axis in numbers.rhs_spec)

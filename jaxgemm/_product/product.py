@@ -199,6 +199,12 @@ class Product:
         """Codes are decoded shard by shard even for XLA, which would else send what it decoded."""
         return self.encoding is None
 
+    @property
+    def rounds_sum_on_xla(self) -> bool:
+        """Before its steps, as the program did. Not in f16, which a factor may keep in range."""
+        is_written_so = self.context is not None and self.context.sums_as == dtypes.BFLOAT16
+        return not self.steps or (is_written_so and self.dtype == dtypes.BFLOAT16)
+
     def branches(self, operands: Mapping[str, T]) -> list[dict[str, T]]:
         """The operands of `linear()`: one set, or if gated one for the gate and one for `up`."""
         first = {role: value for role, value in operands.items() if role not in TWINS}

@@ -83,7 +83,7 @@ def _dot(
     if on_cpu and a.dtype == b.dtype == dtypes.BFLOAT16:
         # In some layouts XLA's CPU backend sums bf16 in bf16, or cannot give f32. This is exact.
         a, b, precision = convert(a, dtype), convert(b, dtype), lax.Precision.HIGHEST
-    elif a.dtype == b.dtype == product.dtype and not (product.steps or partitioned):
+    elif a.dtype == b.dtype == product.dtype and product.rounds_sum_on_xla and not partitioned:
         dtype = product.dtype  # XLA's fastest form, which still sums in f32
     if partitioned and (exchanged := product.exchanged_type(operands)) is not None:
         dtype = exchanged

@@ -200,7 +200,7 @@ class Work:
         lost = [2 * _bytes(product, types, [role]) for role in fusable]
         if context and RESULT in context.fusable and xla.applier != Applier.PASS:
             lost.append(2 * xla.result_bytes)
-        is_bare = not product.steps or product.dtype.itemsize >= dtypes.FLOAT32.itemsize
+        is_bare = product.rounds_sum_on_xla or product.dtype.itemsize >= dtypes.FLOAT32.itemsize
         return cls(
             xla,
             calls * call.time,
@@ -265,6 +265,9 @@ def _row(product: Product, labels: Labels, sizes: Mapping[int, int]) -> Labels:
 
 
 def _arithmetic(product: Product, a: np.dtype, b: np.dtype) -> str:
+    scales = map(product.encoding.scale, product.encoding.roles) if product.encoding else ()
+    if any(label in product.contracted for scale in scales for label in product.axes[scale]):
+        return "16_bit"  # once it has dequantized them
     if is_full_f32(product.precision, a, b) or {a, b} - {dtypes.INT8} == {dtypes.UINT8}:
         return "f32"
     dtype = input_type(product.precision, a, b) or dtypes.FLOAT32

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 from random import Random
 from types import SimpleNamespace
 
@@ -10,10 +11,12 @@ import numpy as np
 import pytest
 
 import jaxgemm
+from benchmarks.studies.einsums import EinsumJob
 from jaxgemm._base.devices import known_device
 from jaxgemm._cli.invoke import invoke
+from jaxgemm._route.fitted import CONSTANTS
 from tools import fit, sweep
-from tools.costs import regression, timings
+from tools.costs import regression, timings, versus_xla
 from tools.costs.families import FAMILIES, LARGEST, candidates_of, draw_flags, problem_of
 from tools.costs.sweeper import choose_plans
 
@@ -107,12 +110,13 @@ def test_a_sweep_continues_its_file(run, tmp_path):
     path.write_text(path.read_text() + '{"family": "gro')
 
     flags = "--on-cpu --workers=1 --largest=16 --plans=2 --problems=1 --family=tiny --family=odd"
-    outcome = run(sweep.sweep, path, *flags.split())
+    outcome = run(sweep.sweep, path, *flags.split(), "--against-xla")
 
     assert outcome.exit_code == 0 and "1 tiny, 1 odd" in outcome.output, outcome.output
     _, (first, second) = timings.read(path)
     assert first == earlier and second.flags == draw_flags("odd", 0, 0, 16)
     assert len(second.microseconds) == 2 and not second.failures
+    assert second.versus.keys() == {"jaxgemm", "xla"}
     assert "timed on a CPU" in run(fit.fit, path, "--dry-run").output
 
 
@@ -148,6 +152,44 @@ def test_a_fit_finds_changed_constants_and_keeps_those_out_of_reach(
     assert all(fitted[name] == present[name] for name in present if not name.startswith(reached))
     before, after = map(float, re.search(r"all +\d+ +(\S+)% -> (\S+)%", outcome.output).groups())
     assert after < before / 3
+
+
+def test_the_routing_constants_are_written_as_they_are_read():
+    assert versus_xla.source_of(CONSTANTS) == versus_xla.CONSTANTS_FILE.read_text()
+
+
+def test_a_fit_of_routing_finds_changed_constants(native, run, tmp_path):
+    """From a sweep of products alone, and from einsums between their neighbours."""
+    truth = {**CONSTANTS, "xla_rate_16_bit": 2 * CONSTANTS["xla_rate_16_bit"], "call": 3.0}
+    device, sweep_path, results = known_device("H200"), tmp_path / "sweep", tmp_path / "a.json"
+    facts = {fact: getattr(device, fact) for fact in timings.CARD_FACTS}
+    timings.start(sweep_path, timings.Conditions(facts, 0, LARGEST, False, False), {})
+    for number in range(16):
+        flags = draw_flags("dense", 0, number)
+        (contest,) = versus_xla.contest_of(flags, device, 10, 1)
+        times = {"jaxgemm": 10, "xla": contest.predicted_xla(truth)}
+        timings.append(sweep_path, [timings.Row("dense", number, flags, {}, {}, times)])
+
+    def write(rows):
+        section = {"environment": {"device": "NVIDIA H200"}, "rows": rows}
+        results.write_text(json.dumps({"sections": {"einsums": section}}))
+
+    known = {"microseconds": {"taken": 1e4, "xla": 1}, "predicted": {"taken": {"taken": 1}}}
+    drawn = (EinsumJob.drawn(seed).facts() | known for seed in range(40))
+    write(rows := [row for row in drawn if row["dtype"] == "bf16" and row["flops"] < 1e8][:8])
+    for row, contest in zip(rows, versus_xla.contests_in(results), strict=True):
+        ours, _, xla = contest.work.estimate(device, truth)
+        row["microseconds"] = {"taken": ours + 1, "xla": xla + 1}
+    write(rows)
+
+    output = tmp_path / "fitted.py"
+    outcome = run(fit.fit, "--routing", sweep_path, results, "--output", output, "--pull=0.01")
+
+    assert outcome.exit_code == 0 and "taken, and slower than allowed" in outcome.output
+    fitted = runpy.run_path(output)["CONSTANTS"]
+    for name in ("xla_rate_16_bit", "call"):
+        assert fitted[name] == pytest.approx(truth[name], rel=0.1)
+    assert fitted["xla_rate_fp8"] == CONSTANTS["xla_rate_fp8"]
 
 
 def test_regret_is_the_time_of_the_pick_over_the_best(native):

@@ -11,6 +11,9 @@ import click
 import numpy as np
 from scipy.optimize import least_squares  # type: ignore[import-untyped]
 
+import jaxgemm
+from benchmarks.results import Row
+from benchmarks.studies import einsums
 from jaxgemm._base.devices import known_device
 from jaxgemm._explain.walk import work_in
 from jaxgemm._route import fitted
@@ -81,6 +84,18 @@ def _in_results(path: Path) -> Iterator[Contest]:
                 flags = " ".join(f"--{flag}={value}" for flag, value in row["problem"].items())
                 ours = times.get(OURS) or times.get(row["kernel"])
                 yield from contest_of(flags, device, ours, times.get(XLA))
+            elif "spec" in row:
+                yield from _between_neighbours(row, device)
+
+
+def _between_neighbours(row: Row, device: Any) -> list[Contest]:
+    """Of the study of einsums. None if a time is missing, or no kernel ran."""
+    ours, xla = map(row.get("microseconds", {}).get, ("taken", XLA))
+    if not (ours and xla) or not row["predicted"]["taken"]["taken"]:
+        return []
+    program, shapes = einsums.program_of(row)
+    work = work_in(jaxgemm.accelerate(program, where=lambda product: True), shapes, device)
+    return [Contest(work, device, ours, xla, is_in_a_program=True)] if work else []
 
 
 def fit(contests: Sequence[Contest], present: Constants, pull: float) -> dict[str, float]:
