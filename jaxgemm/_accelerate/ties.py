@@ -8,7 +8,7 @@ then needed in both orders, and its copies cost more than either product can gai
 import collections
 import itertools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 
 from jax.extend.core import Var
 
@@ -51,7 +51,8 @@ def ties(graph: Graph) -> list[Tie]:
     for step, role, var, is_shuffled in ends:
         members[flows.root(var)].append((step, role, is_shuffled))
 
-    tied, roles = _Sets(), collections.defaultdict(list)
+    tied = _Sets()
+    roles: dict[Step, list[str]] = collections.defaultdict(list)
     for found in members.values():
         if len({step for step, *_ in found}) > 1 and any(is_shuffled for *_, is_shuffled in found):
             for step, role, is_shuffled in found:
@@ -92,7 +93,7 @@ def _ends(fusion: Fusion) -> Iterator[tuple[str, Var, bool]]:
             yield role, view.atom, shuffled[role]
 
 
-def _is_shuffled(view: View, sides: dict[int, tuple[bool, ...]]) -> bool:
+def _is_shuffled(view: View, sides: Mapping[int, tuple[bool, ...]]) -> bool:
     """Unless its batch axes come first, and those of each of M, N and K lie together."""
     long = (sides[label] for label, size in view.sizes.items() if size != 1)
     runs = [side for side, _ in itertools.groupby(long)]
