@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jax import lax
@@ -58,6 +58,10 @@ def variables(atoms: Iterable[Atom]) -> list[Atom]:
     return [atom for atom in atoms if not isinstance(atom, Literal)]
 
 
+def renamed(atoms: Iterable[Atom], names: Mapping[Var, Atom]) -> list[Atom]:
+    return [x if isinstance(x, Literal) else names.get(x, x) for x in atoms]
+
+
 class Graph:
     def __init__(
         self,
@@ -65,9 +69,14 @@ class Graph:
         outputs: Sequence[Atom],
         consts: Mapping[Var, Any],
         keeps_dead: bool = False,
+        twins: Collection[Var] = (),
     ) -> None:
-        """A fusion overrides any other step with the same output, and may be needed early."""
-        self.outputs, self.consts = outputs, consts
+        """A fusion overrides any other step with the same output, and may be needed early.
+
+        `twins` are the results of equal products that only XLA can merge. Their calls must be the
+        same for that, so they take no epilogue and have no siblings.
+        """
+        self.outputs, self.consts, self.twins = outputs, consts, twins
         self.returned = set(variables(outputs))
         self._producers = {var: step for step in steps for var in step.outputs}
         self._producers |= {
@@ -100,7 +109,19 @@ class Graph:
         return cls(steps, jaxpr.outvars, consts, keeps_dead=True)
 
     def with_steps(self, steps: Sequence[Step]) -> Graph:
-        return Graph(steps, self.outputs, self.consts)
+        return Graph(steps, self.outputs, self.consts, twins=self.twins)
+
+    def inlining(self, jits: Collection[Step]) -> Graph:
+        steps: list[Step] = []
+        consts, names = dict(self.consts), dict[Var, Atom]()
+        for step in self.steps:
+            inputs = renamed(step.inputs, names)
+            if step in jits:
+                outputs = _add_jit(step.eqn, inputs, steps, consts)
+                names.update(zip(step.outputs, outputs, strict=True))
+            else:
+                steps.append(dataclasses.replace(step, inputs=inputs))
+        return Graph(steps, renamed(self.outputs, names), consts)
 
     def producer(self, atom: Atom) -> Step | None:
         return None if isinstance(atom, Literal) else self._producers.get(atom)
@@ -168,30 +189,32 @@ def _add_steps(
     """Appends a jaxpr's steps and gives its outputs. `scope` is the source of its caller."""
     jaxpr = closed.jaxpr
     consts.update(zip(jaxpr.constvars, closed.consts, strict=True))
-    renamed = dict(zip(jaxpr.invars, arguments, strict=True))
-
-    def read(atoms: Sequence[Atom]) -> list[Atom]:
-        return [x if isinstance(x, Literal) else renamed.get(x, x) for x in atoms]
-
+    atoms = dict(zip(jaxpr.invars, arguments, strict=True))
     for eqn in jaxpr.eqns:
         if scope is not None:
             names = scope.name_stack + eqn.source_info.name_stack
             inlined = with_caller(eqn.source_info, scope)
             eqn = eqn.replace(source_info=inlined.replace(name_stack=names))
-        source = eqn.source_info
+        inputs = renamed(eqn.invars, atoms)
         if eqn.primitive.name in compat.PLAIN_CALLS:
             body = compat.closed_form(eqn.params["call_jaxpr"])
-            outputs = _add_steps(body, read(eqn.invars), steps, consts, source)
+            outputs = _add_steps(body, inputs, steps, consts, eqn.source_info)
         elif _is_small_jit(eqn):
-            names = source.name_stack.extend(f"jit({eqn.params['name']})")
-            source = source.replace(name_stack=names)
-            outputs = _add_steps(eqn.params["jaxpr"], read(eqn.invars), steps, consts, source)
+            outputs = _add_jit(eqn, inputs, steps, consts)
         else:
             # One body may be inlined many times, and each copy needs its own variables.
             outputs = eqn.outvars if scope is None else [Var(var.aval) for var in eqn.outvars]
-            steps.append(Step(eqn, read(eqn.invars), outputs))
-        renamed.update(zip(eqn.outvars, outputs, strict=True))
-    return read(jaxpr.outvars)
+            steps.append(Step(eqn, inputs, outputs))
+        atoms.update(zip(eqn.outvars, outputs, strict=True))
+    return renamed(jaxpr.outvars, atoms)
+
+
+def _add_jit(
+    eqn: JaxprEqn, arguments: Sequence[Atom], steps: list[Step], consts: dict[Var, Any]
+) -> list[Atom]:
+    names = eqn.source_info.name_stack.extend(f"jit({eqn.params['name']})")
+    source = eqn.source_info.replace(name_stack=names)
+    return _add_steps(eqn.params["jaxpr"], arguments, steps, consts, source)
 
 
 def _is_small_jit(eqn: JaxprEqn) -> bool:

@@ -2,14 +2,17 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from jax.extend.core import JaxprEqn, Var
 
 from jaxgemm._accelerate.fold import convolutions
 from jaxgemm._accelerate.fold.folding import folded, stays_quantized
 from jaxgemm._accelerate.graph import Graph, Step, is_product
+from jaxgemm._accelerate.hoist.copying import with_copies
+from jaxgemm._accelerate.hoist.invariants import Invariants, Loops
 from jaxgemm._accelerate.launch import siblings
+from jaxgemm._accelerate.merge.merging import merged
 from jaxgemm._accelerate.taking import Taker
 from jaxgemm._accelerate.where import Asker
 from jaxgemm._base.options import Options
@@ -19,6 +22,13 @@ from jaxgemm._ops.trees import is_quantized
 from jaxgemm._route.reasons import Choice, Reason
 
 
+class Plan(NamedTuple):
+    graph: Graph
+    # By `id`, the jaxprs of the `jit`s whose products were merged with others, and then left.
+    # Judged apart, one might be taken, and XLA could no longer merge it.
+    left: frozenset[int] = frozenset()
+
+
 @dataclasses.dataclass(frozen=True)
 class Planner:
     options: Options
@@ -26,10 +36,15 @@ class Planner:
     marks: bool
     groups_siblings: bool
     value_of: Callable[[Any], Any]  # a constant
+    left: frozenset[int]
 
-    def plan(self, closed: Any, args: Mapping[Var, Any], layers: Collection[Var]) -> Graph:
+    def plan(
+        self, closed: Any, args: Mapping[Var, Any], layers: Collection[Var], loops: Loops
+    ) -> Plan:
         """If nothing is taken, it has just the jaxpr's own equations."""
-        written = Graph.of(closed)
+        if id(closed) in self.left:
+            return Plan(Graph.as_written(closed), self.left)
+        written, inlined = merged(Graph.of(closed))
         values = {**args, **{var: self.value_of(x) for var, x in written.consts.items()}}
         quantized = stays_quantized(written, [x for x in values if is_quantized(values[x])])
         asked = {x: self._options_for(x.eqn) for x in written.steps if is_any_product(x.eqn)}
@@ -39,13 +54,15 @@ class Planner:
         reasons |= of_convolutions
         if any(is_product(step.eqn) for step in options):
             taker = Taker(graph, quantized, layers, self.groups_siblings)
-            graph, of_products = taker.choose(folded(graph, quantized, options))
+            invariants = Invariants.of(graph, closed.jaxpr.invars, loops)
+            fused = with_copies(folded(graph, quantized, options), invariants, quantized)
+            graph, of_products = taker.choose(fused)
             reasons |= of_products
         if self.marks and reasons:
             graph = graph.with_steps([_marked(x, reasons.get(x.eqn)) for x in graph.steps])
         if graph is written and not (quantized or self.marks):
-            return Graph.as_written(closed)
-        return siblings.grouped(graph) if self.groups_siblings else graph
+            return Plan(Graph.as_written(closed), inlined)
+        return Plan(siblings.grouped(graph) if self.groups_siblings else graph)
 
     def _options_for(self, eqn: JaxprEqn) -> Options | None:
         """None if `where` leaves the product. A direct call has chosen for itself."""

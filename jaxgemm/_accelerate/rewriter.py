@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,14 +19,16 @@ from jaxgemm._accelerate.calls.untouched import is_untouched
 from jaxgemm._accelerate.depth import with_spare_frames
 from jaxgemm._accelerate.fold import fusion
 from jaxgemm._accelerate.graph import Graph, Step, variables
+from jaxgemm._accelerate.hoist.invariants import NO_LOOPS, Invariants, Loops
 from jaxgemm._accelerate.launch import siblings
 from jaxgemm._accelerate.neighbours import is_layer
 from jaxgemm._accelerate.planning import Planner, is_any_product
 from jaxgemm._accelerate.traced import Traced, as_weak_as
 from jaxgemm._accelerate.where import Asker
-from jaxgemm._base.compat import LATE_RULES, closed_form, held_jaxprs, scan_counts
+from jaxgemm._base.compat import LATE_RULES, closed_form, scan_counts
 from jaxgemm._base.options import Options
 from jaxgemm._base.places import called_here
+from jaxgemm._base.tracing import at_any_depth
 from jaxgemm._explain.bodies import DEFINED, REMAT3, kind_of_call
 from jaxgemm._explain.walk import check_strictly
 from jaxgemm._ops.trees import is_quantized
@@ -35,7 +37,15 @@ NESTED_RULES = nested.RULES | custom_rules.RULES | linear.RULES | defined.RULES 
 _IN_PYTHON = {*custom_rules.RULES, *LATE_RULES, DEFINED}  # whose products no jaxpr shows yet
 
 _functions: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
-_has_work: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+
+
+class _Frame(NamedTuple):
+    """What is known of the jaxpr that is being evaluated."""
+
+    graph: Graph
+    layers: Collection[Var]
+    invariants: Invariants
+    left: frozenset[int]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +59,8 @@ class Rewriter:
     # where JAX must see each product to split the passes.
     groups_siblings: bool = True
     closures: Closures | None = None
+    left: frozenset[int] = frozenset()  # as the `Plan` of the jaxpr around has it
+    loops: Loops = NO_LOOPS  # around the step whose jaxprs it rewrites, for that step's inputs
 
     def call(self, fn: Callable[..., Sequence[Any]], args: Sequence[Any]) -> list[Any]:
         """`fn(*args)`, rewritten. It takes and returns arrays, any of which may be quantized."""
@@ -74,16 +86,26 @@ class Rewriter:
             check_strictly(Traced.of(marking, args).closed.jaxpr)
         return run(own, *args)
 
-    def rewrite(self, jaxpr: Any, args: Sequence[Any], unpacked: Collection[int] = ()) -> Traced:
-        """A nested jaxpr, for these arguments or types. The `unpacked` outputs are dequantized."""
+    def rewrite(
+        self,
+        jaxpr: Any,
+        args: Sequence[Any],
+        unpacked: Collection[int] = (),
+        loops: Loops = NO_LOOPS,
+    ) -> Traced:
+        """A nested jaxpr, for these arguments or types. The `unpacked` outputs are dequantized.
+
+        Whoever gives `loops` must have its copies `lifted`.
+        """
+        own = dataclasses.replace(self, loops=NO_LOOPS)
         # JAX caches a trace by its function, so a jaxpr that is called again keeps its function.
         cache = self.closures.functions if self.closures else _functions
-        functions, key = cache.setdefault(jaxpr, {}), (self, frozenset(unpacked))
+        functions, key = cache.setdefault(jaxpr, {}), (own, frozenset(unpacked), loops)
         if key not in functions:
             reference = weakref.ref(jaxpr)
 
             def accelerated(*args: Any) -> list[Any]:
-                results = self.evaluate(closed_form(reference()), args)
+                results = own.evaluate(closed_form(reference()), args, loops=loops)
                 why = "a loop or a branch gives it in another form than the others"
                 return [
                     packed.dequantized(x, why) if index in key[1] else x
@@ -104,12 +126,17 @@ class Rewriter:
         return self.closures.value_of(constant) if self.closures else constant
 
     @with_spare_frames()
-    def evaluate(self, closed: Any, args: Sequence[Any], own: Closures | None = None) -> list[Any]:
+    def evaluate(
+        self, closed: Any, args: Sequence[Any], own: Closures | None = None, loops: Loops = NO_LOOPS
+    ) -> list[Any]:
         """`own` are the closures whose values are this jaxpr's last results."""
         values: dict[Var, Any] = dict(zip(closed.jaxpr.invars, args, strict=True))
         layers = {closed.jaxpr.invars[x] for x in self.layers if -x <= len(args)}
-        planner = Planner(self.options, self.asker, self.marks, self.groups_siblings, self.value_of)
-        graph = planner.plan(closed, values, layers)
+        planner = Planner(
+            self.options, self.asker, self.marks, self.groups_siblings, self.value_of, self.left
+        )
+        graph, left = planner.plan(closed, values, layers, loops)
+        frame = _Frame(graph, layers, Invariants.of(graph, closed.jaxpr.invars, loops), left)
         values |= {var: self.value_of(constant) for var, constant in graph.consts.items()}
         if own:
             own.follow(graph.outputs, values)
@@ -122,31 +149,27 @@ class Rewriter:
         for step in graph.steps:
             inputs = list(map(read, step.inputs))
             uses.subtract(variables(step.inputs))
-            results = self._run_in_place(graph, layers, _donating_only_the_dead(step, uses), inputs)
+            results = self._run_in_place(frame, _donating_only_the_dead(step, uses), inputs)
             values.update(x for x in zip(step.outputs, results, strict=True) if uses[x[0]])
             for var in variables(step.inputs):  # so that an eager call frees its buffers
                 if not uses[var]:
                     values.pop(var, None)
         return [_as_array(x) if isinstance(x, Literal) else values[x] for x in graph.outputs]
 
-    def _run_in_place(
-        self, graph: Graph, layers: Collection[Var], step: Step, inputs: list[Any]
-    ) -> Sequence[Any]:
+    def _run_in_place(self, frame: _Frame, step: Step, inputs: list[Any]) -> Sequence[Any]:
         """With the names, the source line and the context of the equation."""
         if step.siblings:
-            run = functools.partial(self._run_in_place, graph, layers)
+            run = functools.partial(self._run_in_place, frame)
             return siblings.bind(step.siblings, inputs, run)
         source = step.eqn.source_info
         names = source_info_util.current_name_stack() + source.name_stack
         place = source_info_util.user_context(source.traceback, name_stack=names)
         with place, step.eqn.ctx.manager:
-            return self._run(graph, layers, step, inputs)
+            return self._run(frame, step, inputs)
 
-    def _run(
-        self, graph: Graph, layers: Collection[Var], step: Step, inputs: list[Any]
-    ) -> Sequence[Any]:
+    def _run(self, frame: _Frame, step: Step, inputs: list[Any]) -> Sequence[Any]:
         if step.fusion is not None:
-            return fusion.bind(step.fusion, inputs, graph.is_used)
+            return fusion.bind(step.fusion, inputs, frame.graph.is_used)
         has_quantized = any(map(is_quantized, inputs))
         kind = kind_of_call(step.eqn)
         if kind in NESTED_RULES and (has_quantized or _needs_rewriting(step.eqn)):
@@ -154,8 +177,10 @@ class Rewriter:
             inner = dataclasses.replace(
                 self,
                 asker=self.asker and self.asker.within(step.eqn),
-                layers=_layers_among(graph, layers, step),
+                layers=_layers_among(frame.graph, frame.layers, step),
                 groups_siblings=self.groups_siblings and not is_split,
+                left=frame.left if kind == "jit" else frozenset(),
+                loops=frame.invariants.around(step),
             )
             return NESTED_RULES[kind](inner, step, inputs)
         if has_quantized:
@@ -179,15 +204,9 @@ def _layers_among(graph: Graph, layers: Collection[Var], step: Step) -> tuple[in
     return tuple(index - len(step.inputs) for index in found)
 
 
+@at_any_depth
 def _needs_rewriting(eqn: Any) -> bool:
-    if is_any_product(eqn) or kind_of_call(eqn) in _IN_PYTHON:
-        return True
-    for jaxpr in held_jaxprs(eqn.params):
-        if jaxpr not in _has_work:
-            _has_work[jaxpr] = any(map(_needs_rewriting, jaxpr.eqns))
-        if _has_work[jaxpr]:
-            return True
-    return False
+    return is_any_product(eqn) or kind_of_call(eqn) in _IN_PYTHON
 
 
 def _donating_only_the_dead(step: Step, uses: collections.Counter[Var]) -> Step:

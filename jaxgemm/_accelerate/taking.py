@@ -27,7 +27,7 @@ from jaxgemm._base import dtypes, extension
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.meshes import shard_count
 from jaxgemm._product.arrays import RESULT
-from jaxgemm._product.context import Context
+from jaxgemm._product.context import NO_HOISTING, Context
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import Types
 from jaxgemm._route.estimate import gains
@@ -74,6 +74,9 @@ class Taker:
                     )
             else:
                 reasons |= {step: reasons[step] or Choice.TIED() for step in timed}
+        for step, fusion in judged.items():  # judged apart, one twin might be taken and one left
+            if step.outputs[0] in folded.twins and fusion.product.options.weighs_time:
+                reasons[step] = reasons[step] or Choice.TWINS()
 
         moved = {
             self.written.producer(step.outputs[0]): dataclasses.replace(step, fusion=_settled(x))
@@ -122,6 +125,7 @@ class Taker:
             fusable=roles(has_fusable_source, has_fusable_use(folded, result)),
             shuffled=shuffled,
             is_two_dots=len(set(self._origins(step))) > 1,
+            hoisting=product.context.hoisting if product.context else NO_HOISTING,
         )
         return fusion.replace(product=dataclasses.replace(product, context=context))
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import jax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from jaxgemm._accelerate.hoist.invariants import NO_LOOPS, Loops
 from jaxgemm._base.options import Options
 from jaxgemm._ops.trees import is_quantized
 
@@ -47,10 +48,17 @@ class Rewriter(Protocol):
     @property
     def marks(self) -> bool: ...
 
+    @property
+    def loops(self) -> Loops: ...
+
     def call(self, fn: Callable[..., Sequence[Any]], args: Sequence[Any]) -> list[Any]: ...
 
     def rewrite(
-        self, jaxpr: Any, args: Sequence[Any], unpacked: Collection[int] = ()
+        self,
+        jaxpr: Any,
+        args: Sequence[Any],
+        unpacked: Collection[int] = (),
+        loops: Loops = NO_LOOPS,
     ) -> Traced: ...
 
     def value_of(self, constant: Any) -> Any: ...

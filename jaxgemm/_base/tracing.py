@@ -1,6 +1,7 @@
 """What the public functions and the primitives need of tracing and lowering."""
 
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, jaxprs_in_params
 from jax.interpreters import mlir, xla
 
-from jaxgemm._base.compat import INLINE_WHILE_TRACING
+from jaxgemm._base.compat import INLINE_WHILE_TRACING, held_jaxprs
 
 Shape = tuple[int, ...]
 Arrays = tuple[jax.Array, ...]
@@ -32,6 +33,23 @@ def nested_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
         yield eqn
         for inner in jaxprs_in_params(eqn.params):
             yield from nested_equations(inner)
+
+
+def at_any_depth(test: Callable[[JaxprEqn], bool]) -> Callable[[JaxprEqn], bool]:
+    """Whether an equation passes, or one inside it does. Each jaxpr is searched once."""
+    known: weakref.WeakKeyDictionary[Jaxpr, bool] = weakref.WeakKeyDictionary()
+
+    def search(eqn: JaxprEqn) -> bool:
+        if test(eqn):
+            return True
+        for jaxpr in held_jaxprs(eqn.params):
+            if jaxpr not in known:
+                known[jaxpr] = any(map(search, jaxpr.eqns))
+            if known[jaxpr]:
+                return True
+        return False
+
+    return search
 
 
 def as_flag(name: str, value: Any) -> bool:

@@ -1,10 +1,21 @@
 """What `accelerate` saw around a product, as far as it bears on XLA's time and ours."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxgemm._product.arrays import RESULT
+
+
+class Hoisting(NamedTuple):
+    """Of a product in a loop, whose operands are copies in a form that suits the kernels."""
+
+    copying: float = 0  # microseconds for each turn
+    as_written: float = 1  # XLA's time for the originals, over that for the copies
+
+
+NO_HOISTING = Hoisting()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +27,7 @@ class Context:
     fusable: tuple[str, ...] = ()  # whose pass XLA could take into its own product
     shuffled: tuple[str, ...] = ()  # that XLA might transpose on their way to another product
     is_two_dots: bool = False  # whether the program has one for each branch of a gate
+    hoisting: Hoisting = NO_HOISTING
 
     def turned(self, role: str, dtype: np.dtype) -> "Context":
         """Of the product that makes this operand's cotangent."""

@@ -17,6 +17,7 @@ import numpy as np
 from jaxgemm._base import dtypes
 from jaxgemm._base.precision import FAST, input_type, is_full_f32, kernel_precision
 from jaxgemm._product.arrays import RESULT, Labels
+from jaxgemm._product.context import NO_HOISTING, Hoisting
 from jaxgemm._product.product import Product
 from jaxgemm._product.steps import Applier
 from jaxgemm._route.call import Call, Types, bytes_of, planned_sizes
@@ -190,6 +191,7 @@ class Work:
     lost_passes: tuple[float, ...]  # likewise, of those that XLA's own product might take in
     our_sums: np.dtype
     plain_sums: np.dtype
+    hoisting: Hoisting
 
     @classmethod
     def of(cls, product: Product, types: Types, rewrites: Sequence[Rewrite], call: Call) -> Work:
@@ -209,15 +211,17 @@ class Work:
             tuple(lost),
             our_sums=product.dtype if is_bare else dtypes.FLOAT32,
             plain_sums=context.sums_as if context else product.dtype,
+            hoisting=context.hoisting if context else NO_HOISTING,
         )
 
     def estimate(self, device: Device, constants: Constants = CONSTANTS) -> Estimate:
-        ours = self.kernel_time + self.calls * constants["call"]
+        ours = self.kernel_time + self.calls * constants["call"] + self.hoisting.copying
         ours += sum(_pass(moved, device, constants) for moved in self.passes)
         lost = sum(_pass(moved, device, constants) for moved in self.lost_passes)
         ours += lost and lost * constants["lost_fusion"] * self.xla.memory_share(device, constants)
         sums = self.our_sums, self.plain_sums
-        return Estimate(ours, *(self.xla.time(dtype, device, constants) for dtype in sums))
+        times = (self.xla.time(dtype, device, constants) for dtype in sums)
+        return Estimate(ours, *(self.hoisting.as_written * time for time in times))
 
 
 def saved_by_merging(
@@ -229,7 +233,11 @@ def saved_by_merging(
 
 
 def time_around(rewrites: Sequence[Rewrite], device: Device) -> float:
-    return sum(_pass(moved, device, CONSTANTS) for x in rewrites for moved in x.passes())
+    return sum(pass_time(moved, device) for x in rewrites for moved in x.passes())
+
+
+def pass_time(moved: float, device: Device) -> float:
+    return _pass(moved, device, CONSTANTS)
 
 
 def _pass(moved: float, device: Device, constants: Constants) -> float:

@@ -52,6 +52,7 @@ class Choice(_Kind):
     UNKNOWN_TIME = "its sizes are symbolic, so no gain can be predicted"
     WHERE = "`where` leaves it"
     SOLVER_LEFT = "nothing in its solver is taken, so a grad or vmap outside finds that as written"
+    TWINS = "XLA merges it with an equal product, whose derivative may differ"
     CUDNN_IS_FASTER = "it is not in a class where the kernels are faster than cuDNN"
     FILTER_GRADIENT = "no kernel computes a filter gradient, or its derivatives"
 
@@ -159,6 +160,9 @@ class Note(_Kind):
 
     SHARE = "it runs beside its siblings, on {:.0%} of the GPU"
     FROM_STACK = "it reads its layer of {} from the stack"
+    HOISTS = "hoisted out of the loop, XLA {} {} once"
+    MATCHES = "in each turn, XLA {} {} to match"
+    CUTS_RESULT = "XLA cuts the padding off the result"
 
     RAGGED_REPEATS = "XLA repeats {} for each batch entry"
     RAGGED_TRANSPOSES = "XLA transposes {}, whose axes suit no kernel as they lie"

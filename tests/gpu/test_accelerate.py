@@ -261,3 +261,18 @@ def test_a_loop_over_layers_replays_its_graph(launched):
     launched.clear()
     assert_exact(run(x, stack), truth)
     assert len(launched.names) < 20  # of 80 products
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "k", "n"), [("bfloat16", 128, 1023, 1023), ("float32", 512, 4096, 4096)]
+)
+def test_a_loop_reads_a_copy_that_is_made_before_it(launched, dtype, rows, k, n):
+    def turns(x, w):
+        return jax.lax.scan(lambda x, _: (-x, x @ w), x, length=16)[1][-2:]
+
+    x, w = integers((rows, k), dtype, bound=1), integers((k, n), dtype, 1, bound=1)
+    (entry,) = explain(accelerate(turns), x, w)
+    assert "hoisted out of the loop" in entry.reason
+    assert_all_exact(jax.jit(accelerate(turns))(x, w), [f64(x) @ f64(w), -f64(x) @ f64(w)])
+    assert set(launched.names) == {entry.kernel}
+    assert "padded" not in entry.kernel

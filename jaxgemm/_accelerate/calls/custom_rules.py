@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import ad
 
@@ -23,13 +24,16 @@ from jaxgemm._accelerate.calls.leaves import (
     with_mapped_axes,
     with_tangents,
 )
-from jaxgemm._accelerate.graph import Step
+from jaxgemm._accelerate.graph import Step, is_product
+from jaxgemm._accelerate.hoist.lifting import lifted_from_call
 from jaxgemm._accelerate.state import call_keeping_state
 from jaxgemm._accelerate.traced import Rewriter
 from jaxgemm._base import compat, dtypes
+from jaxgemm._base.tracing import at_any_depth
 from jaxgemm._ops.trees import is_quantized
 
 _RETURNED = "a function with a custom rule returns it"
+_has_product = at_any_depth(is_product)
 
 
 def accelerated(rewriter: Rewriter, fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,9 +43,10 @@ def accelerated(rewriter: Rewriter, fn: Callable[..., Any]) -> Callable[..., Any
 
 def _custom_call(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
     step = dataclasses.replace(step, eqn=with_rules_as_called(step.eqn))
+    jaxpr = step.params["call_jaxpr"]
 
     def body(*args: Any) -> list[Any]:
-        return dense(rewriter.evaluate(step.params["call_jaxpr"], args))
+        return dense(rewriter.evaluate(jaxpr, args))
 
     if any(map(is_quantized, inputs)):
         leaves, tree = jax.tree.flatten(inputs)
@@ -50,8 +55,13 @@ def _custom_call(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]
             *leaves
         )
     # The body is a jaxpr already. To trace it again would cost each level all those below it.
+    call: Callable[..., Any] = body
+    if rewriter.loops.runs > 1 and _has_product(step.eqn):
+        # It closes over the copies. The rules do not see those, and read the originals.
+        lifted, copies = lifted_from_call(rewriter, jaxpr, inputs)
+        call = functools.partial(lambda *x: dense(lifted(*x)), *map(lax.stop_gradient, copies))
     wrap = functools.partial(accelerated, rewriter)
-    return step.eqn.primitive.bind(*inputs, **compat.custom_call_parameters(step.eqn, body, wrap))
+    return step.eqn.primitive.bind(*inputs, **compat.custom_call_parameters(step.eqn, call, wrap))
 
 
 def dense(results: Any) -> Any:

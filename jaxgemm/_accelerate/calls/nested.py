@@ -16,6 +16,8 @@ from jax.extend.core import mapped_aval
 
 from jaxgemm._accelerate import packed
 from jaxgemm._accelerate.graph import Step
+from jaxgemm._accelerate.hoist.invariants import Loops
+from jaxgemm._accelerate.hoist.lifting import lifted_from_call, lifted_from_loop
 from jaxgemm._accelerate.launch import stacks
 from jaxgemm._accelerate.traced import Rewriter, Traced
 from jaxgemm._base import compat
@@ -49,13 +51,14 @@ def _sharded(values: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
 def _jit(rewriter: Rewriter, step: Step, args: list[Any]) -> list[Any]:
     params = step.params
     args = _sharded(args, params["in_shardings"])
-    body = rewriter.rewrite(params["jaxpr"], args)
+    body, copies = lifted_from_call(rewriter, params["jaxpr"], args)
+    shardings = _for_leaves(params["in_shardings"], args, compat.no_sharding())
     results = step.bind(
-        *jax.tree.leaves(args),
+        *jax.tree.leaves((copies, args)),
         jaxpr=body.closed,
-        donated_invars=_for_leaves(params["donated_invars"], args),
-        in_shardings=_for_leaves(params["in_shardings"], args, compat.no_sharding()),
-        in_layouts=_for_leaves(params["in_layouts"], args, None),
+        donated_invars=(False,) * len(copies) + _for_leaves(params["donated_invars"], args),
+        in_shardings=(compat.no_sharding(),) * len(copies) + shardings,
+        in_layouts=(None,) * len(copies) + _for_leaves(params["in_layouts"], args, None),
         out_shardings=_for_leaves(params["out_shardings"], body.results, compat.no_sharding()),
         out_layouts=_for_leaves(params["out_layouts"], body.results, None),
     )
@@ -74,8 +77,8 @@ def _plain_call(rewriter: Rewriter, step: Step, args: list[Any]) -> list[Any]:
 
 
 def _remat(rewriter: Rewriter, step: Step, args: list[Any]) -> list[Any]:
-    body = rewriter.rewrite(step.params["jaxpr"], args)
-    consts, prevent_cse = body.closed.consts, step.params["prevent_cse"]
+    body, copies = lifted_from_call(rewriter, step.params["jaxpr"], args)
+    consts, prevent_cse = [*body.closed.consts, *copies], step.params["prevent_cse"]
     if isinstance(prevent_cse, tuple):
         prevent_cse = (False,) * len(consts) + _for_leaves(prevent_cse, args)
     jaxpr = compat.with_constants_as_inputs(body.closed)
@@ -95,17 +98,26 @@ def _cond(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
 
 
 def _loop_body(
-    rewriter: Rewriter, jaxpr: Any, consts: list[Any], carry: list[Any], slices: list[Any]
-) -> tuple[Traced, list[Any]]:
-    """The body and the first carry, which stays packed where every turn leaves it the same form."""
+    rewriter: Rewriter,
+    jaxpr: Any,
+    loops: Loops,
+    consts: list[Any],
+    carry: list[Any],
+    slices: list[Any],
+) -> tuple[Traced, list[Any], list[Any]]:
+    """The body, the copies that it takes before its constants, and the first carry.
+
+    That stays packed where every turn leaves it the same form.
+    """
     unpacked: set[int] = set()
     while True:
         types = jaxpr.in_avals[len(consts) :]
         given = [x if is_quantized(x) else aval for x, aval in zip(carry, types, strict=False)]
-        body = rewriter.rewrite(jaxpr, [*consts, *given, *slices], unpacked)
+        rewrite = functools.partial(rewriter.rewrite, jaxpr, [*consts, *given, *slices], unpacked)
+        body = rewrite(loops)
         changed = {i for i, x in enumerate(carry) if _form(x) != _form(body.results[i])}
         if not changed:
-            return body, carry
+            return *lifted_from_loop(body, rewrite, loops, consts), carry
         unpacked |= changed
         why = "a loop changes it"
         carry = [packed.dequantized(x, why) if i in changed else x for i, x in enumerate(carry)]
@@ -115,7 +127,9 @@ def _while(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
     params = step.params
     first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
     test_consts, consts, carry = inputs[:first], inputs[first:second], inputs[second:]
-    body, carry = _loop_body(rewriter, params["body_jaxpr"], consts, carry, [])
+    loops = rewriter.loops.within(None, first, len(consts))
+    body, copies, carry = _loop_body(rewriter, params["body_jaxpr"], loops, consts, carry, [])
+    consts = [*copies, *consts]
     if rewriter.groups_siblings:
         body, _ = stacks.read_in_place(body, len(jax.tree.leaves(consts)), [])
     test = rewriter.rewrite(params["cond_jaxpr"], [*test_consts, *carry])
@@ -139,12 +153,15 @@ def _scan(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
     slices = jax.tree.map(lambda leaf: mapped_aval(length, 0, jax.typeof(leaf)), scanned)
     types = jaxpr.in_avals[first_stack:]
     slices = [x if is_quantized(x) else aval for x, aval in zip(slices, types, strict=True)]
-    body, carry = _loop_body(rewriter, jaxpr, consts, carry, slices)
+    loops = rewriter.loops.within(length, 0, const_count)
+    body, copies, carry = _loop_body(rewriter, jaxpr, loops, consts, carry, slices)
+    consts = [*copies, *consts]
     whole: list[Any] = []
     if rewriter.groups_siblings:
         leaves = jax.tree.leaves(scanned)
         body, whole = stacks.read_in_place(body, len(jax.tree.leaves(consts)), leaves)
-    if not (whole or body.closed.consts or any(map(is_quantized, [*inputs, *body.results]))):
+    has_quantized = any(map(is_quantized, [*inputs, *body.results]))
+    if not (whole or copies or body.closed.consts or has_quantized):
         return step.bind(*inputs, jaxpr=body.closed)  # `lax.scan` would rearrange it
     # Counted in the carry: a scanned `arange` would be one more pointer that moves.
     start, stride = (length - 1, -1) if params["reverse"] else (0, 1)

@@ -106,7 +106,7 @@ class _Folder:
         epilogues: dict[Step, Epilogues] = {}
         # Backwards, so that the later of two products takes their sum.
         for step in reversed(graph.steps):
-            if step.fusion is not None and self._can_grow(step.fusion):
+            if step.fusion and step.outputs[0] not in graph.twins and self._can_grow(step.fusion):
                 epilogues[step] = Epilogues(graph, self._types(step.fusion), taken)
                 chain = epilogues[step].extended(step.fusion)
                 taken.update(filter(None, (graph.producer(x.result.atom) for x in chain)))

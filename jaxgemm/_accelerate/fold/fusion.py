@@ -179,6 +179,8 @@ def _output(labels: Labels, view: View, value: jax.Array) -> jax.Array:
     """A result with these labels, in the exact type of the value that it stands for."""
     aval = view.atom.aval
     value = lax.transpose(value, [labels.index(label) for label in view.labels])
+    if value.shape != view.shape:  # an operand was padded
+        value = lax.slice(value, [0] * value.ndim, view.shape)
     value = packed.reshaped(value, aval.shape)
     own = jax.typeof(value)
     if own.dtype != aval.dtype or own.weak_type > aval.weak_type:

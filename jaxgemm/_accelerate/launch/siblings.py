@@ -25,7 +25,7 @@ def families(graph: Graph) -> list[list[Step]]:
     """Of two or more, in order."""
     found: dict[Step, list[Step]] = {}
     eldest: dict[Any, Step] = {}  # the latest family of each operand
-    for step in filter(_is_short, graph.steps):
+    for step in (x for x in graph.steps if _is_short(x) and x.outputs[0] not in graph.twins):
         assert step.fusion is not None
         operands = variables(step.fusion.operands[role].atom for role in ("a", "b"))
         for first in (eldest[var] for var in operands if var in eldest):
