@@ -1,0 +1,1 @@
+"""What XLA runs beside the products of each benchmark program, with `accelerate` and without."""
