@@ -93,6 +93,7 @@ class XlaWork:
         splits = k >= _SPLIT_DEPTH and batch * m * n < _SPLIT_ELEMENTS and min(m, n) > 1
         uneven = product.contracted if splits and k % _SPLIT_STEP else ()
         padded = [x for x in own if row_bytes[x] % _VECTOR_BYTES or set(rows[x]) & set(uneven)]
+        padded = [x for x in padded if not (context and x in context.beside_passes)]  # for nothing
         tiles = _whole_tiles(m) * _whole_tiles(n) * _whole_tiles(k, _LEAST_TILE)
         result_bytes = math.prod(result) * product.dtype.itemsize
         shuffled = context.shuffled if context else ()
@@ -136,22 +137,18 @@ class XlaWork:
             apart = _pass(read + self.result_bytes, device, constants)
         if self.applier == Applier.PASS:
             return apart
-        memory, arithmetic = self._limits(self.result_bytes, device, constants)
-        fused = max(memory, arithmetic * constants["xla_triton"]) - max(memory, arithmetic)
-        unwritten = self._busy(sum_bytes, device, constants) - self._busy(
-            self.result_bytes, device, constants
-        )
-        return min(apart, fused - unwritten)
+        wide, narrow = (self._busy(x, device, constants) for x in (sum_bytes, self.result_bytes))
+        return min(apart, self.price_of_fusing(device, constants) - (wide - narrow))
 
     def least_time(self, device: Device) -> float:
         """That any kernel might take."""
         ideal = dataclasses.replace(self, is_aligned=True)
         return self.products * ideal._busy(self.result_bytes, device, CONSTANTS)
 
-    def memory_share(self, device: Device, constants: Constants) -> float:
-        """XLA fuses a neighbour only into its own kernels, which win where memory is the limit."""
+    def price_of_fusing(self, device: Device, constants: Constants) -> float:
+        """How much longer its own kernel takes than cuBLAS's, which takes in no neighbour."""
         memory, arithmetic = self._limits(self.result_bytes, device, constants)
-        return min(1, memory / arithmetic) ** 2 if arithmetic else 1
+        return max(memory, arithmetic * constants["xla_triton"]) - max(memory, arithmetic)
 
     def _start(self, device: Device, constants: Constants) -> float:
         """Its time beyond that of its bytes or arithmetic. A long one hides its chain of sums."""
@@ -218,7 +215,9 @@ class Work:
         ours = self.kernel_time + self.calls * constants["call"] + self.hoisting.copying
         ours += sum(_pass(moved, device, constants) for moved in self.passes)
         lost = sum(_pass(moved, device, constants) for moved in self.lost_passes)
-        ours += lost and lost * constants["lost_fusion"] * self.xla.memory_share(device, constants)
+        ours += max(
+            0, lost * constants["lost_fusion"] - self.xla.price_of_fusing(device, constants)
+        )
         sums = self.our_sums, self.plain_sums
         times = (self.xla.time(dtype, device, constants) for dtype in sums)
         return Estimate(ours, *(self.hoisting.as_written * time for time in times))

@@ -45,7 +45,7 @@ def _absent_gpu() -> Any:
         topology = topologies.get_topology_desc("", "cuda", target_config=_TARGET, topology="1x1x1")
     except (NotImplementedError, RuntimeError) as error:
         raise click.ClickException(
-            f"JAX cannot compile for CUDA here ({error}); install jax-cuda13-plugin=={jax.__version__}"
+            f"JAX cannot compile for CUDA ({error}); install jax-cuda13-plugin=={jax.__version__}"
         ) from None
     return topology.devices[0]
 

@@ -62,7 +62,6 @@ def gpt2_train(small: bool) -> Setup:
     notes=f"It has {_shape(LLAMA_1B)}, a vocabulary of {LLAMA_1B.vocabulary} and an untied head. "
     f"{_TRAINING}",
     needs=("optax",),
-    held_out=True,
     target=1.00,
 )
 def llama_train(small: bool) -> Setup:
@@ -111,6 +110,7 @@ program(
     "As llama-decode-int4, with the weights stacked under `lax.scan`",
     notes="The plain side stays unrolled.",
     baseline=_UNROLLED,
+    held_out=True,
 )(_decoding("int4", scanned=True))
 program(
     "llama-decode-int8",
