@@ -122,8 +122,20 @@ def kept_by(broadcast: Step) -> list[int]:
 
 
 def is_lone_pvary(graph: Graph, step: Step) -> bool:
-    """A product adds its own. With several users, each would then need a sum in the gradient."""
-    return step.name == "pvary" and graph.only_user(step.outputs[0]) is not None
+    """A product adds its own. With several users, each would then need a sum in the gradient.
+
+    That sum has its operand's type, so one of a widened 16-bit array stays where it is.
+    """
+    if step.name != "pvary" or graph.only_user(step.outputs[0]) is None:
+        return False
+    casts = filter(is_exact_cast, itertools.takewhile(_is_view, graph.lineage(step.inputs[0])))
+    types = ([atom.aval.dtype for atom in (*cast.inputs, *cast.outputs)] for cast in casts)
+    return not any(old in dtypes.KERNEL_INPUTS and new != old for old, new in types)
+
+
+def _is_view(step: Step) -> bool:
+    is_rearranged = is_reshape(step) or is_broadcast(step) or step.name in ("transpose", "pvary")
+    return is_rearranged or is_exact_cast(step)
 
 
 def views_of(graph: Graph, view: View, optional: Collection[int]) -> list[View]:
