@@ -141,5 +141,5 @@ def test_a_name_that_has_moved_fails_its_feature(
 def test_a_parameter_or_a_method_that_has_moved_is_named():
     with pytest.raises(RuntimeError, match=r"accelerate over a scan .*no parameter 'ft_in'"):
         compat.scan_counts({})
-    with pytest.raises(RuntimeError, match=r"Auto mesh axes .*'is_tiled'"):
+    with pytest.raises(RuntimeError, match=r"Auto mesh axes.*'is_tiled'"):
         compat.tile_of_each_device(object(), 2, 8)

@@ -301,10 +301,15 @@ def frames_of(traceback: Any) -> Iterator[tuple[str, int, int, str]]:
 # Lowering over several devices
 
 
-_ON_AUTO_AXES = "A product on Auto mesh axes"
+_ON_A_MESH = "A product on Auto mesh axes, or whose operands move between devices,"
 
 
-@needed_by(_ON_AUTO_AXES)
+@needed_by(_ON_A_MESH)
+def is_exporting(ctx: mlir.LoweringRuleContext) -> bool:
+    return ctx.module_context.lowering_parameters.for_export
+
+
+@needed_by(_ON_A_MESH)
 def register_partitioner(target: str, partition: Any, infer: Any) -> None:
     """With the built-in backends, and with each plugin, now or once JAX has found it."""
     from jax._src.lib import xla_client
@@ -321,7 +326,7 @@ def register_partitioner(target: str, partition: Any, infer: Any) -> None:
     register_plugin_callbacks(register)
 
 
-@needed_by(_ON_AUTO_AXES)
+@needed_by(_ON_A_MESH)
 def set_sharding_rule(call: Any, rule: Any) -> None:
     from jax._src.custom_partitioning_sharding_rule import sdy_sharding_rule_to_mlir
 
@@ -333,7 +338,7 @@ def lowered_for_shards(
     fn: Callable[..., Any], types: Sequence[Any], mesh: Any, platform: str
 ) -> bytes:
     """StableHLO for each device of the mesh, over whose axes `fn` may communicate."""
-    with needed_by(_ON_AUTO_AXES):
+    with needed_by(_ON_A_MESH):
         from jax._src.core import extend_axis_env_nd
         from jax._src.interpreters.mlir import build_mlir_module_helper, module_to_bytecode
 
@@ -346,12 +351,12 @@ def lowered_for_shards(
     return module_to_bytecode(module)
 
 
-@needed_by(_ON_AUTO_AXES)
+@needed_by(_ON_A_MESH)
 def tiling_of(mesh: Any, spec: jax.P, rank: int) -> Any:
     return jax.NamedSharding(mesh, spec)._to_xla_hlo_sharding(rank)
 
 
-@needed_by(_ON_AUTO_AXES)
+@needed_by(_ON_A_MESH)
 def first_result(shape: Any, tiling: Any) -> tuple[Any, Any]:
     """Its shape and its tiling, from those of a call. XLA holds several results in a tuple."""
     if not shape.is_tuple():
@@ -359,14 +364,14 @@ def first_result(shape: Any, tiling: Any) -> tuple[Any, Any]:
     return shape.tuple_shapes()[0], tiling.tuple_elements()[0]
 
 
-@needed_by(_ON_AUTO_AXES)
+@needed_by(_ON_A_MESH)
 def tiling_of_results(shape: Any, mesh: Any, specs: Sequence[jax.P]) -> Any:
     pairs = zip(shape.tuple_shapes() if shape.is_tuple() else [shape], specs, strict=True)
     tilings = [tiling_of(mesh, spec, len(own.dimensions())) for own, spec in pairs]
     return tilings[0].tuple_sharding(shape, tilings) if shape.is_tuple() else tilings[0]
 
 
-@needed_by(_ON_AUTO_AXES)
+@needed_by(_ON_A_MESH)
 def tile_of_each_device(tiling: Any, rank: int, devices: int) -> np.ndarray:
     """`[devices, rank]`: along each axis of an array, the index of the tile that a device holds."""
     tiles = np.zeros((devices, rank), np.int64)

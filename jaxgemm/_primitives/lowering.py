@@ -1,6 +1,5 @@
 """Lowers a product of whole arrays: to XLA's ops, or to the per-device primitive on each shard."""
 
-import functools
 from typing import Any
 
 import jax
@@ -11,8 +10,7 @@ from jaxgemm._base.meshes import decides_placement
 from jaxgemm._base.tracing import Arrays, devices_sharing, register_lowering
 from jaxgemm._primitives.per_device import lower_on_device
 from jaxgemm._primitives.primitive import multiply, product_p
-from jaxgemm._primitives.sharding import auto
-from jaxgemm._primitives.sharding.placement import multiply_shards
+from jaxgemm._primitives.sharding import auto, explicit
 from jaxgemm._product.product import Product
 from jaxgemm._product.reference import on_xla
 from jaxgemm._route.route import router_for, target_device
@@ -34,18 +32,21 @@ def _lower(
 
     product = product.naming(())
     device, devices = target_device(product.options, platform), devices_sharing(ctx)
+    types, result = product.named(ctx.avals_in), ctx.avals_out[0]
     # Screened here for every kind, since an error would be lost in XLA's callback.
-    for_xla = device is None or router_for(product, product.named(ctx.avals_in), device).screen()
+    for_xla = device is None or router_for(product, types, device).screen()
+    # Shardy takes no rule for symbolic sizes, and without one a kernel's operands are gathered.
+    lacks_rule = devices > 1 and not decides_placement(result) and not product.is_static(types)
+    if lacks_rule and not product.options.demand_for_kernels():
+        for_xla = True
     if for_xla and product.xla_splits_it:
         return mlir.lower_fun(whole, multiple_results=True)(ctx, *values)
-    if devices == 1:
+    if devices == 1 or lacks_rule:
         return lower_on_device(platform, ctx, *values, product=product)
-    result = ctx.avals_out[0]
     if decides_placement(result):
-        on_shards = functools.partial(multiply_shards, product=product, result=result)
-        return mlir.lower_fun(on_shards, multiple_results=True)(ctx, *values)
+        return explicit.lower(ctx, *values, product=product)
     halves = product.halves
-    if halves and product.sizes(product.named(ctx.avals_in))[halves.label] > 2:
+    if halves and product.sizes(types)[halves.label] > 2:
         # XLA may split the weight along that axis, and a shard then holds only one of the halves.
         return mlir.lower_fun(gating_halves, multiple_results=True)(ctx, *values)
     return auto.lower(platform, ctx, *values, product=product, devices=devices)

@@ -1,7 +1,4 @@
-"""Which mesh axes split each label of a product, and what each device then computes.
-
-On Explicit mesh axes the types say where everything is, so a `shard_map` does the work.
-"""
+"""Which mesh axes split each label of a product, and what each device then computes."""
 
 import dataclasses
 import itertools
@@ -14,7 +11,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.core import ShapedArray
-from jax.sharding import NamedSharding
 
 from jaxgemm._base.meshes import mesh_axes_of, partitions
 from jaxgemm._base.tracing import Arrays
@@ -194,22 +190,3 @@ def placement_of(
         b=splits_of(operands["b"].sharding.spec, product.axes["b"]),
         result=splits_of(result.sharding.spec, product.result),
     )
-
-
-def multiply_shards(*values: jax.Array, product: Product, result: ShapedArray) -> Arrays:
-    mesh = result.sharding.mesh
-    placement = placement_of(product, product.named(map(jax.typeof, values)), result)
-    specs = placement.operand_specs()
-    with jax.sharding.use_abstract_mesh(mesh):
-        placed = [
-            jax.reshard(value, NamedSharding(mesh, spec))
-            for value, spec in zip(values, specs, strict=True)
-        ]
-        results = jax.shard_map(
-            placement.multiply,
-            in_specs=specs,
-            out_specs=placement.result_specs(),
-            axis_names={*mesh.explicit_axes, *mesh.auto_axes},
-            check_vma=False,
-        )(*placed)
-        return jax.reshard(results, tuple(x.type_beside(result).sharding for x in product.results))
