@@ -36,7 +36,8 @@ def dot_general(
     of f16, bf16, f32 or fp8 operands accumulate in f32 and round once; two int8 or uint8 ones
     accumulate in int32. Either operand may be an 8-bit or 4-bit array, or a `QuantizedArray`, which
     against f16 or bf16 counts as having that type. Other types run on XLA's dot, as does a call
-    with `reduction_order` (jax 0.12.2 and later); `explain` says so.
+    with `reduction_order` (jax 0.12.2 and later); `explain` says so. On a mesh, devices add up
+    their partial sums in the type that they would for `jax.lax.dot_general`.
     """
     settings = hashable(dimension_numbers), hashable(precision), preferred_element_type
     if reduction_order is None:

@@ -1,6 +1,7 @@
 """Reads lowered and compiled programs."""
 
 import collections
+import math
 import re
 
 import jax
@@ -37,3 +38,12 @@ def communication(compiled):
     counts = collectives(compiled)
     counts["all-reduce"] += counts.pop("reduce-scatter", 0)
     return +counts
+
+
+def elements_sent(compiled):
+    """For each collective and element type, how many elements a device gets from it."""
+    sent = collections.Counter()
+    for types, op in re.findall(rf"= (.*?) ({COLLECTIVES})(?:-start)?\(", compiled.as_text()):
+        for dtype, shape in re.findall(r"(\w+)\[([\d,]*)\]", types):
+            sent[op, dtype] += math.prod(map(int, re.findall(r"\d+", shape)))
+    return sent

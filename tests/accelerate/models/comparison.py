@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import math
 import re
 
 import jax
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import P
 from support.accelerated import is_quantized
-from support.programs import COLLECTIVES, communication
+from support.programs import communication, elements_sent
 
 from jaxgemm import accelerate
 from tools.fuzz.oracles.bound import assert_within_bound, in_float64, quick_jit
@@ -30,18 +29,16 @@ class Run:
     def of(cls, fn, arguments, out_shardings, is_plain):
         traced = quick_jit(fn, out_shardings=out_shardings).trace(*arguments)
         compiled = traced.lower().compile()
-        text, moved, summed = compiled.as_text(), 0, collections.Counter()
-        for types, op in re.findall(rf"= (.*?) ({COLLECTIVES})(?:-start)?\(", text):
-            for kind, bits, shape in re.findall(r"([a-z]+(\d*))\[([\d,]*)\]", types):
-                size = math.prod(map(int, re.findall(r"\d+", shape)))
-                if "reduce" in op:
-                    summed[kind] += size
-                else:
-                    moved += size * int(bits or 8) // 8
+        moved, summed = 0, collections.Counter()
+        for (op, dtype), size in elements_sent(compiled).items():
+            if "reduce" in op:
+                summed[dtype] += size
+            else:
+                moved += size * int(re.sub(r"\D", "", dtype) or 8) // 8
         shards, truth = _shards_of(compiled(*arguments)), None
         if is_plain:
             truth = _shards_of(in_float64(traced, out_shardings=out_shardings)(*arguments))
-        calls = text.count('custom_call_target="jaxgemm')
+        calls = compiled.as_text().count('custom_call_target="jaxgemm')
         return cls(shards, truth, communication(compiled), moved, summed, calls)
 
 
