@@ -14,9 +14,10 @@ from benchmarks.programs.layers import mean_square
 from benchmarks.programs.training import gradients_with_input
 from benchmarks.programs.transformer import Weights, swiglu
 
-_AGAINST_THE_DROP_IN = (
-    "The plain side calls `jaxgemm.ragged_dot`, since `lax.ragged_dot` is many times slower and "
-    "may not fit in memory."
+_against_the_drop_in = functools.partial(
+    program,
+    baseline="calls of `jaxgemm.ragged_dot`",
+    notes="`lax.ragged_dot` is many times slower than that baseline, and may not fit in memory.",
 )
 
 
@@ -61,34 +62,31 @@ def _sorted(
     )
 
 
-@program(
+@_against_the_drop_in(
     "experts-forward",
     "A layer of Qwen3 30B-A3B's experts, on 16384 tokens",
-    notes=_AGAINST_THE_DROP_IN,
 )
 def experts_forward(small: bool) -> Setup:
     return _sorted(small, (16384, 2048, 768), None)
 
 
-@program("experts-training", "As experts-forward, with its gradients", notes=_AGAINST_THE_DROP_IN)
+@_against_the_drop_in("experts-training", "As experts-forward, with its gradients")
 def experts_training(small: bool) -> Setup:
     return _sorted(small, (16384, 2048, 768), _forward_and_backward)
 
 
-@program(
+@_against_the_drop_in(
     "experts-fine-training",
     "As experts-training, with experts of 1536 x 256 on 24576 tokens",
-    notes=_AGAINST_THE_DROP_IN,
     held_out=True,
 )
 def experts_fine_training(small: bool) -> Setup:
     return _sorted(small, (24576, 1536, 256), _forward_and_backward)
 
 
-@program(
+@_against_the_drop_in(
     "experts-einsum-combine",
     "As experts-forward on 4096 tokens, with the weighted sum as `einsum('tkd,tk->td')`",
-    notes=_AGAINST_THE_DROP_IN,
 )
 def experts_einsum_combine(small: bool) -> Setup:
     def layer(dot: Function, weights: Weights, x: Array, shares: Array, choices: Array) -> Array:

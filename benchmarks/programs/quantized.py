@@ -132,7 +132,8 @@ _block_scaled_dot.defvjp(_forward, _backward)
 
 @program(
     "train-8b-layers-fp8-by-hand",
-    "As train-8b-layers, in block-scaled fp8 from `quantize` and `gemm`, against plain bf16",
+    "As train-8b-layers, in block-scaled fp8 from `quantize` and `gemm`",
+    baseline="plain jit in bf16",
     tolerance=0.25,
     target=1.26,
 )

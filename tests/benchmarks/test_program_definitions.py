@@ -9,9 +9,10 @@ import jax.extend
 import jax.numpy as jnp
 import pytest
 
-import jaxgemm
+from benchmarks.harness.trial import PLAIN
 from benchmarks.programs.definition import programs
 from benchmarks.programs.training import with_adam
+from benchmarks.studies.programs import ProgramJob
 
 pytestmark = pytest.mark.filterwarnings("ignore:The Fp8DotGeneralOp is deprecated")
 
@@ -20,25 +21,8 @@ PROGRAMS = programs()
 
 def as_shapes(name, small):
     """The plain step and its arguments. A step that kept one of the tracers fails when traced."""
-    setups = []
-
-    def build():
-        setups.append(PROGRAMS[name].build(small))
-        return dequantized(setups[0].args)
-
-    args = jax.eval_shape(build)
-    return step_of(setups[0]), args
-
-
-def step_of(setup):
-    return setup.around(setup.fn) if setup.around else setup.fn
-
-
-def dequantized(args):
-    def is_packed(x):
-        return isinstance(x, jaxgemm.QuantizedArray)
-
-    return jax.tree.map(lambda x: x.dequantize() if is_packed(x) else x, args, is_leaf=is_packed)
+    trial = ProgramJob(name, small).trial()
+    return trial.variants[PLAIN].fn, trial.inputs.shapes[PLAIN]
 
 
 def products(jaxpr):
@@ -81,7 +65,7 @@ def test_two_spellings_of_the_experts_agree_on_real_arrays():
 def test_an_optimizers_step_is_compared_by_its_gradient():
     x = jnp.array([0.3, -0.4])
     setup = with_adam(jnp.vdot, jnp.ones(2), x)
-    value, moment = setup.compared(jax.jit(step_of(setup))(*setup.args))
+    value, moment = setup.compared(jax.jit(setup.around(setup.fn))(*setup.args))
     assert value == pytest.approx(-0.1)
     assert moment.tolist() == pytest.approx([0.03, -0.04])
 
