@@ -25,11 +25,12 @@ _MOVE = "jaxgemm_move"
 
 
 def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product) -> Any:
-    types, result = product.named(ctx.avals_in), ctx.avals_out[0]
+    avals: list[Any] = list(ctx.avals_in)
+    types, result = product.named(avals), ctx.avals_out[0]
     placement = placement_of(product, types, result)
     operands = [
         _ready_to_move(ctx, value, aval) if _must_move(aval, spec) else value
-        for value, aval, spec in zip(values, types.values(), placement.operand_specs(), strict=True)
+        for value, aval, spec in zip(values, avals, placement.operand_specs(), strict=True)
     ]
     on_shards = functools.partial(_multiply_shards, placement, result)
     return mlir.lower_fun(on_shards, multiple_results=True)(ctx, *operands)
