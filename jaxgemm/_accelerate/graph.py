@@ -97,7 +97,7 @@ class Graph:
     def of(cls, closed: Any) -> Graph:
         steps: list[Step] = []
         consts: dict[Var, Any] = {}
-        outputs = _add_steps(closed, closed.jaxpr.invars, steps, consts, scope=None)
+        outputs = add_steps(closed, closed.jaxpr.invars, steps, consts, scope=None)
         return cls(steps, outputs, consts)
 
     @classmethod
@@ -183,7 +183,7 @@ class Graph:
                 pending.pop()
 
 
-def _add_steps(
+def add_steps(
     closed: Any, arguments: Sequence[Atom], steps: list[Step], consts: dict[Var, Any], scope: Any
 ) -> list[Atom]:
     """Appends a jaxpr's steps and gives its outputs. `scope` is the source of its caller."""
@@ -198,7 +198,7 @@ def _add_steps(
         inputs = renamed(eqn.invars, atoms)
         if eqn.primitive.name in compat.PLAIN_CALLS:
             body = compat.closed_form(eqn.params["call_jaxpr"])
-            outputs = _add_steps(body, inputs, steps, consts, eqn.source_info)
+            outputs = add_steps(body, inputs, steps, consts, eqn.source_info)
         elif _is_small_jit(eqn):
             outputs = _add_jit(eqn, inputs, steps, consts)
         else:
@@ -214,7 +214,7 @@ def _add_jit(
 ) -> list[Atom]:
     names = eqn.source_info.name_stack.extend(f"jit({eqn.params['name']})")
     source = eqn.source_info.replace(name_stack=names)
-    return _add_steps(eqn.params["jaxpr"], arguments, steps, consts, source)
+    return add_steps(eqn.params["jaxpr"], arguments, steps, consts, source)
 
 
 def _is_small_jit(eqn: JaxprEqn) -> bool:

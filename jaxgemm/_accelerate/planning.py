@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 
 from jax.extend.core import JaxprEqn, Var
 
+from jaxgemm._accelerate.calls.custom_decoders import with_decoders_joined
 from jaxgemm._accelerate.fold import convolutions
 from jaxgemm._accelerate.fold.folding import folded, stays_quantized
 from jaxgemm._accelerate.graph import Graph, Step, is_product
 from jaxgemm._accelerate.hoist.copying import with_copies
-from jaxgemm._accelerate.hoist.invariants import Invariants, Loops
+from jaxgemm._accelerate.hoist.invariants import NO_LOOPS, Invariants, Loops
 from jaxgemm._accelerate.launch import siblings
 from jaxgemm._accelerate.merge.merging import merged
 from jaxgemm._accelerate.taking import Taker
 from jaxgemm._accelerate.where import Asker
+from jaxgemm._base import dtypes
 from jaxgemm._base.options import Options
 from jaxgemm._explain.scopes import Mark
 from jaxgemm._kinds.conv.reference import LAX_P
@@ -47,10 +49,11 @@ class Planner:
         written, inlined = merged(Graph.of(closed))
         values = {**args, **{var: self.value_of(x) for var, x in written.consts.items()}}
         quantized = stays_quantized(written, [x for x in values if is_quantized(values[x])])
-        asked = {x: self._options_for(x.eqn) for x in written.steps if is_any_product(x.eqn)}
+        graph = with_decoders_joined(written, quantized, self._reads_codes)
+        asked = {x: self._options_for(x.eqn) for x in graph.steps if is_any_product(x.eqn)}
         reasons = {step.eqn: Choice.WHERE() for step, own in asked.items() if own is None}
         options = {step: own for step, own in asked.items() if own is not None}
-        graph, of_convolutions = convolutions.routed(written, options)
+        graph, of_convolutions = convolutions.routed(graph, options)
         reasons |= of_convolutions
         if any(is_product(step.eqn) for step in options):
             taker = Taker(graph, quantized, layers, self.groups_siblings)
@@ -63,6 +66,10 @@ class Planner:
         if graph is written and not (quantized or self.marks):
             return Plan(Graph.as_written(closed), inlined)
         return Plan(siblings.grouped(graph) if self.groups_siblings else graph)
+
+    def _reads_codes(self, closed: Any) -> bool:
+        fusions = [x.fusion for x in self.plan(closed, {}, (), NO_LOOPS).graph.steps if x.fusion]
+        return any(dtypes.is_narrow(x.operands[role].dtype) for x in fusions for role in ("a", "b"))
 
     def _options_for(self, eqn: JaxprEqn) -> Options | None:
         """None if `where` leaves the product. A direct call has chosen for itself."""

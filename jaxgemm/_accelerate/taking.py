@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import JaxprEqn, Var
 
-from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View, product_of
+from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View, context_of, product_of
 from jaxgemm._accelerate.fold.views import long_axes, mesh_axes
 from jaxgemm._accelerate.graph import Graph, Step, is_lax_product
 from jaxgemm._accelerate.launch.siblings import families
@@ -27,7 +27,6 @@ from jaxgemm._base import dtypes, extension
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.meshes import shard_count
 from jaxgemm._product.arrays import RESULT
-from jaxgemm._product.context import NO_HOISTING, Context
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import Types
 from jaxgemm._route.estimate import gains
@@ -107,7 +106,8 @@ class Taker:
         product = fusion.product
         matrices = {x: fusion.operands[x].atom for x in MATRICES if x in fusion.operands}
         matrices = {role: atom for role, atom in matrices.items() if isinstance(atom, Var)}
-        if product.encoding or any(atom in self.quantized for atom in matrices.values()):
+        is_packed = product.encoding and not is_lax_product(step.eqn)
+        if is_packed or any(atom in self.quantized for atom in matrices.values()):
             # XLA would dequantize it, and whoever packed it wants the memory too.
             product = product.untimed()
         if not is_lax_product(step.eqn):
@@ -118,14 +118,13 @@ class Taker:
             found = (role for role, atom in matrices.items() if of_operand(written, atom))
             return (*found, *[RESULT] * is_result)
 
-        context = Context(
-            sums_as=step.eqn.outvars[0].aval.dtype,  # type: ignore[attr-defined]
+        context = dataclasses.replace(
+            context_of(step),
             layers=roles(functools.partial(is_layer, given=self.layers), False),
             beside_passes=roles(is_made_by_a_pass, feeds_only_passes(folded, result)),
             fusable=roles(has_fusable_source, has_fusable_use(folded, result)),
             shuffled=shuffled,
             is_two_dots=len(set(self._origins(step))) > 1,
-            hoisting=product.context.hoisting if product.context else NO_HOISTING,
         )
         return fusion.replace(product=dataclasses.replace(product, context=context))
 
@@ -138,7 +137,12 @@ def _gain_together(verdicts: Sequence[Verdict]) -> bool:
 
 
 def _settled(fusion: Fusion) -> Fusion:
-    """Lowering weighs the time again, at the sizes that `vmap` and sharding give; not for codes."""
+    """Lowering weighs the time again, at the sizes that `vmap` and sharding give.
+
+    Not for codes, unless the program would decode them anyway.
+    """
+    if (context := fusion.product.context) and context.multiplies_as:
+        return fusion
     a, b = (dtypes.is_narrow(fusion.operands[role].dtype) for role in ("a", "b"))
     return fusion.replace(product=fusion.product.untimed()) if a != b else fusion
 

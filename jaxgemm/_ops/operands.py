@@ -17,7 +17,14 @@ from jaxgemm._base.meshes import split_like
 from jaxgemm._base.precision import input_type, is_full_f32, once_widened
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.ragged.product import SIZES, RaggedProduct
-from jaxgemm._ops.quantized import QuantizedOperand, as_dense, code_type_of, within_reach
+from jaxgemm._ops.quantized import (
+    QuantizedOperand,
+    as_dense,
+    code_type_of,
+    quantized_among,
+    why_out_of_reach,
+    within_reach,
+)
 from jaxgemm._primitives.primitive import multiply_all, multiply_then_gate
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.dequantization import storage_of
@@ -43,7 +50,7 @@ def multiply_all_operands(
     product, operands = within_reach(product, operands)
     if product.branch_count > 1 and (why := _why_two_products(product, operands)):
         return multiply_then_gate(product, operands, out_sharding, why, multiply_operands)
-    roles = [role for role in ("a", "b") if isinstance(operands[role], QuantizedOperand)]
+    roles = quantized_among(operands)
     if not roles:
         return multiply_all(product, operands, out_sharding)
     role = roles[0]
@@ -57,6 +64,17 @@ def multiply_all_operands(
     # Relabelling may renumber the contracted axes.
     product, operands = _taken_apart(product, operands, roles)
     return ActOrder.of(stored, product.axes[role]).multiply(product, operands, out_sharding)
+
+
+def as_one_product(
+    product: Product, operands: Mapping[str, Any]
+) -> tuple[Product, dict[str, Any]] | None:
+    """`_taken_apart`, if the quantized operands need no more than that. None has an act-order."""
+    if why_out_of_reach(product, operands):
+        return None
+    if product.branch_count > 1 and _why_two_products(product, operands):
+        return None
+    return _taken_apart(product, operands, quantized_among(operands))
 
 
 def _in_one_order(
@@ -115,6 +133,7 @@ def _encoding(product: Product, operands: Mapping[str, Any], roles: list[str]) -
     first = operands[roles[0]]
     if dtypes.is_8_bit_pair(code_type_of(operands["a"]), code_type_of(operands["b"])):
         return dataclasses.replace(encoding, pair_type=first.dtype)
+    encoding = dataclasses.replace(encoding, has_f32_tangent=first.is_wide)
     if first.is_rounded:
         encoding = dataclasses.replace(encoding, rounded_to=first.dtype)
     if (packed := first.storage.packed_axis) is None:

@@ -34,6 +34,7 @@ class QuantizedOperand:
 
     storage: Storage
     is_rounded: bool = False  # whether its values are rounded to `dtype` against a wider operand
+    is_wide: bool = False  # whether they are f32 as written, so that their derivative must be
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -108,9 +109,9 @@ def within_reach(product: Product, operands: Mapping[str, Any]) -> tuple[Product
     """With one operand dequantized, if no kernel on any GPU takes the two as they are."""
     operands = dict(operands)
     for weight in ("b", "up") if product.gated else ("b",):
-        quantized = [x for x in ("a", weight) if isinstance(operands[x], QuantizedOperand)]
-        if not quantized or not (why := _why_not(product, operands, weight, quantized)):
+        if not (why := why_out_of_reach(product, operands, weight)):
             continue
+        quantized = quantized_among(operands, ("a", weight))
         role = cheapest_to_dequantize(quantized, operands, product.options)
         role = quantized[0] if product.gated else role  # one kernel may then read both weights
         operands[role] = as_dense(operands[role])
@@ -119,11 +120,16 @@ def within_reach(product: Product, operands: Mapping[str, Any]) -> tuple[Product
     return product, operands
 
 
-def _why_not(
-    product: Product, operands: Mapping[str, Any], weight: str, quantized: list[str]
+def quantized_among(operands: Mapping[str, Any], roles: Sequence[str] = ("a", "b")) -> list[str]:
+    return [role for role in roles if isinstance(operands[role], QuantizedOperand)]
+
+
+def why_out_of_reach(
+    product: Product, operands: Mapping[str, Any], weight: str = "b"
 ) -> Reason | None:
+    quantized = quantized_among(operands, ("a", weight))
     a, b = (code_type_of(operands[role]) for role in ("a", weight))
-    if dtypes.is_wide_float(a) or dtypes.is_wide_float(b):
+    if not quantized or dtypes.is_wide_float(a) or dtypes.is_wide_float(b):
         return None
     if not dtypes.is_8_bit_pair(a, b):
         return Lack.PAIR(a, b)

@@ -173,7 +173,7 @@ def _quantized_term(
             "QuantizedArray with a float32 scale."
         )
     # A weight's gradient is a sum over the batch, and may overflow f16 where the scale's does not.
-    dtype = dtypes.FLOAT32 if wide == dtypes.FLOAT16 else wide
+    dtype = dtypes.FLOAT32 if wide == dtypes.FLOAT16 or product.encoding.has_f32_tangent else wide
     stored = _only(factors, _quantized_parts(product)[role])
     sizes = product.sizes(factors)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxgemm._base.dtypes import is_narrow
 from jaxgemm._product.arrays import RESULT
 
 
@@ -28,6 +29,11 @@ class Context:
     shuffled: tuple[str, ...] = ()  # that XLA might transpose on their way to another product
     is_two_dots: bool = False  # whether the program has one for each branch of a gate
     hoisting: Hoisting = NO_HOISTING
+    # Where the program decodes codes itself: the type in which XLA may multiply them.
+    multiplies_as: np.dtype | None = None
+    # Those whose values XLA writes out first, each with this product's share of that pass.
+    decoded: tuple[tuple[str, float], ...] = ()
+    partial_sums: int = 0  # that XLA writes, one for each group of K, to scale them and add them up
 
     def turned(self, role: str, dtype: np.dtype) -> "Context":
         """Of the product that makes this operand's cotangent."""
@@ -40,4 +46,8 @@ class Context:
         passes, shuffled = (
             tuple(turn.get(x, x) for x in each) for each in (self.beside_passes, self.shuffled)
         )
-        return Context(dtype, kept(self.layers), passes, kept(self.fusable), shuffled)
+        turned = Context(dtype, kept(self.layers), passes, kept(self.fusable), shuffled)
+        if self.multiplies_as is None or is_narrow(self.multiplies_as):  # a cotangent is wide
+            return turned
+        decoded = tuple((x, 1.0) for x, _ in self.decoded if x != role)
+        return dataclasses.replace(turned, multiplies_as=self.multiplies_as, decoded=decoded)

@@ -33,6 +33,7 @@ class Encoding:
     blocks: tuple[tuple[int, int], ...]  # (label, block), for the scales' labels where it is not 1
     pair_type: np.dtype | None = None  # the type that a pair stands for
     rounded_to: np.dtype | None = None  # that of its values, if the other operand's is wider
+    has_f32_tangent: bool = False  # whether it stands for f32, and only a product may round that
     packed_label: int | None = None
     packed_length: int = 0  # in codes: a short last run hides it from the buffer's shape
 

@@ -71,6 +71,7 @@ class XlaWork:
     copied_bytes: float  # of layers
     padded_bytes: float  # of operands that it copies, for cuBLAS or to split K
     shuffled_bytes: float  # of arrays that it might transpose
+    decoding_bytes: float  # that a pass moves for each, to apply the scales of groups
     result_bytes: float
     applier: Applier  # of its steps
     has_next_pass: bool  # which would take them in, in place of a pass of their own
@@ -84,12 +85,19 @@ class XlaWork:
         batch, m, n, k = (_count(x, sizes) for x in (*product.groups(), product.contracted))
         elements = {x: _count(product.axes[x], sizes) for x in ("a", "b")}
         own = {x: product.element_type(x, types) for x in elements}
-        is_mixed = sum(map(dtypes.is_narrow, own.values())) == 1
-        codes = [x for x in own if is_mixed and dtypes.is_narrow(own[x])]
+        multiplied, decoding_bytes = tuple(own.values()), 0.0
+        if context and context.multiplies_as:
+            multiplied = (context.multiplies_as,) * 2
+            decoding_bytes = context.partial_sums * batch * m * n * context.sums_as.itemsize
+            for role, share in context.decoded:
+                own[role] = context.multiplies_as
+                decoding_bytes += share * elements[role] * own[role].itemsize
+        widens = not all(map(dtypes.is_narrow, multiplied))
+        codes = [x for x in own if widens and dtypes.is_narrow(own[x])]
         rows = {x: _row(product, product.axes[x], sizes) for x in own}
         row_bytes = {x: _count(rows[x], sizes) * own[x].itemsize for x in own}
         result_row = _count(_row(product, product.result, sizes), sizes) * product.dtype.itemsize
-        arithmetic = _arithmetic(product, *own.values())
+        arithmetic = _arithmetic(product, *multiplied)
         splits = k >= _SPLIT_DEPTH and batch * m * n < _SPLIT_ELEMENTS and min(m, n) > 1
         uneven = product.contracted if splits and k % _SPLIT_STEP else ()
         padded = [x for x in own if row_bytes[x] % _VECTOR_BYTES or set(rows[x]) & set(uneven)]
@@ -110,6 +118,7 @@ class XlaWork:
             copied_bytes=_bytes(product, types, context.layers) if context else 0,
             padded_bytes=_bytes(product, types, padded) if splits or arithmetic in _PADDED else 0,
             shuffled_bytes=_bytes(product, types, shuffled) + result_bytes * (RESULT in shuffled),
+            decoding_bytes=decoding_bytes,
             result_bytes=result_bytes,
             applier=max(
                 (x.applier(types, product.dtype) for x in product.steps), default=Applier.CUBLAS
@@ -123,6 +132,7 @@ class XlaWork:
         each = self._busy(sum_bytes, device, constants) + self._start(device, constants)
         each += _moving(2 * self.padded_bytes, device, constants) * constants["xla_padding"]
         total = self.products * each - saved_by_merging([self], device, constants)
+        total += self.decoding_time(device, constants)
         total += 2 * self.copied_bytes * constants["xla_memory"] / _bytes_per_microsecond(device)
         total += _moving(2 * self.shuffled_bytes, device, constants) * constants["xla_shuffling"]
         return total + self._finishing(sum_bytes, device, constants)
@@ -144,6 +154,9 @@ class XlaWork:
         """That any kernel might take."""
         ideal = dataclasses.replace(self, is_aligned=True)
         return self.products * ideal._busy(self.result_bytes, device, CONSTANTS)
+
+    def decoding_time(self, device: Device, constants: Constants = CONSTANTS) -> float:
+        return self.decoding_bytes and _pass(self.products * self.decoding_bytes, device, constants)
 
     def price_of_fusing(self, device: Device, constants: Constants) -> float:
         """How much longer its own kernel takes than cuBLAS's, which takes in no neighbour."""

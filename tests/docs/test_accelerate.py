@@ -13,7 +13,8 @@ pytestmark = pytest.mark.usefixtures("native", "on_xla")
 
 def test_the_examples(capsys):
     names = manual.run(x for x in manual.snippets(MANUAL) if "nnx" not in x)
-    assert "silu, gate, saved" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "silu, gate, saved" in printed and "x i4[8192,8192]" in printed
     expected = float(names["loss"](names["weights"], names["x"]))
     assert float(names["value"]) == pytest.approx(expected, rel=0.01)
     assert float(names["packed_value"]) == pytest.approx(expected, rel=0.1)

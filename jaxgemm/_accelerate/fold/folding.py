@@ -12,10 +12,12 @@ from jax.extend.core import Var
 
 from jaxgemm._accelerate import packed
 from jaxgemm._accelerate.fold import views
+from jaxgemm._accelerate.fold.codes import with_codes_read
 from jaxgemm._accelerate.fold.epilogues import Epilogues
 from jaxgemm._accelerate.fold.fusion import Fusion, View, kernel_takes
 from jaxgemm._accelerate.fold.gating import gated_pairs
 from jaxgemm._accelerate.fold.names import with_operands_named_early
+from jaxgemm._accelerate.fold.partial_sums import with_groups_summed
 from jaxgemm._accelerate.graph import Atom, Graph, Step, is_lax_product, is_product
 from jaxgemm._base import dtypes
 from jaxgemm._base.compat import closed_form
@@ -51,7 +53,8 @@ def folded(graph: Graph, quantized: Collection[Var], options: Mapping[Step, Opti
     graph, names = with_operands_named_early(graph, quantized)
     # Operands first: a transpose between two products then belongs to the second alone.
     graph = graph.with_steps([folder.with_operands(graph, step) for step in graph.steps])
-    return graph.with_steps(folder.with_epilogues(graph, names))
+    graph = with_groups_summed(graph, quantized)
+    return with_codes_read(graph.with_steps(folder.with_epilogues(graph, names)), quantized)
 
 
 def stays_quantized(graph: Graph, inputs: Collection[Var]) -> set[Var]:

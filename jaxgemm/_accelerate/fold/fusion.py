@@ -25,6 +25,7 @@ from jaxgemm._ops.ragged import saturated
 from jaxgemm._ops.trees import is_quantized
 from jaxgemm._product import steps
 from jaxgemm._product.arrays import Labels
+from jaxgemm._product.context import Context
 from jaxgemm._product.names import Name
 from jaxgemm._product.product import Product, Shape
 from jaxgemm._product.steps import Addend, Curve, Factor
@@ -130,6 +131,12 @@ def product_of(fusion: Fusion, is_used: Callable[[Atom], bool]) -> Product:
     dtype = types.pop() if len(types) == 1 else dtypes.FLOAT32
     product = fusion.labelled_product().writing(dtype=dtype)
     return product.saving() if saved else product.without_added_results()
+
+
+def context_of(step: Step) -> Context:
+    """Of a fusion for one of JAX's own products, as far as that is known yet."""
+    result: Atom = step.eqn.outvars[0]
+    return step.fusion.product.context or Context(result.aval.dtype)
 
 
 def _used_saved(fusion: Fusion, is_used: Callable[[Atom], bool]) -> tuple[View, ...]:

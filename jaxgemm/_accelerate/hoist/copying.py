@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jax.extend.core import Var
 
-from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View, product_of
+from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View, context_of, product_of
 from jaxgemm._accelerate.graph import Atom, Graph, Step, is_lax_product, variables
 from jaxgemm._accelerate.hoist.invariants import Invariants
 from jaxgemm._accelerate.hoist.lifting import COPY
@@ -81,7 +81,7 @@ def _preparation(graph: Graph, step: Step, invariants: Invariants) -> Preparatio
 
 
 def _context(step: Step) -> Context | None:
-    return Context(step.eqn.outvars[0].aval.dtype) if is_lax_product(step.eqn) else None  # type: ignore[attr-defined]
+    return context_of(step) if is_lax_product(step.eqn) else None
 
 
 @functools.lru_cache(maxsize=1024)  # so that JAX gives equal copies one jaxpr
