@@ -1,7 +1,7 @@
 """Chooses the steps that run in place of one jaxpr's equations."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from jax.extend.core import JaxprEqn, Var
@@ -14,6 +14,7 @@ from jaxgemm._accelerate.hoist.copying import with_copies
 from jaxgemm._accelerate.hoist.invariants import NO_LOOPS, Invariants, Loops
 from jaxgemm._accelerate.launch import siblings
 from jaxgemm._accelerate.merge.merging import merged
+from jaxgemm._accelerate.origins import Origins
 from jaxgemm._accelerate.taking import Taker
 from jaxgemm._accelerate.where import Asker
 from jaxgemm._base import dtypes
@@ -40,9 +41,7 @@ class Planner:
     value_of: Callable[[Any], Any]  # a constant
     left: frozenset[int]
 
-    def plan(
-        self, closed: Any, args: Mapping[Var, Any], layers: Collection[Var], loops: Loops
-    ) -> Plan:
+    def plan(self, closed: Any, args: Mapping[Var, Any], origins: Origins, loops: Loops) -> Plan:
         """If nothing is taken, it has just the jaxpr's own equations."""
         if id(closed) in self.left:
             return Plan(Graph.as_written(closed), self.left)
@@ -56,7 +55,7 @@ class Planner:
         graph, of_convolutions = convolutions.routed(graph, options)
         reasons |= of_convolutions
         if any(is_product(step.eqn) for step in options):
-            taker = Taker(graph, quantized, layers, self.groups_siblings)
+            taker = Taker(graph, quantized, origins, self.groups_siblings)
             invariants = Invariants.of(graph, closed.jaxpr.invars, loops)
             fused = with_copies(folded(graph, quantized, options), invariants, quantized)
             graph, of_products = taker.choose(fused)

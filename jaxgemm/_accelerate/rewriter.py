@@ -21,11 +21,11 @@ from jaxgemm._accelerate.fold import fusion
 from jaxgemm._accelerate.graph import Graph, Step, variables
 from jaxgemm._accelerate.hoist.invariants import NO_LOOPS, Invariants, Loops
 from jaxgemm._accelerate.launch import siblings
-from jaxgemm._accelerate.neighbours import is_layer
+from jaxgemm._accelerate.origins import NOTHING_GIVEN, Given, Origins
 from jaxgemm._accelerate.planning import Planner, is_any_product
 from jaxgemm._accelerate.traced import Traced, as_weak_as
 from jaxgemm._accelerate.where import Asker
-from jaxgemm._base.compat import LATE_RULES, closed_form, scan_counts
+from jaxgemm._base.compat import LATE_RULES, closed_form
 from jaxgemm._base.options import Options
 from jaxgemm._base.places import called_here
 from jaxgemm._base.tracing import at_any_depth
@@ -43,7 +43,7 @@ class _Frame(NamedTuple):
     """What is known of the jaxpr that is being evaluated."""
 
     graph: Graph
-    layers: Collection[Var]
+    origins: Origins
     invariants: Invariants
     left: frozenset[int]
 
@@ -54,7 +54,7 @@ class Rewriter:
     strict: bool
     asker: Asker | None = None
     marks: bool = False  # whether each product that is left says why, for `explain`
-    layers: tuple[int, ...] = ()  # the jaxpr's inputs that are layers of a stack, from its last
+    given: Given = NOTHING_GIVEN  # by the step whose jaxprs it rewrites
     # Whether short products are grouped, and given stacks. Not under a checkpoint or a custom rule,
     # where JAX must see each product to split the passes.
     groups_siblings: bool = True
@@ -80,7 +80,7 @@ class Rewriter:
             inner = dataclasses.replace(rewriter, closures=closures)
             return structure.unflatten(inner.evaluate(closed, args, closures))[: -len(captured)]
 
-        own = dataclasses.replace(self, layers=())
+        own = dataclasses.replace(self, given=NOTHING_GIVEN)
         if self.strict:
             marking = functools.partial(run, dataclasses.replace(own, marks=True))
             check_strictly(Traced.of(marking, args).closed.jaxpr)
@@ -131,12 +131,14 @@ class Rewriter:
     ) -> list[Any]:
         """`own` are the closures whose values are this jaxpr's last results."""
         values: dict[Var, Any] = dict(zip(closed.jaxpr.invars, args, strict=True))
-        layers = {closed.jaxpr.invars[x] for x in self.layers if -x <= len(args)}
+        constants = zip(closed.jaxpr.constvars, map(self.value_of, closed.consts), strict=True)
+        origins = Origins.of(closed.jaxpr.invars, values | dict(constants), self.given)
         planner = Planner(
             self.options, self.asker, self.marks, self.groups_siblings, self.value_of, self.left
         )
-        graph, left = planner.plan(closed, values, layers, loops)
-        frame = _Frame(graph, layers, Invariants.of(graph, closed.jaxpr.invars, loops), left)
+        graph, left = planner.plan(closed, values, origins, loops)
+        invariants = Invariants.of(graph, closed.jaxpr.invars, loops)
+        frame = _Frame(graph, origins.through(graph), invariants, left)
         values |= {var: self.value_of(constant) for var, constant in graph.consts.items()}
         if own:
             own.follow(graph.outputs, values)
@@ -177,7 +179,10 @@ class Rewriter:
             inner = dataclasses.replace(
                 self,
                 asker=self.asker and self.asker.within(step.eqn),
-                layers=_layers_among(frame.graph, frame.layers, step),
+                # Each body of a linear call takes other inputs.
+                given=NOTHING_GIVEN
+                if kind in linear.RULES
+                else frame.origins.given_to(frame.graph, step),
                 groups_siblings=self.groups_siblings and not is_split,
                 left=frame.left if kind == "jit" else frozenset(),
                 loops=frame.invariants.around(step),
@@ -193,15 +198,6 @@ class Rewriter:
 
 def _as_array(literal: Any) -> Any:
     return literal.val if literal.aval.dtype == jax.float0 else jnp.asarray(literal.val)
-
-
-def _layers_among(graph: Graph, layers: Collection[Var], step: Step) -> tuple[int, ...]:
-    """A body takes the last of its step's inputs, so they are counted from the end."""
-    if step.name in linear.RULES:  # each of its bodies takes other inputs
-        return ()
-    first = sum(scan_counts(step.params)) if step.name == "scan" else len(step.inputs)
-    found = (i for i, x in enumerate(step.inputs) if i >= first or is_layer(graph, x, layers))
-    return tuple(index - len(step.inputs) for index in found)
 
 
 @at_any_depth

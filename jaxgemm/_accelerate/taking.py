@@ -8,11 +8,9 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 from jax.extend.core import JaxprEqn, Var
 
-from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View, context_of, product_of
-from jaxgemm._accelerate.fold.views import long_axes, mesh_axes
+from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, context_of
 from jaxgemm._accelerate.graph import Graph, Step, is_lax_product
 from jaxgemm._accelerate.launch.siblings import families
 from jaxgemm._accelerate.neighbours import (
@@ -22,13 +20,13 @@ from jaxgemm._accelerate.neighbours import (
     is_layer,
     is_made_by_a_pass,
 )
+from jaxgemm._accelerate.origins import Origins
+from jaxgemm._accelerate.problems import Problem, problem_of
 from jaxgemm._accelerate.ties import ties
 from jaxgemm._base import dtypes, extension
 from jaxgemm._base.devices import planning_device
-from jaxgemm._base.meshes import shard_count
 from jaxgemm._product.arrays import RESULT
 from jaxgemm._product.product import Product
-from jaxgemm._route.call import Types
 from jaxgemm._route.estimate import gains
 from jaxgemm._route.reasons import Choice, Lack, Reason
 from jaxgemm._route.route import Verdict, judge
@@ -44,62 +42,67 @@ class Choices(NamedTuple):
 class Taker:
     written: Graph
     quantized: Collection[Var]
-    layers: Collection[Var]
+    origins: Origins
     groups_siblings: bool
 
     def choose(self, folded: Graph) -> Choices:
-        tied = ties(folded)
+        origins, tied = self.origins.through(folded), ties(folded)
         shuffled = {step: roles for tie in tied for step, roles in tie.items()}
-        judged = {
+        fusions = {
             step: self._in_context(folded, step, shuffled.get(step, ()))
             for step in folded.steps
             if step.fusion is not None
         }
-        verdicts = {step: self._judge(folded, fusion) for step, fusion in judged.items()}
-        reasons = {step: verdict.why_leave for step, verdict in verdicts.items()}
-        for family in families(folded) if self.groups_siblings else ():
-            are_slow = [x.kind is Choice.XLA_IS_AS_FAST for x in map(reasons.get, family) if x]
-            problems = [_on_one_device(folded, judged[step]) for step in family if are_slow]
-            if are_slow and all(are_slow) and gain_side_by_side(problems):
-                reasons |= dict.fromkeys(family)
-        for tie in tied:
-            timed = [x for x in tie if x in judged and judged[x].product.options.weighs_time]
-            if tie.keys() <= judged.keys() and _gain_together([verdicts[step] for step in timed]):
-                for step in timed:  # so that their derivatives, too, stay on the kernels
-                    fusion = judged[step]
-                    reasons[step], judged[step] = (
-                        None,
-                        fusion.replace(product=fusion.product.untimed()),
-                    )
-            else:
-                reasons |= {step: reasons[step] or Choice.TIED() for step in timed}
-        for step, fusion in judged.items():  # judged apart, one twin might be taken and one left
-            if step.outputs[0] in folded.twins and fusion.product.options.weighs_time:
-                reasons[step] = reasons[step] or Choice.TWINS()
+        problems = {
+            step: problem_of(folded, fusion, origins)
+            for step, fusion in fusions.items()
+            if fusion.product.options.weighs_time
+        }
+        verdicts = {step: _judge(problem) for step, problem in problems.items()}
+        reasons = {step: x.why_leave for step, x in verdicts.items() if x.why_leave}
 
+        for family in (
+            families(folded) if self.groups_siblings and not origins.is_transformed else ()
+        ):
+            left = [step for step in family if step in reasons]
+            is_a_matter_of_time = all(
+                step in verdicts and verdicts[step].estimate for step in family
+            )
+            if left and is_a_matter_of_time and gain_side_by_side([problems[x] for x in family]):
+                for step in left:
+                    del reasons[step]
+        for tie in tied:
+            timed = [step for step in tie if step in verdicts]
+            is_taken = tie.keys() <= fusions.keys() and _gain_together([verdicts[x] for x in timed])
+            for step in timed:
+                if is_taken:
+                    reasons.pop(step, None)
+                    fusions[step] = _untimed(fusions[step])  # so that its derivatives stay too
+                else:
+                    reasons.setdefault(step, Choice.TIED())
+        for step in verdicts:  # judged apart, one twin might be taken and one left
+            if step.outputs[0] in folded.twins:
+                reasons.setdefault(step, Choice.TWINS())
+
+        taken = {step: _settled(x) for step, x in fusions.items() if step not in reasons}
+        whys = {eqn: why for step, why in reasons.items() for eqn in self._products_in(step)}
+        return Choices(self._written_with(folded, taken), whys)
+
+    def _written_with(self, folded: Graph, taken: Mapping[Step, Fusion]) -> Graph:
+        """Each fusion stands where its result was made. The steps that it replaces then die."""
+        if not taken:
+            return self.written
         moved = {
-            self.written.producer(step.outputs[0]): dataclasses.replace(step, fusion=_settled(x))
-            for step, x in judged.items()
-            if reasons[step] is None
+            self.written.producer(step.outputs[0]): dataclasses.replace(step, fusion=fusion)
+            for step, fusion in taken.items()
         }
         added = [x for x in folded.steps if x.fusion is None and x not in self.written.positions]
-        steps = [*(moved.get(step, step) for step in self.written.steps), *added]
-        left = {eqn: why for step, why in reasons.items() if why for eqn in self._origins(step)}
-        return Choices(self.written.with_steps(steps) if moved else self.written, left)
+        return self.written.with_steps([*(moved.get(x, x) for x in self.written.steps), *added])
 
-    def _origins(self, step: Step) -> list[JaxprEqn]:
+    def _products_in(self, step: Step) -> list[JaxprEqn]:
         """The products of a fusion: a gate's other one makes what it saves last."""
         behind = self.written.lineage(step.outputs[-1]) if len(step.fusion.saved) > 1 else ()
         return [step.eqn, *itertools.islice((x.eqn for x in behind if is_lax_product(x.eqn)), 1)]
-
-    def _judge(self, folded: Graph, fusion: Fusion) -> Verdict:
-        if not fusion.product.options.weighs_time:
-            return Verdict(None)
-        if not extension.is_built():
-            return Verdict(Lack.EXTENSION())
-        product, types = _on_one_device(folded, fusion)
-        card = planning_device(product.options.device).name
-        return _verdict(product, tuple(types.items()), card)
 
     def _in_context(self, folded: Graph, step: Step, shuffled: tuple[str, ...]) -> Fusion:
         fusion: Fusion = step.fusion
@@ -120,11 +123,12 @@ class Taker:
 
         context = dataclasses.replace(
             context_of(step),
-            layers=roles(functools.partial(is_layer, given=self.layers), False),
+            layers=roles(functools.partial(is_layer, given=self.origins.layers), False),
             beside_passes=roles(is_made_by_a_pass, feeds_only_passes(folded, result)),
             fusable=roles(has_fusable_source, has_fusable_use(folded, result)),
             shuffled=shuffled,
-            is_two_dots=len(set(self._origins(step))) > 1,
+            is_differentiated=self.origins.is_differentiated,
+            is_two_dots=len(set(self._products_in(step))) > 1,
         )
         return fusion.replace(product=dataclasses.replace(product, context=context))
 
@@ -144,32 +148,18 @@ def _settled(fusion: Fusion) -> Fusion:
     if (context := fusion.product.context) and context.multiplies_as:
         return fusion
     a, b = (dtypes.is_narrow(fusion.operands[role].dtype) for role in ("a", "b"))
-    return fusion.replace(product=fusion.product.untimed()) if a != b else fusion
+    return _untimed(fusion) if a != b else fusion
 
 
-def _on_one_device(graph: Graph, fusion: Fusion) -> tuple[Product, Types]:
-    """As far as types show the shards."""
-    product = product_of(fusion, graph.is_used)
-    a, b, result = map(_shard_counts, (fusion.operands["a"], fusion.operands["b"], fusion.result))
-    counts = {label: min(a[label], b[label]) for label in a.keys() & b.keys()} | result
-    casts = dict(fusion.casts)
-    return product, {
-        role: jax.ShapeDtypeStruct(_shard_shape(view, counts), casts.get(role, view.dtype))
-        for role, view in fusion.operands.items()
-    }
+def _untimed(fusion: Fusion) -> Fusion:
+    return fusion.replace(product=fusion.product.untimed())
 
 
-def _shard_counts(view: View) -> dict[int, int]:
-    """By label. Where a view is split, it differs from its value only in axes of 1."""
-    aval, entries = view.atom.aval, mesh_axes(view.atom)
-    if not any(entries):
-        return {}
-    pairs = zip(long_axes(view.shape), long_axes(aval.shape), strict=False)
-    return {view.labels[own]: shard_count(aval.sharding.mesh, entries[x]) for own, x in pairs}
-
-
-def _shard_shape(view: View, counts: Mapping[int, int]) -> tuple[Any, ...]:
-    return tuple(-(-size // counts.get(label, 1)) for label, size in view.sizes.items())
+def _judge(problem: Problem) -> Verdict:
+    if not extension.is_built():
+        return Verdict(Lack.EXTENSION())
+    product, types = problem
+    return _verdict(product, tuple(types.items()), planning_device(product.options.device).name)
 
 
 @functools.lru_cache(maxsize=4096)  # every layer of a model asks the same

@@ -50,6 +50,11 @@ def closed_form(jaxpr: Any) -> Any:
     return jaxpr if hasattr(jaxpr, "consts") else ClosedJaxpr(jaxpr, ())
 
 
+def in_form_of(parameter: Any, closed: Any) -> Any:
+    """The inverse of `closed_form`, for a jaxpr with no constants that replaces a parameter."""
+    return closed if hasattr(parameter, "consts") else closed.jaxpr
+
+
 def dce_rule(rule: Callable[[Sequence[bool], JaxprEqn], Any]) -> Callable[..., Any]:
     """`rule(used, eqn)`, as JAX calls it. jax 0.12 passes the live inputs between the two."""
     return lambda used, *rest: rule(used, rest[-1])
@@ -209,6 +214,22 @@ def current_trace() -> Any:
 @needed_by("accelerate")
 def trace_of(tracer: Any) -> Any:
     return tracer._trace
+
+
+@needed_by("accelerate")
+def transformations_of(value: Any) -> tuple[int, bool]:
+    """How many of it the `vmap`s that are running make, and whether it is being differentiated."""
+    from jax._src.interpreters.ad import JVPTracer, LinearizeTracer
+    from jax._src.interpreters.batching import BatchTracer
+
+    copies, has_tangent = 1, False
+    while isinstance(value, BatchTracer | JVPTracer | LinearizeTracer):
+        if isinstance(value, BatchTracer):
+            size = 1 if value.batch_dim is None else value.val.shape[value.batch_dim]
+            copies, value = copies * (size if isinstance(size, int) else 1), value.val
+        else:
+            has_tangent, value = True, value.primal
+    return copies, has_tangent
 
 
 @needed_by("accelerate")

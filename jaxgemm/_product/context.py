@@ -27,6 +27,7 @@ class Context:
     beside_passes: tuple[str, ...] = ()  # that XLA writes or reads in a pass of its own anyway
     fusable: tuple[str, ...] = ()  # whose pass XLA could take into its own product
     shuffled: tuple[str, ...] = ()  # that XLA might transpose on their way to another product
+    is_differentiated: bool = False  # so that the plain program keeps what its derivative needs
     is_two_dots: bool = False  # whether the program has one for each branch of a gate
     hoisting: Hoisting = NO_HOISTING
     # Where the program decodes codes itself: the type in which XLA may multiply them.

@@ -105,6 +105,7 @@ class XlaWork:
         tiles = _whole_tiles(m) * _whole_tiles(n) * _whole_tiles(k, _LEAST_TILE)
         result_bytes = math.prod(result) * product.dtype.itemsize
         shuffled = context.shuffled if context else ()
+        has_tangent = context is not None and context.is_differentiated
         return cls(
             products=products,
             multiply_adds=batch * (m * n * k if min(m, n, k) == 1 else tiles),
@@ -121,7 +122,8 @@ class XlaWork:
             decoding_bytes=decoding_bytes,
             result_bytes=result_bytes,
             applier=max(
-                (x.applier(types, product.dtype) for x in product.steps), default=Applier.CUBLAS
+                (x.applier(types, product.dtype, has_tangent) for x in product.steps),
+                default=Applier.CUBLAS,
             ),
             has_next_pass=context is not None and RESULT in context.beside_passes,
         )

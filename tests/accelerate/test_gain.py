@@ -125,6 +125,29 @@ def test_with_grad_outside_each_backward_product_is_weighed_by_itself():
     assert taken(jax.grad(loss, (0, 1, 2)), *args) == [True] + [False] * 7
 
 
+def test_a_product_is_judged_as_a_vmap_or_a_grad_outside_will_make_it():
+    def layer(x, w, activation=jax.nn.gelu):
+        return activation(w @ x)
+
+    def looped(x, w):
+        return lax.fori_loop(0, 2, lambda _, y: jax.jit(layer)(y, w) + x, jnp.zeros_like(x))
+
+    rows, w = spec((8192, 768)), spec((768, 768))
+    assert taken(accelerate(layer), spec((768,)), w) == [False]
+    assert taken(jax.vmap(accelerate(layer), (0, None)), rows, w) == [True]
+    assert taken(lambda xs, w: jax.vmap(lambda x: accelerate(lambda: layer(x, w))())(xs), rows, w)[
+        0
+    ]
+    assert taken(jax.vmap(accelerate(looped), (0, None)), rows, w) == [False]  # the sum is a pass
+    assert taken(jax.vmap(accelerate(looped), (0, None)), spec((8192, 767)), spec((767, 767))) == [
+        True
+    ]
+
+    relu, columns = accelerate(functools.partial(layer, activation=jax.nn.relu)), spec((768, 8192))
+    assert taken(relu, columns, w) == [False]
+    assert taken(lambda *args: jax.vjp(relu, *args)[0], columns, w) == [True]
+
+
 def test_quantized_weights_are_taken_at_any_size_and_symbolic_sizes_are_left():
     w = jax.eval_shape(lambda w: jaxgemm.quantize(w, "int4", block=(32, 1)), spec((64, 32)))
     assert taken(accelerate(jnp.matmul), spec((1, 64)), w) == [True]

@@ -111,7 +111,10 @@ def passes(names: tuple[str, ...], show: int) -> None:
     with jaxgemm.options(device=CARD):
         for job in jobs:
             if any(fnmatch.fnmatch(job.name, name) for name in names):
-                _report(job, gpu, show)
+                try:
+                    _report(job, gpu, show)
+                except RuntimeError as error:  # as where it has a callback, which needs a real GPU
+                    click.echo(f"{job.name}: not compiled: {str(error).splitlines()[0]}")
 
 
 if __name__ == "__main__":

@@ -71,9 +71,7 @@ def _plain_call(rewriter: Rewriter, step: Step, args: list[Any]) -> list[Any]:
     body = rewriter.rewrite(written, args)
     if body.closed.consts or any(map(is_quantized, body.results)):
         return body(*args)
-    return step.bind(
-        *args, call_jaxpr=body.closed if hasattr(written, "consts") else body.closed.jaxpr
-    )
+    return step.bind(*args, call_jaxpr=compat.in_form_of(written, body.closed))
 
 
 def _remat(rewriter: Rewriter, step: Step, args: list[Any]) -> list[Any]:

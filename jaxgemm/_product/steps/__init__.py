@@ -75,7 +75,7 @@ class Step(abc.ABC):
         """What a handler needs of it, beside its operands."""
         return {}
 
-    def applier(self, roles: Collection[str], dtype: np.dtype) -> Applier:
+    def applier(self, roles: Collection[str], dtype: np.dtype, has_tangent: bool) -> Applier:
         """With these operands, and for a result of that type."""
         if isinstance(self, Addend):
             return Applier.CUBLAS

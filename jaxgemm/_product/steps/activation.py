@@ -132,10 +132,10 @@ class Activation(Curve):
     def needs_wide_argument(self) -> bool:
         return self.is_wide
 
-    def applier(self, roles: Collection[str], dtype: np.dtype) -> Applier:
+    def applier(self, roles: Collection[str], dtype: np.dtype, has_tangent: bool) -> Applier:
         definition = ACTIVATIONS[self.function]
-        if dtype.name in definition.in_cublas:
-            return Applier.CUBLAS
+        if dtype.name in definition.in_cublas:  # JAX's derivatives of those read the argument
+            return Applier.PASS if has_tangent else Applier.CUBLAS
         return Applier.PASS if any(x.power for x in definition.spellings) else Applier.TRITON
 
     def attributes(self) -> dict[str, Any]:

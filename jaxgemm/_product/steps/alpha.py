@@ -19,7 +19,7 @@ class Alpha(Factor):
     def is_left_with(self, roles: Collection[str]) -> bool:
         return "alpha" in roles or self.value != 1
 
-    def applier(self, roles: Collection[str], dtype: np.dtype) -> Applier:
+    def applier(self, roles: Collection[str], dtype: np.dtype, has_tangent: bool) -> Applier:
         return Applier.TRITON if "alpha" in roles else Applier.CUBLAS
 
     def attributes(self) -> dict[str, Any]:

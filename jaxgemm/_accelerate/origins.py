@@ -1,0 +1,84 @@
+"""Where a jaxpr's values come from, beyond what their types show."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import Var
+
+from jaxgemm._accelerate.graph import Atom, Graph, Step, variables
+from jaxgemm._accelerate.neighbours import is_layer
+from jaxgemm._base import compat
+
+
+class Origin(NamedTuple):
+    is_layer: bool = False  # of a stack, in a loop
+    copies: int = 1  # that the `vmap`s outside `accelerate` make of it
+
+
+@dataclasses.dataclass(frozen=True)
+class Given:
+    """What a step tells the jaxprs that it runs."""
+
+    origins: tuple[Origin, ...] = ()  # of their last inputs, which are the step's last
+    is_differentiated: bool = False  # by a transformation outside `accelerate`
+
+
+NOTHING_GIVEN = Given()
+
+
+@dataclasses.dataclass(frozen=True)
+class Origins:
+    """Of one jaxpr's inputs and constants. They steer only which products are taken."""
+
+    layers: Collection[Var]
+    copies: Mapping[Var, int]
+    is_differentiated: bool
+
+    @classmethod
+    def of(cls, inputs: Sequence[Var], values: Mapping[Var, Any], given: Given) -> Origins:
+        """A transformation shows in the values, but not in a nested jaxpr's, which are traced."""
+        told = dict(zip(reversed(inputs), reversed(given.origins), strict=False))
+        copies, is_differentiated = {var: x.copies for var, x in told.items()}, False
+        for var, value in values.items():
+            for leaf in jax.tree.leaves(value):
+                size, has_tangent = compat.transformations_of(leaf)
+                copies[var] = max(size, copies.get(var, 1))
+                is_differentiated |= has_tangent
+        return cls(
+            {var for var, origin in told.items() if origin.is_layer},
+            {var: count for var, count in copies.items() if count > 1},
+            is_differentiated or given.is_differentiated,
+        )
+
+    @property
+    def is_transformed(self) -> bool:
+        return self.is_differentiated or bool(self.copies)
+
+    def through(self, graph: Graph) -> Origins:
+        """Of all its values. Whatever is computed from a mapped value is mapped."""
+        copies = dict(self.copies)
+        for step in graph.steps if copies else ():
+            count = math.lcm(*(copies.get(var, 1) for var in variables(step.inputs)))
+            copies |= dict.fromkeys(step.outputs, count) if count > 1 else {}
+        return dataclasses.replace(self, copies=copies)
+
+    def copies_of(self, atom: Atom) -> int:
+        return self.copies.get(atom, 1) if isinstance(atom, Var) else 1
+
+    def given_to(self, graph: Graph, step: Step) -> Given:
+        found = [Origin(is_layer(graph, x, self.layers), self.copies_of(x)) for x in step.inputs]
+        first_carried = first_scanned = len(found)
+        if step.name == "scan":
+            first_carried, count = compat.scan_counts(step.params)
+            first_scanned = first_carried + count
+        elif step.name == "while":
+            first_carried = step.params["cond_nconsts"] + step.params["body_nconsts"]
+        carried = Origin(copies=math.lcm(*(x.copies for x in found)))
+        found[first_carried:first_scanned] = [carried] * (first_scanned - first_carried)
+        found[first_scanned:] = (x._replace(is_layer=True) for x in found[first_scanned:])
+        return Given(tuple(found), self.is_differentiated)
