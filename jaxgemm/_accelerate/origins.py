@@ -35,9 +35,9 @@ NOTHING_GIVEN = Given()
 class Origins:
     """Of one jaxpr's inputs and constants. They steer only which products are taken."""
 
-    layers: Collection[Var]
-    copies: Mapping[Var, int]
-    is_differentiated: bool
+    layers: Collection[Var] = ()
+    copies: Mapping[Var, int] = dataclasses.field(default_factory=dict)
+    is_differentiated: bool = False
 
     @classmethod
     def of(cls, inputs: Sequence[Var], values: Mapping[Var, Any], given: Given) -> Origins:

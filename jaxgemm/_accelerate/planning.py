@@ -67,7 +67,8 @@ class Planner:
         return Plan(siblings.grouped(graph) if self.groups_siblings else graph)
 
     def _reads_codes(self, closed: Any) -> bool:
-        fusions = [x.fusion for x in self.plan(closed, {}, (), NO_LOOPS).graph.steps if x.fusion]
+        steps = self.plan(closed, {}, Origins(), NO_LOOPS).graph.steps
+        fusions = [x.fusion for x in steps if x.fusion]
         return any(dtypes.is_narrow(x.operands[role].dtype) for x in fusions for role in ("a", "b"))
 
     def _options_for(self, eqn: JaxprEqn) -> Options | None:
