@@ -104,7 +104,7 @@ def test_an_exception_fails_and_keeps_the_description(monkeypatch):
 
 
 def test_a_program_that_loses_precision_fails(monkeypatch):
-    def coarsely(fn):
+    def coarsely(fn, where):
         return lambda x, *rest: fn(jax.lax.reduce_precision(x, 8, 3), *rest)
 
     monkeypatch.setattr(programs, "accelerate", coarsely)

@@ -11,7 +11,7 @@ import jax
 
 from jaxgemm._base.options import ignoring_time
 from jaxgemm._profiler.kernels import launch_counts
-from tools.fuzz import calls, einsums, pairs, programs
+from tools.fuzz import calls, decoders, einsums, pairs, programs
 from tools.fuzz.cases import Dice, Form, Limits, Outcome
 from tools.fuzz.kernels import check_call
 from tools.fuzz.pairs import Pair
@@ -75,6 +75,7 @@ FORMS: dict[str, Form] = {
         f"program/{name}": functools.partial(programs.check, x)
         for name, x in programs.WRAPPERS.items()
     },
+    "program/decoded": decoders.check,
     **{f"einsum/{name}": functools.partial(einsums.check, x) for name, x in einsums.MODES.items()},
 }
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,15 +11,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 
 from jaxgemm import accelerate
 from jaxgemm._profiler.problems.base import ACTIVATIONS
 from tools.fuzz.cases import Dice, Outcome
 from tools.fuzz.operands import Operand, Scaling
-from tools.fuzz.oracles.bound import assert_as_accurate_as_plain
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, is_quantized
+from tools.fuzz.oracles.widening import WIDER
 
 Function = Callable[..., Any]
 Wrapper = Callable[[Function], Function]
+
+
+def _gated(gate: jax.Array, up: jax.Array) -> jax.Array:
+    return jax.nn.silu(gate) * up
+
 
 # Of `x` and `y`, which are cubes so that a wrong label still has the right shape, and a matrix `w`.
 PRODUCTS: dict[str, Function] = {
@@ -31,7 +38,9 @@ PRODUCTS: dict[str, Function] = {
     "flattened": lambda x, y, w: (x.reshape(-1, len(w)) @ w).reshape(x.shape),
     "repeated": lambda x, y, w: x @ jnp.repeat(y[: len(y) // 4], 4, axis=0) / 4,
     "in f32": lambda x, y, w: (x.astype("float32") @ w.astype("float32")).astype(x.dtype),
-    "gated": lambda x, y, w: jax.nn.silu(x @ w) * (x @ y[0]),
+    "gated": lambda x, y, w: _gated(x @ w, x @ y[0]),
+    "halves": lambda x, y, w: _gated(*jnp.split(x @ jnp.hstack([w, y[0]]), 2, axis=-1)),
+    "stacked": lambda x, y, w: _gated(*jnp.einsum("bmk,gnk->gbmn", x, y[:2])),
     "row by row": lambda x, y, w: lax.map(lambda row: row @ w, x),
 }
 OTHERS: dict[str, Function] = {
@@ -49,6 +58,7 @@ OTHERS: dict[str, Function] = {
     "rotate": lambda x, y, w: x.transpose(1, 2, 0),
     "interleave": lambda x, y, w: x.reshape(4, -1, len(x)).transpose(1, 0, 2).reshape(x.shape),
     "unit axis": lambda x, y, w: x[None].transpose(2, 0, 1, 3)[:, 0],
+    "name": lambda x, y, w: checkpoint_name(x, "kept"),
     "add in f32": lambda x, y, w: (x.astype("float32") + y).astype(x.dtype),
     # Not relu: whether one rounding crosses its kink is luck, and decides a gradient's error.
     **{name: lambda x, y, w, f=f: f(x) for name, f in ACTIVATIONS.items() if name != "relu"},
@@ -69,11 +79,28 @@ def _scanned(fn: Function) -> Function:
     return scanned
 
 
+def _looped(fn: Function) -> Function:
+    """Its matrices stay the same in every turn."""
+    return lambda x, y, w, q: lax.map(lambda own: fn(own, y, w, q), jnp.stack([x, y] * 4))
+
+
+def _twice(fn: Function) -> Function:
+    """Each product has an equal, in a call."""
+    return lambda *args: (*fn(*args), *(x / 2 for x in jax.jit(fn)(*args)))
+
+
+def _saving_names(fn: Function) -> Function:
+    return jax.checkpoint(fn, policy=jax.checkpoint_policies.save_only_these_names("kept"))
+
+
 WRAPPERS: dict[str, Wrapper] = {
     "jit": lambda fn: fn,
     "vmap": _mapped,
     "scan": _scanned,
+    "loop": _looped,
+    "twice": _twice,
     "remat": jax.checkpoint,
+    "policy": _saving_names,
 }
 
 
@@ -103,19 +130,35 @@ class Program:
             return values[-1], values[returned]
 
         side = dice.one_of(*(x for x in (16, 20, 64) if x <= max(dice.limits.longest, 16)))
-        layers = [wrapper, _with_gradients] if dice.limits.gradients else [wrapper]
-        at = dice.one_of(*range(len(layers) + 1))
+        layers = [wrapper, *[with_gradients] * dice.limits.gradients]
         left = dice.one_of(0, 0, 2, 3)  # of so many products, one stays as it was written
+        description = f"sides of {side}, {steps}, returning {returned}"
+        return cls.of(body, layers, dice, _arguments(dice, side), description, left)
+
+    @classmethod
+    def of(
+        cls,
+        body: Function,
+        layers: Sequence[Wrapper],
+        dice: Dice,
+        arguments: tuple[Any, ...],
+        description: str,
+        left: int = 0,
+    ) -> "Program":
+        """With `accelerate` anywhere among the layers."""
+        at = dice.one_of(*range(len(layers) + 1))
         accelerated = functools.partial(accelerate, where=_leaving_one_of(left) if left else None)
         plain, ours = (
             functools.reduce(lambda fn, layer: layer(fn), each, body)
             for each in (layers, [*layers[:at], accelerated, *layers[at:]])
         )
-        description = (
-            f"sides of {side}, {steps}, returning {returned}, accelerate inside {len(layers) - at}"
-            + f", leaving one product of {left}" * bool(left)
-        )
-        return cls(plain, ours, _arguments(dice, side), description)
+        description += f", accelerate inside {len(layers) - at}"
+        description += f", leaving one product of {left}" * bool(left)
+        return cls(plain, ours, arguments, description)
+
+    def check(self, outcome: Outcome) -> None:
+        outcome.description = self.description
+        outcome.share_of_bound = assert_as_accurate_as_plain(self.ours, self.plain, *self.arguments)
 
 
 def _leaving_one_of(count: int) -> Callable[[Any], bool | None]:
@@ -131,9 +174,12 @@ def _arguments(dice: Dice, side: int) -> tuple[Any, ...]:
     return jax.device_put(tuple(x.draw(dice.rng, whole=False)[0] for x in operands))
 
 
-def _with_gradients(fn: Function) -> Function:
-    def both(x: jax.Array, y: jax.Array, w: jax.Array, q: Any) -> Any:
-        values, backward = jax.vjp(lambda *floats: fn(*floats, q), x, y, w)
+def with_gradients(fn: Function) -> Function:
+    """Along every argument that is an array of wide floats."""
+
+    def both(*args: Any) -> Any:
+        moving = {i: x for i, x in enumerate(args) if not is_quantized(x) and x.dtype in WIDER}
+        values, backward = jax.vjp(lambda own: fn(*(dict(enumerate(args)) | own).values()), moving)
         rng = np.random.default_rng(0)  # a weight for each element, so that a misplaced one shows
         weights = tuple(rng.uniform(-0.5, 1, x.shape).astype(x.dtype) for x in values)
         return {"values": values, "gradients": backward(weights)}
@@ -142,7 +188,4 @@ def _with_gradients(fn: Function) -> Function:
 
 
 def check(wrapper: Wrapper, dice: Dice, outcome: Outcome) -> None:
-    program = Program.drawn(dice, wrapper)
-    outcome.description = program.description
-    share = assert_as_accurate_as_plain(program.ours, program.plain, *program.arguments)
-    outcome.share_of_bound = share
+    Program.drawn(dice, wrapper).check(outcome)
