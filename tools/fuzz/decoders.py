@@ -62,7 +62,7 @@ class Table:
         return SPREADS[self.spread](getattr(jnp, self.op), values, table)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # `jit` hashes it
 class Decoder:
     sizes: dict[str, int]  # like sizes are common, so that a wrong label still has the right shape
     code_type: str
@@ -128,8 +128,12 @@ class Decoder:
         return (AFTER[self.after](jnp.einsum(self.einsum, x, w)),)
 
 
-def check(dice: Dice, outcome: Outcome) -> None:
+def drawn(dice: Dice) -> programs.Program:
     decoder = Decoder.drawn(dice)
-    layers = [programs.with_gradients] * dice.wants_gradients()
-    program = programs.Program.of(decoder, layers, dice, decoder.arguments(dice.rng), repr(decoder))
-    program.check(outcome)
+    arguments = decoder.arguments(dice.rng)
+    layers = [programs.with_gradients(arguments)] * dice.wants_gradients()
+    return programs.Program.of(decoder, layers, dice, arguments, repr(decoder))
+
+
+def check(dice: Dice, outcome: Outcome) -> None:
+    drawn(dice).check(outcome)

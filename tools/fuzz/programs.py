@@ -130,10 +130,11 @@ class Program:
             return values[-1], values[returned]
 
         side = dice.one_of(*(x for x in (16, 20, 64) if x <= max(dice.limits.longest, 16)))
-        layers = [wrapper, *[with_gradients] * dice.limits.gradients]
+        arguments = _arguments(dice, side)
+        layers = [wrapper, *[with_gradients(arguments)] * dice.limits.gradients]
         left = dice.one_of(0, 0, 2, 3)  # of so many products, one stays as it was written
         description = f"sides of {side}, {steps}, returning {returned}"
-        return cls.of(body, layers, dice, _arguments(dice, side), description, left)
+        return cls.of(body, layers, dice, arguments, description, left)
 
     @classmethod
     def of(
@@ -174,17 +175,19 @@ def _arguments(dice: Dice, side: int) -> tuple[Any, ...]:
     return jax.device_put(tuple(x.draw(dice.rng, whole=False)[0] for x in operands))
 
 
-def with_gradients(fn: Function) -> Function:
-    """Along every argument that is an array of wide floats."""
+def with_gradients(arguments: Sequence[Any]) -> Wrapper:
+    """Along the arrays of wide floats. Inside a program, a QuantizedArray may look like one."""
+    moving = [i for i, x in enumerate(arguments) if not is_quantized(x) and x.dtype in WIDER]
 
-    def both(*args: Any) -> Any:
-        moving = {i: x for i, x in enumerate(args) if not is_quantized(x) and x.dtype in WIDER}
-        values, backward = jax.vjp(lambda own: fn(*(dict(enumerate(args)) | own).values()), moving)
+    def both(fn: Function, *args: Any) -> Any:
+        fixed = dict(enumerate(args))
+        own = {i: args[i] for i in moving}
+        values, backward = jax.vjp(lambda own: fn(*(fixed | own).values()), own)
         rng = np.random.default_rng(0)  # a weight for each element, so that a misplaced one shows
         weights = tuple(rng.uniform(-0.5, 1, x.shape).astype(x.dtype) for x in values)
         return {"values": values, "gradients": backward(weights)}
 
-    return both
+    return lambda fn: functools.partial(both, fn)
 
 
 def check(wrapper: Wrapper, dice: Dice, outcome: Outcome) -> None:

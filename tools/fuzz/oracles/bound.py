@@ -105,7 +105,8 @@ def in_float64(traced: Any, **settings: Any) -> Function:
 def assert_within_bound(ours: Any, plain: Any, truth: Any, name: str = "result") -> float:
     """Of three pytrees of results. Returns the worst leaf's share of its bound."""
     ours, plain, truth = _on_host([ours, plain, truth])
-    assert len({jax.tree.structure(x) for x in (ours, plain)}) == 1, (ours, plain)
+    structures = [jax.tree.structure(x) for x in (ours, plain)]
+    assert len(set(structures)) == 1, f"{name} is {structures[0]}, and plain JAX's {structures[1]}"
     others, worst = (jax.tree.leaves(plain), jax.tree.leaves(truth)), 0.0
     for (path, leaf), *rest in zip(jax.tree.leaves_with_path(ours), *others, strict=True):
         errors = Errors.of(name + jax.tree_util.keystr(path), leaf, *rest)
