@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,12 +27,17 @@ class Exchange:
 
     @classmethod
     def of_dot(cls, eqn: JaxprEqn) -> Exchange:
-        """Ragged or not. An algorithm writes only some types, which JAX converts to any other."""
+        """Ragged or not. An algorithm has only some types, which JAX converts to and from others."""
         avals: list[Any] = [atom.aval for atom in (*eqn.invars[:2], *eqn.outvars)]
         (a, b, result), precision = (aval.dtype for aval in avals), eqn.params["precision"]
         if not is_algorithm(precision):
             return cls(result)
         if isinstance(precision, lax.DotAlgorithm):
             return cls(np.dtype(precision.accumulation_type))
-        written = list(map(np.dtype, precision.supported_output_types(a, b) or [result]))
-        return cls(result if result in written else written[0])
+        a, b = _one_of(precision.supported_lhs_types, a), _one_of(precision.supported_rhs_types, b)
+        return cls(_one_of(precision.supported_output_types(a, b), result))
+
+
+def _one_of(supported: Sequence[Any] | None, dtype: np.dtype) -> np.dtype:
+    types = list(map(np.dtype, supported or [dtype]))
+    return dtype if dtype in types else types[0]
