@@ -10,6 +10,7 @@ from typing import Any
 import jax
 from jax.extend.core import Literal, Primitive
 
+from jaxgemm._accelerate.calls.defined import run_solver, solver_p
 from jaxgemm._base import compat
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._kinds.conv.reference import convolve_as_lax, fallback_p
@@ -44,6 +45,7 @@ def definitions(platform: str) -> dict[Primitive, Definition]:
     table: dict[Primitive, Definition] = {
         product_p: product,
         siblings.siblings_p: siblings.apart,
+        solver_p: run_solver,
         fallback_p: fallback,
         times_beta_p: lambda beta, c: [times_beta(beta, c)],
         chain_rule_p: lambda *values, **params: [chain_rule(*values, **params)],

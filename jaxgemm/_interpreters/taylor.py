@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Primitive, primitives
 
+from jaxgemm._accelerate.calls.defined import run_solver, solver_p
 from jaxgemm._base import compat, dtypes
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._interpreters.definitions import evaluate, traced
@@ -34,6 +35,7 @@ def register(module: Any) -> None:
     rules[product_p] = functools.partial(_product, through)
     rules[fallback_p] = functools.partial(_bilinear, fallback_p)
     rules[siblings.siblings_p] = functools.partial(through, siblings.apart)
+    rules[solver_p] = functools.partial(through, run_solver)
     rules[times_beta_p] = _times_beta
     rules[chain_rule_p] = functools.partial(_chain_rule, through)
     rules[dequantizes_p] = lambda codes, series, **params: (

@@ -56,6 +56,14 @@ def test_roofline_counts_the_same_flops():
     assert ours.unfused_flops == plain.unfused_flops
 
 
+def test_roofline_looks_into_a_root_that_is_rewritten():
+    def root(x, w):
+        return lax.custom_root(lambda y: y - x @ w, x, lambda f, y: y - f(y), lambda _, y: y)
+
+    ours, plain = (roofline.roofline(fn)(X, W)[1] for fn in (accelerate(root), root))
+    assert ours.flops == plain.flops > 0
+
+
 def test_pallas_estimates_the_same_cost():
     ours, plain = (pl.estimate_cost(fn, X, W) for fn in (accelerate(products), products))
     assert ours.flops == plain.flops > 0

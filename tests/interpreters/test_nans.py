@@ -28,7 +28,9 @@ PRODUCTS = {
     "quantized": lambda x, _: gemm(x, int4(64, 64)),
     "ragged": lambda x, w: jaxgemm.ragged_dot(x, jnp.stack([w, w]), SIZES),
     "conv": lambda x, w: convolve(jaxgemm.conv_general_dilated, x, w),
-    "conv left to XLA": accelerate(lambda x, w: convolve(lax.conv_general_dilated, x, w)),
+    "conv on XLA": lambda x, w: convolve(
+        jaxgemm.conv_general_dilated, x.astype("f"), w.astype("f")
+    ),
     "accelerated": accelerate(lambda x, w: jax.nn.relu(x @ w + w[0])),
     "siblings": accelerate(lambda x, w: (x @ w, x @ w.T)),
 }

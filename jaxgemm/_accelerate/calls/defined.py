@@ -64,7 +64,7 @@ def _defined(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
     return solver_p.bind(*leaves, name=scope_of(step.eqn), body=body, solver=solver)
 
 
-def _run(*leaves: Any, body: Any, **_: Any) -> list[Any]:
+def run_solver(*leaves: Any, body: Any, **_: Any) -> list[Any]:
     return jaxpr_as_fun(body)(*leaves)
 
 
@@ -130,9 +130,9 @@ def _batch(
     return solver.apply(rule, *given)
 
 
-solver_p.def_impl(_run)
+solver_p.def_impl(run_solver)
 solver_p.def_effectful_abstract_eval(_abstract_eval)
-mlir.register_lowering(solver_p, mlir.lower_fun(_run))
+mlir.register_lowering(solver_p, mlir.lower_fun(run_solver))
 ad.primitive_jvps[solver_p] = _jvp
 ad.primitive_transposes[solver_p] = _transpose
 batching.fancy_primitive_batchers[solver_p] = _batch
