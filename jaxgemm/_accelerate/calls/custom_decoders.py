@@ -5,29 +5,33 @@ product as it was written, on the values as they were written, so every rule run
 """
 
 import itertools
+import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import jax
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import ClosedJaxpr, Jaxpr, Var, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, jaxpr_as_fun
 
 from jaxgemm._accelerate.calls.closures import with_rules_as_called
 from jaxgemm._accelerate.fold.decodings import Decoding, decodings
 from jaxgemm._accelerate.graph import Graph, Step, add_steps, is_lax_product, variables
 from jaxgemm._base import compat, dtypes
-from jaxgemm._base.tracing import nested_equations
+from jaxgemm._base.tracing import at_any_depth
 
 LARGEST_OPENED = 128  # in equations: enough to find a scale, quantize and decode
+
+_sizes: weakref.WeakKeyDictionary[Jaxpr, int] = weakref.WeakKeyDictionary()
 
 
 def with_decoders_joined(
     graph: Graph, quantized: Collection[Var], reads_codes: Callable[[Any], bool]
 ) -> Graph:
     """`reads_codes` says whether a kernel would get the codes that a jaxpr decodes."""
-    calls = list(filter(_can_be_opened, graph.steps))
-    if not calls or not any(map(_has_codes, graph.steps)):
+    if not any(_has_codes(step.eqn) for step in graph.steps):
+        return graph
+    if not (calls := list(filter(_can_be_opened, graph.steps))):
         return graph
     opened = _Opened(graph, calls)
     joined = {}
@@ -40,19 +44,23 @@ def with_decoders_joined(
     return graph.with_steps([joined.get(x, x) for x in graph.steps]) if joined else graph
 
 
-def _equations(step: Step) -> list[Any]:
-    inner = nested_equations(step.params["call_jaxpr"].jaxpr)
-    return list(itertools.islice(inner, LARGEST_OPENED))
-
-
 def _can_be_opened(step: Step) -> bool:
-    is_pure_call = step.name in compat.CUSTOM_RULES and not step.eqn.effects
-    return is_pure_call and len(_equations(step)) < LARGEST_OPENED
+    if step.name not in compat.CUSTOM_RULES or step.eqn.effects:
+        return False
+    return _size(step.params["call_jaxpr"].jaxpr) < LARGEST_OPENED
 
 
-def _has_codes(step: Step) -> bool:
-    eqns = [step.eqn, *(_equations(step) if step.name in compat.CUSTOM_RULES else ())]
-    return any(getattr(x.aval, "dtype", None) in dtypes.CODE_TYPES for e in eqns for x in e.invars)
+def _size(jaxpr: Jaxpr) -> int:
+    """In equations at any depth. Each level of a deep nest asks again."""
+    if jaxpr not in _sizes:
+        inner = (body for eqn in jaxpr.eqns for body in compat.held_jaxprs(eqn.params))
+        _sizes[jaxpr] = len(jaxpr.eqns) + sum(map(_size, inner))
+    return _sizes[jaxpr]
+
+
+@at_any_depth
+def _has_codes(eqn: JaxprEqn) -> bool:
+    return any(getattr(x.aval, "dtype", None) in dtypes.CODE_TYPES for x in eqn.invars)
 
 
 class _Opened:
