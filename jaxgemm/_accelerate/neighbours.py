@@ -32,9 +32,13 @@ def is_made_by_a_pass(graph: Graph, var: Var) -> bool:
     return step is not None and step.name in _ELEMENTWISE
 
 
-def feeds_only_passes(graph: Graph, var: Var) -> bool:
-    users = graph.users(var)
-    return var not in graph.returned and all(x.fusion is None and x.name in _PASSES for x in users)
+def feeds_only_passes(graph: Graph, var: Var, passed_on: Collection[int] = ()) -> bool:
+    """`passed_on` has the positions of the graph's outputs that do so in its caller."""
+    if var in graph.returned and any(
+        x is var and index not in passed_on for index, x in enumerate(graph.outputs)
+    ):
+        return False
+    return all(x.fusion is None and x.name in _PASSES for x in graph.users(var))
 
 
 def has_fusable_source(graph: Graph, var: Var) -> bool:

@@ -1,4 +1,4 @@
-"""Where a jaxpr's values come from, beyond what their types show."""
+"""Where a jaxpr's values come from and go, beyond what their types show."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import jax
 from jax.extend.core import Var
 
 from jaxgemm._accelerate.graph import Atom, Graph, Step, variables
-from jaxgemm._accelerate.neighbours import is_layer
+from jaxgemm._accelerate.neighbours import feeds_only_passes, is_layer
 from jaxgemm._base import compat
 
 
@@ -26,6 +26,7 @@ class Given:
 
     origins: tuple[Origin, ...] = ()  # of their last inputs, which are the step's last
     is_differentiated: bool = False  # by a transformation outside `accelerate`
+    passed_on: frozenset[int] = frozenset()  # which of their outputs feed only passes
 
 
 NOTHING_GIVEN = Given()
@@ -33,11 +34,12 @@ NOTHING_GIVEN = Given()
 
 @dataclasses.dataclass(frozen=True)
 class Origins:
-    """Of one jaxpr's inputs and constants. They steer only which products are taken."""
+    """What lies around one jaxpr. It steers only which products are taken."""
 
     layers: Collection[Var] = ()
     copies: Mapping[Var, int] = dataclasses.field(default_factory=dict)
     is_differentiated: bool = False
+    passed_on: Collection[int] = ()
 
     @classmethod
     def of(cls, inputs: Sequence[Var], values: Mapping[Var, Any], given: Given) -> Origins:
@@ -53,6 +55,7 @@ class Origins:
             {var for var, origin in told.items() if origin.is_layer},
             {var: count for var, count in copies.items() if count > 1},
             is_differentiated or given.is_differentiated,
+            given.passed_on,
         )
 
     @property
@@ -81,4 +84,6 @@ class Origins:
         carried = Origin(copies=math.lcm(*(x.copies for x in found)))
         found[first_carried:first_scanned] = [carried] * (first_scanned - first_carried)
         found[first_scanned:] = (x._replace(is_layer=True) for x in found[first_scanned:])
-        return Given(tuple(found), self.is_differentiated)
+        inlined = enumerate(step.outputs if step.name == "jit" else ())  # by XLA
+        passed_on = (i for i, var in inlined if feeds_only_passes(graph, var, self.passed_on))
+        return Given(tuple(found), self.is_differentiated, frozenset(passed_on))

@@ -121,10 +121,11 @@ class Taker:
             found = (role for role, atom in matrices.items() if of_operand(written, atom))
             return (*found, *[RESULT] * is_result)
 
+        is_passed_on = feeds_only_passes(folded, result, self.origins.passed_on)
         context = dataclasses.replace(
             context_of(step),
             layers=roles(functools.partial(is_layer, given=self.origins.layers), False),
-            beside_passes=roles(is_made_by_a_pass, feeds_only_passes(folded, result)),
+            beside_passes=roles(is_made_by_a_pass, is_passed_on),
             fusable=roles(has_fusable_source, has_fusable_use(folded, result)),
             shuffled=shuffled,
             is_differentiated=self.origins.is_differentiated,
