@@ -13,6 +13,7 @@ import jaxgemm
 
 FEATURES, HIDDEN, CLASSES = 64, 256, 16
 BATCH, STEPS = 256, 200
+LARGE_BATCH = 65536
 
 
 class Classifier(nnx.Module):
@@ -57,8 +58,11 @@ def main() -> None:
         if step % 40 == 0:
             print(f"step {step:3}: loss {loss:.3f}")
 
+    # Products as small as these stay with XLA. `explain` needs only the shapes of larger ones.
+    batch = (jax.ShapeDtypeStruct((LARGE_BATCH, *x.shape[1:]), x.dtype) for x in draw_batch(0))
     try:
-        print(f"\n{jaxgemm.explain(train_step, model, optimizer, *draw_batch(0), device='H100')}")
+        explanation = jaxgemm.explain(train_step, model, optimizer, *batch, device="H100")
+        print(f"\nWith a batch of {LARGE_BATCH} on an H100:\n{explanation}")
     except ImportError as error:  # planning needs the extension, which only Linux builds
         print(f"\nNo plan to show: {error}")
 

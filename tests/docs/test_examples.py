@@ -64,32 +64,32 @@ def test_generation_with_a_cache_is_greedy_and_stops_when_told(generate):
     assert (count, stopped) == (6, 3)
 
 
-def test_the_nnx_example_learns_and_its_products_reach_the_kernels(native, capsys):
+@pytest.mark.by_gain
+def test_the_nnx_example_learns_and_shows_a_product_that_gains(native, capsys):
     if jax.__version__ == "0.12.2":
         pytest.skip("flax.nnx does not import on jax 0.12.2")
     runpy.run_path(str(EXAMPLES / "train_nnx.py"), run_name="__main__")
-    training, table = capsys.readouterr().out.split("\n\n")
+    training, table = capsys.readouterr().out.split("\n\n", 1)
     first, *_, last = map(float, re.findall(r"loss (\d+\.\d+)", training))
     assert last < first / 3
-    kernels = re.findall(r"^\d+ .* -> \S+ +(\S+)", table, re.MULTILINE)
-    assert len(kernels) == 8  # three forward; the inputs need no gradient
-    assert all(kernel.startswith("sm90_") for kernel in kernels)
+    assert "of 8 products" in table  # three forward; the inputs need no gradient
+    assert re.search(r"sm90_\S+ +bias, gelu, saved", table)
 
 
 def test_the_fp8_example_learns_as_bf16_does_with_every_product_in_fp8(native, capsys):
     runpy.run_path(str(EXAMPLES / "train_fp8.py"), run_name="__main__")
-    training, table = capsys.readouterr().out.split("\n\n")
+    training, table = capsys.readouterr().out.split("\n\n", 1)
     fp8, bf16 = np.array(re.findall(r"([\d.]+) in fp8, +([\d.]+) in bf16", training), float).T
     assert fp8[-1] < fp8[0] / 3
     np.testing.assert_allclose(fp8, bf16, rtol=0.05)
+    assert "take 6 of 6 products" in table  # three for each layer
     kernels = re.findall(r"^\d+ .* -> \S+ +(\S+)", table, re.MULTILINE)
-    assert len(kernels) == 6  # three for each layer
-    assert all(kernel.startswith("sm90_wgmma_fp8_") for kernel in kernels)
+    assert kernels and all(kernel.startswith("sm90_wgmma_fp8_") for kernel in kernels)
 
 
 def test_the_moe_example_matches_a_dense_layer_with_its_experts_on_every_device(native, capsys):
     runpy.run_path(str(EXAMPLES / "moe.py"), run_name="__main__")
-    comparison, table = capsys.readouterr().out.split("\n\n")[:2]
+    comparison, table = capsys.readouterr().out.split("\n\n", 1)
     assert f"experts on {jax.device_count()} device" in comparison
     errors = dict(re.findall(r"^(\w+) +differs by ([\d.]+)", comparison, re.MULTILINE))
     assert set(errors) == {"output", "dx", "drouter", "dup", "ddown"}
