@@ -109,13 +109,7 @@ NAMES = [
         accelerated(jax.checkpoint(jnp.matmul)),
         PLAIN,
     ),
-    (
-        "interpreters.batching",
-        "BatchTracer",
-        "accelerate over a derivative rule",
-        accelerated(closing_over),
-        PLAIN,
-    ),
+    ("interpreters.batching", "BatchTracer", "accelerate", PLAIN, jaxgemm.gemm),
     ("interpreters.mlir", "_lowerings", "explain", lambda *x: jaxgemm.explain(jnp.dot, *x), PLAIN),
 ]
 

@@ -1,5 +1,7 @@
 """A program in which nothing is taken lowers to the same StableHLO as the plain one."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,9 +71,19 @@ def mapped(fn):
     return lambda x, w: jax.vmap(fn, (0, None))(jnp.stack([x, x]), w)
 
 
-def assert_untouched(ours, plain, *args):
+def in_any_order(text):
+    """Its lines, with each value named after how it is computed."""
+    names, lines = {}, []
+    for line in text.splitlines():
+        result, rest = re.fullmatch(r"\s*(?:(%\w+)(?::\d+)? = )?(.*)", line).groups()
+        lines.append(re.sub(r"%\w+", lambda found: names.get(found[0], found[0]), rest))
+        names[result] = str(hash(lines[-1]))
+    return sorted(lines)
+
+
+def assert_untouched(ours, plain, *args, read=str):
     def text(fn):
-        return cuda_text(lambda *args: fn(*args), *args)  # which gives both one name
+        return read(cuda_text(lambda *args: fn(*args), *args))  # which gives both one name
 
     assert text(ours) == text(plain)
 
@@ -81,7 +93,8 @@ def test_small_programs(name):
     fn, args = PROGRAMS[name], (spec((8, 32)), spec((32, 32)))
     assert_untouched(accelerate(fn, strict=True), fn, *args)
     assert_untouched(accelerate(gradient(fn)), gradient(fn), *args)
-    assert_untouched(gradient(accelerate(fn)), gradient(fn), *args)
+    # JAX adds up cotangents at the end of each of its own `jit`s, which tracing has inlined.
+    assert_untouched(gradient(accelerate(fn)), gradient(fn), *args, read=in_any_order)
     assert_untouched(mapped(accelerate(fn)), mapped(fn), *args)
 
 

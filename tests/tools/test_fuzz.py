@@ -18,6 +18,7 @@ from tools.fuzz import calls, pairs, programs, workers
 from tools.fuzz.__main__ import describe_failure, main
 from tools.fuzz.cases import Dice, Limits, Outcome
 from tools.fuzz.families import FORMS, family_of, run_case
+from tools.fuzz.oracles.bound import dense
 
 SMALL = Limits(longest=48)
 CALLS = [x for x in FORMS if family_of(x) not in ("program", "einsum")]
@@ -105,7 +106,7 @@ def test_an_exception_fails_and_keeps_the_description(monkeypatch):
 
 def test_a_program_that_loses_precision_fails(monkeypatch):
     def coarsely(fn, where):
-        return lambda x, *rest: fn(jax.lax.reduce_precision(x, 8, 3), *rest)
+        return lambda x, *rest: fn(jax.lax.reduce_precision(x, 8, 3), *dense(rest))
 
     monkeypatch.setattr(programs, "accelerate", coarsely)
     outcome = run_case("program/jit", 0, Limits(longest=16, gradients=False))
