@@ -27,7 +27,7 @@ class Exchange:
 
     @classmethod
     def of_dot(cls, eqn: JaxprEqn) -> Exchange:
-        """Ragged or not. An algorithm has only some types, which JAX converts to and from others."""
+        """Ragged or not. JAX converts to and from the few types that an algorithm has."""
         avals: list[Any] = [atom.aval for atom in (*eqn.invars[:2], *eqn.outvars)]
         (a, b, result), precision = (aval.dtype for aval in avals), eqn.params["precision"]
         if not is_algorithm(precision):

@@ -1,7 +1,6 @@
 """Random programs that decode their own weights, in any spelling and layout, for a product."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +17,7 @@ AFTER: dict[str, Callable[[jax.Array], jax.Array]] = {
     "nothing": lambda y: y,
     "bf16": lambda y: y.astype("bfloat16"),
     "silu": jax.nn.silu,
-    "halves": lambda y: math.prod(jnp.split(y, 2, axis=-1)),
+    "halves": lambda y: jnp.multiply(*jnp.split(y, 2, axis=-1)),
 }
 
 
@@ -30,9 +29,9 @@ def _repeated(table: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 def _in_blocks(op: Any, values: jax.Array, table: jax.Array, are_interleaved: bool) -> jax.Array:
     pairs = [(count, size // count) for count, size in zip(table.shape, values.shape, strict=True)]
-    order = slice(None, None, -1 if are_interleaved else 1)
-    split = values.reshape([x for pair in pairs for x in pair[order]])
-    spread = table.reshape([x for count, _ in pairs for x in (count, 1)[order]])
+    step = -1 if are_interleaved else 1
+    split = values.reshape([x for pair in pairs for x in pair[::step]])
+    spread = table.reshape([x for count, _ in pairs for x in (count, 1)[::step]])
     return op(split, spread).reshape(values.shape)
 
 
