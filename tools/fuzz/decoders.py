@@ -135,4 +135,5 @@ def drawn(dice: Dice) -> programs.Program:
 
 
 def check(dice: Dice, outcome: Outcome) -> None:
-    drawn(dice).check(outcome)
+    # The kernels keep 16 bits of f32 rows. A GPU's plain product keeps 11, but a CPU's keeps all.
+    drawn(dice).check(outcome, floor=2**-17 if jax.default_backend() == "cpu" else 0)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
-from jaxgemm import accelerate
+from jaxgemm import QuantizedArray, accelerate
 from jaxgemm._profiler.problems.base import ACTIVATIONS
 from tools.fuzz.cases import Dice, Outcome
 from tools.fuzz.operands import Operand, Scaling
@@ -157,9 +157,11 @@ class Program:
         description += f", leaving one product of {left}" * bool(left)
         return cls(plain, ours, arguments, description)
 
-    def check(self, outcome: Outcome) -> None:
+    def check(self, outcome: Outcome, floor: float = 0) -> None:
         outcome.description = self.description
-        outcome.share_of_bound = assert_as_accurate_as_plain(self.ours, self.plain, *self.arguments)
+        outcome.share_of_bound = assert_as_accurate_as_plain(
+            self.ours, self.plain, *self.arguments, floor=floor
+        )
 
 
 def _leaving_one_of(count: int) -> Callable[[Any], bool | None]:
@@ -172,7 +174,10 @@ def _arguments(dice: Dice, side: int) -> tuple[Any, ...]:
     size = 2.0 ** -round(math.log2(side) / 2 - 1)
     operands = [Operand("bfloat16", (side,) * rank, size=size) for rank in (3, 3, 2)]
     operands.append(Operand("int4", (side, side), Scaling("bfloat16", (32, 1)), size))
-    return jax.device_put(tuple(x.draw(dice.rng, whole=False)[0] for x in operands))
+    *arrays, q = (x.draw(dice.rng, whole=False)[0] for x in operands)
+    # The truth starts from bf16 weights, so a kernel that does not round them would seem to err.
+    scale = lax.reduce_precision(q.scale, exponent_bits=8, mantissa_bits=4)
+    return jax.device_put((*arrays, QuantizedArray(q.qvalue, scale, block=q.block)))
 
 
 def with_gradients(arguments: Sequence[Any]) -> Wrapper:

@@ -32,13 +32,13 @@ def quick_jit(fn: Function, **settings: Any) -> Any:
 
 
 def assert_as_accurate_as_plain(
-    ours: Function | list[Function], plain: Function, *args: Any
+    ours: Function | list[Function], plain: Function, *args: Any, floor: float = 0
 ) -> float:
     """`ours(*args)` keeps to the bound that `plain(*args)` sets. Both run under `jit`.
 
     `ours` may be a list of functions. `plain` gets QuantizedArrays dequantized. Small results are
-    pooled over further draws, in which each float argument has its elements shuffled. Returns the
-    worst share of the bound.
+    pooled over further draws, in which each float argument has its elements shuffled. Plain JAX's
+    relative error counts as at least `floor`. Returns the worst share of the bound.
     """
     candidates = ours if isinstance(ours, list) else [ours]
     run_ours = quick_jit(lambda *args: [dense(fn(*args)) for fn in candidates])
@@ -60,7 +60,7 @@ def assert_as_accurate_as_plain(
         draws.append(draw(*(jax.tree.unflatten(tree, x) for x in (leaves, dense_leaves))))
     results, expected, truth = jax.tree.map(lambda *each: np.stack(each), *draws)
     return max(
-        assert_within_bound(result, expected, truth, f"function {number}, result")
+        assert_within_bound(result, expected, truth, f"function {number}, result", floor)
         for number, result in enumerate(results)
     )
 
@@ -102,7 +102,9 @@ def in_float64(traced: Any, **settings: Any) -> Function:
     return truth
 
 
-def assert_within_bound(ours: Any, plain: Any, truth: Any, name: str = "result") -> float:
+def assert_within_bound(
+    ours: Any, plain: Any, truth: Any, name: str = "result", floor: float = 0
+) -> float:
     """Of three pytrees of results. Returns the worst leaf's share of its bound."""
     ours, plain, truth = _on_host([ours, plain, truth])
     structures = [jax.tree.structure(x) for x in (ours, plain)]
@@ -110,6 +112,7 @@ def assert_within_bound(ours: Any, plain: Any, truth: Any, name: str = "result")
     others, worst = (jax.tree.leaves(plain), jax.tree.leaves(truth)), 0.0
     for (path, leaf), *rest in zip(jax.tree.leaves_with_path(ours), *others, strict=True):
         errors = Errors.of(name + jax.tree_util.keystr(path), leaf, *rest)
+        errors = errors._replace(plain=max(errors.plain, floor * errors.size))
         errors.assert_within_bound(name + jax.tree_util.keystr(path))
         worst = max(worst, errors.share_of_bound)
     return worst
