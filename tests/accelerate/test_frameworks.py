@@ -4,22 +4,13 @@ import jax
 import jax.numpy as jnp
 import pytest
 from support.accelerated import array, fused, int4, products
+from support.models.stateful import assert_like_plain, state_of
 
 from jaxgemm import accelerate
 from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, assert_result_as_accurate_as_plain
 
 X = array(4, 32)
 BF16 = jnp.bfloat16
-
-
-@pytest.fixture
-def nnx():
-    pytest.importorskip("flax")
-    if jax.__version_info__ >= (0, 12, 2):
-        return pytest.importorskip("flax.nnx", reason="NNX lags this jax", exc_type=ImportError)
-    from flax import nnx
-
-    return nnx
 
 
 @pytest.fixture
@@ -37,22 +28,6 @@ def make_model(nnx):
             return self.second(self.dropout(self.norm(nnx.gelu(self.first(x)))))
 
     return Model
-
-
-def state_of(nnx, *nodes):
-    def as_numbers(leaf):
-        is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        return jax.random.key_data(leaf) if is_key else leaf
-
-    return jax.tree.map(as_numbers, nnx.state(nodes))
-
-
-def assert_like_plain(nnx, got, fn, model, x):
-    """`got` stands for `fn(model, x)`, which may change its copy of the model."""
-    graph, state = nnx.split(model)
-    assert_result_as_accurate_as_plain(
-        got, lambda state, x: fn(nnx.merge(graph, state, copy=True), x), state, x
-    )
 
 
 def test_an_nnx_training_step_keeps_its_state(nnx, make_model):

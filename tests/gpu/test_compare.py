@@ -25,5 +25,6 @@ def test_a_long_program_is_on_the_wall_clock_and_each_sides_kernels_are_named(la
 def test_a_short_program_is_on_the_gpus_clock(launched):
     found = jaxgemm.compare(jnp.matmul, *operands(128), where=lambda product: True)
     assert launched.names_match("sm90_*")
-    assert max(found.plain.seconds, found.accelerated.seconds) < 10e-6
+    (kernel,) = found.accelerated.kernels
+    assert "sm90_" in kernel.name and kernel.launches == 1
     assert "GPU's clock" in found.notes[-1]

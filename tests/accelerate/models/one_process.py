@@ -4,8 +4,8 @@ import sys
 
 import jax
 import jax.numpy as jnp
-from accelerate.models.comparison import assert_alike, assert_alike_but_packed, forward, training
-from accelerate.models.transformer import Transformer
+from support.models.comparison import assert_alike, assert_alike_but_packed, forward, training
+from support.models.transformer import Transformer
 
 from jaxgemm._base.options import cpu_test_handlers, ignoring_time
 

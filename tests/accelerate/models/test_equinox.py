@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 import pytest
-from accelerate.models.layers import assert_matches, folded_on_kernels, randomized
 from support.accelerated import array, dense, int4, loss_of
+from support.models.layers import assert_matches, folded_on_kernels, randomized
 
 from jaxgemm import accelerate
 from tools.fuzz.oracles.bound import assert_result_as_accurate_as_plain

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from accelerate.models.layers import assert_matches, folded_on_kernels, randomized, with_gradient
-from accelerate.test_frameworks import assert_like_plain, state_of
 from support.accelerated import array
+from support.models.layers import assert_matches, folded_on_kernels, randomized, with_gradient
+from support.models.stateful import assert_like_plain, state_of
 
 import jaxgemm
 from jaxgemm import accelerate

@@ -10,7 +10,8 @@ import os
 import jax
 import jax.numpy as jnp
 import pytest
-from accelerate.models.comparison import (
+from support.accelerated import fused, is_quantized
+from support.models.comparison import (
     assert_alike,
     assert_alike_but_packed,
     assert_same_values,
@@ -18,8 +19,7 @@ from accelerate.models.comparison import (
     leaves_of,
     training,
 )
-from accelerate.models.transformer import STRATEGIES, STYLES, Transformer
-from support.accelerated import fused, is_quantized
+from support.models.transformer import STRATEGIES, STYLES, Transformer
 
 EVERY_MODEL = list(itertools.starmap(Transformer, itertools.product(STRATEGIES, STYLES, (0, 1))))
 CHOICES = {"path": ("kernels", "xla"), "grad": ("inside", "outside"), "codes": ("int4", "int8")}

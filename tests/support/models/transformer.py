@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import P, lax
 from jax.sharding import Mesh, NamedSharding
-from support.accelerated import dense, is_quantized, run
-from support.meshes import AUTO, EXPLICIT
 
 import jaxgemm
+from support.accelerated import dense, is_quantized, run
+from support.meshes import AUTO, EXPLICIT
 
 # An eighth of a weight must hold whole groups of 32, the smallest that the kernels take.
 VOCABULARY, WIDTH, HIDDEN, HEAD, GROUP, LAYERS = 128, 256, 256, 16, 2, 2

@@ -1,9 +1,9 @@
 """Compares a framework's model, whose weights are a pytree, with its plain self."""
 
 import jax
-from support.accelerated import array, loss_of, products
 
 from jaxgemm import accelerate
+from support.accelerated import array, loss_of, products
 from tools.fuzz.oracles.bound import assert_as_accurate_as_plain
 
 

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import P
-from support.accelerated import is_quantized
-from support.programs import communication, elements_sent
 
 from jaxgemm import accelerate
+from support.accelerated import is_quantized
+from support.programs import communication, elements_sent
 from tools.fuzz.oracles.bound import assert_within_bound, in_float64, quick_jit
 
 

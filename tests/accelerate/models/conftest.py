@@ -1,6 +1,0 @@
-"""Whole models."""
-
-import pytest
-from accelerate.test_frameworks import nnx  # noqa: F401
-
-pytest.register_assert_rewrite("accelerate.models.comparison", "accelerate.models.layers")

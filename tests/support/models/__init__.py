@@ -1,0 +1,1 @@
+"""Whole models, and their comparison with plain JAX."""
