@@ -19,7 +19,7 @@ from benchmarks.results import Row
 from jaxgemm._compare.difference import by_result
 from jaxgemm._compare.sides import Side, first_alike, peak_bytes
 from jaxgemm._profiler.running.measure import Disposition, first_line
-from jaxgemm._timer.compilation import UNTUNED, Compile, compiling, graph_options
+from jaxgemm._timer.compilation import UNTUNED, Compile, compiling_alike, graph_options
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def _predict(trial: Trial, sides: Mapping[str, Side], row: Row, stem: Path | Non
 
 
 def _compiled(name: str, trial: Trial, sides: Mapping[str, Side], row: Row) -> Heat:
-    with compiling() as compile:
+    with compiling_alike() as compile:
         programs = {x: compile(side.lowered, graph_options()) for x, side in sides.items()}
         draw = compile(trial.inputs.traced.lower(), UNTUNED)
         pickers = {x: _picker(trial.compared, side, compile) for x, side in sides.items()}

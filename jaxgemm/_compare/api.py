@@ -13,7 +13,7 @@ from jaxgemm._compare.difference import difference
 from jaxgemm._compare.report import ACCELERATED, PLAIN, Comparison, Findings, comparison_of
 from jaxgemm._compare.sides import Runner, Side, first_alike, peak_bytes
 from jaxgemm._ops.trees import is_quantized
-from jaxgemm._timer.compilation import compiling, graph_options
+from jaxgemm._timer.compilation import compiling_alike, graph_options
 from jaxgemm._timer.programs import time_programs
 
 
@@ -40,7 +40,7 @@ def compare(fn: Callable[..., Any], /, *args: Any, **settings: Any) -> Compariso
     functions = {PLAIN: call.of_arrays, ACCELERATED: accelerate(call.of_arrays, **settings)}
     sides = {name: Side.of(functions[name], arrays[name], call.donated) for name in arrays}
     alike = first_alike(sides)
-    with compiling() as compile:
+    with compiling_alike() as compile:
         started = {x: compile(sides[x].lowered, graph_options()) for x in sides if alike[x] == x}
     programs = {name: future.result() for name, future in started.items()}
 

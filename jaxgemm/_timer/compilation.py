@@ -40,5 +40,13 @@ def compiling(threads: int = 0) -> Iterator[Compile]:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for an autotuner
 
 
+def compiling_alike() -> contextlib.AbstractContextManager[Compile]:
+    """For variants of one program, in turn: the later ones keep XLA's picks for the first.
+
+    Side by side, each would autotune the products that they share, and might pick other kernels.
+    """
+    return compiling(threads=1)
+
+
 def untimed_jit(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(function, compiler_options=UNTUNED)

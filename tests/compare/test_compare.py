@@ -178,13 +178,13 @@ def deleted():
     ],
 )
 def test_bad_input_is_refused_before_anything_compiles(call, message, monkeypatch):
-    monkeypatch.delattr(api, "compiling")
+    monkeypatch.delattr(api, "compiling_alike")
     with pytest.raises(TypeError, match=message):
         call(ones(2))
 
 
 def test_strict_raises_before_anything_compiles(native, monkeypatch):
-    monkeypatch.delattr(api, "compiling")
+    monkeypatch.delattr(api, "compiling_alike")
     w = jaxgemm.QuantizedArray(ones(64, 32, dtype=np.int8), ones(1, 32), block=(None, 1))
     with pytest.raises(ValueError, match="is dequantized"):
         jaxgemm.compare(jnp.sin, w, strict=True)
