@@ -1,5 +1,6 @@
 """`dot_general`: the drop-in for `jax.lax.dot_general`."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -70,6 +71,7 @@ def _dot_general(
         options=current_options(),
         exchange=Exchange.of_dot(eqn),
     )
+    product = dataclasses.replace(product, as_called=eqn.params["dimension_numbers"])
     return multiply_operands(*cast_as_lax_does(product, operands), eqn.params["out_sharding"])
 
 

@@ -77,6 +77,7 @@ class Product:
     names: tuple[Name, ...] = ()  # in the program's order; the result of its curves has none
     notes: tuple[Any, ...] = ()  # `Reason`s for `explain`: what was done on the way here
     context: Context | None = None  # None for a direct call
+    as_called: lax.DotDimensionNumbers | None = None  # a drop-in's own, until its axes change
 
     @classmethod
     def labelled(
@@ -311,6 +312,7 @@ class Product:
             labels=tuple((role, tuple(number[label] for label in axes[role])) for role in roles),
             output=Result(tuple(range(len(result))), self.dtype, self.output.finished_as),
             steps=tuple(step.renumbered(number) for step in self.steps),
+            as_called=None,
             **self._renumbered_fields(number),
         )
 
@@ -489,7 +491,7 @@ class Product:
             a, b = (tuple(map(self.axes[role].index, labels)) for role in ("a", "b"))
             return a, b
 
-        return (positions(self.contracted), positions(batch)), (*batch, *m, *n)
+        return self.as_called or (positions(self.contracted), positions(batch)), (*batch, *m, *n)
 
     def output_type(
         self, avals: Mapping[str, ShapedArray], out_sharding: NamedSharding | None

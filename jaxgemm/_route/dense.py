@@ -65,7 +65,8 @@ class DenseRouter(Router[Product], kind=Product):
             cause = exactness.why_xla_is_more_exact(product, types, slices) or found.cause
             if cause is None:
                 return found
-        is_exact = exactness.must_be_exact(product, types)
+        is_plain_dot = product.as_called and not product.steps  # so XLA treats it as the plain one
+        is_exact = not is_plain_dot and exactness.must_be_exact(product, types)
         return Route((KeepExact(product, types),) if is_exact else (), cause=cause)
 
     def choose(self) -> Route:

@@ -51,6 +51,28 @@ def test_thin_f32_products_and_their_gradients_are_exact(for_h100, product, shap
     assert all(x.on_purpose and "keeps f32 exact" in x.reason for x in explain(step, *operands))
 
 
+@pytest.mark.parametrize("dtype", [F32, BF16])
+@pytest.mark.by_gain
+def test_a_drop_in_that_xla_runs_is_the_plain_dot(for_h100, dtype):
+    operands = spec((5, 7, 24), dtype), spec((7, 3, 5), dtype)
+    numbers = ((1, 0), (0, 2)), ((), ())  # not in the order of either operand
+
+    def text(dot):
+        return cuda_text(lambda a, b: dot(a, b, numbers), *operands)
+
+    assert text(jaxgemm.dot_general) == text(jax.lax.dot_general)
+
+
+def test_the_dots_that_are_derived_from_a_drop_in_are_exact(for_h100):
+    def dot(a, b):
+        return jaxgemm.dot_general(a, b, (((1,), (0,)), ((), ())))
+
+    a, b = spec((8, 256), F32), spec((256, 256), F32)
+    step = jax.value_and_grad(lambda a, b: jnp.sin(dot(a, b)).sum(), (0, 1))
+    assert xla_precisions(step, a, b) == ["DEFAULT", "HIGHEST", "HIGHEST"]
+    assert xla_precisions(jax.vmap(dot, (0, None)), spec((2, 8, 256), F32), b) == ["HIGHEST"]
+
+
 @pytest.mark.parametrize("sizes", [(296, 140, 588), (8191, 101, 8191), (257, 257, 257)], ids=str)
 def test_aligned_or_large_products_are_tf32(for_h100, sizes):
     assert kernel(*sizes, F32).startswith("sm90_wgmma_tf32_")
