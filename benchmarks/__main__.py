@@ -53,7 +53,7 @@ def benchmarks() -> None:
     show_default="as many as fit",
     help="Those that compile programs and einsums. With 0, this one compiles and times them.",
 )
-@click.option("--take-all", is_flag=True, help="Also time each program with every product taken.")
+@click.option("--take-all", is_flag=True, help="Also time programs and einsums with all taken.")
 @click.option("--small", is_flag=True, help="Rehearse programs and einsums, on a CPU too.")
 @click.option(
     "--einsum-count", type=click.IntRange(1, 10_000), default=einsums.COUNT, help="Random einsums."

@@ -97,7 +97,7 @@ def prepared(job: Job, details: Path | None) -> Heat:
     alike = first_alike(sides)
     row["same"] = {name: first for name, first in alike.items() if first != name}
     distinct = {name: side for name, side in sides.items() if alike[name] == name}
-    if len(distinct) == 1 and not trial.needs_plain_time:
+    if len(distinct) == 1:
         return Heat(job.name, row)
     return _compiled(job.name, trial, distinct, row)
 
@@ -114,13 +114,8 @@ def _lowered(trial: Trial, row: Row) -> dict[str, Side]:
     sides = {}
     for name, variant in trial.variants.items():
         with noting_failure(row, name):
-            try:
-                shapes = trial.inputs.shapes[variant.inputs]
-                sides[name] = Side.of(variant.fn, shapes, trial.donate_argnums)
-            except ValueError as error:
-                if not variant.may_refuse:
-                    raise
-                row.setdefault("refused", {})[name] = first_line(error)
+            shapes = trial.inputs.shapes[variant.inputs]
+            sides[name] = Side.of(variant.fn, shapes, trial.donate_argnums)
     return sides
 
 

@@ -43,7 +43,6 @@ class Variant:
     fn: Function
     inputs: str  # their name
     explained: tuple[Any, ...] = ()  # a function and its arguments, if a prediction is wanted
-    may_refuse: bool = False  # whether a ValueError only means that no kernel can run it
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,6 @@ class Trial:
     compared: Function | None = None  # picks from a result what must agree, if not all of it
     products: int = 1  # that a call repeats, each on its own inputs. Times are for one.
     by_trace: bool = False  # on a GPU. Otherwise it is timed as `compare` would.
-    needs_plain_time: bool = False  # even if every variant is the plain program
     facts: Row = field(default_factory=dict)
 
 

@@ -30,7 +30,7 @@ from tools.fuzz.cases import Dice, Limits
 from tools.fuzz.einsums import MODES, MOST_ELEMENTS, Einsum
 
 COUNT = 300
-ACCELERATED, TAKEN, DIRECT, FORCED = "jaxgemm", "taken", "direct", "forced"
+ACCELERATED, TAKEN, DIRECT = "jaxgemm", "taken", "direct"
 NEIGHBOURS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "none": lambda x: x,
     "scale": lambda x: 1.5 * x,
@@ -45,7 +45,7 @@ _AFTER = tuple(name for name in NEIGHBOURS if name != "none")
 _WORK, _SMALL_WORK = (2**16, 2**36), (2**6, 2**12)  # multiply-adds
 _COLD_BYTES, _MOST_SETS = 256 << 20, 16
 _TOLERANCE = 0.05
-_WAVE, _TOGETHER = 100, 16
+_WAVE, _TOGETHER = 300, 32
 _WORST_SHOWN = 8
 # `accelerate` may take this much longer, or else a microsecond.
 _ALLOWED_SHARE, _ALLOWED_MICROSECONDS = 0.03, 1.0
@@ -55,8 +55,8 @@ _NOTES = (
     "multiply-adds are log-uniform from 2^16 to 2^36, less if an array would pass 2^26 elements, "
     "and are shared out at random among the axes. In half of them, sizes from 8 up are multiples "
     "of 8. An elementwise function comes before the first operand, before the second in half of "
-    "them, and after the result. *Taken* is `accelerate` with every product taken, *direct* gives "
-    '`jnp.einsum` our `dot_general`, and *forced* does so under `options(kernel="*")`. A call '
+    "them, and after the result. *Direct* gives `jnp.einsum` our `dot_general`. One that has the "
+    "plain one's StableHLO is not timed, and counts as 1. A call "
     f"holds at most {_MOST_SETS} input sets, so small problems are read from L2. The table shows "
     "the lowest ratios of `accelerate` and of the direct call; benchmarks/results.json has all."
 )
@@ -73,9 +73,10 @@ class EinsumJob:
     before_a: str
     before_b: str
     after: str
+    takes_all: bool = False  # whether one more variant takes its product in any case
 
     @classmethod
-    def drawn(cls, seed: int, small: bool = False) -> "EinsumJob":
+    def drawn(cls, seed: int, small: bool = False, takes_all: bool = False) -> "EinsumJob":
         dice = Dice(seed, Limits())
         roles, work = _roles(dice), dice.log_uniform(*(_SMALL_WORK if small else _WORK))
         letters = "".join(dice.shuffled("abcde"[: len(roles)]))
@@ -95,7 +96,8 @@ class EinsumJob:
                 break
             work = round(work * 0.98)  # some have no large form, as a product with a vector has not
         before_b = dice.one_of("none", dice.one_of(*_BEFORE))
-        return cls(seed, spec, sizes, dtype, dice.one_of(*_BEFORE), before_b, dice.one_of(*_AFTER))
+        before_a, after = dice.one_of(*_BEFORE), dice.one_of(*_AFTER)
+        return cls(seed, spec, sizes, dtype, before_a, before_b, after, takes_all)
 
     @property
     def name(self) -> str:
@@ -121,21 +123,19 @@ class EinsumJob:
         return asdict(self) | {"flops": self.flops, "held_out": self.seed % 3 == 2}
 
     def trial(self) -> Trial:
-        direct = functools.partial(self.program, _dot_general=jaxgemm.dot_general)
         plain = functools.partial(self.program)
         functions: dict[str, Function] = {
             PLAIN: plain,
             ACCELERATED: jaxgemm.accelerate(plain),
-            TAKEN: taking_all(plain),
-            DIRECT: direct,
-            FORCED: jaxgemm.options(kernel="*")(direct),
+            DIRECT: functools.partial(self.program, _dot_general=jaxgemm.dot_general),
         }
+        if self.takes_all:
+            functions[TAKEN] = taking_all(plain)
         variants = {
             name: Variant(
                 _for_each_set(fn),
                 "sets",
                 (fn, *self.operands) if name in (ACCELERATED, TAKEN) else (),
-                may_refuse=name == FORCED,
             )
             for name, fn in functions.items()
         }
@@ -147,7 +147,6 @@ class EinsumJob:
             _TOLERANCE,
             products=count,
             by_trace=not is_sustained(self.flops),
-            needs_plain_time=True,
         )
 
     def _draw(self, count: int) -> list[tuple[jax.Array, jax.Array]]:
@@ -165,7 +164,7 @@ class EinsumJob:
 
 def program_of(row: Row) -> tuple[Function, list[jax.ShapeDtypeStruct]]:
     """The plain program that a row timed, and its arguments' shapes."""
-    job = EinsumJob(**{each.name: row[each.name] for each in fields(EinsumJob)})
+    job = EinsumJob(**{x.name: row[x.name] for x in fields(EinsumJob) if x.name in row})
     return functools.partial(job.program), job.operands
 
 
@@ -197,12 +196,12 @@ class Einsums(Benchmark):
     has_own_processes = True
 
     def rows(self, run: Run) -> Iterator[Row]:
-        jobs = [EinsumJob.drawn(seed, run.small) for seed in self.seeds]
+        jobs = [EinsumJob.drawn(seed, run.small, run.takes_all) for seed in self.seeds]
         return pipeline.measure(jobs, run, _WAVE, _TOGETHER)
 
     def cells(self, row: Row) -> Cells:
         sizes = " ".join(f"{letter}={size}" for letter, size in row["sizes"].items())
-        ratios = {"accelerate": ACCELERATED, "taken": TAKEN, "direct": DIRECT, "forced": FORCED}
+        ratios = {"accelerate": ACCELERATED, "direct": DIRECT, "taken": TAKEN}
         return {
             "einsum": f"`{row['spec']}` {row['dtype']}",
             "XLA, us": time_of(row, PLAIN),
@@ -231,7 +230,7 @@ class Einsums(Benchmark):
             found.append(at_least("geomean", geometric_mean(ratios), 1.1, is_whole))
         if ratios := speedups(rows, DIRECT):
             found.append(at_least("worst direct call", min(ratios), 0.8, len(ratios) == len(rows)))
-        for name in (TAKEN, DIRECT, FORCED):
+        for name in (DIRECT, TAKEN):
             if ratios := speedups(rows, name):
                 found.append(at_least(f"geomean {name}", geometric_mean(ratios), None))
         return found

@@ -46,9 +46,10 @@ def test_every_variant_is_timed_and_a_fault_costs_only_its_row(
     monkeypatch.setattr(Timer, "rows", faulty)
     monkeypatch.setattr(einsums, "_MOST_SETS", 2)
     flags = "--einsum-count=2 --einsum-seed=1"
-    assert bench(f"run einsums {flags} --small --processes=0 --output=results.json").status == 1
+    command = f"run einsums {flags} --small --take-all --processes=0 --output=results.json"
+    assert bench(command).status == 1
     good, bad = json.loads((tmp_path / "results.json").read_text())["sections"]["einsums"]["rows"]
-    variants = "xla", "jaxgemm", "taken", "direct", "forced"
+    variants = "xla", "jaxgemm", "taken", "direct"
     assert (good["microseconds"], good["errors"]) == (dict.fromkeys(variants, 500), {})
     assert good["predicted"]["taken"]["taken"] == 1 and launched.names_match("sm*")
     assert "illegal address" in bad["errors"]["running"] and bad["spec"]

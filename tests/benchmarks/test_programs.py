@@ -162,11 +162,11 @@ class Fatal(EinsumJob):
 
 
 def test_real_processes_hand_over_their_programs_and_outlive_a_crash(without_gpu):
-    job = EinsumJob(0, "mk,k->m", {"m": 2, "k": 2}, "f32", "none", "none", "none")
+    job = EinsumJob(0, "mk,k->m", {"m": 2, "k": 2}, "bf16", "none", "none", "none")
     run = Run(Settings(), processes=1)
     crashed, timed = pipeline.measure([Fatal(**vars(job)), job], run, wave=2)
     assert crashed["errors"] == {"compiling": "Failed: the process ended"}
-    assert timed["errors"] == {} and 0 < timed["microseconds"]["jaxgemm"] < 1000
+    assert timed["errors"] == {} and 0 < timed["microseconds"]["direct"] < 1000
 
 
 def test_quantized_steps_meet_the_unrolled_bf16_step():
