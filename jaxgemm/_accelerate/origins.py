@@ -62,10 +62,10 @@ class Origins:
     def is_transformed(self) -> bool:
         return self.is_differentiated or bool(self.copies)
 
-    def through(self, graph: Graph) -> Origins:
-        """Of all its values. Whatever is computed from a mapped value is mapped."""
+    def through(self, steps: Sequence[Step]) -> Origins:
+        """Of all their values. Whatever is computed from a mapped value is mapped."""
         copies = dict(self.copies)
-        for step in graph.steps if copies else ():
+        for step in steps if copies else ():
             count = math.lcm(*(copies.get(var, 1) for var in variables(step.inputs)))
             copies |= dict.fromkeys(step.outputs, count) if count > 1 else {}
         return dataclasses.replace(self, copies=copies)

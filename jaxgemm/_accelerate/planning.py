@@ -10,7 +10,6 @@ from jaxgemm._accelerate.calls.custom_decoders import with_decoders_joined
 from jaxgemm._accelerate.fold import convolutions
 from jaxgemm._accelerate.fold.folding import folded, stays_quantized
 from jaxgemm._accelerate.graph import Graph, Step, is_product
-from jaxgemm._accelerate.hoist.copying import with_copies
 from jaxgemm._accelerate.hoist.invariants import NO_LOOPS, Invariants, Loops
 from jaxgemm._accelerate.launch import siblings
 from jaxgemm._accelerate.merge.merging import merged
@@ -57,8 +56,7 @@ class Planner:
         if any(is_product(step.eqn) for step in options):
             taker = Taker(graph, quantized, origins, self.groups_siblings)
             invariants = Invariants.of(graph, closed.jaxpr.invars, loops)
-            fused = with_copies(folded(graph, quantized, options), invariants, quantized)
-            graph, of_products = taker.choose(fused)
+            graph, of_products = taker.choose(folded(graph, quantized, options), invariants)
             reasons |= of_products
         if self.marks and reasons:
             graph = graph.with_steps([_marked(x, reasons.get(x.eqn)) for x in graph.steps])

@@ -138,7 +138,7 @@ class Rewriter:
         )
         graph, left = planner.plan(closed, values, origins, loops)
         invariants = Invariants.of(graph, closed.jaxpr.invars, loops)
-        frame = _Frame(graph, origins.through(graph), invariants, left)
+        frame = _Frame(graph, origins.through(graph.steps), invariants, left)
         values |= {var: self.value_of(constant) for var, constant in graph.consts.items()}
         if own:
             own.follow(graph.outputs, values)

@@ -12,6 +12,8 @@ from jax.extend.core import JaxprEqn, Var
 
 from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, context_of
 from jaxgemm._accelerate.graph import Graph, Step, is_lax_product
+from jaxgemm._accelerate.hoist.copying import Copier
+from jaxgemm._accelerate.hoist.invariants import Invariants
 from jaxgemm._accelerate.launch.siblings import families
 from jaxgemm._accelerate.neighbours import (
     feeds_only_passes,
@@ -45,14 +47,18 @@ class Taker:
     origins: Origins
     groups_siblings: bool
 
-    def choose(self, folded: Graph) -> Choices:
-        origins, tied = self.origins.through(folded), ties(folded)
+    def choose(self, folded: Graph, invariants: Invariants) -> Choices:
+        tied, copier = ties(folded), Copier(folded, invariants, self.quantized)
         shuffled = {step: roles for tie in tied for step, roles in tie.items()}
-        fusions = {
-            step: self._in_context(folded, step, shuffled.get(step, ()))
-            for step in folded.steps
-            if step.fusion is not None
-        }
+        fusions = {}
+        for step in (step for step in folded.steps if step.fusion is not None):
+            fusion = self._in_context(folded, step, shuffled.get(step, ()))
+            # Otherwise its neighbours' layouts, or a `vmap`, would decide what a copy costs.
+            is_alone = step not in shuffled and not self.origins.copies
+            uses_passes = is_alone and is_lax_product(step.eqn)
+            fusions[step] = copier.reading_copies(step, fusion, uses_passes)
+        copies = list(copier.made.values())
+        origins = self.origins.through([*folded.steps, *copies])
         problems = {
             step: problem_of(folded, fusion, origins)
             for step, fusion in fusions.items()
@@ -86,17 +92,17 @@ class Taker:
 
         taken = {step: _settled(x) for step, x in fusions.items() if step not in reasons}
         whys = {eqn: why for step, why in reasons.items() for eqn in self._products_in(step)}
-        return Choices(self._written_with(folded, taken), whys)
+        return Choices(self._written_with([*folded.steps, *copies], taken), whys)
 
-    def _written_with(self, folded: Graph, taken: Mapping[Step, Fusion]) -> Graph:
+    def _written_with(self, steps: Sequence[Step], taken: Mapping[Step, Fusion]) -> Graph:
         """Each fusion stands where its result was made. The steps that it replaces then die."""
         if not taken:
             return self.written
         moved = {
-            self.written.producer(step.outputs[0]): dataclasses.replace(step, fusion=fusion)
+            self.written.producer(step.outputs[0]): fusion.as_step(step.eqn)
             for step, fusion in taken.items()
         }
-        added = [x for x in folded.steps if x.fusion is None and x not in self.written.positions]
+        added = [x for x in steps if x.fusion is None and x not in self.written.positions]
         return self.written.with_steps([*(moved.get(x, x) for x in self.written.steps), *added])
 
     def _products_in(self, step: Step) -> list[JaxprEqn]:

@@ -9,14 +9,14 @@ from jaxgemm._base.dtypes import is_narrow
 from jaxgemm._product.arrays import RESULT
 
 
-class Hoisting(NamedTuple):
-    """Of a product in a loop, whose operands are copies in a form that suits the kernels."""
+class Copying(NamedTuple):
+    """Of a product whose operands are copies in a form that suits the kernels. In microseconds."""
 
-    copying: float = 0  # microseconds for each turn
-    as_written: float = 1  # XLA's time for the originals, over that for the copies
+    making: float = 0  # for each use
+    as_written: float = 0  # how much longer XLA takes on the originals
 
 
-NO_HOISTING = Hoisting()
+NO_COPYING = Copying()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Context:
     shuffled: tuple[str, ...] = ()  # that XLA might transpose on their way to another product
     is_differentiated: bool = False  # so that the plain program keeps what its derivative needs
     is_two_dots: bool = False  # whether the program has one for each branch of a gate
-    hoisting: Hoisting = NO_HOISTING
+    copying: Copying = NO_COPYING
     # Where the program decodes codes itself: the type in which XLA may multiply them.
     multiplies_as: np.dtype | None = None
     # Those whose values XLA writes out first, each with this product's share of that pass.

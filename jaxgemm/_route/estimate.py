@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,12 +17,13 @@ import numpy as np
 from jaxgemm._base import dtypes
 from jaxgemm._base.precision import FAST, input_type, is_full_f32, kernel_precision
 from jaxgemm._product.arrays import RESULT, Labels
-from jaxgemm._product.context import NO_HOISTING, Hoisting
+from jaxgemm._product.context import NO_COPYING, Copying
 from jaxgemm._product.product import Product
 from jaxgemm._product.steps import Applier
 from jaxgemm._route.call import Call, Types, bytes_of, planned_sizes
 from jaxgemm._route.fitted import CONSTANTS
 from jaxgemm._route.rewrites import Rewrite
+from jaxgemm._route.xla_copies import SPLIT_STEP, splits_k, transposed_roles
 
 if TYPE_CHECKING:
     from jaxgemm._native import Device
@@ -32,8 +33,6 @@ Constants = Mapping[str, float]  # fitted.py says what each is
 _VECTOR_BYTES = 16
 _TILE = 64  # the least side at which the tensor cores reach their rate
 _LEAST_TILE = 16
-# XLA splits a K from this long, for a result of up to that many elements, into multiples of a step.
-_SPLIT_DEPTH, _SPLIT_ELEMENTS, _SPLIT_STEP = 1024, 2**21, 32
 _PADDED = ("fp8", "8_bit")  # cuBLAS takes no odd rows of these
 _SLOW_IF_ODD = ("16_bit", "tf32")
 _MARGIN, _MARGIN_MICROSECONDS = 1.07, 1  # of a gain that no error of the estimates explains
@@ -70,6 +69,9 @@ class XlaWork:
     is_thin: bool
     copied_bytes: float  # of layers
     padded_bytes: float  # of operands that it copies, for cuBLAS or to split K
+    transposed_bytes: float  # of arrays that are no matrices
+    joined_bytes: float  # of those of either sort that it copies in a pass that runs anyway
+    moved: frozenset[str]  # the roles of all three
     shuffled_bytes: float  # of arrays that it might transpose
     decoding_bytes: float  # that a pass moves for each, to apply the scales of groups
     result_bytes: float
@@ -98,14 +100,24 @@ class XlaWork:
         row_bytes = {x: _count(rows[x], sizes) * own[x].itemsize for x in own}
         result_row = _count(_row(product, product.result, sizes), sizes) * product.dtype.itemsize
         arithmetic = _arithmetic(product, *multiplied)
-        splits = k >= _SPLIT_DEPTH and batch * m * n < _SPLIT_ELEMENTS and min(m, n) > 1
-        uneven = product.contracted if splits and k % _SPLIT_STEP else ()
-        padded = [x for x in own if row_bytes[x] % _VECTOR_BYTES or set(rows[x]) & set(uneven)]
-        padded = [x for x in padded if not (context and x in context.beside_passes)]  # for nothing
+        splits = splits_k(batch, m, n, k)
+        uneven = product.contracted if splits and k % SPLIT_STEP else ()
+        padded = {x for x in own if row_bytes[x] % _VECTOR_BYTES or set(rows[x]) & set(uneven)}
+        padded = padded if splits or arithmetic in _PADDED else set()
         tiles = _whole_tiles(m) * _whole_tiles(n) * _whole_tiles(k, _LEAST_TILE)
         result_bytes = math.prod(result) * product.dtype.itemsize
-        shuffled = context.shuffled if context else ()
         has_tangent = context is not None and context.is_differentiated
+        appliers = (x.applier(types, product.dtype, has_tangent) for x in product.steps)
+        applier = max(appliers, default=Applier.CUBLAS)
+        shuffled = set(context.shuffled if context else ())
+        # A direct call's neighbours are not known, and might transpose for nothing.
+        transposed = transposed_roles(product, sizes) - shuffled if context else set()
+        joined = set(context.beside_passes if context else ())
+        joined |= {RESULT} if applier == Applier.PASS else set()
+
+        def size_of(roles: set[str]) -> float:
+            return _bytes(product, types, roles) + result_bytes * (RESULT in roles)
+
         return cls(
             products=products,
             multiply_adds=batch * (m * n * k if min(m, n, k) == 1 else tiles),
@@ -117,14 +129,14 @@ class XlaWork:
             is_aligned=not any(x % _VECTOR_BYTES for x in (*row_bytes.values(), result_row)),
             is_thin=min(m, n, k) < _TILE,
             copied_bytes=_bytes(product, types, context.layers) if context else 0,
-            padded_bytes=_bytes(product, types, padded) if splits or arithmetic in _PADDED else 0,
-            shuffled_bytes=_bytes(product, types, shuffled) + result_bytes * (RESULT in shuffled),
+            padded_bytes=size_of(padded - joined),
+            transposed_bytes=size_of(transposed - joined),
+            joined_bytes=size_of((padded | transposed) & joined),
+            moved=frozenset(padded | transposed),
+            shuffled_bytes=size_of(shuffled),
             decoding_bytes=decoding_bytes,
             result_bytes=result_bytes,
-            applier=max(
-                (x.applier(types, product.dtype, has_tangent) for x in product.steps),
-                default=Applier.CUBLAS,
-            ),
+            applier=applier,
             has_next_pass=context is not None and RESULT in context.beside_passes,
         )
 
@@ -136,7 +148,12 @@ class XlaWork:
         total = self.products * each - saved_by_merging([self], device, constants)
         total += self.decoding_time(device, constants)
         total += 2 * self.copied_bytes * constants["xla_memory"] / _bytes_per_microsecond(device)
-        total += _moving(2 * self.shuffled_bytes, device, constants) * constants["xla_shuffling"]
+        for size, share in (
+            (self.transposed_bytes, "xla_transposing"),
+            (self.joined_bytes, "xla_joined_copy"),
+            (self.shuffled_bytes, "xla_shuffling"),
+        ):
+            total += _moving(2 * size, device, constants) * constants[share]
         return total + self._finishing(sum_bytes, device, constants)
 
     def _finishing(self, sum_bytes: float, device: Device, constants: Constants) -> float:
@@ -200,19 +217,20 @@ class Work:
     kernel_time: float
     calls: float
     passes: tuple[float, ...]  # the bytes that each of XLA's moves, around the kernel
-    lost_passes: tuple[float, ...]  # likewise, of those that XLA's own product might take in
+    joined: float  # the bytes of copies that passes make, which run anyway
+    lost_passes: tuple[float, ...]  # those of passes that XLA's own product might take in
     our_sums: np.dtype
     plain_sums: np.dtype
-    hoisting: Hoisting
+    copying: Copying
 
     @classmethod
     def of(cls, product: Product, types: Types, rewrites: Sequence[Rewrite], call: Call) -> Work:
         xla, context = XlaWork.of(product, types), product.context
         # A sibling counts for its share of the GPU, and of the call.
         calls = call.share * math.prod(rewrite.launches() for rewrite in rewrites)
-        fusable = [x for x in context.fusable if x in types] if context else []
-        lost = [2 * _bytes(product, types, [role]) for role in fusable]
-        if context and RESULT in context.fusable and xla.applier != Applier.PASS:
+        fusable = [x for x in context.fusable if x not in xla.moved] if context else []
+        lost = [2 * _bytes(product, types, [role]) for role in fusable if role in types]
+        if RESULT in fusable and xla.applier != Applier.PASS:
             lost.append(2 * xla.result_bytes)
         is_bare = product.rounds_sum_on_xla or product.dtype.itemsize >= dtypes.FLOAT32.itemsize
         return cls(
@@ -220,22 +238,24 @@ class Work:
             calls * call.time,
             calls,
             tuple(moved for rewrite in rewrites for moved in rewrite.passes()),
+            sum(rewrite.joined_bytes() for rewrite in rewrites),
             tuple(lost),
             our_sums=product.dtype if is_bare else dtypes.FLOAT32,
             plain_sums=context.sums_as if context else product.dtype,
-            hoisting=context.hoisting if context else NO_HOISTING,
+            copying=context.copying if context else NO_COPYING,
         )
 
     def estimate(self, device: Device, constants: Constants = CONSTANTS) -> Estimate:
-        ours = self.kernel_time + self.calls * constants["call"] + self.hoisting.copying
+        ours = self.kernel_time + self.calls * constants["call"] + self.copying.making
         ours += sum(_pass(moved, device, constants) for moved in self.passes)
+        ours += joined_time(self.joined, device, constants)
         lost = sum(_pass(moved, device, constants) for moved in self.lost_passes)
         ours += max(
             0, lost * constants["lost_fusion"] - self.xla.price_of_fusing(device, constants)
         )
         sums = self.our_sums, self.plain_sums
         times = (self.xla.time(dtype, device, constants) for dtype in sums)
-        return Estimate(ours, *(self.hoisting.as_written * time for time in times))
+        return Estimate(ours, *(self.copying.as_written + time for time in times))
 
 
 def saved_by_merging(
@@ -247,7 +267,13 @@ def saved_by_merging(
 
 
 def time_around(rewrites: Sequence[Rewrite], device: Device) -> float:
-    return sum(pass_time(moved, device) for x in rewrites for moved in x.passes())
+    own = sum(pass_time(moved, device) for x in rewrites for moved in x.passes())
+    return own + joined_time(sum(x.joined_bytes() for x in rewrites), device)
+
+
+def joined_time(moved: float, device: Device, constants: Constants = CONSTANTS) -> float:
+    """How much longer a pass takes if it also transposes or pads."""
+    return _moving(moved, device, constants) * constants["joined_copy"]
 
 
 def pass_time(moved: float, device: Device) -> float:
@@ -270,7 +296,7 @@ def _count(labels: Labels, sizes: Mapping[int, int]) -> int:
     return math.prod(sizes[label] for label in labels)
 
 
-def _bytes(product: Product, types: Types, roles: Sequence[str]) -> float:
+def _bytes(product: Product, types: Types, roles: Iterable[str]) -> float:
     return sum(bytes_of(types[role]) for role in roles if role in product.axes)
 
 

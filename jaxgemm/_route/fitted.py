@@ -5,6 +5,10 @@ CONSTANTS = {
     "call": 1.0,
     # The part of an elementwise pass that XLA saves, where it could fuse that into its product
     "lost_fusion": 0.7,
+    # The part of a copy that a pass takes longer, if it also transposes or pads for the kernels
+    "joined_copy": 0.3,
+    # Likewise for XLA's own product
+    "xla_joined_copy": 0.3,
     # The time of an elementwise pass over that of its bytes at the card's peak
     "pass_memory": 1.67,
     # Microseconds for any kernel of XLA's
@@ -15,6 +19,8 @@ CONSTANTS = {
     "xla_exposed": 0.644,
     # The part of a copy that an operand costs, if it does not divide as XLA splits K
     "xla_padding": 0.836,
+    # The part of a copy that an array costs, if it is no matrix as it lies
+    "xla_transposing": 0.7,
     # The part of a copy that an array costs, if it passes between two dots and suits not both
     "xla_shuffling": 0.25,
     # How many times longer arithmetic takes in XLA's own kernels than in cuBLAS's

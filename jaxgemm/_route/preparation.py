@@ -1,4 +1,6 @@
-"""In which form a product reads an operand best, if that is copied once for many products.
+"""In which form a product reads an operand best, if a copy of that costs little.
+
+That is so if one copy serves many turns of a loop, or if the pass that makes the operand writes it.
 
 The copy is transposed, widened, or padded with zeros. Along K the other operand gets zeros too, so
 those meet only each other. Along M or N, the result's padding is cut off.
@@ -19,14 +21,14 @@ from jax import lax
 from jaxgemm._base import dtypes
 from jaxgemm._base.devices import planning_device
 from jaxgemm._base.precision import is_algorithm
-from jaxgemm._product.arrays import Labels
-from jaxgemm._product.context import Context, Hoisting
+from jaxgemm._product.arrays import RESULT, Labels
+from jaxgemm._product.context import Context, Copying
 from jaxgemm._product.encoding import TWINS
 from jaxgemm._product.product import Product
 from jaxgemm._product.steps import Factor
 from jaxgemm._route.call import Types, bytes_of
 from jaxgemm._route.conversion import Convert, Split
-from jaxgemm._route.estimate import pass_time
+from jaxgemm._route.estimate import joined_time, pass_time
 from jaxgemm._route.exactness import must_be_exact
 from jaxgemm._route.reasons import Note, Reason, all_of
 from jaxgemm._route.route import Route, route
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from jaxgemm._native import Device
 
 _WORTH_A_COPY = 0.95  # of the time without one, since it holds memory for the whole loop
+_LEAST_SAVING = 2  # microseconds, outside a loop
 _ALIGNMENTS = (16, 128)  # in bytes: what the fastest loads need, and a cache line
 
 
@@ -65,25 +68,36 @@ class Copy:
         return [verb for verb, applies in changes.items() if applies]
 
 
+class Source(NamedTuple):
+    """Of an operand."""
+
+    turns: int = 1  # of loops, that read it unchanged
+    readers: int = 0  # if a pass makes it for products alone, how many those are
+
+    @property
+    def is_cheap_to_copy(self) -> bool:
+        return self.turns > 1 or self.readers > 0
+
+
 class Preparation(NamedTuple):
     copies: Mapping[str, Copy]
-    hoisting: Hoisting
+    copying: Copying
     notes: tuple[Reason, ...]
 
 
 def preparation(
-    product: Product, types: Types, turns: Mapping[str, int], most_bytes: int
+    product: Product, types: Types, sources: Mapping[str, Source], most_bytes: int
 ) -> Preparation | None:
-    """None if no copy pays. `turns` are how many products read each operand unchanged."""
+    """None if no copy pays."""
     card = planning_device(product.options.device).name
-    return _preparation(product, tuple(types.items()), tuple(turns.items()), most_bytes, card)
+    return _preparation(product, tuple(types.items()), tuple(sources.items()), most_bytes, card)
 
 
 @functools.lru_cache(maxsize=1024)  # every layer of a model asks the same
 def _preparation(
     product: Product,
     types: Sequence[tuple[str, Any]],
-    turns: Sequence[tuple[str, int]],
+    sources: Sequence[tuple[str, Source]],
     most_bytes: int,
     card: str,
 ) -> Preparation | None:
@@ -91,14 +105,14 @@ def _preparation(
     context = product.context or Context(product.dtype)
     product = dataclasses.replace(product.untimed(), context=context)
     device = planning_device(product.options.device)
-    return _Chooser(product, dict(types), dict(turns), most_bytes, device).best()
+    return _Chooser(product, dict(types), dict(sources), most_bytes, device).best()
 
 
 @dataclasses.dataclass(frozen=True)
 class _Chooser:
     product: Product
     types: Types
-    turns: Mapping[str, int]
+    sources: Mapping[str, Source]
     most_bytes: int
     device: Device
 
@@ -110,6 +124,10 @@ class _Chooser:
             return None
         written = found.work.estimate(self.device)
         best, least = None, _WORTH_A_COPY * written.ours
+        if all(source.turns == 1 for source in self.sources.values()):
+            least -= _LEAST_SAVING
+        if least < found.work.xla.least_time(self.device):
+            return None
         for copies in self._candidates(found):
             product, types = self._reading(copies)
             if must_be_exact(self.product, self.types) and not must_be_exact(product, types):
@@ -117,12 +135,12 @@ class _Chooser:
             if (after := route(product, types, self.device)).call and after.work:
                 ours, _, plain = after.work.estimate(self.device)
                 cuts = product.result_shape(types) != self.product.result_shape(self.types)
-                copying = sum(self._time(*each) for each in copies.items())
-                copying += cuts * pass_time(2 * after.work.xla.result_bytes, self.device)
-                if ours + copying < least:
+                making = sum(self._time(*each) for each in copies.items())
+                making += cuts * self._cutting_time(after.work.xla.result_bytes)
+                if ours + making < least:
                     notes = (*self._notes(copies), *[Note.CUTS_RESULT()] * cuts)
-                    best = Preparation(copies, Hoisting(copying, written.plain / plain), notes)
-                    least = ours + copying
+                    best = Preparation(copies, Copying(making, written.plain - plain), notes)
+                    least = ours + making
         return best
 
     def _candidates(self, found: Route) -> Iterator[dict[str, Copy]]:
@@ -138,14 +156,16 @@ class _Chooser:
                     copy = Copy(own, order, jax.ShapeDtypeStruct(shape, types[role]))
                     if copy.verbs():
                         copies[role] = copy
-                kept = (bytes_of(x.new) for role, x in copies.items() if self.turns[role] > 1)
+                lasting = (x for role, x in copies.items() if self.sources[role].turns > 1)
+                kept = (bytes_of(x.new) for x in lasting)
                 if copies and max(kept, default=0) <= self.most_bytes:
                     yield copies
 
     def _casts(self, found: Route) -> Iterator[dict[str, np.dtype]]:
         """Only to f32, which is exact, and in which a gradient is then summed over the turns."""
         yield {}
-        if is_algorithm(self.product.precision):
+        is_in_a_loop = any(source.turns > 1 for source in self.sources.values())
+        if is_algorithm(self.product.precision) or not is_in_a_loop:
             return
         for rewrite in found.rewrites:
             if isinstance(rewrite, Split):  # tf32 does as much arithmetic, and splits nothing
@@ -153,27 +173,34 @@ class _Chooser:
             elif isinstance(rewrite, Convert) and set(rewrite.casts.values()) == {dtypes.FLOAT32}:
                 yield dict(rewrite.casts)
 
-    def _lasts(self, side: str) -> bool:
-        return all(turns > 1 for role, turns in self.turns.items() if _side(role) == side)
+    def _sources(self, side: str) -> list[Source]:
+        return [source for role, source in self.sources.items() if _side(role) == side]
+
+    def _may_pad(self, side: str) -> bool:
+        return all(source.is_cheap_to_copy for source in self._sources(side))
+
+    def _may_transpose(self, side: str) -> bool:
+        """Another reader would want it in another order, but with the same padding."""
+        return all(source.turns > 1 or source.readers == 1 for source in self._sources(side))
 
     def _orders(self, side: str) -> list[Labels]:
         """As it lies, K-major, and with K before its free axes. Each group then merges."""
         product, own = self.product, self.product.axes[side]
-        if not self._lasts(side):
+        if not self._may_transpose(side):
             return [own]
         batch = product.groups()[0]
         free = tuple(x for x in product.result if x in own and x not in batch)
         other = product.axes["b" if side == "a" else "a"]
-        both_last = all(map(self._lasts, "ab"))
-        k = product.contracted if both_last else tuple(x for x in other if x in product.contracted)
+        both_move = all(map(self._may_transpose, "ab"))
+        k = product.contracted if both_move else tuple(x for x in other if x in product.contracted)
         return list(dict.fromkeys([own, (*batch, *free, *k), (*batch, *k, *free)]))
 
     def _paddings(
         self, orders: Mapping[str, Labels], types: Mapping[str, np.dtype]
     ) -> list[dict[int, int]]:
-        """None, and each that aligns the rows of a lasting operand."""
+        """None, and each that aligns the rows of an operand that is cheap to copy."""
         sizes, lengths = self.product.sizes(self.types), dict[tuple[int, int], None]()
-        for side in filter(self._lasts, "ab"):
+        for side in filter(self._may_pad, "ab"):
             steps = [alignment // types[side].itemsize for alignment in _ALIGNMENTS]
             for label in [label for label in orders[side] if sizes[label] > 1][-1:]:
                 if sizes[label] % steps[0] and self._can_pad(label):
@@ -197,11 +224,21 @@ class _Chooser:
     def _time(self, role: str, copy: Copy) -> float:
         passes = 1 + ({"transposes", "pads"} <= set(copy.verbs()))  # XLA does not fuse those two
         moved = bytes_of(copy.old) + bytes_of(copy.new)
-        return passes * pass_time(moved, self.device) / self.turns[role]
+        turns, readers = self.sources[role]
+        if readers:
+            return joined_time(moved, self.device) + (passes - 1) * pass_time(moved, self.device)
+        return passes * pass_time(moved, self.device) / turns
+
+    def _cutting_time(self, result_bytes: float) -> float:
+        assert self.product.context is not None
+        is_joined = RESULT in self.product.context.beside_passes
+        moved = 2 * result_bytes
+        return joined_time(moved, self.device) if is_joined else pass_time(moved, self.device)
 
     def _notes(self, copies: Mapping[str, Copy]) -> Iterator[Reason]:
         for role, copy in copies.items():
-            kind = Note.HOISTS if self.turns[role] > 1 else Note.MATCHES
+            turns, readers = self.sources[role]
+            kind = Note.HOISTS if turns > 1 else Note.JOINS if readers else Note.MATCHES
             yield kind(all_of(copy.verbs()), role)
 
 

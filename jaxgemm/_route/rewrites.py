@@ -52,6 +52,10 @@ class Rewrite(abc.ABC):
         made = self.product.context.beside_passes if self.product.context else ()
         return [bytes_of(after[x]) + (0 if x in made else bytes_of(old[x])) for x in changed]
 
+    def joined_bytes(self) -> float:
+        """Those of copies that the program's own passes make for it."""
+        return 0
+
     def launches(self) -> int:
         """Of what is left."""
         return 1
@@ -143,8 +147,19 @@ class Transpose(Rewrite):
         return [(Note.TRANSPOSES_K if self.joins_k else Note.TRANSPOSES)(all_of(self.orders))]
 
     def passes(self) -> list[float]:
+        return [self._moved_bytes(role) for role in self.orders if not self._is_joined(role)]
+
+    def joined_bytes(self) -> float:
+        return sum(map(self._moved_bytes, filter(self._is_joined, self.orders)))
+
+    def _is_joined(self, role: str) -> bool:
+        """Not between two products, where the pass may have to keep the array in both orders."""
+        context = self.product.context
+        return context is not None and role in context.beside_passes and not context.shuffled
+
+    def _moved_bytes(self, role: str) -> float:
         results = self._result_bytes(self.product.dtype) * len(self.product.results)
-        return [2 * (results if x == RESULT else bytes_of(self.types[x])) for x in self.orders]
+        return 2 * (results if role == RESULT else bytes_of(self.types[role]))
 
 
 def rearrangements(product: Product, sizes: Mapping[int, int]) -> list[dict[str, Labels]]:

@@ -41,6 +41,7 @@ LOSSES = {
     "outer products": einsum("bi,bj->bij", b=128, i=1024, j=1024),
     "small f32": matmul(64, 1024, 256, "float32", jnp.tanh),
     "a short K": matmul(8192, 8192, 16),
+    "a vector that XLA reduces": einsum("nk,k->n", n=5413, k=1075),
     "large, aligned and bare": matmul(4096, 4096, 14336),
     "a ReLU, which cuBLAS applies": matmul(8192, 4096, 1024, then=jax.nn.relu),
     "a GELU in a pass that stays": matmul(8192, 3072, 768, then=lambda y: jax.nn.gelu(y).max(1)),
@@ -53,6 +54,8 @@ GAINS = {
     "a GELU": matmul(8192, 3072, 768, then=jax.nn.gelu),
     "a gate": (swiglu, spec((8192, 1024)), *[spec((1024, 2048))] * 2),
     "a K that XLA pads to split": einsum("mk,nk->mn", m=26, n=2432, k=9560),
+    "likewise against a vector": einsum("k,nk->n", n=6509, k=10123),
+    "a weight that XLA transposes": einsum("br,hrd->bhd", b=32, r=1536, h=128, d=192),
 }
 
 

@@ -1,52 +1,70 @@
-"""Has the products in a loop read copies of the operands that do not change, where that pays."""
+"""Has products read copies of their operands, where a loop or a pass makes those cheap."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
 from jax.extend.core import Var
 
-from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View, context_of, product_of
-from jaxgemm._accelerate.graph import Atom, Graph, Step, is_lax_product, variables
+from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View, product_of
+from jaxgemm._accelerate.graph import Atom, Graph, Step, variables
 from jaxgemm._accelerate.hoist.invariants import Invariants
 from jaxgemm._accelerate.hoist.lifting import COPY
+from jaxgemm._accelerate.neighbours import is_made_by_a_pass
 from jaxgemm._base import extension
 from jaxgemm._base.meshes import has_shards
 from jaxgemm._primitives.remat import as_call
-from jaxgemm._product.context import Context
 from jaxgemm._product.product import Product
-from jaxgemm._route.preparation import Copy, Preparation, preparation
+from jaxgemm._route.preparation import Copy, Preparation, Source, preparation
 
 
-def with_copies(folded: Graph, invariants: Invariants, quantized: Collection[Var]) -> Graph:
+@dataclasses.dataclass(frozen=True)
+class Copier:
     """Each copy is a step that only fusions read, and so dies if those are left."""
-    if not (invariants.turns and extension.is_built()):
-        return folded
-    made: dict[tuple[Atom, Copy], Step] = {}  # siblings keep the operand that they share
 
-    def reading_copies(step: Step) -> Step:
-        fusion: Fusion = step.fusion
-        if not (fusion and _can_be_copied(fusion, quantized)):
-            return step
-        if (found := _preparation(folded, step, invariants)) is None:
-            return step
+    folded: Graph
+    invariants: Invariants
+    quantized: Collection[Var]
+    # Products keep sharing an operand, if they want the same copy of it.
+    made: dict[tuple[Atom, Copy], Step] = dataclasses.field(default_factory=dict)
+
+    def reading_copies(self, step: Step, fusion: Fusion, uses_passes: bool) -> Fusion:
+        sources = {x: self._source(view.atom, uses_passes) for x, view in fusion.operands.items()}
+        if not (sources["a"].is_cheap_to_copy or sources["b"].is_cheap_to_copy):
+            return fusion
+        if not (extension.is_built() and _can_be_copied(fusion, self.quantized)):
+            return fusion
+        if (found := self._preparation(fusion, sources)) is None:
+            return fusion
         for role, copy in found.copies.items():
-            atom = fusion.operands[role].atom
-            if (atom, copy) not in made:
-                eqn = as_call(step.eqn, _function(copy, invariants.turns_of(atom) > 1), [atom])
-                made[atom, copy] = Step(eqn, [atom], eqn.outvars)
-            view = View.of(made[atom, copy].outputs[0], copy.labels(fusion.operands[role].labels))
+            atom, labels = fusion.operands[role].atom, fusion.operands[role].labels
+            if (atom, copy) not in self.made:
+                eqn = as_call(step.eqn, _function(copy, sources[role].turns > 1), [atom])
+                self.made[atom, copy] = Step(eqn, [atom], eqn.outvars)
+            view = View.of(self.made[atom, copy].outputs[0], copy.labels(labels))
             fusion = fusion.with_operands(**{role: view})
         product = functools.reduce(Product.noting, found.notes, fusion.product)
-        if context := _context(step):
-            context = dataclasses.replace(context, hoisting=found.hoisting)
-        fusion = fusion.replace(product=dataclasses.replace(product, context=context))
-        return fusion.as_step(step.eqn)
+        context = product.context and dataclasses.replace(product.context, copying=found.copying)
+        return fusion.replace(product=dataclasses.replace(product, context=context))
 
-    steps = list(map(reading_copies, folded.steps))
-    return folded.with_steps([*steps, *made.values()]) if made else folded
+    def _source(self, atom: Atom, uses_passes: bool) -> Source:
+        graph, turns = self.folded, self.invariants.turns_of(atom)
+        if turns > 1 or not uses_passes or not isinstance(atom, Var) or atom in graph.returned:
+            return Source(turns)
+        readers = graph.users(atom)
+        is_theirs = all(x.fusion for x in readers) and is_made_by_a_pass(graph, atom)
+        return Source(readers=len(readers) if is_theirs else 0)
+
+    def _preparation(self, fusion: Fusion, sources: Mapping[str, Source]) -> Preparation | None:
+        casts = dict(fusion.casts)
+        types = {
+            role: jax.ShapeDtypeStruct(view.shape, casts.get(role, view.dtype))
+            for role, view in fusion.operands.items()
+        }
+        product = product_of(fusion, self.folded.is_used)
+        return preparation(product, types, sources, self.invariants.loops.most_bytes)
 
 
 def _can_be_copied(fusion: Fusion, quantized: Collection[Var]) -> bool:
@@ -64,24 +82,6 @@ def _can_be_copied(fusion: Fusion, quantized: Collection[Var]) -> bool:
         or not all(isinstance(size, int) and size > 0 for size in atom.aval.shape)
         for atom in atoms
     )
-
-
-def _preparation(graph: Graph, step: Step, invariants: Invariants) -> Preparation | None:
-    fusion: Fusion = step.fusion
-    turns = {role: invariants.turns_of(view.atom) for role, view in fusion.operands.items()}
-    if turns["a"] == turns["b"] == 1:
-        return None
-    casts = dict(fusion.casts)
-    types = {
-        role: jax.ShapeDtypeStruct(view.shape, casts.get(role, view.dtype))
-        for role, view in fusion.operands.items()
-    }
-    product = dataclasses.replace(product_of(fusion, graph.is_used), context=_context(step))
-    return preparation(product, types, turns, invariants.loops.most_bytes)
-
-
-def _context(step: Step) -> Context | None:
-    return context_of(step) if is_lax_product(step.eqn) else None
 
 
 @functools.lru_cache(maxsize=1024)  # so that JAX gives equal copies one jaxpr
