@@ -15,6 +15,7 @@ import jaxgemm
 from benchmarks.results import Row
 from benchmarks.studies import einsums
 from jaxgemm._base.devices import known_device
+from jaxgemm._base.options import ignoring_time
 from jaxgemm._explain.walk import work_in
 from jaxgemm._route import fitted
 from jaxgemm._route.estimate import Constants, Work, gains, loses
@@ -27,6 +28,7 @@ CONSTANTS_FILE = Path(fitted.__file__)
 # To think XLA slower than it is costs a user time; to think it faster only forgoes a gain.
 _CAUTION = 5
 _USUAL_ERROR = 0.05  # in a ratio's logarithm; beyond it, an error pulls no harder
+_HOPELESS = 0.6  # a speedup, below which the kernels' own errors would drown the rest
 _MOST_CHANGE = 5.0
 _DIGITS = 3
 _ALLOWED_LOSS, _ALLOWED_MICROSECONDS = 1.03, 1
@@ -89,13 +91,21 @@ def _in_results(path: Path) -> Iterator[Contest]:
 
 
 def _between_neighbours(row: Row, device: Any) -> list[Contest]:
-    """Of the study of einsums. None if a time is missing, or no kernel ran."""
-    ours, xla = map(row.get("microseconds", {}).get, ("taken", XLA))
-    if not (ours and xla) or not row["predicted"]["taken"]["taken"]:
+    """Of the study of einsums. None if a time is missing, or XLA has it for its accuracy."""
+    variant = "jaxgemm" if row["predicted"].get("jaxgemm", {}).get("taken") else "taken"
+    ours, xla = map(row.get("microseconds", {}).get, (variant, XLA))
+    if not (ours and xla) or not row["predicted"][variant]["taken"]:
         return []
     program, shapes = einsums.program_of(row)
-    work = work_in(jaxgemm.accelerate(program, where=lambda product: True), shapes, device)
-    return [Contest(work, device, ours, xla, is_in_a_program=True)] if work else []
+    with ignoring_time():
+        taking = jaxgemm.accelerate(program)
+        is_taken = jaxgemm.explain(taking, *shapes, device="H100").taken
+        work = work_in(taking, shapes, device) if is_taken else None
+    if work is None:
+        return []
+    estimate = work.estimate(device)
+    is_hopeless = max(xla / ours, estimate.plain / estimate.ours) < _HOPELESS
+    return [] if is_hopeless else [Contest(work, device, ours, xla, is_in_a_program=True)]
 
 
 def fit(contests: Sequence[Contest], present: Constants, pull: float) -> dict[str, float]:
