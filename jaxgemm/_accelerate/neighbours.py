@@ -25,6 +25,7 @@ _PASSES = _ELEMENTWISE | {
     *("concatenate", "dynamic_slice", "dynamic_update_slice", "gather", "pad", "rev", "slice"),
     *("split", "transpose", "unstack"),
 }
+_UPDATES = ("dynamic_update_slice", "scatter")
 
 
 def is_made_by_a_pass(graph: Graph, var: Var) -> bool:
@@ -74,6 +75,20 @@ def is_layer(graph: Graph, atom: Atom, given: Collection[Var]) -> bool:
         return isinstance(atom, Var) and atom in given
     stack, index = step.inputs[:2]
     return tuple(step.params["slice_sizes"][1:]) == stack.aval.shape[1:] and isinstance(index, Var)
+
+
+def before_updates(graph: Graph, atom: Atom) -> Atom:
+    """The array that it is, but for reshapes and for what was written into it."""
+    for step in graph.lineage(atom):
+        if not (_moves_nothing(step) or step.name in _UPDATES):
+            break
+        atom = step.inputs[0]
+    return atom
+
+
+def is_updated_argument(graph: Graph, var: Var) -> bool:
+    whole = before_updates(graph, var)
+    return whole is not _before_views(graph, var) and graph.producer(whole) is None
 
 
 def _moves_nothing(step: Step) -> bool:

@@ -11,13 +11,14 @@ import jax
 from jax.extend.core import Var
 
 from jaxgemm._accelerate.graph import Atom, Graph, Step, variables
-from jaxgemm._accelerate.neighbours import feeds_only_passes, is_layer
+from jaxgemm._accelerate.neighbours import before_updates, feeds_only_passes, is_layer
 from jaxgemm._base import compat
 
 
 class Origin(NamedTuple):
     is_layer: bool = False  # of a stack, in a loop
     copies: int = 1  # that the `vmap`s outside `accelerate` make of it
+    is_looped: bool = False  # carried or kept by a loop
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Origins:
     copies: Mapping[Var, int] = dataclasses.field(default_factory=dict)
     is_differentiated: bool = False
     passed_on: Collection[int] = ()
+    looped: Collection[Var] = ()
 
     @classmethod
     def of(cls, inputs: Sequence[Var], values: Mapping[Var, Any], given: Given) -> Origins:
@@ -56,6 +58,7 @@ class Origins:
             {var: count for var, count in copies.items() if count > 1},
             is_differentiated or given.is_differentiated,
             given.passed_on,
+            {var for var, origin in told.items() if origin.is_looped},
         )
 
     @property
@@ -73,17 +76,28 @@ class Origins:
     def copies_of(self, atom: Atom) -> int:
         return self.copies.get(atom, 1) if isinstance(atom, Var) else 1
 
+    def is_looped(self, graph: Graph, atom: Atom) -> bool:
+        if not self.looped:
+            return False
+        whole = before_updates(graph, atom)
+        return isinstance(whole, Var) and whole in self.looped
+
     def given_to(self, graph: Graph, step: Step) -> Given:
-        found = [Origin(is_layer(graph, x, self.layers), self.copies_of(x)) for x in step.inputs]
+        found = [
+            Origin(is_layer(graph, x, self.layers), self.copies_of(x), self.is_looped(graph, x))
+            for x in step.inputs
+        ]
         first_carried = first_scanned = len(found)
         if step.name == "scan":
             first_carried, count = compat.scan_counts(step.params)
             first_scanned = first_carried + count
         elif step.name == "while":
             first_carried = step.params["cond_nconsts"] + step.params["body_nconsts"]
-        carried = Origin(copies=math.lcm(*(x.copies for x in found)))
+        if step.name in ("scan", "while"):
+            found[:first_carried] = (x._replace(is_looped=True) for x in found[:first_carried])
+        carried = Origin(copies=math.lcm(*(x.copies for x in found)), is_looped=True)
         found[first_carried:first_scanned] = [carried] * (first_scanned - first_carried)
-        found[first_scanned:] = (x._replace(is_layer=True) for x in found[first_scanned:])
+        found[first_scanned:] = (Origin(True, x.copies) for x in found[first_scanned:])
         inlined = enumerate(step.outputs if step.name == "jit" else ())  # by XLA
         passed_on = (i for i, var in inlined if feeds_only_passes(graph, var, self.passed_on))
         return Given(tuple(found), self.is_differentiated, frozenset(passed_on))

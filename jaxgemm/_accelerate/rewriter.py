@@ -62,8 +62,13 @@ class Rewriter:
     left: frozenset[int] = frozenset()  # as the `Plan` of the jaxpr around has it
     loops: Loops = NO_LOOPS  # around the step whose jaxprs it rewrites, for that step's inputs
 
-    def call(self, fn: Callable[..., Sequence[Any]], args: Sequence[Any]) -> list[Any]:
-        """`fn(*args)`, rewritten. It takes and returns arrays, any of which may be quantized."""
+    def call(
+        self, fn: Callable[..., Sequence[Any]], args: Sequence[Any], is_rule: bool = False
+    ) -> list[Any]:
+        """`fn(*args)`, rewritten. It takes and returns arrays, any of which may be quantized.
+
+        What follows a rule is not known, and is taken to be passes.
+        """
         captured: list[Any] = []
 
         def with_captured(*args: Any) -> list[Any]:
@@ -80,7 +85,8 @@ class Rewriter:
             inner = dataclasses.replace(rewriter, closures=closures)
             return structure.unflatten(inner.evaluate(closed, args, closures))[: -len(captured)]
 
-        own = dataclasses.replace(self, given=NOTHING_GIVEN)
+        passed_on = frozenset(range(len(closed.jaxpr.outvars)) if is_rule else ())
+        own = dataclasses.replace(self, given=Given(passed_on=passed_on))
         if self.strict:
             marking = functools.partial(run, dataclasses.replace(own, marks=True))
             check_strictly(Traced.of(marking, args).closed.jaxpr)

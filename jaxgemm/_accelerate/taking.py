@@ -21,6 +21,7 @@ from jaxgemm._accelerate.neighbours import (
     has_fusable_use,
     is_layer,
     is_made_by_a_pass,
+    is_updated_argument,
 )
 from jaxgemm._accelerate.origins import Origins
 from jaxgemm._accelerate.problems import Problem, problem_of
@@ -131,6 +132,8 @@ class Taker:
         context = dataclasses.replace(
             context_of(step),
             layers=roles(functools.partial(is_layer, given=self.origins.layers), False),
+            looped=roles(self.origins.is_looped, False),
+            updated=roles(is_updated_argument, False),
             beside_passes=roles(is_made_by_a_pass, is_passed_on),
             fusable=roles(has_fusable_source, has_fusable_use(folded, result)),
             shuffled=shuffled,

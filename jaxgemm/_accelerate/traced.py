@@ -51,7 +51,9 @@ class Rewriter(Protocol):
     @property
     def loops(self) -> Loops: ...
 
-    def call(self, fn: Callable[..., Sequence[Any]], args: Sequence[Any]) -> list[Any]: ...
+    def call(
+        self, fn: Callable[..., Sequence[Any]], args: Sequence[Any], is_rule: bool = False
+    ) -> list[Any]: ...
 
     def rewrite(
         self,

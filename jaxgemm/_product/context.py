@@ -23,6 +23,8 @@ NO_COPYING = Copying()
 class Context:
     sums_as: np.dtype  # the type of the `dot_general`'s result, as the program has it
     layers: tuple[str, ...] = ()  # operands that a loop takes from a stack, which XLA would copy
+    looped: tuple[str, ...] = ()  # that a loop carries or keeps, so XLA picks their order for free
+    updated: tuple[str, ...] = ()  # arguments that the program has written into, as into a cache
     # These may also name the result.
     beside_passes: tuple[str, ...] = ()  # that XLA writes or reads in a pass of its own anyway
     fusable: tuple[str, ...] = ()  # whose pass XLA could take into its own product
@@ -47,7 +49,14 @@ class Context:
         passes, shuffled = (
             tuple(turn.get(x, x) for x in each) for each in (self.beside_passes, self.shuffled)
         )
-        turned = Context(dtype, kept(self.layers), passes, kept(self.fusable), shuffled)
+        turned = Context(
+            dtype,
+            layers=kept(self.layers),
+            looped=kept(self.looped),
+            beside_passes=passes,
+            fusable=kept(self.fusable),
+            shuffled=shuffled,
+        )
         if self.multiplies_as is None or is_narrow(self.multiplies_as):  # a cotangent is wide
             return turned
         decoded = tuple((x, 1.0) for x, _ in self.decoded if x != role)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from jaxgemm._product.steps import Applier
 from jaxgemm._route.call import Call, Types, bytes_of, planned_sizes
 from jaxgemm._route.fitted import CONSTANTS
 from jaxgemm._route.rewrites import Rewrite
-from jaxgemm._route.xla_copies import SPLIT_STEP, splits_k, transposed_roles
+from jaxgemm._route.xla_copies import SPLIT_STEP, XlaCopies, splits_k
 
 if TYPE_CHECKING:
     from jaxgemm._native import Device
@@ -33,6 +33,7 @@ Constants = Mapping[str, float]  # fitted.py says what each is
 _VECTOR_BYTES = 16
 _TILE = 64  # the least side at which the tensor cores reach their rate
 _LEAST_TILE = 16
+_UNROLLED = 4  # the most elements that a thread of a pass takes at once
 _PADDED = ("fp8", "8_bit")  # cuBLAS takes no odd rows of these
 _SLOW_IF_ODD = ("16_bit", "tf32")
 _MARGIN, _MARGIN_MICROSECONDS = 1.07, 1  # of a gain that no error of the estimates explains
@@ -67,12 +68,7 @@ class XlaWork:
     elements: int  # of each one's result
     is_aligned: bool
     is_thin: bool
-    copied_bytes: float  # of layers
-    padded_bytes: float  # of operands that it copies, for cuBLAS or to split K
-    transposed_bytes: float  # of arrays that are no matrices
-    joined_bytes: float  # of those of either sort that it copies in a pass that runs anyway
-    moved: frozenset[str]  # the roles of all three
-    shuffled_bytes: float  # of arrays that it might transpose
+    copies: XlaCopies
     decoding_bytes: float  # that a pass moves for each, to apply the scales of groups
     result_bytes: float
     applier: Applier  # of its steps
@@ -105,19 +101,9 @@ class XlaWork:
         padded = {x for x in own if row_bytes[x] % _VECTOR_BYTES or set(rows[x]) & set(uneven)}
         padded = padded if splits or arithmetic in _PADDED else set()
         tiles = _whole_tiles(m) * _whole_tiles(n) * _whole_tiles(k, _LEAST_TILE)
-        result_bytes = math.prod(result) * product.dtype.itemsize
         has_tangent = context is not None and context.is_differentiated
         appliers = (x.applier(types, product.dtype, has_tangent) for x in product.steps)
         applier = max(appliers, default=Applier.CUBLAS)
-        shuffled = set(context.shuffled if context else ())
-        # A direct call's neighbours are not known, and might transpose for nothing.
-        transposed = transposed_roles(product, sizes) - shuffled if context else set()
-        joined = set(context.beside_passes if context else ())
-        joined |= {RESULT} if applier == Applier.PASS else set()
-
-        def size_of(roles: set[str]) -> float:
-            return _bytes(product, types, roles) + result_bytes * (RESULT in roles)
-
         return cls(
             products=products,
             multiply_adds=batch * (m * n * k if min(m, n, k) == 1 else tiles),
@@ -128,14 +114,9 @@ class XlaWork:
             elements=batch * m * n,
             is_aligned=not any(x % _VECTOR_BYTES for x in (*row_bytes.values(), result_row)),
             is_thin=min(m, n, k) < _TILE,
-            copied_bytes=_bytes(product, types, context.layers) if context else 0,
-            padded_bytes=size_of(padded - joined),
-            transposed_bytes=size_of(transposed - joined),
-            joined_bytes=size_of((padded | transposed) & joined),
-            moved=frozenset(padded | transposed),
-            shuffled_bytes=size_of(shuffled),
+            copies=XlaCopies.of(product, types, sizes, padded, applier == Applier.PASS),
             decoding_bytes=decoding_bytes,
-            result_bytes=result_bytes,
+            result_bytes=math.prod(result) * product.dtype.itemsize,
             applier=applier,
             has_next_pass=context is not None and RESULT in context.beside_passes,
         )
@@ -144,17 +125,18 @@ class XlaWork:
         """If its product writes that type."""
         sum_bytes = self.elements * sums_as.itemsize
         each = self._busy(sum_bytes, device, constants) + self._start(device, constants)
-        each += _moving(2 * self.padded_bytes, device, constants) * constants["xla_padding"]
+        each += _moving(2 * self.copies.padded, device, constants) * constants["xla_padding"]
         total = self.products * each - saved_by_merging([self], device, constants)
-        total += self.decoding_time(device, constants)
-        total += 2 * self.copied_bytes * constants["xla_memory"] / _bytes_per_microsecond(device)
-        for size, share in (
-            (self.transposed_bytes, "xla_transposing"),
-            (self.joined_bytes, "xla_joined_copy"),
-            (self.shuffled_bytes, "xla_shuffling"),
-        ):
-            total += _moving(2 * size, device, constants) * constants[share]
+        total += self.decoding_time(device, constants) + self._copying(device, constants)
         return total + self._finishing(sum_bytes, device, constants)
+
+    def _copying(self, device: Device, constants: Constants) -> float:
+        copies = self.copies
+        total = 2 * copies.layers * constants["xla_memory"] / _bytes_per_microsecond(device)
+        transposing = sum(_pass(2 * size, device, constants) for size in copies.transposed)
+        total += transposing * constants["xla_transposing"]
+        total += _moving(2 * copies.joined, device, constants) * constants["xla_joined_copy"]
+        return total + _moving(2 * copies.shuffled, device, constants) * constants["xla_shuffling"]
 
     def _finishing(self, sum_bytes: float, device: Device, constants: Constants) -> float:
         if self.applier == Applier.CUBLAS and sum_bytes <= self.result_bytes:
@@ -182,9 +164,9 @@ class XlaWork:
         memory, arithmetic = self._limits(self.result_bytes, device, constants)
         return max(memory, arithmetic * constants["xla_triton"]) - max(memory, arithmetic)
 
-    def _start(self, device: Device, constants: Constants) -> float:
+    def _start(self, device: Device, constants: Constants, busy: float | None = None) -> float:
         """Its time beyond that of its bytes or arithmetic. A long one hides its chain of sums."""
-        busy = self._busy(self.result_bytes, device, constants)
+        busy = busy or self._busy(self.result_bytes, device, constants)
         # The next pass adds up the slices of a split K, for nothing.
         split = constants["xla_split"] - self.has_next_pass * constants["xla_launch"]
         waiting = min(self.depth * constants["xla_step"], split)
@@ -204,9 +186,10 @@ class XlaWork:
         arithmetic = self.multiply_adds / rate
         if self.is_aligned:
             return memory, arithmetic
-        if not self.is_thin and self.arithmetic in _SLOW_IF_ODD:
-            arithmetic *= constants["xla_odd_arithmetic"]
-        return memory * constants["xla_odd_memory"], arithmetic
+        if self.is_thin or self.arithmetic not in _SLOW_IF_ODD:
+            return memory * constants["xla_odd_memory"], arithmetic
+        slowing = "xla_odd_memory" if self.copies.pads else "xla_odd_tiles"
+        return memory * constants[slowing], arithmetic * constants["xla_odd_arithmetic"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -228,8 +211,8 @@ class Work:
         xla, context = XlaWork.of(product, types), product.context
         # A sibling counts for its share of the GPU, and of the call.
         calls = call.share * math.prod(rewrite.launches() for rewrite in rewrites)
-        fusable = [x for x in context.fusable if x not in xla.moved] if context else []
-        lost = [2 * _bytes(product, types, [role]) for role in fusable if role in types]
+        fusable = [x for x in context.fusable if x not in xla.copies.roles] if context else []
+        lost = [2 * bytes_of(types[role]) for role in fusable if role in product.axes]
         if RESULT in fusable and xla.applier != Applier.PASS:
             lost.append(2 * xla.result_bytes)
         is_bare = product.rounds_sum_on_xla or product.dtype.itemsize >= dtypes.FLOAT32.itemsize
@@ -249,6 +232,7 @@ class Work:
         ours = self.kernel_time + self.calls * constants["call"] + self.copying.making
         ours += sum(_pass(moved, device, constants) for moved in self.passes)
         ours += joined_time(self.joined, device, constants)
+        ours += sum(_unpadded(*x, device, constants) for x in self.xla.copies.padded_in_passes)
         lost = sum(_pass(moved, device, constants) for moved in self.lost_passes)
         ours += max(
             0, lost * constants["lost_fusion"] - self.xla.price_of_fusing(device, constants)
@@ -262,8 +246,10 @@ def saved_by_merging(
     works: Sequence[XlaWork], device: Device, constants: Constants = CONSTANTS
 ) -> float:
     """XLA joins products that share an operand into one, which reads the others in place."""
-    starts = [x._start(device, constants) for x in works for _ in range(x.products)]
-    return sum(starts) - max(starts)
+    each = [x for x in works for _ in range(x.products)]
+    busy = sum(x._busy(x.result_bytes, device, constants) for x in each)
+    apart = sum(x._start(device, constants) for x in each)
+    return apart - max(x._start(device, constants, busy) for x in works)
 
 
 def time_around(rewrites: Sequence[Rewrite], device: Device) -> float:
@@ -280,6 +266,12 @@ def pass_time(moved: float, device: Device) -> float:
     return _pass(moved, device, CONSTANTS)
 
 
+def _unpadded(elements: int, size: float, device: Device, constants: Constants) -> float:
+    """How much longer a pass takes if its elements do not divide among threads in fours."""
+    rate = constants["pass_elements"] * device.sm_count * math.gcd(elements, _UNROLLED)
+    return max(0, elements / rate - _moving(2 * size, device, constants))
+
+
 def _pass(moved: float, device: Device, constants: Constants) -> float:
     return constants["xla_launch"] + _moving(moved, device, constants)
 
@@ -294,10 +286,6 @@ def _bytes_per_microsecond(device: Device) -> float:
 
 def _count(labels: Labels, sizes: Mapping[int, int]) -> int:
     return math.prod(sizes[label] for label in labels)
-
-
-def _bytes(product: Product, types: Types, roles: Iterable[str]) -> float:
-    return sum(bytes_of(types[role]) for role in roles if role in product.axes)
 
 
 def _whole_tiles(size: int, most: int = _TILE) -> int:

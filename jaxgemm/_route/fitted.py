@@ -2,7 +2,7 @@
 
 CONSTANTS = {
     # Microseconds that an FFI call adds in a program, as no kernel's start hides behind another
-    "call": 1.0,
+    "call": 1.6,
     # The part of an elementwise pass that XLA saves, where it could fuse that into its product
     "lost_fusion": 0.7,
     # The part of a copy that a pass takes longer, if it also transposes or pads for the kernels
@@ -11,6 +11,8 @@ CONSTANTS = {
     "xla_joined_copy": 0.3,
     # The time of an elementwise pass over that of its bytes at the card's peak
     "pass_memory": 1.67,
+    # Threads of such a pass that an SM finishes in a microsecond
+    "pass_elements": 1600.0,
     # Microseconds for any kernel of XLA's
     "xla_launch": 0.95,
     # The time of XLA's product over that of its bytes at the card's peak
@@ -39,4 +41,5 @@ CONSTANTS = {
     # How many times longer each takes where a row is no multiple of 16 bytes
     "xla_odd_arithmetic": 2.6,
     "xla_odd_memory": 1.11,
+    "xla_odd_tiles": 2.5,  # memory again, where XLA fills whole tiles from such rows
 }

@@ -72,11 +72,17 @@ class Source(NamedTuple):
     """Of an operand."""
 
     turns: int = 1  # of loops, that read it unchanged
-    readers: int = 0  # if a pass makes it for products alone, how many those are
+    is_made: bool = False  # by a pass, for products alone
+    is_chain: bool = False  # whether each value of that pass has one use
 
     @property
-    def is_cheap_to_copy(self) -> bool:
-        return self.turns > 1 or self.readers > 0
+    def is_cheap_to_pad(self) -> bool:
+        return self.turns > 1 or self.is_made
+
+    @property
+    def is_cheap_to_transpose(self) -> bool:
+        """XLA moves a transpose up through a pass, and makes one for each use of a value."""
+        return self.turns > 1 or self.is_chain
 
 
 class Preparation(NamedTuple):
@@ -177,11 +183,10 @@ class _Chooser:
         return [source for role, source in self.sources.items() if _side(role) == side]
 
     def _may_pad(self, side: str) -> bool:
-        return all(source.is_cheap_to_copy for source in self._sources(side))
+        return all(source.is_cheap_to_pad for source in self._sources(side))
 
     def _may_transpose(self, side: str) -> bool:
-        """Another reader would want it in another order, but with the same padding."""
-        return all(source.turns > 1 or source.readers == 1 for source in self._sources(side))
+        return all(source.is_cheap_to_transpose for source in self._sources(side))
 
     def _orders(self, side: str) -> list[Labels]:
         """As it lies, K-major, and with K before its free axes. Each group then merges."""
@@ -224,8 +229,8 @@ class _Chooser:
     def _time(self, role: str, copy: Copy) -> float:
         passes = 1 + ({"transposes", "pads"} <= set(copy.verbs()))  # XLA does not fuse those two
         moved = bytes_of(copy.old) + bytes_of(copy.new)
-        turns, readers = self.sources[role]
-        if readers:
+        turns, is_made, _ = self.sources[role]
+        if is_made:
             return joined_time(moved, self.device) + (passes - 1) * pass_time(moved, self.device)
         return passes * pass_time(moved, self.device) / turns
 
@@ -237,8 +242,8 @@ class _Chooser:
 
     def _notes(self, copies: Mapping[str, Copy]) -> Iterator[Reason]:
         for role, copy in copies.items():
-            turns, readers = self.sources[role]
-            kind = Note.HOISTS if turns > 1 else Note.JOINS if readers else Note.MATCHES
+            turns, is_made, _ = self.sources[role]
+            kind = Note.HOISTS if turns > 1 else Note.JOINS if is_made else Note.MATCHES
             yield kind(all_of(copy.verbs()), role)
 
 

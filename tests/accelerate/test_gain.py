@@ -86,6 +86,45 @@ def test_a_layer_that_xla_would_copy_from_its_stack_is_taken():
     assert taken(accelerate(jnp.matmul), x, spec((4096, 4096))) == [False]
 
 
+def test_attention_is_taken_over_a_cache_that_xla_would_transpose_in_every_call():
+    def attend(q, keys, new):
+        keys = lax.dynamic_update_slice(keys, new, (0, 7, 0, 0))
+        return jnp.einsum("bhgd,bshd->bhgs", q, keys), keys
+
+    def looped(q, keys, new):
+        return lax.scan(lambda keys, _: attend(q, keys, new)[::-1], keys, length=4)
+
+    args = spec((8, 8, 4, 128)), spec((8, 1024, 8, 128)), spec((8, 1, 8, 128))
+    assert taken(accelerate(attend), *args) == [True]
+    assert taken(accelerate(looped), *args) == [False]  # the loop carries it in XLA's order
+
+
+def test_short_siblings_are_left_to_xla_which_merges_them():
+    weights = spec((1024, 2048)), spec((1024, 1024)), spec((1024, 1024))
+    fn = accelerate(lambda x, *ws: [jnp.sin(x @ w).sum() for w in ws])
+    assert taken(fn, spec((4, 1024)), *weights) == [False] * 3
+
+
+def test_what_a_rule_returns_is_taken_to_feed_a_pass():
+    @jax.custom_vjp
+    def layer(x, w):
+        return x @ w
+
+    layer.defvjp(lambda x, w: (x @ w, w), lambda w, g: (jax.nn.gelu(g @ w.T), None))
+    args = spec((8192, 3072)), spec((3072, 768))
+    assert taken(jax.grad(accelerate(lambda *x: layer(*x).sum())), *args) == [False] * 2
+    assert taken(accelerate(jax.grad(lambda *x: layer(*x).sum())), *args) == [True]
+
+
+def test_a_drop_in_allows_for_a_pass_that_pads_for_xla():
+    def drop_in(a, b):
+        return jaxgemm.dot_general(a, b, (((1,), (0,)), ((), ())))
+
+    args = spec((346, 7427)), spec((7427, 1301))
+    assert taken(drop_in, *args) == [False]
+    assert taken(jaxgemm.gemm, *args) == [True]
+
+
 def test_a_fusion_that_xla_would_lose_counts_against_the_kernels():
     def ours(before):
         fn = accelerate(lambda x, w: before(x) @ w, where=lambda product: True)

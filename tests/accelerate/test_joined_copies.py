@@ -33,9 +33,12 @@ def test_misaligned_rows_are_padded_and_the_kernel_copies_nothing():
 
 
 def test_f32_is_written_k_major():
-    fn = accelerate(lambda x, w: x @ jax.nn.silu(w))
-    args = spec((2048, 4096), "float32"), spec((4096, 8192), "float32")
-    assert joined(fn, *args) == ["transposes b"]
+    def after(fn):
+        args = spec((2048, 4096), "float32"), spec((4096, 8192), "float32")
+        return joined(accelerate(lambda x, w: x @ fn(w)), *args)
+
+    assert after(jnp.tanh) == ["transposes b"]
+    assert after(jax.nn.soft_sign) == [""]  # which XLA would transpose twice
 
 
 def test_two_products_share_one_padded_copy():

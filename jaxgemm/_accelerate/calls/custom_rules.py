@@ -38,7 +38,8 @@ _has_product = at_any_depth(is_product)
 
 def accelerated(rewriter: Rewriter, fn: Callable[..., Any]) -> Callable[..., Any]:
     """A rule over pytrees, rewritten whenever it is called."""
-    return lambda *args: call_keeping_state(rewriter.call, fn, args, {})
+    call = functools.partial(rewriter.call, is_rule=True)
+    return lambda *args: call_keeping_state(call, fn, args, {})
 
 
 def _custom_call(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:

@@ -12,7 +12,7 @@ from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View, product_of
 from jaxgemm._accelerate.graph import Atom, Graph, Step, variables
 from jaxgemm._accelerate.hoist.invariants import Invariants
 from jaxgemm._accelerate.hoist.lifting import COPY
-from jaxgemm._accelerate.neighbours import is_made_by_a_pass
+from jaxgemm._accelerate.neighbours import has_fusable_source, is_made_by_a_pass
 from jaxgemm._base import extension
 from jaxgemm._base.meshes import has_shards
 from jaxgemm._primitives.remat import as_call
@@ -32,7 +32,7 @@ class Copier:
 
     def reading_copies(self, step: Step, fusion: Fusion, uses_passes: bool) -> Fusion:
         sources = {x: self._source(view.atom, uses_passes) for x, view in fusion.operands.items()}
-        if not (sources["a"].is_cheap_to_copy or sources["b"].is_cheap_to_copy):
+        if not (sources["a"].is_cheap_to_pad or sources["b"].is_cheap_to_pad):
             return fusion
         if not (extension.is_built() and _can_be_copied(fusion, self.quantized)):
             return fusion
@@ -53,9 +53,8 @@ class Copier:
         graph, turns = self.folded, self.invariants.turns_of(atom)
         if turns > 1 or not uses_passes or not isinstance(atom, Var) or atom in graph.returned:
             return Source(turns)
-        readers = graph.users(atom)
-        is_theirs = all(x.fusion for x in readers) and is_made_by_a_pass(graph, atom)
-        return Source(readers=len(readers) if is_theirs else 0)
+        is_made = all(x.fusion for x in graph.users(atom)) and is_made_by_a_pass(graph, atom)
+        return Source(is_made=is_made, is_chain=is_made and has_fusable_source(graph, atom))
 
     def _preparation(self, fusion: Fusion, sources: Mapping[str, Source]) -> Preparation | None:
         casts = dict(fusion.casts)
