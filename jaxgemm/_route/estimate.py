@@ -233,13 +233,14 @@ class Work:
         ours += sum(_pass(moved, device, constants) for moved in self.passes)
         ours += joined_time(self.joined, device, constants)
         ours += sum(_unpadded(*x, device, constants) for x in self.xla.copies.padded_in_passes)
-        lost = sum(_pass(moved, device, constants) for moved in self.lost_passes)
-        ours += max(
-            0, lost * constants["lost_fusion"] - self.xla.price_of_fusing(device, constants)
-        )
+        ours += self.lost_fusion(device, constants)
         sums = self.our_sums, self.plain_sums
         times = (self.xla.time(dtype, device, constants) for dtype in sums)
         return Estimate(ours, *(self.copying.as_written + time for time in times))
+
+    def lost_fusion(self, device: Device, constants: Constants = CONSTANTS) -> float:
+        lost = sum(_pass(moved, device, constants) for moved in self.lost_passes)
+        return max(0, lost * constants["lost_fusion"] - self.xla.price_of_fusing(device, constants))
 
 
 def saved_by_merging(

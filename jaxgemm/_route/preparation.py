@@ -143,6 +143,8 @@ class _Chooser:
                 cuts = product.result_shape(types) != self.product.result_shape(self.types)
                 making = sum(self._time(*each) for each in copies.items())
                 making += cuts * self._cutting_time(after.work.xla.result_bytes)
+                # What XLA fuses in the plain program does not depend on our copies.
+                making += found.work.lost_fusion(self.device) - after.work.lost_fusion(self.device)
                 if ours + making < least:
                     notes = (*self._notes(copies), *[Note.CUTS_RESULT()] * cuts)
                     best = Preparation(copies, Copying(making, written.plain - plain), notes)

@@ -174,7 +174,7 @@ def test_a_fit_of_routing_finds_changed_constants(native, run, tmp_path):
         section = {"environment": {"device": "NVIDIA H200"}, "rows": rows}
         results.write_text(json.dumps({"sections": {"einsums": section}}))
 
-    known = {"microseconds": {"taken": 1e4, "xla": 1}, "predicted": {"taken": {"taken": 1}}}
+    known = {"microseconds": {"taken": 1, "xla": 1}, "predicted": {"taken": {"taken": 1}}}
     drawn = (EinsumJob.drawn(seed).facts() | known for seed in range(40))
     write(rows := [row for row in drawn if row["dtype"] == "bf16" and row["flops"] < 1e8][:8])
     for row, contest in zip(rows, versus_xla.contests_in(results), strict=True):
