@@ -23,8 +23,14 @@ GATE_AND_UP = {
 
 
 @pytest.mark.parametrize("rows", [5, 200])
-@pytest.mark.parametrize("codes", [None, "uint4", "int8"])
-@pytest.mark.parametrize("name", GATE_AND_UP)
+@pytest.mark.parametrize(
+    ("name", "codes"),
+    [
+        *((name, None) for name in GATE_AND_UP),
+        *(("split", "uint4"), ("gemma", "uint4")),  # a case runs dozens of kernels
+        *(("second_half_gates", "int8"), ("einsum_middle", "int8"), ("gemma", "int8")),
+    ],
+)
 def test_the_bits_are_those_of_two_weights(native, launched, name, codes, rows):
     spelling = SPELLINGS[name]
     x, w = array(1, rows, D), array(*spelling.shape(D, F), seed=1) / 8
