@@ -75,7 +75,7 @@ class Taker:
             is_a_matter_of_time = all(
                 step in verdicts and verdicts[step].estimate for step in family
             )
-            if left and is_a_matter_of_time and gain_side_by_side([problems[x] for x in family]):
+            if left and is_a_matter_of_time and _siblings_gain([problems[x] for x in family]):
                 for step in left:
                     del reasons[step]
         for tie in tied:
@@ -175,3 +175,13 @@ def _judge(problem: Problem) -> Verdict:
 @functools.lru_cache(maxsize=4096)  # every layer of a model asks the same
 def _verdict(product: Product, types: Sequence[tuple[str, Any]], card: str) -> Verdict:
     return judge(product, dict(types), planning_device(product.options.device))
+
+
+def _siblings_gain(problems: Sequence[Problem]) -> bool:
+    card = planning_device(problems[0][0].options.device).name
+    return _family_gains(tuple((x, tuple(types.items())) for x, types in problems), card)
+
+
+@functools.lru_cache(maxsize=1024)
+def _family_gains(problems: Sequence[tuple[Product, Sequence[tuple[str, Any]]]], card: str) -> bool:
+    return gain_side_by_side([(product, dict(types)) for product, types in problems])
