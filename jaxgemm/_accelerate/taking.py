@@ -49,7 +49,8 @@ class Taker:
     groups_siblings: bool
 
     def choose(self, folded: Graph, invariants: Invariants) -> Choices:
-        tied, copier = ties(folded), Copier(folded, invariants, self.quantized)
+        tied = ties(folded, self.origins.is_differentiated)
+        copier = Copier(folded, invariants, self.quantized)
         shuffled = {step: roles for tie in tied for step, roles in tie.items()}
         fusions = {}
         for step in (step for step in folded.steps if step.fusion is not None):

@@ -3,6 +3,9 @@
 A kernel reads and writes arrays as the program has them. XLA first moves the batch axes, M, N and K
 of a dot together. An array that passes from a product of one sort to a product of the other is
 then needed in both orders, and its copies cost more than either product can gain.
+
+Likewise, devices add up the parts of a shared weight's gradient in one exchange only if the parts
+lie alike.
 """
 
 import collections
@@ -10,13 +13,16 @@ import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping
 
-from jax.extend.core import Var
+from jax.extend.core import JaxprEqn, Var
 
 from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View
+from jaxgemm._accelerate.fold.views import mesh_axes
 from jaxgemm._accelerate.graph import Atom, Graph, Step, is_product, variables
 from jaxgemm._product.arrays import RESULT
+from jaxgemm._product.product import PARTIAL
 
 Tie = dict[Step, tuple[str, ...]]  # each product, and its roles that XLA might have to transpose
+_Members = list[tuple[Step, list[str]]]  # likewise
 
 
 class _Sets:
@@ -35,8 +41,22 @@ class _Sets:
         self._parents[self.root(one)] = self.root(other)
 
 
-def ties(graph: Graph) -> list[Tie]:
+def ties(graph: Graph, is_differentiated: bool) -> list[Tie]:
     """Of two or more products."""
+    tied = _Sets()
+    roles: dict[Step, list[str]] = collections.defaultdict(list)
+    for found in (*_sharing_shuffled_arrays(graph), *_sharing_sums(graph, is_differentiated)):
+        if len({step for step, _ in found}) > 1:
+            for step, shuffled in found:
+                tied.join(step, found[0][0])
+                roles[step] += shuffled
+    groups: dict[Hashable, Tie] = collections.defaultdict(dict)
+    for step, own in roles.items():
+        groups[tied.root(step)][step] = tuple(own)
+    return list(groups.values())
+
+
+def _sharing_shuffled_arrays(graph: Graph) -> list[_Members]:
     ends = [(step, *end) for step in graph.steps if step.fusion for end in _ends(step.fusion)]
     if not any(is_shuffled for *_, is_shuffled in ends):
         return []
@@ -49,19 +69,37 @@ def ties(graph: Graph) -> list[Tie]:
             ends += [(step, "", var, False) for var in variables([*step.inputs, *step.outputs])]
     flows, members = _flows(graph), collections.defaultdict(list)
     for step, role, var, is_shuffled in ends:
-        members[flows.root(var)].append((step, role, is_shuffled))
+        members[flows.root(var)].append((step, [role] * is_shuffled))
+    return [found for found in members.values() if any(roles for _, roles in found)]
 
-    tied = _Sets()
-    roles: dict[Step, list[str]] = collections.defaultdict(list)
-    for found in members.values():
-        if len({step for step, *_ in found}) > 1 and any(is_shuffled for *_, is_shuffled in found):
-            for step, role, is_shuffled in found:
-                tied.join(step, found[0][0])
-                roles[step] += [role] * is_shuffled
-    groups: dict[Hashable, Tie] = collections.defaultdict(dict)
-    for step, own in roles.items():
-        groups[tied.root(step)][step] = tuple(own)
-    return list(groups.values())
+
+def _sharing_sums(graph: Graph, is_differentiated: bool) -> list[_Members]:
+    """On Explicit axes: those that make the parts of one gradient, or whose derivatives will."""
+    split = [x for x in graph.steps if x.fusion and any(mesh_axes(x.fusion.operands["a"].atom))]
+    if len(split) < 2:
+        return []
+    totals = _Sets()
+    for step in graph.steps:
+        if added := step.fusion and step.fusion.operands.get(PARTIAL):
+            if isinstance(added.atom, Var) and graph.only_user(added.atom):  # no residual stream
+                totals.join(added.atom, step.outputs[0])
+        elif step.name in ("add_any", "convert_element_type", "transpose"):
+            for var in variables(step.inputs):
+                totals.join(var, step.outputs[0])
+    members: dict[Hashable, _Members] = collections.defaultdict(list)
+    for step in split:
+        if is_differentiated:
+            members["weight", totals.root(step.fusion.operands["b"].atom)].append((step, []))
+        if _splits_k(step.eqn):
+            members["sum", totals.root(step.outputs[0])].append((step, []))
+    return list(members.values())
+
+
+def _splits_k(eqn: JaxprEqn) -> bool:
+    if eqn.primitive.name != "dot_general":
+        return False
+    (contracted, _), _ = eqn.params["dimension_numbers"]
+    return any(mesh_axes(eqn.invars[0])[axis] for axis in contracted)
 
 
 def _flows(graph: Graph) -> _Sets:

@@ -95,6 +95,25 @@ def test_data_parallel_gradients(native, case, mesh, path):
     assert_gradients_send_the_same(fn, arguments, tuple(range(1, len(arguments))))
 
 
+@on("explicit")
+@pytest.mark.by_gain
+@pytest.mark.parametrize("inside", [False, True])
+def test_the_parts_of_a_shared_weights_gradient_are_taken_together(native, mesh, inside):
+    """Alone, the second product would be left, and its part would be summed apart."""
+
+    def loss(w, *rows):
+        return sum(jnp.square(matmul(x, w, ROWS)).sum() for x in rows)
+
+    def taken(*counts):
+        step = accelerate(jax.grad(loss)) if inside else jax.grad(accelerate(loss))
+        arrays = ((1023, 1023), P(), F16), *(((x, 1023), ROWS, F16) for x in counts)
+        found = jaxgemm.explain(step, *types_of(mesh, *arrays), device="H100")
+        return [x.kernel != "xla" for x in found if x.shapes[2] == (1023, 1023)]
+
+    assert taken(64) == [False]
+    assert taken(65536, 64) == [True, True]
+
+
 @on("auto")
 def test_a_gated_megatron_block(on_kernels, mesh):
     def block(x, gate, up, down):
