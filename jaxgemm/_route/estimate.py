@@ -259,7 +259,7 @@ def time_around(rewrites: Sequence[Rewrite], device: Device) -> float:
 
 
 def joined_time(moved: float, device: Device, constants: Constants = CONSTANTS) -> float:
-    """How much longer a pass takes if it also transposes or pads."""
+    """How much longer a pass takes if it also transposes, or cuts."""
     return _moving(moved, device, constants) * constants["joined_copy"]
 
 

@@ -5,7 +5,7 @@ CONSTANTS = {
     "call": 1.6,
     # The part of an elementwise pass that XLA saves, where it could fuse that into its product
     "lost_fusion": 0.7,
-    # The part of a copy that a pass takes longer, if it also transposes or pads for the kernels
+    # The part of a copy that a pass takes longer, if it also transposes for the kernels
     "joined_copy": 0.3,
     # Likewise for XLA's own product
     "xla_joined_copy": 0.3,

@@ -233,7 +233,8 @@ class _Chooser:
         moved = bytes_of(copy.old) + bytes_of(copy.new)
         turns, is_made, _ = self.sources[role]
         if is_made:
-            return joined_time(moved, self.device) + (passes - 1) * pass_time(moved, self.device)
+            joined = joined_time(moved, self.device) if "transposes" in copy.verbs() else 0
+            return joined + (passes - 1) * pass_time(moved, self.device)
         return passes * pass_time(moved, self.device) / turns
 
     def _cutting_time(self, result_bytes: float) -> float:

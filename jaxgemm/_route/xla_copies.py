@@ -15,7 +15,7 @@ SPLIT_STEP = 32  # a K that is a multiple of this is split with no padding
 _TILE = 128
 _SPLITS = ((48, 1024), (108, 2048))  # up to that many tiles, from that K
 _LARGEST_REDUCED = 12e6  # elements of a matrix whose product with a vector is no dot any more
-_SHORT_ROW = 32  # a pass transposes longer ones at no cost
+_SHORT_ROW = 32  # a pass may transpose longer ones for nothing
 _CACHE_COPIES = 3  # XLA transposes it, copies that to update it, and transposes it back
 
 
@@ -27,7 +27,7 @@ class XlaCopies:
     layers: float
     padded: float  # for cuBLAS, or to split K
     transposed: tuple[float, ...]  # one for each pass
-    joined: float  # of either sort, in a pass that runs anyway
+    joined: float  # transposed by a pass that runs anyway. Such a pass pads for nothing.
     shuffled: float  # that it might transpose, between two dots
     padded_in_passes: tuple[tuple[int, float], ...]  # the elements and the bytes of each
 
@@ -67,7 +67,7 @@ class XlaCopies:
             layers=size_of(context.layers) if context else 0,
             padded=size_of(padded - padded_in_passes),
             transposed=tuple(passes),
-            joined=size_of(padded_in_passes | set(filter(has_short_rows, transposed & beside))),
+            joined=size_of(list(filter(has_short_rows, transposed & beside))),
             shuffled=size_of(context.shuffled) if context else 0,
             padded_in_passes=tuple(
                 (math.prod(types[x].shape), size_of([x])) for x in sorted(padded_in_passes)

@@ -79,27 +79,28 @@ def _in_results(path: Path) -> Iterator[Contest]:
     except (ValueError, TypeError, KeyError):
         raise click.UsageError(f"{path} is not a file that `benchmarks run` wrote") from None
     for section in sections.values():
-        device = known_device(re.sub(r"NVIDIA (\w+).*", r"\1", section["environment"]["device"]))
+        card = re.sub(r"NVIDIA (\w+).*", r"\1", section["environment"]["device"])
         for row in section["rows"]:
             if "batch_count" in row.get("problem", ()) and row.get("kernel", "").startswith("sm90"):
                 times = row.get("microseconds", {})
                 flags = " ".join(f"--{flag}={value}" for flag, value in row["problem"].items())
                 ours = times.get(OURS) or times.get(row["kernel"])
-                yield from contest_of(flags, device, ours, times.get(XLA))
+                yield from contest_of(flags, known_device(card), ours, times.get(XLA))
             elif "spec" in row:
-                yield from _between_neighbours(row, device)
+                yield from _between_neighbours(row, card)
 
 
-def _between_neighbours(row: Row, device: Any) -> list[Contest]:
+def _between_neighbours(row: Row, card: str) -> list[Contest]:
     """Of the study of einsums. None if a time is missing, or XLA has it for its accuracy."""
     variant = "jaxgemm" if row["predicted"].get("jaxgemm", {}).get("taken") else "taken"
     ours, xla = map(row.get("microseconds", {}).get, (variant, XLA))
     if not (ours and xla) or not row["predicted"][variant]["taken"]:
         return []
     program, shapes = einsums.program_of(row)
-    with ignoring_time():
+    device = known_device(card)
+    with ignoring_time(), jaxgemm.options(device=card):
         taking = jaxgemm.accelerate(program)
-        is_taken = jaxgemm.explain(taking, *shapes, device="H100").taken
+        is_taken = jaxgemm.explain(taking, *shapes).taken
         work = work_in(taking, shapes, device) if is_taken else None
     if work is None:
         return []
