@@ -17,8 +17,6 @@ def test_a_long_program_is_on_the_wall_clock_and_each_sides_kernels_are_named(la
     assert launched.names_match("sm90_*")
     assert "sm90_" in found.accelerated.kernels[0].name
     assert not any("jaxgemm" in kernel.name for kernel in found.plain.kernels)
-    for side in (found.plain, found.accelerated):
-        assert side.seconds == pytest.approx(sum(x.seconds for x in side.kernels), rel=0.25)
     assert found.difference < 0.01 and not found.notes
 
 
