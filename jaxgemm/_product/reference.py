@@ -18,6 +18,7 @@ from jaxgemm._product import dequantization
 from jaxgemm._product.arrays import convert, transposed
 from jaxgemm._product.encoding import TWINS
 from jaxgemm._product.product import Product
+from jaxgemm._quant.packing import in_whole_bytes
 
 
 def operand_types(product: Product, operands: Mapping[str, Any]) -> dict[str, np.dtype]:
@@ -36,7 +37,7 @@ def operand_types(product: Product, operands: Mapping[str, Any]) -> dict[str, np
     return {role: dtype for role in roles if not is_read_as_it_is(role)}
 
 
-def _as_whole_bytes(operand: jax.Array) -> jax.Array:
+def _as_int8(operand: jax.Array) -> jax.Array:
     packed = dtypes.is_integer(operand.dtype) and jnp.iinfo(operand.dtype).bits < 8
     return operand.astype(jnp.int8) if packed else operand
 
@@ -73,7 +74,10 @@ def _dot(
     partitioned: bool,
 ) -> jax.Array:
     types, precision = operand_types(product.linear(), operands), product.precision
-    a, b = (operands[role].astype(types.get(role, operands[role].dtype)) for role in ("a", "b"))
+    a, b = operands["a"], operands["b"]
+    if dtypes.is_wide_float(a.dtype) or dtypes.is_wide_float(b.dtype):
+        a, b = in_whole_bytes(a), in_whole_bytes(b)
+    a, b = a.astype(types.get("a", a.dtype)), b.astype(types.get("b", b.dtype))
     if wide := dtypes.tensor_core_type(a.dtype, b.dtype):
         a, b = convert(a, wide), convert(b, wide)  # exact, and XLA has no dot for some codes
     on_cpu = kernel_precision(precision, a.dtype, b.dtype) if platform == "cpu" else None
@@ -88,7 +92,7 @@ def _dot(
     if partitioned and (exchanged := product.exchanged_type(operands)) is not None:
         dtype = exchanged
     if dtype.itemsize > 1:  # XLA fails to widen 4-bit integers inside a dot
-        a, b = (_as_whole_bytes(operand) for operand in (a, b))
+        a, b = (_as_int8(operand) for operand in (a, b))
     dimension_numbers, order = product.dimension_numbers()
     sharding = permuted_sharding(out_sharding, order)
     total = lax.dot_general(a, b, dimension_numbers, precision, dtype, out_sharding=sharding)

@@ -25,8 +25,8 @@ def decode(storage: Storage, dtype: np.dtype) -> jax.Array:
 
     def values(codes: jax.Array, scale: jax.Array, zero_point: jax.Array | None) -> list[jax.Array]:
         if axis is not None:
-            codes = packing.codes_of(packing.unpack(codes, axis, shape[axis]), storage.code_type)
-        steps = codes.astype(jnp.float32)
+            codes = packing.values_of(packing.unpack(codes, axis, shape[axis]), storage.code_type)
+        steps = packing.in_whole_bytes(codes).astype(jnp.float32)
         if zero_point is not None:
             steps -= spread(zero_point.astype(jnp.float32), shape, block)
         return [(steps * spread(scale.astype(jnp.float32), shape, block)).astype(dtype)]

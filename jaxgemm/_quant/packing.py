@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxgemm._base.dtypes import PACKED_TYPES
+from jaxgemm._base.dtypes import INT4, PACKED_TYPES, UINT4, byte_type
 from jaxgemm._base.errors import advised
 from jaxgemm._base.meshes import split_like
 from jaxgemm._base.tracing import Shape
@@ -57,9 +57,22 @@ def nibbles_of(codes: Any) -> Any:
     return lax.bitcast_convert_type(codes, jnp.uint4).astype(jnp.uint8)
 
 
-def codes_of(nibbles: Any, code_type: np.dtype) -> Any:
-    """The inverse of `nibbles_of`."""
-    return lax.bitcast_convert_type(nibbles.astype(jnp.uint4), code_type)
+def in_whole_bytes(array: jax.Array) -> jax.Array:
+    """For a product of XLA's, which on a GPU can misread 4-bit integers that it transposes."""
+    if array.dtype not in (INT4, UINT4):
+        return array
+    return lax.optimization_barrier(array.astype(byte_type(array.dtype)))
+
+
+def values_of(nibbles: jax.Array, code_type: np.dtype) -> jax.Array:
+    """In f32, and for the same reason by way of no 4-bit array."""
+    if code_type == UINT4:
+        return nibbles.astype(jnp.float32)
+    if code_type == INT4:
+        return ((nibbles ^ 8).astype(jnp.int8) - 8).astype(jnp.float32)
+    bits = nibbles & 7  # two of the exponent, and one of the mantissa
+    halves = jnp.where(bits < 2, bits, (2 | bits & 1) << (bits >> 1) >> 1)
+    return jnp.where(nibbles < 8, np.float32(0.5), np.float32(-0.5)) * halves.astype(jnp.float32)
 
 
 def packed(storage: Storage) -> Storage:
@@ -98,7 +111,7 @@ def typed_codes(storage: Storage) -> Any:
     nibbles = unpacked(storage).codes
     if isinstance(nibbles, np.ndarray):
         return nibbles.view(storage.code_type)
-    return codes_of(nibbles, storage.code_type)
+    return lax.bitcast_convert_type(nibbles.astype(jnp.uint4), storage.code_type)
 
 
 @functools.partial(jax.jit, static_argnums=1, inline=True)

@@ -73,6 +73,13 @@ def test_the_dots_that_are_derived_from_a_drop_in_are_exact(for_h100):
     assert xla_precisions(jax.vmap(dot, (0, None)), spec((2, 8, 256), F32), b) == ["HIGHEST"]
 
 
+def test_xla_is_handed_no_4_bit_integers_to_multiply(native):
+    with options(device="A100"):
+        text = cuda_text(gemm, spec((16, 16), F32), spec((16, 16), "int4"))
+    assert "jaxgemm_gemm" not in text
+    assert re.search(r"optimization_barrier.*xi8>", text)
+
+
 @pytest.mark.parametrize("sizes", [(296, 140, 588), (8191, 101, 8191), (257, 257, 257)], ids=str)
 def test_aligned_or_large_products_are_tf32(for_h100, sizes):
     assert kernel(*sizes, F32).startswith("sm90_wgmma_tf32_")

@@ -12,8 +12,9 @@ from support.exact_weights import weights
 from support.kernel_table import is_mixed
 from support.programs import cuda_ops
 
-from jaxgemm import accelerate, explain, options
+from jaxgemm import accelerate, explain, options, quantize
 from jaxgemm._base.options import ignoring_time
+from tools.fuzz.oracles.bound import assert_as_accurate_as_plain
 
 pytestmark = pytest.mark.gpu
 
@@ -276,3 +277,18 @@ def test_a_loop_reads_a_copy_that_is_made_before_it(launched, dtype, rows, k, n)
     assert_all_exact(jax.jit(accelerate(turns))(x, w), [f64(x) @ f64(w), -f64(x) @ f64(w)])
     assert set(launched.names) == {entry.kernel}
     assert "padded" not in entry.kernel
+
+
+@pytest.mark.parametrize("size", [16, 32, 128])
+@pytest.mark.parametrize("codes", ["int4", "uint4", "float4_e2m1fn", "int8"])
+def test_xlas_own_products_of_dequantized_weights(launched, codes, size):
+    """Given an int4 array of 16 x 16, the backward one was wrong."""
+    w = quantize(integers((size, size), "bfloat16"), codes, block=(32, 1))
+    x = jnp.asarray(integers((size, size, size), "bfloat16"))
+
+    def step(x, w):
+        y, backward = jax.vjp(lambda x: (x @ w, w @ x), x)
+        return y, backward((x, x))
+
+    assert_as_accurate_as_plain(accelerate(step, where=lambda product: False), step, x, w)
+    assert not launched.names

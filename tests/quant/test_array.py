@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +37,15 @@ def test_every_code_keeps_its_value(code_type):
 @given(samples())
 def test_dequantize_in_any_layout(q):
     assert_same_values(jax.jit(QuantizedArray.dequantize)(q), values_of(q))
+
+
+@pytest.mark.parametrize("code_type", [jnp.int4, jnp.uint4, jnp.float4_e2m1fn])
+def test_every_4_bit_code_is_decoded_with_no_4_bit_array(code_type):
+    codes = np.arange(16, dtype=np.uint8).view(code_type)
+    q = QuantizedArray(codes, np.ones(1, np.float32), block=(None,))
+    dequantize = jax.jit(QuantizedArray.dequantize)
+    assert np.asarray(dequantize(q)).tobytes() == codes.astype(np.float32).tobytes()
+    assert not re.search(r"x(u?i4|f4\w+)>", dequantize.lower(q).as_text())
 
 
 def test_dequantize_rounds_once():
