@@ -82,6 +82,7 @@ def dmrg_matvec_c64(small: bool) -> Setup:
 @program(
     "fourier-operator",
     "Gradients of 4 Fourier layers of 32 channels and 12 modes, on 20 fields of 128 x 128",
+    held_out=True,
 )
 def fourier_operator(small: bool) -> Setup:
     batch, size, width, modes, depth = (2, 8, 4, 2, 1) if small else (20, 128, 32, 12, 4)

@@ -100,7 +100,6 @@ def flax_fp8(small: bool) -> Setup:
     "As flax-fp8, with `Fp8DirectDotGeneralOp`",
     needs=("flax",),
     tolerance=0.25,
-    held_out=True,
 )
 def flax_fp8_direct(small: bool) -> Setup:
     return _flax_fp8(small, "Fp8DirectDotGeneralOp")

@@ -120,7 +120,7 @@ class EinsumJob:
         return NEIGHBOURS[self.after](jnp.einsum(self.spec, a, b, **einsum_settings))
 
     def facts(self) -> Row:
-        return asdict(self) | {"flops": self.flops, "held_out": self.seed % 3 == 2}
+        return asdict(self) | {"flops": self.flops}
 
     def trial(self) -> Trial:
         plain = functools.partial(self.program)
