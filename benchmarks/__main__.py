@@ -53,6 +53,12 @@ def benchmarks() -> None:
     show_default="as many as fit",
     help="Those that compile programs and einsums. With 0, this one compiles and times them.",
 )
+@click.option(
+    "--compile-seconds",
+    type=click.FloatRange(0, min_open=True),
+    default=Run.compile_seconds,
+    help="After which a program or an einsum is given up, so that the rest are timed.",
+)
 @click.option("--take-all", is_flag=True, help="Also time programs and einsums with all taken.")
 @click.option("--small", is_flag=True, help="Rehearse programs and einsums, on a CPU too.")
 @click.option(
@@ -91,6 +97,7 @@ def run(
     torch: bool,
     compile_threads: int,
     processes: int | None,
+    compile_seconds: float,
     take_all: bool,
     small: bool,
     einsum_count: int,
@@ -141,7 +148,8 @@ def run(
 
     if processes is None:
         processes = workers.affordable(1, hardware.ask_driver("memory.total"))
-    streams = _streams(chosen, Run(settings, not why_no_torch, details, processes, small, take_all))
+    how = Run(settings, not why_no_torch, details, processes, small, take_all, compile_seconds)
+    streams = _streams(chosen, how)
     for benchmark in chosen:
         name, start = benchmark.name, perf_counter()
         click.echo(f"\n{name}")

@@ -27,6 +27,7 @@ class Run:
     processes: int = 0  # that compile programs. With none, this one compiles and times them.
     small: bool = False  # whether programs have the sizes of a test
     takes_all: bool = False  # whether programs are also timed with every product taken
+    compile_seconds: float = 400  # after which one program is given up
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ from benchmarks.results import Row
 from jaxgemm._profiler.running.measure import Disposition, first_line
 from tools.workers import Worker, WorkerError
 
-_COMPILE_SECONDS = 400
 _TIMING_SECONDS = 400  # it may have to compile too
 # An autotuner may need a third of the card for a moment, so it gets no share to keep.
 _COMPILING = {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
@@ -59,7 +58,7 @@ def _tickets(jobs: Sequence[Job], run: Run) -> list[Ticket]:
     def ticket(job: Job) -> Ticket:
         server = idle.get()
         try:
-            return server.call("ticket", job, _COMPILE_SECONDS)
+            return server.call("ticket", job, run.compile_seconds)
         except WorkerError as error:
             return Ticket(job, whole_row=_failed(job, "compiling", error))
         finally:

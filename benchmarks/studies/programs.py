@@ -26,7 +26,7 @@ from jaxgemm._cli.row_table import format_figure
 from jaxgemm._ops.trees import is_quantized
 
 WHOLE, OUTSIDE, TAKEN = "jaxgemm", "grad outside", "taken"
-_WAVE = 32
+_WAVE = 100  # each one waits for its slowest compilation
 
 INTRODUCTION = (
     "`jax.jit(jaxgemm.accelerate(step))` against `jax.jit(step)`, on random inputs of the real "

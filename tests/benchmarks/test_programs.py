@@ -169,6 +169,12 @@ def test_real_processes_hand_over_their_programs_and_outlive_a_crash(without_gpu
     assert timed["errors"] == {} and 0 < timed["microseconds"]["direct"] < 1000
 
 
+def test_a_program_that_compiles_for_too_long_is_given_up(without_gpu):
+    run = Run(Settings(), processes=1, compile_seconds=0.001)
+    (row,) = pipeline.measure([EinsumJob.drawn(0, small=True)], run, wave=1)
+    assert row["errors"] == {"compiling": "Failed: no answer in 0 s"}
+
+
 def test_quantized_steps_meet_the_unrolled_bf16_step():
     def shapes(name):
         return ProgramJob(name, small=True).trial().inputs.shapes
