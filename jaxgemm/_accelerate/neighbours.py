@@ -11,6 +11,7 @@ from jax.extend.core import Var
 from jaxgemm._accelerate.fold.names import is_name
 from jaxgemm._accelerate.fold.views import is_broadcast, is_reshape
 from jaxgemm._accelerate.graph import MOST_VIEWS, Atom, Graph, Step, variables
+from jaxgemm._base.tracing import nested_equations
 
 _ELEMENTWISE = frozenset(
     {
@@ -50,7 +51,7 @@ def has_fusable_source(graph: Graph, var: Var) -> bool:
         if step is None or step.name not in _ELEMENTWISE:
             return atom is not made and atom.aval.dtype.itemsize <= made.aval.dtype.itemsize
         whole = [x for x in variables(step.inputs) if _is_whole(graph, x, atom)]
-        if graph.only_user(atom) is None or len(whole) != 1:
+        if graph.only_user(atom) is None or len(whole) != 1 or _hides_steps(step):
             return False
         atom = _before_views(graph, whole[0])
     return False
@@ -89,6 +90,14 @@ def before_updates(graph: Graph, atom: Atom) -> Atom:
 def is_updated_argument(graph: Graph, var: Var) -> bool:
     whole = before_updates(graph, var)
     return whole is not _before_views(graph, var) and graph.producer(whole) is None
+
+
+def _hides_steps(step: Step) -> bool:
+    """Whether a custom rule stands for several, which may use a value twice."""
+    if step.name != "custom_jvp_call":
+        return False
+    inner = nested_equations(step.params["call_jaxpr"].jaxpr)
+    return sum(eqn.primitive.name in _ELEMENTWISE - {step.name} for eqn in inner) > 1
 
 
 def _moves_nothing(step: Step) -> bool:

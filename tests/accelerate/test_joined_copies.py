@@ -39,6 +39,8 @@ def test_f32_is_written_k_major():
 
     assert after(jnp.tanh) == ["transposes b"]
     assert after(jax.nn.soft_sign) == [""]  # which XLA would transpose twice
+    assert after(jax.nn.relu) == ["transposes b"]
+    assert after(jax.nn.softplus) == [""]  # likewise, behind its custom rule
 
 
 def test_two_products_share_one_padded_copy():
