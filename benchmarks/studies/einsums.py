@@ -164,7 +164,7 @@ class EinsumJob:
 
 def program_of(row: Row) -> tuple[Function, list[jax.ShapeDtypeStruct]]:
     """The plain program that a row timed, and its arguments' shapes."""
-    job = EinsumJob(**{x.name: row[x.name] for x in fields(EinsumJob) if x.name in row})
+    job = EinsumJob(**{x.name: row[x.name] for x in fields(EinsumJob)})
     return functools.partial(job.program), job.operands
 
 

@@ -80,11 +80,7 @@ def is_layer(graph: Graph, atom: Atom, given: Collection[Var]) -> bool:
 
 def before_updates(graph: Graph, atom: Atom) -> Atom:
     """The array that it is, but for reshapes and for what was written into it."""
-    for step in graph.lineage(atom):
-        if not (_moves_nothing(step) or step.name in _UPDATES):
-            break
-        atom = step.inputs[0]
-    return atom
+    return _before_views(graph, atom, also=_UPDATES)
 
 
 def is_updated_argument(graph: Graph, var: Var) -> bool:
@@ -104,9 +100,9 @@ def _moves_nothing(step: Step) -> bool:
     return is_reshape(step) or is_name(step)
 
 
-def _before_views(graph: Graph, atom: Atom) -> Atom:
+def _before_views(graph: Graph, atom: Atom, also: Collection[str] = ()) -> Atom:
     for step in graph.lineage(atom):
-        if not _moves_nothing(step):
+        if not (_moves_nothing(step) or step.name in also):
             break
         atom = step.inputs[0]
     return atom

@@ -90,12 +90,12 @@ def _sharing_sums(graph: Graph, is_differentiated: bool) -> list[_Members]:
     for step in split:
         if is_differentiated:
             members["weight", totals.root(step.fusion.operands["b"].atom)].append((step, []))
-        if _splits_k(step.eqn):
+        if _sums_over_devices(step.eqn):
             members["sum", totals.root(step.outputs[0])].append((step, []))
     return list(members.values())
 
 
-def _splits_k(eqn: JaxprEqn) -> bool:
+def _sums_over_devices(eqn: JaxprEqn) -> bool:
     if eqn.primitive.name != "dot_general":
         return False
     (contracted, _), _ = eqn.params["dimension_numbers"]

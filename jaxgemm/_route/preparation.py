@@ -130,7 +130,7 @@ class _Chooser:
             return None
         written = found.work.estimate(self.device)
         best, least = None, _WORTH_A_COPY * written.ours
-        if all(source.turns == 1 for source in self.sources.values()):
+        if not self._is_in_a_loop:
             least -= _LEAST_SAVING
         if least < found.work.xla.least_time(self.device):
             return None
@@ -172,14 +172,17 @@ class _Chooser:
     def _casts(self, found: Route) -> Iterator[dict[str, np.dtype]]:
         """Only to f32, which is exact, and in which a gradient is then summed over the turns."""
         yield {}
-        is_in_a_loop = any(source.turns > 1 for source in self.sources.values())
-        if is_algorithm(self.product.precision) or not is_in_a_loop:
+        if is_algorithm(self.product.precision) or not self._is_in_a_loop:
             return
         for rewrite in found.rewrites:
             if isinstance(rewrite, Split):  # tf32 does as much arithmetic, and splits nothing
                 yield {"a" if rewrite.role == "b" else "b": dtypes.FLOAT32}
             elif isinstance(rewrite, Convert) and set(rewrite.casts.values()) == {dtypes.FLOAT32}:
                 yield dict(rewrite.casts)
+
+    @property
+    def _is_in_a_loop(self) -> bool:
+        return any(source.turns > 1 for source in self.sources.values())
 
     def _sources(self, side: str) -> list[Source]:
         return [source for role, source in self.sources.items() if _side(role) == side]

@@ -8,6 +8,7 @@ import math
 from collections.abc import Collection, Mapping
 
 from jaxgemm._product.arrays import RESULT, Labels
+from jaxgemm._product.context import Context
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import Types, bytes_of
 
@@ -52,23 +53,21 @@ class XlaCopies:
             labels = product.result if role == RESULT else product.axes[role]
             return next(sizes[x] for x in reversed(labels) if sizes[x] != 1) < _SHORT_ROW
 
-        known, context = {*product.axes, RESULT}, product.context
-        if context is None:
-            # Its neighbours are not known, but the program around a drop-in is likely to have some.
-            beside, transposed, passes = padded if product.as_called else set(), set(), []
-        else:
-            beside = {*context.beside_passes, *[RESULT] * ends_in_a_pass}
-            transposed = _transposed_roles(product, sizes) - {*context.shuffled, *context.looped}
-            counts = {x: _CACHE_COPIES if x in context.updated else 1 for x in transposed - beside}
-            passes = [size_of([x]) for x in sorted(counts) for _ in range(counts[x])]
+        # A direct call's neighbours are not known, but those of a drop-in are likely to be passes.
+        assumed = Context(product.dtype, beside_passes=tuple(padded) if product.as_called else ())
+        known, context = {*product.axes, RESULT}, product.context or assumed
+        beside = {*context.beside_passes, *[RESULT] * ends_in_a_pass}
+        transposed = _transposed_roles(product, sizes) if product.context else set()
+        transposed -= {*context.shuffled, *context.looped}
+        counts = {x: _CACHE_COPIES if x in context.updated else 1 for x in transposed - beside}
         padded_in_passes = (padded & beside) - transposed  # no pass does both
         return cls(
             roles=frozenset(padded | transposed),
-            layers=size_of(context.layers) if context else 0,
+            layers=size_of(context.layers),
             padded=size_of(padded - padded_in_passes),
-            transposed=tuple(passes),
+            transposed=tuple(size_of([x]) for x in sorted(counts) for _ in range(counts[x])),
             joined=size_of(list(filter(has_short_rows, transposed & beside))),
-            shuffled=size_of(context.shuffled) if context else 0,
+            shuffled=size_of(context.shuffled),
             padded_in_passes=tuple(
                 (math.prod(types[x].shape), size_of([x])) for x in sorted(padded_in_passes)
             ),

@@ -1,7 +1,11 @@
 """Folding asks the planner, and these tests run on the CPU unless they say otherwise."""
 
+import math
+
 import jax
 import pytest
+
+from jaxgemm._route import preparation
 
 pytest.register_assert_rewrite("support.models")
 
@@ -19,3 +23,10 @@ def nnx():
     from flax import nnx
 
     return nnx
+
+
+@pytest.fixture
+def whatever_it_costs(monkeypatch):
+    """Copies operands, even for products that are small enough to run."""
+    monkeypatch.setattr(preparation, "_WORTH_A_COPY", math.inf)
+    monkeypatch.setattr(preparation, "_preparation", preparation._preparation.__wrapped__)

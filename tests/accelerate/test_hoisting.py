@@ -1,7 +1,6 @@
 """An operand that a loop does not change is copied once, before it."""
 
 import itertools
-import math
 import re
 
 import jax
@@ -61,13 +60,6 @@ def with_vjp(fn):
     ruled = jax.custom_vjp(fn)
     ruled.defvjp(lambda x, w: (fn(x, w), (x, w)), lambda xw, g: (g @ xw[1], xw[0].T @ g / 2))
     return ruled
-
-
-@pytest.fixture
-def whatever_it_costs(monkeypatch):
-    """For products that are small enough to run."""
-    monkeypatch.setattr(preparation, "_WORTH_A_COPY", math.inf)
-    monkeypatch.setattr(preparation, "_preparation", preparation._preparation.__wrapped__)
 
 
 KINDS = {

@@ -1,7 +1,6 @@
 """The pass that makes an operand also pads or transposes it, if only products read it."""
 
 import itertools
-import math
 import re
 
 import jax
@@ -11,7 +10,6 @@ from support.accelerated import array, assert_same_value_and_gradient
 from support.programs import spec
 
 from jaxgemm import accelerate, explain
-from jaxgemm._route import preparation
 
 TALL = spec((8192, 50257))
 
@@ -72,9 +70,7 @@ def test_any_other_operand_is_left_to_the_kernel(fn):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 @pytest.mark.parametrize("spelling", ["mk,kn->mn", "km,nk->nm", "zkm,kzn->mzn"])
-def test_values_and_gradients(monkeypatch, on_kernels, spelling, dtype):
-    monkeypatch.setattr(preparation, "_WORTH_A_COPY", math.inf)
-    monkeypatch.setattr(preparation, "_preparation", preparation._preparation.__wrapped__)
+def test_values_and_gradients(whatever_it_costs, on_kernels, spelling, dtype):
     sizes = {"z": 2, "m": 259, "k": 261, "n": 263}
     shapes = ([sizes[x] for x in axes] for axes in spelling.partition("->")[0].split(","))
     args = [array(*x, seed=i).astype(dtype) / 4 for x, i in zip(shapes, itertools.count())]
