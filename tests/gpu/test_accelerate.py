@@ -282,7 +282,7 @@ def test_a_loop_reads_a_copy_that_is_made_before_it(launched, dtype, rows, k, n)
 @pytest.mark.parametrize("size", [16, 32, 128])
 @pytest.mark.parametrize("codes", ["int4", "uint4", "float4_e2m1fn", "int8"])
 def test_xlas_own_products_of_dequantized_weights(launched, codes, size):
-    """Given an int4 array of 16 x 16, the backward one was wrong."""
+    """The backward one reads them transposed, which XLA can get wrong for a 4-bit array."""
     w = quantize(integers((size, size), "bfloat16"), codes, block=(32, 1))
     x = jnp.asarray(integers((size, size, size), "bfloat16"))
 
