@@ -39,7 +39,7 @@ def operand_types(product: Product, operands: Mapping[str, Any]) -> dict[str, np
 
 def _as_int8(operand: jax.Array) -> jax.Array:
     packed = dtypes.is_integer(operand.dtype) and jnp.iinfo(operand.dtype).bits < 8
-    return operand.astype(jnp.int8) if packed else operand
+    return in_whole_bytes(operand).astype(jnp.int8) if packed else operand
 
 
 @functools.singledispatch
