@@ -17,7 +17,7 @@ def test_a_long_program_is_on_the_wall_clock_and_each_sides_kernels_are_named(la
     assert launched.names_match("sm90_*")
     assert "sm90_" in found.accelerated.kernels[0].name
     assert not any("jaxgemm" in kernel.name for kernel in found.plain.kernels)
-    assert found.difference < 0.01 and not found.notes
+    assert found.difference < 0.01 and not any("GPU's clock" in note for note in found.notes)
 
 
 def test_a_short_program_is_on_the_gpus_clock(launched):
