@@ -85,7 +85,8 @@ class Taker:
             for step in timed:
                 if is_taken:
                     reasons.pop(step, None)
-                    fusions[step] = _untimed(fusions[step])  # so that its derivatives stay too
+                    if any(tie.values()):  # a sum lies alike whichever runs each shard
+                        fusions[step] = _untimed(fusions[step])  # so that its derivatives stay too
                 else:
                     reasons.setdefault(step, Choice.TIED())
         for step in verdicts:  # judged apart, one twin might be taken and one left

@@ -16,13 +16,14 @@ from collections.abc import Hashable, Iterator, Mapping
 from jax.extend.core import JaxprEqn, Var
 
 from jaxgemm._accelerate.fold.fusion import MATRICES, Fusion, View
-from jaxgemm._accelerate.fold.views import mesh_axes
+from jaxgemm._accelerate.fold.views import is_on_auto_axes, mesh_axes
 from jaxgemm._accelerate.graph import Atom, Graph, Step, is_product, variables
 from jaxgemm._product.arrays import RESULT
 from jaxgemm._product.product import PARTIAL
 
 Tie = dict[Step, tuple[str, ...]]  # each product, and its roles that XLA might have to transpose
 _Members = list[tuple[Step, list[str]]]  # likewise
+_SAME_ARRAY = ("convert_element_type", "transpose")
 
 
 class _Sets:
@@ -74,8 +75,8 @@ def _sharing_shuffled_arrays(graph: Graph) -> list[_Members]:
 
 
 def _sharing_sums(graph: Graph, is_differentiated: bool) -> list[_Members]:
-    """On Explicit axes: those that make the parts of one gradient, or whose derivatives will."""
-    split = [x for x in graph.steps if x.fusion and any(mesh_axes(x.fusion.operands["a"].atom))]
+    """On a mesh: those that make the parts of one gradient, or whose derivatives will."""
+    split = [x for x in graph.steps if x.fusion and _may_be_split(x.fusion)]
     if len(split) < 2:
         return []
     totals = _Sets()
@@ -83,23 +84,37 @@ def _sharing_sums(graph: Graph, is_differentiated: bool) -> list[_Members]:
         if added := step.fusion and step.fusion.operands.get(PARTIAL):
             if isinstance(added.atom, Var) and graph.only_user(added.atom):  # no residual stream
                 totals.join(added.atom, step.outputs[0])
-        elif step.name in ("add_any", "convert_element_type", "transpose"):
+        elif step.name in ("add_any", *_SAME_ARRAY):
             for var in variables(step.inputs):
                 totals.join(var, step.outputs[0])
     members: dict[Hashable, _Members] = collections.defaultdict(list)
     for step in split:
-        if is_differentiated:
-            members["weight", totals.root(step.fusion.operands["b"].atom)].append((step, []))
+        for weight in _weights(graph, step.fusion) if is_differentiated else ():
+            members["weight", totals.root(weight)].append((step, []))
         if _sums_over_devices(step.eqn):
             members["sum", totals.root(step.outputs[0])].append((step, []))
     return list(members.values())
 
 
+def _may_be_split(fusion: Fusion) -> bool:
+    matrices = (fusion.operands[role].atom for role in ("a", "b"))
+    return any(any(mesh_axes(x)) or is_on_auto_axes(x) for x in matrices)
+
+
+def _weights(graph: Graph, fusion: Fusion) -> list[Atom]:
+    """Its `a` counts only if that is an argument, as in Equinox's `w @ x`."""
+    a, b = (fusion.operands[role].atom for role in ("a", "b"))
+    is_argument = all(step.name in _SAME_ARRAY for step in graph.lineage(a))
+    return variables([a, b] if is_argument else [b])
+
+
 def _sums_over_devices(eqn: JaxprEqn) -> bool:
+    """Or may, on Auto axes."""
     if eqn.primitive.name != "dot_general":
         return False
     (contracted, _), _ = eqn.params["dimension_numbers"]
-    return any(mesh_axes(eqn.invars[0])[axis] for axis in contracted)
+    is_split = any(mesh_axes(eqn.invars[0])[axis] for axis in contracted)
+    return is_split or any(map(is_on_auto_axes, eqn.invars))
 
 
 def _flows(graph: Graph) -> _Sets:

@@ -95,23 +95,27 @@ def test_data_parallel_gradients(native, case, mesh, path):
     assert_gradients_send_the_same(fn, arguments, tuple(range(1, len(arguments))))
 
 
-@on("explicit")
+@on("auto", "explicit")
 @pytest.mark.by_gain
-@pytest.mark.parametrize("inside", [False, True])
-def test_the_parts_of_a_shared_weights_gradient_are_taken_together(native, mesh, inside):
+@pytest.mark.parametrize("case", ["grad inside", "grad outside", "weight first"])
+def test_the_parts_of_a_shared_weights_gradient_are_taken_together(for_h100, mesh, case):
     """Alone, the second product would be left, and its part would be summed apart."""
 
+    def layer(w, x):
+        return matmul(w, x.T, COLUMNS) if case == "weight first" else matmul(x, w, ROWS)
+
     def loss(w, *rows):
-        return sum(jnp.square(matmul(x, w, ROWS)).sum() for x in rows)
+        return sum(jnp.square(layer(w, x)).sum() for x in rows)
 
-    def taken(*counts):
-        step = accelerate(jax.grad(loss)) if inside else jax.grad(accelerate(loss))
+    def parts(*counts):
+        step = accelerate(jax.grad(loss)) if case == "grad inside" else jax.grad(accelerate(loss))
         arrays = ((1023, 1023), P(), F16), *(((x, 1023), ROWS, F16) for x in counts)
-        found = jaxgemm.explain(step, *types_of(mesh, *arrays), device="H100")
-        return [x.kernel != "xla" for x in found if x.shapes[2] == (1023, 1023)]
+        eqns = jax.make_jaxpr(step)(*types_of(mesh, *arrays)).eqns
+        names = (x.primitive.name for x in eqns if x.outvars[0].aval.shape == (1023, 1023))
+        return [name for name in names if name in ("dot_general", "jaxgemm_product")]
 
-    assert taken(64) == [False]
-    assert taken(65536, 64) == [True, True]
+    assert parts(64) == ["dot_general"]
+    assert parts(65536, 64) == ["jaxgemm_product"] * 2
 
 
 @on("auto")

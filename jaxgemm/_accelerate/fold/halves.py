@@ -8,7 +8,6 @@ from jax.export import is_symbolic_dim
 from jaxgemm._accelerate.fold import views
 from jaxgemm._accelerate.fold.fusion import Fusion, View
 from jaxgemm._accelerate.graph import Atom, Graph, Step
-from jaxgemm._base.meshes import shard_count
 from jaxgemm._product.steps.gate import Gate, HalvedGate
 from jaxgemm._quant.blocks import with_entry
 
@@ -39,8 +38,7 @@ def half_of(graph: Graph, atom: Atom) -> Half | None:
 
 def _may_be_split(view: View, axis: int) -> bool:
     """Over Auto mesh axes. One that holds nothing but the pair is taken to be whole."""
-    mesh = view.atom.aval.sharding.mesh
-    return view.shape[axis] > 2 and shard_count(mesh, mesh.auto_axes) > 1
+    return view.shape[axis] > 2 and views.is_on_auto_axes(view.atom)
 
 
 def _cut(step: Step, atom: Atom) -> tuple[int, int, int] | None:

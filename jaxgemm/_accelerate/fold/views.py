@@ -11,7 +11,7 @@ import numpy as np
 from jaxgemm._accelerate.fold.fusion import Fusion, View
 from jaxgemm._accelerate.graph import Atom, Graph, Step
 from jaxgemm._base import dtypes
-from jaxgemm._base.meshes import partitions
+from jaxgemm._base.meshes import partitions, shard_count
 from jaxgemm._product.product import Shape
 from jaxgemm._quant.reshaping import stretches
 
@@ -36,6 +36,12 @@ def matching_axes(old: Shape, new: Shape) -> list[Stretch]:
         (list(itertools.islice(olds, count)), list(itertools.islice(news, len(sizes))))
         for count, sizes in stretches(long_sizes(old), list(long_sizes(new)))
     ]
+
+
+def is_on_auto_axes(atom: Atom) -> bool:
+    """Whether XLA may split it in ways that its type does not show."""
+    mesh = atom.aval.sharding.mesh
+    return shard_count(mesh, mesh.auto_axes) > 1
 
 
 def mesh_axes(atom: Atom) -> list[Any]:
