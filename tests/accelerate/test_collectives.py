@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import P, lax
-from support import assert_exact
+from support import assert_exact, integers
 from support.accelerated import array, fused
 from support.meshes import AUTO, EXPLICIT, cpu_mesh, put, typed
 from support.programs import cuda_text, elements_sent
@@ -19,6 +19,7 @@ from support.special_values import full
 
 import jaxgemm
 from jaxgemm import accelerate
+from tools.fuzz.oracles import ragged
 from tools.fuzz.oracles.bound import assert_as_accurate_as_plain, quick_jit
 
 F16, F32 = "float16", "float32"
@@ -116,6 +117,55 @@ def test_the_parts_of_a_shared_weights_gradient_are_taken_together(for_h100, mes
 
     assert parts(64) == ["dot_general"]
     assert parts(65536, 64) == ["jaxgemm_product"] * 2
+
+
+K, N, GROUPS = 16, 32, 8
+STACK = GROUPS * K * N
+
+
+@on("auto", "explicit")
+@pytest.mark.parametrize(
+    ("rows", "lhs", "rhs", "expected"),
+    [
+        (512, P(), P("x"), {("all-gather", "f32"): STACK}),
+        (16, P(), P("x"), {("all-reduce", "f32"): 16 * N}),
+        (512, ROWS, P("x"), {("all-gather", "f32"): STACK}),
+        (512, ROWS, P(None, "x"), {("all-gather", "f32"): STACK}),
+        (16, ROWS, P(None, "x"), {("all-to-all", "f32"): 4 * K, ("reduce-scatter", "f32"): 4 * N}),
+    ],
+)
+def test_a_ragged_product_moves_its_smaller_side(on_kernels, mesh, rows, lhs, rhs, expected):
+    """Plain JAX gathers split rows and groups on a GPU, and has no ragged product on CPUs."""
+    x, w, sizes = integers((rows, K), F32), integers((GROUPS, K, N), F32), group_sizes(rows)
+    fn = accelerate(lambda x, w: lax.ragged_dot(x, w, sizes, out_sharding=typed(mesh, lhs)))
+    arguments = put(mesh, x, *lhs), put(mesh, w, *rhs)
+    compiled = quick_jit(fn, out_shardings=lhs).lower(*arguments).compile()
+    assert elements_sent(compiled) == expected
+    assert_exact(compiled(*arguments), ragged.rows_product(x, w, sizes))
+
+
+@on("auto")
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [(16, {("all-gather", "f32"): 16 * (K + N)}), (512, {("all-reduce", "f32"): STACK})],
+)
+def test_a_ragged_weight_gradient_gathers_few_rows(on_kernels, mesh, rows, expected):
+    x, w, dy = (integers(shape, F32) for shape in ((rows, K), (GROUPS, K, N), (rows, N)))
+    sizes = group_sizes(rows)
+
+    def pullback(fn):
+        return lambda x, w, dy: jax.vjp(functools.partial(fn, x), w)[1](dy)[0]
+
+    layer = functools.partial(lax.ragged_dot, group_sizes=sizes)
+    arguments = put(mesh, x, "x"), put(mesh, w), put(mesh, dy, "x")
+    for step in (accelerate(pullback(layer)), pullback(accelerate(layer))):
+        compiled = quick_jit(step, out_shardings=P()).lower(*arguments).compile()
+        assert elements_sent(compiled) == expected
+        assert_exact(compiled(*arguments), ragged.value_and_gradients(x, w, sizes, dy)[2])
+
+
+def group_sizes(rows):
+    return np.int32([3, 0, 4, 1, 2, 1, 3, 2]) * (rows // 16)
 
 
 @on("auto")

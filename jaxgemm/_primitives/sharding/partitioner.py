@@ -27,7 +27,12 @@ from jaxgemm._base import compat
 from jaxgemm._base.meshes import without_mesh
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.sharding import serial
-from jaxgemm._primitives.sharding.placement import MeshAxes, Placement, inferred_splits, place
+from jaxgemm._primitives.sharding.placement import (
+    MeshAxes,
+    Placement,
+    inferred_splits,
+    place_arrays,
+)
 from jaxgemm._primitives.sharding.tilings import Tiled, auto_mesh, mesh_axes, mesh_that_fits
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.product import Product
@@ -118,9 +123,9 @@ def _placement(
         }
 
     operands = product.named(arrays)
-    return place(
+    return place_arrays(
         product,
-        product.sizes(operands),
+        operands,
         group.shape,
         a=splits(operands["a"], product.axes["a"]),
         b=splits(operands["b"], product.axes["b"]),

@@ -1,6 +1,7 @@
 """Which mesh axes split each label of a product, and what each device then computes."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import operator
@@ -122,13 +123,17 @@ def place(
     a: Splits,
     b: Splits,
     result: Splits,
+    fixed: Splits | None = None,
 ) -> Placement:
-    """Picks a placement near the one that the arrays have. Any is right; the rest is resharding."""
+    """Picks a placement near the one that the arrays have. Any is right; the rest is resharding.
+
+    The `fixed` labels get their split before all others, and no further one.
+    """
     splits: dict[int, MeshAxes] = dict.fromkeys(sizes, ())
 
     def claim(label: int, axes: MeshAxes) -> None:
         """Extends the label's split towards `axes`, as far as those are free and cut no block."""
-        axes = tuple(axis for axis in axes if mesh_shape[axis] > 1)
+        axes = tuple(axis for axis in (fixed or {}).get(label, axes) if mesh_shape[axis] > 1)
         if axes[: len(splits[label])] != splits[label]:
             return
         for axis in axes[len(splits[label]) :]:
@@ -139,7 +144,7 @@ def place(
                 return
             splits[label] += (axis,)
 
-    for label in product.anchored:
+    for label in (*(fixed or ()), *product.anchored):
         claim(label, {**a, **b, **result}[label])
     # Where both operands are split alike, they stay where they are.
     for label in (*product.contracted, *product.groups()[0]):
@@ -174,6 +179,19 @@ def place(
     return dataclasses.replace(placement, scattered=scattered)
 
 
+@functools.singledispatch
+def place_arrays(
+    product: Product,
+    operands: Mapping[str, Any],
+    mesh_shape: Mapping[Hashable, int],
+    a: Splits,
+    b: Splits,
+    result: Splits,
+) -> Placement:
+    """As `place`, unless a kind knows a placement that moves fewer bytes."""
+    return place(product, product.sizes(operands), mesh_shape, a, b, result)
+
+
 def _common_prefix(first: MeshAxes, second: MeshAxes) -> MeshAxes:
     return first[: sum(itertools.takewhile(bool, map(operator.eq, first, second)))]
 
@@ -182,9 +200,9 @@ def placement_of(
     product: Product, operands: Mapping[str, ShapedArray], result: ShapedArray
 ) -> Placement:
     mesh = result.sharding.mesh
-    return place(
+    return place_arrays(
         product,
-        product.sizes(operands),
+        operands,
         {axis: mesh.shape[axis] for axis in mesh.explicit_axes},
         a=splits_of(operands["a"].sharding.spec, product.axes["a"]),
         b=splits_of(operands["b"].sharding.spec, product.axes["b"]),

@@ -31,6 +31,10 @@ class Tiled:
     def shape(self) -> Shape:
         return tuple(self.type.dimensions())
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self.type.numpy_dtype()
+
     def split(self, mesh: AbstractMesh, spec: jax.P) -> Tiled:
         return Tiled(self.type, tiling_of(mesh, spec, len(self.shape)))
 
