@@ -9,7 +9,7 @@ from jax.sharding import NamedSharding
 from jaxgemm._base.meshes import decides_placement
 from jaxgemm._base.tracing import Arrays, devices_sharing, register_lowering
 from jaxgemm._primitives.per_device import lower_on_device
-from jaxgemm._primitives.primitive import multiply, product_p
+from jaxgemm._primitives.primitive import product_p
 from jaxgemm._primitives.sharding import auto, explicit
 from jaxgemm._product.product import Product
 from jaxgemm._product.reference import on_xla
@@ -26,10 +26,6 @@ def _lower(
     def whole(*arrays: jax.Array) -> Arrays:
         return on_xla(product, product.named(arrays), platform, out_sharding, devices > 1)
 
-    def gating_halves(*arrays: jax.Array) -> Arrays:
-        operands = product.named(arrays)
-        return product.finish([multiply(product.whole(operands), operands, out_sharding)], operands)
-
     product = product.naming(())
     device, devices = target_device(product.options, platform), devices_sharing(ctx)
     types, result = product.named(ctx.avals_in), ctx.avals_out[0]
@@ -45,10 +41,6 @@ def _lower(
         return lower_on_device(platform, ctx, *values, product=product)
     if decides_placement(result):
         return explicit.lower(ctx, *values, product=product)
-    halves = product.halves
-    if halves and product.sizes(types)[halves.label] > 2:
-        # XLA may split the weight along that axis, and a shard then holds only one of the halves.
-        return mlir.lower_fun(gating_halves, multiple_results=True)(ctx, *values)
     return auto.lower(platform, ctx, *values, product=product, devices=devices)
 
 

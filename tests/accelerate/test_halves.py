@@ -19,8 +19,8 @@ from support.accelerated import (
     stacked,
 )
 from support.halves import SPELLINGS, gated, split
-from support.meshes import MESH_TYPES, cpu_mesh, put
-from support.programs import communication, cuda_ops, cuda_text, spec
+from support.meshes import AUTO, MESH_TYPES, cpu_mesh, put
+from support.programs import communication, cuda_ops, cuda_text, elements_sent, spec
 
 from jaxgemm import QuantizedArray, accelerate, explain, options, quantize
 from tools.fuzz.oracles.bound import assert_result_as_accurate_as_plain
@@ -227,7 +227,11 @@ def test_batch_invariance_keeps_the_whole_product():
         ("explicit", "gemma", (None, "y", None), "silu gate"),
         ("explicit", "split", (None, None), "silu gate"),
         ("auto", "gemma", (None, "y", None), "silu gate"),
-        ("auto", "split", (None, "y"), ""),
+        ("auto", "split", (None, "y"), "silu gate"),
+        ("mixed", "split", (None, None), "silu gate"),
+        ("mixed", "split", (None, "y"), "silu gate"),
+        ("auto", "reshaped", (None, "y"), ""),
+        ("auto", "sliced", ("y", None), ""),
     ],
 )
 def test_on_a_mesh(on_kernels, mesh_type, name, entries, expected):
@@ -241,6 +245,31 @@ def test_on_a_mesh(on_kernels, mesh_type, name, entries, expected):
         )
         assert communication(ours) == communication(plain)
         assert_result_as_accurate_as_plain(ours(*args), spelling.fn, X, w)
+
+
+@pytest.mark.parametrize(
+    ("batch", "entries", "is_gated"),
+    [("x", (), True), ("x", ("x",), True), (None, (None, "x"), False)],
+)
+def test_on_auto_axes_the_kernel_gates_unless_2f_is_split(on_kernels, batch, entries, is_gated):
+    def step(fn):
+        def both(x, w):
+            y, pullback = jax.vjp(lambda w: fn(x, w), w)
+            return y, *pullback(y)
+
+        return both
+
+    # CPUs would widen the collectives of bf16.
+    x, w = array(2, 128, D, dtype="float16"), W.astype("float16")
+    with jax.set_mesh(mesh := cpu_mesh([AUTO], x=2)):
+        args = put(mesh, x, batch), put(mesh, w, *entries)
+        plain = elements_sent(jax.jit(step(split)).lower(*args).compile())
+        for fn in (step(accelerate(split)), accelerate(step(split))):
+            ours = jax.jit(fn).lower(*args).compile()
+            assert ours.as_text().count('custom_call_target="jaxgemm') == 2
+            assert ("halved_label" in ours.as_text()) == is_gated
+            assert elements_sent(ours).total() <= plain.total()
+            assert_result_as_accurate_as_plain(ours(*args), step(split), x, w)
 
 
 def test_a_mesh_that_only_lowering_sees(on_kernels):

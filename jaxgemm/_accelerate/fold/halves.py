@@ -73,7 +73,11 @@ def result_halves(graph: Graph, fusion: Fusion) -> tuple[int, Fusion, Fusion] | 
     if half is None or half.other != half_of(graph, parts[1]):
         return None
     at = _axis_of(result, half)
-    if at is None or result.shape[at] % 2 or _may_be_split(result, at):
+    if at is None or result.shape[at] % 2:
+        return None
+    # If it is split, lowering cuts it so. Slices and reshapes may move fewer bytes than that.
+    is_cut_alike = users[0].name == "split" and half.whole.aval.shape[half.axis] == result.shape[at]
+    if _may_be_split(result, at) and not is_cut_alike:
         return None
     label, a, b = result.labels[at], fusion.operands["a"], fusion.operands["b"]
     if (label in a.labels) == (label in b.labels):

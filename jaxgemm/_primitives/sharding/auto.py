@@ -4,6 +4,9 @@ XLA propagates through elementwise ops before all others, so an addition ties a 
 its addend: a residual stream keeps one sharding. To keep that tie once it is a step's array,
 the result is `select(flag, result, array)`. The flag is an extra result of the product, which
 turns into a constant only when the product is split. XLA then drops the `select`.
+
+The flag likewise chooses who gates the halves of one long axis. If XLA splits that axis, a shard
+holds only one half, and XLA gates the whole product. It drops whichever product is not chosen.
 """
 
 import dataclasses
@@ -22,6 +25,7 @@ from jax.sharding import AbstractMesh, AxisType
 from jaxgemm._base.compat import set_sharding_rule
 from jaxgemm._base.meshes import explicit_sharding
 from jaxgemm._base.tracing import Arrays
+from jaxgemm._primitives.primitive import multiply
 from jaxgemm._primitives.sharding import partitioner
 from jaxgemm._product.arrays import Labels, spread
 from jaxgemm._product.product import Product, Shape
@@ -50,10 +54,12 @@ def lower(
     rule = _sharding_rule(product, product.named(ctx.avals_in), compass_rank, len(flags))
     set_sharding_rule(outputs[0].owner, rule)
     if flags:
-        tie, result = functools.partial(_tied_to_steps, product), ctx.avals_out[0]
-        on_result = ctx.replace(avals_in=[*flags, result, *ctx.avals_in], avals_out=[result])
-        flag = outputs.pop()
-        outputs[:1] = _emit(tie, on_result, flag, outputs[0], *values)
+        choose = functools.partial(_gated_apart if product.halves else _tied_to_steps, product)
+        on_all = ctx.replace(avals_in=[*ctx.avals_in, *ctx.avals_out, *flags])
+        count = len(values)
+        outputs = _emit(
+            lambda *xs: choose(xs[:count], xs[count:-1], xs[-1]), on_all, *values, *outputs
+        )
 
     shardings = tuple(map(explicit_sharding, ctx.avals_out))
     if shardings[0] is None:
@@ -68,13 +74,22 @@ def _named(platform: str, ctx: mlir.LoweringRuleContext) -> str:
     return platform if platform in platforms else platforms[0]
 
 
-def _tied_to_steps(
-    product: Product, flag: jax.Array, result: jax.Array, *operands: jax.Array
-) -> Arrays:
+def _tied_to_steps(product: Product, operands: Arrays, results: Arrays, flag: jax.Array) -> Arrays:
+    result, *others = results
     for role in product.step_arrays:
         array = spread(product.named(operands)[role], product.axes[role], jax.typeof(result))
         result = lax.select(flag, result, array)
-    return (result,)
+    return result, *others
+
+
+def _gated_apart(product: Product, operands: Arrays, results: Arrays, flag: jax.Array) -> Arrays:
+    named = product.named(operands)
+    assert product.halves is not None
+    if product.sizes(named)[product.halves.label] == 2:  # which is taken to be whole
+        return results
+    whole = multiply(product.whole(named), named, explicit_sharding(jax.typeof(results[0])))
+    apart = product.finish([whole], named)
+    return tuple(lax.select(flag, *pair) for pair in zip(results, apart, strict=True))
 
 
 def _emit(fn: Any, ctx: mlir.LoweringRuleContext, *values: Any) -> Any:

@@ -78,9 +78,17 @@ def _build() -> str:
     return digest.hexdigest()[:16]
 
 
-def flags(product: Product) -> list[Any]:
-    """The results after the product's own: one if a step reads an array, else none."""
-    return [np.True_] if product.step_arrays else []
+def flags(product: Product, is_chosen: bool = True) -> list[Any]:
+    """The results after the product's own: one if it has halves or a step's array, else none."""
+    return [np.bool_(is_chosen)] if product.halves or product.step_arrays else []
+
+
+def _splits_halves(product: Product, weight: Tiled, result: Tiled) -> bool:
+    if product.halves is None:
+        return False
+    label = product.halves.label
+    ends = (weight, product.axes["b"].index(label)), (result, label)
+    return any(array.shard_type().shape[axis] != array.shape[axis] for array, axis in ends)
 
 
 def _result_specs(product: Product, specs: Sequence[jax.P]) -> list[jax.P]:
@@ -99,9 +107,10 @@ def _partition(
     placement = _placement(product, arrays[:count], first, group, has_mesh=whole is not None)
     pairs = zip(arrays[:count], placement.operand_specs(), strict=True)
     placed = [*(array.split(group, spec) for array, spec in pairs), *arrays[count:]]
+    is_chosen = not _splits_halves(product, product.named(arrays[:count])["b"], first)
 
     def on_each_device(*shards: jax.Array) -> Arrays:
-        return *placement.multiply(*shards[:count]), *flags(product)
+        return *placement.multiply(*shards[:count]), *flags(product, is_chosen)
 
     # Whatever is set where the program is compiled must not change it.
     with without_mesh(), jax.enable_x64(job.enables_x64), jax.default_matmul_precision(None):
