@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from jax.extend.core import Var
 from jaxgemm._accelerate.graph import Atom, Graph, Step, variables
 from jaxgemm._accelerate.neighbours import before_updates, feeds_only_passes, is_layer
 from jaxgemm._base import compat
+from jaxgemm._base.tracing import Shape
 
 
 class Origin(NamedTuple):
@@ -28,6 +30,9 @@ class Given:
     origins: tuple[Origin, ...] = ()  # of their last inputs, which are the step's last
     is_differentiated: bool = False  # by a transformation outside `accelerate`
     passed_on: frozenset[int] = frozenset()  # which of their outputs feed only passes
+    # The shapes of its mapped inputs, each with its copies. A rule or a solver may be traced before
+    # `vmap` reaches it, and takes other arguments: tangents, residuals and iterates of such shapes.
+    mapped: frozenset[tuple[Shape, int]] = frozenset()
 
 
 NOTHING_GIVEN = Given()
@@ -53,6 +58,9 @@ class Origins:
                 size, has_tangent = compat.transformations_of(leaf)
                 copies[var] = max(size, copies.get(var, 1))
                 is_differentiated |= has_tangent
+        if given.mapped and not given.origins and set(copies.values()) <= {1}:
+            by_shape = dict(sorted(given.mapped, key=operator.itemgetter(1)))
+            copies = {var: by_shape.get(_shape(var), 1) for var in values}
         return cls(
             {var for var, origin in told.items() if origin.is_layer},
             {var: count for var, count in copies.items() if count > 1},
@@ -98,6 +106,11 @@ class Origins:
         carried = Origin(copies=math.lcm(*(x.copies for x in found)), is_looped=True)
         found[first_carried:first_scanned] = [carried] * (first_scanned - first_carried)
         found[first_scanned:] = (Origin(True, x.copies) for x in found[first_scanned:])
+        mapped = frozenset((_shape(x), n) for x in step.inputs if (n := self.copies_of(x)) > 1)
         inlined = enumerate(step.outputs if step.name == "jit" else ())  # by XLA
         passed_on = (i for i, var in inlined if feeds_only_passes(graph, var, self.passed_on))
-        return Given(tuple(found), self.is_differentiated, frozenset(passed_on))
+        return Given(tuple(found), self.is_differentiated, frozenset(passed_on), mapped)
+
+
+def _shape(atom: Atom) -> Shape:
+    return getattr(atom.aval, "shape", ())

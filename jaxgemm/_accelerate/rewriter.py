@@ -86,7 +86,7 @@ class Rewriter:
             return structure.unflatten(inner.evaluate(closed, args, closures))[: -len(captured)]
 
         passed_on = frozenset(range(len(closed.jaxpr.outvars)) if is_rule else ())
-        own = dataclasses.replace(self, given=Given(passed_on=passed_on))
+        own = dataclasses.replace(self, given=Given(passed_on=passed_on, mapped=self.given.mapped))
         if self.strict:
             marking = functools.partial(run, dataclasses.replace(own, marks=True))
             check_strictly(Traced.of(marking, args).closed.jaxpr)
@@ -126,6 +126,10 @@ class Rewriter:
         settings = self.options, self.strict, self.asker, key[1]
         types = jax.tree.structure(args), *traced.closed.in_avals
         return functions.setdefault((settings, types), traced)
+
+    def for_batches(self) -> "Rewriter":
+        """For a batching rule, whose arguments show the mapped axis in their shapes."""
+        return dataclasses.replace(self, given=NOTHING_GIVEN)
 
     def value_of(self, constant: Any) -> Any:
         """A rule's constant may be a stale tracer, which stands for a value of this call."""
@@ -182,13 +186,12 @@ class Rewriter:
         kind = kind_of_call(step.eqn)
         if kind in NESTED_RULES and (has_quantized or _needs_rewriting(step.eqn)):
             is_split = kind in ("remat2", REMAT3, *custom_rules.RULES, DEFINED)
+            given = frame.origins.given_to(frame.graph, step)
             inner = dataclasses.replace(
                 self,
                 asker=self.asker and self.asker.within(step.eqn),
                 # Each body of a linear call takes other inputs.
-                given=NOTHING_GIVEN
-                if kind in linear.RULES
-                else frame.origins.given_to(frame.graph, step),
+                given=Given(mapped=given.mapped) if kind in linear.RULES else given,
                 groups_siblings=self.groups_siblings and not is_split,
                 left=frame.left if kind == "jit" else frozenset(),
                 loops=frame.invariants.around(step),

@@ -77,3 +77,28 @@ def test_explain_strict_and_lowering_agree_on_a_large_one(fn):
         entries = explain(ours, *args)
         assert [x.kernel != "xla" for x in entries] == [where(x) for x in entries]
         assert ("custom_call @jaxgemm" in cuda_text(ours, *args)) == any(map(where, entries))
+
+
+# Odd sizes, at which the kernels gain on a batch of vectors, and never on one.
+MATRIX, VECTORS = spec((4095, 4095), "float32"), spec((2047, 4095), "float32")
+
+
+def taken_under_vmap(fn):
+    return explain(jax.vmap(fn, (None, 0)), MATRIX, VECTORS).taken
+
+
+@pytest.mark.parametrize("name", ["custom_linear_solve", "cg", "gmres", "custom_root", "lineax"])
+def test_a_vmap_outside_counts_in_a_solver(name):
+    fn = SOLVERS[name]
+    assert not explain(accelerate(fn), MATRIX, spec((4095,), "float32")).taken
+    inside = explain(accelerate(jax.vmap(fn, (None, 0))), MATRIX, VECTORS).taken
+    assert taken_under_vmap(accelerate(fn)) == inside > 0
+
+
+@pytest.mark.parametrize("name", ["lineax", "optimistix", "ode"])
+def test_a_vmap_outside_counts_in_a_solvers_derivative(name):
+    fn = accelerate(SOLVERS[name])
+    along_b = jax.grad(lambda w, b: fn(w, b).sum(), 1)
+    entries = explain(jax.vmap(along_b, (None, 0)), MATRIX, VECTORS)
+    assert entries.taken >= 3
+    assert not [x for x in entries if "not predicted to gain" in x.reason]

@@ -134,7 +134,8 @@ def _custom_vmap(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]
     @functools.wraps(params["rule"], updated=())  # JAX's messages name it
     def rule(size: Any, is_mapped: Sequence[bool], *leaves: Any) -> Any:
         args, axes = with_mapped_axes(tree, leaves, [0 if x else None for x in is_mapped])
-        results, form = accelerated(rewriter, own_rule)(size, [x is not None for x in axes], args)
+        call = accelerated(rewriter.for_batches(), own_rule)
+        results, form = call(size, [x is not None for x in axes], args)
         return form.unflatten(dense(results))
 
     function = jax.custom_batching.custom_vmap(body)

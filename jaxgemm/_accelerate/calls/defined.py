@@ -127,7 +127,8 @@ def _batch(
         return own(axis_data, args, tuple(axes), **eqn.params)
 
     given = with_mapped_axes(solver.tree, leaves, leaf_axes)
-    return solver.apply(rule, *given)
+    rewriter = solver.rewriter and solver.rewriter.for_batches()
+    return dataclasses.replace(solver, rewriter=rewriter).apply(rule, *given)
 
 
 solver_p.def_impl(run_solver)
