@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -88,10 +89,14 @@ class Graph:
             if step in live:
                 self._place(step)
         self.steps = list(self.positions)
-        self._users: dict[Var, list[Step]] = collections.defaultdict(list)
+
+    @functools.cached_property
+    def _users(self) -> Mapping[Var, list[Step]]:
+        users: dict[Var, list[Step]] = collections.defaultdict(list)
         for step in self.steps:
             for var in variables(step.inputs):
-                self._users[var].append(step)
+                users[var].append(step)
+        return users
 
     @classmethod
     def of(cls, closed: Any) -> Graph:

@@ -46,7 +46,7 @@ class Planner:
             return Plan(Graph.as_written(closed), self.left)
         written, inlined = merged(Graph.of(closed))
         values = {**args, **{var: self.value_of(x) for var, x in written.consts.items()}}
-        quantized = stays_quantized(written, [x for x in values if is_quantized(values[x])])
+        quantized = stays_quantized(written.steps, [x for x in values if is_quantized(values[x])])
         graph = with_decoders_joined(written, quantized, self._reads_codes)
         asked = {x: self._options_for(x.eqn) for x in graph.steps if is_any_product(x.eqn)}
         reasons = {step.eqn: Choice.WHERE() for step, own in asked.items() if own is None}

@@ -143,6 +143,21 @@ def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
     return len(consts), len(carry)
 
 
+@needed_by("accelerate over a scan")
+def with_scan_counts(
+    params: Mapping[str, Any], consts: int, carry: int, scanned: int, results: int
+) -> dict[str, Any]:
+    """The changes to a scan's parameters for that many operands of each sort, and results."""
+    if "num_consts" in params:  # jax 0.10
+        return {"num_consts": consts, "num_carry": carry}
+    from jax._src.flattree import nones, pack
+
+    return {
+        "ft_in": pack((nones(consts), nones(carry), nones(scanned))),
+        "ft_out": pack((nones(carry), nones(results - carry))),
+    }
+
+
 @needed_by("accelerate over a jax.checkpoint or a shard_map")
 def with_constants_as_inputs(closed: Any) -> Any:
     from jax._src.interpreters.partial_eval import convert_constvars_jaxpr

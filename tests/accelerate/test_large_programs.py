@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
+from jax.extend.core import Primitive
 from support.accelerated import array, assert_same_value, int4, loss_of, products
 
 from jaxgemm import accelerate
@@ -85,6 +86,26 @@ def test_tracing_is_linear(program):
     args = X, int4(32, 32)
     _, *counts = (python_calls(accelerate(program(size)), *args) for size in (4, 32, 64, 96))
     assert counts[2] - counts[1] < 1.1 * (counts[1] - counts[0])
+
+
+@pytest.mark.parametrize("w", [lambda: int4(32, 32), lambda: W], ids=["quantized", "dense"])
+def test_a_scans_body_is_bound_only_once_more(w):
+    """Also if it gets other operands: a QuantizedArray's leaves, or a whole stack."""
+    binds = []
+
+    class Counted(Primitive):
+        def bind(self, *args):
+            binds.append(args)
+            return super().bind(*args)
+
+    counted = Counted("counted")
+    counted.def_abstract_eval(lambda aval: aval)
+
+    def fn(x, stack, w):
+        return lax.scan(lambda x, layer: (counted.bind(x @ layer @ w), None), x, stack)[0]
+
+    jax.make_jaxpr(accelerate(fn))(X, array(3, 32, 32), w())
+    assert len(binds) == 2
 
 
 def test_a_chain_longer_than_the_stack():

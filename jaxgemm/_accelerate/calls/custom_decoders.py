@@ -29,9 +29,8 @@ def with_decoders_joined(
     graph: Graph, quantized: Collection[Var], reads_codes: Callable[[Any], bool]
 ) -> Graph:
     """`reads_codes` says whether a kernel would get the codes that a jaxpr decodes."""
-    if not any(_has_codes(step.eqn) for step in graph.steps):
-        return graph
-    if not (calls := list(filter(_can_be_opened, graph.steps))):
+    calls = list(filter(_can_be_opened, graph.steps))
+    if not (calls and any(_has_codes(step.eqn) for step in graph.steps)):
         return graph
     opened = _Opened(graph, calls)
     joined = {}

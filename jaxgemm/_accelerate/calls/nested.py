@@ -8,10 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.export import is_symbolic_dim
 from jax.extend.core import mapped_aval
 
 from jaxgemm._accelerate import packed
@@ -153,28 +151,40 @@ def _scan(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:
     slices = [x if is_quantized(x) else aval for x, aval in zip(slices, types, strict=True)]
     loops = rewriter.loops.within(length, 0, const_count)
     body, copies, carry = _loop_body(rewriter, jaxpr, loops, consts, carry, slices)
-    consts = [*copies, *consts]
+    consts, carry, scanned = map(jax.tree.leaves, ([*copies, *consts], carry, scanned))
     whole: list[Any] = []
     if rewriter.groups_siblings:
-        leaves = jax.tree.leaves(scanned)
-        body, whole = stacks.read_in_place(body, len(jax.tree.leaves(consts)), leaves)
-    has_quantized = any(map(is_quantized, [*inputs, *body.results]))
-    if not (whole or copies or body.closed.consts or has_quantized):
-        return step.bind(*inputs, jaxpr=body.closed)  # `lax.scan` would rearrange it
-    # Counted in the carry: a scanned `arange` would be one more pointer that moves.
-    start, stride = (length - 1, -1) if params["reverse"] else (0, 1)
-    counter = [np.int32(start)] if whole else []
+        body, whole = stacks.read_in_place(body, len(consts), scanned)
+    if whole:
+        start, stride = (length - 1, -1) if params["reverse"] else (0, 1)
+        body = _counting(body, len(consts), len(whole), stride)
+        consts, carry = [*consts, *whole], [np.int32(start), *carry]
+    closed, changes = body.closed, {}
+    if closed.consts:
+        consts = [*closed.consts, *consts]
+        closed = compat.closed_form(compat.with_constants_as_inputs(closed))
+    counts = len(consts), len(carry), len(scanned), len(closed.out_avals)
+    if counts != (const_count, carry_count, len(inputs) - first_stack, len(step.outputs)):
+        changes = compat.with_scan_counts(params, *counts)
+    # `lax.scan` would trace the body once more, and rearrange it.
+    results = step.bind(*consts, *carry, *scanned, jaxpr=closed, **changes)
+    return body.regrouped(results[1:] if whole else results)
 
-    def turn(state: Any, given: Any) -> tuple[Any, list[Any]]:
-        (carry, counter), (slices, _) = state, given
-        results = body(*consts, *carry, *slices, *whole, *counter)
-        return (results[:carry_count], [x + stride for x in counter]), results[carry_count:]
 
-    # `lax.scan` takes a symbolic length only from an array.
-    measure = jnp.arange(length) if is_symbolic_dim(length) else None
-    settings = length if measure is None else None, params["reverse"], params["unroll"]
-    (carry, _), stacked = lax.scan(turn, (carry, counter), (scanned, measure), *settings)
-    return [*carry, *stacked]
+def _counting(body: Traced, const_count: int, stack_count: int, stride: int) -> Traced:
+    """Its last inputs, the stacks and the index, become the last constants and the first carry.
+
+    A scanned `arange` would be one more pointer that moves.
+    """
+    jaxpr = body.closed.jaxpr
+    *others, index = jaxpr.invars
+    own, whole = others[:-stack_count], others[-stack_count:]
+    (add,) = jax.make_jaxpr(lambda x: lax.add(x, np.int32(stride)))(index.aval).eqns
+    return body.edited(
+        invars=[*own[:const_count], *whole, index, *own[const_count:]],
+        outvars=[*add.outvars, *jaxpr.outvars],
+        eqns=[*jaxpr.eqns, add.replace(invars=[index, *add.invars[1:]])],
+    )
 
 
 def _scannable(stack: Any) -> Any:

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import weakref
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from jaxgemm._accelerate.fold.names import with_operands_named_early
 from jaxgemm._accelerate.fold.partial_sums import with_groups_summed
 from jaxgemm._accelerate.graph import Atom, Graph, Step, is_lax_product, is_product
 from jaxgemm._base import dtypes
-from jaxgemm._base.compat import closed_form
+from jaxgemm._base.compat import PLAIN_CALLS, closed_form
 from jaxgemm._base.options import Options
 from jaxgemm._base.precision import is_for_fp8, is_full_f32, rounded_by_lax
 from jaxgemm._kinds.ragged.product import SIZES, RaggedProduct, labelled_product
@@ -40,6 +40,7 @@ DOT_PARAMS = {
 }
 BODIES = {  # each takes the last of its step's inputs
     **dict.fromkeys(("jit", "remat2", "scan", "shard_map"), "jaxpr"),
+    **dict.fromkeys(PLAIN_CALLS, "call_jaxpr"),
     "while": "body_jaxpr",
     "cond": "branches",
 }
@@ -57,10 +58,10 @@ def folded(graph: Graph, quantized: Collection[Var], options: Mapping[Step, Opti
     return with_codes_read(graph.with_steps(folder.with_epilogues(graph, names)), quantized)
 
 
-def stays_quantized(graph: Graph, inputs: Collection[Var]) -> set[Var]:
+def stays_quantized(steps: Iterable[Step], inputs: Collection[Var]) -> set[Var]:
     """Those that are, unless a step refuses their layout. It only steers what is folded."""
     found = set(inputs)
-    for step in graph.steps if found else ():
+    for step in steps if found else ():
         given = [isinstance(atom, Var) and atom in found for atom in step.inputs]
         if any(given):
             found.update(itertools.compress(step.outputs, _quantized_outputs(step, given)))
@@ -78,10 +79,10 @@ def _quantized_outputs(step: Step, given: list[bool]) -> list[bool]:
     body = body[0] if step.name == "cond" else body
     known, key = _quantized_results.setdefault(body, {}), tuple(reversed(given))
     if key not in known:  # each level of nested calls asks about all those below it
-        closed = closed_form(body)
-        graph, invars = Graph.of(closed), closed.jaxpr.invars
-        found = stays_quantized(graph, list(itertools.compress(reversed(invars), key)))
-        known[key] = [isinstance(atom, Var) and atom in found for atom in graph.outputs]
+        jaxpr = closed_form(body).jaxpr
+        steps = (Step(eqn, eqn.invars, eqn.outvars) for eqn in jaxpr.eqns)
+        found = stays_quantized(steps, list(itertools.compress(reversed(jaxpr.invars), key)))
+        known[key] = [isinstance(atom, Var) and atom in found for atom in jaxpr.outvars]
     return known[key]
 
 

@@ -51,7 +51,7 @@ class Invariants:
         turns |= dict.fromkeys(graph.consts, loops.runs)
         found = cls(loops, turns)
         for step in graph.steps:
-            if is_view(step.eqn) and (count := found.turns_of(step.inputs[0])) > 1:
+            if step.inputs and (count := found.turns_of(step.inputs[0])) > 1 and is_view(step.eqn):
                 turns[step.outputs[0]] = count
         return found
 

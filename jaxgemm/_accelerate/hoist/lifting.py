@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import JaxprEqn, Literal, Var
+from jax.extend.core import JaxprEqn, Var
 
 from jaxgemm._accelerate.graph import renamed
 from jaxgemm._accelerate.hoist.invariants import MOST_BYTES, Loops, is_view
@@ -83,8 +83,10 @@ def _split(body: Traced, fixed: tuple[bool, ...]) -> _Lifted | None:
     outer: dict[Any, JaxprEqn] = {}
     moved: dict[Var, Var] = {}
     for eqn in jaxpr.eqns:
-        source = eqn.invars[0] if _is_copy(eqn) or is_view(eqn) else None
-        if isinstance(source, Literal) or source not in originals:
+        source = eqn.invars[0] if eqn.invars else None
+        if not (
+            isinstance(source, Var) and source in originals and (_is_copy(eqn) or is_view(eqn))
+        ):
             continue
         key = eqn.primitive, tuple(eqn.params.items()), originals[source]
         first = outer.setdefault(key, eqn.replace(invars=[originals[source]]))
