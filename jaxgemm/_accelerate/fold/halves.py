@@ -8,7 +8,6 @@ from jax.export import is_symbolic_dim
 from jaxgemm._accelerate.fold import views
 from jaxgemm._accelerate.fold.fusion import Fusion, View
 from jaxgemm._accelerate.graph import Atom, Graph, Step
-from jaxgemm._base.meshes import shard_count
 from jaxgemm._product.steps.gate import Gate, HalvedGate
 from jaxgemm._quant.blocks import with_entry
 
@@ -39,8 +38,7 @@ def half_of(graph: Graph, atom: Atom) -> Half | None:
 
 def _may_be_split(view: View, axis: int) -> bool:
     """Over Auto mesh axes. One that holds nothing but the pair is taken to be whole."""
-    mesh = view.atom.aval.sharding.mesh
-    return view.shape[axis] > 2 and shard_count(mesh, mesh.auto_axes) > 1
+    return view.shape[axis] > 2 and views.is_on_auto_axes(view.atom)
 
 
 def _cut(step: Step, atom: Atom) -> tuple[int, int, int] | None:
@@ -75,7 +73,11 @@ def result_halves(graph: Graph, fusion: Fusion) -> tuple[int, Fusion, Fusion] | 
     if half is None or half.other != half_of(graph, parts[1]):
         return None
     at = _axis_of(result, half)
-    if at is None or result.shape[at] % 2 or _may_be_split(result, at):
+    if at is None or result.shape[at] % 2:
+        return None
+    # If it is split, lowering cuts it so. Slices and reshapes may move fewer bytes than that.
+    is_cut_alike = users[0].name == "split" and half.whole.aval.shape[half.axis] == result.shape[at]
+    if _may_be_split(result, at) and not is_cut_alike:
         return None
     label, a, b = result.labels[at], fusion.operands["a"], fusion.operands["b"]
     if (label in a.labels) == (label in b.labels):

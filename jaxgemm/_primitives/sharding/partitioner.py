@@ -27,7 +27,12 @@ from jaxgemm._base import compat
 from jaxgemm._base.meshes import without_mesh
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.sharding import serial
-from jaxgemm._primitives.sharding.placement import MeshAxes, Placement, inferred_splits, place
+from jaxgemm._primitives.sharding.placement import (
+    MeshAxes,
+    Placement,
+    inferred_splits,
+    place_arrays,
+)
 from jaxgemm._primitives.sharding.tilings import Tiled, auto_mesh, mesh_axes, mesh_that_fits
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.product import Product
@@ -73,9 +78,17 @@ def _build() -> str:
     return digest.hexdigest()[:16]
 
 
-def flags(product: Product) -> list[Any]:
-    """The results after the product's own: one if a step reads an array, else none."""
-    return [np.True_] if product.step_arrays else []
+def flags(product: Product, is_chosen: bool = True) -> list[Any]:
+    """The results after the product's own: one if it has halves or a step's array, else none."""
+    return [np.bool_(is_chosen)] if product.halves or product.step_arrays else []
+
+
+def _splits_halves(product: Product, weight: Tiled, result: Tiled) -> bool:
+    if product.halves is None:
+        return False
+    label = product.halves.label
+    ends = (weight, product.axes["b"].index(label)), (result, label)
+    return any(array.shard_type().shape[axis] != array.shape[axis] for array, axis in ends)
 
 
 def _result_specs(product: Product, specs: Sequence[jax.P]) -> list[jax.P]:
@@ -94,9 +107,10 @@ def _partition(
     placement = _placement(product, arrays[:count], first, group, has_mesh=whole is not None)
     pairs = zip(arrays[:count], placement.operand_specs(), strict=True)
     placed = [*(array.split(group, spec) for array, spec in pairs), *arrays[count:]]
+    is_chosen = not _splits_halves(product, product.named(arrays[:count])["b"], first)
 
     def on_each_device(*shards: jax.Array) -> Arrays:
-        return *placement.multiply(*shards[:count]), *flags(product)
+        return *placement.multiply(*shards[:count]), *flags(product, is_chosen)
 
     # Whatever is set where the program is compiled must not change it.
     with without_mesh(), jax.enable_x64(job.enables_x64), jax.default_matmul_precision(None):
@@ -118,9 +132,9 @@ def _placement(
         }
 
     operands = product.named(arrays)
-    return place(
+    return place_arrays(
         product,
-        product.sizes(operands),
+        operands,
         group.shape,
         a=splits(operands["a"], product.axes["a"]),
         b=splits(operands["b"], product.axes["b"]),
