@@ -139,7 +139,7 @@ class Taker:
             beside_passes=roles(is_made_by_a_pass, is_passed_on),
             fusable=roles(has_fusable_source, has_fusable_use(folded, result)),
             shuffled=shuffled,
-            is_differentiated=self.origins.is_differentiated,
+            is_differentiated=self.origins.is_differentiated or fusion.saves_signs,
             is_two_dots=len(set(self._products_in(step))) > 1,
         )
         return fusion.replace(product=dataclasses.replace(product, context=context))

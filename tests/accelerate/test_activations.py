@@ -109,7 +109,7 @@ def test_an_activation_is_folded_on_either_side_of_grad(name, activation):
     args = X, W, BIAS
     assert fused(fn, *args) == [f"bias {name}", ""]
     first, *others = fused(gradient_of(fn, args), *args)
-    reads_result = activation in (jnp.tanh, nn.sigmoid, lax.logistic, SIGMOID_IN_F32)
+    reads_result = activation in (nn.relu, jnp.tanh, nn.sigmoid, lax.logistic, SIGMOID_IN_F32)
     assert (first, len(others)) == (f"bias {name}" + " saved" * (not reads_result), 4)
 
 
@@ -166,6 +166,34 @@ def test_a_pre_activation_that_is_also_used_is_saved():
 
     assert fused(fn, X, W) == ["gelu saved"]
     assert_same_value_and_gradient(fn, X, W)
+
+
+@pytest.mark.parametrize(
+    ("read", "expected"),
+    [
+        (lambda z: z > 0, "relu"),
+        (lambda z: z >= 0, "relu saved"),
+        (lambda z: z > -1, "relu saved"),
+        (lambda z: lax.gt(jnp.zeros_like(z), z), "relu saved"),
+        (lambda z: jnp.where(z > 0, 1, z), "relu saved"),
+    ],
+)
+def test_a_relus_result_tells_where_its_argument_is_positive(read, expected):
+    def fn(x, w):
+        z = x @ w
+        return nn.relu(z).mT, read(z).astype(z.dtype)
+
+    assert fused(fn, X, W) == [expected]
+    assert_same_value(fn, jnp.sign(X), jnp.sign(W))
+
+
+def test_a_relu_that_is_rounded_further_does_not():
+    def fn(x, w):
+        z = jnp.dot(x, w, preferred_element_type="float32")
+        return nn.relu(z).astype("float16"), (z > 0).astype(z.dtype)
+
+    assert fused(fn, X, W) == ["relu saved"]
+    assert_same_value(fn, jnp.sign(X) * 2**-40, jnp.sign(W))
 
 
 def test_what_is_saved_keeps_its_precision():

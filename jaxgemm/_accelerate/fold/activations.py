@@ -83,6 +83,13 @@ def activation_of(graph: Graph, x: Atom) -> tuple[str, Step] | None:
     return found
 
 
+def is_read_for_its_sign(graph: Graph, x: Atom, activation: Step) -> bool:
+    """Whether all else that reads a ReLU's argument only asks where it is positive."""
+    others = [user for user in graph.users(x) if user is not activation]
+    asks = (y.name == "gt" and _matches(graph, y.outputs[0], ("gt", x, 0.0)) for y in others)
+    return bool(others) and x not in graph.returned and all(asks)
+
+
 def _curves(p: Polynomial) -> set[Curve]:
     return {curve for _, curve in p if curve}
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from jaxgemm._accelerate.fold import views
-from jaxgemm._accelerate.fold.activations import activation_of, constant
+from jaxgemm._accelerate.fold.activations import activation_of, constant, is_read_for_its_sign
 from jaxgemm._accelerate.fold.fusion import Fusion, View, kernel_takes
 from jaxgemm._accelerate.fold.gating import gated_halves, multiplications
 from jaxgemm._accelerate.fold.names import is_name, named
@@ -71,7 +71,12 @@ class Epilogues:
         gates_on_xla = not fusion.product.takes(Gate()) and any(multiplications(self._graph, var))
         if gates_on_xla or not self._can_write(longer, var):
             return None
-        return longer.replace(result=fusion.result.at(var), saved=(fusion.result,))
+        signs = found[0] == "relu" and is_read_for_its_sign(
+            self._graph, fusion.result.atom, found[1]
+        )
+        return longer.replace(
+            result=fusion.result.at(var), saved=(fusion.result,), saves_signs=signs
+        )
 
     def _grown(self, chain: list[Fusion], rules: Sequence[Rule]) -> list[Fusion]:
         while step := self._graph.only_user(chain[-1].result.atom):

@@ -67,6 +67,7 @@ class Fusion:
     saved: tuple[View, ...] = ()  # the activation's argument, and `a . up`
     casts: tuple[tuple[str, np.dtype], ...] = ()  # of operands, by role
     negates_bias: bool = False
+    saves_signs: bool = False  # only where a ReLU's argument is positive, which its result tells
 
     def replace(self, **changes: Any) -> Fusion:
         return dataclasses.replace(self, **changes)
@@ -79,6 +80,10 @@ class Fusion:
     @property
     def alpha(self) -> Alpha:
         return next(iter(self.product.steps_of(Alpha)), Alpha())
+
+    @property
+    def result_serves_as_saved(self) -> bool:
+        return self.saves_signs and [x.dtype for x in self.saved] == [self.result.dtype]
 
     def with_operands(self, **operands: View) -> Fusion:
         return self.replace(operands={**self.operands, **operands})
@@ -113,6 +118,8 @@ def bind(fusion: Fusion, values: Sequence[Any], is_used: Callable[[Atom], bool])
     outputs = [_output(fusion.result.labels, view, value) for view, value in pairs]
     for name in outer:
         outputs[0] = checkpoint_name(outputs[0], name.text)
+    if fusion.result_serves_as_saved:
+        return [*outputs, _output(fusion.result.labels, fusion.saved[0], results[0])]
     return outputs + [None] * (len(fusion.saved) - len(saved))
 
 
@@ -140,7 +147,8 @@ def context_of(step: Step) -> Context:
 
 
 def _used_saved(fusion: Fusion, is_used: Callable[[Atom], bool]) -> tuple[View, ...]:
-    return fusion.saved if any(is_used(view.atom) for view in fusion.saved) else ()
+    is_needed = not fusion.result_serves_as_saved and any(is_used(x.atom) for x in fusion.saved)
+    return fusion.saved if is_needed else ()
 
 
 def _bound(
