@@ -95,7 +95,9 @@ class ChunkWriter {
           params_.d.row(outer, row) + params_.output_offsets[output] + (uintptr_t{column} << shift);
       const uint32_t rows = min_of<uint32_t>(down.length(), kWarpRows);
       const uint32_t bytes = (min_of(end, params_.n()) - column) << shift;
-      if (params_.d_alignment >= 4) {
+      if ((params_.d_alignment | bytes) % kVectorBytes == 0) {
+        store_pieces(slot, to, rows, bytes);
+      } else if (params_.d_alignment >= 4) {
         store_rows<uint32_t>(slot, to, rows, bytes);
       } else {
         store_rows<uint16_t>(slot, to, rows, bytes);
@@ -119,6 +121,18 @@ class ChunkWriter {
   }
 
  private:
+  // Eight lanes share a row.
+  __device__ void store_pieces(Slot slot, uintptr_t to, uint32_t rows, uint32_t bytes) const {
+    const uint32_t lane = ptx::fresh_thread_index() % kWarpThreads;
+    const uint32_t byte = lane % kRowPieces * kVectorBytes;
+#pragma unroll 1
+    for (uint32_t top = 0; top < rows; top += kWarpThreads / kRowPieces) {
+      const uint32_t row = top + lane / kRowPieces;
+      ptx::store_global_if(row < rows && byte < bytes, to + row * params_.d.pitch + byte,
+                           ptx::load_shared<uint4>(slot.address_late(row, byte)));
+    }
+  }
+
   // Neighbouring lanes store neighbouring units, so the writes coalesce at any alignment.
   template <class Unit>
   __device__ void store_rows(Slot slot, uintptr_t to, uint32_t rows, uint32_t bytes) const {
