@@ -28,6 +28,10 @@ inline constexpr TileConfig kKMajorInstances[] = {
     {128, 192, Schedule::kCooperative, Loader::kTma, Arithmetic::kFp8, Ragged::kRows},
     {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kFp8, Ragged::kRows},
     kSwappedTile,
+    {128, 256, Schedule::kCooperative, Loader::kTma, Arithmetic::kTf32, Ragged::kRows},
+    {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kTf32, Ragged::kRows},
+    {128, 256, Schedule::kCooperative, Loader::kTma, Arithmetic::kInt8, Ragged::kRows},
+    {64, 128, Schedule::kSolo, Loader::kTma, Arithmetic::kInt8, Ragged::kRows},
 };
 
 }  // namespace jaxgemm
