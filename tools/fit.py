@@ -1,5 +1,6 @@
 """`python -m tools.fit FILE`: fits the cost models' constants to what `tools.sweep` timed."""
 
+import fnmatch
 import math
 import sys
 from collections import defaultdict
@@ -69,7 +70,16 @@ def _changes(before: Constants, after: Constants) -> Iterable[str]:
     yield from (f"  {x}: {before[x]:g} -> {after[x]:g}" for x in moved[:_SHOWN_CHANGES])
 
 
-def _fit_planner(rows: Sequence[tuple[timings.Row, Sample]], pull: float) -> str:
+def _matching(constants: Constants, globs: Sequence[str]) -> set[str]:
+    found = {glob: fnmatch.filter(constants, glob) for glob in globs or ["*"]}
+    if idle := [glob for glob, names in found.items() if not names]:
+        raise click.UsageError(f"--only={idle[0]} matches no constant, such as wgmma.start")
+    return {name for names in found.values() for name in names}
+
+
+def _fit_planner(
+    rows: Sequence[tuple[timings.Row, Sample]], pull: float, only: Sequence[str]
+) -> str:
     training = [sample for row, sample in rows if not _is_held_out(row.number)]
     held_out: dict[str, list[Sample]] = defaultdict(list)
     for row, sample in rows:
@@ -81,7 +91,7 @@ def _fit_planner(rows: Sequence[tuple[timings.Row, Sample]], pull: float) -> str
         )
     click.echo(f"Fitting {sum(len(x.timed) for x in training)} plans of {len(training)} problems.")
     before = extension.native().fitted_constants()
-    after = regression.fit(training, before, pull)
+    after = regression.fit(training, before, pull, _matching(before, only))
     click.echo("\n".join(_changes(before, after)))
     click.echo("\nOn the problems that were held out, before -> after:")
     click.echo("\n".join(_scores(held_out, before, after)))
@@ -115,6 +125,7 @@ def _is_held_out(number: int) -> bool:
 )
 @click.option("--routing", is_flag=True, help="Fit the estimate of XLA, and not the planner's.")
 @click.option("--output", type=click.Path(path_type=Path), help="To write, if not the source.")
+@click.option("--only", metavar="GLOB", multiple=True, help="Of the planner's constants that move.")
 @click.option("--dry-run", is_flag=True, help="Only report.")
 @click.option(
     "--pull",
@@ -123,13 +134,20 @@ def _is_held_out(number: int) -> bool:
     help="How strongly the constants are held to their present values.",
 )
 def fit(
-    files: tuple[Path, ...], routing: bool, output: Path | None, dry_run: bool, pull: float
+    files: tuple[Path, ...],
+    routing: bool,
+    output: Path | None,
+    only: tuple[str, ...],
+    dry_run: bool,
+    pull: float,
 ) -> None:
     """Fit the cost models to the sweeps in FILES, starting from their present constants.
 
     With --routing, FILES may also be results of `python -m benchmarks`, named *.json.
     It needs no GPU. Every fourth problem is held out, and judges the result.
     """
+    if only and routing:
+        raise click.UsageError("--only chooses among the planner's constants; leave out --routing")
     preflight.require_extension()
     output = output or (versus_xla.CONSTANTS_FILE if routing else CONSTANTS_FILE)
     if not dry_run:
@@ -137,7 +155,7 @@ def fit(
     if routing:
         source = _fit_routing([x for path in files for x in versus_xla.contests_in(path)], pull)
     else:
-        source = _fit_planner([x for path in files for x in _samples(path)], pull)
+        source = _fit_planner([x for path in files for x in _samples(path)], pull, only)
     if not dry_run:
         output.write_text(source)
         then = "" if routing else " Build jaxgemm again to plan with it, and then fit --routing."

@@ -25,7 +25,7 @@ from tools.workers import Worker, WorkerError, affordable
 
 _BATCH = 9  # problems that share a trace
 _START_SECONDS = 120
-_SECONDS_FOR_A_PLAN = {False: 0.5, True: 5.0}  # by `sustained`; past that a kernel has hung
+_SECONDS_FOR_A_PLAN = {False: 0.5, True: 2.0}  # by `sustained`; past that a kernel has hung
 _MOST_CRASHES = 2  # for each worker
 
 
@@ -90,14 +90,18 @@ def _start(on_cpu: bool, among: int) -> Worker:
     return Worker(functools.partial(Sweeper, on_cpu), among)
 
 
-def _runnable(asked: tuple[str, ...], card: dict[str, Any]) -> list[str]:
+def _runnable(asked: tuple[str, ...], card: dict[str, Any], sustained: bool) -> list[str]:
     is_hopper = card["compute_capability"] == HOPPER
     able = [name for name, family in FAMILIES.items() if is_hopper or not family.needs_hopper]
     if unable := [name for name in asked if name not in able]:
         raise click.UsageError(
             f"--family={unable[0]} needs a Hopper GPU; the {card['name']} runs {', '.join(able)}"
         )
-    return list(dict.fromkeys(asked)) or able
+    names = [x for x in dict.fromkeys(asked or able) if FAMILIES[x].sustains or not sustained]
+    if not names or len(names) < len(set(asked)):
+        large = ", ".join(name for name, family in FAMILIES.items() if family.sustains)
+        raise click.UsageError(f"--sustained needs a Hopper GPU, and families among {large}")
+    return names
 
 
 def _require_the_same(path: Path, earlier: timings.Conditions, now: timings.Conditions) -> None:
@@ -125,7 +129,7 @@ def _require_the_same(path: Path, earlier: timings.Conditions, now: timings.Cond
 @click.option("--seed", type=int, default=0, help="Of the problems.")
 @click.option("--largest", type=click.IntRange(1, LARGEST), default=LARGEST, help="M, N and K.")
 @click.option(
-    "--sustained", is_flag=True, help="Time large products at the power limit: over 1 s a plan."
+    "--sustained", is_flag=True, help="Only large products, at the power limit: 0.25 s a plan."
 )
 @click.option(
     "--against-xla",
@@ -151,6 +155,8 @@ def sweep(
 
     The families take turns, so a short run covers them all. The exit status is 1 if a plan failed.
     """
+    if sustained and largest < LARGEST:
+        raise click.UsageError(f"--sustained needs --largest={LARGEST}, not {largest}")
     deadline = monotonic() + seconds
     preflight.require_extension()
     preflight.require_writable("FILE", file)
@@ -160,7 +166,7 @@ def sweep(
     try:
         if (card := team[0].call("card", timeout=_START_SECONDS)) is None:
             raise click.ClickException("JAX sees no NVIDIA GPU; run `jaxgemm doctor`")
-        names = _runnable(families, card)
+        names = _runnable(families, card, sustained)
         conditions = timings.Conditions(card, seed, largest, sustained, on_cpu)
         if earlier:
             _require_the_same(file, earlier, conditions)

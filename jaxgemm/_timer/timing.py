@@ -55,6 +55,7 @@ def on_wall_clock(
     warmup_calls: int | None = None,
     timed_calls: int = 0,
     timed_seconds: float = SUSTAINED_SECONDS,
+    turns: int = WALL_CLOCK_TURNS,
 ) -> dict[str, float]:
     """Seconds for one call of each contender, under sustained load.
 
@@ -62,7 +63,7 @@ def on_wall_clock(
     makes `warmup_calls`, or by default as many calls as it times.
     """
     samples = {name: [_calibrate(contender)] for name, contender in contenders.items()}
-    turn_count = min(WALL_CLOCK_TURNS, timed_calls or WALL_CLOCK_TURNS)
+    turn_count = min(turns, timed_calls or turns)
     for name in shuffled_turns(list(contenders), turn_count):
         estimate = samples[name][-1]
         timed = math.ceil(timed_calls / turn_count or timed_seconds / estimate)

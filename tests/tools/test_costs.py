@@ -154,6 +154,23 @@ def test_a_fit_finds_changed_constants_and_keeps_those_out_of_reach(
     assert after < before / 3
 
 
+def test_a_fit_moves_only_the_constants_that_it_is_asked_to(native, run, tmp_path):
+    present, path, output = native.fitted_constants(), tmp_path / "sweep", tmp_path / "fitted"
+    write_sweep(path, "H200", ["dense"], 4, present | {"wgmma.start": 2 * present["wgmma.start"]})
+
+    assert run(fit.fit, path, "--output", output, "--only=wgmma.*_gap").exit_code == 0
+
+    moved = {name for name, value in constants_in(output).items() if value != present[name]}
+    assert moved and all(name.endswith("_gap") for name in moved)
+    assert "--only=gap matches no constant" in run(fit.fit, path, "--only=gap", "--dry-run").output
+
+
+@pytest.mark.parametrize("family", [name for name, x in FAMILIES.items() if x.sustains])
+def test_a_sustained_sweep_draws_products_that_reach_the_power_limit(family):
+    drawn = [problem_of(draw_flags(family, 0, number, sustained=True)) for number in range(5)]
+    assert min(problem.flops for problem in drawn) >= 20e9
+
+
 def test_the_routing_constants_are_written_as_they_are_read():
     assert versus_xla.source_of(CONSTANTS) == versus_xla.CONSTANTS_FILE.read_text()
 

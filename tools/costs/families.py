@@ -12,12 +12,14 @@ from jaxgemm._cli.flags import problem_options
 from jaxgemm._profiler import kernels
 from jaxgemm._profiler.problems.base import Problem
 from jaxgemm._profiler.problems.spaces import ProblemSpace
+from jaxgemm._timer.timing import is_sustained
 
 if TYPE_CHECKING:
     from jaxgemm._native import Candidate, Device
 
 LARGEST = 16384  # of M, N and K
 _MOST_BYTES = 512 << 20
+_SUSTAINED_GROWTH = 5  # of a family's most flops
 _ALIGNED = 16  # elements, which suits every type
 
 Flags = dict[str, Any]
@@ -66,6 +68,17 @@ def _dense(draws: _Draws) -> Flags:
 
 def _odd(draws: _Draws) -> Flags:
     return draws.sizes(is_aligned=False) | draws.operands("bf16", "bf16")
+
+
+def _shallow(draws: _Draws) -> Flags:
+    """Bound by its stores, which are misaligned in half of them."""
+    unit, element = draws.choice([1, _ALIGNED]), draws.choice(["bf16", "tf32"])
+    sizes = {"m": draws.size(256, unit=_ALIGNED), "n": draws.size(24, unit=unit)}
+    sizes |= {
+        "k": draws.size(16, 512, _ALIGNED),
+        **draws.sometimes(0.3, batch_count=draws.size(2, 128)),
+    }
+    return sizes | draws.operands(element, element, k_major_share=1)
 
 
 def _fused(draws: _Draws) -> Flags:
@@ -133,6 +146,7 @@ class Family(NamedTuple):
     draw: Callable[[_Draws], Flags]
     kernels: str = "sm90_*"  # the glob of those that compete
     most_flops: float = 3e11  # in 16-bit ones; the GPU's time is better spent on smaller problems
+    sustains: bool = True  # whether it has problems that keep the card at its power limit
 
     @property
     def needs_hopper(self) -> bool:
@@ -142,24 +156,29 @@ class Family(NamedTuple):
 FAMILIES = {
     "dense": Family(_dense),
     "odd": Family(_odd, most_flops=1e11),
+    "shallow": Family(_shallow, most_flops=2e10, sustains=False),
     "fused": Family(_fused),
-    "tiny": Family(_tiny),
+    "tiny": Family(_tiny, sustains=False),
     "k_major": Family(_k_major, most_flops=2e11),
     "f32": Family(_f32, "*_f32_*", 1e11),
     "mixed": Family(_mixed, most_flops=2e11),
     "grouped": Family(_grouped),
-    "portable": Family(_portable, "sm[78]*", 5e10),
+    "portable": Family(_portable, "sm[78]*", 5e10, sustains=False),
 }
 
 
-def draw_flags(family: str, seed: int, index: int, largest: int = LARGEST) -> str:
+def draw_flags(
+    family: str, seed: int, index: int, largest: int = LARGEST, sustained: bool = False
+) -> str:
     """They depend on these arguments alone."""
     draws = _Draws(f"{family}/{seed}/{index}", largest)
+    most_flops = FAMILIES[family].most_flops * (_SUSTAINED_GROWTH if sustained else 1)
     while True:
         flags = " ".join(f"--{name}={x}" for name, x in FAMILIES[family].draw(draws).items())
         problem = problem_of(flags)
-        is_quick = problem.flops <= FAMILIES[family].most_flops * problem.gemm.math_rate
-        if is_quick and not problem.why_unsupported() and problem.stored_bytes <= _MOST_BYTES:
+        if problem.flops > most_flops * problem.gemm.math_rate or problem.why_unsupported():
+            continue
+        if problem.stored_bytes <= _MOST_BYTES and (is_sustained(problem.flops) or not sustained):
             return flags
 
 

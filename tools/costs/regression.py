@@ -1,6 +1,6 @@
 """Fits the constants to timed plans. Every estimate comes from the extension's own cost models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -51,7 +51,9 @@ def score(samples: Sequence[Sample], constants: Constants) -> Score:
     return Score(float(np.mean(errors)), float(geomean), float(max(regrets)), int(unseen))
 
 
-def fit(samples: Sequence[Sample], present: Constants, pull: float) -> dict[str, float]:
+def fit(
+    samples: Sequence[Sample], present: Constants, pull: float, movable: Collection[str]
+) -> dict[str, float]:
     """Moving a constant by 1% costs as much as an error of `pull` % in one plan's time."""
     candidates = [candidate for sample in samples for candidate in sample.timed]
     log_times = np.log(np.concatenate([sample.microseconds for sample in samples]))
@@ -62,7 +64,7 @@ def fit(samples: Sequence[Sample], present: Constants, pull: float) -> dict[str,
     free = [
         name
         for name, value in present.items()
-        if (estimates(candidates, {**present, name: 2 * value}) != before).any()
+        if name in movable and (estimates(candidates, {**present, name: 2 * value}) != before).any()
     ]
 
     # In logarithms every constant stays positive, and all have one scale.

@@ -19,11 +19,15 @@ from tools.costs.timings import CARD_FACTS, OURS, XLA, Conditions, Row
 CORES = 3  # of a worker
 _MOST_SETS = 24
 _TRACE_TURNS = 3
-_HOPELESS = 2.5  # times the pick's estimate
+# Every plan runs at the power limit, and so has little to borrow from the one before it.
+_SUSTAINED_TURNS, _SUSTAINED_SECONDS = 1, 0.1
+_HOPELESS = {False: 2.5, True: 1.3}  # times the pick's estimate, by `sustained`
 _SHUFFLING = 0.3  # of the estimates' logarithms
 
 
-def choose_plans(estimates: Mapping[str, float], count: int, rng: Random) -> list[str]:
+def choose_plans(
+    estimates: Mapping[str, float], count: int, rng: Random, sustained: bool = False
+) -> list[str]:
     """The pick, its nearest rivals, and others at random: near twins would hide a wrong model."""
     instances = {kernel.name: kernel.instance for kernel in kernels.table()}
     distinct: dict[str, float] = {}
@@ -35,7 +39,7 @@ def choose_plans(estimates: Mapping[str, float], count: int, rng: Random) -> lis
         if seen.isdisjoint(traits):
             distinct[name] = estimates[name]
         seen |= traits
-    limit = _HOPELESS * min(distinct.values(), default=0)
+    limit = _HOPELESS[sustained] * min(distinct.values(), default=0)
     ranked = [name for name in distinct if distinct[name] <= limit]
     nearest, others = ranked[: 1 + count // 4], ranked[1 + count // 4 :]
     others.sort(key=lambda name: distinct[name] * rng.lognormvariate(0, _SHUFFLING))
@@ -66,6 +70,8 @@ class Sweeper:
             verify=False,
             most_sets=_MOST_SETS,
             trace_turns=_TRACE_TURNS,
+            wall_clock_turns=_SUSTAINED_TURNS,
+            turn_seconds=_SUSTAINED_SECONDS,
             compile_threads=CORES,
             only_traces=not conditions.sustained,
         )
@@ -73,14 +79,16 @@ class Sweeper:
         values = list(native.fitted_constants().values())
         with self._handlers():
             for family, number in batch:
-                flags = draw_flags(family, conditions.seed, number, conditions.largest)
+                flags = draw_flags(
+                    family, conditions.seed, number, conditions.largest, conditions.sustained
+                )
                 self._rows.append(Row(family, number, flags, {}, {}, {}))
                 problem = problem_of(flags)
                 able = candidates_of(family, problem, conditions.device)
                 if settings.why_too_large(problem):
                     able = []
                 estimates = zip((x.name for x in able), native.estimates(able, values), strict=True)
-                plans = choose_plans(dict(estimates), count, Random(flags))
+                plans = choose_plans(dict(estimates), count, Random(flags), conditions.sustained)
                 programs = {name: jaxgemm_program(kernel=name) for name in plans}
                 peers = {XLA: XLA_PROGRAM} if with_xla and plans and family != "portable" else {}
                 programs |= {OURS: jaxgemm_program()} if peers else {}

@@ -45,6 +45,8 @@ class Settings:
     seed: int = 0
     most_sets: int = 0  # a limit on the method's own count
     trace_turns: int = 0
+    wall_clock_turns: int = 0
+    turn_seconds: float = 0
     only_traces: bool = False  # even large products, which then show short bursts
     compile_threads: int = 0
 
@@ -197,10 +199,14 @@ def _time(heats: Sequence[_Heat], settings: Settings) -> list[dict[str, float]]:
     if heats[0].uses_trace:
         turns = timed_calls or settings.trace_turns
         return timing.in_one_trace(fields, warmup_calls=warmup_calls or 1, timed_calls=turns)
-    seconds = timing.turn_seconds(hardware.on_gpu())
+    seconds = settings.turn_seconds or timing.turn_seconds(hardware.on_gpu())
     return [
         timing.on_wall_clock(
-            contenders, warmup_calls=warmup_calls, timed_calls=timed_calls, timed_seconds=seconds
+            contenders,
+            warmup_calls=warmup_calls,
+            timed_calls=timed_calls,
+            timed_seconds=seconds,
+            turns=settings.wall_clock_turns or timing.WALL_CLOCK_TURNS,
         )
         for contenders in fields
     ]
