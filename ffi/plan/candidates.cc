@@ -11,8 +11,6 @@ struct GroupedFit : Fit {
   // A factor. Blocks that take items in a fixed order end at different times, and drift apart in
   // L2.
   JAXGEMM_FITTED(fixed_order);
-  // An exponent. Long groups meet the power limit, and narrow tiles spend more of it on loads.
-  JAXGEMM_FITTED(narrow_tile);
 };
 constexpr GroupedFit kFit{{"grouped"}};
 
@@ -183,7 +181,6 @@ std::vector<Plan> TiledKernel::typical_plans(const MatrixView& view, const Devic
       plan.microseconds = std::lerp(plan.microseconds, twin->microseconds, share_with_more);
     if (!draws_items() && plan.order.items > plan.order.clusters)
       plan.microseconds *= kFit.fixed_order;
-    if (fewer > 2) plan.microseconds *= std::pow(256.0 / tile_n, kFit.narrow_tile);
   }
   return plans;
 }

@@ -5,11 +5,12 @@ namespace {
 
 void set_bands(TileOrder& order, const TileGrid& grid) {
   // Every band streams the whole of the other operand, so bands divide the shorter side.
-  const bool of_rows = grid.m <= grid.n;
+  const bool of_rows = grid.m <= grid.n && !grid.follows_rows;
   const int span = of_rows ? grid.tile_m * grid.multicast.m : grid.tile_n * grid.multicast.n;
   const int64_t across = of_rows ? grid.cluster_rows() : grid.cluster_columns();
   const int64_t along = of_rows ? grid.cluster_columns() : grid.cluster_rows();
-  const int64_t width = ceil_div<int64_t>(across, band_count(across * span));
+  const int64_t bands = grid.follows_rows ? 1 : band_count(across * span);
+  const int64_t width = ceil_div(across, bands);
   order.matrix_items = FastDivmod(across * along);
   order.bands_of_rows = of_rows;
   order.band_length = along;

@@ -143,6 +143,7 @@ struct TileGrid {
   int64_t m, n, batch;
   int tile_m, tile_n;
   ClusterShape multicast;
+  bool follows_rows = false;  // of the result from end to end, in one band
 
   int64_t cluster_rows() const { return ceil_div<int64_t>(m, tile_m * multicast.m); }
   int64_t cluster_columns() const { return ceil_div<int64_t>(n, tile_n * multicast.n); }

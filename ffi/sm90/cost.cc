@@ -56,6 +56,12 @@ struct WgmmaFit : HopperFit {
   JAXGEMM_FITTED(cluster_sum_byte);   // for each byte of the tile's sums
   JAXGEMM_FITTED(cluster_sum_slice);  // and for each slice
 
+  // A step's energy beside that of its sums, in columns of those.
+  JAXGEMM_FITTED(arriving_row_energy);  // for each row that reaches shared memory
+  JAXGEMM_FITTED(fetched_row_energy);   // and for each that is read from L2
+  JAXGEMM_FITTED(pingpong_energy);      // for each column of a ping-pong tile
+  JAXGEMM_FITTED(memory_energy);        // of a clock of device memory at its peak, for each SM
+
   // Shares by which device memory slows.
   JAXGEMM_FITTED(short_run);             // when it is read 128 bytes at a time
   JAXGEMM_FITTED(large_cluster_memory);  // when clusters of more than two read it
@@ -82,7 +88,9 @@ struct KMajorFit : Fit {
   JAXGEMM_FITTED(swapped_step);                // of a swapped tile
   JAXGEMM_FITTED(swapped_row);                 // for each row of a
   JAXGEMM_FITTED(split_products);              // split f32's, as a multiple of a 16-bit step
-  JAXGEMM_FITTED(unshared_energy);  // a share of the widest tile's time, without multicast
+  JAXGEMM_FITTED(tf32_energy);                 // of a step, as a multiple of a 16-bit one's
+  JAXGEMM_FITTED(byte_energy);                 // likewise
+  JAXGEMM_FITTED(split_energy);                // likewise
 
   // Finishing a tile.
   JAXGEMM_FITTED(scaled_sum_column);  // to scale one
@@ -113,9 +121,7 @@ struct Estimate {
   const double rounds = std::ceil(blocks / (sms * slots));
 
   double clocks() const {
-    const double width = std::min<int64_t>(
-        kernel.tile_n,
-        round_up<int64_t>(sum_columns(view.n.size), kernel.layout ? kColumnUnit : kPanel));
+    const double width = tile_width();
     const bool has_tail = order.items > order.whole_items;
     const double last_width =
         has_tail ? std::min<double>(width, sum_columns(order.piece_n)) : width;
@@ -132,6 +138,11 @@ struct Estimate {
   bool realigns(Role role) const { return kernel.realigns(view, role); }
   bool is_k_major(Role role) const { return kernel.loaded_major(view, role) == Major::kK; }
   int64_t sum_columns(int64_t columns) const { return kernel.sum_columns(view, columns); }
+  double tile_width() const {
+    return std::min<int64_t>(
+        kernel.tile_n,
+        round_up<int64_t>(sum_columns(view.n.size), kernel.layout ? kColumnUnit : kPanel));
+  }
   bool is_one_wave() const { return order.items <= order.clusters; }
   double sharers(Role role) const { return role == kA ? kernel.cluster.n : kernel.cluster.m; }
   double rows() const { return std::min<int64_t>(kernel.tile.m, view.m.size); }
@@ -258,7 +269,8 @@ struct Estimate {
   double store_traffic() const {
     const int64_t pitch = view.m.stride[kD] * result_bytes();
     const bool has_odd_panels = kernel.tile_n % (2 * kPanel) && kernel.tile_n < view.n.size;
-    const double split_rows = pitch % 32 ? 1 : pitch % kSwizzleBytes ? 0.25 : 0;
+    // Rows that are aligned to 2 bytes take two stores for each chunk, which split more.
+    const double split_rows = pitch % 4 ? 1.5 : pitch % 32 ? 1 : pitch % kSwizzleBytes ? 0.25 : 0;
     return 1 + split_rows * kFit.split_sectors + has_odd_panels * kFit.odd_panels;
   }
 
@@ -319,10 +331,23 @@ struct Estimate {
   double throttled(double time) const {
     const double columns = 1.0 * view.m.size / kPanel * view.n.size * view.members() *
                            extent(view.batch) * view.steps();
-    const bool is_unshared =
-        kernel.tile.wants_k_major() && kernel.cluster.size() == 1 && !is_one_wave();
-    return time * (1 + is_unshared * kKMajorFit.unshared_energy * 256 / kernel.tile_n) *
-           kFit.power_slowdown(columns, time, kFit.turn_overlap, device);
+    time *= kFit.power_slowdown(columns, time, kFit.turn_overlap, device);
+    const double moving = kFit.memory_energy * memory() * device.sm_count / columns;
+    return time * kFit.sustained_slowdown(columns, column_energy() + moving, time, device);
+  }
+
+  // Over that of bare 16-bit sums. A wide tile, and one that shares an operand, moves less for it.
+  double column_energy() const {
+    const double width = tile_width(), columns = width * kernel.tile.a_panels();
+    const double fetched = kernel.tile.m / sharers(kA) + width / sharers(kB);
+    const double sums = kernel.tile.splits_f32()           ? kKMajorFit.split_energy
+                        : kernel.tile.element_bytes() == 4 ? kKMajorFit.tf32_energy
+                        : kernel.tile.element_bytes() == 1 ? kKMajorFit.byte_energy
+                                                           : 1;
+    return sums + is(Schedule::kPingPong) * kFit.pingpong_energy +
+           ((kernel.tile.m + width) * kFit.arriving_row_energy +
+            fetched * kFit.fetched_row_energy) /
+               columns;
   }
 
   double memory() const {

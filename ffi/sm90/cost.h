@@ -22,8 +22,10 @@ struct HopperFit : Fit {
   JAXGEMM_FITTED(memory_efficiency);    // the share of the data sheet's bandwidth that is reached
   JAXGEMM_FITTED(column_energy);        // of a step's column of sums, in clocks of the power limit
   JAXGEMM_FITTED(throttling);           // exponent: how the time grows with power past the limit
-  JAXGEMM_FITTED(step_overlap);         // exponent, among what may bound a step
-  JAXGEMM_FITTED(memory_overlap);       // exponent, of the SMs' work and device memory
+  JAXGEMM_FITTED(sustained_column_energy);  // these two again, of a load that lasts
+  JAXGEMM_FITTED(sustained_throttling);
+  JAXGEMM_FITTED(step_overlap);    // exponent, among what may bound a step
+  JAXGEMM_FITTED(memory_overlap);  // exponent, of the SMs' work and device memory
 
   double starting_cluster(int blocks) const {
     return blocks > 1 ? cluster_start + blocks * cluster_block_start : 0;
@@ -44,6 +46,16 @@ struct HopperFit : Fit {
   double power_slowdown(double columns, double time, double exponent, const Device& device) const {
     const double energy = column_energy * columns / device.sm_count;
     return std::pow(overlapped({1, energy / time}, exponent), throttling);
+  }
+
+  // A further factor, for products so large that a program of them stays at the limit. Then the
+  // plan that takes the least energy wins. `per_column` is its energy over that of bare sums.
+  double sustained_slowdown(double columns, double per_column, double time,
+                            const Device& device) const {
+    constexpr double kColumnsOf20Gflop = 20e9 / (2 * kPanel * kTileK), kSharpness = 8;
+    const double share = std::min(1.0, std::pow(columns / kColumnsOf20Gflop, kSharpness));
+    const double energy = sustained_column_energy * per_column * columns / device.sm_count;
+    return std::pow(overlapped({1, energy / time}, kSharpness), share * sustained_throttling);
   }
 };
 

@@ -23,6 +23,12 @@ bool passes_through_once(Role role, bool gives_rows, const TileOrder& order, con
          std::ranges::none_of(view.batch, is_shared) && view.bytes(role) >= kLeastBytes;
 }
 
+// Device memory takes whole rows fastest. Each row of tiles then reads all of b, from L2.
+bool is_bound_by_stores(const MatrixView& view, const Device& device) {
+  return view.bytes(kD) > std::max(device.l2_bytes, 4 * (view.bytes(kA) + view.bytes(kB))) &&
+         view.bytes(kB) < device.l2_bytes / 8;
+}
+
 int64_t steps_of_a_block(const Plan& plan, const MatrixView& view) {
   return plan.order.steps_of_a_block() * view.members() / plan.kernel->sums_side_by_side(view);
 }
@@ -152,7 +158,9 @@ double WgmmaKernel::wanted_stages(const Plan& plan, double steps_in_flight) cons
 
 Plan WgmmaKernel::complete(Plan plan, Residency residency, const MatrixView& view,
                            const Device& device) const {
-  const TileGrid tiles = grid(view);
+  TileGrid tiles = grid(view);
+  tiles.follows_rows =
+      row_operand(view) == kA && !tile.convolves && is_bound_by_stores(view, device);
   const KSplit split = plan.order.split;
   plan.residency = residency;
   TileOrder& order = plan.order = make_tile_order(tiles, split, blocks_of(residency, device));

@@ -36,7 +36,8 @@ Case draw_case(std::mt19937& random) {
                       .batch = up_to(3),
                       .tile_m = static_cast<int>(kPanel * up_to(2)),
                       .tile_n = static_cast<int>(kColumnUnit * up_to(8)),
-                      .multicast = kMulticasts[in_cluster ? 0 : random() % 3]};
+                      .multicast = kMulticasts[in_cluster ? 0 : random() % 3],
+                      .follows_rows = random() % 4 == 0};
   return {grid, split, kBlocks[random() % std::size(kBlocks)]};
 }
 

@@ -194,7 +194,8 @@ struct MixedEstimate {
   double throttled(double time) const {
     const double columns = 1.0 * mixed.rows.size / kMixedRows * mixed.columns.size *
                            extent(view.batch) * view.steps() * view.members();
-    return time * kFit.power_slowdown(columns, time, kFit.step_overlap, device);
+    time *= kFit.power_slowdown(columns, time, kFit.step_overlap, device);
+    return time * kFit.sustained_slowdown(columns * kMixedRows / kPanel, 1, time, device);
   }
 
   double memory() const {
