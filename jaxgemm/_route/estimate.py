@@ -36,8 +36,10 @@ _LEAST_TILE = 16
 _UNROLLED = 4  # the most elements that a thread of a pass takes at once
 _PADDED = ("fp8", "8_bit")  # cuBLAS takes no odd rows of these
 _SLOW_IF_ODD = ("16_bit", "tf32")
+_SUSTAINED_FLOPS, _SHARPNESS = 20e9, 8  # as in ffi/sm90/cost.h
 _MARGIN, _MARGIN_MICROSECONDS = 1.07, 1  # of a gain that no error of the estimates explains
 _DIRECT_LOSS = 1.1  # how many times faster XLA must be, to get a direct call
+_WORST_DROP_IN = 0.8  # of plain JAX's speed, should XLA have taken in its neighbours
 _USUAL = 1.05  # XLA's usual time over the least, which is what is estimated
 
 
@@ -47,6 +49,11 @@ def gains(ours: float, xla: float) -> bool:
 
 def loses(ours: float, xla: float) -> bool:
     return ours > _DIRECT_LOSS * _USUAL * xla
+
+
+def may_lose(ours: float, xla: float) -> bool:
+    """Where `ours` has the time that is at risk too."""
+    return _WORST_DROP_IN * ours > _USUAL * xla
 
 
 class Estimate(NamedTuple):
@@ -67,6 +74,7 @@ class XlaWork:
     codes: int  # that each widens as it reads them
     elements: int  # of each one's result
     is_aligned: bool
+    has_odd_result: bool
     is_thin: bool
     copies: XlaCopies
     decoding_bytes: float  # that a pass moves for each, to apply the scales of groups
@@ -113,6 +121,7 @@ class XlaWork:
             codes=sum(elements[x] for x in codes),
             elements=batch * m * n,
             is_aligned=not any(x % _VECTOR_BYTES for x in (*row_bytes.values(), result_row)),
+            has_odd_result=result_row % _VECTOR_BYTES > 0,
             is_thin=min(m, n, k) < _TILE,
             copies=XlaCopies.of(product, types, sizes, padded, applier == Applier.PASS),
             decoding_bytes=decoding_bytes,
@@ -130,6 +139,11 @@ class XlaWork:
         total += self.decoding_time(device, constants) + self._copying(device, constants)
         return total + self._finishing(sum_bytes, device, constants)
 
+    def _at_power_limit(self, name: str, constants: Constants) -> float:
+        """That factor, as far as it is large enough, and its type was measured there."""
+        share = min(1, 2 * self.multiply_adds / _SUSTAINED_FLOPS) ** _SHARPNESS
+        return constants.get(f"{name}_{self.arithmetic}", 1) ** share
+
     def _copying(self, device: Device, constants: Constants) -> float:
         copies = self.copies
         total = 2 * copies.layers * constants["xla_memory"] / _bytes_per_microsecond(device)
@@ -146,6 +160,7 @@ class XlaWork:
             apart = _moving(max(read - self.result_bytes, 0), device, constants)
         else:
             apart = _pass(read + self.result_bytes, device, constants)
+        apart *= self._at_power_limit("sustained_pass", constants)
         if self.applier == Applier.PASS:
             return apart
         wide, narrow = (self._busy(x, device, constants) for x in (sum_bytes, self.result_bytes))
@@ -182,14 +197,21 @@ class XlaWork:
         """The times of its bytes, and of its arithmetic."""
         moved = self.wide_bytes + self.codes * constants["xla_code_bytes"] + sum_bytes
         memory = moved * constants["xla_memory"] / _bytes_per_microsecond(device)
-        rate = constants[f"xla_rate_{self.arithmetic}"] * device.sm_count * 1e6
-        arithmetic = self.multiply_adds / rate
+        arithmetic = self.multiply_adds / (
+            constants[f"xla_rate_{self.arithmetic}"] * device.sm_count * 1e6
+        )
+        arithmetic *= self._at_power_limit("xla_sustained", constants)
         if self.is_aligned:
             return memory, arithmetic
         if self.is_thin or self.arithmetic not in _SLOW_IF_ODD:
             return memory * constants["xla_odd_memory"], arithmetic
-        slowing = "xla_odd_memory" if self.copies.pads else "xla_odd_tiles"
-        return memory * constants[slowing], arithmetic * constants["xla_odd_arithmetic"]
+        slowing = constants["xla_odd_memory"]
+        if not self.copies.pads:
+            stored = sum_bytes / moved * (self.arithmetic == "tf32")
+            slowing = (
+                stored * constants["xla_odd_stores"] + (1 - stored) * constants["xla_odd_tiles"]
+            )
+        return memory * slowing, arithmetic * constants["xla_odd_arithmetic"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -202,6 +224,7 @@ class Work:
     passes: tuple[float, ...]  # the bytes that each of XLA's moves, around the kernel
     joined: float  # the bytes of copies that passes make, which run anyway
     lost_passes: tuple[float, ...]  # those of passes that XLA's own product might take in
+    passes_at_risk: tuple[float, ...]  # likewise around a drop-in, which cannot see them
     our_sums: np.dtype
     plain_sums: np.dtype
     copying: Copying
@@ -215,6 +238,7 @@ class Work:
         lost = [2 * bytes_of(types[role]) for role in fusable if role in product.axes]
         if RESULT in fusable and xla.applier != Applier.PASS:
             lost.append(2 * xla.result_bytes)
+        at_risk = [2 * xla.result_bytes, *[2 * xla.wide_bytes] * (xla.depth == 0)]
         is_bare = product.rounds_sum_on_xla or product.dtype.itemsize >= dtypes.FLOAT32.itemsize
         return cls(
             xla,
@@ -223,6 +247,7 @@ class Work:
             tuple(moved for rewrite in rewrites for moved in rewrite.passes()),
             sum(rewrite.joined_bytes() for rewrite in rewrites),
             tuple(lost),
+            tuple(at_risk) if product.as_called and not context else (),
             our_sums=product.dtype if is_bare else dtypes.FLOAT32,
             plain_sums=context.sums_as if context else product.dtype,
             copying=context.copying if context else NO_COPYING,
@@ -230,6 +255,7 @@ class Work:
 
     def estimate(self, device: Device, constants: Constants = CONSTANTS) -> Estimate:
         ours = self.kernel_time + self.calls * constants["call"] + self.copying.making
+        ours += self.calls * self.xla.has_odd_result * constants["odd_result"]
         ours += sum(_pass(moved, device, constants) for moved in self.passes)
         ours += joined_time(self.joined, device, constants)
         ours += sum(_unpadded(*x, device, constants) for x in self.xla.copies.padded_in_passes)
@@ -238,8 +264,14 @@ class Work:
         times = (self.xla.time(dtype, device, constants) for dtype in sums)
         return Estimate(ours, *(self.copying.as_written + time for time in times))
 
+    def time_at_risk(self, device: Device) -> float:
+        return self._lost(self.passes_at_risk, device, CONSTANTS)
+
     def lost_fusion(self, device: Device, constants: Constants = CONSTANTS) -> float:
-        lost = sum(_pass(moved, device, constants) for moved in self.lost_passes)
+        return self._lost(self.lost_passes, device, constants)
+
+    def _lost(self, passes: Sequence[float], device: Device, constants: Constants) -> float:
+        lost = sum(_pass(moved, device, constants) for moved in passes)
         return max(0, lost * constants["lost_fusion"] - self.xla.price_of_fusing(device, constants))
 
 

@@ -3,6 +3,8 @@
 CONSTANTS = {
     # Microseconds that an FFI call adds in a program, as no kernel's start hides behind another
     "call": 1.6,
+    # Microseconds by which the planner may fall short, where the result's rows are misaligned
+    "odd_result": 3.0,
     # The part of an elementwise pass that XLA saves, where it could fuse that into its product
     "lost_fusion": 0.7,
     # The part of a copy that a pass takes longer, if it also transposes for the kernels
@@ -38,8 +40,14 @@ CONSTANTS = {
     "xla_rate_16_bit": 3.17,
     "xla_rate_tf32": 1.32,
     "xla_rate_f32": 0.178,
+    # How many times longer a large product's arithmetic takes, as it runs at the power limit
+    "xla_sustained_16_bit": 1.12,
+    "xla_sustained_tf32": 1.04,
+    # The part of its time that a pass after it costs, as it leaves power for the products
+    "sustained_pass_16_bit": 0.75,
     # How many times longer each takes where a row is no multiple of 16 bytes
     "xla_odd_arithmetic": 2.6,
     "xla_odd_memory": 1.11,
     "xla_odd_tiles": 2.5,  # memory again, where XLA fills whole tiles from such rows
+    "xla_odd_stores": 1.9,  # and for an f32 result's part of that
 }

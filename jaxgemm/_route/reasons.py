@@ -47,6 +47,7 @@ class Choice(_Kind):
     SHORTER_SUMS = "XLA sums K in shorter runs, which an f32 result shows"
     UNKNOWN_SIZES = "its sizes are symbolic, and XLA is more exact than the tensor cores at some"
     XLA_IS_FASTER = "XLA is predicted to be faster, at {:.1f} us against the kernels' {:.1f}"
+    XLA_MAY_FUSE = "XLA may fuse the ops around it, at {:.1f} us against the kernels' {:.1f}"
     XLA_IS_AS_FAST = "the kernels are not predicted to gain, at {1:.1f} us against XLA's {0:.1f}"
     TIED = "it shares an array with products that XLA runs, which would then move it twice"
     UNKNOWN_TIME = "its sizes are symbolic, so no gain can be predicted"

@@ -13,7 +13,7 @@ from jaxgemm._base.precision import algorithms_for, kernel_precision
 from jaxgemm._product.product import Product
 from jaxgemm._route.call import Call, Types
 from jaxgemm._route.conversion import conversion_for, written_type
-from jaxgemm._route.estimate import Estimate, Work, gains, loses
+from jaxgemm._route.estimate import Estimate, Work, gains, loses, may_lose
 from jaxgemm._route.reasons import (
     Choice,
     Lack,
@@ -60,6 +60,8 @@ def route(product: Product, types: Types, device: Device) -> Route:
             return Route(cause=Choice.XLA_IS_AS_FAST(xla, ours), work=work)
         if loses(ours, xla):
             return Route(cause=Choice.XLA_IS_FASTER(xla, ours), work=work)
+        if may_lose(at_worst := ours + work.time_at_risk(device), xla):
+            return Route(cause=Choice.XLA_MAY_FUSE(xla, at_worst), work=work)
     return dataclasses.replace(found, work=work)
 
 

@@ -209,6 +209,15 @@ def test_a_direct_call_goes_to_xla_only_where_that_is_clearly_faster():
         assert entry.kernel.startswith("sm90_")
 
 
+def test_a_drop_in_goes_to_xla_where_a_fusion_may_be_worth_more_than_the_kernels():
+    def entry(k):
+        product = functools.partial(jnp.einsum, "mk,kn->mn", _dot_general=jaxgemm.dot_general)
+        return explain(product, spec((8192, k)), spec((k, 8192)), device="H200")[0]
+
+    assert entry(256).on_purpose and "XLA may fuse" in entry(256).reason
+    assert entry(2048).kernel.startswith("sm90_")
+
+
 def test_what_lowering_gives_back_to_xla_is_as_accurate(on_kernels, launched, monkeypatch):
     monkeypatch.setattr("jaxgemm._accelerate.taking._verdict", lambda *_: Verdict(None))
     args = array(24, 32), array(32, 32, seed=1), array(32, 32, seed=2)
