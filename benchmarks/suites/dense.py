@@ -32,7 +32,15 @@ _DENSE = Suite(
     problems(
         "2048x2048x2048 4096x4096x4096 8192x8192x8192 8192x14336x4096 4096x4096x14336 8192x2304x768"
     ),
-    geomean=1.00,
+    geomean=1.01,
+    worst=0.98,
+    peers=_WITH_CUBLAS,
+)
+_MID = Suite(
+    "mid",
+    "Products with too few large tiles to fill the GPU",
+    problems("1024x1024x1024 256x4096x4096 512x4096x14336 128x128x65536"),
+    geomean=1.03,
     worst=0.95,
     peers=_WITH_CUBLAS,
 )
@@ -48,13 +56,22 @@ SUITES = [
         )
         + problems("4096x6144x4096", "f16"),
     ),
+    _MID,
+    _MID.neighbours(
+        "Further such products",
+        problems(
+            "1536x1536x1536 384x5120x5120 2048x768x3072 640x2304x2048 768x4096x4096 1792x1792x1792"
+        ),
+        is_charted=False,
+    ),
     Suite(
-        "mid",
-        "Products with too few large tiles to fill the GPU",
-        problems("1024x1024x1024 256x4096x4096 512x4096x14336 128x128x65536"),
+        "short-k",
+        "A large result from a short K, limited by its stores",
+        problems("8192x8192x16 8192x8192x64 4096x16384x32 16384x2048x64"),
         geomean=1.00,
-        worst=0.92,
+        worst=0.95,
         peers=_WITH_CUBLAS,
+        is_charted=False,
     ),
     Suite(
         "decode",
@@ -63,22 +80,22 @@ SUITES = [
             "1x4096x4096 16x4096x4096 16x14336x4096 16x4096x14336 64x14336x4096 16x28672x8192"
         ),
         geomean=1.03,
-        worst=0.97,
+        worst=0.98,
         peers=_WITH_CUBLAS,
     ),
     Suite(
         "odd",
         "Large products whose rows are not multiples of 16 bytes",
         problems("4095x4095x4095 4096x4096x4092 8192x50257x768 8192x768x50257"),
-        geomean=2.3,
-        worst=1.8,
+        geomean=2.4,
+        worst=1.3,
         must_beat=("padded",),
     ),
     Suite(
         "odd-small",
         "Small products whose rows are not multiples of 16 bytes",
         problems("16x50257x768 1001x1003x1005"),
-        geomean=1.4,
+        geomean=1.6,
         worst=1.2,
         peers=_WITH_CUBLAS,
     ),

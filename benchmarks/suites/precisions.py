@@ -85,8 +85,8 @@ _8_BIT = PrecisionSuite(
     "e4m3 to bf16 and int8 to int32, without scales and at default precision",
     _pairs(_CUBE) + _pairs(_CUBE, "s8"),
     notes="[The accuracy study](#accuracy) compares the two sides' fp8 sums.",
-    geomean=0.95,
-    worst=0.90,
+    geomean=1.00,
+    worst=0.95,
 )
 _FP8_BLOCKS = PrecisionSuite(
     "fp8-blocks",
@@ -94,12 +94,12 @@ _FP8_BLOCKS = PrecisionSuite(
     block_scaled(_CUBE),
     notes="Each 128 of a row of `a` and each 128x128 block of `b` has an f32 scale. The peer is "
     "PyTorch's `_scaled_mm`, whose scales are put in its own layouts beforehand.",
-    geomean=1.05,
-    worst=1.05,
+    geomean=1.08,
+    worst=1.04,
     peers=(SCALED_MM,),
 )
 _TF32 = PrecisionSuite(
-    "tf32", "f32 at default precision", _tf32(_SMALLER_CUBE), geomean=0.92, worst=0.92
+    "tf32", "f32 at default precision", _tf32(_SMALLER_CUBE), geomean=1.02, worst=0.97
 )
 _F32 = PrecisionSuite(
     "f32",

@@ -38,7 +38,7 @@ def test_runs_merge_into_one_file_that_becomes_the_page(bench, tiny, tmp_path, r
     assert [row["size"] for row in sections["first-call"]["rows"]] == ["16x24x32"]
 
     report = reported("results.json")
-    assert "geomean: 1.000x (target 2.30x: missed)" in report.verdicts["odd"]
+    assert "geomean: 1.000x (target 2.40x: missed)" in report.verdicts["odd"]
     assert "worst: 1.000x (target 0.95x: met)" in report.verdicts["batched"]
     assert "geomean cost: +0.0% (target +10%: met)" in report.verdicts["batch-invariant"]
     assert "worst against XLA: 1.000x (target 0.85x: met)" in report.verdicts["regret"]
@@ -60,7 +60,7 @@ def test_a_run_of_the_large_problems_keeps_the_traced_rows_and_their_commit(
     saved.sections["odd"]["rows"][0]["microseconds"] = {}
     saved.save()
     unmeasured = reported("all.json")
-    assert "geomean: 1.000x (target 2.30x: not judged)" in unmeasured.verdicts["odd"]
+    assert "geomean: 1.000x (target 2.40x: not judged)" in unmeasured.verdicts["odd"]
     assert "for 1 of 2 problems" in unmeasured.performance
     assert "9x11x13" not in unmeasured.results
 

@@ -160,7 +160,7 @@ def test_each_kind_of_peer_reaches_the_page_and_one_that_fails_says_so(
 
     report = reported("all.json")
     assert "| 16x32x256 e4m3, b[N,K], scales 128/128x128 | 1000 | - | - |" in report.results
-    assert "geomean: 1.000x (target 0.95x: met)" in report.verdicts["8-bit"]
+    assert "worst: 1.000x (target 0.95x: met)" in report.verdicts["8-bit"]
     assert "worst: 1.000x (target 1.70x: missed)" in report.verdicts["fp8-decode"]
     assert "worst: 1.000x (target 0.85x: met)" in report.verdicts["layouts"]
 
