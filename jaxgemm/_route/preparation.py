@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _WORTH_A_COPY = 0.95  # of the time without one, since it holds memory for the whole loop
 _LEAST_SAVING = 2  # microseconds, outside a loop
 _ALIGNMENTS = (16, 128)  # in bytes: what the fastest loads need, and a cache line
+_LONG_ROW_LINES = 64  # such a row is padded to whole lines, so that its products share one copy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -214,7 +215,8 @@ class _Chooser:
             steps = [alignment // types[side].itemsize for alignment in _ALIGNMENTS]
             for label in [label for label in orders[side] if sizes[label] > 1][-1:]:
                 if sizes[label] % steps[0] and self._can_pad(label):
-                    lengths |= {(label, -(-sizes[label] // step) * step): None for step in steps}
+                    own = steps[1:] if sizes[label] >= _LONG_ROW_LINES * steps[1] else steps
+                    lengths |= {(label, -(-sizes[label] // step) * step): None for step in own}
         return [{}, *({label: length} for label, length in lengths)]
 
     def _can_pad(self, label: int) -> bool:

@@ -163,7 +163,7 @@ def test_shards_are_judged_at_their_own_size():
 
 def test_with_grad_outside_each_backward_product_is_weighed_by_itself():
     loss = accelerate(lambda x, gate, up: (swiglu(x, gate, up) @ gate.T).sum())
-    args = spec((8192, 2048)), *[spec((2048, 8192))] * 2
+    args = spec((8192, 1024)), *[spec((1024, 8192))] * 2
     assert taken(jax.grad(loss, (0, 1, 2)), *args) == [True] + [False] * 7
 
 

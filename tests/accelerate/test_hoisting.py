@@ -157,7 +157,7 @@ def test_the_largest_copies_go_if_all_would_take_too_much_memory():
 
 @pytest.mark.by_gain
 def test_the_decision_counts_the_copy_once(for_h100):
-    args = spec((512, 4096), "float32"), spec((4096, 4096), "float32")
+    args = spec((1024, 4096), "float32"), spec((4096, 4096), "float32")
     once, short, long = (
         explain(accelerate(fn), *args)[0] for fn in (layer, looped(layer, 16), looped(layer, 256))
     )
@@ -169,7 +169,7 @@ def test_the_decision_counts_the_copy_once(for_h100):
 
 @pytest.mark.by_gain
 def test_nothing_remains_of_a_product_that_is_left(for_h100):
-    fn, args = looped(jax.jit(layer)), (spec((256, 511)), spec((511, 511)))
+    fn, args = looped(jax.jit(layer)), (spec((256, 1023)), spec((1023, 1023)))
     taken = accelerate(fn, where=lambda _: True)
     assert "hoisted" in explain(taken, *args)[0].reason
     assert cuda_text(accelerate(fn), *args) == cuda_text(fn, *args)

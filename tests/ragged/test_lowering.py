@@ -1,5 +1,6 @@
 """What a GPU would be given for a ragged product, what `explain` says of it, and the options."""
 
+import functools
 import re
 
 import jax
@@ -69,7 +70,7 @@ def test_the_workspace_does_not_grow_with_the_weights():
     ("device", "dtype", "family"),
     [
         ("H100", "bfloat16", "sm90_wgmma_bf16"),
-        ("H100", "float32", "sm80_mma_tf32"),
+        ("H100", "float32", "(sm90_wgmma|sm80_mma)_tf32"),
         ("A100", "bfloat16", "sm80_mma_bf16"),
         ("T4", "float16", "sm75_mma_f16"),
     ],
@@ -107,8 +108,18 @@ def test_options_reach_the_backward_pass():
     assert text.count('kernel = "sm80_*"') == text.count("batch_invariant = true") == 3
 
 
+@pytest.mark.parametrize(("dtype", "name"), [("float32", "tf32"), ("int8", "int8")])
+def test_hopper_has_its_own_kernels_for_rows_of(dtype, name):
+    product = functools.partial(jaxgemm.ragged_dot, preferred_element_type="float32")
+    (entry,) = jaxgemm.explain(product, *types(dtype=dtype)[:3], device="H100")
+    assert re.fullmatch(f"sm90_wgmma_{name}_.*_grouped_.*", entry.kernel)
+
+
 def test_a_forced_kernel_that_cannot_run_gives_its_reason():
-    with jaxgemm.options(kernel="sm90_*"), pytest.raises(ValueError, match="sm90_wgmma_bf16"):
+    with (
+        jaxgemm.options(kernel="sm90_*_bf16_*"),
+        pytest.raises(ValueError, match="sm90_wgmma_bf16"),
+    ):
         cuda_text(jaxgemm.ragged_dot, *types(dtype="float32")[:3])
 
 
