@@ -197,20 +197,15 @@ class XlaWork:
         """The times of its bytes, and of its arithmetic."""
         moved = self.wide_bytes + self.codes * constants["xla_code_bytes"] + sum_bytes
         memory = moved * constants["xla_memory"] / _bytes_per_microsecond(device)
-        arithmetic = self.multiply_adds / (
-            constants[f"xla_rate_{self.arithmetic}"] * device.sm_count * 1e6
-        )
-        arithmetic *= self._at_power_limit("xla_sustained", constants)
+        rate = constants[f"xla_rate_{self.arithmetic}"] * device.sm_count * 1e6
+        arithmetic = self.multiply_adds / rate * self._at_power_limit("xla_sustained", constants)
         if self.is_aligned:
             return memory, arithmetic
         if self.is_thin or self.arithmetic not in _SLOW_IF_ODD:
             return memory * constants["xla_odd_memory"], arithmetic
-        slowing = constants["xla_odd_memory"]
-        if not self.copies.pads:
-            stored = sum_bytes / moved * (self.arithmetic == "tf32")
-            slowing = (
-                stored * constants["xla_odd_stores"] + (1 - stored) * constants["xla_odd_tiles"]
-            )
+        slowing = constants["xla_odd_memory" if self.copies.pads else "xla_odd_tiles"]
+        if self.arithmetic == "tf32" and not self.copies.pads:
+            slowing += (constants["xla_odd_stores"] - slowing) * sum_bytes / moved
         return memory * slowing, arithmetic * constants["xla_odd_arithmetic"]
 
 
