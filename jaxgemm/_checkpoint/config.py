@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxgemm._checkpoint.folder import MODEL_CONFIG, QUANTIZER_CONFIGS, read_json
+from jaxgemm._checkpoint.folder import MODEL_CONFIG, MODELOPT_CONFIG, QUANTIZER_CONFIGS, read_json
 from jaxgemm._checkpoint.tensors import WIDE_FLOATS
 
 T = TypeVar("T")
@@ -19,6 +19,7 @@ _ALIASES = {
     "bits": ("w_bit", "wbits"),
     "checkpoint_format": ("format",),
     "dtype": ("torch_dtype",),
+    "expert_dtype": ("store_dtype", "routed_experts_quant_method"),
     "fmt": ("format",),
     "group_size": ("q_group_size",),
     "quant_method": ("method",),
@@ -76,8 +77,16 @@ class Settings:
         value = self.get(key, wanted, lambda value: _plain(value) in list(by_spelling), default)
         return by_spelling.get(_plain(value), default)
 
+    def text(self, key: str) -> str:
+        """Unchecked, and empty unless it is a string."""
+        return next((_plain(value) for *_, value in self._find(key) if isinstance(value, str)), "")
+
     def flag(self, key: str, default: bool) -> bool:
         return bool(self.get(key, "true or false", lambda value: value in (True, False), default))
+
+    def size(self, key: str, default: int | None = None) -> int:
+        """Required, unless there is a default."""
+        return int(self.get(key, "a positive integer", _is_size, default or _REQUIRED))
 
     def group_size(self) -> int | None:
         """None for one group over the whole axis."""
@@ -97,9 +106,10 @@ class Settings:
         rows, columns = map(int, sizes(value))
         return rows, columns
 
-    def refuse(self, key: str, reason: str) -> None:
+    def refuse(self, key: str, reason: str, only: str | None = None) -> None:
+        """Any value that is set, or `only` that one."""
         for source, name, value in self._find(key):
-            if value:
+            if value and (only is None or _plain(value) == _plain(only)):
                 raise ValueError(f"{_quote(source, name, value)}. {reason}")
 
     def section(self, key: str) -> "Settings":
@@ -162,16 +172,32 @@ class Config:
         sources += model.section("quantization_config").sources
         quantization = Settings(tuple(source for source in sources if source.values))
         nested = quantization.section("quantization_config")  # as in early compressed-tensors
-        return cls(nested.over(quantization) if nested.sources else quantization, model)
+        if nested.sources:
+            return cls(nested.over(quantization), model)
+        # As in vLLM, ModelOpt's own file is a leftover if another method is named.
+        method = quantization.text("quant_method")
+        if not method or method.startswith("modelopt"):
+            quantization = _with_modelopt(quantization, settings(MODELOPT_CONFIG))
+        return cls(quantization, model)
 
     def model_text(self, key: str) -> str:
         """A hint from the model's own config, which has no say in what is valid."""
-        return next((_plain(v) for *_, v in self.model._find(key) if isinstance(v, str)), "")
+        return self.model.text(key)
 
     @property
     def model_dtype(self) -> np.dtype | None:
         name = self.model_text("dtype").removeprefix("torch.")
         return next((dtype for dtype in WIDE_FLOATS if dtype.name == name), None)
+
+
+def _with_modelopt(quantization: Settings, own_file: Settings) -> Settings:
+    """Either may have its settings at the top, or under `quantization`."""
+
+    def flattened(settings: Settings) -> Settings:
+        return Settings(settings.sources + settings.section("quantization").sources)
+
+    own = flattened(own_file)  # without a `quant_algo`, it describes the KV cache alone
+    return Settings((own.sources if "quant_algo" in own else ()) + flattened(quantization).sources)
 
 
 def _nested(source: _Source, name: str, value: Any) -> _Source:

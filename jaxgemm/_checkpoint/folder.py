@@ -11,6 +11,7 @@ from typing import Any
 
 MODEL_CONFIG = "config.json"
 QUANTIZER_CONFIGS = ("quantize_config.json", "quant_config.json")
+MODELOPT_CONFIG = "hf_quant_config.json"
 
 _REPOSITORY = re.compile(r"(?P<name>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?")
 _LFS_POINTER = b"version https://git-lfs"
@@ -41,7 +42,7 @@ class Folder:
         if match is None:
             raise FileNotFoundError(f"There is no folder {path}. folder_or_repo must be {wanted}.")
         try:
-            configs = (MODEL_CONFIG, *QUANTIZER_CONFIGS)
+            configs = (MODEL_CONFIG, *QUANTIZER_CONFIGS, MODELOPT_CONFIG)
             return Snapshot.of(match["name"], match["revision"], configs)
         except (OSError, ValueError) as error:
             raise FileNotFoundError(

@@ -12,6 +12,7 @@ from jaxgemm._base.dtypes import one_of
 from jaxgemm._checkpoint import formats, placement, shards, unquantized
 from jaxgemm._checkpoint.config import Config
 from jaxgemm._checkpoint.folder import Folder
+from jaxgemm._checkpoint.formats import refusals
 from jaxgemm._checkpoint.tensors import WIDE_FLOATS, Tensor
 from jaxgemm._checkpoint.weights import Inventory, Weight, read_weight
 from jaxgemm._quant.array import QuantizedArray
@@ -23,7 +24,7 @@ def load_quantized(
     dtype: DTypeLike | None = None,
     shardings: placement.Shardings = None,
 ) -> dict[str, jax.Array | QuantizedArray]:
-    """Loads a GPTQ, AWQ, compressed-tensors, fp8 or MXFP4 checkpoint from safetensors files.
+    """Loads a quantized checkpoint from safetensors files: GPTQ, AWQ, fp8, MXFP4 and others.
 
     Args:
       folder_or_repo: a local folder, or else a Hugging Face repository, as "owner/name" or
@@ -46,7 +47,7 @@ def load_quantized(
     folder = Folder.open(folder_or_repo)
     config = Config.read(folder.path)
     formats.claim_weights(Inventory(config, {}))  # a bad config fails before weights are downloaded
-    inventory = Inventory(config, shards.find_tensors(folder))
+    inventory = Inventory(config, shards.find_tensors(folder, refusals.check_index))
     weights = formats.claim_weights(inventory)
     unquantized.check(inventory, weights)
 

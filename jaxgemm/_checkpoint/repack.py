@@ -122,14 +122,6 @@ def k_by_n_storage(
     )
 
 
-def byte_storage(
-    codes: Tensor, scale: np.ndarray, zero_point: np.ndarray | None, block: Block
-) -> Storage:
-    """8-bit codes left as the file has them."""
-    leading = (1,) * (len(codes.shape) - 2)
-    return Storage.as_given(codes.read(), scale, zero_point, leading + block, scale.dtype)
-
-
 def _per_chunk(elements_each: int) -> int:
     return max(1, tensors.CHUNK // elements_each)
 

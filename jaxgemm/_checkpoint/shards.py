@@ -1,7 +1,7 @@
 """Which safetensors files make up a checkpoint, and which tensors they hold."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -12,13 +12,16 @@ _SUFFIX = ".safetensors"
 _INDEX_SUFFIX = ".safetensors.index.json"
 _SHARD = re.compile(r"-\d+-of-(?P<count>\d+)\.safetensors$")
 
+IndexCheck = Callable[[Path, Collection[str]], None]
 
-def find_tensors(folder: Folder) -> dict[str, Tensor]:
+
+def find_tensors(folder: Folder, check_index: IndexCheck) -> dict[str, Tensor]:
+    """`check_index` sees an index and its keys before any shard is downloaded."""
     name = _file_or_index(folder)
     folder.fetch([name])
     file = folder.path / name
     if name.endswith(_INDEX_SUFFIX):
-        return _read_shards(folder, file)
+        return _read_shards(folder, file, check_index)
     tensors = {tensor.key: tensor for tensor in read_header(file)}
     if not tensors:
         raise ValueError(f"{file} holds no tensors. Save or download the model again.")
@@ -62,7 +65,7 @@ def _ending_in(names: Collection[str], suffix: str) -> list[str]:
     return sorted(n for n in names if n.endswith(suffix) and "/" not in n and n[0] != ".")
 
 
-def _read_shards(folder: Folder, index: Path) -> dict[str, Tensor]:
+def _read_shards(folder: Folder, index: Path, check_index: IndexCheck) -> dict[str, Tensor]:
     shard_of = read_json(index).get("weight_map")
     if not isinstance(shard_of, dict) or not shard_of:
         raise ValueError(f"{index}: weight_map must be an object that maps tensors to files.")
@@ -72,6 +75,7 @@ def _read_shards(folder: Folder, index: Path) -> dict[str, Tensor]:
                 f"{index} puts {key} in {name!r}, but a shard must be a {_SUFFIX} file inside "
                 "the folder."
             )
+    check_index(index, shard_of)
     names = sorted(set(shard_of.values()))
     folder.fetch(names)
     for key, name in shard_of.items():

@@ -15,10 +15,11 @@ from jaxgemm._checkpoint.weights import Inventory, Weight
 _WEIGHT_PARTS = (
     *(".g_idx", ".qweight", ".qzeros", "_scale_inv", "proj_blocks", "proj_scales"),
     *(".weight_g_idx", ".weight_global_scale", ".weight_packed", ".weight_scale"),
-    *(".weight_scale_2", ".weight_shape", ".weight_zero_point", "weight.scales"),
+    *(".weight_scale_2", ".weight_shape", ".weight_zero_point", "weight.scales", ".SCB"),
 )
 _ACTIVATION_PARTS = (
     *(".input_global_scale", ".input_scale_ub", "activation_scale", ".kv_scale"),
+    *("proj_input_scale", ".prob_output_scale", ".k_proj.k_bias", ".v_proj.v_bias"),
     *(
         f".{activation}_{part}"
         for activation in ("input", "output", "q", "k", "v")

@@ -84,8 +84,8 @@ def with_weights(**weights):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"quant_method": "bitsandbytes"}, r'quant_method is "bitsandbytes", but .* "gptq", "awq"'),
-        ({"load_in_4bit": True}, "quant_method is missing"),
+        ({"quant_method": "other"}, r'quant_method is "other", but .* "gptq", .* "awq"'),
+        ({"other": True}, "quant_method is missing"),
         ("gptq", 'quantization_config is "gptq", but must be an object'),
         (gptq_config(3), r"bits is 3, but must be one of 4, 8"),
         (gptq_config([4]), r"bits is \[4\]"),

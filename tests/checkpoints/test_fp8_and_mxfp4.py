@@ -76,3 +76,65 @@ def test_openais_own_files_need_no_config_and_have_their_outputs_first(load):
     weight = load(None, tensors)["block.0.mlp.mlp1_weight"]
     assert_holds(weight, expected)
     assert weight._storage().codes.shape == (3, 48, 24)
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        ({"model_type": "deepseek_v4"}, {}),
+        ({"expert_dtype": "fp4"}, {}),
+        ({}, {"store_dtype": "mxfp4"}),
+    ],
+)
+def test_deepseek_v4s_scales_and_fp4_experts(load, model, settings):
+    dense, a = writing.rows("wq", "fp8", (16, 32), exponents=True, scale_name="scale")
+    expert, b = writing.rows("w1", "fp4", (1, 32), exponents=True, scale_name="scale")
+    expert["w1.weight"] = expert["w1.weight"].view(np.int8)
+    tensors = {k: v.view(E8M0) if "scale" in k else v for k, v in (dense | expert).items()}
+    tensors |= named("norm", weight=np.float32([1]), scale=np.float32([2]))
+    loaded = load(fp8_config(**settings), tensors, model=model)
+    assert list(loaded) == ["norm.scale", "norm.weight", "w1.weight", "wq.weight"]
+    assert_holds(loaded["wq.weight"], a)
+    assert_holds(loaded["w1.weight"], b)
+    assert loaded["w1.weight"].code_type.name == "float4_e2m1fn"
+
+
+def test_bytes_are_not_fp4_unless_the_config_says_so(load, headers_only):
+    tensors, _ = writing.rows("w1", "fp4", (1, 32), exponents=True, scale_name="scale")
+    with pytest.raises(ValueError, match=r"w1\.weight is uint8, but .* needs float8_e4m3fn"):
+        load(fp8_config(), tensors, model={"model_type": "deepseek_v4", "expert_dtype": "fp8"})
+
+
+def test_int4_experts(load):
+    dense, a = writing.fp8("q", k=256, block=(128, 128))
+    expert, b = writing.rows("w1", "int4", (1, 128), k=256, scale_name="weight_scale_inv")
+    loaded = load({"quant_method": "w4afp8"}, dense | expert)
+    assert_holds(loaded["q.weight"], a)
+    assert_holds(loaded["w1.weight"], b)
+
+
+MIMO = {"model_type": "mimo_v2", "num_key_value_heads": 2}
+
+
+# Parts of 28 have as many scales as one grid would, and parts of 32 are that grid.
+@pytest.mark.parametrize(("length", "block"), [(24, 8), (28, 4), (32, 16)])
+def test_blocks_that_restart_in_each_part_of_a_fused_matrix(load, length, block):
+    (first, a), (second, b) = writing.fp8("a", n=length), writing.fp8("b", n=length)
+    codes, scale = map(np.concatenate, zip(first.values(), second.values(), strict=True))
+    tensors = named("qkv_proj", weight=codes, weight_scale_inv=scale)
+    weight = load(fp8_config(), tensors, model=MIMO)["qkv_proj.weight"]
+    assert_holds(weight, np.concatenate([a, b]))
+    assert weight.block == (block, 32)
+
+
+def test_a_fused_matrix_with_one_grid(load):
+    tensors, expected = writing.fp8("qkv_proj", n=48)
+    assert_holds(load(fp8_config(), tensors, model=MIMO)["qkv_proj.weight"], expected)
+
+
+def test_other_models_blocks_do_not_restart(load, headers_only):
+    tensors = named(
+        "qkv_proj", weight=np.ones((48, 32), E4M3), weight_scale_inv=np.ones((4, 1), "f")
+    )
+    with pytest.raises(ValueError, match=r"has shape \[4, 1\], but .* needs \[3, 1\]"):
+        load(fp8_config(), tensors, model=MIMO | {"model_type": "phi3"})

@@ -125,6 +125,21 @@ def test_an_unknown_format_fails_before_the_weights_are_downloaded(hub):
     assert hub.downloaded == {"config.json"}
 
 
+def test_modelopts_own_file_is_read_before_the_weights_are_downloaded(hub):
+    writing.save(hub.remote, None, TENSORS)
+    (hub.remote / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "NVFP4"}}')
+    with pytest.raises(ValueError, match="NVFP4 is not loaded"):
+        load_quantized(REPOSITORY)
+    assert hub.downloaded == {"config.json", "hf_quant_config.json"}
+
+
+def test_a_format_that_only_the_index_shows_fails_before_the_weights_are_downloaded(hub):
+    writing.save(hub.remote, awq_config(), TENSORS | {"e.weight_scale_2": np.ones(1)}, shards=2)
+    with pytest.raises(ValueError, match=r"lists e\.weight_scale_2\. NVFP4 is not loaded"):
+        load_quantized(REPOSITORY)
+    assert hub.downloaded == {"config.json", INDEX}
+
+
 @pytest.mark.parametrize("revision", ["", "@gptq-4bit-32g", "@refs/pr/1", f"@{COMMIT}"])
 def test_every_file_comes_from_one_commit_and_loads_again_offline(hub, revision):
     writing.save(hub.remote, awq_config(), TENSORS, shards=2)

@@ -140,14 +140,14 @@ def ct_integers(
     module, k=96, n=24, *, bits=4, block=(1, 32), packed=True, symmetric=True, act_order=False
 ):
     random, half = _random(module), 2 ** (bits - 1)
-    rows, columns = _block_indices((n, k), block)
-    grid = rows[-1] + 1, columns[-1] + 1
+    outputs, columns = _block_indices((n, k), block)
+    grid = outputs[-1] + 1, columns[-1] + 1
     if act_order:
         columns = random.permutation(columns)
     codes = random.integers(-half, half, (n, k))
     zeros = np.zeros(grid, int) if symmetric else random.integers(-half, half, grid)
     scale = random.uniform(0.01, 1, grid).astype(BF16)
-    weight = np.float32(codes - zeros[rows][:, columns]) * np.float32(scale)[rows][:, columns]
+    weight = np.float32(codes - zeros[outputs][:, columns]) * np.float32(scale)[outputs][:, columns]
 
     if block == (None, None):
         scale, zeros = scale[0], zeros[0]
@@ -172,11 +172,11 @@ def fp8_config(block=(16, 32), **others):
 
 def fp8(module, k=80, n=24, *, block=(16, 32), scale_name="weight_scale_inv"):
     random = _random(module)
-    rows, columns = _block_indices((n, k), block)
+    outputs, columns = _block_indices((n, k), block)
     codes = random.choice(np.uint8([*range(127), *range(128, 255)]), (n, k)).view(E4M3)
-    scale = np.float32(random.uniform(0.01, 1, (rows[-1] + 1, columns[-1] + 1)))
+    scale = np.float32(random.uniform(0.01, 1, (outputs[-1] + 1, columns[-1] + 1)))
     tensors = named(module, weight=codes, **{scale_name: scale})
-    return tensors, np.float32(codes) * scale[rows][:, columns]
+    return tensors, np.float32(codes) * scale[outputs][:, columns]
 
 
 def mxfp4(stem, k=96, n=24, *, leading=(3,)):
@@ -187,6 +187,39 @@ def mxfp4(stem, k=96, n=24, *, leading=(3,)):
     weight = np.ldexp(FP4_VALUES[codes], np.int32(scales)[..., None] - 127)
     blocks = codes[..., ::2] + 16 * codes[..., 1::2]
     return {f"{stem}blocks": blocks, f"{stem}scales": scales}, weight.reshape(*leading, n, k)
+
+
+def auto_round_config(packing="auto_round:auto_gptq", **others):
+    usual = {"bits": 4, "group_size": 32, "sym": True, "data_type": "int"}
+    return {"quant_method": "auto-round", "packing_format": packing, **usual, **others}
+
+
+def quark_config(dtype, **others):
+    weight = {"dtype": dtype, "qscheme": "per_tensor", **others}
+    return {"quant_method": "quark", "global_quant_config": {"weight": weight}}
+
+
+def nibbles(fields):
+    """Two to a byte along the last axis, the first in the low half."""
+    fields = np.uint8(fields & 15)
+    return fields[..., ::2] | fields[..., 1::2] << 4
+
+
+def rows(module, kind, block, k=64, n=24, *, exponents=False, scale_name="weight_scale"):
+    """Codes of "fp8", "fp4", "int8" or "int4" as [N, K], and their scales."""
+    random = _random(module)
+    along_n, along_k = _block_indices((n, k), block)
+    powers = random.integers(120, 130, (along_n[-1] + 1, along_k[-1] + 1), np.uint8)
+    scale = np.ldexp(np.float32(1), np.int32(powers) - 127)
+    fields = random.integers(-8, 8, (n, k))
+    codes, numbers = {
+        "fp8": (fields.astype(E4M3), fields),
+        "int8": (np.int8(15 * fields), 15 * fields),
+        "fp4": (nibbles(fields), FP4_VALUES[fields]),
+        "int4": (nibbles(fields), fields),
+    }[kind]
+    tensors = named(module, weight=codes, **{scale_name: powers if exponents else scale})
+    return tensors, np.float32(numbers) * scale[along_n][:, along_k]
 
 
 def _random(module):

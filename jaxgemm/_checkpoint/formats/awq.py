@@ -17,7 +17,7 @@ _FOLLOWERS = ("c_proj", "dense_4h_to_h", "down_proj", "fc_out")
 
 
 def claim_weights(inventory: Inventory) -> list[Weight]:
-    return qweight.claim_weights(inventory, _parse, _claim_weight)
+    return qweight.claim_weights(inventory, _parse, claim_weight)
 
 
 def _parse(settings: Settings) -> qweight.Scheme:
@@ -37,7 +37,7 @@ def _parse(settings: Settings) -> qweight.Scheme:
     )
 
 
-def _claim_weight(inventory: Inventory, codes: Tensor, scheme: qweight.Scheme) -> Weight:
+def claim_weight(inventory: Inventory, codes: Tensor, scheme: qweight.Scheme) -> Weight:
     k, words = codes.shape
     weight = qweight.claim_weight(
         inventory,
@@ -45,17 +45,17 @@ def _claim_weight(inventory: Inventory, codes: Tensor, scheme: qweight.Scheme) -
         scheme,
         k,
         words * len(_COLUMN_OF_FIELD),
-        read_fields=lambda start, stop: _fields(codes.read_rows(start, stop, words)),
-        read_zero_points=lambda qzeros: _fields(qzeros.read()),
+        read_fields=lambda start, stop: fields(codes.read_rows(start, stop, words)),
+        read_zero_points=lambda qzeros: fields(qzeros.read()),
     )
     return _with_activation_scales(inventory, weight, k)
 
 
-def _fields(words: np.ndarray) -> np.ndarray:
-    fields = np.empty((*words.shape, len(_COLUMN_OF_FIELD)), UINT8)
+def fields(words: np.ndarray) -> np.ndarray:
+    columns = np.empty((*words.shape, len(_COLUMN_OF_FIELD)), UINT8)
     for field, column in enumerate(_COLUMN_OF_FIELD):
-        fields[..., column] = words >> 4 * field & 15
-    return fields.reshape(len(words), -1)
+        columns[..., column] = words >> 4 * field & 15
+    return columns.reshape(len(words), -1)
 
 
 def _with_activation_scales(inventory: Inventory, weight: Weight, inputs: int) -> Weight:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxgemm._base.dtypes import E4M3, E8M0, FLOAT4, INT4, INT8, INT32, UINT8
+from jaxgemm._base.dtypes import E4M3, FLOAT4, INT4, INT8, INT32, UINT8
 from jaxgemm._checkpoint import repack
 from jaxgemm._checkpoint.config import Settings
-from jaxgemm._checkpoint.formats import parts
+from jaxgemm._checkpoint.formats import parts, refusals, rows
 from jaxgemm._checkpoint.tensors import INT64, WIDE_FLOATS, Tensor
 from jaxgemm._checkpoint.weights import Inventory, Weight
 from jaxgemm._quant.blocks import block_count
@@ -79,6 +79,7 @@ class Schemes:
 
 
 def _parse(group: Settings, settings: Settings) -> Scheme:
+    refusals.check_labels(group.over(settings), "format", {"nvfp4-pack-quantized": "NVFP4"})
     format = group.over(settings).choice("format", _FORMATS)
     weights = group.section("weights")
     kinds = _FORMATS[format]
@@ -135,25 +136,15 @@ class _Parts:
     g_idx: Tensor | None
 
     def read(self) -> Storage:
-        bits, (block_n, block_k) = self.scheme.bits, self.scheme.block
-        scale, zero_point = self.scale.read_scales().reshape(self.grid), self._read_zero_point()
-        is_grouped = block_n == 1 and block_k is not None
-        if bits == 8 and self.codes.dtype != INT32 and not is_grouped:
-            return repack.byte_storage(self.codes, scale, zero_point, self.scheme.block)
-
-        scale = repack.transposed(scale)
-        zero_point = None if zero_point is None else repack.transposed(zero_point)
-        order = self._read_order()
-        codes = repack.codes_by_n(self.codes, self.shape, bits, self._fields)
         narrow, wide = (FLOAT4, E4M3) if self.scheme.is_float else (INT4, INT8)
-        return repack.k_by_n_storage(
-            codes,
-            scale,
-            zero_point,
-            code_type=narrow if bits == 4 else wide,
-            k=self.shape[-1],
-            block=(block_k, block_n),
-            order=order,
+        return rows.storage(
+            self.codes,
+            self.shape,
+            rows.Layout(narrow if self.scheme.bits == 4 else wide, self.scheme.block),
+            self.scale.read_scales().reshape(self.grid),
+            self._read_zero_point(),
+            order=self._read_order(),
+            fields=self._fields,
         )
 
     def _fields(self, data: np.ndarray) -> np.ndarray:
@@ -199,7 +190,7 @@ class _Parts:
 
 def _claim_parts(inventory: Inventory, module: str, scale: Tensor, scheme: Scheme) -> _Parts:
     codes, shape = _claim_codes(inventory, module, scale, scheme)
-    scale.expect_dtype((UINT8, E8M0) if scheme.format.startswith("mx") else WIDE_FLOATS)
+    scale.expect_dtype(rows.EXPONENTS if scheme.format.startswith("mx") else WIDE_FLOATS)
     grid = parts.check_scale_shape(scale, shape, scheme.block, scheme.settings)
 
     if scheme.symmetric:

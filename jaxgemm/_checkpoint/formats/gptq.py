@@ -16,17 +16,17 @@ _ONE_IN_EACH_FIELD = {4: np.uint32(0x11111111), 8: np.uint32(0x01010101)}
 
 
 @dataclasses.dataclass(frozen=True)
-class _Scheme(qweight.Scheme):
+class Scheme(qweight.Scheme):
     is_v1: bool
     act_order: bool
 
 
 def claim_weights(inventory: Inventory) -> list[Weight]:
-    return qweight.claim_weights(inventory, _parse, _claim_weight)
+    return qweight.claim_weights(inventory, _parse, claim_weight)
 
 
-def _parse(settings: Settings) -> _Scheme:
-    return _Scheme(
+def _parse(settings: Settings) -> Scheme:
+    return Scheme(
         is_v1=settings.choice("checkpoint_format", ("gptq", "gptq_v2"), "gptq") == "gptq",
         bits=settings.choice("bits", (4, 8)),
         group_size=settings.group_size(),
@@ -37,7 +37,7 @@ def _parse(settings: Settings) -> _Scheme:
     )
 
 
-def _claim_weight(inventory: Inventory, codes: Tensor, scheme: _Scheme) -> Weight:
+def claim_weight(inventory: Inventory, codes: Tensor, scheme: Scheme) -> Weight:
     per_word, n = 32 // scheme.bits, codes.shape[1]
     k = codes.shape[0] * per_word
     g_idx_key = f"{qweight.module_of(codes)}.g_idx"

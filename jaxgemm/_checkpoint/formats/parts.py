@@ -1,12 +1,21 @@
-"""The parts of a weight that several formats have alike: its scales, and its `g_idx`."""
+"""The parts of a weight that several formats have alike: its axes, scales and `g_idx`."""
 
 import numpy as np
 
 from jaxgemm._base.dtypes import INT32
 from jaxgemm._checkpoint import repack
-from jaxgemm._checkpoint.config import Settings
+from jaxgemm._checkpoint.config import Config, Settings
 from jaxgemm._checkpoint.tensors import INT64, Tensor
 from jaxgemm._quant.blocks import block_count
+
+# Unquantized, these models keep some weights as [K, N], unlike a Linear.
+CONV1D_MODELS = ("gpt2", "imagegpt", "openai-gpt")
+_CONV1D_MODULES = ("c_attn", "c_fc", "c_proj", "q_attn")
+
+
+def is_conv1d(config: Config, module: str) -> bool:
+    has_conv1d = config.model_text("model_type") in CONV1D_MODELS
+    return has_conv1d and module.rpartition(".")[2] in _CONV1D_MODULES
 
 
 def check_scale_shape(

@@ -9,6 +9,7 @@ import numpy as np
 from jaxgemm._base.dtypes import INT4, INT8, INT32, UINT4, UINT8
 from jaxgemm._checkpoint import repack
 from jaxgemm._checkpoint.config import Settings
+from jaxgemm._checkpoint.formats import parts
 from jaxgemm._checkpoint.tensors import WIDE_FLOATS, Tensor
 from jaxgemm._checkpoint.weights import Inventory, Weight
 from jaxgemm._quant.blocks import block_count
@@ -16,8 +17,6 @@ from jaxgemm._quant.storage import Storage
 
 # These keep [K, N] when unquantized, unlike a Linear.
 _EMBEDDINGS = ("embed_in", "embed_tokens", "tok_embeddings", "word_embeddings", "wte")
-_CONV1D_MODULES = ("c_attn", "c_fc", "c_proj", "q_attn")
-_CONV1D_MODELS = ("gpt2", "imagegpt", "openai-gpt")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +42,14 @@ def claim_weights(
         settings.refuse("rotation", "Such weights need rotated activations, which jaxgemm lacks.")
         return parse(settings)
 
-    scheme_of = inventory.config.quantization.by_module(checked)
+    return claim_each(inventory, inventory.config.quantization.by_module(checked), claim)
+
+
+def claim_each(
+    inventory: Inventory,
+    scheme_of: Callable[[str], S],
+    claim: Callable[[Inventory, Tensor, S], Weight],
+) -> list[Weight]:
     weights = []
     for codes in inventory.claim_all(".qweight"):
         codes.expect_dtype((INT32,))
@@ -121,6 +127,4 @@ def _is_centred(qzeros: Tensor, zero_point: np.ndarray, scheme: Scheme) -> bool:
 
 
 def _inputs_come_first(inventory: Inventory, module: str) -> bool:
-    name = module.rpartition(".")[2]
-    has_conv1d = inventory.config.model_text("model_type") in _CONV1D_MODELS
-    return name in _EMBEDDINGS or (has_conv1d and name in _CONV1D_MODULES)
+    return module.rpartition(".")[2] in _EMBEDDINGS or parts.is_conv1d(inventory.config, module)
