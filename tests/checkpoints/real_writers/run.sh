@@ -13,6 +13,8 @@ if [[ ! -f $venv/installed ]]; then
   "${PYTHON:-python3}" -m venv "$venv"
   "$python" -m pip install --quiet "pip>=25.1" setuptools wheel
   "$python" -m pip install --quiet --group writers
+  "$python" -m pip install --quiet \
+    amd-quark==0.13 auto-round==0.16.1 bitsandbytes==0.51.0 nvidia-modelopt==0.49.0
   # Their requirements cannot all be met at once, and only their packing code is needed.
   "$python" -m pip install --quiet --no-deps --only-binary auto-gptq --no-build-isolation \
     auto-gptq==0.7.1 autoawq==0.2.9 gptqmodel==7.7.0

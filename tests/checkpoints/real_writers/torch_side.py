@@ -11,9 +11,9 @@ from checkpoints.writing import values
 import jaxgemm
 
 
-def tiny_llama(dtype):
+def tiny_llama(dtype, width=128):
     torch.manual_seed(0)
-    sizes = {"hidden_size": 128, "intermediate_size": 256, "vocab_size": 64}
+    sizes = {"hidden_size": width, "intermediate_size": 256, "vocab_size": 64}
     config = transformers.LlamaConfig(**sizes, num_hidden_layers=2, num_attention_heads=4)
     return transformers.LlamaForCausalLM(config).to(dtype)
 
@@ -47,3 +47,10 @@ def assert_same_model(loaded, state, quantized):
     assert sum(isinstance(array, jaxgemm.QuantizedArray) for array in loaded.values()) == quantized
     for key, tensor in state.items():
         assert_equal(loaded[key], tensor)
+
+
+def assert_close(array, tensor):
+    """Within the roundings of a writer that computes in the tensor's type: far less than a code."""
+    tolerance = 3 * torch.finfo(tensor.dtype).eps
+    expected = tensor.detach().float().numpy()
+    np.testing.assert_allclose(values(array), expected, rtol=tolerance, atol=0, strict=True)
