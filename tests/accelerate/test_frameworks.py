@@ -121,7 +121,7 @@ def test_equinox():
     def step(model, x):
         return jnp.square(jax.vmap(model)(x).astype("float32")).mean()
 
-    assert fused(step, model, X)[:2] == ["bias relu saved", "bias"]
+    assert fused(step, model, X)[:2] == ["bias relu", "bias"]
     weights, rest = eqx.partition(model, eqx.is_array)
 
     def of_weights(step):
