@@ -8,6 +8,7 @@ from jaxgemm._compare.api import compare
 from jaxgemm._compare.report import Comparison
 from jaxgemm._explain.report import Explanation
 from jaxgemm._explain.walk import explain
+from jaxgemm._model.api import quantize_model
 from jaxgemm._ops.conv import conv_dgrad, conv_general_dilated
 from jaxgemm._ops.dot_general import dot_general
 from jaxgemm._ops.gemm import gated_gemm, gemm
@@ -32,6 +33,7 @@ __all__ = [
     "load_quantized",
     "options",
     "quantize",
+    "quantize_model",
     "ragged_dot",
     "ragged_dot_general",
 ]

@@ -12,8 +12,8 @@ PACKAGE = Path(jaxgemm.__file__).parent
 PUBLIC = "__init__"
 LAYERS = [
     *("_native", "_base", "_quant", "_product", "_route", "_primitives", "_kinds", "_ops"),
-    *("_explain", "_accelerate", "_interpreters", "_checkpoint", "_timer", "_compare", PUBLIC),
-    *("_profiler", "_cli", "__main__"),
+    *("_explain", "_accelerate", "_model", "_interpreters", "_checkpoint", "_timer", "_compare"),
+    *(PUBLIC, "_profiler", "_cli", "__main__"),
 ]
 # Any other package may import from all that come before it.
 ONLY_FROM = {

@@ -13,10 +13,13 @@ from jaxgemm._base.options import current_options
 from jaxgemm._base.tracing import as_flag
 from jaxgemm._explain.report import Site
 from jaxgemm._explain.scopes import is_explaining
-from jaxgemm._ops.trees import as_pytree
+from jaxgemm._ops.trees import as_pytree, is_quantized
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+# While `quantize_model` traces, which needs the weights' uses as the model has them.
+as_written = jax.make_user_context(False)
 
 
 def accelerate(
@@ -52,6 +55,9 @@ def accelerate(
     strict, rule = as_flag("strict", strict), None if where is None else Where(where)
 
     def call(fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+        given = fn, args, kwargs
+        if as_written.value and not any(map(is_quantized, jax.tree.leaves(given, is_quantized))):
+            return fn(*args, **kwargs)
         asker = Asker.here(rule) if rule else None
         rewriter = Rewriter(current_options(), strict, asker, marks=is_explaining.value)
         return call_keeping_state(rewriter.call, fn, args, kwargs)

@@ -57,6 +57,11 @@ def is_lookup(step: Step) -> bool:
     return step.name == "gather" and step.inputs[0].aval.ndim == 2
 
 
+def why_unscannable(stack: Any) -> str:
+    is_blocked = is_quantized(stack) and stack.ndim <= stack._layout.rank
+    return "scan runs along an axis that is blocked or transposed" if is_blocked else ""
+
+
 def apply(step: Step, values: Sequence[Any]) -> list[Any]:
     """The step's outputs. Raises StaysDense if it needs the values of a QuantizedArray."""
     if step.name not in RULES or (step.name not in LEAFWISE and any(map(is_quantized, values[1:]))):

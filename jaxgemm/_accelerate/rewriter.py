@@ -24,6 +24,7 @@ from jaxgemm._accelerate.launch import siblings
 from jaxgemm._accelerate.origins import NOTHING_GIVEN, Given, Origins
 from jaxgemm._accelerate.planning import Planner, is_any_product
 from jaxgemm._accelerate.traced import Traced, as_weak_as
+from jaxgemm._accelerate.weights.advice import offer_advice
 from jaxgemm._accelerate.where import Asker
 from jaxgemm._base.compat import LATE_RULES, closed_form
 from jaxgemm._base.options import Options
@@ -79,6 +80,8 @@ class Rewriter:
         closed = called_here(traced)
 
         def run(rewriter: Rewriter, *args: Any) -> list[Any]:
+            if rewriter.marks and not is_rule:
+                offer_advice(closed.jaxpr, args)
             if not captured:
                 return structure.unflatten(rewriter.evaluate(closed, args))
             closures = Closures(captured, self.closures)

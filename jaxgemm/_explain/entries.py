@@ -1,5 +1,6 @@
 """Describes one product for `explain`, from the route that lowering would follow."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,7 +35,11 @@ def of_our_product(
     """One entry, or one for each weight that takes a kernel, and what is dequantized for it."""
     types: Types = product.named(var.aval for var in eqn.invars)
     notes, fused = list(product.notes), tuple(step.name for step in product.steps)
-    count = len(product.branches(types))
+    count, sizes = len(product.branches(types)), product.sizes(types)
+    codes = tuple(
+        (product.element_type(role, types), math.prod(product.shape(role, sizes)))
+        for role in product.quantized_roles
+    )
     device = target_device(product.options, platform_for(product.options, platform))
     cause = router_for(product, types, device).screen() if device else Lack.GPU(platform.upper())
     found, why_apart = Route(cause=cause), None
@@ -66,7 +71,7 @@ def of_our_product(
         # Without a card XLA dequantizes for every product, and those would hide the rest.
         for note in notes if device else product.notes:
             if isinstance(note.kind, Dequantizes):
-                yield Dequantization(f"an operand of {entry.product}", str(note))
+                yield Dequantization(f"an operand of {entry.product}", str(note), _codes=codes)
 
 
 def _entry(

@@ -53,6 +53,8 @@ class Dequantization:
     reason: str
     inside: tuple[str, ...] = ()
     place: str = ""
+    # The type and the number of the codes, by which advice finds it.
+    _codes: tuple[tuple[Any, Any], ...] = dataclasses.field(default=(), repr=False, compare=False)
 
 
 def describe_product(*arrays: Any) -> str:

@@ -65,21 +65,26 @@ class Written(NamedTuple):
         is_f32 = "window_strides" not in self.params and {x.dtype for x in self.arrays} == {FLOAT32}
         return is_f32 and why_xla_keeps_f32(self._sides(), self.params.get("precision")) is not None
 
-    def _sides(self) -> Sides:
-        a, b, result = (x.shape for x in self.arrays)
+    def axes_of(self, side: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """An operand's summed axes, and its batch axes with any of groups. Not of a convolution."""
         numbers, groups = self.params.get("dimension_numbers"), self.group_axes
-        if "window_strides" in self.params:
-            assert numbers is not None
-            features, *depth = (b[axis] for axis in numbers.rhs_spec)
-            pixels = (size for axis, size in enumerate(result) if axis != numbers.out_spec[1])
-            return Sides(1, *map(_size, (pixels, [features], depth)))
         if ragged := self.params.get("ragged_dot_dimension_numbers"):
             numbers, groups = ragged.dot_dimension_numbers, ragged.rhs_group_dimensions
         if numbers is None:  # `jax.nn.scaled_matmul`, of [B, M, K] and [B, N, K]
             numbers = ((2,), (2,)), ((0,), (0,))
-        (a_summed, b_summed), (a_batch, b_batch) = numbers
+        summed, batch = numbers
+        return tuple(summed[side]), (*batch[side], *(groups if side else ()))
+
+    def _sides(self) -> Sides:
+        a, b, result = (x.shape for x in self.arrays)
+        if "window_strides" in self.params:
+            numbers = self.params["dimension_numbers"]
+            features, *depth = (b[axis] for axis in numbers.rhs_spec)
+            pixels = (size for axis, size in enumerate(result) if axis != numbers.out_spec[1])
+            return Sides(1, *map(_size, (pixels, [features], depth)))
+        (a_summed, a_batch), (b_summed, b_batch) = self.axes_of(0), self.axes_of(1)
         m = _size(size for axis, size in enumerate(a) if axis not in (*a_summed, *a_batch))
-        n = _size(size for axis, size in enumerate(b) if axis not in (*b_summed, *b_batch, *groups))
+        n = _size(size for axis, size in enumerate(b) if axis not in (*b_summed, *b_batch))
         return Sides(_size(a[axis] for axis in a_batch), m, n, _size(a[axis] for axis in a_summed))
 
 

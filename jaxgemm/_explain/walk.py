@@ -12,12 +12,13 @@ from jaxgemm._base.meshes import has_shards
 from jaxgemm._base.options import options
 from jaxgemm._base.places import Place
 from jaxgemm._base.tracing import nested_equations
+from jaxgemm._explain.advice import with_advice
 from jaxgemm._explain.bodies import bodies_of
 from jaxgemm._explain.entries import of_jax_product, of_our_product, platform_for
 from jaxgemm._explain.report import XLA, Dequantization, Entry, Explanation, describe_array
 from jaxgemm._explain.scopes import Scope, is_explaining
 from jaxgemm._kinds.conv.reference import fallback_p
-from jaxgemm._ops.trees import as_pytree, is_array, taken_apart
+from jaxgemm._ops.trees import as_pytree, is_array_or_shape, taken_apart
 from jaxgemm._primitives import siblings
 from jaxgemm._primitives.primitive import product_p
 from jaxgemm._product.product import Product
@@ -54,9 +55,7 @@ def explain(fn: Callable[..., Any], *args: Any, device: str | None = None) -> Ex
             f"fn must be a function, got {type(fn).__name__}. Pass it uncalled, followed by its "
             "arguments: explain(jaxgemm.gemm, a, b)."
         )
-    skeleton, arrays = taken_apart(
-        (as_pytree(fn), args), lambda x: is_array(x) or isinstance(x, jax.ShapeDtypeStruct)
-    )
+    skeleton, arrays = taken_apart((as_pytree(fn), args), is_array_or_shape)
 
     def of_arrays(*traced: Any) -> None:
         copy, arguments = skeleton.rebuilt(traced)
@@ -93,7 +92,7 @@ def _explained(jaxpr: Jaxpr, platform: str, device: str | None) -> Explanation:
         found = [dataclasses.replace(x, place=x.place or here) for x in found]
     return Explanation(
         (x for x in found if isinstance(x, Entry)),
-        (x for x in found if isinstance(x, Dequantization)),
+        with_advice([x for x in found if isinstance(x, Dequantization)], jaxpr),
     )
 
 
@@ -141,7 +140,9 @@ def _in_equation(
     if eqn.primitive is product_p:
         yield from of_our_product(eqn, _planned_for(eqn.params["product"], device), platform, call)
     elif eqn.primitive is dequantizes_p:
-        yield Dequantization(describe_array(eqn.params["array"]), eqn.params["reason"])
+        array = eqn.params["array"]
+        codes = ((array.dtype, array.size),)
+        yield Dequantization(describe_array(array), eqn.params["reason"], _codes=codes)
     elif eqn.primitive.name in JAX_PRODUCTS or eqn.primitive is fallback_p:
         yield of_jax_product(eqn, platform, device, scope)
 

@@ -48,6 +48,10 @@ def is_array(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array | QuantizedArray)
 
 
+def is_array_or_shape(leaf: Any) -> bool:
+    return is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
+
+
 _ARRAY = object()  # marks a leaf's place
 
 
@@ -80,6 +84,20 @@ class Skeleton:
 def variables_of(value: Any) -> dict[int, Any]:
     """By id, in the order of their first appearance."""
     return {id(node): node for node in jax.tree.leaves(value, is_leaf) if is_variable(node)}
+
+
+def paths_of(value: Any, is_traced: Callable[[Any], bool]) -> list[Any]:
+    """For each array that `taken_apart` gives. A shared Variable has its first path."""
+    nodes = jax.tree.leaves_with_path(value, is_leaf)
+    first = {id(node): path for path, node in reversed(nodes)}
+    parts = [(path, node) for path, node in nodes if not is_variable(node)]
+    parts += [(first[key], variable) for key, variable in variables_of(value).items()]
+    return [
+        (*path, *inner)
+        for path, node in parts
+        for inner, leaf in jax.tree.leaves_with_path(node, is_quantized)
+        if is_traced(leaf)
+    ]
 
 
 def taken_apart(

@@ -13,13 +13,19 @@ from jaxgemm._base.options import Options, current_options
 from jaxgemm._base.tracing import as_flag
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.blocks import Block, checked_block
+from jaxgemm._quant.clipping import SEARCHED_TYPES, round_with_search
 from jaxgemm._quant.construction import as_array
 from jaxgemm._quant.fp8_rounding import round_to_fp8
 from jaxgemm._quant.rounding import round_on_xla
 
 
 def quantize(
-    x: ArrayLike, dtype: DTypeLike, *, block: tuple[int | None, ...], symmetric: bool = True
+    x: ArrayLike,
+    dtype: DTypeLike,
+    *,
+    block: tuple[int | None, ...],
+    symmetric: bool = True,
+    search: bool = False,
 ) -> QuantizedArray:
     """Rounds `x` to the nearest codes of `dtype`, with one scale for each block.
 
@@ -35,9 +41,22 @@ def quantize(
         For a `[K, N]` weight, `(128, 1)` is groups of 128 and `(None, 1)` is a scale a column.
       symmetric: if False, integer codes span each block's own range, widened to include 0, and get
         zero points. Symmetric unsigned codes have their midpoint as the zero point.
+      search: for 4-bit codes, try other ranges for each block, and keep that with the least
+        squared error, weighted by the values' magnitudes. No block's plain squared error grows.
     """
     x = as_array("x", x)
     one_of("x's type", x.dtype, VALUE_TYPES, "Convert it, as in x.astype(jnp.bfloat16).")
+    code_type, symmetric = checked_codes(dtype, symmetric)
+    if (search := as_flag("search", search)) and code_type not in SEARCHED_TYPES:
+        raise ValueError(
+            f"search=True is for {', '.join(map(str, SEARCHED_TYPES))}, but dtype is {code_type}, "
+            "which clipping does not help. Leave search out."
+        )
+    block = checked_block(block, np.shape(x))
+    return _quantize(x, code_type, block, symmetric, search, current_options())
+
+
+def checked_codes(dtype: DTypeLike, symmetric: bool) -> tuple[np.dtype, bool]:
     code_type = one_of("dtype", dtype, CODE_TYPES, "It is the type of the codes.")
     symmetric = as_flag("symmetric", symmetric)
     if not symmetric and not is_integer(code_type):
@@ -45,8 +64,7 @@ def quantize(
             f"symmetric=False gives zero points, which are for integer codes, but dtype is "
             f"{code_type}. Leave symmetric out, or pick an integer type."
         )
-    block = checked_block(block, np.shape(x))
-    return _quantize(x, code_type, block, symmetric, current_options())
+    return code_type, symmetric
 
 
 def _forward(x: Any, *static: Any) -> tuple[QuantizedArray, None]:
@@ -66,15 +84,17 @@ def _backward(*args: Any) -> tuple[None]:
 
 
 def _round(
-    x: jax.Array, code_type: np.dtype, block: Block, symmetric: bool, options: Options
+    x: jax.Array, code_type: np.dtype, block: Block, symmetric: bool, search: bool, options: Options
 ) -> QuantizedArray:
     if code_type in (E4M3, E5M2):
         arrays = round_to_fp8(x, code_type, block, options)
+    elif search:
+        arrays = round_with_search(x, code_type, block, symmetric)
     else:
         arrays = round_on_xla(x, code_type, block, symmetric)
     return QuantizedArray(*arrays, block=block, dtype=x.dtype)
 
 
-_round_without_gradient = jax.custom_vjp(_round, nondiff_argnums=(1, 2, 3, 4))
+_round_without_gradient = jax.custom_vjp(_round, nondiff_argnums=(1, 2, 3, 4, 5))
 _round_without_gradient.defvjp(_forward, _backward, symbolic_zeros=True)
-_quantize = jax.jit(_round_without_gradient, static_argnums=(1, 2, 3, 4))
+_quantize = jax.jit(_round_without_gradient, static_argnums=(1, 2, 3, 4, 5))

@@ -39,7 +39,7 @@ def _symmetric_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[j
     info, scale_type = jnp.iinfo(code_type), _integer_scale_type(x)
     middle = (info.min + info.max + 1) // 2
     top = info.max - middle
-    largest = _block_max(jnp.abs(x), block)
+    largest = block_max(jnp.abs(x), block)
     scale = _usable(_rounded_up(largest / top, scale_type, code_type), largest)
     scale = jnp.minimum(scale, _largest_scale(x, top, _scale_digits(scale_type, code_type)))
     steps = jnp.clip(jnp.round(_in_steps(x, scale, block)), -top, top)
@@ -52,12 +52,12 @@ def _symmetric_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[j
 def _asymmetric_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[jax.Array]:
     info, scale_type = jnp.iinfo(code_type), _integer_scale_type(x)
     span = info.max - info.min
-    above, below = _block_max(x, block), _block_max(-x, block)
+    above, below = block_max(x, block), block_max(-x, block)
     scale = above / span + below / span  # their sum could overflow
     scale = _usable(_rounded_up(scale, scale_type, code_type), jnp.maximum(above, below))
     zero_point = info.min + jnp.clip(jnp.round(jnp.nan_to_num(below / scale)), 0, span)
     # Half a step past the largest finite value would dequantize to infinity.
-    reach = jnp.floor(jnp.nan_to_num(_largest_value(x) / scale * (1 - DIVISION_ERROR * F32.eps)))
+    reach = jnp.floor(jnp.nan_to_num(largest_value(x) / scale * (1 - DIVISION_ERROR * F32.eps)))
     reach = spread(reach, x.shape, block)
     steps = jnp.clip(jnp.round(_in_steps(x, scale, block)), -reach, reach)
     codes = jnp.clip(steps + spread(zero_point, x.shape, block), info.min, info.max)
@@ -70,7 +70,7 @@ def _asymmetric_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[
 
 def _float_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[jax.Array]:
     top = float(jnp.finfo(code_type).max)
-    largest = _block_max(jnp.abs(x), block)
+    largest = block_max(jnp.abs(x), block)
     if code_type == dtypes.FLOAT4:
         # The MX rule: the largest value's exponent becomes the largest code's.
         power = _with_mantissa_cut(largest, F32.nmant) / 2 ** (jnp.finfo(code_type).maxexp - 1)
@@ -82,19 +82,25 @@ def _float_leaves(x: jax.Array, code_type: np.dtype, block: Block) -> list[jax.A
     return [codes.astype(code_type), scale.astype(scale_type)]
 
 
-def _block_max(x: jax.Array, block: Block) -> jax.Array:
+def block_max(x: jax.Array, block: Block) -> jax.Array:
     """In f32, and at least 0. Infinities do not count, and NaN does."""
     x = x.astype(dtypes.FLOAT32)
     # NaN goes through as infinity, since the CPU backend's long reductions can lose it.
     x = jnp.where(jnp.isnan(x), np.inf, jnp.where(jnp.isinf(x), 0, x))
+    blocks = in_blocks(x, block)
+    largest = blocks.max(tuple(range(1, blocks.ndim, 2)), initial=0)
+    return jnp.where(jnp.isinf(largest), np.nan, largest)
+
+
+def in_blocks(x: jax.Array, block: Block) -> jax.Array:
+    """Each axis becomes two: which block, and where in it. Zeros fill a short one."""
     counts = tuple(map(block_count, x.shape, block))
     sizes = [min_dim(size or length, length) for length, size in zip(x.shape, block, strict=True)]
     filling = [
         (0, n * size - have, 0) for n, size, have in zip(counts, sizes, x.shape, strict=True)
     ]
-    blocks = lax.pad(x, np.float32(0), filling).reshape(np.ravel([counts, sizes], "F").tolist())
-    largest = blocks.max(tuple(range(1, blocks.ndim, 2)), initial=0)
-    return jnp.where(jnp.isinf(largest), np.nan, largest)
+    filled = lax.pad(x, np.zeros((), x.dtype), filling)
+    return filled.reshape(np.ravel([counts, sizes], "F").tolist())
 
 
 def _in_steps(x: jax.Array, scale: jax.Array, block: Block) -> jax.Array:
@@ -136,11 +142,11 @@ def _integer_scale_type(x: jax.Array) -> np.dtype:
     return x.dtype if x.dtype in dtypes.SCALE_TYPES else dtypes.FLOAT32
 
 
-def _largest_value(x: jax.Array) -> float:
+def largest_value(x: jax.Array) -> float:
     return min(float(jnp.finfo(x.dtype).max), float(F32.max))
 
 
 def _largest_scale(x: jax.Array, top: float, digits: int) -> float:
     """The largest of that many bits under which the code `top` is still finite in `x`'s type."""
-    fraction, exponent = np.frexp(_largest_value(x) / top)
+    fraction, exponent = np.frexp(largest_value(x) / top)
     return float(np.ldexp(np.floor(np.ldexp(fraction, digits)), exponent - digits))

@@ -38,6 +38,11 @@ def sharded(storage: Storage, sharding: Any) -> Storage:
     )
 
 
+def with_blocks_for(storage: Storage, mesh: Any, spec: jax.P) -> Storage:
+    """The same array, in the blocks that `sharded` would give it."""
+    return _with_whole_blocks(storage, mesh, _in_stored_order(storage, spec))
+
+
 def for_shard_map(storage: Storage, mesh: Any, spec: jax.P) -> tuple[Storage, dict[str, jax.P]]:
     """The same array, and by field the `in_specs` that make each shard one too."""
     entries = _in_stored_order(storage, spec)

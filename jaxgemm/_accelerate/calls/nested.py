@@ -188,9 +188,8 @@ def _counting(body: Traced, const_count: int, stack_count: int, stride: int) -> 
 
 
 def _scannable(stack: Any) -> Any:
-    if is_quantized(stack) and stack.ndim <= stack._layout.rank:
-        return packed.dequantized(stack, "scan runs along an axis that is blocked or transposed")
-    return stack
+    why = packed.why_unscannable(stack)
+    return packed.dequantized(stack, why) if why else stack
 
 
 def _shard_map(rewriter: Rewriter, step: Step, inputs: list[Any]) -> list[Any]:

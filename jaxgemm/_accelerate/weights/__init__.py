@@ -1,0 +1,1 @@
+"""Finds the inputs that are weights of products, and the blocks in which they stay packed."""

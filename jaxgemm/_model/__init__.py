@@ -1,0 +1,1 @@
+"""Quantizes the weights of a whole model."""
