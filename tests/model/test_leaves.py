@@ -50,7 +50,9 @@ def test_a_weight_keeps_its_sharding(axis_type, dtype):
     for leaf in jax.tree.leaves(q):
         assert leaf.sharding.is_equivalent_to(NamedSharding(mesh, P("y", "x")), 2)
     whole = quantize(w, dtype, block=(128, 1), search=dtype == jnp.uint4)
-    np.testing.assert_array_equal(jax.device_get(q).dequantize(), whole.dequantize())
+    # A value halfway between two codes may take either.
+    got, expected = (f64(x.astype("float32").dequantize()) for x in (jax.device_get(q), whole))
+    np.testing.assert_array_equal(abs(got - f64(w)), abs(expected - f64(w)))
 
 
 def test_shapes_keep_theirs_through_shard_map():

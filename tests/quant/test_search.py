@@ -13,7 +13,7 @@ from jaxgemm import quantize
     ("dtype", "symmetric", "value_type", "most"),
     [
         (jnp.int4, True, jnp.float16, 0.85),
-        (jnp.uint4, False, jnp.float32, 0.95),
+        (jnp.uint4, False, jnp.float32, 0.97),
         (jnp.float4_e2m1fn, True, jnp.bfloat16, 0.99),
     ],
 )

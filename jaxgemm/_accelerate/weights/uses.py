@@ -92,8 +92,7 @@ class _Walk:
         self.selected: list[_Value] = []
 
     @with_spare_frames()
-    def through(self, jaxpr: Any, given: Sequence[_Value]) -> list[_Value]:
-        jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    def through(self, jaxpr: Jaxpr, given: Sequence[_Value]) -> list[_Value]:
         values = dict(zip(jaxpr.invars, given, strict=True))
         steps = [Step(eqn, eqn.invars, eqn.outvars) for eqn in jaxpr.eqns]
 
@@ -179,10 +178,10 @@ class _Walk:
         if kind == "while":
             first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
             carry = self._loop(params["body_jaxpr"], inputs[first:second], inputs[second:], [])
-            self.through(params["cond_jaxpr"], [*inputs[:first], *carry])
+            self.through(params["cond_jaxpr"].jaxpr, [*inputs[:first], *carry])
             return carry
         if kind == "cond":
-            branches = [self.through(jaxpr, inputs[1:]) for jaxpr in params["branches"]]
+            branches = [self.through(body, inputs[1:]) for body in bodies_of(step.eqn)]
             return [self._either(x, "a branch returns it") for x in zip(*branches, strict=True)]
         if kind == "shard_map":
             return self._shard_map(step, inputs)
@@ -201,11 +200,11 @@ class _Walk:
         return _Value(list(values))
 
     def _loop(
-        self, jaxpr: Any, consts: list[_Value], first: list[_Value], slices: list[_Value]
+        self, closed: Any, consts: list[_Value], first: list[_Value], slices: list[_Value]
     ) -> list[_Value]:
         """The last carry, and then the body's other results."""
         carry = [value.after() for value in first]
-        results = self.through(jaxpr, [*consts, *carry, *slices])
+        results = self.through(closed.jaxpr, [*consts, *carry, *slices])
         for index, value in enumerate(carry):
             value.sources.append(results[index])
             results[index] = self._either([value, results[index]], "a loop changes it")
@@ -227,7 +226,7 @@ class _Walk:
 
         entering = zip(inputs, params["in_specs"], step.inputs, strict=True)
         shards = [x.after(split(spec, atom)) if x.view else x for x, spec, atom in entering]
-        results = self.through(params["jaxpr"], shards)
+        results = self.through(bodies_of(step.eqn)[0], shards)
         for index, (spec, atom) in enumerate(zip(params["out_specs"], step.outputs, strict=True)):
             if results[index].view:
                 counts = enumerate(split(spec, atom).counts)
