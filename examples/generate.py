@@ -5,7 +5,7 @@
     python examples/generate.py --random    # random weights of the same shapes, with no download
 
 The model, in llama.py, is plain JAX. `accelerate` puts its products on jaxgemm's kernels, and lets
-it take quantized weights where it expects arrays.
+it take the weights that `quantize_model` packs where it expects arrays.
 """
 
 import argparse
@@ -44,17 +44,17 @@ LAYER_KEYS = {
     **{name: f"self_attn.{name}_proj" for name in "qkvo"},
     **{name: f"mlp.{name}_proj" for name in ("gate", "up", "down")},
 }
-QUANTIZERS = {
-    "int8": functools.partial(jaxgemm.quantize, dtype=jnp.int8, block=(None, 1)),
+SETTINGS = {
+    "int8": {"dtype": jnp.int8, "group": None},
     # Short groups with zero points round more finely, which a small model is sensitive to.
-    "int4": functools.partial(jaxgemm.quantize, dtype=jnp.uint4, block=(32, 1), symmetric=False),
+    "int4": {"dtype": jnp.uint4, "group": 32, "symmetric": False},
 }
-FORMATS = ["bf16", *QUANTIZERS]
+FORMATS = ["bf16", *SETTINGS]
 RANDOM_PROMPT_LENGTH = 32
 
 
-def load_weights() -> llama.Weights:
-    tensors = load_file(hf_hub_download(REPOSITORY, "model.safetensors"))
+def load_weights(repository: str = REPOSITORY) -> llama.Weights:
+    tensors = load_file(hf_hub_download(repository, "model.safetensors"))
     layers = {
         name: jnp.stack([tensors[f"model.layers.{i}.{key}.weight"].T for i in range(CONFIG.layers)])
         for name, key in LAYER_KEYS.items()
@@ -63,20 +63,24 @@ def load_weights() -> llama.Weights:
     return {"embedding": embedding, "layers": layers, "norm": norm}
 
 
-def load_tokenizer() -> Any:
+def load_tokenizer(repository: str = REPOSITORY) -> Any:
     from tokenizers import Tokenizer  # --random runs without it
 
-    return Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # since 1.0
 
 
-@functools.partial(jax.jit, static_argnums=1)
 def in_format(weights: llama.Weights, name: str) -> llama.Weights:
     """The embedding is also the head, and gets 8 bits in both quantized formats."""
     if name == "bf16":
         return weights
-    layers = jax.tree.map(lambda x: QUANTIZERS[name](x) if x.ndim == 3 else x, weights["layers"])
-    embedding = jaxgemm.quantize(weights["embedding"], jnp.int8, block=(1, None))
-    return weights | {"layers": layers, "embedding": embedding}
+    forward, tokens = functools.partial(llama.forward, CONFIG), jnp.zeros((1, 1), int)
+    weights = jaxgemm.quantize_model(forward, weights, tokens, where=is_layer, **SETTINGS[name])
+    return jaxgemm.quantize_model(forward, weights, tokens, **SETTINGS["int8"])  # what is left
+
+
+def is_layer(path: Any, leaf: jax.Array) -> bool:
+    return "layers" in jax.tree_util.keystr(path)
 
 
 def generate(
@@ -136,7 +140,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     else:
         tokenizer, weights = load_tokenizer(), load_weights()
         prompt = tokenizer.encode(CHAT.format(options.prompt)).ids
-        source, stop = REPOSITORY, tokenizer.token_to_id(END_OF_TURN)
+        source, stop = REPOSITORY, tokenizer.encode(END_OF_TURN).ids[0]
     print(f"{source} on {jax.devices()[0].device_kind}.")
     print(f"Each time includes reading the prompt's {len(prompt)} tokens.")
 
