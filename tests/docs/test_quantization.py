@@ -29,6 +29,12 @@ def test_products(manual):
     assert_near(manual.y8, f64(manual.x) @ f64(manual.w), within=0.05)
 
 
+def test_a_whole_model(manual):
+    assert (manual.packed["in"].block, manual.packed["out"].block) == ((128, 1, 1), (2, None, 1))
+    rounded = manual.packed | {name: manual.packed[name].dequantize() for name in ("in", "out")}
+    assert_near(manual.output, f64(manual.model(rounded, manual.x)))
+
+
 def test_rebuilt_and_restored_arrays_keep_their_values(manual):
     for q in (manual.same, manual.restored):
         assert_same_values(q, values_of(manual.q))
