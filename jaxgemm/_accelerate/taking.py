@@ -35,6 +35,9 @@ from jaxgemm._route.reasons import Choice, Lack, Reason
 from jaxgemm._route.route import Verdict, judge
 from jaxgemm._route.shares import gain_side_by_side
 
+# A tie's derivatives then run on the kernels too: twice its work, and a little behind XLA.
+_WITH_DERIVATIVES = 1.03
+
 
 class Choices(NamedTuple):
     graph: Graph
@@ -81,7 +84,10 @@ class Taker:
                     del reasons[step]
         for tie in tied:
             timed = [step for step in tie if step in verdicts]
-            is_taken = tie.keys() <= fusions.keys() and _gain_together([verdicts[x] for x in timed])
+            binds_derivatives = origins.is_differentiated and any(tie.values())
+            is_taken = tie.keys() <= fusions.keys() and _gain_together(
+                [verdicts[x] for x in timed], _WITH_DERIVATIVES if binds_derivatives else 1
+            )
             for step in timed:
                 if is_taken:
                     reasons.pop(step, None)
@@ -145,11 +151,12 @@ class Taker:
         return fusion.replace(product=dataclasses.replace(product, context=context))
 
 
-def _gain_together(verdicts: Sequence[Verdict]) -> bool:
+def _gain_together(verdicts: Sequence[Verdict], factor: float) -> bool:
     if any(x.why_leave and x.estimate is None for x in verdicts):
         return False
     estimates = [x.estimate for x in verdicts if x.estimate]
-    return not estimates or gains(sum(x.ours for x in estimates), sum(x.plain for x in estimates))
+    ours, plain = sum(x.ours for x in estimates), sum(x.plain for x in estimates)
+    return not estimates or gains(factor * ours, plain)
 
 
 def _settled(fusion: Fusion) -> Fusion:

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Generator, Mapping
 
 import jax
 import numpy as np
 from jax.typing import DTypeLike
 
 from jaxgemm._base.dtypes import one_of
+from jaxgemm._base.progress import with_progress
 from jaxgemm._checkpoint import formats, placement, shards, unquantized
 from jaxgemm._checkpoint.config import Config
 from jaxgemm._checkpoint.folder import Folder
@@ -69,7 +69,7 @@ def load_quantized(
     )
     loaded = {}
     sizes = {key: _bulk(entries[key]).nbytes for key in in_file_order}
-    with contextlib.closing(_with_progress(sizes)) as keys:
+    with contextlib.closing(with_progress("Loading weights", sizes)) as keys:
         for key in keys:
             loaded[key] = placement.place(read(entries[key]), sharding_of[key])
     return dict(sorted(loaded.items()))
@@ -77,24 +77,3 @@ def load_quantized(
 
 def _bulk(entry: Weight | Tensor) -> Tensor:
     return entry.codes if isinstance(entry, Weight) else entry
-
-
-def _with_progress(sizes: Mapping[str, int]) -> Generator[str, None, None]:
-    """The keys, while a terminal or a notebook shows the bytes done. A log file shows nothing."""
-    from rich import progress
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    with progress.Progress(
-        progress.TextColumn("Loading weights"),
-        progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
-        console=console,
-        redirect_stdout=False,
-        disable=not (console.is_terminal or console.is_jupyter),
-    ) as bar:
-        task = bar.add_task("", total=sum(sizes.values()))
-        for key, size in sizes.items():
-            yield key
-            bar.advance(task, size)

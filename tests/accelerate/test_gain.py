@@ -167,6 +167,19 @@ def test_with_grad_outside_each_backward_product_is_weighed_by_itself():
     assert taken(jax.grad(loss, (0, 1, 2)), *args) == [True] + [False] * 7
 
 
+def test_tied_products_must_gain_enough_to_pay_for_their_derivatives():
+    def loss(x, dispatch, gate, up, down):
+        per_expert = functools.partial(jnp.einsum, "egci,eio->egco")
+        inputs = jnp.einsum("gsec,gsd->egcd", dispatch, x)
+        hidden = jax.nn.silu(per_expert(inputs, gate)) * per_expert(inputs, up)
+        return jnp.sin(per_expert(hidden, down)).sum()
+
+    args = spec((8, 1024, 1024)), spec((8, 1024, 8, 160)), *[spec((8, 1024, 4096))] * 2
+    with jaxgemm.options(device="H100"):
+        ops = cuda_ops(jax.grad(accelerate(loss), (0, 2, 3)), *args, spec((8, 4096, 1024)))
+    assert ops["jaxgemm_gemm"] == 0
+
+
 def test_a_product_is_judged_as_a_vmap_or_a_grad_outside_will_make_it():
     def layer(x, w, activation=jax.nn.gelu):
         return activation(w @ x)

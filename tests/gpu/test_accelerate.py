@@ -276,7 +276,7 @@ def test_a_loop_reads_a_copy_that_is_made_before_it(launched, dtype, rows, k, n)
     assert "hoisted out of the loop" in entry.reason
     assert_all_exact(jax.jit(accelerate(turns))(x, w), [f64(x) @ f64(w), -f64(x) @ f64(w)])
     assert set(launched.names) == {entry.kernel}
-    assert "padded" not in entry.kernel
+    assert "pitch of b" not in entry.reason and "b is not K-major" not in entry.reason
 
 
 @pytest.mark.parametrize("size", [16, 32, 128])
