@@ -13,6 +13,7 @@ from jax.extend.core import Literal, Primitive
 from jaxgemm._accelerate.calls.defined import run_solver, solver_p
 from jaxgemm._base import compat
 from jaxgemm._base.tracing import Arrays
+from jaxgemm._explain.advice import advises_p
 from jaxgemm._kinds.conv.reference import convolve_as_lax, fallback_p
 from jaxgemm._kinds.ragged.product import RaggedProduct
 from jaxgemm._primitives import siblings
@@ -50,6 +51,7 @@ def definitions(platform: str) -> dict[Primitive, Definition]:
         times_beta_p: lambda beta, c: [times_beta(beta, c)],
         chain_rule_p: lambda *values, **params: [chain_rule(*values, **params)],
         dequantizes_p: lambda codes, **_: [codes],
+        advises_p: lambda **_: [],
         round_to_fp8_p: lambda x, options, **params: round_on_xla(x, **params),
     }
     return {primitive: _inlined(definition) for primitive, definition in table.items()}

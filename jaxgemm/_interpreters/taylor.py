@@ -14,6 +14,7 @@ from jax.extend.core import JaxprEqn, Primitive, primitives
 from jaxgemm._accelerate.calls.defined import run_solver, solver_p
 from jaxgemm._base import compat, dtypes
 from jaxgemm._base.tracing import Arrays
+from jaxgemm._explain.advice import advises_p
 from jaxgemm._interpreters.definitions import evaluate, traced
 from jaxgemm._kinds.conv.reference import fallback_p
 from jaxgemm._primitives import siblings
@@ -42,6 +43,7 @@ def register(module: Any) -> None:
         dequantizes_p.bind(*codes, **params),
         series[0],
     )
+    rules[advises_p] = lambda values, series, **params: (advises_p.bind(**params), [])
     rules[round_to_fp8_p] = functools.partial(_constant, round_to_fp8_p)
     # The derivative of an activation holds a checkpoint, where that of the plain one holds none.
     rules.setdefault(primitives.remat_p, functools.partial(through, primitives.remat_p.bind))
