@@ -22,6 +22,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxgemm
+from jaxgemm._ops.trees import is_quantized
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M"
@@ -36,10 +37,6 @@ SETTINGS = [  # the codes, the group, and whether they are symmetric
     ("uint4", 32, False),
     ("float4_e2m1fn", 32, True),
 ]
-
-
-def is_quantized(node: Any) -> bool:
-    return isinstance(node, jaxgemm.QuantizedArray)
 
 
 def without_search(model: Any, weights: Any, symmetric: bool) -> Any:

@@ -84,15 +84,16 @@ class Taker:
                     del reasons[step]
         for tie in tied:
             timed = [step for step in tie if step in verdicts]
-            binds_derivatives = origins.is_differentiated and any(tie.values())
-            is_taken = tie.keys() <= fusions.keys() and _gain_together(
-                [verdicts[x] for x in timed], _WITH_DERIVATIVES if binds_derivatives else 1
-            )
+            # Only a shuffled array does: a sum lies alike whichever runs each shard.
+            binds_derivatives = any(tie.values())
+            factor = _WITH_DERIVATIVES if binds_derivatives and origins.is_differentiated else 1
+            own = [verdicts[x] for x in timed]
+            is_taken = tie.keys() <= fusions.keys() and _gain_together(own, factor)
             for step in timed:
                 if is_taken:
                     reasons.pop(step, None)
-                    if any(tie.values()):  # a sum lies alike whichever runs each shard
-                        fusions[step] = _untimed(fusions[step])  # so that its derivatives stay too
+                    if binds_derivatives:
+                        fusions[step] = _untimed(fusions[step])
                 else:
                     reasons.setdefault(step, Choice.TIED())
         for step in verdicts:  # judged apart, one twin might be taken and one left

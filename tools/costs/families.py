@@ -74,10 +74,8 @@ def _shallow(draws: _Draws) -> Flags:
     """Bound by its stores, which are misaligned in half of them."""
     unit, element = draws.choice([1, _ALIGNED]), draws.choice(["bf16", "tf32"])
     sizes = {"m": draws.size(256, unit=_ALIGNED), "n": draws.size(24, unit=unit)}
-    sizes |= {
-        "k": draws.size(16, 512, _ALIGNED),
-        **draws.sometimes(0.3, batch_count=draws.size(2, 128)),
-    }
+    sizes["k"] = draws.size(16, 512, _ALIGNED)
+    sizes |= draws.sometimes(0.3, batch_count=draws.size(2, 128))
     return sizes | draws.operands(element, element, k_major_share=1)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
-from jaxgemm._base.dtypes import E4M3, INT8
+from jaxgemm._base.dtypes import E4M3
 from jaxgemm._checkpoint.config import Config, Settings
 from jaxgemm._checkpoint.formats import parts, refusals, rows
 from jaxgemm._checkpoint.tensors import Tensor
@@ -30,7 +30,7 @@ _LAYOUTS: dict[str, Callable[[Settings], rows.Layout]] = {
     "W4A16_MXFP4": _groups(rows.MXFP4, 32),
     "W4A8_MXFP4_FP8": _groups(rows.MXFP4, 32),
     "W8A16": lambda _: rows.INT8_CHANNEL,
-    "INT8_PB_WO": _groups(rows.Layout(INT8, (1, None)), None),
+    "INT8_PB_WO": _groups(rows.INT8_CHANNEL, None),
 }
 _MIXED = "MIXED_PRECISION"
 _REFUSED = {

@@ -45,7 +45,7 @@ class Settings:
     seed: int = 0
     most_sets: int = 0  # a limit on the method's own count
     trace_turns: int = 0
-    wall_clock_turns: int = 0
+    wall_clock_turns: int = timing.WALL_CLOCK_TURNS
     turn_seconds: float = 0
     only_traces: bool = False  # even large products, which then show short bursts
     compile_threads: int = 0
@@ -206,7 +206,7 @@ def _time(heats: Sequence[_Heat], settings: Settings) -> list[dict[str, float]]:
             warmup_calls=warmup_calls,
             timed_calls=timed_calls,
             timed_seconds=seconds,
-            turns=settings.wall_clock_turns or timing.WALL_CLOCK_TURNS,
+            turns=settings.wall_clock_turns,
         )
         for contenders in fields
     ]
