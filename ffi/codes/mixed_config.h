@@ -84,9 +84,6 @@ struct MixedConfig {
   }
 };
 
-// The sums of a swapped fp8 tile lie as those of this one do, and so take the same epilogue.
-inline constexpr MixedConfig kSwappedSums{kPanel, 2, Widening::kAny};
-
 // The cases that a mixed-input mainloop tells apart. Two warps cannot hide each other's branches,
 // so the common ones have loops of their own.
 

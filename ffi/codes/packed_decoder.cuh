@@ -16,6 +16,16 @@ struct PackedKind {
   enum { kOneTerm, kTwoTerms, kMicroscaled, kSumsInF16, kSumsInBF16, kSumsInF32, kKinds };
 };
 
+// Of the divisor, from the scales to the sums so far. It is settled before any are added to them.
+template <DType kType>
+struct Handover {
+  bool is_due = false;
+
+  __device__ __forceinline__ void settle(auto scale_sums) const {
+    if (__builtin_expect(is_due, 0)) scale_sums(1 / IntegerCodes<kType>::kDivisor);
+  }
+};
+
 template <DType kType>
 class PackedDecoder : PackedKind {
  public:
@@ -48,16 +58,16 @@ class PackedDecoder : PackedKind {
   }
 
   // Scales undo the divisor of bf16's codes, until the thread meets one of 2 or more, which might
-  // overflow. Its sums carry the divisor from then on, until `finish`. Both functions may call
-  // `scale_sums(factor)`. `bits` are those of the scales to come, together.
-  template <int kKind, class ScaleSums>
-  __device__ __forceinline__ void expect(uint2 bits, const ScaleBox& box, ScaleSums scale_sums) {
-    if constexpr (!kIsF16 && kKind <= kTwoTerms) {
-      const bool has_floats = kKind == kTwoTerms && box.type == DType::kF32;
-      const bool is_large = has_floats ? (bits.x | bits.y) & 0x40000000 : bits.x & 0x40004000;
-      if (__builtin_expect(is_large && in_scales_ == Integers::kDivisors, 0))
-        scale_sums(1 / Integers::kDivisor), in_scales_ = Pair::power_of_two(0);
-    }
+  // overflow. Its sums carry the divisor from then on, until `finish`. `bits` are those of the
+  // scales to come, together.
+  template <int kKind>
+  __device__ __forceinline__ Handover<kType> expect(uint2 bits, const ScaleBox& box) {
+    if (kIsF16 || kKind > kTwoTerms) return {};
+    const bool has_floats = kKind == kTwoTerms && box.type == DType::kF32;
+    const bool is_large = has_floats ? (bits.x | bits.y) & 0x40000000 : bits.x & 0x40004000;
+    const uint32_t before = in_scales_;
+    if (is_large) in_scales_ = Pair::power_of_two(0);
+    return {in_scales_ != before};
   }
 
   template <class ScaleSums>

@@ -59,6 +59,13 @@ enum class Arithmetic {
   kSplitF32,  // three products of two f16 terms
 };
 
+// The operand that consumers read into registers for wgmma. It may then have either layout.
+enum class InRegisters {
+  kNeither,
+  kA,
+  kB,  // so the tile's transpose is found, and an instruction is only as wide as a has rows
+};
+
 // The axis that a grouped product's sizes divide.
 enum class Ragged : unsigned char {
   kNone,
@@ -74,13 +81,25 @@ struct TileConfig {
   Arithmetic arithmetic = Arithmetic::k16Bit;
   Ragged ragged = Ragged::kNone;
   bool convolves = false;
-  // For a few rows of fp8: b is wgmma's register operand, which may have either layout.
-  bool swaps_operands = false;
+  InRegisters in_registers = InRegisters::kNeither;
   // Ragged rows are compiled with the epilogue and without, as its branches cost their short tiles.
   bool is_bare = false;
 
   JAXGEMM_HOST_DEVICE constexpr bool is_grouped() const { return ragged != Ragged::kNone; }
-  // Such a product has no gate, and never splits K.
+  JAXGEMM_HOST_DEVICE constexpr bool swaps_operands() const {
+    return in_registers == InRegisters::kB;
+  }
+  JAXGEMM_HOST_DEVICE constexpr bool reads_fragments() const {
+    return in_registers != InRegisters::kNeither;
+  }
+  // Whether the plan chooses its height, as `m` is only the most.
+  JAXGEMM_HOST_DEVICE constexpr bool fits_height() const { return swaps_operands() && m > kPanel; }
+  // That of a swapped tile's sums.
+  JAXGEMM_HOST_DEVICE constexpr TileConfig transposed() const {
+    return {widest, m, schedule, loader};
+  }
+  JAXGEMM_HOST_DEVICE constexpr int row_unit() const { return fits_height() ? kWarpRows : 8; }
+  // Such a product has no gate.
   JAXGEMM_HOST_DEVICE constexpr bool is_plain() const { return is_grouped() || convolves; }
   JAXGEMM_HOST_DEVICE constexpr bool has_epilogue() const {
     return !has_uneven_depth() && !is_bare;
@@ -116,7 +135,7 @@ struct TileConfig {
   JAXGEMM_HOST_DEVICE constexpr int depth() const { return kSwizzleBytes / element_bytes(); }
   // Only a tile that is bound by memory has the time to transpose its panels in shared memory.
   JAXGEMM_HOST_DEVICE constexpr bool transposes_panels() const {
-    return wants_k_major() && schedule == Schedule::kSolo && !swaps_operands;
+    return wants_k_major() && schedule == Schedule::kSolo && !reads_fragments();
   }
   // With no registers for scales or a bias until its sums are done.
   JAXGEMM_HOST_DEVICE constexpr bool loads_vectors_late() const {
@@ -124,7 +143,8 @@ struct TileConfig {
   }
   // Whether it has the registers to keep a rounded result through the next tile's mainloop.
   JAXGEMM_HOST_DEVICE constexpr bool holds_result() const {
-    return schedule == Schedule::kCooperative && loader == Loader::kTma && !promotes();
+    return schedule == Schedule::kCooperative && loader == Loader::kTma && !promotes() &&
+           !reads_fragments();
   }
 
   JAXGEMM_HOST_DEVICE constexpr int consumer_groups() const {
@@ -144,7 +164,7 @@ struct TileConfig {
   // The 64-row slabs of accumulators that one consumer group holds.
   JAXGEMM_HOST_DEVICE constexpr int slabs() const { return a_panels() / groups_per_tile(); }
   JAXGEMM_HOST_DEVICE constexpr int staging_bytes() const {
-    return swaps_operands ? 0 : consumer_groups() * kGroupWarps * kWarpSlots * kSlotBytes;
+    return swaps_operands() ? 0 : consumer_groups() * kGroupWarps * kWarpSlots * kSlotBytes;
   }
   // Ping-pong groups step over each other's stages, so their tiles must be equally deep.
   JAXGEMM_HOST_DEVICE constexpr bool shares_k_between_blocks() const {
@@ -152,7 +172,7 @@ struct TileConfig {
   }
   // Summing slices of K in one block takes a second set of accumulators.
   JAXGEMM_HOST_DEVICE constexpr bool sums_slices_serially() const {
-    if (is_plain()) return false;
+    if (is_plain() || reads_fragments()) return false;
     if (wants_k_major()) return arithmetic == Arithmetic::kTf32 && schedule == Schedule::kSolo;
     return schedule == Schedule::kCooperative && widest <= 128;
   }

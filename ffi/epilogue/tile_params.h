@@ -5,14 +5,15 @@
 
 namespace jaxgemm {
 
-// For a wgmma tile, which TMA stores if the outputs are aligned to 16 bytes.
+// For a wgmma tile, which TMA stores if the outputs are aligned to 16 bytes and it is not
+// transposed.
 struct TileEpilogueParams : EpilogueParams {
   CUtensorMap maps[kOutputs]{};
 
   TileEpilogueParams() = default;
   // Throws CudaError.
-  explicit TileEpilogueParams(const MatrixView& view) : EpilogueParams(view) {
-    if (d_alignment < kVectorBytes) return;
+  TileEpilogueParams(const MatrixView& view, bool transposed) : EpilogueParams(view, transposed) {
+    if (transposed || d_alignment < kVectorBytes) return;
     make_tensor_maps(maps, view.tensors[kD], kD, view.n, view.m, view.outer_axes(), kWarpRows);
   }
 };

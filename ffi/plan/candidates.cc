@@ -78,6 +78,18 @@ std::set<int64_t> slice_lengths(const KernelSpec& kernel, const TileGrid& grid, 
   return lengths;
 }
 
+// The long slices that end when the spare clusters are done with the short ones; else all of K.
+int64_t streamed_length(const TileGrid& grid, int64_t steps, const Device& device) {
+  constexpr int64_t kStoringSteps = 6;  // that a slice's sums take to leave
+  const int64_t tiles = grid.cluster_tiles(), clusters = device.sm_count / grid.multicast.size();
+  const int64_t long_slices = clusters / tiles, spare = clusters % tiles;
+  if (long_slices == 0 || spare == 0) return steps;
+  const int64_t turns = ceil_div(tiles, spare);
+  const int64_t length =
+      ceil_div(turns * steps + (turns - 1) * kStoringSteps, 1 + long_slices * turns);
+  return long_slices * length < steps ? length : steps;
+}
+
 KSplit one_slice(const MatrixView& view) {
   const uint32_t steps = view.steps();
   return {steps, steps, needs_finish(view) ? Reduction::kWorkspace : Reduction::kNone};
@@ -132,6 +144,11 @@ std::vector<KSplit> TiledKernel::splits(const MatrixView& view, const Device& de
       }
     }
   }
+  if (!imposed && streams_last_slices()) {
+    const int64_t length = streamed_length(tiles, steps, device);
+    if (std::ranges::count(splits, length, &KSplit::slice_steps) == 0)
+      add(length, Reduction::kWorkspace);
+  }
   if (const int64_t run = stream_run(tiles, steps, device); run > 0 && imposed == limits.streamed)
     add(run, Reduction::kStream);
   return splits;
@@ -169,10 +186,11 @@ std::vector<Plan> TiledKernel::search(const MatrixView& view, const Device& devi
 
 // Priced between the whole counts of strips on either side of the mean.
 std::vector<Plan> TiledKernel::typical_plans(const MatrixView& view, const Device& device,
-                                             std::string* why_not) const {
+                                             int64_t slices, std::string* why_not) const {
   const TypicalGroups groups(*this, view);
   const double fewer = std::floor(groups.strips()), share_with_more = groups.strips() - fewer;
-  std::vector<Plan> plans = unsplit_plans(groups.batch(fewer), device, why_not);
+  const MatrixView batch = groups.batch(fewer);
+  std::vector<Plan> plans = search(batch, device, {ceil_div(batch.steps(), slices)}, why_not);
   std::vector<Plan> longer;
   if (share_with_more > 0) longer = unsplit_plans(groups.batch(fewer + 1), device, nullptr);
   for (Plan& plan : plans) {
@@ -185,9 +203,9 @@ std::vector<Plan> TiledKernel::typical_plans(const MatrixView& view, const Devic
   return plans;
 }
 
-TileOrder TiledKernel::grouped_order(const MatrixView& view, int64_t blocks) const {
+TileOrder TiledKernel::grouped_order(const MatrixView& view, const KSplit& split,
+                                     int64_t blocks) const {
   const TileGrid tiles = grid(view);
-  const KSplit split = one_slice(view);
   if (view.grouping.ragged == Ragged::kDepth) return make_tile_order(tiles, split, blocks);
   const int64_t strip_items = takes_codes() ? tiles.cluster_rows() : tiles.cluster_columns();
   TileOrder order{};
@@ -204,22 +222,47 @@ TileOrder TiledKernel::grouped_order(const MatrixView& view, int64_t blocks) con
   return order;
 }
 
+// A few deep groups have too few tiles to fill the GPU. Only the count of slices matters.
+std::vector<KSplit> TiledKernel::grouped_splits(const MatrixView& view, const Device& device,
+                                                const Limits& limits) const {
+  constexpr int64_t kLeastSteps = 8;  // of a typical slice
+  const KSplit whole = one_slice(view);
+  if (!slices_groups()) return {whole};
+  const auto sliced = [&](uint32_t length) {
+    return length < whole.steps ? KSplit{whole.steps, length, Reduction::kWorkspace} : whole;
+  };
+  if (limits.slice_steps > 0) return {sliced(limits.slice_steps)};
+  const TileGrid tiles = grid(view);
+  const int64_t filling = device.sm_count / (tiles.cluster_tiles() * cluster.size());
+  const int64_t most = whole.steps / view.grouping.all_groups / kLeastSteps;
+  std::vector<KSplit> splits{whole};
+  for (int64_t slices : std::set{std::min(filling, most), std::min(2 * filling + 1, most)}) {
+    if (slices > 1) splits.push_back(sliced(ceil_div<int64_t>(whole.steps, slices)));
+  }
+  return splits;
+}
+
 std::vector<Plan> TiledKernel::grouped_plans(const MatrixView& view, const Device& device,
                                              const Limits& limits, std::string* why_not) const {
-  const WorkspaceLayout layout = workspace(view, one_slice(view));
-  const int64_t room =
-      std::min(limits.workspace_bytes,
-               workspace_budget(*this, view, device, full_waves()) + layout.sizes[layout.kGroups]);
-  if (layout.bytes() > room) {
-    if (why_not) *why_not = lacking_workspace(layout.bytes(), room);
-    return {};
-  }
-  std::vector<Plan> plans = typical_plans(view, device, why_not);
-  for (Plan& plan : plans) {
-    plan.workspace = layout;
-    fit_groups(plan, view, device);
+  std::vector<Plan> plans;
+  for (const KSplit& split : grouped_splits(view, device, limits)) {
+    const WorkspaceLayout layout = workspace(view, split);
+    const int64_t room =
+        std::min(limits.workspace_bytes, workspace_budget(*this, view, device, full_waves()) +
+                                             layout.sizes[layout.kGroups]);
+    if (layout.bytes() > room) {
+      if (why_not) *why_not = lacking_workspace(layout.bytes(), room);
+      break;
+    }
+    for (Plan plan : typical_plans(view, device, split.slices(), why_not)) {
+      plan.workspace = layout;
+      plan.order.split = split;
+      fit_groups(plan, view, device);
+      plans.push_back(plan);
+    }
   }
   drop_oversized(plans, device);
+  if (why_not && !plans.empty()) why_not->clear();
   if (plans.empty() && why_not && why_not->empty()) *why_not = kLackingSharedMemory;
   return plans;
 }

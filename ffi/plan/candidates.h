@@ -25,6 +25,8 @@ class TiledKernel : public Kernel {
                                             bool imposed) const = 0;
   // A block's steps under Reduction::kStream, or 0 if it cannot or need not stream.
   virtual int64_t stream_run(const TileGrid&, int64_t /*steps*/, const Device&) const { return 0; }
+  // Whether spare blocks can take all the short last slices of K: see TileOrder.
+  virtual bool streams_last_slices() const { return false; }
   virtual WorkspaceLayout workspace(const MatrixView& view, const KSplit& split) const {
     return make_workspace_layout(*this, view, split);
   }
@@ -36,10 +38,12 @@ class TiledKernel : public Kernel {
 
   // Whether a block of a grouped product draws each next item from a counter.
   virtual bool draws_items() const { return false; }
+  // Whether it can cut each group of a ragged K into slices.
+  virtual bool slices_groups() const { return false; }
   // Lays out for any sizes what was priced for typical groups.
   virtual void fit_groups(Plan& plan, const MatrixView& view, const Device& device) const = 0;
   // For at most that many blocks. Its items are the most that any sizes can give.
-  TileOrder grouped_order(const MatrixView& view, int64_t blocks) const;
+  TileOrder grouped_order(const MatrixView& view, const KSplit& split, int64_t blocks) const;
 
   // For a product without groups. These sum K in one slice, with any workspace.
   std::vector<Plan> unsplit_plans(const MatrixView& view, const Device& device,
@@ -52,7 +56,9 @@ class TiledKernel : public Kernel {
                              const Limits& limits) const;
   std::vector<Plan> search(const MatrixView& view, const Device& device, const Limits& limits,
                            std::string* why_not) const;
-  std::vector<Plan> typical_plans(const MatrixView& view, const Device& device,
+  std::vector<KSplit> grouped_splits(const MatrixView& view, const Device& device,
+                                     const Limits& limits) const;
+  std::vector<Plan> typical_plans(const MatrixView& view, const Device& device, int64_t slices,
                                   std::string* why_not) const;
   std::vector<Plan> grouped_plans(const MatrixView& view, const Device& device,
                                   const Limits& limits, std::string* why_not) const;

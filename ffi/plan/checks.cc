@@ -107,10 +107,14 @@ bool takes_gate(const Checks& check) {
 bool takes_grouping(const Checks& check) {
   const auto& [kernel, view, why_not] = check;
   const bool has_ragged_rows = view.grouping.ragged == Ragged::kRows;
+  // With fewer rows each, a copy costs more than it saves, and some groups' weights go unread.
+  const bool are_all_busy =
+      view.grouping.segment_rows >= int64_t{kPanel} * view.grouping.all_groups;
   return check.require(kernel.takes(view.grouping.ragged), "takes ",
                        has_ragged_rows ? "no ragged rows" : "no ragged K") &&
-         check.require(!has_ragged_rows || kernel.takes_codes() || !kernel.pads(view, kB),
-                       "would copy the weights of every group");
+         check.require(
+             !has_ragged_rows || kernel.takes_codes() || are_all_busy || !kernel.pads(view, kB),
+             "would copy the weights of every group, for a few rows each");
 }
 
 int64_t count_tiles(const KernelSpec& kernel, const MatrixView& view) {

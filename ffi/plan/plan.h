@@ -92,7 +92,7 @@ struct Launch {
   GroupedOrder groups() const {
     if (!input.is_grouped()) return {};
     return {reinterpret_cast<GroupTable*>(address_of(WorkspaceLayout::kGroups)),
-            plan.order.matrix_items};
+            plan.order.matrix_items, FastDivmod(plan.order.split.slices())};
   }
   // A product finds its first tile before it waits for the kernel before it, which may write an
   // index.

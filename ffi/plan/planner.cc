@@ -34,7 +34,7 @@ int64_t fixed_slice_steps(const MatrixView& view, const Request& request, const 
   if (request.batch_invariant) {
     // A kernel of codes has no registers for a second set of sums, so a large M could not follow.
     const bool has_codes = narrow_role(view.tensors) || multiplies_bytes(view.tensors);
-    if (steps <= kInvariantUnsplitK / view.step_k() || has_codes) return steps;
+    if (steps <= kInvariantUnsplitK / view.step_k() || has_codes || view.is_grouped()) return steps;
     return std::max(kInvariantSliceK / view.step_k(), ceil_div(steps, kInvariantMaxSlices));
   }
   return aligned.kernel ? aligned.order.split.slice_steps : 0;
@@ -72,14 +72,16 @@ std::string nearest_obstacle(const std::vector<Verdict>& verdicts, const MatrixV
   return std::ranges::max_element(verdicts, {}, nearness)->why_not;
 }
 
-std::string describe_split(const KSplit& split) {
+std::string describe_split(const TileOrder& order) {
+  const KSplit& split = order.split;
   constexpr const char* kWhere[] = {"", "one after another", "within a block", "within a cluster",
                                     "through the workspace"};
   if (split.reduction == Reduction::kNone) return "";
   if (split.reduction == Reduction::kStream) return "; K is streamed through the workspace";
   if (split.slices() == 1) return "; a second kernel runs the epilogue";
   return text("; K is summed in ", split.slices(), " slices, ",
-              kWhere[static_cast<int>(split.reduction)]);
+              kWhere[static_cast<int>(split.reduction)],
+              order.lone_items > 0 ? ", with the last ones streamed over the spare SMs" : "");
 }
 
 std::string describe_rank(const std::vector<Verdict>& verdicts, const Planner& planner,
@@ -205,7 +207,7 @@ Explanation::Explanation(const MatrixView& view, const Device& device, const Ker
   } else {
     reason = text(describe_rank(verdicts, planner, plan), ", at an estimated ", plan.microseconds,
                   " us", view.swapped ? "; a and b are swapped, as the result runs along M" : "",
-                  describe_split(plan.order.split), plan.kernel->describe(*this));
+                  describe_split(plan.order), plan.kernel->describe(*this));
   }
 }
 

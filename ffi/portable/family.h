@@ -24,7 +24,7 @@ class ThreadblockKernel : public TiledKernel {
   void add_plans(std::vector<Plan>& plans, Plan outline, const MatrixView& view,
                  const Device& device) const override;
   void fit_groups(Plan& plan, const MatrixView& view, const Device&) const override {
-    plan.order = grouped_order(view, kMaxDimension);
+    plan.order = grouped_order(view, plan.order.split, kMaxDimension);
   }
 
   bool accepts_codes(const Checks& check) const;

@@ -51,35 +51,40 @@ __device__ __forceinline__ WgmmaDescriptor wgmma_descriptor(uint32_t address,
 #define JAXGEMM_NAMES_8 "%0,%1,%2,%3"
 #define JAXGEMM_NAMES_16 JAXGEMM_NAMES_8 ",%4,%5,%6,%7"
 #define JAXGEMM_NAMES_32 JAXGEMM_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
-#define JAXGEMM_NAMES_64 JAXGEMM_NAMES_32 \
-  ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define JAXGEMM_NAMES_96 JAXGEMM_NAMES_64 \
-  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
-#define JAXGEMM_NAMES_128 JAXGEMM_NAMES_96 \
-  ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define JAXGEMM_NAMES_160 JAXGEMM_NAMES_128 \
-  ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
-#define JAXGEMM_NAMES_192 JAXGEMM_NAMES_160 \
-  ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
-#define JAXGEMM_NAMES_224 JAXGEMM_NAMES_192 \
-  ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
-#define JAXGEMM_NAMES_256 JAXGEMM_NAMES_224 \
-  ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define JAXGEMM_NAMES_48 JAXGEMM_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define JAXGEMM_NAMES_64 JAXGEMM_NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define JAXGEMM_NAMES_80 JAXGEMM_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define JAXGEMM_NAMES_96 JAXGEMM_NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define JAXGEMM_NAMES_112 JAXGEMM_NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define JAXGEMM_NAMES_128 JAXGEMM_NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define JAXGEMM_NAMES_144 JAXGEMM_NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
+#define JAXGEMM_NAMES_160 JAXGEMM_NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
+#define JAXGEMM_NAMES_176 JAXGEMM_NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define JAXGEMM_NAMES_192 JAXGEMM_NAMES_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define JAXGEMM_NAMES_208 JAXGEMM_NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define JAXGEMM_NAMES_224 JAXGEMM_NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111"
+#define JAXGEMM_NAMES_240 JAXGEMM_NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define JAXGEMM_NAMES_256 JAXGEMM_NAMES_240 ",%120,%121,%122,%123,%124,%125,%126,%127"
 // `C` is their constraint.
 #define JAXGEMM_SUMS_4(C, i) C(d[i]), C(d[i + 1]), C(d[i + 2]), C(d[i + 3])
-#define JAXGEMM_SUMS_16(C, i) \
-  JAXGEMM_SUMS_4(C, i), JAXGEMM_SUMS_4(C, i + 4), \
-  JAXGEMM_SUMS_4(C, i + 8), JAXGEMM_SUMS_4(C, i + 12)
+#define JAXGEMM_SUMS_8(C, i) JAXGEMM_SUMS_4(C, i), JAXGEMM_SUMS_4(C, i + 4)
 #define JAXGEMM_SUMS_N8(C) JAXGEMM_SUMS_4(C, 0)
-#define JAXGEMM_SUMS_N16(C) JAXGEMM_SUMS_N8(C), JAXGEMM_SUMS_4(C, 4)
-#define JAXGEMM_SUMS_N32(C) JAXGEMM_SUMS_16(C, 0)
-#define JAXGEMM_SUMS_N64(C) JAXGEMM_SUMS_N32(C), JAXGEMM_SUMS_16(C, 16)
-#define JAXGEMM_SUMS_N96(C) JAXGEMM_SUMS_N64(C), JAXGEMM_SUMS_16(C, 32)
-#define JAXGEMM_SUMS_N128(C) JAXGEMM_SUMS_N96(C), JAXGEMM_SUMS_16(C, 48)
-#define JAXGEMM_SUMS_N160(C) JAXGEMM_SUMS_N128(C), JAXGEMM_SUMS_16(C, 64)
-#define JAXGEMM_SUMS_N192(C) JAXGEMM_SUMS_N160(C), JAXGEMM_SUMS_16(C, 80)
-#define JAXGEMM_SUMS_N224(C) JAXGEMM_SUMS_N192(C), JAXGEMM_SUMS_16(C, 96)
-#define JAXGEMM_SUMS_N256(C) JAXGEMM_SUMS_N224(C), JAXGEMM_SUMS_16(C, 112)
+#define JAXGEMM_SUMS_N16(C) JAXGEMM_SUMS_8(C, 0)
+#define JAXGEMM_SUMS_N32(C) JAXGEMM_SUMS_N16(C), JAXGEMM_SUMS_8(C, 8)
+#define JAXGEMM_SUMS_N48(C) JAXGEMM_SUMS_N32(C), JAXGEMM_SUMS_8(C, 16)
+#define JAXGEMM_SUMS_N64(C) JAXGEMM_SUMS_N48(C), JAXGEMM_SUMS_8(C, 24)
+#define JAXGEMM_SUMS_N80(C) JAXGEMM_SUMS_N64(C), JAXGEMM_SUMS_8(C, 32)
+#define JAXGEMM_SUMS_N96(C) JAXGEMM_SUMS_N80(C), JAXGEMM_SUMS_8(C, 40)
+#define JAXGEMM_SUMS_N112(C) JAXGEMM_SUMS_N96(C), JAXGEMM_SUMS_8(C, 48)
+#define JAXGEMM_SUMS_N128(C) JAXGEMM_SUMS_N112(C), JAXGEMM_SUMS_8(C, 56)
+#define JAXGEMM_SUMS_N144(C) JAXGEMM_SUMS_N128(C), JAXGEMM_SUMS_8(C, 64)
+#define JAXGEMM_SUMS_N160(C) JAXGEMM_SUMS_N144(C), JAXGEMM_SUMS_8(C, 72)
+#define JAXGEMM_SUMS_N176(C) JAXGEMM_SUMS_N160(C), JAXGEMM_SUMS_8(C, 80)
+#define JAXGEMM_SUMS_N192(C) JAXGEMM_SUMS_N176(C), JAXGEMM_SUMS_8(C, 88)
+#define JAXGEMM_SUMS_N208(C) JAXGEMM_SUMS_N192(C), JAXGEMM_SUMS_8(C, 96)
+#define JAXGEMM_SUMS_N224(C) JAXGEMM_SUMS_N208(C), JAXGEMM_SUMS_8(C, 104)
+#define JAXGEMM_SUMS_N240(C) JAXGEMM_SUMS_N224(C), JAXGEMM_SUMS_8(C, 112)
+#define JAXGEMM_SUMS_N256(C) JAXGEMM_SUMS_N240(C), JAXGEMM_SUMS_8(C, 120)
 // The arguments after `n` are the numbers of the inputs, which follow the accumulators.
 #define JAXGEMM_WGMMA(n, A, B, ACCUMULATE, TRANSPOSE_A, TRANSPOSE_B, TYPES) \
   asm volatile( \
@@ -89,13 +94,13 @@ __device__ __forceinline__ WgmmaDescriptor wgmma_descriptor(uint32_t address,
       : JAXGEMM_SUMS_N##n("+f") \
       : "l"(a), "l"(b), "r"(int{accumulate}), "n"(int{kTransposeA}), "n"(int{kTransposeB}), \
         "C"(OperandTypes<kType>::kSuffix))
-#define JAXGEMM_WGMMA_FROM_REGISTERS(n, A0, A1, A2, A3, B, ACCUMULATE, TRANSPOSE_B, TYPES) \
-  asm volatile( \
-      "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32%" #TYPES " {" JAXGEMM_NAMES_##n "}, " \
-      "{%" #A0 ",%" #A1 ",%" #A2 ",%" #A3 "}, %" #B ", %" #ACCUMULATE ", 1, 1, %" #TRANSPOSE_B ";" \
+#define JAXGEMM_WGMMA_FROM_REGISTERS(n, A0, A1, A2, A3, B, ACCUMULATE, TYPES, TRANSPOSE_B) \
+  if constexpr (kN == n) asm volatile( \
+      "wgmma.mma_async.sync.aligned.m64n" #n "%" #TYPES " {" JAXGEMM_NAMES_##n "}, " \
+      "{%" #A0 ",%" #A1 ",%" #A2 ",%" #A3 "}, %" #B ", %" #ACCUMULATE ", 1, 1%" #TRANSPOSE_B ";" \
       : JAXGEMM_SUMS_N##n("+f") \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kAccumulate}), \
-        "n"(int{kTransposeB}), "C"(OperandTypes<kType>::kSuffix))
+        "C"(RegisterForm<kType>::kTypes), "C"(kLastOperand<kType != DType::kF32, kTransposeB>))
 // clang-format on
 
 // d[64, kN] = a[64, 16] b[kN, 16]^T, plus d if `accumulate`. A transposed operand is MN-major.
@@ -112,23 +117,50 @@ __device__ __forceinline__ void wgmma(float (&d)[kSums], uint64_t a, uint64_t b,
   if constexpr (kN == 256) JAXGEMM_WGMMA(256, 128, 129, 130, 131, 132, 133);
 }
 
-// The same with `a` in four registers, which must stay as they are until it is done.
+template <DType kType>
+struct RegisterForm;
+template <>
+struct RegisterForm<DType::kF16> {
+  static constexpr char kTypes[] = "k16.f32.f16.f16";
+};
+template <>
+struct RegisterForm<DType::kBF16> {
+  static constexpr char kTypes[] = "k16.f32.bf16.bf16";
+};
+template <>
+struct RegisterForm<DType::kF32> {
+  static constexpr char kTypes[] = "k8.f32.tf32.tf32";
+};
+
+// The last operand says whether b is transposed, which only a 16-bit one can be.
+template <bool kCanTranspose, bool kTransposes>
+inline constexpr char kLastOperand[] = {kCanTranspose ? ',' : ' ',
+                                        kCanTranspose ? '0' + kTransposes : ' ', 0};
+
+// The same with `a` in four registers, which must stay as they are until it is done. It also takes
+// tf32, with a K of 8.
 template <int kN, DType kType, bool kTransposeB, bool kAccumulate, int kSums>
 __device__ __forceinline__ void wgmma_from_registers(float (&d)[kSums], const uint32_t* a,
                                                      uint64_t b) {
-  static_assert((kN == 8 || kN == 16 || kN % 32 == 0) && kN <= 256 && kN / 2 <= kSums);
-  if constexpr (kN == 8) JAXGEMM_WGMMA_FROM_REGISTERS(8, 4, 5, 6, 7, 8, 9, 10, 11);
-  if constexpr (kN == 16) JAXGEMM_WGMMA_FROM_REGISTERS(16, 8, 9, 10, 11, 12, 13, 14, 15);
-  if constexpr (kN == 32) JAXGEMM_WGMMA_FROM_REGISTERS(32, 16, 17, 18, 19, 20, 21, 22, 23);
-  if constexpr (kN == 64) JAXGEMM_WGMMA_FROM_REGISTERS(64, 32, 33, 34, 35, 36, 37, 38, 39);
-  if constexpr (kN == 96) JAXGEMM_WGMMA_FROM_REGISTERS(96, 48, 49, 50, 51, 52, 53, 54, 55);
-  if constexpr (kN == 128) JAXGEMM_WGMMA_FROM_REGISTERS(128, 64, 65, 66, 67, 68, 69, 70, 71);
-  if constexpr (kN == 160) JAXGEMM_WGMMA_FROM_REGISTERS(160, 80, 81, 82, 83, 84, 85, 86, 87);
-  if constexpr (kN == 192) JAXGEMM_WGMMA_FROM_REGISTERS(192, 96, 97, 98, 99, 100, 101, 102, 103);
-  if constexpr (kN == 224)
-    JAXGEMM_WGMMA_FROM_REGISTERS(224, 112, 113, 114, 115, 116, 117, 118, 119);
-  if constexpr (kN == 256)
-    JAXGEMM_WGMMA_FROM_REGISTERS(256, 128, 129, 130, 131, 132, 133, 134, 135);
+  static_assert((kN == 8 || kN % 16 == 0) && kN <= 256 && kN / 2 <= kSums);
+  static_assert(kType != DType::kF32 || !kTransposeB);
+  JAXGEMM_WGMMA_FROM_REGISTERS(8, 4, 5, 6, 7, 8, 9, 10, 11);
+  JAXGEMM_WGMMA_FROM_REGISTERS(16, 8, 9, 10, 11, 12, 13, 14, 15);
+  JAXGEMM_WGMMA_FROM_REGISTERS(32, 16, 17, 18, 19, 20, 21, 22, 23);
+  JAXGEMM_WGMMA_FROM_REGISTERS(48, 24, 25, 26, 27, 28, 29, 30, 31);
+  JAXGEMM_WGMMA_FROM_REGISTERS(64, 32, 33, 34, 35, 36, 37, 38, 39);
+  JAXGEMM_WGMMA_FROM_REGISTERS(80, 40, 41, 42, 43, 44, 45, 46, 47);
+  JAXGEMM_WGMMA_FROM_REGISTERS(96, 48, 49, 50, 51, 52, 53, 54, 55);
+  JAXGEMM_WGMMA_FROM_REGISTERS(112, 56, 57, 58, 59, 60, 61, 62, 63);
+  JAXGEMM_WGMMA_FROM_REGISTERS(128, 64, 65, 66, 67, 68, 69, 70, 71);
+  JAXGEMM_WGMMA_FROM_REGISTERS(144, 72, 73, 74, 75, 76, 77, 78, 79);
+  JAXGEMM_WGMMA_FROM_REGISTERS(160, 80, 81, 82, 83, 84, 85, 86, 87);
+  JAXGEMM_WGMMA_FROM_REGISTERS(176, 88, 89, 90, 91, 92, 93, 94, 95);
+  JAXGEMM_WGMMA_FROM_REGISTERS(192, 96, 97, 98, 99, 100, 101, 102, 103);
+  JAXGEMM_WGMMA_FROM_REGISTERS(208, 104, 105, 106, 107, 108, 109, 110, 111);
+  JAXGEMM_WGMMA_FROM_REGISTERS(224, 112, 113, 114, 115, 116, 117, 118, 119);
+  JAXGEMM_WGMMA_FROM_REGISTERS(240, 120, 121, 122, 123, 124, 125, 126, 127);
+  JAXGEMM_WGMMA_FROM_REGISTERS(256, 128, 129, 130, 131, 132, 133, 134, 135);
 }
 
 // wgmma for tf32, fp8 and 8-bit integers, which must be K-major.

@@ -50,6 +50,7 @@ class Strips {
 struct GroupedOrder {
   GroupTable* table = nullptr;  // none if the product is not grouped
   FastDivmod strip_items;
+  FastDivmod slices{};  // of a ragged K
 
   // These two are for ragged rows.
   JAXGEMM_HOST_DEVICE uint32_t items() const { return table->strips * strip_items.divisor(); }
@@ -70,12 +71,17 @@ struct GroupedOrder {
     return {row, column, columns, entry.matrix, 0, 0, order.item_steps, rows};
   }
 
-  // For a ragged K. An empty group takes one step, of zeros.
-  JAXGEMM_HOST_DEVICE Tile with_depth(Tile tile) const {
+  // For a ragged K. Each group is cut into the same number of slices, and an empty one takes one
+  // step, of zeros.
+  JAXGEMM_HOST_DEVICE Tile with_depth(Tile tile, const TileOrder& order) const {
     const GroupEntry entry = table->entries()[tile.batch];
-    tile.output_batch = entry.matrix;
-    tile.ragged = entry.rows;
-    tile.steps = entry.rows.length() > 0 ? ceil_div<uint32_t>(entry.rows.length(), kTileK) : 1;
+    const uint32_t slice = order.matrices(tile.output_batch).quotient;
+    const uint32_t steps =
+        slices(ceil_div<uint32_t>(entry.rows.length(), kTileK) + slices.divisor() - 1).quotient;
+    tile.output_batch += entry.matrix - tile.batch;
+    tile.ragged.begin = min_of(entry.rows.begin + slice * steps * kTileK, entry.rows.end);
+    tile.ragged.end = min_of(tile.ragged.begin + steps * kTileK, entry.rows.end);
+    tile.steps = tile.ragged.length() > 0 ? ceil_div<uint32_t>(tile.ragged.length(), kTileK) : 1;
     return tile;
   }
 };

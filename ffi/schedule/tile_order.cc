@@ -21,9 +21,19 @@ void set_bands(TileOrder& order, const TileGrid& grid) {
   order.is_one_band = width == across && grid.batch == 1 && order.pieces.divisor() == 1;
 }
 
+// None, unless that ends sooner than if every cluster took every kind of slice.
+int64_t count_lone_items(const TileGrid& grid, const KSplit& split, int64_t clusters) {
+  const int64_t tiles = grid.cluster_tiles(), lone = tiles * (split.slices() - 1);
+  if (!grid.may_stream || split.reduction != Reduction::kWorkspace || lone >= clusters ||
+      lone + tiles <= clusters)
+    return 0;
+  return (ceil_div(tiles, clusters - lone) - 1) * split.last_steps() < split.slice_steps ? lone : 0;
+}
+
 void set_items(TileOrder& order, const TileGrid& grid, int64_t tiles, int64_t clusters) {
   const int64_t tail = tiles % clusters;
-  const int64_t most_pieces = tiles > clusters && tail > 0 ? clusters / tail : 1;
+  const bool may_cut = !grid.keeps_width && order.lone_items == 0;
+  const int64_t most_pieces = may_cut && tiles > clusters && tail > 0 ? clusters / tail : 1;
   const int64_t width = std::min<int64_t>(grid.tile_n, grid.n);
   // Loads come in whole panels, so a narrower piece would be no quicker.
   order.piece_n = round_up<int64_t>(ceil_div(width, most_pieces), kPanel);
@@ -48,7 +58,9 @@ TileOrder make_tile_order(const TileGrid& grid, const KSplit& split, int blocks)
   order.split = split;
   order.item_steps = split.spans_blocks() ? split.slice_steps : split.steps;
   order.matrices = FastDivmod(grid.batch);
-  set_items(order, grid, tiles, in_cluster ? tiles : std::max(1, blocks / grid.multicast.size()));
+  const int64_t clusters = in_cluster ? tiles : std::max(1, blocks / grid.multicast.size());
+  order.lone_items = count_lone_items(grid, split, clusters);
+  set_items(order, grid, tiles, clusters);
   set_bands(order, grid);
   return order;
 }

@@ -5,7 +5,13 @@
 // reads few distinct rows and columns and the next wave finds one operand in L2. When the last of
 // several waves would leave most SMs idle, its tiles are cut along n, which keeps the order of
 // summation.
+//
+// Stream-K: where K is split and the last slice is short, each long slice has a cluster to itself,
+// and the clusters that are left over take all the short ones. The long ones keep in step, and so
+// still share their operands in L2.
 #pragma once
+
+#include <algorithm>
 
 #include "core/fast_divmod.h"
 #include "problem/grouping.h"
@@ -40,6 +46,7 @@ struct KSplit {
   JAXGEMM_HOST_DEVICE uint32_t slices() const {
     return ceil_div(steps, slice_steps) + (reduction == Reduction::kStream);
   }
+  uint32_t last_steps() const { return (steps - 1) % slice_steps + 1; }
   JAXGEMM_HOST_DEVICE bool uses_workspace() const { return reduction >= Reduction::kWorkspace; }
   bool spans_blocks() const { return reduction == Reduction::kCluster || uses_workspace(); }
 };
@@ -83,6 +90,7 @@ struct TileOrder {
   uint32_t tile_m, tile_n;
   ClusterShape multicast;
   uint32_t items, clusters;
+  uint32_t lone_items;  // the long slices, if it is streamed
   KSplit split;
   uint32_t item_steps;
   FastDivmod matrix_items, band_width;
@@ -95,7 +103,13 @@ struct TileOrder {
   uint32_t band_length, full_bands;
   FastDivmod band_items, last_band_width;
 
-  int64_t steps_of_a_block() const { return int64_t{item_steps} * ceil_div(items, clusters); }
+  int cluster_slices() const { return split.reduction == Reduction::kCluster ? cluster_blocks : 1; }
+  // Those that a cluster without a lone item takes, and their length.
+  uint32_t turns() const { return ceil_div(items - lone_items, clusters - lone_items); }
+  uint32_t turn_steps() const { return lone_items > 0 ? split.last_steps() : item_steps; }
+  int64_t steps_of_a_block() const {
+    return std::max<int64_t>(item_steps, int64_t{turn_steps()} * turns());
+  }
 
   JAXGEMM_HOST_DEVICE Tile tile(uint32_t item, uint32_t rank) const {
     if (is_one_band) {
@@ -144,6 +158,8 @@ struct TileGrid {
   int tile_m, tile_n;
   ClusterShape multicast;
   bool follows_rows = false;  // of the result from end to end, in one band
+  bool keeps_width = false;   // of its tiles, in the last wave too
+  bool may_stream = false;
 
   int64_t cluster_rows() const { return ceil_div<int64_t>(m, tile_m * multicast.m); }
   int64_t cluster_columns() const { return ceil_div<int64_t>(n, tile_n * multicast.n); }

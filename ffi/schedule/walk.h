@@ -21,7 +21,8 @@ concept Walk = requires(T walk) {
   walk.next();
 };
 
-// Cluster c takes items c, c + clusters, ... It starts with `item` at c.
+// Cluster c takes items c, c + clusters, ... It starts with `item` at c. Those with a lone item
+// take no other, and the rest share all the others in the same way.
 struct BandedWalk {
   const TileOrder& order;
   uint32_t item, rank;
@@ -29,7 +30,9 @@ struct BandedWalk {
   JAXGEMM_HOST_DEVICE bool done() const { return item >= order.items; }
   JAXGEMM_HOST_DEVICE bool is_first() const { return item < order.clusters; }
   JAXGEMM_HOST_DEVICE Tile tile() const { return order.tile(item, rank); }
-  JAXGEMM_HOST_DEVICE void next(int tiles = 1) { item += tiles * order.clusters; }
+  JAXGEMM_HOST_DEVICE void next(int tiles = 1) {
+    item += tiles * (item < order.lone_items ? order.items : order.clusters - order.lone_items);
+  }
 };
 
 // Where a walk that extends BandedWalk will be after some tiles, or was before them.
@@ -49,7 +52,7 @@ struct RaggedRowsWalk : BandedWalk {
 struct RaggedDepthWalk : BandedWalk {
   const GroupedOrder& groups;
 
-  JAXGEMM_HOST_DEVICE Tile tile() const { return groups.with_depth(BandedWalk::tile()); }
+  JAXGEMM_HOST_DEVICE Tile tile() const { return groups.with_depth(BandedWalk::tile(), order); }
 };
 
 // Banded, streamed or with ragged columns, as is settled at launch.

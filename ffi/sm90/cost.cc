@@ -105,6 +105,22 @@ struct KMajorFit : Fit {
 };
 constexpr KMajorFit kKMajorFit{{"k_major"}};
 
+// And those that read a 16-bit or tf32 operand into registers.
+struct RegisterFit : Fit {
+  JAXGEMM_FITTED(start);
+  JAXGEMM_FITTED(column);           // of one wgmma
+  JAXGEMM_FITTED(turn);             // from the end of a group's step to the start of its next
+  JAXGEMM_FITTED(narrowest);        // columns, below which a wgmma is no quicker
+  JAXGEMM_FITTED(gap);              // between a block's tiles
+  JAXGEMM_FITTED(energy);           // of a step, as a multiple of one from shared memory
+  JAXGEMM_FITTED(stored_row);       // of a swapped tile, in 16 bits
+  JAXGEMM_FITTED(stored_floats);    // or in f32
+  JAXGEMM_FITTED(scattered_row);    // where the result does not lie in pairs
+  JAXGEMM_FITTED(addend_row);       // to read one of c
+  JAXGEMM_FITTED(cluster_sum_row);  // more than other kernels take
+};
+constexpr RegisterFit kRegisterFit{{"registers"}};
+
 struct Estimate {
   const WgmmaKernel& kernel;
   const Plan& plan;
@@ -125,9 +141,10 @@ struct Estimate {
     const bool has_tail = order.items > order.whole_items;
     const double last_width =
         has_tail ? std::min<double>(width, sum_columns(order.piece_n)) : width;
-    const double earlier_items = ceil_div(order.items, order.clusters) - 1;
-    const double work = earlier_items * item(width) + mainloop(last_width) +
-                        (rounds - 1) * (start() + mainloop(width) + finish(width));
+    const double steps = order.turn_steps(), lone = mainloop(width, order.item_steps);
+    const double turns = (order.turns() - 1) * item(width, steps) + mainloop(last_width, steps);
+    const double work = std::max(turns, (order.lone_items > 0) * lone) +
+                        (rounds - 1) * (start() + lone + finish(width));
     return padding() + start() + throttled(overlapped({work, memory()}, kFit.memory_overlap)) +
            finish(last_width);
   }
@@ -139,14 +156,28 @@ struct Estimate {
   bool is_k_major(Role role) const { return kernel.loaded_major(view, role) == Major::kK; }
   int64_t sum_columns(int64_t columns) const { return kernel.sum_columns(view, columns); }
   double tile_width() const {
+    if (fits_height()) return kernel.tile_n;
     return std::min<int64_t>(
-        kernel.tile_n,
-        round_up<int64_t>(sum_columns(view.n.size), kernel.layout ? kColumnUnit : kPanel));
+        kernel.tile_n, round_up<int64_t>(sum_columns(view.n.size),
+                                         kernel.layout || in_registers() ? kColumnUnit : kPanel));
   }
-  bool is_one_wave() const { return order.items <= order.clusters; }
+  bool is_one_wave() const { return order.items <= order.clusters || order.lone_items > 0; }
   double sharers(Role role) const { return role == kA ? kernel.cluster.n : kernel.cluster.m; }
-  double rows() const { return std::min<int64_t>(kernel.tile.m, view.m.size); }
-  bool swaps() const { return kernel.tile.swaps_operands; }
+  double rows() const { return std::min<int64_t>(order.tile_m, view.m.size); }
+  bool in_registers() const { return kernel.tile.reads_fragments() && !promotes_fp8(); }
+  bool fits_height() const { return kernel.tile.fits_height(); }
+  bool swaps_fp8() const { return kernel.tile.swaps_operands() && promotes_fp8(); }
+  // Of a tile, as TMA fetches them.
+  double panels_of_a() const {
+    if (!fits_height()) return kernel.tile.a_panels();
+    return 1.0 * round_up<int64_t>(rows(), plan.stages.a_rows) / kPanel;
+  }
+  // Of the wgmma of a group whose operand is in registers.
+  double register_columns(double width) const {
+    return overlapped(
+        {fits_height() ? round_up<int64_t>(rows(), kWarpRows) : width, kRegisterFit.narrowest},
+        kFit.turn_overlap);
+  }
   double swapped_width() const { return std::max(16u, std::bit_ceil<uint32_t>(rows())); }
   int result_bytes() const {
     return split().reduction == Reduction::kWorkspace ? 4 : bytes_of(view.tensors[kD].dtype);
@@ -160,7 +191,9 @@ struct Estimate {
 
   double start() const {
     return kFit.start +
-           (swaps() ? kKMajorFit.swapped_start : kernel.tile.wants_k_major() * kKMajorFit.start) +
+           (in_registers() ? kRegisterFit.start
+            : swaps_fp8()  ? kKMajorFit.swapped_start
+                           : kernel.tile.wants_k_major() * kKMajorFit.start) +
            (plan.residency == Residency::kHalf ? 0 : kFit.late_start) +
            kFit.starting_cluster(order.cluster_blocks) +
            (kernel.remedy == Remedy::kRealigned ? kFit.realigned_start : 0);
@@ -175,7 +208,8 @@ struct Estimate {
   // In a single wave, the block at the edge decides the time.
   double filling(Role role) const {
     const int64_t size = view.free_axis(role).size;
-    if (realigns(role) || size < kPanel || !is_one_wave()) return 0;
+    if (realigns(role) || size < kPanel || !is_one_wave() || (role == kA && fits_height()))
+      return 0;
     return kFit.filled_row * (round_up<int64_t>(size, kPanel) - size);
   }
 
@@ -188,12 +222,15 @@ struct Estimate {
            std::sqrt(kPanel / size);
   }
 
-  double mainloop(double width) const {
-    const double panels[] = {1.0 * kernel.tile.a_panels(), std::ceil(width / kPanel)};
+  double mainloop(double width, double steps) const {
+    const double panels[] = {panels_of_a(),
+                             std::ceil(std::min<double>(width, sum_columns(view.n.size)) / kPanel)};
     double arriving = 0, fetched = 0, transposed = 0, issue = kFit.step_floor;
     for (Role role : {kA, kB}) {
-      const double bytes =
-          panels[role] * (role == kA ? plan.stages.a_rows : plan.stages.b_rows) * kSwizzleBytes;
+      const double panel_rows = role == kB      ? plan.stages.b_rows
+                                : fits_height() ? kPanel
+                                                : plan.stages.a_rows;
+      const double bytes = panels[role] * panel_rows * kSwizzleBytes;
       // The larger operand is the less likely to be in L2, and so the better one to multicast.
       const double weight = 0.75 + view.bytes(role) / (2.0 * (view.bytes(kA) + view.bytes(kB)));
       arriving += bytes * (1 + splits_lines(role) * kFit.split_lines_in_sm);
@@ -204,9 +241,12 @@ struct Estimate {
     if (kernel.tile.promotes_in_turn()) width = kernel.tile_n;
     // A narrow wgmma waits for its operands.
     const double multiply =
-        swaps() ? swapped_width() * kKMajorFit.swapped_row
-                : with_promotion(panels[kA] * kFit.column * std::max(width, (kPanel + width) / 2)) +
-                      transposed * kKMajorFit.transposed_panel_bandwidth;
+        in_registers()
+            ? kernel.tile.consumer_groups() * kRegisterFit.column * register_columns(width)
+        : swaps_fp8()
+            ? swapped_width() * kKMajorFit.swapped_row
+            : with_promotion(panels[kA] * kFit.column * std::max(width, (kPanel + width) / 2)) +
+                  transposed * kKMajorFit.transposed_panel_bandwidth;
     issue += waiting_step(width, transposed);
     const double from_l2 =
         split().reduction == Reduction::kCluster
@@ -217,7 +257,7 @@ struct Estimate {
                     sharing * arriving / kFit.bytes_into_sm, readers * from_l2,
                     crowding(kA) + crowding(kB), issue, refill()},
                    kFit.step_overlap);
-    return order.item_steps * (step + kFit.stall * refill());
+    return steps * (step + kFit.stall * refill());
   }
 
   bool promotes_fp8() const { return kernel.tile.arithmetic == Arithmetic::kFp8; }
@@ -234,7 +274,8 @@ struct Estimate {
 
   // One group's time for a step, where it waits for its sums or transposes its panels.
   double waiting_step(double width, double transposed) const {
-    if (swaps()) return kKMajorFit.swapped_step + swapped_width() * kKMajorFit.swapped_row;
+    if (swaps_fp8()) return kKMajorFit.swapped_step + swapped_width() * kKMajorFit.swapped_row;
+    if (in_registers()) return kRegisterFit.turn + kRegisterFit.column * register_columns(width);
     if (!promotes_fp8() && transposed == 0) return 0;
     const bool each_column = view.has_block_scales() && scales_each_column(view);
     return width * kFit.column + (transposed > 0) * kKMajorFit.transposing +
@@ -282,8 +323,20 @@ struct Estimate {
     return unit * std::ceil(rows() / kPanel) * columns / kColumnUnit;
   }
 
+  double swapped_stores() const {
+    const bool is_partial = split().uses_workspace();
+    const double row = !is_partial && !lies_in_pairs(view) ? kRegisterFit.scattered_row
+                       : result_bytes() == 4               ? kRegisterFit.stored_floats
+                                                           : kRegisterFit.stored_row;
+    const double all = is_partial ? row
+                                  : row * (1 + view.tensors[kD].twins.count) +
+                                        view.tensors[kC].present * kRegisterFit.addend_row;
+    return rows() * all * sharing * kernel.tile.b_panels() / 2;
+  }
+
   double epilogue(double width) const {
-    if (swaps()) return rows() * kKMajorFit.swapped_store_row + activation(width);
+    if (fits_height()) return swapped_stores() + finishing(width);
+    if (swaps_fp8()) return rows() * kKMajorFit.swapped_store_row + activation(width);
     const int alignment = split().reduction == Reduction::kWorkspace
                               ? kVectorBytes
                               : alignment_class(view, kD, view.n);
@@ -304,13 +357,14 @@ struct Estimate {
   }
 
   // One tile, where another follows it.
-  double item(double width) const {
-    const double multiply = mainloop(width), store = epilogue(width);
+  double item(double width, double steps) const {
+    const double multiply = mainloop(width, steps), store = epilogue(width);
     if (is(Schedule::kPingPong) || sharing > 1) {
       const double own = is(Schedule::kPingPong) ? (multiply + store) / 2 + kFit.pingpong_gap
                                                  : multiply / 2 + store + kFit.paired_gap;
       return overlapped({multiply, own}, kFit.turn_overlap);
     }
+    if (in_registers()) return kRegisterFit.gap + multiply + store;
     if (is(Schedule::kSolo)) return kFit.solo_gap + multiply + store;
     const bool hides_stores = kernel.tile.holds_result() && result_bytes() == 2 &&
                               !view.tensors[kC].present && view.tensors[kD].twins.count == 0;
@@ -323,7 +377,8 @@ struct Estimate {
   double finish(double width) const {
     if (split().reduction == Reduction::kCluster) {
       return kFit.cluster_sum + split().slices() * kFit.cluster_sum_slice +
-             rows() * width * sizeof(float) * kFit.cluster_sum_byte;
+             rows() * width * sizeof(float) * kFit.cluster_sum_byte +
+             fits_height() * rows() * kRegisterFit.cluster_sum_row;
     }
     return kFit.with_second_kernel(kFit.store_start + epilogue(width), plan);
   }
@@ -338,15 +393,15 @@ struct Estimate {
 
   // Over that of bare 16-bit sums. A wide tile, and one that shares an operand, moves less for it.
   double column_energy() const {
-    const double width = tile_width(), columns = width * kernel.tile.a_panels();
-    const double fetched = kernel.tile.m / sharers(kA) + width / sharers(kB);
+    const double width = tile_width(), columns = width * order.tile_m / kPanel;
+    const double fetched = order.tile_m / sharers(kA) + width / sharers(kB);
     const double sums = kernel.tile.splits_f32()           ? kKMajorFit.split_energy
                         : kernel.tile.element_bytes() == 4 ? kKMajorFit.tf32_energy
                         : kernel.tile.element_bytes() == 1 ? kKMajorFit.byte_energy
                                                            : 1;
-    return sums + is(Schedule::kPingPong) * kFit.pingpong_energy +
-           ((kernel.tile.m + width) * kFit.arriving_row_energy +
-            fetched * kFit.fetched_row_energy) /
+    return sums * (in_registers() ? kRegisterFit.energy : 1) +
+           is(Schedule::kPingPong) * kFit.pingpong_energy +
+           ((order.tile_m + width) * kFit.arriving_row_energy + fetched * kFit.fetched_row_energy) /
                columns;
   }
 
@@ -354,7 +409,7 @@ struct Estimate {
     // A single wave's stores end in L2.
     double bytes = is_one_wave() ? 0 : store_traffic() * view.bytes(kD);
     for (Role role : {kA, kB}) {
-      const double span = role == kA ? kernel.tile.m * kernel.cluster.m
+      const double span = role == kA ? order.tile_m * kernel.cluster.m
                                      : kernel.tile_columns(view) * kernel.cluster.n;
       const double lines = is_k_major(role) ? 1 : std::clamp(span / kPanel, 1.0, 4.0);
       bytes += view.bytes(role) * (1 + kFit.short_run * sharing / lines);

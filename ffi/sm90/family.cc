@@ -2,6 +2,7 @@
 
 #include "plan/planner.h"
 #include "schedule/stream_order.h"
+#include "sm90/cost.h"
 
 namespace jaxgemm {
 namespace {
@@ -17,7 +18,7 @@ bool passes_through_once(Role role, bool gives_rows, const TileOrder& order, con
   const int64_t operand_bytes = view.bytes(kA) + view.bytes(kB);
   // A large result would then take over L2, which is slower than sharing it.
   if (view.bytes(kD) > operand_bytes / 4) return false;
-  if (order.items <= order.clusters) return operand_bytes >= kLeastBytes;
+  if (order.items <= order.clusters || order.lone_items > 0) return operand_bytes >= kLeastBytes;
   const auto is_shared = [&](const Axis& axis) { return axis.stride[role] == 0; };
   return (gives_rows ? grid.cluster_columns() : grid.cluster_rows()) == 1 &&
          std::ranges::none_of(view.batch, is_shared) && view.bytes(role) >= kLeastBytes;
@@ -53,7 +54,9 @@ MatrixView aligned_twin(MatrixView view, const KernelSpec& kernel) {
 
 std::string schedule_tag(const TileConfig& tile) {
   constexpr const char* kSchedules[] = {"_cooperative", "_pingpong", "_solo"};
-  return tile.swaps_operands ? "_swapped" : kSchedules[static_cast<int>(tile.schedule)];
+  constexpr const char* kInRegisters[] = {"", "_across", "_swapped"};
+  return tile.reads_fragments() ? kInRegisters[static_cast<int>(tile.in_registers)]
+                                : kSchedules[static_cast<int>(tile.schedule)];
 }
 
 std::string remedy_tag(Remedy remedy) {
@@ -97,6 +100,7 @@ std::vector<Reduction> WgmmaKernel::reductions(const MatrixView& view, uint32_t 
       able.push_back(Reduction::kCluster);
     able.push_back(Reduction::kWorkspace);
   }
+  if (slices_groups()) able.push_back(Reduction::kWorkspace);
   if (imposed && !takes_codes() && tile.sums_slices_serially()) able.push_back(Reduction::kSerial);
   return able;
 }
@@ -112,30 +116,37 @@ void set_ring(StageLayout& layout, int stages, int fixed_bytes, const SharedTile
   layout.shared_bytes = layout.ring_bytes + fixed_bytes;
 }
 
-StageLayout WgmmaKernel::ring(const MatrixView& view, int room, int64_t steps,
-                              int cluster_slices) const {
+StageLayout WgmmaKernel::ring(const MatrixView& view, const TileOrder& order, int room,
+                              int64_t steps) const {
   const auto realigned = [&](Role role) { return realigns(view, role); };
   const auto box_rows = [&](Role role, int panels) -> uint32_t {
     if (panels > 1 || tile.convolves || loaded_major(view, role) != Major::kK || realigned(role))
       return kPanel;
     return std::min<int64_t>(kPanel, round_up<int64_t>(view.free_axis(role).size, kSwizzleRows));
   };
-  const int a_panels = tile.a_panels();
+  const int a_panels = tile.a_panels(), height = order.tile_m;
   const int b_panels =
-      ceil_div<int64_t>(std::min<int64_t>(tile_n, sum_columns(view, view.n.size)), kPanel);
+      tile.swaps_operands()
+          ? tile.b_panels()
+          : ceil_div<int64_t>(std::min<int64_t>(tile_n, sum_columns(view, view.n.size)), kPanel);
   const bool spills = tile.loader == Loader::kRealigning && (realigned(kA) || realigned(kB));
 
   StageLayout layout;
   layout.a_rows = box_rows(kA, a_panels);
-  layout.b_rows = box_rows(kB, b_panels);
   layout.b_offset = a_panels * layout.a_rows * kSwizzleBytes;
+  if (tile.fits_height()) {
+    // A box for each of two blocks that share a. Ragged rows take only as many panels as they fill.
+    layout.a_rows = tile.is_grouped() ? kPanel : height / 2;
+    layout.b_offset = height * kSwizzleBytes;
+  }
   // What is read past a short box must be shared memory, and a swapped tile has no slots after it.
-  const int b_room = tile.swaps_operands ? kPanel : layout.b_rows;
+  layout.b_rows = box_rows(kB, b_panels);
+  const int b_room = tile.swaps_operands() ? kPanel : layout.b_rows;
   layout.extra_offset = layout.b_offset + b_panels * b_room * kSwizzleBytes;
   layout.stage_bytes = layout.extra_offset + (spills ? (a_panels + b_panels) * kSpillBytes : 0);
 
   // The padding keeps the tables of four steps off each other's banks.
-  if (view.has_block_scales() && scales_each_column(view) && !tile.swaps_operands)
+  if (view.has_block_scales() && scales_each_column(view) && !tile.swaps_operands())
     layout.table_bytes = tile_n * sizeof(float) + kSwizzleBytes / 4;
   const int tables_bytes = 2 * layout.table_bytes;  // of a stage
 
@@ -143,10 +154,9 @@ StageLayout WgmmaKernel::ring(const MatrixView& view, int room, int64_t steps,
   const int fixed_bytes = tile.staging_bytes() + kBarrierBytes;
   const int stages =
       std::min<int64_t>(useful, (room - fixed_bytes) / (layout.stage_bytes + tables_bytes));
-  SharedTile shared{std::min<int64_t>(tile.m, view.m.size), std::min<int64_t>(tile_n, view.n.size),
-                    kColumnUnit, cluster_slices};
-  if (tile.swaps_operands)
-    shared = {shared.columns, shared.rows, kSwappedSums.column_unit(), cluster_slices};
+  SharedTile shared{std::min<int64_t>(height, view.m.size), std::min<int64_t>(tile_n, view.n.size),
+                    kColumnUnit, order.cluster_slices()};
+  if (tile.swaps_operands()) shared = {shared.columns, shared.rows, tile.row_unit(), shared.slices};
   set_ring(layout, stages, fixed_bytes + stages * tables_bytes, shared);
   return layout;
 }
@@ -156,9 +166,31 @@ double WgmmaKernel::wanted_stages(const Plan& plan, double steps_in_flight) cons
   return std::max(2.0, std::round(steps_in_flight)) + in_use;
 }
 
-Plan WgmmaKernel::complete(Plan plan, Residency residency, const MatrixView& view,
+// The least that fill the fewest waves, and one wave more.
+std::set<int> WgmmaKernel::heights(const MatrixView& view, const KSplit& split,
+                                   const Device& device) const {
+  if (!tile.fits_height() || tile.is_grouped()) return {tile_m};
+  const TileGrid tiles = grid(view);
+  const bool in_cluster = split.reduction == Reduction::kCluster;
+  const int64_t clusters =
+      sms_open_to_clusters(device, in_cluster ? split.slices() : 1) / cluster.size();
+  const int64_t row_items = tiles.batch * tiles.cluster_columns() * split.slices();
+  const int64_t waves = ceil_div(tiles.cluster_rows() * row_items, std::max<int64_t>(1, clusters));
+  const auto height = [&](int64_t rows) -> int {
+    return round_up<int64_t>(ceil_div(tiles.m, std::max(rows, tiles.cluster_rows()) * cluster.m),
+                             tile.row_unit());
+  };
+  std::set<int> heights{height(0), height(waves * clusters / row_items)};
+  if (!split.spans_blocks()) heights.insert(height((waves + 1) * clusters / row_items));
+  return heights;
+}
+
+Plan WgmmaKernel::complete(Plan plan, int height, Residency residency, const MatrixView& view,
                            const Device& device) const {
   TileGrid tiles = grid(view);
+  tiles.tile_m = height;
+  tiles.keeps_width = tile.swaps_operands();
+  tiles.may_stream = streams_last_slices();
   tiles.follows_rows =
       row_operand(view) == kA && !tile.convolves && is_bound_by_stores(view, device);
   const KSplit split = plan.order.split;
@@ -167,8 +199,7 @@ Plan WgmmaKernel::complete(Plan plan, Residency residency, const MatrixView& vie
   if (split.reduction == Reduction::kStream)
     order.items = order.whole_items = order.clusters = StreamOrder(tiles.m, split).blocks();
   const int64_t steps = steps_of_a_block(plan, view);
-  plan.stages = ring(view, shared_room(device, residency), steps,
-                     split.reduction == Reduction::kCluster ? split.slices() : 1);
+  plan.stages = ring(view, order, shared_room(device, residency), steps);
   for (Role role : {kA, kB})
     plan.evicts_first[role] =
         passes_through_once(role, role == row_operand(view), order, tiles, view);
@@ -188,20 +219,30 @@ Plan WgmmaKernel::complete(Plan plan, Residency residency, const MatrixView& vie
 
 void WgmmaKernel::add_plans(std::vector<Plan>& plans, Plan outline, const MatrixView& view,
                             const Device& device) const {
-  plans.push_back(complete(outline, Residency::kWhole, view, device));
-  if (tile.most_blocks_per_sm() == 1) return;
-  const bool has_more_items = plans.back().order.items > plans.back().order.clusters;
-  plans.push_back(complete(outline, Residency::kHalf, view, device));
-  if (has_more_items) plans.push_back(complete(outline, Residency::kPaired, view, device));
+  for (int height : heights(view, outline.order.split, device)) {
+    const auto add = [&](Residency residency) {
+      plans.push_back(complete(outline, height, residency, view, device));
+    };
+    add(Residency::kWhole);
+    if (tile.most_blocks_per_sm() == 1) continue;
+    const bool has_more_items = plans.back().order.items > plans.back().order.clusters;
+    add(Residency::kHalf);
+    if (has_more_items) add(Residency::kPaired);
+  }
 }
 
 void WgmmaKernel::fit_groups(Plan& plan, const MatrixView& view, const Device& device) const {
   const uint32_t useful_stages = plan.stages.stages.divisor();
-  plan.order = grouped_order(view, blocks_of(plan.residency, device));
-  plan.stages = ring(view, shared_room(device, plan.residency), plan.order.steps_of_a_block(), 1);
+  plan.order = grouped_order(view, plan.order.split, blocks_of(plan.residency, device));
+  plan.stages =
+      ring(view, plan.order, shared_room(device, plan.residency), plan.order.steps_of_a_block());
   // A ring that suits the typical group would starve a deep one, or run dry between short tiles.
   if (tile.ragged == Ragged::kRows)
     plan.stages.stages = FastDivmod(std::min(useful_stages, plan.stages.stages.divisor()));
+}
+
+std::string WgmmaKernel::label(const Plan& plan) const {
+  return tile.fits_height() ? text(plan.label(), "-", plan.order.tile_m, "rows") : plan.label();
 }
 
 std::string WgmmaKernel::describe(const Explanation& explanation) const {

@@ -1,6 +1,8 @@
 // What the planner knows of Hopper's wgmma kernels: persistent blocks with a ring of stages.
 #pragma once
 
+#include <set>
+
 #include "plan/candidates.h"
 #include "plan/checks.h"
 
@@ -19,6 +21,7 @@ class WgmmaKernel : public TiledKernel {
 
   bool accepts(const Checks& check) const override;
   Tier tier(const MatrixView& view, std::span<const Kernel* const> allowed) const override;
+  std::string label(const Plan& plan) const override;
   std::string describe(const Explanation& explanation) const override;
   void launch(const Launch& launch) const override;
 
@@ -38,9 +41,9 @@ class WgmmaKernel : public TiledKernel {
  protected:
   virtual bool accepts_types(const Checks& check) const { return check.types(); }
   // The deepest ring that fits `room` bytes, but no deeper than a block's `steps` can fill. The
-  // inboxes of a cluster that shares K (else `cluster_slices` is 1) may take it past `room`.
-  virtual StageLayout ring(const MatrixView& view, int room, int64_t steps,
-                           int cluster_slices) const;
+  // inboxes of a cluster that shares K may take it past `room`.
+  virtual StageLayout ring(const MatrixView& view, const TileOrder& order, int room,
+                           int64_t steps) const;
   // The stages that keep `steps_in_flight` under way.
   virtual double wanted_stages(const Plan& plan, double steps_in_flight) const;
   // From the end of the previous kernel to the end of the plan's last, with operands not in L2.
@@ -48,16 +51,26 @@ class WgmmaKernel : public TiledKernel {
 
   std::vector<Reduction> reductions(const MatrixView& view, uint32_t slices,
                                     bool imposed) const override;
+  bool streams_last_slices() const override {
+    return tile.schedule == Schedule::kCooperative && !tile.is_plain() && !takes_codes();
+  }
+  // The budget counts tiles of 128 x 128.
+  double full_waves() const override {
+    return streams_last_slices() ? std::max(1.0, tile_m * tile_n / (4.0 * kPanel * kPanel)) : 1;
+  }
   void add_plans(std::vector<Plan>& plans, Plan outline, const MatrixView& view,
                  const Device& device) const override;
   bool draws_items() const override { return tile.draws_items(); }
+  bool slices_groups() const override { return tile.ragged == Ragged::kDepth; }
   void fit_groups(Plan& plan, const MatrixView& view, const Device& device) const override;
 
   DenseParams dense_params(const Launch& launch) const;
   void start(const Launch& launch, const void* params, int threads) const;
 
  private:
-  Plan complete(Plan plan, Residency residency, const MatrixView& view, const Device& device) const;
+  std::set<int> heights(const MatrixView& view, const KSplit& split, const Device& device) const;
+  Plan complete(Plan plan, int height, Residency residency, const MatrixView& view,
+                const Device& device) const;
 };
 
 // The part of a tile that lies inside the result, and how a cluster divides it.

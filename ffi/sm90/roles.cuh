@@ -32,6 +32,14 @@ __device__ __forceinline__ bool is_gated(const LoaderParams& params) {
   return !kTile.is_plain() && params.gated;
 }
 
+// Of the result. A tile of a cluster that overhangs the edge has one, which is not stored.
+template <TileConfig kTile>
+__device__ __forceinline__ uint32_t rows_in(const DenseParams& params, const Tile& tile) {
+  if (kTile.ragged == Ragged::kRows) return tile.ragged.length();
+  const uint32_t end = params.loader.a.rows.count;
+  return tile.row < end ? min_of(params.order.tile_m, end - tile.row) : 1;
+}
+
 // Every named barrier of a block, so that no two uses share one. Number 0 is the whole block's.
 template <TileConfig kTile>
 class NamedBarriers {

@@ -44,25 +44,31 @@ struct KCursor<kDepth, kRagged> {
   __device__ void advance() { k += kDepth; }
 };
 
-// One operand's panels. The `kSharers` blocks that need them fetch them in turn, each for all. The
+// How a tile's part of an operand is cut into boxes, which lie one after another in a stage.
+struct Boxes {
+  uint32_t count;
+  uint32_t span = kPanel;  // along the free axis
+};
+
+// One operand's boxes. The `kSharers` blocks that need them fetch them in turn, each for all. The
 // odd panels of a gated b are its twin's.
 template <Major kMajor, int kMostPanels, int kSharers = 1>
 class PanelFetcher {
  public:
-  __device__ PanelFetcher(const OperandParams& operand, uint32_t first, uint32_t panels,
+  __device__ PanelFetcher(const OperandParams& operand, uint32_t first, Boxes boxes,
                           uint32_t rank = 0, bool gated = false)
-      : operand_(operand), own_(kSharers > 1 ? rank : 0), panels_(panels), gated_(gated) {
+      : operand_(operand), own_(kSharers > 1 ? rank : 0), boxes_(boxes), gated_(gated) {
     const uint32_t end = kMajor == Major::kK ? operand.rows.count : operand.rows.length;
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       // Filling is slower than fetching, and nothing is stored for a panel past the edge.
-      const uint32_t start = first + ((own_ + turn * kSharers) >> gated_) * kPanel;
+      const uint32_t start = first + ((own_ + turn * kSharers) >> gated_) * boxes.span;
       starts_[turn] = start < end ? start : 0;
     }
   }
 
   // That reach each of the blocks in a step.
-  __device__ uint32_t bytes() const { return panels_ * operand_.box_bytes; }
+  __device__ uint32_t bytes() const { return boxes_.count * operand_.box_bytes; }
 
   __device__ void load(uint32_t to, const auto& cursor, uint32_t barrier) const {
     const auto& mask = operand_.outer_mask;
@@ -70,12 +76,13 @@ class PanelFetcher {
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       const uint32_t panel = own_ + turn * kSharers, mn = starts_[turn];
-      if ((turn > 0 || kSharers > 1) && panel >= panels_) break;
+      if ((turn > 0 || kSharers > 1) && panel >= boxes_.count) break;
       const ptx::TmaCoordinates at{kMajor == Major::kK ? cursor.k : mn,
                                    kMajor == Major::kK ? mn : cursor.k,
                                    {outer[0] & mask[0], outer[1] & mask[1], outer[2] & mask[2]}};
       const CUtensorMap& map = operand_.maps[panel & gated_];
-      ptx::tma_load<kSharers>(to + panel * kPanelBytes, map, at, barrier, operand_.cache_policy);
+      ptx::tma_load<kSharers>(to + panel * boxes_.span * kSwizzleBytes, map, at, barrier,
+                              operand_.cache_policy);
     }
   }
 
@@ -83,7 +90,9 @@ class PanelFetcher {
   static constexpr int kTurns = ceil_div(kMostPanels, kSharers);
 
   const OperandParams& operand_;
-  uint32_t own_, panels_, gated_, starts_[kTurns];
+  uint32_t own_;
+  Boxes boxes_;
+  uint32_t gated_, starts_[kTurns];
 };
 
 // Fetches the stages of a tile of two matrices.
@@ -95,8 +104,9 @@ class MatrixFetcher {
 
   __device__ MatrixFetcher(const DenseParams& all, const Tile& tile, uint32_t rank)
       : a_(all.loader.a, kHasRaggedRows ? kMappedRows - tile.ragged.length() : tile.row,
-           kHasRaggedRows && tile.ragged.length() <= kPanel ? 1 : kTile.a_panels(), rank),
-        b_(all.loader.b, tile.column, tile.panels(), rank, is_gated<kTile>(all.loader)),
+           boxes_of_a(all, tile), rank),
+        b_(all.loader.b, tile.column, cut<kBMajor>(tile.panels()), rank,
+           is_gated<kTile>(all.loader)),
         cursor_(all.loader, tile) {}
 
   __device__ void fetch(const Pipeline& pipeline) const {
@@ -117,15 +127,36 @@ class MatrixFetcher {
  private:
   static constexpr bool kHasRaggedRows = kTile.ragged == Ragged::kRows;
 
-  PanelFetcher<kAMajor, kTile.a_panels(), kASharers> a_;
-  PanelFetcher<kBMajor, kTile.b_panels(), kBSharers> b_;
+  // A swizzled line of f32 that runs across K is half a panel wide.
+  template <Major kMajor>
+  static constexpr int kCuts =
+      kTile.reads_fragments() && kMajor == Major::kMN && kTile.element_bytes() == 4 ? 2 : 1;
+
+  template <Major kMajor>
+  static __device__ Boxes cut(uint32_t panels) {
+    return {panels * kCuts<kMajor>, kPanel / kCuts<kMajor>};
+  }
+
+  static __device__ Boxes boxes_of_a(const DenseParams& all, const Tile& tile) {
+    if constexpr (kTile.fits_height()) {
+      const uint32_t rows = rows_in<kTile>(all, tile), span = all.stages.a_rows;
+      uint32_t count = 1;
+#pragma unroll
+      for (int i = 1; i < kTile.a_panels(); ++i) count += rows > i * span;
+      return {count, span};
+    }
+    return cut<kAMajor>(kHasRaggedRows && tile.ragged.length() <= kPanel ? 1 : kTile.a_panels());
+  }
+
+  PanelFetcher<kAMajor, kTile.a_panels() * kCuts<kAMajor>, kASharers> a_;
+  PanelFetcher<kBMajor, kTile.b_panels() * kCuts<kBMajor>, kBSharers> b_;
   KCursor<kTile.depth(), kTile.ragged> cursor_;
 };
 
 template <TileConfig kTile, class Fetcher>
 class TmaLoader {
  public:
-  static constexpr int kRegisters = 24;
+  static constexpr int kRegisters = kTile.fits_height() ? 40 : 24;
 
   static __device__ int full_arrivals(const DenseParams&) { return 1; }
   static __device__ void prefetch_maps(const auto& params) { Fetcher::prefetch_maps(params); }

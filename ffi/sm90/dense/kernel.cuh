@@ -14,8 +14,12 @@ template <DType kType, Major kAMajor, Major kBMajor, int kM, int kN, Schedule kS
 __global__ void __launch_bounds__((TileConfig{kM, kN, kSchedule, kLoader}.threads()),
                                   (TileConfig{kM, kN, kSchedule, kLoader}.most_blocks_per_sm()))
     sm90_wgmma(const __grid_constant__ DenseParams params) {
-  constexpr TileConfig kTile{kM,      kN,    kSchedule, kLoader, Arithmetic::k16Bit,
-                             kRagged, false, false,     kIsBare};
+  constexpr TileConfig kTile{.m = kM,
+                             .widest = kN,
+                             .schedule = kSchedule,
+                             .loader = kLoader,
+                             .ragged = kRagged,
+                             .is_bare = kIsBare};
   using Producer =
       std::conditional_t<kLoader == Loader::kTma, MatrixLoader<kTile, kAMajor, kBMajor>,
                          RealigningLoader<kTile, kAMajor, kBMajor>>;

@@ -167,8 +167,8 @@ class RealigningLoader {
 
   static __device__ void fetch_aligned(const LoaderParams& params, const Tile& tile,
                                        const KCursor<>& cursor, const Pipeline& pipeline) {
-    const PanelFetcher<kAMajor, kTile.a_panels()> a(params.a, tile.row, kTile.a_panels());
-    const PanelFetcher<kBMajor, kTile.b_panels()> b(params.b, tile.column, tile.panels(), 0,
+    const PanelFetcher<kAMajor, kTile.a_panels()> a(params.a, tile.row, {kTile.a_panels()});
+    const PanelFetcher<kBMajor, kTile.b_panels()> b(params.b, tile.column, {tile.panels()}, 0,
                                                     params.gated);
     const uint32_t barrier = pipeline.full_barrier();
     ptx::mbarrier_arrive_expect(barrier, a.bytes() + b.bytes());

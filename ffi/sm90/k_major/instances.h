@@ -10,7 +10,7 @@ inline constexpr TileConfig kSwappedTile{.m = 64,
                                          .schedule = Schedule::kSolo,
                                          .loader = Loader::kTma,
                                          .arithmetic = Arithmetic::kFp8,
-                                         .swaps_operands = true};
+                                         .in_registers = InRegisters::kB};
 
 // The operands' layouts, and which of the 8-bit types each has, are set at launch.
 inline constexpr TileConfig kKMajorInstances[] = {

@@ -43,9 +43,7 @@ void KMajorKernel::launch(const Launch& launch) const {
       tile.splits_f32() ? make_split_params(launch) : SplitParams{},
       EpilogueParams(launch.output)};
   if (params.asked.d_type == DType::kI32) store_bits_only(params.epilogue);
-  if (!tile.swaps_operands) return start(launch, &params, tile.threads());
-  const SwappedParams swapped{params, EpilogueParams(launch.output, true)};
-  start(launch, &swapped, tile.threads());
+  start(launch, &params, tile.threads());
 }
 
 }  // namespace jaxgemm

@@ -70,8 +70,4 @@ struct KMajorParams : DenseParams {
   EpilogueParams asked;
 };
 
-struct SwappedParams : KMajorParams {
-  EpilogueParams transposed;
-};
-
 }  // namespace jaxgemm

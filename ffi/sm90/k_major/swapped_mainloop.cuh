@@ -3,20 +3,21 @@
 // wide as a has rows. Its tiles are transposed too: their rows lie along N.
 #pragma once
 
-#include "codes/mixed_config.h"
+#include "sm90/k_major/instances.h"
 #include "sm90/k_major/multiplier.cuh"
 #include "sm90/k_major/step_scales.cuh"
+#include "sm90/wgmma_mainloop.cuh"
 
 namespace jaxgemm {
 
 class SwappedMainloop {
  public:
-  using Sums = Accumulators<kSwappedSums.tile()>;
+  using Sums = Accumulators<kSwappedTile.transposed()>;
 
-  __device__ SwappedMainloop(const KMajorParams& params, const Pipeline& first_stage, uint32_t warp,
+  __device__ SwappedMainloop(const KMajorParams& params, StageDescriptors first, uint32_t warp,
                              StageReleaser<Loader::kTma> releaser)
       : params_(params),
-        first_a_(ptx::wgmma_descriptor(first_stage.a_address(), kPanelBytes)),
+        first_a_(first.a),
         warp_(warp),
         reader_(params.form.layout == static_cast<int>(Major::kK), warp),
         releaser_(releaser) {}

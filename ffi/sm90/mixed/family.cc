@@ -252,8 +252,8 @@ int64_t MixedKernel::stream_run(const TileGrid& tiles, int64_t steps, const Devi
   return run % tile_steps != 0 && tile_steps % run != 0 ? run : 0;
 }
 
-StageLayout MixedKernel::ring(const MatrixView& view, int room, int64_t steps,
-                              int cluster_slices) const {
+StageLayout MixedKernel::ring(const MatrixView& view, const TileOrder& order, int room,
+                              int64_t steps) const {
   const MixedView mixed(view, config);
   const int64_t columns = std::min<int64_t>(tile_n, mixed.columns.size);
   const bool k_major = view.major(mixed.wide) == Major::kK;
@@ -272,7 +272,7 @@ StageLayout MixedKernel::ring(const MatrixView& view, int room, int64_t steps,
       {config.stages_of(steps), kMaxStages, (room - fixed_bytes) / layout.stage_bytes});
   set_ring(layout, config.usable_stages(most), fixed_bytes,
            {std::min<int64_t>(kMixedRows, mixed.rows.size), columns, config.column_unit(),
-            cluster_slices});
+            order.cluster_slices()});
   return layout;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codes/fragments.cuh"
+#include "codes/packed_decoder.cuh"
 #include "device/unroll.cuh"
 #include "epilogue/accumulators.cuh"
 #include "sm90/mixed/params.h"
@@ -111,13 +112,14 @@ class MixedMainloop {
     do {
       uint32_t stages[2];
       for_constants<2>([&](auto odd) JAXGEMM_INLINE {
+        Handover<kType> handover;
         if (!odd || kStageIsBatch) {
           pipeline.wait_until_full();
           widener_.template fetch<kForm, odd>(pipeline);
           if (!kStageIsBatch) widener_.template fetch<kForm, 1>(pipeline);
-          if constexpr (kWatchesScales) widener_.template expect<kForm>(scaling(acc));
+          if constexpr (kWatchesScales) handover = widener_.template expect<kForm>();
         }
-        start_batch<kForm, odd>(acc, pipeline, k, with_shape);
+        start_batch<kForm, odd>(acc, pipeline, k, with_shape, handover);
         stages[odd] = pipeline.stage();
         if (odd || kStageIsBatch) pipeline.advance();
       });
@@ -158,11 +160,13 @@ class MixedMainloop {
   // Widens a batch of the round at `k`, and hands it to the tensor cores.
   template <int kForm, int kOdd, class WithShape>
   __device__ __forceinline__ void start_batch(Sums& sums, const Pipeline& pipeline, uint32_t k,
-                                              WithShape with_shape) {
+                                              WithShape with_shape, Handover<kType> handover = {}) {
     Batch<kConfig> batch;
     widener_.template widen<kForm, kOdd>(batch, k + kOdd * kBatchK);
     for (Fragments& fragments : batch)
       fragments.transform([](uint32_t pair, int) { return ptx::pin(pair), pair; });
+    // Any sooner, the branch would keep the widening waiting for the scales.
+    handover.settle(scaling(sums));
     const auto wide = wide_.plus(pipeline.offset() +
                                  (kStageIsBatch ? 0 : kOdd * kBatchSteps * params_.step_bytes));
     with_shape([&](auto... shape) JAXGEMM_INLINE { multiply(shape..., sums, batch, wide); });

@@ -79,7 +79,7 @@ class PackedWidener : PackedKind {
 
   // Of a round that has been fetched, and then at the end of a tile: see PackedDecoder::expect.
   template <int kForm>
-  __device__ __forceinline__ void expect(auto scale_sums) {
+  __device__ __forceinline__ Handover<kType> expect() {
     uint2 all{};
 #pragma unroll
     for (int k = 0; k < 2 * kSteps * kTileK; k += kGranule<kForm>) {
@@ -87,7 +87,7 @@ class PackedWidener : PackedKind {
           bits_[k / (kSteps * kTileK)].scales[k % (kSteps * kTileK) / kGranule<kForm>];
       all.x |= bits.x, all.y |= bits.y;
     }
-    decoder_.template expect<kForm % kKinds>(all, params_.scales, scale_sums);
+    return decoder_.template expect<kForm % kKinds>(all, params_.scales);
   }
   __device__ __forceinline__ void finish(auto scale_sums) { decoder_.finish(scale_sums); }
 
