@@ -64,6 +64,12 @@ one another, as do their results, and several have no workspace. The attributes 
     batch_invariant (bool): makes that choice depend on K alone. With a narrow operand, or 8-bit
         ones that are not summed exactly, it is one slice. No `_postscaled` or `_split` kernel runs.
     share (f64): the part of the GPU that it is planned for, above 0 and at most 1.
+    presplit (str, optional): "a" or "b". A last operand then holds what `jaxgemm_presplit` made of
+        that one. It changes neither the kernel nor the bits. Some plans ignore it.
+
+The `jaxgemm_presplit` target splits `x`, f32 `[outer, K, inner]` and not empty, as the plan of a
+`_split` kernel would. Its result is a uint32 vector of `Plan.presplit_bytes`: the terms and notes
+of each line along K. On any GPU but Hopper it writes nothing. It is not in `kernel_counts`.
 
 The `jaxgemm_grouped` target computes one such product for each group of a ragged axis. Its operands
 are the product's, then `sizes`, then `offset` if it has one. Its results are the product's, with a
@@ -193,6 +199,7 @@ class Plan:
     k: int
     batch: int
     workspace_bytes: int
+    presplit_bytes: int  # of the terms that it reads in place of splitting; 0 if it reads none
     shared_bytes: int  # of a block
     split_k: int  # the slices of K, in whole steps: 32 for f32, 128 for 8-bit, 256 mixed, else 64
     reduction: str  # "none", "serial", "block", "cluster", "workspace" or "stream"
@@ -221,6 +228,7 @@ def plan(
     batch_invariant: bool = False,
     workspace_bytes: int | None = None,  # on hand; None for as much as the budget allows
     share: float = 1,
+    presplit: str = "",
     **terms: object,
 ) -> Plan:
     """What the handler would run. Raises ValueError if the product is malformed.

@@ -115,6 +115,13 @@ void take_workspace(Product& product, Buffers& buffers) {
     refuse("the workspace is not aligned to ", kVectorBytes, " bytes");
 }
 
+using PresplitBuffer = ffi::BufferR1<ffi::U32>;
+
+Presplit as_presplit(const PresplitBuffer& buffer, const MatrixView& view, std::string_view name) {
+  return {role_named(view, name), Buffers::address_of(buffer),
+          static_cast<int64_t>(buffer.size_bytes())};
+}
+
 std::optional<DType> find_dtype(const ffi::AnyBuffer& buffer) {
   // In the order of DType.
   constexpr ffi::DataType kTypes[kDTypeCount] = {ffi::F16, ffi::BF16,     ffi::F32,       ffi::S8,
@@ -141,6 +148,8 @@ std::vector<Product> decode_products(Kind kind, const Call& call) {
   for (int i = 0; i < count; ++i) {
     const Attributes own{attributes.get<ffi::Dictionary>("product" + std::to_string(i))};
     Problem problem = next_problem(buffers, own);
+    std::optional<PresplitBuffer> presplit;
+    if (own.values.contains("presplit")) presplit = buffers.next_operand<PresplitBuffer>();
     if (kind == Kind::kGrouped) {
       problem = grouped_problem(problem, next_grouping(buffers, attributes));
     } else if (extent(problem.batch) * extent(problem.m) * extent(problem.n) == 0) {
@@ -150,9 +159,28 @@ std::vector<Product> decode_products(Kind kind, const Call& call) {
         {view_as_matrices(problem),
          {std::string(own.word("kernel")), own.get<int64_t>("split_k"), own.flag("batch_invariant"),
           /*workspace_bytes=*/0, own.get<double>("share")}});
-    if (count == 1 && buffers.has_more_results()) take_workspace(products.back(), buffers);
+    Product& product = products.back();
+    if (presplit) product.presplit = as_presplit(*presplit, product.view, own.word("presplit"));
+    if (count == 1 && buffers.has_more_results()) take_workspace(product, buffers);
   }
   return products;
+}
+
+Product decode_presplitting(const Call& call) {
+  Buffers buffers(call);
+  const auto x = buffers.next_operand<ffi::BufferR3<ffi::F32>>();
+  if (x.element_count() == 0) refuse("x is empty");
+  const int64_t shape[] = {x.dimensions()[0], x.dimensions()[1], x.dimensions()[2]};
+  const int64_t lines[] = {shape[0], shape[2]}, labels[] = {0, 2, 1};
+  LabelledBuffers given;
+  given[kA] = {DType::kF32, Buffers::address_of(x), shape, labels};
+  given[kB] = {DType::kF32, 0, {&shape[1], 1}, {&labels[1], 1}};
+  given[kD] = {DType::kF32, 0, lines, {}};
+  Product product{
+      view_as_matrices(make_problem(given, 1, 0, {}, Activation::kNone, Precision::kFull)), {}};
+  product.presplit = as_presplit(buffers.next_result<PresplitBuffer>(), product.view, "a");
+  check_presplit(product.view, product.presplit);
+  return product;
 }
 
 Quantization decode_quantization(const Call& call) {

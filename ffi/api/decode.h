@@ -1,8 +1,8 @@
 // XLA's buffers and attributes, as the planner's terms. All of it throws std::invalid_argument.
 #pragma once
 
+#include "api/presplit.h"
 #include "passes/quantize.h"
-#include "plan/plan.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jaxgemm {
@@ -23,6 +23,7 @@ struct Product {
   MatrixView view;
   Request request;
   uintptr_t workspace = 0;
+  Presplit presplit{};
 };
 
 DType decode_dtype(const xla::ffi::AnyBuffer& buffer, Role role);
@@ -33,6 +34,9 @@ inline size_t count_products(Kind kind, xla::ffi::Dictionary attributes) {
 
 // A plain product with an empty result needs no kernel, and is left out.
 std::vector<Product> decode_products(Kind kind, const Call& call);
+
+// As a product with a vector that is not there, of which only `view` and `presplit` count.
+Product decode_presplitting(const Call& call);
 
 Quantization decode_quantization(const Call& call);
 

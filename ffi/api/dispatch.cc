@@ -86,9 +86,26 @@ Plan cached_plan(const MatrixView& view, const Device& device, const Request& re
   return plan;
 }
 
-void launch(const Plan& plan, const MatrixView& view, uintptr_t workspace, cudaStream_t stream) {
+Plan cached_plan(const MatrixView& view, const Device& device, const Request& request,
+                 Presplit& presplit) {
+  if (presplit.bytes > 0) {
+    // Lowering chose as if the operand were split into the workspace.
+    Request whole = request;
+    whole.workspace_bytes += presplit.bytes;
+    const auto plan = reading_presplit(cached_plan(view, device, whole), view, presplit.role);
+    if (plan && plan->workspace.bytes() <= request.workspace_bytes) {
+      check_presplit(view, presplit);
+      return *plan;
+    }
+  }
+  presplit = {};
+  return cached_plan(view, device, request);
+}
+
+void launch(const Plan& plan, const MatrixView& view, uintptr_t workspace, cudaStream_t stream,
+            const Presplit& presplit) {
   const WorkspaceLayout& layout = plan.workspace;
-  Launch launch{plan, view, view, workspace, stream};
+  Launch launch{plan, with_terms(view, presplit), view, workspace, stream};
   for (Role role : {kA, kB}) {
     if (layout.has_copy(role))
       launch.input = with_padded_operand(launch.input, *plan.kernel, role,

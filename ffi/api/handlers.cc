@@ -6,6 +6,7 @@
 
 #include "api/decode.h"
 #include "api/dispatch.h"
+#include "passes/passes.h"
 #include "reference/family.h"
 #include "reference/reference.h"
 #include "runtime/gpu.h"
@@ -46,23 +47,24 @@ struct Products {
   }
 
   static void execute(const Call& call, cudaStream_t stream) {
-    const std::vector<Product> products = decode_products(kKind, call);
+    std::vector<Product> products = decode_products(kKind, call);
     const std::vector<Plan> plans = plan_each(products, current_device());
     fork_and_join(stream, products.size(), [&](int i, cudaStream_t branch) {
-      launch(plans[i], products[i].view, products[i].workspace, branch);
+      launch(plans[i], products[i].view, products[i].workspace, branch, products[i].presplit);
     });
   }
 
   static void execute_on_host(const Call& call) {
-    const std::vector<Product> products = decode_products(kKind, call);
+    std::vector<Product> products = decode_products(kKind, call);
     plan_each(products, kH100);
-    for (const Product& product : products) compute_on_host(product.view);
+    for (const Product& product : products)
+      compute_on_host(with_terms(product.view, product.presplit));
   }
 
-  static std::vector<Plan> plan_each(const std::vector<Product>& products, const Device& device) {
+  static std::vector<Plan> plan_each(std::vector<Product>& products, const Device& device) {
     std::vector<Plan> plans;
-    for (const Product& product : products) {
-      plans.push_back(cached_plan(product.view, device, product.request));
+    for (Product& product : products) {
+      plans.push_back(cached_plan(product.view, device, product.request, product.presplit));
       const std::lock_guard lock(counts_mutex);
       ++counts[plans.back().kernel->name];
     }
@@ -70,9 +72,38 @@ struct Products {
   }
 };
 
-struct Quantize {
-  static bool is_on_hopper() { return current_device().compute_capability == kHopper; }
+bool is_on_hopper() { return current_device().compute_capability == kHopper; }
 
+// No kernel for another card reads the terms, so there it writes none.
+struct Presplitting {
+  static void prepare(ffi::RemainingArgs, ffi::Dictionary) {
+    if (is_on_hopper()) load_once<load_repacking>();
+  }
+
+  static void execute(const Call& call, cudaStream_t stream) {
+    const Product x = decode_presplitting(call);
+    if (is_on_hopper())
+      launch_presplitting(x.view, with_terms(x.view, x.presplit), x.presplit.role, stream);
+  }
+
+  // Each value stands whole in the place of its terms, where the reference then reads it.
+  static void execute_on_host(const Call& call) {
+    const Product x = decode_presplitting(call);
+    const Role role = x.presplit.role;
+    const MatrixView terms = with_terms(x.view, x.presplit);
+    const auto element = [&](const MatrixView& view, int64_t line, int64_t k) -> float& {
+      const Axis &free = view.free_axis(role), batch = view.outer_axes()[0];
+      float* first = reinterpret_cast<float*>(view.tensors[role].address);
+      first += line / free.size * batch.stride[role] + line % free.size * free.stride[role];
+      return first[k * view.k.stride[role]];
+    };
+    for (int64_t line = 0; line < extent(terms.batch) * terms.free_axis(role).size; ++line) {
+      for (int64_t k = 0; k < terms.k.size; ++k) element(terms, line, k) = element(x.view, line, k);
+    }
+  }
+};
+
+struct Quantize {
   static void prepare(ffi::RemainingArgs, ffi::Dictionary) {
     is_on_hopper() ? load_once<load_quantize>() : load_once<load_reference_quantize>();
   }
@@ -132,7 +163,7 @@ std::vector<Target> targets() {
   return {make_target<Products<Kind::kPlain>>("jaxgemm_gemm"),
           make_target<Products<Kind::kGrouped>>("jaxgemm_grouped"),
           make_target<Products<Kind::kConvolution>>("jaxgemm_conv"),
-          make_target<Quantize>("jaxgemm_quantize")};
+          make_target<Presplitting>("jaxgemm_presplit"), make_target<Quantize>("jaxgemm_quantize")};
 }
 
 }  // namespace jaxgemm

@@ -36,6 +36,7 @@ struct PlanReport {
   std::string reason{};
   std::map<std::string, std::string> rejected{};
   std::map<std::string, double> estimates{};
+  int64_t presplit_bytes = 0;
 };
 
 LabelledBuffer as_buffer(const Operand& operand) {
@@ -120,16 +121,31 @@ PlanReport complete(PlanReport report, const Device& device) {
   return report;
 }
 
+// As it is, if its plan cannot read that operand presplit.
+PlanReport with_presplit(PlanReport report, const Device& device, std::string_view name) {
+  const Role role = role_named(report.view, name);
+  const auto plan = reading_presplit(report.plan, report.view, role);
+  if (!plan) return report;
+  report.plan = *plan;
+  report.presplit_bytes = presplit_bytes(report.view, role);
+  const MatrixView terms = with_terms(report.view, {role, 0, report.presplit_bytes});
+  const double time = plan->kernel->microseconds(*plan, terms, device.part(report.request.share));
+  report.estimates[plan->kernel->name] = report.plan.microseconds = time;
+  report.reason += text("; with the terms of ", name, " on hand, an estimated ", time, " us");
+  return report;
+}
+
 PlanReport report_plan(const Device& device, const std::string& glob, int64_t split_k,
                        bool batch_invariant, std::optional<int64_t> workspace_bytes, double share,
-                       const nb::kwargs& keywords) {
+                       std::string_view presplit, const nb::kwargs& keywords) {
   const Terms terms(keywords);
   const Problem& problem = terms.problem;
   const Request request{glob, split_k, batch_invariant,
                         workspace_bytes.value_or(Request{}.workspace_bytes), share};
-  return complete({terms.view, request, extent(problem.m), extent(problem.n), extent(problem.k),
-                   extent(problem.batch)},
-                  device);
+  PlanReport report = complete({terms.view, request, extent(problem.m), extent(problem.n),
+                                extent(problem.k), extent(problem.batch)},
+                               device);
+  return presplit.empty() ? report : with_presplit(report, device, presplit);
 }
 
 PlanReport report_conv(const Operand& x, const Operand& w, const Operand& y, const Window& window,
@@ -287,6 +303,7 @@ void export_planner(nb::module_& m) {
       .def_ro("reason", &PlanReport::reason)
       .def_ro("rejected", &PlanReport::rejected)
       .def_ro("estimates", &PlanReport::estimates)
+      .def_ro("presplit_bytes", &PlanReport::presplit_bytes)
       .def_ro("m", &PlanReport::m)
       .def_ro("n", &PlanReport::n)
       .def_ro("k", &PlanReport::k)
@@ -302,7 +319,8 @@ void export_planner(nb::module_& m) {
   m.def("plan_conv", &report_conv, nb::kw_only(), "x"_a, "w"_a, "y"_a, "window"_a, "device"_a,
         "kernel"_a = "");
   m.def("plan", &report_plan, nb::kw_only(), "device"_a, "kernel"_a = "", "split_k"_a = 0,
-        "batch_invariant"_a = false, "workspace_bytes"_a = nb::none(), "share"_a = 1.0, "terms"_a);
+        "batch_invariant"_a = false, "workspace_bytes"_a = nb::none(), "share"_a = 1.0,
+        "presplit"_a = "", "terms"_a);
   nb::list roles;
   for (const RoleTraits& traits : kRoles) {
     if (traits.role != kD) roles.append(traits.key);

@@ -10,8 +10,12 @@ namespace jaxgemm {
 void launch_padding(const MatrixView& view, const Launch& launch);
 // The same for a kernel that wants K-major operands, which it also transposes.
 void launch_repacking(const MatrixView& view, const Launch& launch);
-// Notes the lines of f32 a and b, and then repacks them as two terms.
+// Notes the lines of f32 a and b, and then repacks them as two terms. One that has no copy in the
+// workspace is presplit.
 void launch_splitting(const MatrixView& view, const Launch& launch);
+// The same for one operand alone, into the PresplitLayout at which `terms` has it.
+void launch_presplitting(const MatrixView& view, const MatrixView& terms, Role role,
+                         CUstream_st* stream);
 void launch_group_table(const MatrixView& view, const Launch& launch);
 // Adds up the slices that are the launch's output, and finishes `view`'s product with them.
 void launch_finish(const MatrixView& view, const Launch& launch);
@@ -20,6 +24,15 @@ void load_padding();
 void load_repacking();  // and splitting
 void load_group_table();
 void load_finish();
+
+// Of a buffer that starts with an operand's terms, as `terms` has them. Offsets are in bytes.
+struct PresplitLayout {
+  PresplitLayout(const MatrixView& terms, Role role);
+
+  int64_t notes;
+  int64_t tail;   // of zeros, which is never empty
+  int64_t bytes;  // no fewer than the workspace would have needed for it
+};
 
 // What the kernels that copy operands into the workspace share.
 

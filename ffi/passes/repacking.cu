@@ -227,9 +227,8 @@ LineNotes make_notes(const MatrixView& view, Role role, uintptr_t address) {
 }
 
 template <int kElementBytes, class Job>
-void launch_pass(const MatrixView& from, const Launch& launch, const SplitParams& split,
-                 uint32_t block_steps, bool starts_early) {
-  const MatrixView& to = launch.input;
+void launch_pass(const MatrixView& from, const MatrixView& to, const SplitParams& split,
+                 uint32_t block_steps, bool starts_early, cudaStream_t stream) {
   RepackingParams params{};
   uint32_t blocks = 0;
   for (int i = 0; i < kMostCopies; ++i) {
@@ -241,38 +240,77 @@ void launch_pass(const MatrixView& from, const Launch& launch, const SplitParams
     blocks += repack.matrix_blocks.divisor() * copied_matrices(from, operand.role).count;
   }
   launch_kernel(reinterpret_cast<const void*>(&repack<kElementBytes, Job>), &params,
-                {.blocks = blocks, .threads = kGroupThreads, .starts_early = starts_early},
-                launch.stream);
+                {.blocks = blocks, .threads = kGroupThreads, .starts_early = starts_early}, stream);
+}
+
+void clear(uintptr_t begin, uintptr_t end, cudaStream_t stream) {
+  check_cuda(cudaMemsetAsync(reinterpret_cast<void*>(begin), 0, end - begin, stream),
+             "clear a buffer");
+}
+
+// Of each operand that moves. Its notes must be zeros.
+void measure_and_split(const MatrixView& from, const MatrixView& to, const SplitParams& split,
+                       cudaStream_t stream) {
+  // Longer blocks need fewer atomics, but there must be enough of them to fill the GPU.
+  constexpr int64_t kBlocks = 4096, kMostSteps = 16;
+  const auto moved = [&](Role role) {
+    return CopiedOperand(role).moves(from, to) * from.bytes(role);
+  };
+  const int64_t steps = (moved(kA) + moved(kB)) / (kPanels * kPanelBytes);
+  launch_pass<4, Measure>(from, to, split, std::clamp<int64_t>(steps / kBlocks, 1, kMostSteps),
+                          false, stream);
+  launch_pass<4, Split>(from, to, split, 1, true, stream);
+}
+
+LineNotes presplit_notes(const MatrixView& terms, Role role) {
+  return make_notes(terms, role, terms.tensors[role].address + PresplitLayout(terms, role).notes);
 }
 
 }  // namespace
 
+PresplitLayout::PresplitLayout(const MatrixView& terms, Role role) {
+  constexpr int64_t kUnit = WorkspaceLayout::kAlignment;
+  const int64_t lines = terms.bytes(role) / sizeof(float) / terms.k.size;
+  notes = round_up<int64_t>(terms.span_bytes(role), kUnit);
+  tail = notes + lines * sizeof(LineNote);
+  bytes = round_up<int64_t>(tail + 1, kUnit);
+}
+
 void launch_repacking(const MatrixView& from, const Launch& launch) {
-  (multiplies_bytes(from.tensors) ? launch_pass<1, Copy> : launch_pass<4, Copy>)(from, launch, {},
-                                                                                 1, true);
+  const auto pass = multiplies_bytes(from.tensors) ? launch_pass<1, Copy> : launch_pass<4, Copy>;
+  pass(from, launch.input, {}, 1, true, launch.stream);
 }
 
 SplitParams make_split_params(const Launch& launch) {
   const auto notes = [&](Role role) {
+    if (!launch.plan.workspace.has_copy(role)) return presplit_notes(launch.input, role);
     return make_notes(launch.input, role, launch.address_of(WorkspaceLayout::notes_of(role)));
   };
   return {notes(kA), notes(kB),
           TileFlags::of(launch.input, launch.address_of(WorkspaceLayout::kFlags))};
 }
 
-void launch_splitting(const MatrixView& from, const Launch& launch) {
-  const SplitParams split = make_split_params(launch);
-  // The notes and the flags start as zeros.
-  const uintptr_t notes = launch.address_of(WorkspaceLayout::kNotesOfA);
-  check_cuda(cudaMemsetAsync(split.a.first, 0,
-                             launch.address_of(WorkspaceLayout::kPartials) - notes, launch.stream),
-             "clear the workspace");
-  // Longer blocks need fewer atomics, but there must be enough of them to fill the GPU.
-  constexpr int64_t kBlocks = 4096, kMostSteps = 16;
-  const int64_t steps = (from.bytes(kA) + from.bytes(kB)) / (kPanels * kPanelBytes);
-  launch_pass<4, Measure>(from, launch, split, std::clamp<int64_t>(steps / kBlocks, 1, kMostSteps),
-                          false);
-  launch_pass<4, Split>(from, launch, split, 1, true);
+void launch_splitting(const MatrixView& view, const Launch& launch) {
+  MatrixView from = view;
+  for (Role role : {kA, kB}) {
+    if (!launch.plan.workspace.has_copy(role)) from.tensors[role] = launch.input.tensors[role];
+  }
+  // The notes and the flags.
+  clear(launch.address_of(WorkspaceLayout::kNotesOfA),
+        launch.address_of(WorkspaceLayout::kPartials), launch.stream);
+  measure_and_split(from, launch.input, make_split_params(launch), launch.stream);
+}
+
+void launch_presplitting(const MatrixView& view, const MatrixView& terms, Role role,
+                         cudaStream_t stream) {
+  const uintptr_t first = terms.tensors[role].address;
+  const PresplitLayout layout(terms, role);
+  SplitParams split{};
+  (role == kA ? split.a : split.b) = presplit_notes(terms, role);
+  clear(first + layout.notes, first + layout.tail, stream);
+  measure_and_split(view, terms, split, stream);
+  // This comes last since the passes let the next kernel start early, which must not be XLA's.
+  clear(first + layout.tail, first + layout.bytes, stream);
 }
 
 void load_repacking() {

@@ -147,6 +147,10 @@ class Kernel : public KernelSpec {
                                        const Limits& limits, std::string* why_not) const = 0;
   // Its plan for PassKind::kExactTiles, if it is the kernel for that.
   virtual Plan exact_plan(const MatrixView&, const Device&) const { return {}; }
+  // Its estimate of a plan of its own that has been changed since.
+  virtual double microseconds(const Plan& plan, const MatrixView&, const Device&) const {
+    return plan.microseconds;
+  }
   // What tells its plans apart, as in "4x16-cluster-half": 4 slices of 16 steps.
   virtual std::string label(const Plan& plan) const { return plan.label(); }
   // Remarks on a plan of its own that was chosen, each after "; ".

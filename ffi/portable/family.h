@@ -30,7 +30,8 @@ class ThreadblockKernel : public TiledKernel {
   bool accepts_codes(const Checks& check) const;
   // With the ring that lets `resident` blocks share an SM.
   Plan complete(Plan plan, int resident, const MatrixView& view, const Device& device) const;
-  double microseconds(const Plan& plan, const MatrixView& view, const Device& device) const;
+  double microseconds(const Plan& plan, const MatrixView& view,
+                      const Device& device) const override;
 };
 
 }  // namespace jaxgemm

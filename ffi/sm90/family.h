@@ -44,7 +44,8 @@ class WgmmaKernel : public TiledKernel {
   // The stages that keep `steps_in_flight` under way.
   virtual double wanted_stages(const Plan& plan, double steps_in_flight) const;
   // From the end of the previous kernel to the end of the plan's last, with operands not in L2.
-  virtual double microseconds(const Plan& plan, const MatrixView& view, const Device& device) const;
+  double microseconds(const Plan& plan, const MatrixView& view,
+                      const Device& device) const override;
 
   std::vector<Reduction> reductions(const MatrixView& view, uint32_t slices,
                                     bool imposed) const override;

@@ -20,7 +20,7 @@ struct DirectFit : Fit {
 };
 constexpr DirectFit kFit{{"direct"}};
 
-double microseconds(const KSplit& split, const MatrixView& view, const Device& device) {
+double estimate(const KSplit& split, const MatrixView& view, const Device& device) {
   constexpr int kResidentWarps = 18;  // of an SM, by their registers
   const DirectGrid grid(view, split);
   const double depth = std::min<double>(1, ceil_div<int64_t>(view.k.size, 16) / 4.0);
@@ -85,7 +85,7 @@ std::vector<Plan> DirectKernel::candidates(const MatrixView& view, const Device&
     Plan& plan = plans.emplace_back(Plan{.kernel = this});
     plan.order.split = {static_cast<uint32_t>(steps), static_cast<uint32_t>(length),
                         length < steps ? Reduction::kBlock : Reduction::kNone};
-    plan.microseconds = microseconds(plan.order.split, view, device);
+    plan.microseconds = estimate(plan.order.split, view, device);
   }
   return plans;
 }
