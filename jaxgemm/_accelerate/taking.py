@@ -62,14 +62,16 @@ class Taker:
             is_alone = step not in shuffled and not self.origins.copies
             uses_passes = is_alone and is_lax_product(step.eqn)
             fusions[step] = copier.reading_copies(step, fusion, uses_passes)
+        origins = self.origins.through([*folded.steps, *copier.made.values()])
+        if invariants.turns:
+            fusions = {x: copier.reading_terms(x, fusion, origins) for x, fusion in fusions.items()}
         copies = list(copier.made.values())
-        origins = self.origins.through([*folded.steps, *copies])
         problems = {
             step: problem_of(folded, fusion, origins)
             for step, fusion in fusions.items()
             if fusion.product.options.weighs_time
         }
-        verdicts = {step: _judge(problem) for step, problem in problems.items()}
+        verdicts = {step: _judge(x, fusions[step].presplit) for step, x in problems.items()}
         reasons = {step: x.why_leave for step, x in verdicts.items() if x.why_leave}
 
         for family in (
@@ -175,16 +177,19 @@ def _untimed(fusion: Fusion) -> Fusion:
     return fusion.replace(product=fusion.product.untimed())
 
 
-def _judge(problem: Problem) -> Verdict:
+def _judge(problem: Problem, presplit: str) -> Verdict:
     if not extension.is_built():
         return Verdict(Lack.EXTENSION())
     product, types = problem
-    return _verdict(product, tuple(types.items()), planning_device(product.options.device).name)
+    card = planning_device(product.options.device).name
+    return _verdict(product, tuple(types.items()), presplit, card)
 
 
 @functools.lru_cache(maxsize=4096)  # every layer of a model asks the same
-def _verdict(product: Product, types: Sequence[tuple[str, Any]], card: str) -> Verdict:
-    return judge(product, dict(types), planning_device(product.options.device))
+def _verdict(
+    product: Product, types: Sequence[tuple[str, Any]], presplit: str, card: str
+) -> Verdict:
+    return judge(product, dict(types), planning_device(product.options.device), presplit)
 
 
 def _siblings_gain(problems: Sequence[Problem]) -> bool:

@@ -114,6 +114,8 @@ def _route_notes(found: Route) -> Iterator[Reason]:
         yield Note.SHARE(found.call.share)
     if found.call and found.call.stacks.roles:
         yield Note.FROM_STACK(", ".join(found.call.stacks.roles))
+    if found.call and found.call.presplit:
+        yield Note.HOISTS_SPLIT(found.call.presplit)
 
 
 def _on_one_device(placement: Placement, types: Types) -> tuple[Product, Types]:

@@ -17,6 +17,7 @@ from jaxgemm._explain.advice import advises_p
 from jaxgemm._kinds.conv.reference import convolve_as_lax, fallback_p
 from jaxgemm._kinds.ragged.product import RaggedProduct
 from jaxgemm._primitives import siblings
+from jaxgemm._primitives.presplit import in_doubt, presplit_p
 from jaxgemm._primitives.primitive import product_p
 from jaxgemm._product.curves import chain_rule, chain_rule_p
 from jaxgemm._product.product import Product
@@ -46,6 +47,7 @@ def definitions(platform: str) -> dict[Primitive, Definition]:
     table: dict[Primitive, Definition] = {
         product_p: product,
         siblings.siblings_p: siblings.apart,
+        presplit_p: in_doubt,
         solver_p: run_solver,
         fallback_p: fallback,
         times_beta_p: lambda beta, c: [times_beta(beta, c)],

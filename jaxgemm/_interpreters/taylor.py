@@ -18,6 +18,7 @@ from jaxgemm._explain.advice import advises_p
 from jaxgemm._interpreters.definitions import evaluate, traced
 from jaxgemm._kinds.conv.reference import fallback_p
 from jaxgemm._primitives import siblings
+from jaxgemm._primitives.presplit import presplit_p
 from jaxgemm._primitives.primitive import multiply, product_p
 from jaxgemm._product import dequantization
 from jaxgemm._product.curves import chain_rule, chain_rule_p
@@ -36,6 +37,7 @@ def register(module: Any) -> None:
     rules[product_p] = functools.partial(_product, through)
     rules[fallback_p] = functools.partial(_bilinear, fallback_p)
     rules[siblings.siblings_p] = functools.partial(through, siblings.apart)
+    rules[presplit_p] = functools.partial(_constant, presplit_p)
     rules[solver_p] = functools.partial(through, run_solver)
     rules[times_beta_p] = _times_beta
     rules[chain_rule_p] = functools.partial(_chain_rule, through)

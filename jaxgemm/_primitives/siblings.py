@@ -6,6 +6,9 @@ the stack and the index: a pointer that moved would make XLA record its CUDA gra
 
 `siblings_p` means just its members' products. A stack only repeats what the operand holds, so every
 transformation takes the members apart and forgets the stacks. Lowering reads one of the two.
+
+A lone member may instead be handed the terms of a presplit operand, which also only repeat it.
+Those stay with any product that a transformation still gives that very operand.
 """
 
 from __future__ import annotations
@@ -13,12 +16,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn
+from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir, partial_eval
 from jax.sharding import NamedSharding
 
@@ -28,8 +31,8 @@ from jaxgemm._base.tracing import compiled_primitive, devices_sharing, register_
 from jaxgemm._primitives.primitive import product_p, without_dead_results
 from jaxgemm._primitives.remat import split_as
 from jaxgemm._product.product import Product
-from jaxgemm._route.call import INDEX, Call, Stacks, bind_calls
-from jaxgemm._route.shares import shares_side_by_side, sibling_call
+from jaxgemm._route.call import INDEX, PRESPLIT, Call, Stacks, bind_calls
+from jaxgemm._route.shares import presplit_call, shares_side_by_side, sibling_call
 
 T = TypeVar("T")
 
@@ -38,13 +41,14 @@ siblings_p = compiled_primitive("jaxgemm_siblings")
 
 @dataclasses.dataclass(frozen=True)
 class Member:
-    """Its inputs are the product's operands; then, if any are `stacked`, their stacks and index."""
+    """Its inputs are the product's operands; then any stacks and their index, or any terms."""
 
     product: Product
     out_sharding: NamedSharding | None
     place: Place = dataclasses.field(repr=False)  # in the user's source, for `explain`
     stacked: tuple[str, ...] = ()  # the roles whose operand is `stack[index]`, reshaped
     is_counted: bool = dataclasses.field(default=False, repr=False)  # the index is a loop's counter
+    presplit: str = ""  # the role whose terms it is handed
 
     @classmethod
     def of(cls, eqn: JaxprEqn) -> Member:
@@ -52,7 +56,7 @@ class Member:
 
     @property
     def input_count(self) -> int:
-        return len(self.product.labels) + len(self.stacked) + bool(self.stacked)
+        return len(self.product.labels) + len(self.stacked) + bool(self.stacked or self.presplit)
 
     def operands(self, inputs: Sequence[T]) -> list[T]:
         return list(inputs[: len(self.product.labels)])
@@ -118,9 +122,33 @@ def as_siblings(eqns: Sequence[JaxprEqn], members: Members) -> JaxprEqn:
     )
 
 
+def handing_terms(fn: Callable[[Any], T], role: str, operand: Any, terms: jax.Array) -> T:
+    """`fn(operand)`, in which each product that has it in that role is also handed its terms."""
+    outputs: list[Any] = []
+
+    def only_arrays(operand: Any, _: jax.Array) -> list[jax.Array]:
+        leaves, tree = jax.tree.flatten(fn(operand), lambda x: isinstance(x, ad.Zero))
+        outputs[:] = tree, [None if isinstance(x, jax.Array) else x for x in leaves]
+        return [x for x in leaves if isinstance(x, jax.Array)]
+
+    def handed(eqn: JaxprEqn) -> JaxprEqn:
+        if not can_be_member(eqn) or eqn.params["product"].named(eqn.invars)[role] is not own:
+            return eqn
+        member = dataclasses.replace(Member.of(eqn), presplit=role)
+        return as_siblings([eqn.replace(invars=[*eqn.invars, given])], (member,))
+
+    closed = jax.make_jaxpr(only_arrays)(operand, terms)
+    (own, given), (tree, others) = closed.jaxpr.invars, outputs
+    jaxpr = closed.jaxpr.replace(eqns=list(map(handed, closed.jaxpr.eqns)))
+    arrays = iter(jaxpr_as_fun(ClosedJaxpr(jaxpr, closed.consts))(operand, terms))
+    return tree.unflatten(next(arrays) if x is None else x for x in others)
+
+
 def calls_of(members: Members, avals: Sequence[Any], platform: str) -> list[Call | None]:
     """How each member runs on one device; None for one that runs as any product does."""
     products = [(x.product, x.product.named(own)) for x, own in _each(members, avals)]
+    if members[0].presplit:
+        return [presplit_call(*products[0], platform, members[0].presplit)]
     shares = shares_side_by_side(products, platform) or [1] * len(members)
     calls = []
     for member, own, share in zip(members, _inputs(members, avals), shares, strict=True):
@@ -138,6 +166,8 @@ def _in_one_call(*values: Any, members: Members, calls: Sequence[Call]) -> Seque
             for role, stack in member.stacks(own).items():
                 named[role] = stack.reshape(stacks.shape(role, named[role].shape))
             named[INDEX] = own[-1] if member.is_counted else _clamped(own[-1], stacks.length)
+        if call.presplit:
+            named[PRESPLIT] = own[-1]
         operands.append(named)
     return bind_calls(calls, operands)
 
@@ -173,6 +203,15 @@ def _lower(platform: str, ctx: mlir.LoweringRuleContext, *values: Any, members: 
 
 def _by_rule(rule: Any, *inputs: Sequence[Any], members: Members) -> tuple[Any, ...]:
     """A product's rule for `jvp` or `vmap` on each member: those take and give two lists."""
+    if role := members[0].presplit:
+        (values, *rest), at = inputs, list(members[0].product.axes).index(role)
+        alone = (dataclasses.replace(members[0], presplit=""),)
+
+        def on_operand(operand: jax.Array) -> tuple[Any, ...]:
+            own = [*values[:at], operand, *values[at + 1 :]]
+            return _by_rule(rule, own, *rest, members=alone)
+
+        return handing_terms(on_operand, role, values[at], values[-1])
     parts = [rule(*own, **x.params) for x, *own in _each(members, *inputs)]
     return tuple(map(_joined, zip(*parts, strict=True)))
 
@@ -181,9 +220,12 @@ def _jvp(*inputs: Any, members: Members) -> tuple[Any, ...]:
     return _by_rule(ad.primitive_jvps[product_p], *inputs, members=members)
 
 
-def _batch(axis_data: Any, *inputs: Any, members: Members) -> tuple[Any, ...]:
+def _batch(axis_data: Any, values: Any, axes: Any, *, members: Members) -> tuple[Any, ...]:
+    first = members[0]
+    if first.presplit and {axes[-1], first.product.named(axes[:-1])[first.presplit]} != {None}:
+        members = (dataclasses.replace(first, presplit=""),)
     rule = functools.partial(batching.fancy_primitive_batchers[product_p], axis_data)
-    return _by_rule(rule, *inputs, members=members)
+    return _by_rule(rule, values, axes, members=members)
 
 
 def _transpose(cotangents: Sequence[Any], *values: Any, members: Members) -> list[Any]:
@@ -196,6 +238,8 @@ def _transpose(cotangents: Sequence[Any], *values: Any, members: Members) -> lis
 
 def _split_known(trace: Any, *tracers: Any, members: Members) -> list[Any]:
     """One member's unknown operand must not make the others' results unknown."""
+    if members[0].presplit:
+        return trace.default_process_primitive(siblings_p, tracers, {"members": members})
     return _joined(
         trace.default_process_primitive(product_p, own, x.params)
         for x, own in _each(members, tracers)

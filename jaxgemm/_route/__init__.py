@@ -5,7 +5,7 @@ dense       the dense products' router (with exactness, for where XLA is more ex
 estimate    our time and XLA's (with fitted, for its constants)
 rewrites    what XLA does around a kernel (with conversion, for types)
 call        a product as the planner and the handlers take it
-shares      routes on a share of the GPU, or from a stack of layers
+shares      routes on a share of the GPU, from a stack of layers, or from terms on hand
 reasons     causes and notes as values, and the wording of each
 """
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 Types = Mapping[str, Any]  # for each role, anything with a `.shape` and a `.dtype`
 
 INDEX = "index"  # of the layer, where some operands are stacks
+PRESPLIT = "presplit"  # the terms of an operand of full f32, where another call has made them
 _SCALARS = {"alpha": 1, "beta": 0}  # which the planner does not take
 _NO_STEPS = {**_SCALARS, "activation": "", "gated": False, "saves": False}
 _STAND_IN_SIZE = 128  # for a symbolic one
@@ -60,6 +61,7 @@ class Call:
     attributes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     share: float = 1  # of the GPU
     stacks: Stacks = NO_STACKS  # of which `INDEX` picks a layer
+    presplit: str = ""  # the role whose terms it reads from `PRESPLIT`
 
     @property
     def is_fast(self) -> bool:
@@ -88,8 +90,14 @@ def planned_sizes(product: Product, types: Types) -> dict[int, int]:
 
 
 def dense_call(
-    product: Product, types: Types, device: Device, share: float = 1, stacks: Stacks = NO_STACKS
+    product: Product,
+    types: Types,
+    device: Device,
+    share: float = 1,
+    stacks: Stacks = NO_STACKS,
+    presplit: str = "",
 ) -> Call:
+    """It takes the terms of the `presplit` role only if its plan reads them."""
     sizes = planned_sizes(product, types)
     buffers = _buffers(product, types, sizes, stacks)
     if stacks.roles:
@@ -102,12 +110,19 @@ def dense_call(
         _settings(product, types, share),
         device=device,
         workspace_bytes=None if has_workspace else 0,
+        presplit=presplit,
     )
     roles, results = (
         _in_order([*product.axes, *buffers]),
         _results(product, product.result_shape(types)),
     )
-    return Call("jaxgemm_gemm", plan, roles, results, attributes, share=share, stacks=stacks)
+    call = Call("jaxgemm_gemm", plan, roles, results, attributes, share=share, stacks=stacks)
+    if not plan.presplit_bytes:
+        return call
+    attributes = {**attributes, PRESPLIT: presplit}
+    return dataclasses.replace(
+        call, roles=(*roles, PRESPLIT), product_attributes=attributes, presplit=presplit
+    )
 
 
 def grouped_call(grouped: Any, types: Types, device: Device) -> Call:
@@ -232,6 +247,10 @@ def lower_calls(ctx: mlir.LoweringRuleContext, *values: Any, calls: Sequence[Cal
     if size := first.plan.workspace_bytes:  # only a lone product has one
         ctx = ctx.replace(avals_out=[*ctx.avals_out, ShapedArray((size,), np.dtype(np.uint8))])
     return jax.ffi.ffi_lowering(first.target)(ctx, *values, **_as_attribute(attributes))[:count]
+
+
+def lower_presplitting(ctx: mlir.LoweringRuleContext, x: Any) -> Any:
+    return jax.ffi.ffi_lowering("jaxgemm_presplit")(ctx, x)
 
 
 def bind_calls(calls: Sequence[Call], operands: Sequence[Mapping[str, jax.Array]]) -> Arrays:

@@ -4,6 +4,8 @@ That is so if one copy serves many turns of a loop, or if the pass that makes th
 
 The copy is transposed, widened, or padded with zeros. Along K the other operand gets zeros too, so
 those meet only each other. Along M or N, the result's padding is cut off.
+
+An operand of full f32 that a loop keeps may also be split into its terms once.
 """
 
 from __future__ import annotations
@@ -11,6 +13,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,7 +23,7 @@ from jax import lax
 
 from jaxgemm._base import dtypes
 from jaxgemm._base.devices import planning_device
-from jaxgemm._base.precision import is_algorithm
+from jaxgemm._base.precision import is_algorithm, is_full_f32
 from jaxgemm._product.arrays import RESULT, Labels
 from jaxgemm._product.context import Context, Copying
 from jaxgemm._product.encoding import TWINS
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
 
 _WORTH_A_COPY = 0.95  # of the time without one, since it holds memory for the whole loop
 _LEAST_SAVING = 2  # microseconds, outside a loop
+_PRESPLIT_LAUNCHES = 4  # two passes, and two memsets
 _ALIGNMENTS = (16, 128)  # in bytes: what the fastest loads need, and a cache line
 _LONG_ROW_LINES = 64  # such a row is padded to whole lines, so that its products share one copy
 
@@ -113,6 +117,56 @@ def _preparation(
     product = dataclasses.replace(product.untimed(), context=context)
     device = planning_device(product.options.device)
     return _Chooser(product, dict(types), dict(sources), most_bytes, device).best()
+
+
+class Presplitting(NamedTuple):
+    role: str
+    shape: tuple[int, int, int]  # of the operand, with K in the middle
+    size: int  # of its terms, in bytes
+    making: float  # in microseconds, for each use
+
+
+def presplitting(
+    product: Product, types: Types, turns: Mapping[str, int], most_bytes: int
+) -> Presplitting | None:
+    """Of the operand that saves the most, if that pays. Each is read unchanged for its `turns`."""
+    if not is_full_f32(product.precision, types["a"].dtype, types["b"].dtype):
+        return None
+    card = planning_device(product.options.device).name
+    return _presplitting(product, tuple(types.items()), tuple(turns.items()), most_bytes, card)
+
+
+@functools.lru_cache(maxsize=1024)
+def _presplitting(
+    product: Product,
+    operands: Sequence[tuple[str, Any]],
+    turns: Sequence[tuple[str, int]],
+    most_bytes: int,
+    card: str,
+) -> Presplitting | None:
+    product, types = product.untimed(), dict(operands)
+    device = planning_device(product.options.device)
+    if (usual := route(product, types, device).call) is None:
+        return None
+    best, least = None, _WORTH_A_COPY * usual.time
+    for role, count in turns:
+        call = route(product, types, device, role).call
+        if not (call and 0 < call.plan.presplit_bytes <= most_bytes):
+            continue
+        making = (usual.time - call.time + _PRESPLIT_LAUNCHES * pass_time(0, device)) / count
+        if call.time + making < least:
+            shape = _around_k(product, role, types[role].shape)
+            best = Presplitting(role, shape, call.plan.presplit_bytes, making)
+            least = call.time + making
+    return best
+
+
+def _around_k(product: Product, role: str, shape: Sequence[int]) -> tuple[int, int, int]:
+    """A plan reads terms only where the contracted axes lie side by side."""
+    pairs = zip(product.axes[role], shape, strict=True)
+    k = [i for i, (label, size) in enumerate(pairs) if label in product.contracted and size > 1]
+    first, end = k[0], k[-1] + 1
+    return math.prod(shape[:first]), math.prod(shape[first:end]), math.prod(shape[end:])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -162,6 +162,7 @@ class Note(_Kind):
     SHARE = "it runs beside its siblings, on {:.0%} of the GPU"
     FROM_STACK = "it reads its layer of {} from the stack"
     HOISTS = "hoisted out of the loop, XLA {} {} once"
+    HOISTS_SPLIT = "hoisted out of the loop, a kernel splits {} once"
     JOINS = "XLA {} {} in the pass that makes it"
     MATCHES = "XLA {} {} to match"
     CUTS_RESULT = "XLA cuts the padding off the result"

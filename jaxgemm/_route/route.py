@@ -11,7 +11,7 @@ from jaxgemm._base.devices import DEFAULT_DEVICE, HOPPER, planning_device
 from jaxgemm._base.options import Options
 from jaxgemm._base.precision import algorithms_for, kernel_precision
 from jaxgemm._product.product import Product
-from jaxgemm._route.call import Call, Types
+from jaxgemm._route.call import Call, Types, dense_call
 from jaxgemm._route.conversion import conversion_for, written_type
 from jaxgemm._route.estimate import Estimate, Work, gains, loses, may_lose
 from jaxgemm._route.reasons import (
@@ -40,8 +40,11 @@ class Route:
     work: Work | None = None  # of the kernels' route, even if XLA's was then preferred
 
 
-def route(product: Product, types: Types, device: Device) -> Route:
+def route(product: Product, types: Types, device: Device, presplit: str = "") -> Route:
     """For aligned base addresses: the handler plans again, on the real buffers.
+
+    The terms of a dense product's `presplit` role are on hand. That changes the time of the
+    kernels' route, but not the route, nor therefore its bits.
 
     Raises a `Refusal` if the product's options demand a kernel and none can run it.
     """
@@ -52,6 +55,8 @@ def route(product: Product, types: Types, device: Device) -> Route:
     if found.cause:
         refuse_if_kernels_are_demanded(product.options, found.cause)
         return found
+    if presplit and not found.rewrites:
+        found = Route(call=dense_call(product, types, device, presplit=presplit))
     work = router.work(found)
     # XLA would dequantize a direct call's codes, and whoever packed them wants the memory too.
     if work and product.options.weighs_time and (product.context or not router.reads_codes):
@@ -70,9 +75,9 @@ class Verdict(NamedTuple):
     estimate: Estimate | None = None  # if only the times decide
 
 
-def judge(product: Product, types: Types, device: Device) -> Verdict:
+def judge(product: Product, types: Types, device: Device, presplit: str = "") -> Verdict:
     """For `accelerate`, which has one more choice than `route`: the program as it was written."""
-    found = route(product, types, device)
+    found = route(product, types, device, presplit)
     if product.context is None:
         return Verdict(found.cause)
     if found.work is None:

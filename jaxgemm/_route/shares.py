@@ -1,4 +1,4 @@
-"""Decides if products gain by sharing the GPU, or by reading their layer from a stack."""
+"""Decides if products gain by sharing the GPU, or by reading from a stack or presplit terms."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from jaxgemm._product.product import Product
 from jaxgemm._route.call import Call, Stacks, Types, dense_call
 from jaxgemm._route.dense import DenseRouter
 from jaxgemm._route.estimate import Work, gains, saved_by_merging
-from jaxgemm._route.route import target_device
+from jaxgemm._route.route import route, target_device
 
 _WORTH_SHARING = 0.9  # of the time that the products take one after another
 _MOVED_POINTER_COST = 15  # microseconds that XLA takes to record a call into its graph again
@@ -69,6 +69,13 @@ def sibling_call(
         if is_allowed and stacked.time <= sliced.time + _MOVED_POINTER_COST:
             return stacked
     return sliced if share < 1 else None
+
+
+def presplit_call(product: Product, types: Types, platform: str, role: str) -> Call | None:
+    """None unless its route reads that operand's terms."""
+    device = target_device(product.options, platform)
+    call = route(product, types, device, role).call if device else None
+    return call if call and call.presplit else None
 
 
 def _router(product: Product, types: Types, platform: str) -> DenseRouter | None:

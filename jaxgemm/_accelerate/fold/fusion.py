@@ -23,6 +23,7 @@ from jaxgemm._ops.operands import multiply_all_operands, put_together
 from jaxgemm._ops.quantized import QuantizedOperand, paired, paired_twice
 from jaxgemm._ops.ragged import saturated
 from jaxgemm._ops.trees import is_quantized
+from jaxgemm._primitives.siblings import handing_terms
 from jaxgemm._product import steps
 from jaxgemm._product.arrays import Labels
 from jaxgemm._product.context import Context
@@ -68,6 +69,8 @@ class Fusion:
     casts: tuple[tuple[str, np.dtype], ...] = ()  # of operands, by role
     negates_bias: bool = False
     saves_signs: bool = False  # only where a ReLU's argument is positive, which its result tells
+    presplit: str = ""  # the role of an operand that is split before a loop
+    terms: tuple[Atom, ...] = ()  # of that operand
 
     def replace(self, **changes: Any) -> Fusion:
         return dataclasses.replace(self, **changes)
@@ -94,7 +97,7 @@ class Fusion:
         return product.relabelled(axes, self.result.labels)
 
     def as_step(self, eqn: JaxprEqn) -> Step:
-        inputs = [view.atom for view in self.operands.values()]
+        inputs = [*(view.atom for view in self.operands.values()), *self.terms]
         return Step(eqn, inputs, [view.atom for view in (self.result, *self.saved)], self)
 
 
@@ -110,10 +113,10 @@ def kernel_takes(product: Product, a: np.dtype, b: np.dtype, result: np.dtype) -
 def bind(fusion: Fusion, values: Sequence[Any], is_used: Callable[[Atom], bool]) -> list[Any]:
     """The values of the result and of each saved view; None for those that nothing uses."""
     saved = _used_saved(fusion, is_used)
-    product, operands = _bound(fusion, product_of(fusion, is_used), values)
+    product, operands = _bound(fusion, product_of(fusion, is_used), values[: len(fusion.operands)])
     outer = [name for name in product.names if _suits_result(fusion, name)]
     product = product.naming(name for name in product.names if name not in outer)
-    results = multiply_all_operands(product, operands, _sharding(fusion.result))
+    results = _multiplied(fusion, product, operands, values[-1])
     pairs = zip((fusion.result, *saved), results, strict=True)
     outputs = [_output(fusion.result.labels, view, value) for view, value in pairs]
     for name in outer:
@@ -121,6 +124,17 @@ def bind(fusion: Fusion, values: Sequence[Any], is_used: Callable[[Atom], bool])
     if fusion.result_serves_as_saved:
         return [*outputs, _output(fusion.result.labels, fusion.saved[0], results[0])]
     return outputs + [None] * (len(fusion.saved) - len(saved))
+
+
+def _multiplied(
+    fusion: Fusion, product: Product, operands: Mapping[str, Any], terms: Any
+) -> Sequence[jax.Array]:
+    def multiply(**own: Any) -> Sequence[jax.Array]:
+        return multiply_all_operands(product, {**operands, **own}, _sharding(fusion.result))
+
+    if role := fusion.presplit:
+        return handing_terms(lambda x: multiply(**{role: x}), role, operands[role], terms)
+    return multiply()
 
 
 def _suits_result(fusion: Fusion, name: Name) -> bool:

@@ -131,7 +131,7 @@ def _moves_nothing(eqn: JaxprEqn) -> bool:
 def _with_stacks(eqn: JaxprEqn, layers: Mapping[Var, Layer], counter: Var) -> JaxprEqn:
     if siblings.can_be_member(eqn):
         members, products = [siblings.Member.of(eqn)], [eqn]
-    elif eqn.primitive is siblings.siblings_p:
+    elif eqn.primitive is siblings.siblings_p and not eqn.params["members"][0].presplit:
         members, products = list(eqn.params["members"]), siblings.member_equations(eqn)
     else:
         return eqn
