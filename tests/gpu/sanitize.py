@@ -18,6 +18,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 import jax
 import numpy as np
+from support import presplit
 from support.conv_problem import Conv, ConvValues
 from support.einsum import Einsum
 from support.fused_problem import Fused
@@ -202,6 +203,10 @@ def mode_outcomes():
     plan = problem.plan(kernel=SPLIT_F32.glob)
     name, result = launch(problem, {"a": a, "b": b}, plan.workspace_bytes, kernel=plan.kernel)
     yield name == plan.kernel and np.array_equal(result, a @ b), "one-hot", name
+    for spec, shapes, role in presplit.FORMS.values():
+        a, b = presplit.whole_numbers(shapes)
+        result, name = presplit.multiplied(spec, a, b, role)
+        yield "_split_" in name and np.array_equal(result, np.einsum(spec, a, b)), "presplit", name
 
 
 def grouped_problems():
