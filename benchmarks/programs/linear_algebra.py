@@ -63,3 +63,25 @@ def randomized_svd(small: bool) -> Setup:
 
     draw = Draws()
     return Setup(singular_values, (draw.matrix(rows, columns), draw.normal(columns, rank + 10)))
+
+
+@program(
+    "chebyshev-filter-f32-highest",
+    "A Chebyshev filter of degree 24 on 256 vectors, for a symmetric 8192 x 8192 in full f32",
+)
+def chebyshev_filter_f32_highest(small: bool) -> Setup:
+    """One step of filtered subspace iteration, which damps the eigenvalues within `bound`."""
+    size, vectors, degree = (32, 4, 4) if small else (8192, 256, 24)
+    matmul = functools.partial(jnp.matmul, precision="highest")
+
+    def filtered(h: Array, block: Array, bound: Array) -> Array:
+        def recur(_: int, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+            older, old = pair
+            return old, 2 / bound * matmul(h, old) - older
+
+        _, block = lax.fori_loop(1, degree, recur, (block, matmul(h, block) / bound))
+        return block / jnp.linalg.norm(block, axis=0)
+
+    draw = Draws()
+    h = draw.matrix(size, size)
+    return Setup(filtered, ((h + h.T) / 2**0.5, draw.normal(size, vectors), jnp.float32(1.95)))
