@@ -56,7 +56,7 @@ add_family(sm90/conv ConvKernels HOPPER 1)
 add_family(sm90/dense DenseKernels<true> HOPPER 3)
 add_kernels(EVERY_GPU ffi/passes/group_table.cu ffi/passes/finish.cu ffi/reference/reference.cu)
 add_kernels(HOPPER ffi/passes/padding.cu ffi/passes/quantize.cu ffi/passes/repacking.cu
-            ffi/sm90/direct/kernel.cu)
+            ffi/passes/short_splitting.cu ffi/sm90/direct/kernel.cu)
 target_include_directories(kernels PRIVATE ffi)
 target_compile_options(kernels PRIVATE "-Xptxas=-warn-spills,-warn-lmem-usage,-Werror")
 target_compile_definitions(kernels PRIVATE $<$<BOOL:${JAXGEMM_BOUNDED_WAITS}>:JAXGEMM_BOUNDED_WAITS>)

@@ -60,14 +60,18 @@ class PackedDecoder : PackedKind {
   // Scales undo the divisor of bf16's codes, until the thread meets one of 2 or more, which might
   // overflow. Its sums carry the divisor from then on, until `finish`. `bits` are those of the
   // scales to come, together.
+  template <int kKind, class ScaleSums>
+  __device__ __forceinline__ void expect(uint2 bits, const ScaleBox& box, ScaleSums scale_sums) {
+    if (__builtin_expect(meets_first_large<kKind>(bits, box), 0))
+      scale_sums(1 / Integers::kDivisor), in_scales_ = Pair::power_of_two(0);
+  }
+
+  // The same with no branch, for a caller that has registers to widen before it settles.
   template <int kKind>
   __device__ __forceinline__ Handover<kType> expect(uint2 bits, const ScaleBox& box) {
-    if (kIsF16 || kKind > kTwoTerms) return {};
-    const bool has_floats = kKind == kTwoTerms && box.type == DType::kF32;
-    const bool is_large = has_floats ? (bits.x | bits.y) & 0x40000000 : bits.x & 0x40004000;
-    const uint32_t before = in_scales_;
-    if (is_large) in_scales_ = Pair::power_of_two(0);
-    return {in_scales_ != before};
+    const bool is_due = meets_first_large<kKind>(bits, box);
+    in_scales_ = is_due ? Pair::power_of_two(0) : in_scales_;
+    return {is_due};
   }
 
   template <class ScaleSums>
@@ -118,6 +122,14 @@ class PackedDecoder : PackedKind {
   using Pair = ptx::Pair<kType>;
   using Integers = IntegerCodes<kType>;
   static constexpr bool kIsF16 = kType == DType::kF16;
+
+  template <int kKind>
+  __device__ __forceinline__ bool meets_first_large(uint2 bits, const ScaleBox& box) const {
+    if (kIsF16 || kKind > kTwoTerms) return false;
+    const bool has_floats = kKind == kTwoTerms && box.type == DType::kF32;
+    const bool is_large = has_floats ? (bits.x | bits.y) & 0x40000000 : bits.x & 0x40004000;
+    return is_large && in_scales_ == Integers::kDivisors;
+  }
 
   uint32_t low_flip_, high_flip_, zero_flip_, zero_offset_;
   uint32_t in_scales_ = Integers::kDivisors;

@@ -12,7 +12,8 @@ struct TileEpilogueParams : EpilogueParams {
 
   TileEpilogueParams() = default;
   // Throws CudaError.
-  TileEpilogueParams(const MatrixView& view, bool transposed) : EpilogueParams(view, transposed) {
+  explicit TileEpilogueParams(const MatrixView& view, bool transposed = false)
+      : EpilogueParams(view, transposed) {
     if (transposed || d_alignment < kVectorBytes) return;
     make_tensor_maps(maps, view.tensors[kD], kD, view.n, view.m, view.outer_axes(), kWarpRows);
   }

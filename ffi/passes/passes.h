@@ -6,6 +6,8 @@
 
 namespace jaxgemm {
 
+struct SplitParams;
+
 // Copies each operand whose address differs between `view` and the launch's input.
 void launch_padding(const MatrixView& view, const Launch& launch);
 // The same for a kernel that wants K-major operands, which it also transposes.
@@ -16,12 +18,16 @@ void launch_splitting(const MatrixView& view, const Launch& launch);
 // The same for one operand alone, into the PresplitLayout at which `terms` has it.
 void launch_presplitting(const MatrixView& view, const MatrixView& terms, Role role,
                          CUstream_st* stream);
+// What launch_splitting does if has_short_lines.
+void launch_short_splitting(const MatrixView& from, const MatrixView& to, const SplitParams& split,
+                            CUstream_st* stream);
 void launch_group_table(const MatrixView& view, const Launch& launch);
 // Adds up the slices that are the launch's output, and finishes `view`'s product with them.
 void launch_finish(const MatrixView& view, const Launch& launch);
 
 void load_padding();
 void load_repacking();  // and splitting
+void load_short_splitting();
 void load_group_table();
 void load_finish();
 

@@ -3,9 +3,8 @@
 
 #include "passes/panels.cuh"
 #include "passes/passes.h"
-#include "passes/split_f32.h"
+#include "passes/terms.cuh"
 #include "ptx/control.cuh"
-#include "ptx/pair.cuh"
 #include "runtime/gpu.h"
 
 namespace jaxgemm {
@@ -31,18 +30,6 @@ struct RepackingParams {
   uint32_t starts[kMostCopies];  // the first block that works on each
   Repack operands[kMostCopies];
 };
-
-// A row's eight lanes are neighbours.
-__device__ uint32_t over_row(uint32_t value, auto combine) {
-#pragma unroll
-  for (int distance = 1; distance < kRowPieces; distance *= 2)
-    value = combine(value, __shfl_xor_sync(~0u, value, distance));
-  return value;
-}
-
-__device__ uint32_t row_sum(uint32_t value) {
-  return over_row(value, [](uint32_t x, uint32_t y) { return x + y; });
-}
 
 // A thread's rows, counted from 0 to kOwnRows.
 struct OwnRows {
@@ -70,27 +57,14 @@ struct Copy {
   __device__ void finish(const OwnRows&, int) {}
 };
 
-// Integer atomics give the same notes in any order.
 struct Measure {
-  uint32_t largest[kOwnRows] = {}, nonzeros[kOwnRows] = {};
+  Measures measures[kOwnRows];
 
   __device__ explicit Measure(const OwnRows&) {}
 
-  __device__ void take(const OwnRows&, int i, uint32_t, uint4 piece) {
-    constexpr uint32_t kInfinity = 0x7F800000;
-    for (uint32_t bits : {piece.x, piece.y, piece.z, piece.w}) {
-      bits &= 0x7FFFFFFF;
-      largest[i] = max(largest[i], bits < kInfinity ? bits : 0);
-      nonzeros[i] += bits != 0;
-    }
-  }
-
+  __device__ void take(const OwnRows&, int i, uint32_t, uint4 piece) { measures[i].take(piece); }
   __device__ void finish(const OwnRows& rows, int i) {
-    const uint32_t most = over_row(largest[i], [](uint32_t x, uint32_t y) { return max(x, y); });
-    const uint32_t count = row_sum(nonzeros[i]);
-    if (!rows.has(i) || rows.piece > 0) return;
-    atomicMax(&rows.note(i).largest, most);
-    atomicAdd(&rows.note(i).nonzeros, count);
+    measures[i].add_to(rows.note(i), rows.has(i) && rows.piece == 0);
   }
 };
 
@@ -105,27 +79,8 @@ struct Split {
   }
 
   __device__ void take(const OwnRows& rows, int i, uint32_t step, uint4 piece) {
-    const int shift = LineNote{largest[i]}.shift();
-    uint32_t too_small = 0;
-    const auto split_pair = [&](uint32_t first, uint32_t second) {
-      const float x[] = {__uint_as_float(first), __uint_as_float(second)};
-      const float y[] = {shifted(x[0], shift), shifted(x[1], shift)};
-      for (int j = 0; j < 2; ++j) too_small += x[j] != 0 && fabsf(y[j]) < kLeastWholeValue;
-      const uint32_t high =
-          ptx::round_pair<DType::kF16>(high_term(x[0], y[0]), high_term(x[1], y[1]));
-      const float2 kept = ptx::Pair<DType::kF16>::to_floats(high);
-      return uint2{high, ptx::round_pair<DType::kF16>((y[0] - kept.x) * kLowTermFactor,
-                                                      (y[1] - kept.y) * kLowTermFactor)};
-    };
-    const uint2 first = split_pair(piece.x, piece.y), second = split_pair(piece.z, piece.w);
-    if (rows.has(i)) {
-      uint2* terms = ptx::global_pointer<uint2>(rows.target(i, step)) + rows.piece;
-      terms[0] = {first.x, second.x};
-      terms[kRowPieces] = {first.y, second.y};
-    }
-    if (!__any_sync(~0u, too_small)) return;
-    too_small = row_sum(too_small);
-    if (too_small && rows.piece == 0) atomicAdd(&rows.note(i).too_small, too_small);
+    split_piece(piece, rows.piece, LineNote{largest[i]}.shift(), rows.has(i), rows.target(i, step),
+                rows.note(i));
   }
   __device__ void finish(const OwnRows&, int) {}
 };
@@ -295,6 +250,8 @@ void launch_splitting(const MatrixView& view, const Launch& launch) {
   for (Role role : {kA, kB}) {
     if (!launch.plan.workspace.has_copy(role)) from.tensors[role] = launch.input.tensors[role];
   }
+  if (has_short_lines(view, launch.plan.workspace.copied_bytes()))
+    return launch_short_splitting(from, launch.input, make_split_params(launch), launch.stream);
   // The notes and the flags.
   clear(launch.address_of(WorkspaceLayout::kNotesOfA),
         launch.address_of(WorkspaceLayout::kPartials), launch.stream);
@@ -316,6 +273,7 @@ void launch_presplitting(const MatrixView& view, const MatrixView& terms, Role r
 void load_repacking() {
   for (auto kernel : {repack<1, Copy>, repack<4, Copy>, repack<4, Measure>, repack<4, Split>})
     load_kernel(reinterpret_cast<const void*>(kernel));
+  load_short_splitting();
 }
 
 }  // namespace jaxgemm

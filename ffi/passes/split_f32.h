@@ -17,6 +17,14 @@ inline constexpr uint32_t kLeastSplitTerms = 32;
 inline constexpr float kLeastWholeValue = 0x1p-13f;
 inline constexpr int kExactTile = 128;
 
+inline constexpr int kLongestShortLine = 2048;
+
+// Whether one launch notes and splits the operands, whose terms have that many bytes. It reads them
+// a word at a time, which a large one would feel.
+inline bool has_short_lines(const MatrixView& view, int64_t bytes) {
+  return view.outer_k.empty() && view.k.size <= kLongestShortLine && bytes <= 32 << 20;
+}
+
 JAXGEMM_HOST_DEVICE float power_of_two(int exponent) {
   return __builtin_bit_cast(float, (exponent < -126 ? 1 : exponent + 127) << 23);
 }

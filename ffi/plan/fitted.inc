@@ -86,6 +86,8 @@
 {"k_major", "repacking_efficiency", 0.896},
 {"k_major", "splitting_kernels", 8100},
 {"k_major", "splitting_efficiency", 0.613},
+{"k_major", "short_splitting_kernels", 4500},
+{"k_major", "short_splitting_efficiency", 0.55},
 {"registers", "start", 400},
 {"registers", "column", 1.75},
 {"registers", "turn", 120},

@@ -78,7 +78,7 @@ class CodeWarp {
       uint2 all{};
 #pragma unroll
       for (const uint2& bits : scales_) all.x |= bits.x, all.y |= bits.y;
-      decoder_.template expect<kKind>(all, params_.scales).settle(scaling());
+      decoder_.template expect<kKind>(all, params_.scales, scaling());
     }
 #pragma unroll
     for (int unit = 0; unit < kUnits; ++unit) {

@@ -105,7 +105,7 @@ __device__ __forceinline__ Pass find_pass(const ThreadblockParams& params, uint3
   const uint32_t rows_end = tile.ragged.end;
   Span k = params.k.range(tile.first_step + done, min(slice_steps, tile.steps - done));
   if (!kHasCodes && ragged == Ragged::kDepth) {
-    tile = params.groups.with_depth(tile, params.order);
+    tile = params.groups.with_depth(tile);
     k = tile.ragged;
   }
   return {params.outer(tile.batch), tile.output_batch, tile.row, tile.column, member, k, rows_end};

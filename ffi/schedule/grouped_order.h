@@ -71,17 +71,22 @@ struct GroupedOrder {
     return {row, column, columns, entry.matrix, 0, 0, order.item_steps, rows};
   }
 
-  // For a ragged K. Each group is cut into the same number of slices, and an empty one takes one
-  // step, of zeros.
-  JAXGEMM_HOST_DEVICE Tile with_depth(Tile tile, const TileOrder& order) const {
+  // For a ragged K.
+  JAXGEMM_HOST_DEVICE Tile with_depth(Tile tile) const {
     const GroupEntry entry = table->entries()[tile.batch];
-    const uint32_t slice = order.matrices(tile.output_batch).quotient;
-    const uint32_t steps =
-        slices(ceil_div<uint32_t>(entry.rows.length(), kTileK) + slices.divisor() - 1).quotient;
     tile.output_batch += entry.matrix - tile.batch;
-    tile.ragged.begin = min_of(entry.rows.begin + slice * steps * kTileK, entry.rows.end);
-    tile.ragged.end = min_of(tile.ragged.begin + steps * kTileK, entry.rows.end);
-    tile.steps = tile.ragged.length() > 0 ? ceil_div<uint32_t>(tile.ragged.length(), kTileK) : 1;
+    tile.ragged = entry.rows;
+    return tile;
+  }
+
+  // Of such a tile. All groups have as many slices, and an empty one takes one step, of zeros.
+  JAXGEMM_HOST_DEVICE Tile slice(Tile tile, uint32_t index) const {
+    Span& rows = tile.ragged;
+    const uint32_t steps = ceil_div<uint32_t>(rows.length(), kTileK);
+    const uint32_t length = slices(steps + slices.divisor() - 1).quotient * kTileK;
+    rows.begin = min_of(rows.begin + index * length, rows.end);
+    rows.end = min_of(rows.begin + length, rows.end);
+    tile.steps = rows.length() > 0 ? ceil_div<uint32_t>(rows.length(), kTileK) : 1;
     return tile;
   }
 };

@@ -52,7 +52,10 @@ struct RaggedRowsWalk : BandedWalk {
 struct RaggedDepthWalk : BandedWalk {
   const GroupedOrder& groups;
 
-  JAXGEMM_HOST_DEVICE Tile tile() const { return groups.with_depth(BandedWalk::tile(), order); }
+  JAXGEMM_HOST_DEVICE Tile tile() const {
+    const Tile own = BandedWalk::tile();
+    return groups.slice(groups.with_depth(own), order.matrices(own.output_batch).quotient);
+  }
 };
 
 // Banded, streamed or with ragged columns, as is settled at launch.

@@ -1,5 +1,6 @@
 #include "sm90/cost.h"
 
+#include "passes/split_f32.h"
 #include "sm90/family.h"
 
 namespace jaxgemm {
@@ -98,10 +99,12 @@ struct KMajorFit : Fit {
   JAXGEMM_FITTED(swapped_store_row);  // of a swapped tile
 
   // The passes before it, and the exact kernel.
-  JAXGEMM_FITTED(repacking_kernel);      // beside its traffic
-  JAXGEMM_FITTED(repacking_efficiency);  // the share of the bandwidth that it reaches
-  JAXGEMM_FITTED(splitting_kernels);     // beside their traffic
-  JAXGEMM_FITTED(splitting_efficiency);  // the share that they reach
+  JAXGEMM_FITTED(repacking_kernel);         // beside its traffic
+  JAXGEMM_FITTED(repacking_efficiency);     // the share of the bandwidth that it reaches
+  JAXGEMM_FITTED(splitting_kernels);        // beside their traffic
+  JAXGEMM_FITTED(splitting_efficiency);     // the share that they reach
+  JAXGEMM_FITTED(short_splitting_kernels);  // these two again, for short lines
+  JAXGEMM_FITTED(short_splitting_efficiency);
 };
 constexpr KMajorFit kKMajorFit{{"k_major"}};
 
@@ -420,6 +423,9 @@ struct Estimate {
 
   double padding() const {
     const double bytes = plan.workspace.copied_bytes();
+    if (kernel.tile.splits_f32() && has_short_lines(view, bytes))
+      return kKMajorFit.short_splitting_kernels +
+             memory_clocks(2 * bytes, device) / kKMajorFit.short_splitting_efficiency;
     if (kernel.tile.splits_f32())
       return kKMajorFit.splitting_kernels +
              memory_clocks(3 * bytes, device) / kKMajorFit.splitting_efficiency;

@@ -1,8 +1,8 @@
 // On seeded sizes, good and bad, each element of a grouped result is computed by one tile, with its
 // group's weights, or else cleared once.
 #include <algorithm>
+#include <map>
 #include <random>
-#include <set>
 #include <tuple>
 #include <vector>
 
@@ -71,24 +71,33 @@ void check_cover(const Grouping& grouping, const TileOrder& order, uint32_t stri
   CHECK(std::ranges::count(found, expected) == std::ssize(found), "case %d", index);
 }
 
-// If K is ragged, each tile of each group's matrix takes all of that group's rows.
-void check_ragged_depth(uint32_t matrices, int blocks) {
-  const auto rows_of = [](uint32_t matrix) { return Span{matrix, matrix + matrix * 32}; };
+// If K is ragged, the slices of each tile of a group's matrix take that group's rows in order.
+void check_ragged_depth(uint32_t matrices, uint32_t slices, int blocks) {
+  const auto rows_of = [](uint32_t matrix) { return Span{matrix, matrix + matrix * 33}; };
   std::vector<GroupTable> table(1 + matrices);
   for (uint32_t i = 0; i < matrices; ++i)
     table.front().entries()[i] = {rows_of(matrices - 1 - i), matrices - 1 - i};
-  const GroupedOrder groups{table.data()};
-  const TileOrder order = make_tile_order({200, 300, matrices, 128, kPanel}, {}, blocks);
-  std::set<std::tuple<uint32_t, uint32_t, uint32_t>> found;
+  const GroupedOrder groups{table.data(), {}, FastDivmod(slices)};
+  const KSplit split{3 * slices, 3, slices > 1 ? Reduction::kWorkspace : Reduction::kNone};
+  const TileOrder order = make_tile_order({200, 300, matrices, 128, kPanel}, split, blocks);
+  std::map<std::tuple<uint32_t, uint32_t, uint32_t>, Span> found;
   for (const Tile& tile :
        all_tiles(order, [&](BandedWalk walk) { return tiles_of(RaggedDepthWalk{walk, groups}); })) {
-    const uint32_t matrix = tile.output_batch;
-    CHECK(matrix < matrices && found.emplace(matrix, tile.row, tile.column).second, "%u", matrix);
-    CHECK(tile.ragged.begin == matrix && tile.ragged.end == rows_of(matrix).end &&
-              tile.steps == std::max(1u, (matrix + 1) / 2),
-          "%u", matrix);
+    CHECK(found.insert({{tile.output_batch, tile.row, tile.column}, tile.ragged}).second &&
+              tile.output_batch < slices * matrices,
+          "%u", tile.output_batch);
+    CHECK(tile.steps == std::max(1u, ceil_div<uint32_t>(tile.ragged.length(), kTileK)), "%u",
+          tile.output_batch);
   }
-  CHECK(found.size() == matrices * 2 * 5, "%u matrices on %d blocks", matrices, blocks);
+  CHECK(found.size() == slices * matrices * 2 * 5, "%u matrices on %d blocks", matrices, blocks);
+  for (const auto& [place, rows] : found) {
+    const auto [output, row, column] = place;
+    const Span all = rows_of(output % matrices);
+    CHECK(rows.begin ==
+              (output < matrices ? all.begin : found.at({output - matrices, row, column}).end),
+          "%u", output);
+    CHECK(output + matrices < slices * matrices || rows.end == all.end, "%u", output);
+  }
 }
 
 }  // namespace
@@ -118,6 +127,8 @@ int main() {
     order.cluster_blocks = up_to(2);
     (along_columns ? check_cover<true> : check_cover<false>)(grouping, order, up_to(4), index);
   }
-  for (int blocks : {1, 7, 132}) check_ragged_depth(up_to(40), blocks);
+  for (int blocks : {1, 7, 132}) {
+    for (uint32_t slices : {1, 2, 7}) check_ragged_depth(up_to(40), slices, blocks);
+  }
   std::printf("checked %d groupings\n", kCases);
 }

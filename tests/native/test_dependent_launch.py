@@ -20,7 +20,7 @@ def test_no_load_escapes_the_wait_for_the_previous_kernel():
 
 def test_only_a_kernel_with_another_behind_it_in_its_call_signals():
     assert files_with(r"launch_dependents") == {"control.cuh"}
-    passes_before_a_product = {"padding.cu", "repacking.cu", "group_table.cu"}
+    passes_before_a_product = {"padding.cu", "repacking.cu", "short_splitting.cu", "group_table.cu"}
     assert files_with(r"ptx::let_next_kernel_start") == {
         *passes_before_a_product,
         "roles.cuh",

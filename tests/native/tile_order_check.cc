@@ -31,19 +31,29 @@ Case draw_case(std::mt19937& random) {
                           : in_cluster                        ? up_to(kMaxClusterSlices)
                                                               : up_to(12);
   split.slice_steps = ceil_div(split.steps, slices);
+  const bool may_stream = random() % 2;
+  if (may_stream && split.reduction == Reduction::kWorkspace)
+    split.slice_steps = up_to(split.steps);
   const TileGrid grid{.m = size(),
                       .n = size(),
                       .batch = up_to(3),
                       .tile_m = static_cast<int>(kPanel * up_to(2)),
                       .tile_n = static_cast<int>(kColumnUnit * up_to(8)),
                       .multicast = kMulticasts[in_cluster ? 0 : random() % 3],
-                      .follows_rows = random() % 4 == 0};
+                      .follows_rows = random() % 4 == 0,
+                      .keeps_width = random() % 4 == 0,
+                      .may_stream = may_stream};
   return {grid, split, kBlocks[random() % std::size(kBlocks)]};
 }
 
 // Every role of a block must find the same tiles.
 std::vector<Tile> tiles_of_block(BandedWalk walk) {
   const std::vector<Tile> tiles = tiles_of(walk);
+  int64_t steps = 0;
+  for (const Tile& tile : tiles) steps += tile.steps;
+  CHECK(steps <= walk.order.steps_of_a_block(), "cluster %u", walk.item);
+  // Neither of the two below ever streams.
+  if (walk.order.lone_items > 0) return tiles;
   CHECK(mixed_tiles_of({false, false, walk.order}, walk.item, walk.rank) == tiles, "a mixed walk");
   // A ping-pong group looks at the other one's tiles.
   const BandedWalk end = ahead(walk, tiles.size());
@@ -68,6 +78,7 @@ void check_cover(const Case& given, const TileOrder& order, int index) {
     CHECK(tile.columns > 0 && tile.columns % kColumnUnit == 0 &&
               static_cast<int>(tile.columns) <= grid.tile_n,
           "case %d", index);
+    CHECK(!grid.keeps_width || tile.column % grid.tile_n == 0, "case %d", index);
     CHECK(tile.steps > 0 && tile.first_step + tile.steps <= split.steps, "case %d", index);
     const uint32_t slice =
         split.reduction == Reduction::kWorkspace ? tile.first_step / split.slice_steps : 0;
@@ -91,15 +102,16 @@ void check_cover(const Case& given, const TileOrder& order, int index) {
 
 int main() {
   std::mt19937 random(0);
-  int with_cut_tail = 0, with_short_band = 0;
+  int with_cut_tail = 0, with_short_band = 0, streamed = 0;
   for (int index = 0; index < kCases; ++index) {
     const Case given = draw_case(random);
     const TileOrder order = make_tile_order(given.grid, given.split, given.blocks);
     check_cover(given, order, index);
+    streamed += order.lone_items > 0;
     with_cut_tail += order.pieces.divisor() > 1;
     with_short_band += order.full_bands * order.band_items.divisor() < order.matrix_items.divisor();
   }
-  CHECK(with_cut_tail > 0 && with_short_band > 0, "these seeds");
+  CHECK(with_cut_tail > 0 && with_short_band > 0 && streamed > 0, "these seeds");
   std::printf("checked %d grids, %d with a cut last wave and %d with a narrower last band\n",
               kCases, with_cut_tail, with_short_band);
 }

@@ -158,7 +158,7 @@ class FusedValues:
         assert requests
         outcomes = self._launch_each(requests, offsets)
         for request, (name, results) in zip(requests, outcomes, strict=True):
-            assert name == request["kernel"]
+            assert name == request["kernel"].partition("@")[0]
             yield request, results
 
     def assert_agree(self, requests, offsets=None):

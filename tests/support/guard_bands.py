@@ -124,7 +124,7 @@ class CheckedValues:
         assert requests
         outcomes = launch_each_guarded(self.problem, self.buffers, offsets, requests)
         for request, outcome in zip(requests, outcomes, strict=True):
-            assert outcome.kernel == request.get("kernel", outcome.kernel)
+            assert outcome.kernel == request.get("kernel", outcome.kernel).partition("@")[0]
             yield outcome.kernel, outcome.results[0]
 
     def faults(self, names=None, offsets=None):

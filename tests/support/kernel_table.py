@@ -5,6 +5,7 @@ import fnmatch
 import itertools
 import zlib
 
+from jaxgemm._base.devices import planning_device
 from jaxgemm._base.extension import native
 
 LAYOUTS = ["kn", "kk", "mn", "mk"]
@@ -25,7 +26,7 @@ def is_portable(name):
 
 def kind(name):
     """A kernel's schedule or mixed family, then its remedy for misalignment if it has one."""
-    words = [*SCHEDULES, "swapped", *MIXED_FAMILIES, *REMEDIES]
+    words = [*SCHEDULES, "swapped", "across", *MIXED_FAMILIES, *REMEDIES]
     return tuple(word for word in name.split("_") if word in words)
 
 
@@ -76,6 +77,12 @@ def one_of_each(kernels, key, seed):
     for kernel in kernels:
         by_key[key(kernel)].append(kernel.name)
     return [names[turn % len(names)] for names in by_key.values()]
+
+
+def plans_of(problem, **request):
+    """A request for each plan among which the planner chooses."""
+    plans = native().candidates(problem.plan(**request), planning_device(None))
+    return [{**request, "kernel": name} for name in dict.fromkeys(x.name for x in plans)]
 
 
 def distinct_ways(problem, names, splits, addresses=None, workspaces=(None, 0)):

@@ -79,6 +79,20 @@ def _shallow(draws: _Draws) -> Flags:
     return sizes | draws.operands(element, element, k_major_share=1)
 
 
+def _mid(draws: _Draws) -> Flags:
+    """Of a wave or two, where the tile must fit. A quarter are deep enough for stream-K."""
+    unit = draws.choice([_ALIGNED, 128])
+    flags: Flags = {"m": draws.size(96, 3072, unit), "n": draws.size(768, 6144, unit)}
+    flags["k"] = draws.size(256, 4096, unit) if draws.random() < 0.75 else draws.size(8192, unit=64)
+    flags |= {"A": "bf16:row", "B": draws.choice(["bf16:row", "bf16:row", "bf16:column"])}
+    return flags | draws.sometimes(0.25, **draws.epilogue())
+
+
+def _tf32(draws: _Draws) -> Flags:
+    sizes = draws.sizes(draws.random() < 0.9) | draws.operands("tf32", "tf32")
+    return sizes | draws.sometimes(0.25, **draws.epilogue())
+
+
 def _fused(draws: _Draws) -> Flags:
     return _dense(draws) | draws.epilogue()
 
@@ -132,6 +146,14 @@ def _grouped(draws: _Draws) -> Flags:
     }
 
 
+def _few_groups(draws: _Draws) -> Flags:
+    """Weight gradients that have few tiles, or tf32 rows."""
+    flags = _grouped(draws) | {x: draws.size(128, 2048, 128) for x in "nk"}
+    if flags["product"] == "wgrad" or draws.random() < 0.3:
+        return flags | {"product": "wgrad", "groups": draws.size(2, 8), "m": 4 * draws.size(1024)}
+    return flags | {"A": "tf32", "B": "tf32"}
+
+
 def _portable(draws: _Draws) -> Flags:
     """Half are mixed, since those are what other cards run on the kernels by default."""
     if draws.random() < 0.5:
@@ -155,12 +177,15 @@ FAMILIES = {
     "dense": Family(_dense),
     "odd": Family(_odd, most_flops=1e11),
     "shallow": Family(_shallow, most_flops=2e10, sustains=False),
+    "mid": Family(_mid, most_flops=1e11),
     "fused": Family(_fused),
     "tiny": Family(_tiny, sustains=False),
     "k_major": Family(_k_major, most_flops=2e11),
+    "tf32": Family(_tf32, most_flops=1e11),
     "f32": Family(_f32, "*_f32_*", 1e11),
     "mixed": Family(_mixed, most_flops=2e11),
     "grouped": Family(_grouped),
+    "few_groups": Family(_few_groups, most_flops=1e11, sustains=False),
     "portable": Family(_portable, "sm[78]*", 5e10, sustains=False),
 }
 

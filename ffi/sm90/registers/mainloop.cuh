@@ -74,7 +74,7 @@ class RegisterMainloop {
   }
 
   ptx::WgmmaDescriptor shared_;  // the other operand, in the ring's first stage
-  FragmentReader<kTile> reader_;
+  StageReader<kTile> reader_;
   StageReleaser<kTile.loader> releaser_;
 };
 

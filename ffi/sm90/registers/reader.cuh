@@ -14,10 +14,10 @@ inline constexpr int kStageInstructions = 4;
 using StageFragments = uint32_t[kStageInstructions][4];
 
 template <TileConfig kTile>
-class FragmentReader {
+class StageReader {
  public:
   // `warp` counts within the tile.
-  __device__ FragmentReader(bool is_k_major, uint32_t warp)
+  __device__ StageReader(bool is_k_major, uint32_t warp)
       : is_k_major_(kHasNeighbours && is_k_major) {
     const uint32_t lane = lane_index(), group = lane_group(), k = lane_in_group();
     if (is_k_major_) {

@@ -13,7 +13,7 @@ from support.fused_values import base_offsets
 from support.grouped_problem import family, grouped_kernels
 from support.grouped_values import FORMS, MAIN, GroupedValues, check_each_kind, each_form
 from support.guard_bands import assert_no_faults
-from support.kernel_table import is_portable, kind
+from support.kernel_table import is_portable, kind, plans_of
 from support.mixed_values import f32
 
 from jaxgemm._base.devices import planning_device
@@ -141,3 +141,12 @@ def test_nan_and_inf_stay_in_their_own_group(form):
     # Groups that another device holds lie on both sides.
     problems[2] = problems[2][0].but(offset=[1], held=7), np.inf
     assert_no_faults(*(GroupedValues(x).spoil(value).faults() for x, value in problems))
+
+
+@each_form(["bf16-mn", "f16-mn"])
+def test_a_few_deep_groups_are_cut_into_slices(form):
+    # Some groups have fewer steps than there are slices, and one has none.
+    problem = form.split([9000, 0, 70, 3111], past=9, k=144, n=264, has_wide_result=True)
+    sliced = [x for x in plans_of(problem) if "-workspace" in x["kernel"]]
+    assert problem.plan().split_k > 1
+    assert_no_faults(GroupedValues(problem).spoil(np.nan).faults(sliced))
