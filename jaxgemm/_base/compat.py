@@ -42,7 +42,11 @@ def needed_by(feature: str) -> Iterator[None]:
 ALLOWS_UNREDUCED_IN_SHARD_MAP = jax.__version_info__ >= (0, 12, 2)
 # Earlier partitioners can give wrong numbers where a spatial axis is split over devices.
 SPLITS_IMAGES_RIGHTLY = jax.__version_info__ >= (0, 12, 2)
+# Later, XLA holds the program's shardings in one form and a partitioner's in another. Between the
+# two it finds no all-to-all for an array that a mesh axis replicates, and gathers it whole.
+FINDS_EVERY_ALL_TO_ALL = jax.__version_info__ < (0, 11)
 INLINE_WHILE_TRACING: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+INLINE_LAST: Any = jax.Inline.XLA_LATE if hasattr(jax, "Inline") else False
 
 
 def closed_form(jaxpr: Any) -> Any:
@@ -393,11 +397,11 @@ def tiling_of(mesh: Any, spec: jax.P, rank: int) -> Any:
 
 
 @needed_by(_ON_A_MESH)
-def first_result(shape: Any, tiling: Any) -> tuple[Any, Any]:
+def each_result(shape: Any, tiling: Any) -> list[tuple[Any, Any]]:
     """Its shape and its tiling, from those of a call. XLA holds several results in a tuple."""
     if not shape.is_tuple():
-        return shape, tiling
-    return shape.tuple_shapes()[0], tiling.tuple_elements()[0]
+        return [(shape, tiling)]
+    return list(zip(shape.tuple_shapes(), tiling.tuple_elements(), strict=True))
 
 
 @needed_by(_ON_A_MESH)

@@ -17,7 +17,8 @@ from jax.sharding import NamedSharding
 from jaxgemm._base import compat
 from jaxgemm._base.meshes import without_mesh
 from jaxgemm._base.tracing import Arrays
-from jaxgemm._primitives.sharding.placement import Placement, placement_of, splits_of
+from jaxgemm._primitives.sharding.handover import Handover
+from jaxgemm._primitives.sharding.placement import MeshAxes, placement_of, splits_of
 from jaxgemm._primitives.sharding.tilings import Tiled, auto_mesh
 from jaxgemm._product.product import Product
 
@@ -27,41 +28,43 @@ _MOVE = "jaxgemm_move"
 def lower(ctx: mlir.LoweringRuleContext, *values: Any, product: Product) -> Any:
     avals: list[Any] = list(ctx.avals_in)
     types, result = product.named(avals), ctx.avals_out[0]
-    placement = placement_of(product, types, result)
+    outside = ([(x.shape, _splits(x)) for x in each] for each in (avals, ctx.avals_out))
+    handover = Handover.of(placement_of(product, types, result), *outside)
     operands = [
         _ready_to_move(ctx, value, aval) if _must_move(aval, spec) else value
-        for value, aval, spec in zip(values, avals, placement.operand_specs(), strict=True)
+        for value, aval, spec in zip(values, avals, handover.operand_specs(), strict=True)
     ]
-    on_shards = functools.partial(_multiply_shards, placement, result)
+    on_shards = functools.partial(_multiply_shards, handover, result)
     return mlir.lower_fun(on_shards, multiple_results=True)(ctx, *operands)
 
 
-def _multiply_shards(placement: Placement, result: ShapedArray, *values: jax.Array) -> Arrays:
-    mesh, specs = result.sharding.mesh, placement.operand_specs()
+def _multiply_shards(handover: Handover, result: ShapedArray, *values: jax.Array) -> Arrays:
+    mesh, specs = result.sharding.mesh, handover.operand_specs()
     with jax.sharding.use_abstract_mesh(mesh):
         placed = [
             jax.reshard(value, NamedSharding(mesh, spec))
             for value, spec in zip(values, specs, strict=True)
         ]
         results = jax.shard_map(
-            placement.multiply,
+            handover.multiply,
             in_specs=specs,
-            out_specs=placement.result_specs(),
+            out_specs=handover.result_specs(),
             axis_names={*mesh.explicit_axes, *mesh.auto_axes},
             check_vma=False,
         )(*placed)
-        wanted = (x.type_beside(result).sharding for x in placement.product.results)
+        wanted = (x.type_beside(result).sharding for x in handover.placement.product.results)
         return jax.reshard(results, tuple(wanted))
+
+
+def _splits(aval: ShapedArray, spec: jax.P | None = None) -> list[MeshAxes]:
+    """Of each axis, by `spec` or else by its own."""
+    found = splits_of(aval.sharding.spec if spec is None else spec, tuple(range(aval.ndim)))
+    return [tuple(x for x in axes if aval.sharding.mesh.shape[x] > 1) for axes in found.values()]
 
 
 def _must_move(aval: ShapedArray, spec: jax.P) -> bool:
     """Whether it has shards, and those are not the ones of `spec`."""
-    axes, sizes = tuple(range(aval.ndim)), aval.sharding.mesh.shape
-    own = [
-        tuple(x for x in split if sizes[x] > 1)
-        for split in splits_of(aval.sharding.spec, axes).values()
-    ]
-    return any(own) and own != list(splits_of(spec, axes).values())
+    return any(own := _splits(aval)) and own != _splits(aval, spec)
 
 
 def _ready_to_move(ctx: mlir.LoweringRuleContext, value: Any, aval: ShapedArray) -> Any:

@@ -27,6 +27,7 @@ from jaxgemm._base import compat
 from jaxgemm._base.meshes import without_mesh
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.sharding import serial
+from jaxgemm._primitives.sharding.handover import Handover, Outside
 from jaxgemm._primitives.sharding.placement import (
     MeshAxes,
     Placement,
@@ -101,22 +102,29 @@ def _partition(
     """Each device's program, and the tilings that this takes and gives."""
     job, arrays = Job.from_config(config), list(map(Tiled, shapes, tilings))
     product, count = job.product, len(job.product.labels)
-    first = Tiled(*compat.first_result(result, result_tiling))
+    results = [Tiled(*x) for x in compat.each_result(result, result_tiling)][: len(product.results)]
+    first = results[0]
     group = mesh_that_fits([*arrays, first], job.devices)
     whole = _whole_mesh(job.partly_manual, arrays[count], group) if job.partly_manual else group
-    placement = _placement(product, arrays[:count], first, group, has_mesh=whole is not None)
-    pairs = zip(arrays[:count], placement.operand_specs(), strict=True)
+    has_mesh = whole is not None
+    placement = _placement(product, arrays[:count], first, group, has_mesh)
+
+    def outside(array: Tiled) -> Outside:
+        return array.shape, [axes if axes and has_mesh else () for axes in mesh_axes(array, group)]
+
+    handover = Handover.of(placement, [*map(outside, arrays[:count])], [*map(outside, results)])
+    pairs = zip(arrays[:count], handover.operand_specs(), strict=True)
     placed = [*(array.split(group, spec) for array, spec in pairs), *arrays[count:]]
     is_chosen = not _splits_halves(product, product.named(arrays[:count])["b"], first)
 
     def on_each_device(*shards: jax.Array) -> Arrays:
-        return *placement.multiply(*shards[:count]), *flags(product, is_chosen)
+        return *handover.multiply(*shards[:count]), *flags(product, is_chosen)
 
     # Whatever is set where the program is compiled must not change it.
     with without_mesh(), jax.enable_x64(job.enables_x64), jax.default_matmul_precision(None):
         types = [array.shard_type() for array in placed]
         program = compat.lowered_for_shards(on_each_device, types, whole or group, job.platform)
-    specs = _result_specs(product, placement.result_specs())
+    specs = _result_specs(product, handover.result_specs())
     return program, [x.tiling for x in placed], compat.tiling_of_results(result, group, specs)
 
 

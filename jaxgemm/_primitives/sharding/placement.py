@@ -28,6 +28,10 @@ def splits_of(spec: jax.P, labels: Labels) -> dict[int, MeshAxes]:
     return dict(zip(labels, map(mesh_axes_of, entries), strict=True))
 
 
+def devices_along(mesh_shape: Mapping[Hashable, int], *splits: Iterable[Hashable]) -> int:
+    return math.prod(mesh_shape[axis] for axis in itertools.chain(*splits))
+
+
 def inferred_splits(result: Labels, given: Iterable[tuple[int, MeshAxes | None]]) -> Splits:
     """Each label is split as in the first of the operands' splits whose mesh axes are free."""
     splits: dict[int, MeshAxes] = dict.fromkeys(result, ())
@@ -46,7 +50,7 @@ class Placement:
     scattered: Splits  # the axes of a split K that split the result once it is summed
 
     def shards(self, label: int) -> int:
-        return math.prod(self.mesh_shape[axis] for axis in self.splits[label])
+        return devices_along(self.mesh_shape, self.splits[label])
 
     @property
     def summed_over(self) -> MeshAxes:
@@ -137,7 +141,7 @@ def place(
         if axes[: len(splits[label])] != splits[label]:
             return
         for axis in axes[len(splits[label]) :]:
-            shards = math.prod(mesh_shape[x] for x in (*splits[label], axis))
+            shards = devices_along(mesh_shape, splits[label], [axis])
             if any(axis in taken for taken in splits.values()):
                 return
             if not product.can_split(label, sizes[label], shards):
@@ -148,12 +152,12 @@ def place(
         claim(label, {**a, **b, **result}[label])
     # Where both operands are split alike, they stay where they are.
     for label in (*product.contracted, *product.groups()[0]):
-        claim(label, _common_prefix(a[label], b[label]))
+        claim(label, common_prefix(a[label], b[label]))
     for label in product.result:
         claim(label, result[label])
 
     def count(axes_by_label: Splits, labels: Iterable[int]) -> int:
-        return math.prod(mesh_shape[axis] for label in labels for axis in axes_by_label[label])
+        return devices_along(mesh_shape, *(axes_by_label[label] for label in labels))
 
     def shard_size(labels: Collection[int]) -> int:
         return math.prod(sizes[label] for label in labels) // count(splits, labels)
@@ -172,7 +176,7 @@ def place(
     for label in product.result:
         wanted = tuple(axis for axis in result[label] if mesh_shape[axis] > 1)
         rest = wanted[len(splits[label]) :]
-        divides = sizes[label] % math.prod(mesh_shape[axis] for axis in wanted) == 0
+        divides = sizes[label] % devices_along(mesh_shape, wanted) == 0
         continues = splits[label] + rest == wanted
         if rest and divides and continues and set(rest) <= set(placement.summed_over):
             scattered[label] = rest
@@ -192,7 +196,7 @@ def place_arrays(
     return place(product, product.sizes(operands), mesh_shape, a, b, result)
 
 
-def _common_prefix(first: MeshAxes, second: MeshAxes) -> MeshAxes:
+def common_prefix(first: MeshAxes, second: MeshAxes) -> MeshAxes:
     return first[: sum(itertools.takewhile(bool, map(operator.eq, first, second)))]
 
 
