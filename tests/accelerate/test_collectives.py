@@ -164,6 +164,67 @@ def test_a_ragged_weight_gradient_gathers_few_rows(on_kernels, mesh, rows, expec
         assert_exact(compiled(*arguments), ragged.value_and_gradients(x, w, sizes, dy)[2])
 
 
+@pytest.fixture(params=KINDS)
+def wider_mesh(request):
+    """The arrays below leave "y" idle."""
+    with jax.set_mesh(mesh := cpu_mesh([KINDS[request.param]] * 2, x=4, y=2)):
+        yield mesh
+
+
+@pytest.mark.parametrize(
+    ("lhs", "rhs", "expected"),
+    [
+        (ROWS, P(None, "x"), {"all-to-all": 4 * K, "reduce-scatter": 4 * N}),
+        (ROWS, P(None, None, "x"), {"all-gather": 16 * K, "all-to-all": 4 * N}),
+        (P(), P(None, "x"), {"all-reduce": 16 * N}),
+        (P(), P(None, None, "x"), {"all-gather": 16 * N}),
+    ],
+)
+def test_few_rows_go_to_fully_sharded_experts(on_kernels, wider_mesh, lhs, rhs, expected):
+    """As they do in plain JAX on a GPU."""
+    x, w, sizes = integers((16, K), F32), integers((GROUPS, K, N), F32), group_sizes(16)
+    fn = accelerate(lambda x, w: lax.ragged_dot(x, w, sizes, out_sharding=typed(wider_mesh, lhs)))
+    arguments = put(wider_mesh, x, *lhs), put(wider_mesh, w, *rhs)
+    compiled = quick_jit(fn, out_shardings=lhs).lower(*arguments).compile()
+    assert elements_sent(compiled) == {(op, "f32"): count for op, count in expected.items()}
+    assert_exact(compiled(*arguments), ragged.rows_product(x, w, sizes))
+
+
+@pytest.mark.parametrize("wider_mesh", ["auto"], indirect=True)
+def test_a_ragged_product_and_its_gradients_exchange_the_rows_once(on_kernels, wider_mesh):
+    x, w, dy = (integers(shape, F32) for shape in ((16, K), (GROUPS, K, N), (16, N)))
+    sizes, specs = group_sizes(16), (ROWS, P(None, "x"), ROWS)
+
+    def step(x, w, dy):
+        y, pull_back = jax.vjp(accelerate(lambda x, w: lax.ragged_dot(x, w, sizes)), x, w)
+        return y, *pull_back(dy)
+
+    arguments = [put(wider_mesh, v, *spec) for v, spec in zip((x, w, dy), specs, strict=True)]
+    compiled = jax.jit(step, out_shardings=(ROWS, *specs[:2])).lower(*arguments).compile()
+    assert elements_sent(compiled) == {
+        ("all-to-all", "f32"): 2 * 4 * K,  # x, and its gradient
+        ("reduce-scatter", "f32"): 4 * N,
+        ("all-gather", "f32"): 16 * N,
+    }
+    for ours, exact in zip(
+        compiled(*arguments), ragged.value_and_gradients(x, w, sizes, dy), strict=True
+    ):
+        assert_exact(ours, exact)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "result"),
+    [(COLUMNS, P(), ROWS), (P(), ROWS, COLUMNS), (P(), P("y", "x"), P("x", "y"))],
+)
+def test_an_idle_axis_turns_no_exchange_into_a_gather(on_kernels, wider_mesh, a, b, result):
+    x, w = integers((64, 16), F32), integers((16, 32), F32)
+    arguments = put(wider_mesh, x, *a), put(wider_mesh, w, *b)
+    fn = functools.partial(matmul, spec=result)
+    compiled = quick_jit(accelerate(fn), out_shardings=result).lower(*arguments).compile()
+    assert elements_sent(compiled) == sent(fn, arguments, result)
+    assert_exact(compiled(*arguments), np.asarray(x) @ np.asarray(w))
+
+
 def group_sizes(rows):
     return np.int32([3, 0, 4, 1, 2, 1, 3, 2]) * (rows // 16)
 
