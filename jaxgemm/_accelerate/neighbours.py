@@ -6,6 +6,7 @@ also take in a chain of elementwise steps on either side, if each value in it ha
 
 from collections.abc import Collection
 
+import numpy as np
 from jax.extend.core import Var
 
 from jaxgemm._accelerate.fold.names import is_name
@@ -32,6 +33,21 @@ _UPDATES = ("dynamic_update_slice", "scatter")
 def is_made_by_a_pass(graph: Graph, var: Var) -> bool:
     step = graph.producer(_before_views(graph, var))
     return step is not None and step.name in _ELEMENTWISE
+
+
+def keeps_its_type(graph: Graph, var: Var, last: Var) -> bool:
+    """Whether all that is computed from it has its type, up to the step that makes `last`."""
+    if (end := graph.producer(last)) is None:
+        return False
+    pending, found = [var], {var}
+    while pending:
+        users = (
+            x for x in graph.users(pending.pop()) if graph.positions[x] <= graph.positions[end]
+        )
+        new = {output for step in users for output in step.outputs} - found
+        pending += new
+        found |= new
+    return len({getattr(x.aval, "dtype", None) for x in found} - {np.dtype(bool)}) == 1
 
 
 def feeds_only_passes(graph: Graph, var: Var, passed_on: Collection[int] = ()) -> bool:

@@ -22,12 +22,14 @@ from jaxgemm._accelerate.neighbours import (
     is_layer,
     is_made_by_a_pass,
     is_updated_argument,
+    keeps_its_type,
 )
 from jaxgemm._accelerate.origins import Origins
 from jaxgemm._accelerate.problems import Problem, problem_of
 from jaxgemm._accelerate.ties import ties
-from jaxgemm._base import dtypes, extension
+from jaxgemm._base import extension
 from jaxgemm._base.devices import planning_device
+from jaxgemm._base.options import Taking
 from jaxgemm._product.arrays import RESULT
 from jaxgemm._product.product import Product
 from jaxgemm._route.estimate import gains
@@ -148,6 +150,7 @@ class Taker:
             shuffled=shuffled,
             is_differentiated=self.origins.is_differentiated or fusion.saves_signs,
             is_two_dots=len(set(self._products_in(step))) > 1,
+            is_in_one_type=keeps_its_type(written, step.eqn.outvars[0], result),
         )
         return fusion.replace(product=dataclasses.replace(product, context=context))
 

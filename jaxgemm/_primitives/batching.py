@@ -84,7 +84,7 @@ def batch(
 
     if mapped["a"] is None and mapped["b"] is None:
         # Only the steps differ, so the product is computed once.
-        sums = [multiply(product.summed(operands), operands, out_sharding)]
+        sums = [multiply(product.as_rounded() or product.summed(operands), operands, out_sharding)]
         finish = jax.vmap(lambda each: product.finish(sums, each), in_axes=(mapped,))
         return finish(operands), at_front
 

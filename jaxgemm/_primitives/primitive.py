@@ -59,7 +59,7 @@ def multiply_then_gate(
         return product.finish([multiply_branch(whole, operands, out_sharding)], operands)
     sums = []
     for role, branch in zip(("b", "up"), product.branches(operands), strict=True):
-        summed = product.unfinished(branch).noting(Note.TWO_PRODUCTS(why))
+        summed = (product.as_rounded() or product.unfinished(branch)).noting(Note.TWO_PRODUCTS(why))
         summed = summed.relabelled({**summed.axes, "b": product.axes[role]})
         sums.append(multiply_branch(summed, branch, out_sharding))
         out_sharding = explicit_sharding(jax.typeof(sums[0]))

@@ -31,6 +31,7 @@ class Context:
     shuffled: tuple[str, ...] = ()  # that XLA might transpose on their way to another product
     is_differentiated: bool = False  # so that the plain program keeps what its derivative needs
     is_two_dots: bool = False  # whether the program has one for each branch of a gate
+    is_in_one_type: bool = False  # whether it has the sum and all the steps in the result's type
     copying: Copying = NO_COPYING
     # Where the program decodes codes itself: the type in which XLA may multiply them.
     multiplies_as: np.dtype | None = None

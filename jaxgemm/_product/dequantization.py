@@ -108,7 +108,9 @@ def multiply_decoded(
     if product.encoding is None:
         return multiply(dense, {**operands, role: convert(operands[role], dtype)})
     if not _scaling_the_sum(product, operands):
-        return multiply(dense, {**operands, role: decode(product, operands, role, sizes, dtype)})
+        wide = dtype if _is_decoded_as_written(product, operands) else dtypes.FLOAT32
+        values = decode(product, operands, role, sizes, dtype, wide)
+        return multiply(dense, {**operands, role: values})
     unscaled = {**operands, "scale": jnp.ones_like(operands["scale"], dtypes.FLOAT32)}
     (total,) = multiply(dense, {**operands, role: decode(product, unscaled, role, sizes, dtype)})
     return _finish(product, operands, total)
@@ -128,6 +130,16 @@ def multiply_unrounded(
     return _finish(product, operands, total)
 
 
+def _is_decoded_as_written(product: Product, operands: Mapping[str, Any]) -> bool:
+    """Whether the program decodes in 16 bits itself. XLA's dot takes in that form, and no other."""
+    encoding, context = product.encoding, product.context
+    if encoding is None or encoding.is_pair or not (context and context.multiplies_as):
+        return False
+    dtype = decoded_type(product, operands, encoding.narrow_role)
+    scale, zero = operands["scale"].dtype, operands.get("zero", operands["scale"]).dtype
+    return dtype.itemsize == 2 and scale == dtype and (zero == dtype or dtypes.is_narrow(zero))
+
+
 def _scaling_the_sum(product: Product, operands: Mapping[str, Any]) -> list[str]:
     """The operands whose scale is the same along every contracted axis, and can wait."""
 
@@ -136,7 +148,7 @@ def _scaling_the_sum(product: Product, operands: Mapping[str, Any]) -> list[str]
         return all(count == 1 for label, count in counts if label in product.contracted)
 
     encoding = product.encoding
-    if encoding is None or encoding.rounded_to:
+    if encoding is None or encoding.rounded_to or _is_decoded_as_written(product, operands):
         return []
     return [x for x in encoding.roles if is_constant(encoding.scale(x))]
 
@@ -163,9 +175,10 @@ def decode(
     role: str,
     sizes: Mapping[int, int],
     dtype: np.dtype,
+    wide: np.dtype = dtypes.FLOAT32,
 ) -> jax.Array:
     """The array that an operand's codes stand for, with their labels."""
-    return decoding.decode(storage_of(product, operands, role, sizes, dtype), dtype)
+    return decoding.decode(storage_of(product, operands, role, sizes, dtype), dtype, wide)
 
 
 def storage_of(

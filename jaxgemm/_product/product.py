@@ -25,7 +25,7 @@ from jaxgemm._product.curves import apply_curves
 from jaxgemm._product.encoding import DECODERS, TWINS, Encoding, unpacked_type
 from jaxgemm._product.exchange import Exchange
 from jaxgemm._product.names import Name
-from jaxgemm._product.steps import Addend, Curve, Factor, Inputs, Step
+from jaxgemm._product.steps import Addend, Applier, Curve, Factor, Inputs, Step
 from jaxgemm._product.steps.gate import HalvedGate
 from jaxgemm._product.steps.residual import Residual
 from jaxgemm._product.steps.save import Save
@@ -202,9 +202,11 @@ class Product:
 
     @property
     def rounds_sum_on_xla(self) -> bool:
-        """Before its steps, as the program did. Not in f16, which a factor may keep in range."""
-        is_written_so = self.context is not None and self.context.sums_as == dtypes.BFLOAT16
-        return not self.steps or (is_written_so and self.dtype == dtypes.BFLOAT16)
+        """Before its steps, as the program did. A gradient's factor may keep f16 in range."""
+        if not (self.steps and self.context):
+            return not self.steps
+        is_in_range = self.dtype == dtypes.BFLOAT16 or self.context.is_in_one_type
+        return is_in_range and self.dtype == self.context.sums_as and self.dtype.itemsize == 2
 
     def branches(self, operands: Mapping[str, T]) -> list[dict[str, T]]:
         """The operands of `linear()`: one set, or if gated one for the gate and one for `up`."""
@@ -323,9 +325,12 @@ class Product:
         """With another `dtype` or `finished_as` for its output."""
         return dataclasses.replace(self, output=dataclasses.replace(self.output, **changes))  # type: ignore[arg-type]
 
+    def taken(self, taking: Taking) -> Self:
+        return dataclasses.replace(self, options=dataclasses.replace(self.options, taking=taking))
+
     def untimed(self) -> Self:
         """On the kernels, even if XLA is predicted to be faster."""
-        return dataclasses.replace(self, options=self.options.taking_at_least(Taking.UNTIMED))
+        return self.taken(max(self.options.taking, Taking.UNTIMED))
 
     def noting(self, note: Any, **changes: Any) -> Self:
         """With these changes to its fields, and the `Reason` for them."""
@@ -406,6 +411,10 @@ class Product:
         finished_as = self.output.finished_as or self.argument_type(operands)
         return self.summed(operands).writing(finished_as=finished_as)
 
+    def as_rounded(self) -> Self | None:
+        """`a . b` alone, if the program rounds it before its steps. That halves what XLA reads."""
+        return self.bare(self.dtype) if self.context and self.rounds_sum_on_xla else None
+
     def whole(self, operands: Mapping[str, Any]) -> Self:
         """Both `halves` as one result, in the type in which the program has them."""
         return self.bare(self.argument_type(operands))
@@ -431,7 +440,8 @@ class Product:
         """
         if not (self.steps or self.names):
             return (convert(sums[0], self.dtype),)
-        dtype = self.dtype if self._only_adds(sums[0], operands) else self.wide_type(operands)
+        is_narrow = self._only_adds(sums[0], operands) or self._suits_cublas(sums[0], operands)
+        dtype = self.dtype if is_narrow else self.wide_type(operands)
         wide = [convert(each, dtype) for each in self.by_branch(sums)]
         inputs = self.inputs(operands, jax.typeof(wide[0]))
         linear = [step for step in self.steps if isinstance(step, Factor | Addend)]
@@ -457,6 +467,14 @@ class Product:
         """
         is_sum = self.steps in ((Residual(1),), (Residual(-1),)) and "beta" not in self.axes
         return is_sum and total.dtype == operands[PARTIAL].dtype == self.dtype
+
+    def _suits_cublas(self, total: jax.Array, operands: Mapping[str, Any]) -> bool:
+        """Whether it would apply the steps as the program has them. Widened, they take a pass."""
+        if not (self.context and self.context.is_in_one_type and total.dtype == self.dtype):
+            return False
+        appliers = (step.applier(operands, self.dtype, has_tangent=False) for step in self.steps)
+        is_written_so = all(step.is_as_written(operands, self.dtype) for step in self.steps)
+        return is_written_so and all(x == Applier.CUBLAS for x in appliers)
 
     def in_two_passes(self, operands: Mapping[str, Any], multiply: Callable[..., Any]) -> Arrays:
         """`multiply(product, operands)` gives the wide sum of each branch, and XLA the rest."""

@@ -9,15 +9,16 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxgemm._base.dtypes import FLOAT32
 from jaxgemm._base.meshes import split_like
 from jaxgemm._quant import packing
 from jaxgemm._quant.blocks import spread
 from jaxgemm._quant.storage import Storage
 
 
-@functools.partial(jax.jit, static_argnums=1, inline=True)
-def decode(storage: Storage, dtype: np.dtype) -> jax.Array:
-    """`(code - zero_point) * scale` in f32, rounded once to `dtype`.
+@functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
+def decode(storage: Storage, dtype: np.dtype, wide: np.dtype = FLOAT32) -> jax.Array:
+    """`(code - zero_point) * scale` in `wide`, rounded once to `dtype`.
 
     The result has the stored axes, and ignores `order`. It is sharded as the codes are.
     """
@@ -26,10 +27,10 @@ def decode(storage: Storage, dtype: np.dtype) -> jax.Array:
     def values(codes: jax.Array, scale: jax.Array, zero_point: jax.Array | None) -> list[jax.Array]:
         if axis is not None:
             codes = packing.values_of(packing.unpack(codes, axis, shape[axis]), storage.code_type)
-        steps = packing.in_whole_bytes(codes).astype(jnp.float32)
+        steps = packing.in_whole_bytes(codes).astype(wide)
         if zero_point is not None:
-            steps -= spread(zero_point.astype(jnp.float32), shape, block)
-        return [(steps * spread(scale.astype(jnp.float32), shape, block)).astype(dtype)]
+            steps -= spread(zero_point.astype(wide), shape, block)
+        return [(steps * spread(scale.astype(wide), shape, block)).astype(dtype)]
 
     leaves = storage.codes, storage.scale, storage.zero_point
     return split_like(storage.codes, [shape], values, *leaves)[0]

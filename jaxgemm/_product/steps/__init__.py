@@ -81,6 +81,10 @@ class Step(abc.ABC):
             return Applier.CUBLAS
         return Applier.TRITON if isinstance(self, Factor) else Applier.PASS
 
+    def is_as_written(self, roles: Collection[str], dtype: np.dtype) -> bool:
+        """Whether in that type it rounds no more than the ops that it was folded from."""
+        return True
+
     def results(self, output: Result, branches: int) -> tuple[Result, ...]:
         """Those that it adds to the product's `output`."""
         return ()

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxgemm._product.steps import Applier, Factor, Inputs, real_attribute
@@ -21,6 +22,10 @@ class Alpha(Factor):
 
     def applier(self, roles: Collection[str], dtype: np.dtype, has_tangent: bool) -> Applier:
         return Applier.TRITON if "alpha" in roles else Applier.CUBLAS
+
+    def is_as_written(self, roles: Collection[str], dtype: np.dtype) -> bool:
+        is_in_range = abs(self.value) <= float(jnp.finfo(dtype).max)
+        return is_in_range and np.array(self.value, dtype).item() == self.value
 
     def attributes(self) -> dict[str, Any]:
         return {"alpha": real_attribute("alpha", self.value)}

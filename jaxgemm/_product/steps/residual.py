@@ -6,11 +6,12 @@ On XLA that term is a primitive, because `where(beta == 0, 0, beta * c)` has the
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
@@ -23,6 +24,10 @@ class Residual(Addend):
     order, name, arrays, scalars = 30, "c", ("c",), ("beta",)
 
     beta: complex = 1  # used if there is no such operand
+
+    def is_as_written(self, roles: Collection[str], dtype: np.dtype) -> bool:
+        """Any other `beta` may be a factor that came after the addition."""
+        return "beta" not in roles and self.beta in (1, -1)
 
     def attributes(self) -> dict[str, Any]:
         return {"beta": real_attribute("beta", self.beta)}
