@@ -95,14 +95,15 @@ class Taker:
                 if is_taken:
                     reasons.pop(step, None)
                     if binds_derivatives:
-                        fusions[step] = _untimed(fusions[step])
+                        fusions[step] = _tied(fusions[step], is_mapped=bool(origins.copies))
                 else:
                     reasons.setdefault(step, Choice.TIED())
         for step in verdicts:  # judged apart, one twin might be taken and one left
             if step.outputs[0] in folded.twins:
                 reasons.setdefault(step, Choice.TWINS())
 
-        taken = {step: _settled(x) for step, x in fusions.items() if step not in reasons}
+        # Lowering weighs their time again, at the sizes that `vmap` and sharding give.
+        taken = {step: x for step, x in fusions.items() if step not in reasons}
         whys = {eqn: why for step, why in reasons.items() for eqn in self._products_in(step)}
         return Choices(self._written_with([*folded.steps, *copies], taken), whys)
 
@@ -163,19 +164,10 @@ def _gain_together(verdicts: Sequence[Verdict], factor: float) -> bool:
     return not estimates or gains(factor * ours, plain)
 
 
-def _settled(fusion: Fusion) -> Fusion:
-    """Lowering weighs the time again, at the sizes that `vmap` and sharding give.
-
-    Not for codes, unless the program would decode them anyway.
-    """
-    if (context := fusion.product.context) and context.multiplies_as:
-        return fusion
-    a, b = (dtypes.is_narrow(fusion.operands[role].dtype) for role in ("a", "b"))
-    return _untimed(fusion) if a != b else fusion
-
-
-def _untimed(fusion: Fusion) -> Fusion:
-    return fusion.replace(product=fusion.product.untimed())
+def _tied(fusion: Fusion, is_mapped: bool) -> Fusion:
+    """A `vmap` that has been counted is no reason to weigh it again."""
+    product = fusion.product
+    return fusion.replace(product=product.untimed() if is_mapped else product.taken(Taking.TIED))
 
 
 def _judge(problem: Problem) -> Verdict:

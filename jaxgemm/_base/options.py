@@ -21,8 +21,9 @@ class Taking(enum.IntEnum):
     """Which products the kernels get, of those that they can run."""
 
     BY_GAIN = 0  # users' default
-    UNTIMED = 1  # all but those where XLA is more exact, or the kernels have not been tried
-    INSISTENT = 2  # all, as `where` may ask
+    TIED = 1  # as UNTIMED, for products that gain together, until a `vmap` changes their form
+    UNTIMED = 2  # all but those where XLA is more exact, or the kernels have not been tried
+    INSISTENT = 3  # all, as `where` may ask
 
 
 @dataclasses.dataclass(frozen=True)

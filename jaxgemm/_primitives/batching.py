@@ -1,5 +1,6 @@
 """The vmap rule: the mapped axis is one more label, so any subset of operands is one launch."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -9,10 +10,14 @@ import jax
 from jax.interpreters import batching
 from jax.sharding import NamedSharding
 
+from jaxgemm._base.devices import planning_device
+from jaxgemm._base.options import Taking
 from jaxgemm._base.tracing import Arrays
 from jaxgemm._primitives.primitive import multiply, multiply_all, multiply_then_gate, product_p
 from jaxgemm._product.encoding import TWINS
 from jaxgemm._product.product import Product
+from jaxgemm._route.call import bytes_of
+from jaxgemm._route.estimate import pass_time
 from jaxgemm._route.reasons import Lack
 
 MAPPED = -1  # a label that no product uses
@@ -21,6 +26,16 @@ Batched = tuple[Arrays, Sequence[int | None]]  # the results, and the mapped axi
 
 def _static_size(operand: jax.Array) -> float:
     return operand.size if isinstance(operand.size, int) else math.inf
+
+
+def _paying_for_copy(product: Product, copy: jax.Array) -> Product:
+    """The kernels need it written out, where XLA's own product would read the original."""
+    context = product.context
+    if not (context and product.options.weighs_time):
+        return product
+    time = pass_time(bytes_of(copy), planning_device(product.options.device))
+    copying = context.copying._replace(making=context.copying.making + time)
+    return dataclasses.replace(product, context=dataclasses.replace(context, copying=copying))
 
 
 def _batch(
@@ -32,6 +47,9 @@ def _batch(
     out_sharding: NamedSharding | None,
 ) -> Batched:
     operands, mapped = product.named(values), product.named(mapped_axes)
+    # A batch of whole products gains as each does. More rows for one matrix may not.
+    if product.options.taking == Taking.TIED and None in (mapped["a"], mapped["b"]):
+        product = product.taken(Taking.BY_GAIN)
     if all(axis is None for axis in mapped_axes):
         return multiply_all(product, operands, out_sharding), [None] * len(product.results)
     return batch(product, operands, mapped, axis_data, out_sharding)
@@ -76,6 +94,7 @@ def batch(
         for role in encoding.roles:
             if mapped[encoding.scale(role)] is not None and mapped[role] is None:
                 map_at_front(role)
+                product = _paying_for_copy(product, operands[role])
 
     if mapped["a"] is None and mapped["b"] is None and product.options.batch_invariant:
         # XLA may round an epilogue differently, so each one gets a product in the kernel.
