@@ -22,12 +22,14 @@ from jaxgemm._accelerate.neighbours import (
     is_layer,
     is_made_by_a_pass,
     is_updated_argument,
+    keeps_its_type,
 )
 from jaxgemm._accelerate.origins import Origins
 from jaxgemm._accelerate.problems import Problem, problem_of
 from jaxgemm._accelerate.ties import ties
-from jaxgemm._base import dtypes, extension
+from jaxgemm._base import extension
 from jaxgemm._base.devices import planning_device
+from jaxgemm._base.options import Taking
 from jaxgemm._product.arrays import RESULT
 from jaxgemm._product.product import Product
 from jaxgemm._route.estimate import gains
@@ -95,14 +97,15 @@ class Taker:
                 if is_taken:
                     reasons.pop(step, None)
                     if binds_derivatives:
-                        fusions[step] = _untimed(fusions[step])
+                        fusions[step] = _tied(fusions[step], is_mapped=bool(origins.copies))
                 else:
                     reasons.setdefault(step, Choice.TIED())
         for step in verdicts:  # judged apart, one twin might be taken and one left
             if step.outputs[0] in folded.twins:
                 reasons.setdefault(step, Choice.TWINS())
 
-        taken = {step: _settled(x) for step, x in fusions.items() if step not in reasons}
+        # Lowering weighs their time again, at the sizes that `vmap` and sharding give.
+        taken = {step: x for step, x in fusions.items() if step not in reasons}
         whys = {eqn: why for step, why in reasons.items() for eqn in self._products_in(step)}
         return Choices(self._written_with([*folded.steps, *copies], taken), whys)
 
@@ -150,6 +153,7 @@ class Taker:
             shuffled=shuffled,
             is_differentiated=self.origins.is_differentiated or fusion.saves_signs,
             is_two_dots=len(set(self._products_in(step))) > 1,
+            is_in_one_type=keeps_its_type(written, step.eqn.outvars[0], result),
         )
         return fusion.replace(product=dataclasses.replace(product, context=context))
 
@@ -162,19 +166,10 @@ def _gain_together(verdicts: Sequence[Verdict], factor: float) -> bool:
     return not estimates or gains(factor * ours, plain)
 
 
-def _settled(fusion: Fusion) -> Fusion:
-    """Lowering weighs the time again, at the sizes that `vmap` and sharding give.
-
-    Not for codes, unless the program would decode them anyway.
-    """
-    if (context := fusion.product.context) and context.multiplies_as:
-        return fusion
-    a, b = (dtypes.is_narrow(fusion.operands[role].dtype) for role in ("a", "b"))
-    return _untimed(fusion) if a != b else fusion
-
-
-def _untimed(fusion: Fusion) -> Fusion:
-    return fusion.replace(product=fusion.product.untimed())
+def _tied(fusion: Fusion, is_mapped: bool) -> Fusion:
+    """A `vmap` that has been counted is no reason to weigh it again."""
+    product = fusion.product
+    return fusion.replace(product=product.untimed() if is_mapped else product.taken(Taking.TIED))
 
 
 def _judge(problem: Problem, presplit: str) -> Verdict:
