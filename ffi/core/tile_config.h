@@ -59,13 +59,6 @@ enum class Arithmetic {
   kSplitF32,  // three products of two f16 terms
 };
 
-// The operand that consumers read into registers for wgmma. It may then have either layout.
-enum class InRegisters {
-  kNeither,
-  kA,
-  kB,  // so the tile's transpose is found, and an instruction is only as wide as a has rows
-};
-
 // The axis that a grouped product's sizes divide.
 enum class Ragged : unsigned char {
   kNone,
@@ -81,24 +74,27 @@ struct TileConfig {
   Arithmetic arithmetic = Arithmetic::k16Bit;
   Ragged ragged = Ragged::kNone;
   bool convolves = false;
-  InRegisters in_registers = InRegisters::kNeither;
+  // It finds the tile's transpose, with b as wgmma's 64 rows. So an instruction is only as wide as
+  // a has rows.
+  bool swaps_operands = false;
+  // The operand that gives wgmma's rows goes through registers, and so may have either layout.
+  bool reads_fragments = false;
   // Ragged rows are compiled with the epilogue and without, as its branches cost their short tiles.
   bool is_bare = false;
 
   JAXGEMM_HOST_DEVICE constexpr bool is_grouped() const { return ragged != Ragged::kNone; }
-  JAXGEMM_HOST_DEVICE constexpr bool swaps_operands() const {
-    return in_registers == InRegisters::kB;
-  }
-  JAXGEMM_HOST_DEVICE constexpr bool reads_fragments() const {
-    return in_registers != InRegisters::kNeither;
-  }
   // Whether the plan chooses its height, as `m` is only the most.
-  JAXGEMM_HOST_DEVICE constexpr bool fits_height() const { return swaps_operands() && m > kPanel; }
+  JAXGEMM_HOST_DEVICE constexpr bool fits_height() const { return swaps_operands && m > kPanel; }
   // That of a swapped tile's sums.
   JAXGEMM_HOST_DEVICE constexpr TileConfig transposed() const {
-    return {widest, m, schedule, loader};
+    return {
+        .m = widest, .widest = m, .schedule = schedule, .loader = loader, .swaps_operands = true};
   }
   JAXGEMM_HOST_DEVICE constexpr int row_unit() const { return fits_height() ? kWarpRows : 8; }
+  // Whether a bare result is turned in shared memory, which then has room for the whole tile.
+  JAXGEMM_HOST_DEVICE constexpr bool stages_transpose() const {
+    return swaps_operands && !reads_fragments;
+  }
   // Such a product has no gate.
   JAXGEMM_HOST_DEVICE constexpr bool is_plain() const { return is_grouped() || convolves; }
   JAXGEMM_HOST_DEVICE constexpr bool has_epilogue() const {
@@ -135,7 +131,7 @@ struct TileConfig {
   JAXGEMM_HOST_DEVICE constexpr int depth() const { return kSwizzleBytes / element_bytes(); }
   // Only a tile that is bound by memory has the time to transpose its panels in shared memory.
   JAXGEMM_HOST_DEVICE constexpr bool transposes_panels() const {
-    return wants_k_major() && schedule == Schedule::kSolo && !reads_fragments();
+    return wants_k_major() && schedule == Schedule::kSolo && !reads_fragments;
   }
   // With no registers for scales or a bias until its sums are done.
   JAXGEMM_HOST_DEVICE constexpr bool loads_vectors_late() const {
@@ -144,7 +140,7 @@ struct TileConfig {
   // Whether it has the registers to keep a rounded result through the next tile's mainloop.
   JAXGEMM_HOST_DEVICE constexpr bool holds_result() const {
     return schedule == Schedule::kCooperative && loader == Loader::kTma && !promotes() &&
-           !reads_fragments();
+           !reads_fragments && !swaps_operands;
   }
 
   JAXGEMM_HOST_DEVICE constexpr int consumer_groups() const {
@@ -163,8 +159,9 @@ struct TileConfig {
   JAXGEMM_HOST_DEVICE constexpr int b_panels() const { return widest / kPanel; }
   // The 64-row slabs of accumulators that one consumer group holds.
   JAXGEMM_HOST_DEVICE constexpr int slabs() const { return a_panels() / groups_per_tile(); }
-  JAXGEMM_HOST_DEVICE constexpr int staging_bytes() const {
-    return swaps_operands() ? 0 : consumer_groups() * kGroupWarps * kWarpSlots * kSlotBytes;
+  JAXGEMM_HOST_DEVICE constexpr int staging_bytes(int height) const {
+    if (stages_transpose()) return height * b_panels() * kSwizzleBytes;
+    return swaps_operands ? 0 : consumer_groups() * kGroupWarps * kWarpSlots * kSlotBytes;
   }
   // Ping-pong groups step over each other's stages, so their tiles must be equally deep.
   JAXGEMM_HOST_DEVICE constexpr bool shares_k_between_blocks() const {
@@ -172,7 +169,7 @@ struct TileConfig {
   }
   // Summing slices of K in one block takes a second set of accumulators.
   JAXGEMM_HOST_DEVICE constexpr bool sums_slices_serially() const {
-    if (is_plain() || reads_fragments()) return false;
+    if (is_plain() || reads_fragments || swaps_operands) return false;
     if (wants_k_major()) return arithmetic == Arithmetic::kTf32 && schedule == Schedule::kSolo;
     return schedule == Schedule::kCooperative && widest <= 128;
   }

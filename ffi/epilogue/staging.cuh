@@ -83,12 +83,7 @@ class ChunkWriter {
     const bool overhangs = (across.length() << shift < kSwizzleBytes && end < params_.n()) ||
                            (down.length() < kWarpRows && down.end < params_.m());
     if (params_.d_alignment == kVectorBytes && !overhangs) {
-      ptx::fence_async_proxy();
-      __syncwarp();
-      if (ptx::elect_one()) {
-        ptx::tma_store(params_.maps[output], {column, row, {outer.at[0], outer.at[1], outer.at[2]}},
-                       slot.base);
-      }
+      store_by_tma(slot, output, outer, row, column);
     } else {
       __syncwarp();
       const uintptr_t to =
@@ -107,6 +102,15 @@ class ChunkWriter {
     ptx::tma_store_commit();
   }
 
+  // The same for a chunk of an aligned result that only the matrix's edges may cut off.
+  __device__ __forceinline__ void send_whole(const OuterIndex& outer, uint32_t row, uint32_t column,
+                                             auto fill) {
+    const Slot slot = next_slot();
+    fill(slot);
+    store_by_tma(slot, 0, outer, row, column);
+    ptx::tma_store_commit();
+  }
+
   // Lanes other than the elected one have no stores, and pass at once.
   template <int kStillInUse>
   static __device__ void wait_for_slots() {
@@ -121,6 +125,16 @@ class ChunkWriter {
   }
 
  private:
+  __device__ __forceinline__ void store_by_tma(Slot slot, uint32_t output, const OuterIndex& outer,
+                                               uint32_t row, uint32_t column) const {
+    ptx::fence_async_proxy();
+    __syncwarp();
+    if (ptx::elect_one()) {
+      ptx::tma_store(params_.maps[output], {column, row, {outer.at[0], outer.at[1], outer.at[2]}},
+                     slot.base);
+    }
+  }
+
   // Eight lanes share a row.
   __device__ void store_pieces(Slot slot, uintptr_t to, uint32_t rows, uint32_t bytes) const {
     const uint32_t lane = ptx::fresh_thread_index() % kWarpThreads;

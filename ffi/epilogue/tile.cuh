@@ -36,13 +36,19 @@ class TileEpilogue : public TileStore<kTile, Writer> {
   // Does all that needs no accumulators, while the last step still runs.
   __device__ void prepare(const Tile& tile) {
     this->free_registers();
-    if (!kTile.loads_vectors_late()) load_coefficients(tile);
+    coefficients_ = {Coefficient{}.constant};
+    if (!kTile.loads_vectors_late() && __builtin_expect(has_ops(), 0)) load_coefficients(tile);
   }
 
-  __device__ void run(Accumulators<kTile>& acc, const Tile& tile) {
-    if (kTile.loads_vectors_late()) load_coefficients(tile);
-    Sums sums{{}, *this, acc, tile};
-    params_.template run<kLevel>(sums, coefficients_);
+  __device__ __forceinline__ void run(Accumulators<kTile>& acc, const Tile& tile, bool is_last) {
+    const bool is_whole = this->is_whole(tile), is_usual = is_whole || this->can_hold();
+    if (__builtin_expect(has_ops() || !is_usual, 0)) {
+      if (kTile.loads_vectors_late()) load_coefficients(tile);
+      Sums sums{{}, *this, acc, tile, is_usual};
+      params_.template run<kLevel>(sums, coefficients_);
+      if (!is_usual || params_.only_saves) return;
+    }
+    this->store_usual(acc, tile, is_whole, is_last);
   }
 
  private:
@@ -56,6 +62,7 @@ class TileEpilogue : public TileStore<kTile, Writer> {
     TileEpilogue& warp;
     Accumulators<kTile>& acc;
     const Tile& tile;
+    bool is_stored_later;  // the result
 
     template <class Change>
     __device__ __forceinline__ void transform(Change change) {
@@ -90,8 +97,14 @@ class TileEpilogue : public TileStore<kTile, Writer> {
       }
     }
 
-    __device__ __forceinline__ void store(bool saving) { warp.store(acc, tile, saving); }
+    __device__ __forceinline__ void store(bool saving) {
+      if (saving || !is_stored_later) warp.store_any(acc, tile, saving);
+    }
   };
+
+  __device__ bool has_ops() const {
+    return kTile.has_epilogue() && params_.level != EpilogueLevel::kBare;
+  }
 
   __device__ void load_coefficients(const Tile& tile) {
     coefficients_ = params_.coefficients(params_.outer.in_result(tile.output_batch));

@@ -5,8 +5,7 @@
 
 namespace jaxgemm {
 
-// For a wgmma tile, which TMA stores if the outputs are aligned to 16 bytes and it is not
-// transposed.
+// For a wgmma tile, which TMA stores if the outputs are aligned to 16 bytes.
 struct TileEpilogueParams : EpilogueParams {
   CUtensorMap maps[kOutputs]{};
 
@@ -14,7 +13,7 @@ struct TileEpilogueParams : EpilogueParams {
   // Throws CudaError.
   explicit TileEpilogueParams(const MatrixView& view, bool transposed = false)
       : EpilogueParams(view, transposed) {
-    if (transposed || d_alignment < kVectorBytes) return;
+    if (d_alignment < kVectorBytes) return;
     make_tensor_maps(maps, view.tensors[kD], kD, view.n, view.m, view.outer_axes(), kWarpRows);
   }
 };

@@ -3,6 +3,9 @@
 // Where registers allow, a 16-bit result is only rounded at the end of its tile. It waits in
 // registers and leaves chunk by chunk during the next tile's mainloop, so the tensor cores hardly
 // pause and the writes are spread out.
+//
+// Each far jump misses the instruction cache. So the usual ways to store lie in one run of code
+// after the mainloop, and all others apart.
 #pragma once
 
 #include "epilogue/accumulators.cuh"
@@ -55,14 +58,31 @@ class TileStore {
     if constexpr (kTile.wants_k_major()) memset(held_, 0, sizeof held_);
   }
 
-  __device__ __forceinline__ void store(Accumulators<kTile>& acc, const Tile& tile, bool saving) {
-    if (params_.d_type == DType::kF32) {
-      store_floats(acc, tile, saving);
-    } else if (kHoldsResult && !saving) {
-      hold(acc, tile);
-    } else {
-      store_rounded(acc, tile, saving);
+  // Whether TMA can store each chunk of this warp's as it is.
+  __device__ bool is_whole(const Tile& tile) const {
+    if (!kStoresWhole || params_.d_alignment != kVectorBytes) return false;
+    if (kTile.ragged == Ragged::kRows && tile.ragged.length() % kWarpRows != 0 &&
+        row(tile, kSlabs - 1) + kWarpRows > tile.ragged.end)
+      return false;
+    return tile.columns % kPanel == 0 || !rounds() || tile.column + tile.columns >= params_.n();
+  }
+
+  __device__ bool can_hold() const { return kHoldsResult && rounds(); }
+
+  // Of a result that is_whole, or that it can_hold.
+  __device__ __forceinline__ void store_usual(Accumulators<kTile>& acc, const Tile& tile,
+                                              bool is_whole, bool is_last) {
+    if (can_hold() && !(is_whole && is_last)) return hold(acc, tile);
+    if constexpr (kStoresWhole) {
+      with_constant<0, kResultTypes>(
+          static_cast<int>(params_.d_type),
+          [&](auto type) JAXGEMM_INLINE { store_whole<DType(int{type})>(acc, tile); });
     }
+  }
+
+  __device__ __forceinline__ void store_any(Accumulators<kTile>& acc, const Tile& tile,
+                                            bool saving) {
+    rounds() ? store_rounded(acc, tile, saving) : store_floats(acc, tile, saving);
   }
 
   const TileEpilogueParams& params_;
@@ -70,6 +90,39 @@ class TileStore {
 
  private:
   static constexpr bool kHoldsResult = kTile.holds_result();
+  // A convolution has its own writer, and a realigning kernel no registers to spare.
+  static constexpr bool kStoresWhole = !kTile.convolves && kTile.loader == Loader::kTma;
+
+  __device__ bool rounds() const { return params_.d_type != DType::kF32; }
+  __device__ uint32_t rows_end(const Tile& tile) const {
+    return kTile.ragged == Ragged::kRows ? tile.ragged.end : params_.m();
+  }
+
+  template <DType kType>
+  __device__ __forceinline__ void store_whole(Accumulators<kTile>& acc, const Tile& tile) {
+    constexpr int kColumns = kSwizzleBytes / bytes_of(kType);
+    const OuterIndex outer =
+        tile.output_batch > 0 ? params_.outer.in_result(tile.output_batch) : OuterIndex{};
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      if (row(tile, slab) >= rows_end(tile)) return;
+#pragma unroll
+      for (int column = 0; column < kTile.widest; column += kColumns) {
+        if (column > 0 && column >= tile.columns) break;
+        writer_.send_whole(outer, row(tile, slab), tile.column + column,
+                           [&](Slot slot) JAXGEMM_INLINE {
+                             const float* sums = &acc.sums[slab][column / 2];
+                             if constexpr (kType == DType::kF32) {
+                               slot.write(sums);
+                             } else {
+                               Words words;
+                               round_chunk<kType>(sums, words);
+                               slot.write(words);
+                             }
+                           });
+      }
+    }
+  }
 
   template <DType kType>
   static __device__ void round_chunk(const float* sums, Words& words) {
@@ -102,7 +155,7 @@ class TileStore {
   __device__ void store_all_held() {
     if constexpr (kHoldsResult) {
 #pragma unroll 1
-      while (held_chunks_ > 0) store_held_chunk();
+      while (__builtin_expect(held_chunks_ > 0, 0)) store_held_chunk();
     }
   }
 
@@ -140,8 +193,7 @@ class TileStore {
       output += column / kPanel % 2;
       column = column / (2 * kPanel) * kPanel + column % kPanel;
     }
-    writer_.send(output, tile.output_batch,
-                 {row(tile, slab), kTile.ragged == Ragged::kRows ? tile.ragged.end : params_.m()},
+    writer_.send(output, tile.output_batch, {row(tile, slab), rows_end(tile)},
                  {tile.column + column, tile.column + tile.columns}, fill);
   }
 

@@ -11,16 +11,15 @@
 
 namespace jaxgemm {
 
-// Its tile's width is a multiple of kWidthUnit.
-template <TileConfig kTile, int kWidthUnit>
+// Its tile's width is a multiple of kWidthUnit. With kTrades, a thread's rows lie 8 apart as wgmma
+// finds them in shared memory, and it first trades one with its neighbour.
+template <TileConfig kTile, int kWidthUnit, bool kTrades = false>
 class TransposedEpilogue {
  public:
   using Acc = Accumulators<kTile>;
 
   __device__ TransposedEpilogue(const EpilogueParams& params, const Tile& tile, uint32_t warp)
-      : params_(params),
-        member_(tile.member),
-        row_(tile.row + warp * kWarpRows + 2 * own_group()) {}
+      : params_(params), member_(tile.member), row_(tile.row + warp * kWarpRows + 2 * own_pair()) {}
 
   // The first of the thread's two.
   __device__ uint32_t row() const { return row_; }
@@ -52,16 +51,17 @@ class TransposedEpilogue {
 
   // The sums are still to be multiplied by `factor`, a power of two. It goes with alpha.
   __device__ __forceinline__ void run(Acc& acc, const Tile& tile, float factor) const {
+    if constexpr (kTrades) trade_rows(acc, tile.columns);
     if (row_ >= params_.tile_rows()) return;
     const OuterIndex outer = params_.outer(tile.output_batch);
     Coefficients coefficients = params_.coefficients(outer);
     float alpha = same_bits<float>(coefficients.alpha);
-    if (isfinite(alpha * factor)) {
+    if (__builtin_expect(isfinite(alpha * factor), 1)) {
       alpha *= factor;
     } else {
       combine_rows(acc, {factor, factor}, Multiply{});
     }
-    combine_rows(acc, {alpha, alpha}, Multiply{});
+    if (kIsSkinny || alpha != 1) combine_rows(acc, {alpha, alpha}, Multiply{});
     coefficients.alpha = same_bits<uint32_t>(1.0f);
 
     const uint32_t column = tile.column + 2 * lane_in_group();
@@ -92,6 +92,25 @@ class TransposedEpilogue {
   // A wide tile has no register to keep its row in.
   static __device__ uint32_t own_group() {
     return kIsSkinny ? lane_group() : ptx::fresh_thread_index() % kWarpThreads / kQuadLanes;
+  }
+
+  static __device__ uint32_t own_pair() {
+    const uint32_t group = own_group();
+    return kTrades ? group / 2 + group % 2 * 4 : group;
+  }
+
+  static __device__ __forceinline__ void trade_rows(Acc& acc, uint32_t width) {
+    const bool keeps_bottom = own_group() % 2;
+#pragma unroll
+    for (int i = 0; i < Acc::kPerSlab; i += 4) {
+      if (i > 0 && 2 * i % kWidthUnit == 0 && 2 * i >= width) break;
+#pragma unroll
+      for (int j = i; j < i + 2; ++j) {
+        float &top = acc.sums[0][j], &bottom = acc.sums[0][j + 2];
+        const float other = __shfl_xor_sync(~0u, keeps_bottom ? top : bottom, kQuadLanes);
+        top = keeps_bottom ? other : top, bottom = keeps_bottom ? bottom : other;
+      }
+    }
   }
 
   // The usual case, in place: see lies_in_pairs.

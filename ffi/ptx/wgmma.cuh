@@ -85,9 +85,18 @@ __device__ __forceinline__ WgmmaDescriptor wgmma_descriptor(uint32_t address,
 #define JAXGEMM_SUMS_N224(C) JAXGEMM_SUMS_N208(C), JAXGEMM_SUMS_8(C, 104)
 #define JAXGEMM_SUMS_N240(C) JAXGEMM_SUMS_N224(C), JAXGEMM_SUMS_8(C, 112)
 #define JAXGEMM_SUMS_N256(C) JAXGEMM_SUMS_N240(C), JAXGEMM_SUMS_8(C, 120)
-// The arguments after `n` are the numbers of the inputs, which follow the accumulators.
-#define JAXGEMM_WGMMA(n, A, B, ACCUMULATE, TRANSPOSE_A, TRANSPOSE_B, TYPES) \
-  asm volatile( \
+// The arguments after a width are the numbers of the inputs, which follow the accumulators.
+#define JAXGEMM_EACH_WIDTH(F) \
+  F(16, 8, 9, 10, 11, 12, 13, 14, 15); F(32, 16, 17, 18, 19, 20, 21, 22, 23); \
+  F(48, 24, 25, 26, 27, 28, 29, 30, 31); F(64, 32, 33, 34, 35, 36, 37, 38, 39); \
+  F(80, 40, 41, 42, 43, 44, 45, 46, 47); F(96, 48, 49, 50, 51, 52, 53, 54, 55); \
+  F(112, 56, 57, 58, 59, 60, 61, 62, 63); F(128, 64, 65, 66, 67, 68, 69, 70, 71); \
+  F(144, 72, 73, 74, 75, 76, 77, 78, 79); F(160, 80, 81, 82, 83, 84, 85, 86, 87); \
+  F(176, 88, 89, 90, 91, 92, 93, 94, 95); F(192, 96, 97, 98, 99, 100, 101, 102, 103); \
+  F(208, 104, 105, 106, 107, 108, 109, 110, 111); F(224, 112, 113, 114, 115, 116, 117, 118, 119); \
+  F(240, 120, 121, 122, 123, 124, 125, 126, 127); F(256, 128, 129, 130, 131, 132, 133, 134, 135)
+#define JAXGEMM_WGMMA(n, A, B, ACCUMULATE, TRANSPOSE_A, TRANSPOSE_B, TYPES, ...) \
+  if constexpr (kN == n) asm volatile( \
       "{.reg .pred p; setp.ne.b32 p, %" #ACCUMULATE ", 0;\n" \
       "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32%" #TYPES " {" JAXGEMM_NAMES_##n "}, " \
       "%" #A ", %" #B ", p, 1, 1, %" #TRANSPOSE_A ", %" #TRANSPOSE_B ";}" \
@@ -106,15 +115,8 @@ __device__ __forceinline__ WgmmaDescriptor wgmma_descriptor(uint32_t address,
 // d[64, kN] = a[64, 16] b[kN, 16]^T, plus d if `accumulate`. A transposed operand is MN-major.
 template <int kN, DType kType, bool kTransposeA, bool kTransposeB, int kSums>
 __device__ __forceinline__ void wgmma(float (&d)[kSums], uint64_t a, uint64_t b, bool accumulate) {
-  static_assert(kN % 32 == 0 && kN <= 256 && kN / 2 <= kSums);
-  if constexpr (kN == 32) JAXGEMM_WGMMA(32, 16, 17, 18, 19, 20, 21);
-  if constexpr (kN == 64) JAXGEMM_WGMMA(64, 32, 33, 34, 35, 36, 37);
-  if constexpr (kN == 96) JAXGEMM_WGMMA(96, 48, 49, 50, 51, 52, 53);
-  if constexpr (kN == 128) JAXGEMM_WGMMA(128, 64, 65, 66, 67, 68, 69);
-  if constexpr (kN == 160) JAXGEMM_WGMMA(160, 80, 81, 82, 83, 84, 85);
-  if constexpr (kN == 192) JAXGEMM_WGMMA(192, 96, 97, 98, 99, 100, 101);
-  if constexpr (kN == 224) JAXGEMM_WGMMA(224, 112, 113, 114, 115, 116, 117);
-  if constexpr (kN == 256) JAXGEMM_WGMMA(256, 128, 129, 130, 131, 132, 133);
+  static_assert(kN % 16 == 0 && kN <= 256 && kN / 2 <= kSums);
+  JAXGEMM_EACH_WIDTH(JAXGEMM_WGMMA);
 }
 
 template <DType kType>
@@ -145,22 +147,7 @@ __device__ __forceinline__ void wgmma_from_registers(float (&d)[kSums], const ui
   static_assert((kN == 8 || kN % 16 == 0) && kN <= 256 && kN / 2 <= kSums);
   static_assert(kType != DType::kF32 || !kTransposeB);
   JAXGEMM_WGMMA_FROM_REGISTERS(8, 4, 5, 6, 7, 8, 9, 10, 11);
-  JAXGEMM_WGMMA_FROM_REGISTERS(16, 8, 9, 10, 11, 12, 13, 14, 15);
-  JAXGEMM_WGMMA_FROM_REGISTERS(32, 16, 17, 18, 19, 20, 21, 22, 23);
-  JAXGEMM_WGMMA_FROM_REGISTERS(48, 24, 25, 26, 27, 28, 29, 30, 31);
-  JAXGEMM_WGMMA_FROM_REGISTERS(64, 32, 33, 34, 35, 36, 37, 38, 39);
-  JAXGEMM_WGMMA_FROM_REGISTERS(80, 40, 41, 42, 43, 44, 45, 46, 47);
-  JAXGEMM_WGMMA_FROM_REGISTERS(96, 48, 49, 50, 51, 52, 53, 54, 55);
-  JAXGEMM_WGMMA_FROM_REGISTERS(112, 56, 57, 58, 59, 60, 61, 62, 63);
-  JAXGEMM_WGMMA_FROM_REGISTERS(128, 64, 65, 66, 67, 68, 69, 70, 71);
-  JAXGEMM_WGMMA_FROM_REGISTERS(144, 72, 73, 74, 75, 76, 77, 78, 79);
-  JAXGEMM_WGMMA_FROM_REGISTERS(160, 80, 81, 82, 83, 84, 85, 86, 87);
-  JAXGEMM_WGMMA_FROM_REGISTERS(176, 88, 89, 90, 91, 92, 93, 94, 95);
-  JAXGEMM_WGMMA_FROM_REGISTERS(192, 96, 97, 98, 99, 100, 101, 102, 103);
-  JAXGEMM_WGMMA_FROM_REGISTERS(208, 104, 105, 106, 107, 108, 109, 110, 111);
-  JAXGEMM_WGMMA_FROM_REGISTERS(224, 112, 113, 114, 115, 116, 117, 118, 119);
-  JAXGEMM_WGMMA_FROM_REGISTERS(240, 120, 121, 122, 123, 124, 125, 126, 127);
-  JAXGEMM_WGMMA_FROM_REGISTERS(256, 128, 129, 130, 131, 132, 133, 134, 135);
+  JAXGEMM_EACH_WIDTH(JAXGEMM_WGMMA_FROM_REGISTERS);
 }
 
 // wgmma for tf32, fp8 and 8-bit integers, which must be K-major.

@@ -85,12 +85,12 @@ struct TileOrder {
   // The items are the whole tiles of one band, for each slice of K. Such a product is short, so
   // finding them must be, and the fields that it takes come first.
   bool is_one_band;
-  bool bands_of_rows;  // else bands of columns
-  uint32_t n;          // columns of the result
+  bool bands_of_rows;   // else bands of columns
+  uint16_t lone_items;  // the long slices, if it is streamed
+  uint32_t n;           // columns of the result
   uint32_t tile_m, tile_n;
   ClusterShape multicast;
   uint32_t items, clusters;
-  uint32_t lone_items;  // the long slices, if it is streamed
   KSplit split;
   uint32_t item_steps;
   FastDivmod matrix_items, band_width;
@@ -105,7 +105,7 @@ struct TileOrder {
 
   int cluster_slices() const { return split.reduction == Reduction::kCluster ? cluster_blocks : 1; }
   // Those that a cluster without a lone item takes, and their length.
-  uint32_t turns() const { return ceil_div(items - lone_items, clusters - lone_items); }
+  uint32_t turns() const { return ceil_div<uint32_t>(items - lone_items, clusters - lone_items); }
   uint32_t turn_steps() const { return lone_items > 0 ? split.last_steps() : item_steps; }
   int64_t steps_of_a_block() const {
     return std::max<int64_t>(item_steps, int64_t{turn_steps()} * turns());

@@ -73,8 +73,7 @@ __device__ __forceinline__ void hand_back_stages(Pipeline& pipeline,
 template <TileConfig kTile, class Producer, class Mainloop, class Finisher = PlainFinisher>
 struct BlockRoles : Roles<kTile, Producer> {
   static __device__ void after_set_up(const DenseParams& params, uint32_t warp) {
-    if (warp == 0 && params.epilogue.d_alignment == kVectorBytes && ptx::elect_one())
-      ptx::prefetch_tensor_map(params.epilogue.maps[0]);
+    prefetch_result_map(params.epilogue, warp);
   }
 
   template <class Params>
@@ -131,7 +130,7 @@ struct BlockRoles : Roles<kTile, Producer> {
       mainloop.finish(acc);
       finisher.finish_slice(acc, tile);
       if constexpr (kTile.shares_k_between_blocks()) {
-        if (order.split.reduction == Reduction::kCluster) {
+        if (__builtin_expect(order.split.reduction == Reduction::kCluster, 0)) {
           const ClusterSum<kTile> sum(params.stages, pipeline, order.cluster_blocks, place.rank,
                                       warp);
           if (!sum.run(acc, tile, tile.row + warp * kWarpRows < params.epilogue.m(),
@@ -142,7 +141,7 @@ struct BlockRoles : Roles<kTile, Producer> {
       }
       serial.add_to_last_slice(acc);
       finisher.finish_sum(acc, tile);
-      epilogue.run(acc, tile);
+      epilogue.run(acc, tile, schedule.done());
     }
     epilogue.finish();
   }

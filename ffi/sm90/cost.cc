@@ -40,6 +40,7 @@ struct WgmmaFit : HopperFit {
 
   // Storing a tile.
   JAXGEMM_FITTED(store_start);      // of a block's last
+  JAXGEMM_FITTED(detour);           // of a tile that has ops, or that TMA cannot store
   JAXGEMM_FITTED(chunk);            // a warp's time to send one by TMA
   JAXGEMM_FITTED(chunk_in_words);   // and where rows are aligned to 4 bytes
   JAXGEMM_FITTED(chunk_in_halves);  // or to 2
@@ -108,9 +109,14 @@ struct KMajorFit : Fit {
 };
 constexpr KMajorFit kKMajorFit{{"k_major"}};
 
-// And those that read a 16-bit or tf32 operand into registers.
+// And those that read tf32 into registers, or whose height is fitted.
 struct RegisterFit : Fit {
   JAXGEMM_FITTED(start);
+  JAXGEMM_FITTED(shared_start);     // of one that reads nothing into registers
+  JAXGEMM_FITTED(shared_step);      // likewise, beside its columns
+  JAXGEMM_FITTED(store_start);      // of a tile that is stored from registers
+  JAXGEMM_FITTED(staged_row);       // of a bare result that is turned in shared memory
+  JAXGEMM_FITTED(traded_row);       // more, for any other result of such a tile
   JAXGEMM_FITTED(column);           // of one wgmma
   JAXGEMM_FITTED(turn);             // from the end of a group's step to the start of its next
   JAXGEMM_FITTED(narrowest);        // columns, below which a wgmma is no quicker
@@ -167,9 +173,9 @@ struct Estimate {
   bool is_one_wave() const { return order.items <= order.clusters || order.lone_items > 0; }
   double sharers(Role role) const { return role == kA ? kernel.cluster.n : kernel.cluster.m; }
   double rows() const { return std::min<int64_t>(order.tile_m, view.m.size); }
-  bool in_registers() const { return kernel.tile.reads_fragments() && !promotes_fp8(); }
+  bool in_registers() const { return kernel.tile.reads_fragments && !promotes_fp8(); }
   bool fits_height() const { return kernel.tile.fits_height(); }
-  bool swaps_fp8() const { return kernel.tile.swaps_operands() && promotes_fp8(); }
+  bool swaps_fp8() const { return kernel.tile.swaps_operands && promotes_fp8(); }
   // Of a tile, as TMA fetches them.
   double panels_of_a() const {
     if (!fits_height()) return kernel.tile.a_panels();
@@ -194,9 +200,10 @@ struct Estimate {
 
   double start() const {
     return kFit.start +
-           (in_registers() ? kRegisterFit.start
-            : swaps_fp8()  ? kKMajorFit.swapped_start
-                           : kernel.tile.wants_k_major() * kKMajorFit.start) +
+           (in_registers()  ? kRegisterFit.start
+            : fits_height() ? kRegisterFit.shared_start
+            : swaps_fp8()   ? kKMajorFit.swapped_start
+                            : kernel.tile.wants_k_major() * kKMajorFit.start) +
            (plan.residency == Residency::kHalf ? 0 : kFit.late_start) +
            kFit.starting_cluster(order.cluster_blocks) +
            (kernel.remedy == Remedy::kRealigned ? kFit.realigned_start : 0);
@@ -242,14 +249,7 @@ struct Estimate {
       if (kernel.tile.transposes_panels() && !is_k_major(role)) transposed += panels[role];
     }
     if (kernel.tile.promotes_in_turn()) width = kernel.tile_n;
-    // A narrow wgmma waits for its operands.
-    const double multiply =
-        in_registers()
-            ? kernel.tile.consumer_groups() * kRegisterFit.column * register_columns(width)
-        : swaps_fp8()
-            ? swapped_width() * kKMajorFit.swapped_row
-            : with_promotion(panels[kA] * kFit.column * std::max(width, (kPanel + width) / 2)) +
-                  transposed * kKMajorFit.transposed_panel_bandwidth;
+    const double multiply = multiplying(width) + transposed * kKMajorFit.transposed_panel_bandwidth;
     issue += waiting_step(width, transposed);
     const double from_l2 =
         split().reduction == Reduction::kCluster
@@ -265,7 +265,20 @@ struct Estimate {
 
   bool promotes_fp8() const { return kernel.tile.arithmetic == Arithmetic::kFp8; }
 
-  // The tensor cores' time for a step, from that of 16-bit operands.
+  // The tensor cores' time for a step. A narrow wgmma waits for its operands.
+  double multiplying(double width) const {
+    const auto from_shared = [](double columns) {
+      return kFit.column * std::max(columns, (kPanel + columns) / 2);
+    };
+    const int groups = kernel.tile.consumer_groups();
+    if (in_registers()) return groups * kRegisterFit.column * register_columns(width);
+    if (fits_height())
+      return groups * from_shared(round_up<int64_t>(rows(), kWarpRows)) + kRegisterFit.shared_step;
+    if (swaps_fp8()) return swapped_width() * kKMajorFit.swapped_row;
+    return with_promotion(kernel.tile.a_panels() * from_shared(width));
+  }
+
+  // The same, from that of 16-bit operands.
   double with_promotion(double multiply) const {
     if (kernel.tile.splits_f32()) return multiply * kKMajorFit.split_products;
     if (!promotes_fp8()) return multiply;
@@ -288,10 +301,18 @@ struct Estimate {
                 width * (kKMajorFit.promoted_column + each_column * kKMajorFit.scaled_column));
   }
 
+  bool takes_detour(int64_t width) const {
+    if (split().uses_workspace() || fits_height()) return false;
+    return epilogue_level(view) > EpilogueLevel::kBare ||
+           alignment_class(view, kD, view.n) < kVectorBytes ||
+           (width * result_bytes() % kSwizzleBytes != 0 && width < view.n.size);
+  }
+
   // What holds the tensor cores up between the mainloop and the stores.
   double finishing(double width) const {
     const bool scales_sum = has_operand_scales(view.tensors) && !view.has_block_scales();
-    return width * (scales_sum * kKMajorFit.scaled_sum_column +
+    return takes_detour(width) * kFit.detour +
+           width * (scales_sum * kKMajorFit.scaled_sum_column +
                     kernel.tile.splits_f32() * kKMajorFit.split_sum_column) +
            activation(width / view.members()) + view.tensors[kBias].present * kFit.bias;
   }
@@ -327,14 +348,18 @@ struct Estimate {
   }
 
   double swapped_stores() const {
-    const bool is_partial = split().uses_workspace();
+    const bool is_partial = split().uses_workspace(), stages = kernel.tile.stages_transpose();
+    if (stages && result_bytes() == 2 && epilogue_level(view) == EpilogueLevel::kBare &&
+        alignment_class(view, kD, view.n) == kVectorBytes)
+      return rows() * kRegisterFit.staged_row;
     const double row = !is_partial && !lies_in_pairs(view) ? kRegisterFit.scattered_row
                        : result_bytes() == 4               ? kRegisterFit.stored_floats
                                                            : kRegisterFit.stored_row;
     const double all = is_partial ? row
                                   : row * (1 + view.tensors[kD].twins.count) +
                                         view.tensors[kC].present * kRegisterFit.addend_row;
-    return rows() * all * sharing * kernel.tile.b_panels() / 2;
+    return kRegisterFit.store_start +
+           rows() * (all * sharing * kernel.tile.b_panels() / 2 + stages * kRegisterFit.traded_row);
   }
 
   double epilogue(double width) const {
@@ -367,7 +392,7 @@ struct Estimate {
                                                  : multiply / 2 + store + kFit.paired_gap;
       return overlapped({multiply, own}, kFit.turn_overlap);
     }
-    if (in_registers()) return kRegisterFit.gap + multiply + store;
+    if (in_registers() || fits_height()) return kRegisterFit.gap + multiply + store;
     if (is(Schedule::kSolo)) return kFit.solo_gap + multiply + store;
     const bool hides_stores = kernel.tile.holds_result() && result_bytes() == 2 &&
                               !view.tensors[kC].present && view.tensors[kD].twins.count == 0;

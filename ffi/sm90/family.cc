@@ -54,9 +54,8 @@ MatrixView aligned_twin(MatrixView view, const KernelSpec& kernel) {
 
 std::string schedule_tag(const TileConfig& tile) {
   constexpr const char* kSchedules[] = {"_cooperative", "_pingpong", "_solo"};
-  constexpr const char* kInRegisters[] = {"", "_across", "_swapped"};
-  return tile.reads_fragments() ? kInRegisters[static_cast<int>(tile.in_registers)]
-                                : kSchedules[static_cast<int>(tile.schedule)];
+  if (tile.swaps_operands) return "_swapped";
+  return tile.reads_fragments ? "_across" : kSchedules[static_cast<int>(tile.schedule)];
 }
 
 std::string remedy_tag(Remedy remedy) {
@@ -81,8 +80,11 @@ WgmmaKernel::WgmmaKernel(KernelSpec spec, const TileConfig& tile, std::string_vi
 }
 
 bool WgmmaKernel::accepts(const Checks& check) const {
-  return accepts_types(check) && check.form() && check.operand_strides(kA) &&
-         check.operand_strides(kB) && check.result_strides() && check.operand_alignment();
+  const bool takes_gate = !tile.swaps_operands && !tile.reads_fragments;
+  return accepts_types(check) &&
+         check.require(takes_gate || !check.view.gated, "takes no gated product") && check.form() &&
+         check.operand_strides(kA) && check.operand_strides(kB) && check.result_strides() &&
+         check.operand_alignment();
 }
 
 Tier WgmmaKernel::tier(const MatrixView& view, std::span<const Kernel* const>) const {
@@ -126,7 +128,7 @@ StageLayout WgmmaKernel::ring(const MatrixView& view, const TileOrder& order, in
   };
   const int a_panels = tile.a_panels(), height = order.tile_m;
   const int b_panels =
-      tile.swaps_operands()
+      tile.swaps_operands
           ? tile.b_panels()
           : ceil_div<int64_t>(std::min<int64_t>(tile_n, sum_columns(view, view.n.size)), kPanel);
   const bool spills = tile.loader == Loader::kRealigning && (realigned(kA) || realigned(kB));
@@ -141,22 +143,22 @@ StageLayout WgmmaKernel::ring(const MatrixView& view, const TileOrder& order, in
   }
   // What is read past a short box must be shared memory, and a swapped tile has no slots after it.
   layout.b_rows = box_rows(kB, b_panels);
-  const int b_room = tile.swaps_operands() ? kPanel : layout.b_rows;
+  const int b_room = tile.swaps_operands ? kPanel : layout.b_rows;
   layout.extra_offset = layout.b_offset + b_panels * b_room * kSwizzleBytes;
   layout.stage_bytes = layout.extra_offset + (spills ? (a_panels + b_panels) * kSpillBytes : 0);
 
   // The padding keeps the tables of four steps off each other's banks.
-  if (view.has_block_scales() && scales_each_column(view) && !tile.swaps_operands())
+  if (view.has_block_scales() && scales_each_column(view) && !tile.swaps_operands)
     layout.table_bytes = tile_n * sizeof(float) + kSwizzleBytes / 4;
   const int tables_bytes = 2 * layout.table_bytes;  // of a stage
 
   const int64_t useful = std::clamp<int64_t>(steps, kMinStages, kMaxStages);
-  const int fixed_bytes = tile.staging_bytes() + kBarrierBytes;
+  const int fixed_bytes = tile.staging_bytes(height) + kBarrierBytes;
   const int stages =
       std::min<int64_t>(useful, (room - fixed_bytes) / (layout.stage_bytes + tables_bytes));
   SharedTile shared{std::min<int64_t>(height, view.m.size), std::min<int64_t>(tile_n, view.n.size),
                     kColumnUnit, order.cluster_slices()};
-  if (tile.swaps_operands()) shared = {shared.columns, shared.rows, tile.row_unit(), shared.slices};
+  if (tile.swaps_operands) shared = {shared.columns, shared.rows, tile.row_unit(), shared.slices};
   set_ring(layout, stages, fixed_bytes + stages * tables_bytes, shared);
   return layout;
 }
@@ -189,7 +191,7 @@ Plan WgmmaKernel::complete(Plan plan, int height, Residency residency, const Mat
                            const Device& device) const {
   TileGrid tiles = grid(view);
   tiles.tile_m = height;
-  tiles.keeps_width = tile.swaps_operands();
+  tiles.keeps_width = tile.swaps_operands;
   tiles.may_stream = streams_last_slices();
   tiles.follows_rows =
       row_operand(view) == kA && !tile.convolves && is_bound_by_stores(view, device);

@@ -28,7 +28,7 @@ OperandParams make_operand(const WgmmaKernel& kernel, const Plan& plan, const Ma
   int row_bytes = box_row_bytes(kernel.major(view, role), inner.size * bytes_of(kernel.dtype),
                                 kSwizzleBytes),
       pitch = kSwizzleBytes;
-  if (kernel.tile.reads_fragments() && kernel.dtype == DType::kF32 && !operand.is_k_major) {
+  if (kernel.tile.reads_fragments && kernel.dtype == DType::kF32 && !operand.is_k_major) {
     box_rows = kernel.depth;
   } else if (kernel.tile.wants_k_major() && !operand.is_k_major) {
     const PanelLayout panel{static_cast<uint32_t>(kernel.tile.element_bytes()), false};
@@ -70,7 +70,7 @@ DenseParams WgmmaKernel::dense_params(const Launch& launch) const {
                      .outer = make_indexer(input),
                      .inner_steps = FastDivmod(input.inner_steps()),
                      .gated = input.gated},
-          .epilogue = TileEpilogueParams(launch.output, tile.swaps_operands()),
+          .epilogue = TileEpilogueParams(launch.output, tile.swaps_operands),
           .order = plan.order,
           .stages = plan.stages,
           .groups = launch.groups()};

@@ -2,6 +2,7 @@
 // pipeline, and the others are its consumers.
 #pragma once
 
+#include "ptx/tma.cuh"
 #include "schedule/walk.h"
 #include "sm90/params.h"
 #include "sm90/pipeline.cuh"
@@ -40,6 +41,12 @@ __device__ __forceinline__ uint32_t rows_in(const DenseParams& params, const Til
   return tile.row < end ? min_of(params.order.tile_m, end - tile.row) : 1;
 }
 
+__device__ __forceinline__ void prefetch_result_map(const TileEpilogueParams& params,
+                                                    uint32_t warp) {
+  if (warp == 0 && params.d_alignment == kVectorBytes && ptx::elect_one())
+    ptx::prefetch_tensor_map(params.maps[0]);
+}
+
 // Every named barrier of a block, so that no two uses share one. Number 0 is the whole block's.
 template <TileConfig kTile>
 class NamedBarriers {
@@ -58,12 +65,18 @@ class NamedBarriers {
   static __device__ ptx::NamedBarrier team_mates(uint32_t warp) {
     return {kTeamMates + warp, 2 * kWarpThreads};
   }
+  // A group of a swapped tile meets here as it turns its result.
+  static __device__ ptx::NamedBarrier group(uint32_t index) {
+    static_assert(kTile.stages_transpose());
+    return {kTurns + index, kGroupThreads};
+  }
 
  private:
   static constexpr bool kAlternates = kTile.schedule == Schedule::kPingPong;
   static constexpr bool kRewritesStages =
       kTile.loader == Loader::kRealigning || kTile.transposes_panels();
-  static constexpr uint32_t kTurns = 1, kStage = kTurns + 2 * kAlternates,
+  static constexpr uint32_t kTurns = 1,
+                            kStage = kTurns + 2 * (kAlternates || kTile.stages_transpose()),
                             kTeamMates = kStage + kRewritesStages;
 };
 

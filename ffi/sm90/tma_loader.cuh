@@ -130,7 +130,7 @@ class MatrixFetcher {
   // A swizzled line of f32 that runs across K is half a panel wide.
   template <Major kMajor>
   static constexpr int kCuts =
-      kTile.reads_fragments() && kMajor == Major::kMN && kTile.element_bytes() == 4 ? 2 : 1;
+      kTile.reads_fragments && kMajor == Major::kMN && kTile.element_bytes() == 4 ? 2 : 1;
 
   template <Major kMajor>
   static __device__ Boxes cut(uint32_t panels) {

@@ -14,6 +14,13 @@ struct StageDescriptors {
   __device__ StageDescriptors(const Pipeline& first_stage, int first_slab)
       : a(ptx::wgmma_descriptor(first_stage.a_address() + first_slab * kPanelBytes, kPanelBytes)),
         b(ptx::wgmma_descriptor(first_stage.b_address(), kPanelBytes)) {}
+
+  // For the group of a swapped tile that has that panel of b.
+  __device__ StageDescriptors swapped(int panel) const {
+    StageDescriptors both = *this;
+    both.a = b.plus(panel * kPanelBytes), both.b = a;
+    return both;
+  }
 };
 
 // `Multiplier` issues a stage's instructions, in one of some forms, once `Preparer` has made its
@@ -28,8 +35,8 @@ class WgmmaMainloop {
   // Returns with the last step still running. `meanwhile(step)` runs while the tensor cores work.
   // Nothing may touch the accumulators until `finish` returns.
   template <class Meanwhile>
-  __device__ void start(Accumulators<kTile>& acc, Pipeline& pipeline, uint32_t steps,
-                        const Tile& tile, Meanwhile meanwhile) {
+  __device__ __forceinline__ void start(Accumulators<kTile>& acc, Pipeline& pipeline,
+                                        uint32_t steps, const Tile& tile, Meanwhile meanwhile) {
     const auto multiply_stage = [&](auto form, bool accumulate) JAXGEMM_INLINE {
       const auto a = first_.a.plus(pipeline.offset()), b = first_.b.plus(pipeline.offset());
       const auto issue = [&](auto... instructions) JAXGEMM_INLINE {
@@ -63,8 +70,10 @@ class WgmmaMainloop {
     };
     multiplier_.take(acc);
     // A group that has the tensor cores to itself needs the shortest loop, so it gets one for each
-    // form. The others have long bodies, which are better not repeated.
-    if constexpr (kTile.schedule != Schedule::kCooperative && kTile.loader == Loader::kTma) {
+    // form. So does a swapped tile, which has many. The others have long bodies, which are better
+    // not repeated.
+    if constexpr (kTile.swaps_operands ||
+                  (kTile.schedule != Schedule::kCooperative && kTile.loader == Loader::kTma)) {
       multiplier_.with_form(tile, [&](auto form) JAXGEMM_INLINE {
         loop([&](bool accumulate) JAXGEMM_INLINE { multiply_stage(form, accumulate); });
       });
@@ -90,6 +99,25 @@ class WgmmaMainloop {
   uint32_t running_ = 0;  // the stage whose products are in flight
 };
 
+// Issues a stage's instructions for f16 or bf16.
+template <int kWidth, DType kType, Major kAMajor, Major kBMajor,
+          int kInstructions = kTileK / kInstructionK, TileConfig kTile>
+__device__ __forceinline__ void multiply_halves(Accumulators<kTile>& acc, ptx::WgmmaDescriptor a,
+                                                ptx::WgmmaDescriptor b, bool accumulate) {
+  const auto offset = [](Major major, int k) {
+    return k * kInstructionK * (major == Major::kK ? bytes_of(kType) : kSwizzleBytes);
+  };
+#pragma unroll
+  for (int k = 0; k < kInstructions; ++k) {
+#pragma unroll
+    for (int slab = 0; slab < kTile.slabs(); ++slab) {
+      ptx::wgmma<kWidth, kType, kAMajor == Major::kMN, kBMajor == Major::kMN>(
+          acc.sums[slab], a.plus(slab * kPanelBytes + offset(kAMajor, k)).bits(),
+          b.plus(offset(kBMajor, k)).bits(), accumulate || k > 0);
+    }
+  }
+}
+
 // For f16 and bf16. Its form is the tile's width.
 template <TileConfig kTile, DType kType, Major kAMajor, Major kBMajor>
 class HalfMultiplier {
@@ -106,21 +134,9 @@ class HalfMultiplier {
   template <int kUnits, int kInstructions = kTileK / kInstructionK>
   __device__ __forceinline__ void multiply(Accumulators<kTile>& acc, ptx::WgmmaDescriptor a,
                                            ptx::WgmmaDescriptor b, bool accumulate) const {
-#pragma unroll
-    for (int k = 0; k < kInstructions; ++k) {
-#pragma unroll
-      for (int slab = 0; slab < kTile.slabs(); ++slab) {
-        ptx::wgmma<kUnits * kColumnUnit, kType, kAMajor == Major::kMN, kBMajor == Major::kMN>(
-            acc.sums[slab], a.plus(slab * kPanelBytes + k * kInstructionBytes<kAMajor>).bits(),
-            b.plus(k * kInstructionBytes<kBMajor>).bits(), accumulate || k > 0);
-      }
-    }
+    multiply_halves<kUnits * kColumnUnit, kType, kAMajor, kBMajor, kInstructions>(acc, a, b,
+                                                                                  accumulate);
   }
-
- private:
-  template <Major kMajor>
-  static constexpr int kInstructionBytes =
-      kInstructionK * (kMajor == Major::kK ? bytes_of(kType) : kSwizzleBytes);
 };
 
 // What stands between a mainloop's sums and the epilogue. A finisher is made for each tile, before

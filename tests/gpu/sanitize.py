@@ -4,7 +4,7 @@
     compute-sanitizer --tool memcheck $FLAGS python tests/gpu/sanitize.py
     compute-sanitizer --tool racecheck $FLAGS python tests/gpu/sanitize.py
 
-Arguments choose among dense, mixed, fused, portable, modes, grouped and conv; by default all run.
+Arguments choose among dense, mixed, fused, fitted, portable, modes, grouped and conv, or all run.
 Every buffer is an allocation of its own exact size, so that a step past its end is reported.
 """
 
@@ -24,9 +24,9 @@ from support.einsum import Einsum
 from support.fused_problem import Fused
 from support.fused_values import FusedValues
 from support.grouped_values import FORMS, MAIN, GroupedValues
-from support.groups import INSTANCES
+from support.groups import INSTANCES, Group
 from support.guard_bands import launch_at
-from support.kernel_table import both_reductions, distinct_ways, is_portable, kind, representatives
+from support.kernel_table import both_reductions, distinct_ways, is_portable, kind, plans_of, representatives
 from support.mixed_problem import MixedProblem
 from support.mixed_values import draw
 from support.modes import BLOCK_SCALES, FP8, INT8, MODES, OUTER_SCALES, SPLIT_F32, TF32
@@ -37,6 +37,7 @@ from jaxgemm._base.options import ignoring_time
 from tools.fuzz.oracles.conv import Case
 
 SPLITS = [1, 3, 10]
+BF16 = Group("sm90_wgmma_bf16_*", "bfloat16", "full")
 # Type, layout, (M, K, N), batch, type of c, type of the result, splits.
 CASES = [
     ("bfloat16", "kn", (136, 584, 72), 1, "bfloat16", "bfloat16", SPLITS),
@@ -142,13 +143,27 @@ def fused_outcomes():
 def fused_outcome(values, request):
     problem = values.problem
     name, *results = launch(problem, values.buffers, saved=problem.saved, **request)
-    is_right = name == request["kernel"]
+    is_right = name == request["kernel"].partition("@")[0]
     try:
         values.assert_right(results, name)
     except AssertionError as error:
         is_right = False
         print(error)
     return is_right, "gated" if problem.gated else "fused", problem.shape("d"), name
+
+
+def fitted_outcomes():
+    """Swapped tiles of a block that takes several, and streamed slices."""
+    for mode in (BF16, TF32):
+        values = FusedValues(Fused(mode.matrices(24, 8, 8, "kn", 140, out_dtype=mode.out_dtype)))
+        for name in {x.name for x in mode.able(values.problem) if "swapped" in kind(x.name)}:
+            yield fused_outcome(values, {"kernel": name})
+    values = FusedValues(Fused(Einsum.matrices(8, 896, 8, batch=70)))
+    requests = {kind(x["kernel"]): x for x in plans_of(values.problem) if "streamed" in values.problem.plan(**x).reason}
+    assert len(requests) > 1
+    for request in requests.values():
+        needed = values.problem.plan(**request).workspace_bytes
+        yield *fused_outcome(values, request | {"workspace_bytes": needed}), "streamed"
 
 
 def portable_problems():
@@ -218,6 +233,7 @@ def grouped_problems():
     for name, scale in [("bf16-kn", "m"), ("int4_bf16-kn", "n"), ("f16-kk", "mn")]:
         epilogue = {"d_scale": scale, "bias": "n"}
         yield FORMS[name].split([70, 0, 1], past=3, k=256, n=37, epilogue=epilogue)
+    yield FORMS["bf16-mn"].split([8200, 3], k=8, n=8)  # in slices
     for name in ("bf16-kn", "bf16-mn"):
         # More tiles than SMs.
         yield FORMS[name].split([1, 0, 2] * 70, [0, 1, 0] * 70, k=8, n=8)
@@ -262,6 +278,7 @@ PARTS = {
     "dense": dense_outcomes,
     "mixed": mixed_outcomes,
     "fused": fused_outcomes,
+    "fitted": fitted_outcomes,
     "portable": portable_outcomes,
     "modes": mode_outcomes,
     "grouped": grouped_outcomes,

@@ -32,6 +32,21 @@ std::unique_ptr<Kernel> make_kernel(const Variant& variant, Remedy remedy, DType
       schedule_tag(tile) + "_" + layout_name(a_major, b_major) + remedy_tag(remedy));
 }
 
+std::unique_ptr<Kernel> make_swapped(ClusterShape cluster, DType dtype, Major b_major) {
+  return std::make_unique<WgmmaKernel>(
+      KernelSpec{.instance = kSwapped,
+                 .entry = entry_point({"dense", kSwapped, dtype}),
+                 .dtype = dtype,
+                 .tile_n = kSwappedDenseTile.widest,
+                 .depth = kSwappedDenseTile.depth(),
+                 .cluster = cluster,
+                 .layout = {{Major::kK, b_major}},
+                 .remedy = Remedy::kNone,
+                 .generality = -1},
+      kSwappedDenseTile, short_name(dtype),
+      schedule_tag(kSwappedDenseTile) + "_" + layout_name(Major::kK, b_major));
+}
+
 }  // namespace
 
 Kernels dense_family(Kind kind) {
@@ -48,6 +63,9 @@ Kernels dense_family(Kind kind) {
             if (offers(variant, remedy) && is_compiled(variant.instance, ragged, b_major))
               kernels.push_back(make_kernel(variant, remedy, dtype, a_major, b_major, ragged));
           }
+          if (grouped || remedy != Remedy::kNone || a_major != Major::kK) continue;
+          for (ClusterShape cluster : kSwappedClusters)
+            kernels.push_back(make_swapped(cluster, dtype, b_major));
         }
       }
     }

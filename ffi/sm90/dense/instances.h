@@ -22,7 +22,8 @@ enum Instance {
   kPingPong,
   kSolo,
   kRealigningCooperative,
-  kRealigningSolo
+  kRealigningSolo,
+  kSwapped  // is not among them
 };
 
 // A tile's width and its cluster are set at launch, so these multiply the names but not the code.
@@ -60,6 +61,14 @@ inline constexpr Variant kDenseVariants[] = {
     {kRealigningSolo, 128, {1, 1}},
     {kRealigningSolo, 64, {1, 1}},
 };
+
+// For a K-major a. The layout of b is set at launch, and each plan has its own height.
+inline constexpr TileConfig kSwappedDenseTile{.m = 256,
+                                              .widest = 128,
+                                              .schedule = Schedule::kCooperative,
+                                              .loader = Loader::kTma,
+                                              .swaps_operands = true};
+inline constexpr ClusterShape kSwappedClusters[] = {{1, 1}, {1, 2}, {2, 1}};
 
 // Those of grouped products, compiled apart: for ragged rows with either layout of the weights, and
 // with the TMA loader for a ragged K.

@@ -6,6 +6,8 @@
 #include "sm90/block.cuh"
 #include "sm90/dense/instances.h"
 #include "sm90/dense/realigning_loader.cuh"
+#include "sm90/dense/swapped_mainloop.cuh"
+#include "sm90/swapped_block.cuh"
 
 namespace jaxgemm {
 
@@ -47,6 +49,23 @@ struct DenseKernels {
                    sm90_wgmma<kType, kAMajor, kBMajor, kTile.m, kTile.widest, kTile.schedule,
                               kTile.loader, kRagged, kIsBare>);
     }
+  }
+};
+
+// The same with no gate, in tiles of any multiple of 16 rows.
+template <DType kType>
+__global__ void __launch_bounds__(kSwappedDenseTile.threads(), 1)
+    sm90_swapped(const __grid_constant__ DenseParams params) {
+  run_swapped_block<kSwappedDenseTile, SwappedLoader<kSwappedDenseTile>,
+                    HalfSwappedMainloop<kSwappedDenseTile, kType>>(params);
+}
+
+struct SwappedDenseKernels {
+  static constexpr int kCount = 2;
+
+  template <int kIndex>
+  static void enter() {
+    enter_kernel({"dense", kSwapped, DType(kIndex)}, sm90_swapped<DType(kIndex)>);
   }
 };
 

@@ -60,7 +60,7 @@ std::unique_ptr<Kernel> make_kernel(int instance, const KMajorVariant& variant, 
       .depth = tile.depth(),
       .cluster = variant.cluster,
       .needs_k_major = {!tile.transposes_panels(),
-                        !tile.transposes_panels() && !tile.swaps_operands()},
+                        !tile.transposes_panels() && !tile.swaps_operands},
       .remedy = remedy,
       .copier = tile.splits_f32() ? PassKind::kSplitting : PassKind::kRepacking,
       .generality = tile.arithmetic == Arithmetic::kFp8};

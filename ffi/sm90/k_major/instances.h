@@ -10,7 +10,8 @@ inline constexpr TileConfig kSwappedTile{.m = 64,
                                          .schedule = Schedule::kSolo,
                                          .loader = Loader::kTma,
                                          .arithmetic = Arithmetic::kFp8,
-                                         .in_registers = InRegisters::kB};
+                                         .swaps_operands = true,
+                                         .reads_fragments = true};
 
 // The operands' layouts, and which of the 8-bit types each has, are set at launch.
 inline constexpr TileConfig kKMajorInstances[] = {

@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kKMajorTile<kInstance>.threads(),
     sm90_k_major(const __grid_constant__ KMajorParams params) {
   constexpr TileConfig kTile = kKMajorTile<kInstance, kIsBare>;
   using Producer = KMajorProducer<kTile>;
-  if constexpr (kTile.swaps_operands()) {
+  if constexpr (kTile.swaps_operands) {
     run_swapped_block<kTile, Producer, SwappedMainloop, ByteFinisher<kTile.transposed(), true>>(
         params);
   } else if constexpr (kTile.splits_f32()) {

@@ -21,6 +21,7 @@ void store_bits_only(EpilogueParams& params) {
   params.d_type = DType::kF32;
   params.linear_active = params.later_active = params.first_vector = params.first_matrix = 0;
   params.alpha = {};
+  params.level = EpilogueLevel::kBare;
 }
 
 ScaleUse scale_use(const MatrixView& view) {

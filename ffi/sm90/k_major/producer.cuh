@@ -88,7 +88,7 @@ class KMajorProducer {
       });
     } else {
       with_constant<0, kTile.transposes_panels() ? 4
-                       : kTile.swaps_operands()  ? 2
+                       : kTile.swaps_operands    ? 2
                                                  : 1>(
           params.form.layout, [&](auto layout) JAXGEMM_INLINE {
             MatrixLoader<kTile, Major(layout / 2), Major(layout % 2)>::run(params, pipeline, place);
@@ -104,7 +104,7 @@ class KMajorProducer {
     return kTile.transposes_panels() && params.form.copies;
   }
   static __device__ bool fetches_scales(const KMajorParams& params) {
-    return kTile.arithmetic == Arithmetic::kFp8 && !kTile.swaps_operands() &&
+    return kTile.arithmetic == Arithmetic::kFp8 && !kTile.swaps_operands &&
            params.form.scale_use == ScaleUse::kForEachColumn;
   }
 

@@ -1,36 +1,27 @@
-// Hopper's kernels that read one operand into registers.
+// Hopper's kernels that read one tf32 operand into registers.
 #pragma once
 
-#include "core/dtype.h"
 #include "core/tile_config.h"
 
 namespace jaxgemm {
 
-struct RegisterInstance {
-  DType dtype;
-  int m, n;
-  InRegisters operand;
-  Ragged ragged = Ragged::kNone;
+// A swapped tile has b in registers, whose layout is set at launch. Any other has an M-major a.
+constexpr TileConfig register_tile(int m, int n, bool is_swapped, Ragged ragged = Ragged::kNone) {
+  return {.m = m,
+          .widest = n,
+          .schedule = n == kPanel ? Schedule::kSolo : Schedule::kCooperative,
+          .loader = Loader::kTma,
+          .arithmetic = Arithmetic::kTf32,
+          .ragged = ragged,
+          .swaps_operands = is_swapped,
+          .reads_fragments = true};
+}
 
-  constexpr TileConfig tile() const {
-    return {.m = m,
-            .widest = n,
-            .schedule = n == kPanel ? Schedule::kSolo : Schedule::kCooperative,
-            .loader = Loader::kTma,
-            .arithmetic = dtype == DType::kF32 ? Arithmetic::kTf32 : Arithmetic::k16Bit,
-            .ragged = ragged,
-            .in_registers = operand};
-  }
-};
-
-// The layout of a b in registers is set at launch.
-inline constexpr RegisterInstance kRegisterInstances[] = {
-    {DType::kBF16, 256, 128, InRegisters::kB},
-    {DType::kF16, 256, 128, InRegisters::kB},
-    {DType::kF32, 128, 64, InRegisters::kB},
-    {DType::kF32, 256, 128, InRegisters::kB},
-    {DType::kF32, 256, 128, InRegisters::kB, Ragged::kRows},
-    {DType::kF32, 128, 256, InRegisters::kA},
+inline constexpr TileConfig kRegisterInstances[] = {
+    register_tile(128, 64, true),
+    register_tile(256, 128, true),
+    register_tile(256, 128, true, Ragged::kRows),
+    register_tile(128, 256, false),
 };
 
 }  // namespace jaxgemm

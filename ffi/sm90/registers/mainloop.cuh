@@ -9,9 +9,9 @@
 
 namespace jaxgemm {
 
-template <TileConfig kTile, DType kType>
+template <TileConfig kTile>
 class RegisterMainloop {
-  static constexpr bool kSwaps = kTile.swaps_operands();
+  static constexpr bool kSwaps = kTile.swaps_operands;
   static constexpr TileConfig kSums = kSwaps ? kTile.transposed() : kTile;
 
  public:
@@ -60,7 +60,7 @@ class RegisterMainloop {
       ptx::wgmma_fence();
 #pragma unroll
       for (int i = 0; i < kStageInstructions; ++i) {
-        ptx::wgmma_from_registers<kWidth, kType, false, true>(
+        ptx::wgmma_from_registers<kWidth, DType::kF32, false, true>(
             acc.sums[0], fragments[i], shared.plus(i * kSwizzleBytes / kStageInstructions).bits());
       }
       ptx::wgmma_commit();
@@ -74,7 +74,7 @@ class RegisterMainloop {
   }
 
   ptx::WgmmaDescriptor shared_;  // the other operand, in the ring's first stage
-  StageReader<kTile> reader_;
+  StageReader<kSwaps> reader_;
   StageReleaser<kTile.loader> releaser_;
 };
 

@@ -1,4 +1,4 @@
-"""The kernels that read an operand into registers: every height, layout and epilogue."""
+"""Swapped tiles, and those that read tf32 into registers: every height, layout and epilogue."""
 
 import pytest
 from support.einsum import Einsum
@@ -16,7 +16,7 @@ TYPES = {
 each_type = pytest.mark.parametrize("types", TYPES.values(), ids=TYPES)
 
 
-def through_registers(problem, **request):
+def own_plans(problem, **request):
     """A request for each plan of such a kernel."""
     plans = plans_of(problem, **request)
     return [x for x in plans if {"swapped", "across"} & {*kind(x["kernel"].partition("@")[0])}]
@@ -25,15 +25,12 @@ def through_registers(problem, **request):
 @each_type
 @pytest.mark.parametrize("layout", ["kn", "kk"])
 def test_every_width_of_instruction(types, layout):
-    heights = set()
     for rows in range(16, 257, 16):
         # 66 columns of tiles leave room for two rows of them, of which the second is short.
         product = Einsum.matrices(2 * rows - 9, 72, 128 * 66 - 24, layout, **types)
-        requests = through_registers(product, split_k=1)
+        requests = own_plans(product, split_k=1)
         own = [x for x in requests if x["kernel"].endswith(f"-{rows}rows")]
         FusedValues(Fused(product)).check([own[rows // 16 % len(own)]])
-        heights.add(rows)
-    assert len(heights) == 16
 
 
 @each_type
@@ -41,7 +38,7 @@ def test_every_width_of_instruction(types, layout):
 def test_every_plan_has_the_bits_of_the_other_kernels(types, layout):
     problem = Fused(Einsum.matrices(296, 1096, 328, layout, **types))
     for split_k in (1, 3):
-        requests = through_registers(problem, split_k=split_k)
+        requests = own_plans(problem, split_k=split_k)
         assert bool(requests) == (layout[0] == "k" or types is TYPES["tf32"])
         usual = problem.plan(kernel="sm90_wgmma*_cooperative*", split_k=split_k).kernel
         requests.append({"kernel": usual, "split_k": split_k})
@@ -58,4 +55,10 @@ def test_the_epilogue_in_pairs_or_not(types, layout, n):
         Fused(product.but(c_dtype="float32"), "relu", "m", d_scale="n"),
         Fused(product.but(c_dtype=product.out_dtype), bias="bmn", d_scale="m"),
     ):
-        FusedValues(problem).check(through_registers(problem, split_k=1))
+        FusedValues(problem).check(own_plans(problem, split_k=1))
+
+
+@each_type
+def test_a_block_takes_several_tiles_of_several_matrices(types):
+    problem = Fused(Einsum.matrices(600, 136, 1224, batch=7, **types))
+    FusedValues(problem).check(own_plans(problem, split_k=1))
