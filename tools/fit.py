@@ -41,7 +41,8 @@ def _samples(path: Path) -> Iterator[tuple[timings.Row, Sample]]:
         lost += len(row.microseconds) - len(timed)
         if timed:
             times = np.array([row.microseconds[x.name] for x in timed])
-            yield row, Sample(timed, times, [x for x in able if x.name not in row.microseconds])
+            untimed = [x for x in able if x.name not in row.microseconds]
+            yield row, Sample(timed, times, untimed, not conditions.sustained)
     if lost:
         click.echo(f"{path} has {lost} plans that this build does not offer; they are left out.")
 

@@ -11,6 +11,7 @@ struct GroupedFit : Fit {
   // A factor. Blocks that take items in a fixed order end at different times, and drift apart in
   // L2.
   JAXGEMM_FITTED(fixed_order);
+  JAXGEMM_FITTED(sliced);  // likewise, for slices of a ragged K
 };
 constexpr GroupedFit kFit{{"grouped"}};
 
@@ -199,6 +200,7 @@ std::vector<Plan> TiledKernel::typical_plans(const MatrixView& view, const Devic
       plan.microseconds = std::lerp(plan.microseconds, twin->microseconds, share_with_more);
     if (!draws_items() && plan.order.items > plan.order.clusters)
       plan.microseconds *= kFit.fixed_order;
+    if (slices > 1) plan.microseconds *= kFit.sliced;
   }
   return plans;
 }

@@ -302,6 +302,7 @@ struct Estimate {
   }
 
   bool takes_detour(int64_t width) const {
+    if (kernel.tile.convolves || kernel.tile.loader != Loader::kTma) return true;
     if (split().uses_workspace() || fits_height()) return false;
     return epilogue_level(view) > EpilogueLevel::kBare ||
            alignment_class(view, kD, view.n) < kVectorBytes ||
@@ -436,6 +437,7 @@ struct Estimate {
   double memory() const {
     // A single wave's stores end in L2.
     double bytes = is_one_wave() ? 0 : store_traffic() * view.bytes(kD);
+    bytes += view.bytes(kC);
     for (Role role : {kA, kB}) {
       const double span = role == kA ? order.tile_m * kernel.cluster.m
                                      : kernel.tile_columns(view) * kernel.cluster.n;

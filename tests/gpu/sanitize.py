@@ -26,7 +26,14 @@ from support.fused_values import FusedValues
 from support.grouped_values import FORMS, MAIN, GroupedValues
 from support.groups import INSTANCES, Group
 from support.guard_bands import launch_at
-from support.kernel_table import both_reductions, distinct_ways, is_portable, kind, plans_of, representatives
+from support.kernel_table import (
+    both_reductions,
+    distinct_ways,
+    is_portable,
+    kind,
+    plans_of,
+    representatives,
+)
 from support.mixed_problem import MixedProblem
 from support.mixed_values import draw
 from support.modes import BLOCK_SCALES, FP8, INT8, MODES, OUTER_SCALES, SPLIT_F32, TF32
@@ -159,7 +166,11 @@ def fitted_outcomes():
         for name in {x.name for x in mode.able(values.problem) if "swapped" in kind(x.name)}:
             yield fused_outcome(values, {"kernel": name})
     values = FusedValues(Fused(Einsum.matrices(8, 896, 8, batch=70)))
-    requests = {kind(x["kernel"]): x for x in plans_of(values.problem) if "streamed" in values.problem.plan(**x).reason}
+    requests = {
+        kind(x["kernel"]): x
+        for x in plans_of(values.problem)
+        if "streamed" in values.problem.plan(**x).reason
+    }
     assert len(requests) > 1
     for request in requests.values():
         needed = values.problem.plan(**request).workspace_bytes
