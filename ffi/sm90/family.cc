@@ -250,21 +250,26 @@ std::string WgmmaKernel::label(const Plan& plan) const {
 std::string WgmmaKernel::describe(const Explanation& explanation) const {
   const MatrixView& view = explanation.view;
   const Plan& plan = explanation.plan;
-  std::string message;
+  std::string transposing, message;
   for (Role role : {kA, kB}) {
-    message += explanation.misalignment(
-        role, inner_axis(view, role),
-        plan.workspace.has_copy(role) ? "a padded copy is made" : "the kernel realigns it");
+    const bool is_copied = plan.workspace.has_copy(role);
+    if (tile.wants_k_major() && view.major(role) != Major::kK &&
+        (is_copied || tile.transposes_panels()))
+      transposing += text("; ", view.name(role), " is not K-major, so it is transposed ",
+                          is_copied ? "into the workspace" : "in shared memory");
+    message +=
+        explanation.misalignment(role, inner_axis(view, role),
+                                 is_copied ? "a padded copy is made" : "the kernel realigns it");
   }
   message += explanation.misalignment(kD, view.n, "it is stored in narrower pieces");
-  if (message.empty()) return message;
+  if (message.empty()) return transposing;
   Request request = explanation.request;
   request.glob.clear();
   const MatrixView twin = aligned_twin(view, *this);
   const double aligned =
       Planner(twin, explanation.device, explanation.kernels, request).best().microseconds;
-  return text(message, "; misalignment costs about ", std::max(0.0, plan.microseconds - aligned),
-              " us");
+  return text(transposing, message, "; misalignment costs about ",
+              std::max(0.0, plan.microseconds - aligned), " us");
 }
 
 }  // namespace jaxgemm

@@ -64,9 +64,9 @@ def with_vjp(fn):
 
 KINDS = {
     "odd": ("bfloat16", "bfloat16", 4095, "transposes and pads b"),
-    "not K-major": ("float32", "float32", 4096, "transposes b"),
+    "odd f32": ("float32", "float32", 4095, "transposes and pads b"),
     "narrower": ("float32", "float16", 4096, "transposes and widens b"),
-    "in place of two terms": ("bfloat16", "float32", 4096, "transposes b"),
+    "in place of two terms": ("bfloat16", "float32", 4096, ""),
     "suitable": ("bfloat16", "bfloat16", 4096, ""),
 }
 
@@ -157,7 +157,7 @@ def test_the_largest_copies_go_if_all_would_take_too_much_memory():
 
 @pytest.mark.by_gain
 def test_the_decision_counts_the_copy_once(for_h100):
-    args = spec((1024, 4096), "float32"), spec((4096, 4096), "float32")
+    args = spec((512, 4096), "float32"), spec((4096, 4096), "float16")
     once, short, long = (
         explain(accelerate(fn), *args)[0] for fn in (layer, looped(layer, 16), looped(layer, 256))
     )

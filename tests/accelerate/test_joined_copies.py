@@ -30,10 +30,10 @@ def test_misaligned_rows_are_padded_and_the_kernel_copies_nothing():
     assert explain(accelerate(after_a_pass), *args, device="H100")[0].workspace_bytes == 0
 
 
-def test_f32_is_written_k_major():
+def test_one_of_two_f32_operands_that_run_across_k_is_written_k_major():
     def after(fn):
-        args = spec((2048, 4096), "float32"), spec((4096, 8192), "float32")
-        return joined(accelerate(lambda x, w: x @ fn(w)), *args)
+        args = spec((4096, 8192), "float32"), spec((4096, 8192), "float32")
+        return joined(accelerate(lambda x, w: x.T @ fn(w)), *args)
 
     assert after(jnp.tanh) == ["transposes b"]
     assert after(jax.nn.soft_sign) == [""]  # which XLA would transpose twice

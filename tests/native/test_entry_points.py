@@ -10,5 +10,6 @@ def test_each_name_has_compiled_code_that_is_of_its_kind(native):
     for kernel in (kernel for table in TABLES for kernel in getattr(native, table)()):
         if kernel.name != native.REFERENCE_KERNEL and "_direct_" not in kernel.name:
             assert kernel.code, kernel.name
-            kinds[kernel.code].add((kernel.family, kernel.dtype, kernel.layout, kernel.instance))
+            layout = "" if "_swapped_" in kernel.name else kernel.layout  # which is set at launch
+            kinds[kernel.code].add((kernel.family, kernel.dtype, layout, kernel.instance))
     assert all(len(shared) == 1 for shared in kinds.values())

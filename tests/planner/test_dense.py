@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 from support.einsum import Einsum
-from support.kernel_table import LAYOUTS, on_tensor_cores
+from support.kernel_table import LAYOUTS, kind, on_tensor_cores
 from support.problems import HALF_TYPES, RESULT_TYPES
 
 pytestmark = pytest.mark.usefixtures("native")
@@ -149,10 +149,19 @@ def test_a_plan_fits_the_workspace_on_hand():
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("split_k", [0, 16])
-def test_an_aligned_product_that_fills_the_gpu_gets_no_workspace(layout, split_k):
-    for sizes in [(2048, 2048, 2048), (1536, 65536, 1536), (16384, 768, 3072)]:
+def test_an_aligned_product_that_fills_the_gpu_twice_gets_no_workspace(layout, split_k):
+    for sizes in [(2304, 2048, 2048), (2304, 65536, 2048), (16384, 768, 3072)]:
         chosen = plan(Einsum.matrices(*sizes, layout), split_k=split_k)
         assert on_tensor_cores(chosen.kernel) and chosen.workspace_bytes == 0
+
+
+def test_deep_tiles_that_would_leave_sms_idle_are_streamed():
+    assert "streamed over the spare SMs" in plan(Einsum.matrices(2176, 14720, 1280, "mn")).reason
+
+
+@pytest.mark.parametrize("sizes", [(1536, 1536, 1536), (2048, 3072, 768), (640, 2048, 2304)])
+def test_a_mid_size_gets_a_tile_of_its_own_height(sizes):
+    assert kind(plan(Einsum.matrices(*sizes)).kernel) == ("swapped",)
 
 
 @pytest.mark.parametrize("aligned", [True, False])

@@ -64,13 +64,20 @@ def test_a_large_product_gets_a_tall_tile_in_every_layout(mode):
 
 @each_unsplit_mode
 def test_the_reason_names_an_operand_that_is_transposed(mode):
-    assert "b is not K-major" in plan(mode.matrices(*LARGE, "kn")).reason
+    assert "is not K-major" in plan(mode.matrices(*LARGE, "mn")).reason
     assert "K-major" not in plan(mode.matrices(*LARGE, "kk")).reason
 
 
+@pytest.mark.parametrize("sizes", [LARGE, (1024, 1024, 1024), (512, 512, 512)])
+def test_tf32_copies_no_operand_unless_neither_is_k_major(sizes):
+    for layout in ("kn", "kk", "mk"):
+        assert "padded" not in plan(TF32.matrices(*sizes, layout)).kernel, layout
+    assert plan(TF32.matrices(*LARGE, "mn")).workspace_bytes == 4 * LARGE[0] * LARGE[1]
+
+
 @each_unsplit_mode
-def test_an_aligned_k_major_product_that_fills_the_gpu_gets_no_workspace(mode):
-    for sizes in [(2048, 2048, 2048), (1536, 65536, 1536), (16384, 768, 3072)]:
+def test_an_aligned_k_major_product_that_fills_the_gpu_twice_gets_no_workspace(mode):
+    for sizes in [(2304, 2048, 2048), (2304, 65536, 2048), (16384, 768, 3072)]:
         for split_k in (0, 8):
             chosen = plan(mode.matrices(*sizes, "kk"), split_k=split_k)
             assert mode.has(chosen.kernel) and chosen.workspace_bytes == 0

@@ -145,14 +145,7 @@ WorkspaceLayout KMajorKernel::workspace(const MatrixView& view, const KSplit& sp
 std::string KMajorKernel::describe(const Explanation& explanation) const {
   if (tile.splits_f32())
     return "; a and b are split into two f16 terms, and FMA takes over any tile in doubt";
-  const MatrixView& view = explanation.view;
-  std::string message;
-  for (Role role : {kA, kB}) {
-    if (view.major(role) == Major::kK) continue;
-    message += text("; ", view.name(role), " is not K-major, so it is transposed ",
-                    pads(view, role) ? "into the workspace" : "in shared memory");
-  }
-  return message + WgmmaKernel::describe(explanation);
+  return WgmmaKernel::describe(explanation);
 }
 
 }  // namespace jaxgemm
