@@ -16,6 +16,7 @@ from jaxgemm._base.tracing import Arrays
 from jaxgemm._explain.advice import advises_p
 from jaxgemm._kinds.conv.reference import convolve_as_lax, fallback_p
 from jaxgemm._kinds.ragged.product import RaggedProduct
+from jaxgemm._kinds.ragged.rows import move_rows, move_rows_p
 from jaxgemm._primitives import siblings
 from jaxgemm._primitives.primitive import product_p
 from jaxgemm._product.curves import chain_rule, chain_rule_p
@@ -50,6 +51,7 @@ def definitions(platform: str) -> dict[Primitive, Definition]:
         fallback_p: fallback,
         times_beta_p: lambda beta, c: [times_beta(beta, c)],
         chain_rule_p: lambda *values, **params: [chain_rule(*values, **params)],
+        move_rows_p: lambda *values, **params: [move_rows(*values, **params)],
         dequantizes_p: lambda codes, **_: [codes],
         advises_p: lambda **_: [],
         round_to_fp8_p: lambda x, options, **params: round_on_xla(x, **params),
