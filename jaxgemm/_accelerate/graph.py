@@ -150,15 +150,19 @@ class Graph:
         users = self.users(var)
         return users[0] if len(users) == 1 and var not in self.returned else None
 
-    def can_precede(self, atoms: Iterable[Atom], step: Step) -> bool:
-        """Whether these are made before `step`, or by a few steps with no product or effect."""
+    def can_precede(self, atoms: Iterable[Atom], step: Step, fixed: Collection[Step] = ()) -> bool:
+        """Whether these are made before `step`, or by a few steps with no product or effect.
+
+        None of those may be `fixed`.
+        """
         moved: set[Step] = set()
         pending = list(self._sources(atoms))
         while pending:
             source = pending.pop()
             if source in moved or self.positions[source] < self.positions[step]:
                 continue
-            if source.eqn.effects or is_product(source.eqn) or len(moved) == MOST_MOVED:
+            is_fixed = source.eqn.effects or is_product(source.eqn) or source in fixed
+            if is_fixed or len(moved) == MOST_MOVED:
                 return False
             moved.add(source)
             pending += self._sources(source.inputs)

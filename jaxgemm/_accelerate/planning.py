@@ -14,13 +14,17 @@ from jaxgemm._accelerate.hoist.invariants import NO_LOOPS, Invariants, Loops
 from jaxgemm._accelerate.launch import siblings
 from jaxgemm._accelerate.merge.merging import merged
 from jaxgemm._accelerate.origins import Origins
+from jaxgemm._accelerate.rows import gathers
+from jaxgemm._accelerate.rows.indices import CALLS, Indices, Known
 from jaxgemm._accelerate.taking import Taker
 from jaxgemm._accelerate.where import Asker
 from jaxgemm._base import dtypes
+from jaxgemm._base.compat import closed_form
 from jaxgemm._base.options import Options
 from jaxgemm._explain.scopes import Mark
 from jaxgemm._kinds.conv.reference import LAX_P
 from jaxgemm._ops.trees import is_quantized
+from jaxgemm._primitives.primitive import product_p
 from jaxgemm._route.reasons import Choice, Reason
 
 
@@ -29,6 +33,7 @@ class Plan(NamedTuple):
     # By `id`, the jaxprs of the `jit`s whose products were merged with others, and then left.
     # Judged apart, one might be taken, and XLA could no longer merge it.
     left: frozenset[int] = frozenset()
+    indices: Indices | None = None  # if scatters are replaced, here and in its calls
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Planner:
     groups_siblings: bool
     value_of: Callable[[Any], Any]  # a constant
     left: frozenset[int]
+    known: Known | None = None  # of its inputs, if scatters are replaced in the jaxpr around
 
     def plan(self, closed: Any, args: Mapping[Var, Any], origins: Origins, loops: Loops) -> Plan:
         """If nothing is taken, it has just the jaxpr's own equations."""
@@ -60,9 +66,27 @@ class Planner:
             reasons |= of_products
         if self.marks and reasons:
             graph = graph.with_steps([_marked(x, reasons.get(x.eqn)) for x in graph.steps])
+        indices = None
+        if self.known is not None or (
+            any(gathers.sorts(x.eqn) for x in graph.steps) and self._takes_ragged(graph)
+        ):
+            indices = Indices(graph, self.known or frozenset())
+            graph = gathers.without_scatters(graph, indices, quantized)
         if graph is written and not (quantized or self.marks):
             return Plan(Graph.as_written(closed), inlined)
-        return Plan(siblings.grouped(graph) if self.groups_siblings else graph)
+        return Plan(siblings.grouped(graph) if self.groups_siblings else graph, indices=indices)
+
+    def _takes_ragged(self, graph: Graph) -> bool:
+        """Here, or in one of its calls."""
+        ragged = [x for x in graph.steps if gathers.has_ragged_product(x.eqn)]
+        if any(x.fusion or x.eqn.primitive is product_p for x in ragged):
+            return True
+        for call in (x for x in ragged if x.name in CALLS):
+            inner = dataclasses.replace(self, asker=self.asker and self.asker.within(call.eqn))
+            plan = inner.plan(closed_form(call.params["jaxpr"]), {}, Origins(), NO_LOOPS)
+            if plan.indices or inner._takes_ragged(plan.graph):
+                return True
+        return False
 
     def _reads_codes(self, closed: Any) -> bool:
         steps = self.plan(closed, {}, Origins(), NO_LOOPS).graph.steps

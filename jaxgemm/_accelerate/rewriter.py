@@ -23,6 +23,8 @@ from jaxgemm._accelerate.hoist.invariants import NO_LOOPS, Invariants, Loops
 from jaxgemm._accelerate.launch import siblings
 from jaxgemm._accelerate.origins import NOTHING_GIVEN, Given, Origins
 from jaxgemm._accelerate.planning import Planner, is_any_product
+from jaxgemm._accelerate.rows.gathers import moves_rows
+from jaxgemm._accelerate.rows.indices import CALLS, Indices, Known
 from jaxgemm._accelerate.traced import Traced, as_weak_as
 from jaxgemm._accelerate.weights.advice import offer_advice
 from jaxgemm._accelerate.where import Asker
@@ -47,6 +49,7 @@ class _Frame(NamedTuple):
     origins: Origins
     invariants: Invariants
     left: frozenset[int]
+    indices: Indices | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Rewriter:
     closures: Closures | None = None
     left: frozenset[int] = frozenset()  # as the `Plan` of the jaxpr around has it
     loops: Loops = NO_LOOPS  # around the step whose jaxprs it rewrites, for that step's inputs
+    known: Known | None = None  # as `Planner` has it
 
     def call(
         self, fn: Callable[..., Sequence[Any]], args: Sequence[Any], is_rule: bool = False
@@ -146,12 +150,11 @@ class Rewriter:
         values: dict[Var, Any] = dict(zip(closed.jaxpr.invars, args, strict=True))
         constants = zip(closed.jaxpr.constvars, map(self.value_of, closed.consts), strict=True)
         origins = Origins.of(closed.jaxpr.invars, values | dict(constants), self.given)
-        planner = Planner(
-            self.options, self.asker, self.marks, self.groups_siblings, self.value_of, self.left
-        )
-        graph, left = planner.plan(closed, values, origins, loops)
+        settings = self.options, self.asker, self.marks, self.groups_siblings
+        planner = Planner(*settings, self.value_of, self.left, self.known)
+        graph, left, indices = planner.plan(closed, values, origins, loops)
         invariants = Invariants.of(graph, closed.jaxpr.invars, loops)
-        frame = _Frame(graph, origins.through(graph.steps), invariants, left)
+        frame = _Frame(graph, origins.through(graph.steps), invariants, left, indices)
         values |= {var: self.value_of(constant) for var, constant in graph.consts.items()}
         if own:
             own.follow(graph.outputs, values)
@@ -187,7 +190,8 @@ class Rewriter:
             return fusion.bind(step.fusion, inputs, frame.graph.is_used)
         has_quantized = any(map(is_quantized, inputs))
         kind = kind_of_call(step.eqn)
-        if kind in NESTED_RULES and (has_quantized or _needs_rewriting(step.eqn)):
+        may_scatter = frame.indices and kind in CALLS and moves_rows(step.eqn)
+        if kind in NESTED_RULES and (has_quantized or may_scatter or _needs_rewriting(step.eqn)):
             is_split = kind in ("remat2", REMAT3, *custom_rules.RULES, DEFINED)
             given = frame.origins.given_to(frame.graph, step)
             inner = dataclasses.replace(
@@ -198,6 +202,7 @@ class Rewriter:
                 groups_siblings=self.groups_siblings and not is_split,
                 left=frame.left if kind == "jit" else frozenset(),
                 loops=frame.invariants.around(step),
+                known=frame.indices.told_to(step) if frame.indices else None,
             )
             return NESTED_RULES[kind](inner, step, inputs)
         if has_quantized:

@@ -47,3 +47,10 @@ def elements_sent(compiled):
         for dtype, shape in re.findall(r"(\w+)\[([\d,]*)\]", types):
             sent[op, dtype] += math.prod(map(int, re.findall(r"\d+", shape)))
     return sent
+
+
+def scatters_of_rows(fn, *args):
+    """The result types of the scatters in its StableHLO, apart from those of int32 indices."""
+    text = jax.jit(fn).lower(*args).as_text()
+    found = re.findall(r'"stablehlo\.scatter".*?\}\) : \([^)]*\) -> tensor<(\w+)>', text, re.DOTALL)
+    return [x for x in found if not x.endswith("xi32")]

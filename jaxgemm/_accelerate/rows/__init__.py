@@ -1,0 +1,1 @@
+"""Replaces the scatters around ragged products with gathers."""
