@@ -12,6 +12,7 @@ from jaxgemm._model.api import quantize_model
 from jaxgemm._ops.conv import conv_dgrad, conv_general_dilated
 from jaxgemm._ops.dot_general import dot_general
 from jaxgemm._ops.gemm import gated_gemm, gemm
+from jaxgemm._ops.moe import moe
 from jaxgemm._ops.ragged import ragged_dot, ragged_dot_general
 from jaxgemm._quant.array import QuantizedArray
 from jaxgemm._quant.quantization import quantize
@@ -31,6 +32,7 @@ __all__ = [
     "gated_gemm",
     "gemm",
     "load_quantized",
+    "moe",
     "options",
     "quantize",
     "quantize_model",

@@ -57,10 +57,10 @@ def as_dtype(out_dtype: DTypeLike) -> np.dtype:
         ) from error
 
 
-def as_activation(value: Any) -> str:
-    choices = f"one of {', '.join(map(repr, ACTIVATIONS))}"
+def as_activation(value: Any, also: tuple[str, ...] = ()) -> str:
+    choices = f"one of {', '.join(map(repr, (*ACTIVATIONS, *also)))}"
     if isinstance(value, str):
-        if value in ACTIVATIONS:
+        if value in ACTIVATIONS or value in also:
             return value
         raise ValueError(
             f"activation must be {choices}, got {value!r}. Apply any other to the result."

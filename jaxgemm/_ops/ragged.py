@@ -110,7 +110,7 @@ def ragged_dot_general(
         lhs,
         rhs,
         sizes,
-        _as_offset(group_offset),
+        as_offset(group_offset),
         hashable(dataclasses.astuple(numbers)),
         hashable(precision),
         preferred_element_type,
@@ -175,7 +175,7 @@ def saturated(counts: Any) -> Any:
     return counts.astype(np.int32)
 
 
-def _as_offset(group_offset: Any) -> Any:
+def as_offset(group_offset: Any) -> Any:
     """An int32 array of one element, or None."""
     if group_offset is None:
         return None

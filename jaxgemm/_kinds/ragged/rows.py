@@ -73,7 +73,7 @@ def _take(x: jax.Array, index: jax.Array) -> jax.Array:
 def _scatter(x: jax.Array, tokens: jax.Array, places: jax.Array, *, repeats: int) -> jax.Array:
     if tokens.ndim > 1:
         return jax.vmap(functools.partial(_scatter, repeats=repeats))(x, tokens, places)
-    zeros = jnp.zeros((len(x) // repeats, *x.shape[1:]), x.dtype)
+    zeros = jnp.zeros((x.shape[0] // repeats, *x.shape[1:]), x.dtype)
     return zeros.at[tokens].add(x, mode="promise_in_bounds")
 
 
