@@ -16,7 +16,7 @@ EXPERTS_ON_A_DEVICE, TOP_K = 4, 2
 TOLERANCE = 0.03  # a few roundings to bf16
 
 Weights = dict[str, jax.Array]
-SPECS = {"router": P(), "up": P("experts"), "down": P("experts")}
+SPECS = {"router": P(), "gate": P("experts"), "up": P("experts"), "down": P("experts")}
 
 
 def route(router: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -28,17 +28,11 @@ def route(router: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
 def moe_on_one_device(weights: Weights, x: jax.Array) -> jax.Array:
     """It has every token and the whole router, but only its own experts."""
     shares, choices = route(weights["router"], x)
-    order = jnp.argsort(choices.ravel())  # puts each expert's rows side by side
-    tokens = order // TOP_K
-    sizes = jnp.bincount(choices.ravel(), length=weights["router"].shape[1])
+    matrices = weights["gate"], weights["up"], weights["down"]
 
-    # The rows of the other devices' experts cost no multiplication, and come out as zeros.
+    # The other devices' experts cost no multiplication, and add nothing.
     first = lax.axis_index("experts") * EXPERTS_ON_A_DEVICE
-    hidden = jaxgemm.ragged_dot(x[tokens], weights["up"], sizes, group_offset=first)
-    rows = jaxgemm.ragged_dot(jax.nn.gelu(hidden), weights["down"], sizes, group_offset=first)
-
-    by_token = rows[jnp.argsort(order)].reshape(*choices.shape, FEATURES)
-    return lax.psum((by_token * shares[..., None]).sum(axis=1), "experts")
+    return lax.psum(jaxgemm.moe(x, *matrices, choices, shares, group_offset=first), "experts")
 
 
 def moe(weights: Weights, x: jax.Array) -> jax.Array:
@@ -48,8 +42,10 @@ def moe(weights: Weights, x: jax.Array) -> jax.Array:
 def dense_moe(weights: Weights, x: jax.Array) -> jax.Array:
     """The same layer in f32, with every token sent through every expert."""
     shares, choices = route(weights["router"], x)
-    hidden = jax.nn.gelu(jnp.einsum("tf,efh->teh", x.astype(jnp.float32), weights["up"]))
-    of_each = jnp.einsum("teh,ehf->tef", hidden, weights["down"])
+    gate, up = (
+        jnp.einsum("tf,efh->teh", x.astype(jnp.float32), weights[w]) for w in ("gate", "up")
+    )
+    of_each = jnp.einsum("teh,ehf->tef", jax.nn.silu(gate) * up, weights["down"])
     return (jnp.take_along_axis(of_each, choices[..., None], axis=1) * shares[..., None]).sum(1)
 
 
@@ -65,6 +61,7 @@ def value_and_gradients(
 def draw(experts: int) -> tuple[Weights, jax.Array]:
     shapes = {
         "router": (FEATURES, experts),
+        "gate": (experts, FEATURES, HIDDEN),
         "up": (experts, FEATURES, HIDDEN),
         "down": (experts, HIDDEN, FEATURES),
     }

@@ -1,5 +1,6 @@
 """Mixture-of-experts layers."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -82,6 +83,14 @@ def experts_training(small: bool) -> Setup:
 )
 def experts_fine_training(small: bool) -> Setup:
     return _sorted(small, (24576, 1536, 256), _forward_and_backward)
+
+
+@_against_the_drop_in("experts-moe-training", "As experts-training, by one call of `jaxgemm.moe`")
+def experts_moe_training(small: bool) -> Setup:
+    def layer(weights: Weights, x: Array, shares: Array, choices: Array) -> Array:
+        return jaxgemm.moe(x, weights["gate"], weights["up"], weights["down"], choices, shares)
+
+    return dataclasses.replace(experts_training(small), fn=layer)
 
 
 @_against_the_drop_in(

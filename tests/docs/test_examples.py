@@ -92,7 +92,7 @@ def test_the_moe_example_matches_a_dense_layer_with_its_experts_on_every_device(
     comparison, table = capsys.readouterr().out.split("\n\n", 1)
     assert f"experts on {jax.device_count()} device" in comparison
     errors = dict(re.findall(r"^(\w+) +differs by ([\d.]+)", comparison, re.MULTILINE))
-    assert set(errors) == {"output", "dx", "drouter", "dup", "ddown"}
+    assert set(errors) == {"output", "dx", "drouter", "dgate", "dup", "ddown"}
     assert all(float(error) < 0.03 for error in errors.values())
     kernels = re.findall(r"^\d+ .* -> \S+ +(sm90_\S+_grouped_\S+)", table, re.MULTILINE)
-    assert len(kernels) == 6  # three for each of the experts' matrices
+    assert len(kernels) == 6  # three for each of the experts' matrices, with gate and up alike
