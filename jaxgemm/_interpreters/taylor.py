@@ -17,6 +17,7 @@ from jaxgemm._base.tracing import Arrays
 from jaxgemm._explain.advice import advises_p
 from jaxgemm._interpreters.definitions import evaluate, traced
 from jaxgemm._kinds.conv.reference import fallback_p
+from jaxgemm._kinds.ragged.rows import move_rows_p
 from jaxgemm._primitives import siblings
 from jaxgemm._primitives.primitive import multiply, product_p
 from jaxgemm._product import dequantization
@@ -37,6 +38,7 @@ def register(module: Any) -> None:
     rules[fallback_p] = functools.partial(_bilinear, fallback_p)
     rules[siblings.siblings_p] = functools.partial(through, siblings.apart)
     rules[solver_p] = functools.partial(through, run_solver)
+    rules[move_rows_p] = _move_rows
     rules[times_beta_p] = _times_beta
     rules[chain_rule_p] = functools.partial(_chain_rule, through)
     rules[dequantizes_p] = lambda codes, series, **params: (
@@ -148,6 +150,11 @@ def _decoded(
 def _chain_rule(through: Callable[..., Any], values: Arrays, series: Series, **params: Any) -> Any:
     (result,), (terms,) = through(chain_rule, values, series, **params)
     return result, terms
+
+
+def _move_rows(values: Arrays, series: Series, **params: Any) -> tuple[jax.Array, Arrays]:
+    result, *terms = (move_rows_p.bind(x, *values[1:], **params) for x in (values[0], *series[0]))
+    return result, tuple(terms)
 
 
 def _times_beta(values: Arrays, series: Series) -> Any:

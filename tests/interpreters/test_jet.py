@@ -96,6 +96,17 @@ def test_a_ragged_product():
     assert_same_series(ours, plain, X, jnp.stack([W, UP]))
 
 
+def test_rows_that_accelerate_moves():
+    def plain(x, w):
+        return (x @ w[0])[jnp.repeat(jnp.arange(len(x)), 2)[::-1]]
+
+    def ours(x, w):
+        rows = x[lax.div(jnp.argsort(-jnp.arange(2 * len(x))), 2)]
+        return jaxgemm.ragged_dot(rows, w, jnp.array([len(rows)]))
+
+    assert_same_series(accelerate(ours), plain, X, W[None])
+
+
 @pytest.mark.parametrize(
     "fn",
     [
