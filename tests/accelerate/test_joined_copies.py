@@ -32,7 +32,7 @@ def test_misaligned_rows_are_padded_and_the_kernel_copies_nothing():
 
 def test_one_of_two_f32_operands_that_run_across_k_is_written_k_major():
     def after(fn):
-        args = spec((4096, 8192), "float32"), spec((4096, 8192), "float32")
+        args = spec((8192, 1024), "float32"), spec((8192, 1024), "float32")
         return joined(accelerate(lambda x, w: x.T @ fn(w)), *args)
 
     assert after(jnp.tanh) == ["transposes b"]

@@ -156,7 +156,7 @@ def test_an_aligned_product_that_fills_the_gpu_twice_gets_no_workspace(layout, s
 
 
 def test_deep_tiles_that_would_leave_sms_idle_are_streamed():
-    assert "streamed over the spare SMs" in plan(Einsum.matrices(2176, 14720, 1280, "mn")).reason
+    assert "streamed over the spare SMs" in plan(Einsum.matrices(640, 12096, 1280)).reason
 
 
 @pytest.mark.parametrize("sizes", [(1536, 1536, 1536), (2048, 3072, 768), (640, 2048, 2304)])
@@ -245,7 +245,7 @@ def test_only_a_tile_that_holds_its_result_is_priced_as_hiding_its_stores(ending
         )
         return with_c - without
 
-    assert (price_of_c(4096) > 1.04 * price_of_c(256)) == hides
+    assert (price_of_c(4096) > 1.04 * price_of_c(1024)) == hides
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def write_sweep(path, card, families, count, truth):
             able = rng.sample(able, min(len(able), 12))
             times = {
                 x.name: time * rng.lognormvariate(0, 0.005)
-                for x, time in zip(able, regression.estimates(able, truth), strict=True)
+                for x, time in zip(able, regression.estimates(able, truth, True), strict=True)
             }
             if number % 4 == 0:  # never one that is held out
                 times[able[0].name] *= 3
@@ -132,7 +132,7 @@ def test_another_file_is_refused_and_left_alone(run, tmp_path, command):
 @pytest.mark.parametrize(
     ("card", "families", "factors"),
     [
-        ("H200", ["dense", "mixed"], {"wgmma.start": 1.5, "mixed.memory_efficiency": 0.7}),
+        ("H200", ["dense", "mixed"], {"wgmma.start": 1.5, "mixed.start": 0.7}),
         ("A100", ["portable"], {"portable_sm80.tensor_rate": 0.6, "portable_sm80.start": 1.5}),
     ],
 )
@@ -192,11 +192,11 @@ def test_a_fit_of_routing_finds_changed_constants(native, run, tmp_path):
         results.write_text(json.dumps({"sections": {"einsums": section}}))
 
     known = {"microseconds": {"taken": 1, "xla": 1}, "predicted": {"taken": {"taken": 1}}}
-    drawn = (EinsumJob.drawn(seed).facts() | known for seed in range(40))
-    write(rows := [row for row in drawn if row["dtype"] == "bf16" and row["flops"] < 1e8][:8])
+    drawn = (EinsumJob.drawn(seed).facts() | known for seed in range(60))
+    write(rows := [row for row in drawn if row["dtype"] == "bf16"])
     for row, contest in zip(rows, versus_xla.contests_in(results), strict=True):
         ours, _, xla = contest.work.estimate(device, truth)
-        row["microseconds"] = {"taken": ours + 1, "xla": xla + 1}
+        row["microseconds"] = {"taken": ours + 20, "xla": xla + 20}  # so that none is hopeless
     write(rows)
 
     output = tmp_path / "fitted.py"
