@@ -79,9 +79,10 @@ class KernelInfo:
 
     def operand_layouts(self, result_layout: str) -> tuple[str, str] | None:
         """The layouts of A and B that it reads in place, or fastest."""
-        if not self.unit_strides:
+        axes = "mk" if "_across_" in self.name else self.unit_strides
+        if not axes:
             return ("row", "column") if self.family == "wgmma" and not self.narrow else None
-        a_axis, b_axis = self.unit_strides[0], self.unit_strides[1]
+        a_axis, b_axis = axes[0], axes[1]
         if result_layout == "column":  # the operands are swapped
             a_axis, b_axis = b_axis, a_axis
         return "row" if a_axis == "k" else "column", "column" if b_axis == "k" else "row"

@@ -36,7 +36,7 @@ CONSTANTS = {
     "xla_split": 4.83,
     # Millions of multiply-adds on an SM in a microsecond
     "xla_rate_8_bit": 5.67,  # integers, and fp8 with short sums
-    "xla_rate_fp8": 4.29,
+    "xla_rate_fp8": 4.7,
     "xla_rate_16_bit": 3.17,
     "xla_rate_tf32": 1.32,
     "xla_rate_f32": 0.178,

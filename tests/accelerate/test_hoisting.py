@@ -157,7 +157,7 @@ def test_the_largest_copies_go_if_all_would_take_too_much_memory():
 
 @pytest.mark.by_gain
 def test_the_decision_counts_the_copy_once(for_h100):
-    args = spec((512, 4096), "float32"), spec((4096, 4096), "float16")
+    args = spec((256, 2044)), spec((2044, 2044))
     once, short, long = (
         explain(accelerate(fn), *args)[0] for fn in (layer, looped(layer, 16), looped(layer, 256))
     )

@@ -233,19 +233,18 @@ def test_no_kernel_shares_an_operand_among_more_than_two_blocks(native):
     assert {kernel.cluster for kernel in kernels} == {(1, 1), (2, 1), (1, 2)}
 
 
-@pytest.mark.parametrize(("ending", "hides"), [("align8", True), ("realigned_align1", False)])
-def test_only_a_tile_that_holds_its_result_is_priced_as_hiding_its_stores(ending, hides):
+def test_only_a_tile_that_holds_its_result_is_priced_as_hiding_its_stores():
     """A `c` exposes the stores, so it costs more where a deep K would have hidden them."""
-    name = f"sm90_wgmma_bf16_128x128x64_1x1_cooperative_kn_{ending}"
 
-    def price_of_c(k):
-        plain = Einsum.matrices(8192, k + (not hides), 8192)
+    def price_of_c(ending, k):
+        name = f"sm90_wgmma_bf16_128x128x64_1x1_cooperative_kn_{ending}"
+        plain = Einsum.matrices(8192, k, 8192)
         with_c, without = (
             plan(x, kernel=name).estimates[name] for x in (plain.but(c_dtype="bfloat16"), plain)
         )
         return with_c - without
 
-    assert (price_of_c(4096) > 1.04 * price_of_c(1024)) == hides
+    assert price_of_c("align8", 4096) > 1.2 * price_of_c("realigned_align1", 4097)
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,13 @@ class Group:
         alike = (x for x in dense_kernels() if self.dtype in x.dtypes)
         return [x for x in alike if x.precision == self.precision and self.has(x.name)]
 
+    def names_by_layout(self):
+        """Of Hopper's kernels. All take two K-major operands, but for those that read a across K."""
+        names = {}
+        for x in self.kernels:
+            names.setdefault("mk" if "across" in kind(x.name) else "kk", []).append(x.name)
+        return names
+
     def has(self, name):
         return fnmatch.fnmatchcase(name, self.glob)
 

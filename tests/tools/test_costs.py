@@ -148,7 +148,7 @@ def test_a_fit_finds_changed_constants_and_keeps_those_out_of_reach(
     assert outcome.exit_code == 0, outcome.output
     fitted = constants_in(output)
     assert {x: fitted[x] for x in factors} == pytest.approx({x: truth[x] for x in factors}, rel=0.1)
-    reached = ("wgmma", "mixed", "direct") if card == "H200" else "portable_sm80"
+    reached = ("wgmma", "registers", "mixed", "direct") if card == "H200" else "portable_sm80"
     assert all(fitted[name] == present[name] for name in present if not name.startswith(reached))
     before, after = map(float, re.search(r"all +\d+ +(\S+)% -> (\S+)%", outcome.output).groups())
     assert after < before / 3

@@ -29,6 +29,12 @@ class _Swap(NamedTuple):
     inner: int  # and in the product
 
 
+def _exchange(shard: jax.Array, over: MeshAxes, cut: int, joined: int) -> jax.Array:
+    # Listed, since the XLA of jax 0.12.2 at times garbles groups that are given as mesh axes.
+    everyone = [list(range(lax.axis_size(over)))]
+    return lax.all_to_all(shard, over, cut, joined, axis_index_groups=everyone, tiled=True)
+
+
 class _Border(NamedTuple):
     spec: jax.P  # at which XLA hands an operand over, or takes a result
     swaps: Sequence[_Swap]  # from the product outwards
@@ -39,14 +45,14 @@ class _Border(NamedTuple):
         @functools.partial(jax.jit, inline=INLINE_LAST)
         def exchange(shard: jax.Array) -> jax.Array:
             for over, outer, inner in reversed(self.swaps):
-                shard = lax.all_to_all(shard, over, inner, outer, tiled=True)
+                shard = _exchange(shard, over, inner, outer)
             return shard
 
         return exchange(shard) if self.swaps else shard
 
     def outward(self, shard: jax.Array) -> jax.Array:
         for over, outer, inner in self.swaps:
-            shard = lax.all_to_all(shard, over, outer, inner, tiled=True)
+            shard = _exchange(shard, over, outer, inner)
         return shard
 
 

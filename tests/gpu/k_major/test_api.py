@@ -55,10 +55,11 @@ def quantized(name, a_shape, b_shape):
 @each_mode
 def test_every_name_can_be_forced(mode):
     a, b = integers((80, 144), mode.dtype), integers((48, 144), mode.dtype)
-    product = functools.partial(gemm_in, "kk", precision=mode.jax_precision)
-    for result in run_on_each([kernel.name for kernel in mode.kernels], product, a, b).values():
-        assert result.dtype == mode.out_dtype
-        assert_exact(result, f64(a) @ f64(b).T)
+    for layout, names in mode.names_by_layout().items():
+        product = functools.partial(gemm_in, layout, precision=mode.jax_precision)
+        for result in run_on_each(names, product, *stored_as(layout, a, b.T)).values():
+            assert result.dtype == mode.out_dtype
+            assert_exact(result, f64(a) @ f64(b).T)
 
 
 @each_mode

@@ -51,13 +51,12 @@ def test_these_tests_meet_every_name(native):
 @each_mode
 def test_every_name_is_right_and_all_agree(native, mode):
     # K goes round the deepest ring of stages, and M leaves half of a cluster idle.
-    for layout, is_across in [("kk", False), ("mk", True)]:
-        sizes = 272, 17 * mode.step + 16, 304
+    sizes = 272, 17 * mode.step + 16, 304
+    for layout, names in mode.names_by_layout().items():
         problem = Fused(mode.matrices(*sizes, layout, c_dtype=mode.out_dtype))
-        names = [x.name for x in mode.kernels if ("across" in kind(x.name)) == is_across]
-        if requests := [{"kernel": name, "split_k": 1} for name in names]:
-            FusedValues(problem).check([*requests, native.REFERENCE_KERNEL])
-            FusedValues(problem, exact=False).assert_agree(requests)
+        requests = [{"kernel": name, "split_k": 1} for name in names]
+        FusedValues(problem).check([*requests, native.REFERENCE_KERNEL])
+        FusedValues(problem, exact=False).assert_agree(requests)
 
 
 @pytest.mark.parametrize("excess", [0, 3], ids=["aligned", "odd"])
