@@ -250,7 +250,10 @@ class Work:
 
     def estimate(self, device: Device, constants: Constants = CONSTANTS) -> Estimate:
         ours = self.kernel_time + self.calls * constants["call"] + self.copying.making
-        ours += self.calls * self.xla.has_odd_result * constants["odd_result"]
+        if self.xla.has_odd_result:
+            storing = self.xla.result_bytes * constants["odd_stores"]
+            ours += max(storing / _bytes_per_microsecond(device) - self.kernel_time, 0)
+            ours += self.calls * constants["odd_result"]
         ours += sum(_pass(moved, device, constants) for moved in self.passes)
         ours += joined_time(self.joined, device, constants)
         ours += sum(_unpadded(*x, device, constants) for x in self.xla.copies.padded_in_passes)

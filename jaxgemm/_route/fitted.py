@@ -5,6 +5,8 @@ CONSTANTS = {
     "call": 1.6,
     # Microseconds by which the planner may fall short, where the result's rows are misaligned
     "odd_result": 3.0,
+    # The least time of a kernel that writes such a result, over that of its bytes at the peak
+    "odd_stores": 3.2,
     # The part of an elementwise pass that XLA saves, where it could fuse that into its product
     "lost_fusion": 0.7,
     # The part of a copy that a pass takes longer, if it also transposes for the kernels

@@ -231,6 +231,14 @@ def test_a_drop_in_goes_to_xla_where_a_fusion_may_be_worth_more_than_the_kernels
     assert entry(2048).kernel.startswith("sm90_")
 
 
+def test_a_thin_product_that_mostly_writes_misaligned_rows_is_left():
+    def program(a, b):
+        return jax.nn.relu(jnp.einsum("dba,cb->dac", jax.nn.soft_sign(a), b))
+
+    shapes = spec((1842, 83, 21), jnp.float32), spec((961, 83), jnp.float32)
+    assert not explain(accelerate(program), *shapes, device="H100").taken
+
+
 def test_what_lowering_gives_back_to_xla_is_as_accurate(on_kernels, launched, monkeypatch):
     monkeypatch.setattr("jaxgemm._accelerate.taking._verdict", lambda *_: Verdict(None))
     args = array(24, 32), array(32, 32, seed=1), array(32, 32, seed=2)
