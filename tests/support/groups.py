@@ -40,7 +40,7 @@ class Group:
         return [x for x in alike if x.precision == self.precision and self.has(x.name)]
 
     def names_by_layout(self):
-        """Of Hopper's kernels. All take two K-major operands, but for those that read a across K."""
+        """Of Hopper's kernels. All take two K-major operands, unless they read a across K."""
         names = {}
         for x in self.kernels:
             names.setdefault("mk" if "across" in kind(x.name) else "kk", []).append(x.name)
